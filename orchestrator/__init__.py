@@ -1,0 +1,1 @@
+"""firstbad: find the first version that breaks your code."""

@@ -1,0 +1,1 @@
+"""What exists: releases, interpreters, CUDA builds, image tags, commits."""

@@ -1,0 +1,1 @@
+"""The command line: arguments in, terminal output and exit codes out."""

@@ -1,0 +1,1 @@
+"""Frozen value types for the project's words: case, cell, lock, probe, signature, finding."""

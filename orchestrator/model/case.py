@@ -1,0 +1,78 @@
+"""A reproducer and what it needs."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+Launcher = Literal["python", "torchrun", "deepspeed", "pytest"]
+
+DEFAULT_TIMEOUT = 600.0
+
+
+@dataclass(frozen=True)
+class Known:
+    """A failure that is expected in part of the matrix."""
+
+    where: dict[str, str]
+    """Axis or package name to a version range or a value."""
+    expect: str | None = None
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Build:
+    """How to build a package from source against a cell's torch."""
+
+    source: str | None = None
+    """A git address. Without one, the index's source distribution is built."""
+    env: dict[str, str] = field(default_factory=dict)
+    requires: tuple[str, ...] = ()
+    """What the build needs beside the cell's packages, setuptools, wheel, packaging and ninja."""
+
+
+@dataclass(frozen=True)
+class Span:
+    """An axis and the ends of a bisection along it."""
+
+    axis: str
+    good: str | None = None
+    bad: str | None = None
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    root: Path
+    """The script's folder, or the project's for a command."""
+    script: str | None = None
+    command: tuple[str, ...] = ()
+    """The command, or the arguments of the script."""
+    shipped: bool = False
+    summary: str = ""
+    source: str | None = None
+    """The address of the public report."""
+
+    requirements: tuple[str, ...] = ()
+    """PEP 508 strings, or absolute paths of projects and wheels with optional `[extras]`."""
+    constraints: tuple[str, ...] = ()
+    builds: dict[str, Build] = field(default_factory=dict)
+    override: bool = False
+    requires_python: str | None = None
+    python: str | None = None
+
+    launcher: Launcher = "python"
+    nproc: int = 1
+    gpus: int = 0
+    timeout: float = DEFAULT_TIMEOUT
+    params: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    files: tuple[str, ...] = ()
+    data: tuple[str, ...] = ()
+    env: dict[str, str] = field(default_factory=dict)
+    secrets: tuple[str, ...] = ()
+
+    expect: str | None = None
+    pass_on: str | None = None
+    fail_on_text: str | None = None
+    known: tuple[Known, ...] = ()
+    bisect: tuple[Span, ...] = ()
+    """Ready-made bisections. The first is the default."""

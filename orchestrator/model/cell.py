@@ -1,0 +1,48 @@
+"""A case with one value on each axis."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+from orchestrator.model.case import Case
+
+SETTING_AXES = ("python", "cuda", "image", "env")
+"""Every other axis is a package, or a parameter of the case."""
+
+ABSENT = "none"
+"""The value of a package that is not installed, and of the image of a venv cell."""
+
+
+@dataclass(frozen=True)
+class Cell:
+    case: Case
+    values: dict[str, str]
+    extra: tuple[str, ...] = ()
+    """Requirements that hold for this cell alone."""
+    variables: dict[str, str] = field(default_factory=dict)
+    """What the value on the `env` axis stands for."""
+    as_of: datetime | None = None
+    """Resolve with only the files that had been uploaded by then."""
+    frozen: tuple[str, ...] | None = None
+    """Install exactly these and the axis values, in place of the case's requirements and any dependencies."""
+    wheels: dict[str, str] = field(default_factory=dict)
+    """Package to the file name to install, where a release has several builds."""
+
+    @property
+    def packages(self) -> dict[str, str]:
+        return {
+            axis: value
+            for axis, value in self.values.items()
+            if axis not in SETTING_AXES and axis not in self.case.params
+        }
+
+    @property
+    def label(self) -> str:
+        return describe(self.values) or self.case.name
+
+    def at(self, axis: str, value: str) -> "Cell":
+        return replace(self, values={**self.values, axis: value})
+
+
+def describe(values: Mapping[str, str]) -> str:
+    return ", ".join(f"{axis} {value}" for axis, value in values.items())

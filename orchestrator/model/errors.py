@@ -1,0 +1,39 @@
+"""The failures that are not outcomes."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class FirstbadError(Exception):
+    """Base of every exception that firstbad raises on purpose."""
+
+
+class BadInput(FirstbadError):
+    """The user asked for something that cannot be. The message says what to change."""
+
+
+class Trouble(FirstbadError):
+    """A failure on our side: network, disk, engine or host. It is never evidence."""
+
+
+class Uninstallable(FirstbadError):
+    """A cell cannot be installed: a conflict, no wheel, or a failed build."""
+
+    def __init__(self, reason: str, log: str = "") -> None:
+        super().__init__(reason)
+        self.log = log
+
+
+class Unmet(FirstbadError):
+    """No host has what a cell needs, such as a GPU, a driver or an interpreter."""
+
+
+class Cancelled(FirstbadError):
+    """The work was stopped because its result is no longer wanted."""
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """A sentence that suggests the closest known word, with a leading space; else nothing."""
+    by_lower = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word.lower(), by_lower, n=1)
+    return f" Did you mean {by_lower[close[0]]}?" if close else ""

@@ -1,0 +1,121 @@
+"""What a search concluded, with the probes that prove it."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+
+from orchestrator.model.lock import Move
+from orchestrator.model.signature import Signature
+
+
+class Verdict(StrEnum):
+    FOUND = "found"
+    RANGE = "range"
+    NOT_REPRODUCED = "not-reproduced"
+    NO_GOOD_VERSION = "no-good-version"
+    INCONCLUSIVE = "inconclusive"
+
+    @property
+    def answered(self) -> bool:
+        return self in (Verdict.FOUND, Verdict.RANGE)
+
+
+class Mark(StrEnum):
+    """What a probe means to a search."""
+
+    GOOD = "good"
+    BAD = "bad"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Step:
+    """One probe of a search."""
+
+    value: str
+    probe: str
+    mark: Mark
+    phase: str
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Values that fail in one way, or that cannot be judged for one reason."""
+
+    first: str
+    last: str
+    text: str
+    before: str | None = None
+    """The nearest older value that passed, where that is known."""
+    after: str | None = None
+
+
+@dataclass(frozen=True)
+class Change:
+    """A function on the failing stack whose source differs across the boundary."""
+
+    distribution: str
+    path: str
+    function: str
+    diff: str
+
+
+@dataclass(frozen=True)
+class Culprit:
+    """A difference between two environments that changes the behaviour."""
+
+    name: str
+    good: str | None
+    bad: str | None
+    first_bad: str | None = None
+
+
+@dataclass(frozen=True)
+class Finding:
+    id: str
+    case: str
+    result: Verdict
+    created: datetime
+    axis: str | None = None
+    """None for a blame, which names `culprits` instead."""
+    reason: str = ""
+    """Why there is no answer."""
+    incomplete: bool = False
+    """Whether an `error`, or measuring nothing, kept the search from an exact answer."""
+
+    last_good: str | None = None
+    first_bad: str | None = None
+    last_bad: str | None = None
+    first_fixed: str | None = None
+    untested: tuple[str, ...] = ()
+    signature: Signature | None = None
+    culprit: str | None = None
+    commit: str | None = None
+    constraint: str | None = None
+    """A requirement that avoids the failure, and whose named versions ran and passed."""
+    ways_out: tuple[str, ...] = ()
+    confidence: float | None = None
+    """Set by a noisy search."""
+
+    culprits: tuple[Culprit, ...] = ()
+    companions: tuple[str, ...] = ()
+    constraints: tuple[str, ...] = ()
+
+    values: tuple[str, ...] = ()
+    """The candidates, oldest first."""
+    yanked: tuple[str, ...] = ()
+    steps: tuple[Step, ...] = ()
+    stretches: tuple[Stretch, ...] = ()
+    """What the search had to step round."""
+    windows: tuple[Stretch, ...] = ()
+    """Every failing window, from a scan."""
+    good_probe: str | None = None
+    bad_probe: str | None = None
+    held: dict[str, str] = field(default_factory=dict)
+    moved: tuple[Move, ...] = ()
+    """The difference between the locks of `good_probe` and `bad_probe`."""
+    changes: tuple[Change, ...] = ()
+    policy: str = "today"
+    notes: tuple[str, ...] = ()
+    matrix: str | None = None
+    """The matrix whose run started this search."""

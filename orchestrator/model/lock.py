@@ -1,0 +1,107 @@
+"""What a cell resolves to."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import Literal
+
+from orchestrator.model.case import Build
+from orchestrator.model.machine import Image
+from orchestrator.model.plain import digest
+
+
+@dataclass(frozen=True)
+class Distribution:
+    name: str
+    version: str
+    kind: Literal["wheel", "sdist", "git", "project"]
+    url: str
+    """Without credentials. `snapshot:DIGEST/PATH` for the user's own files."""
+    hash: str
+    """The file's SHA-256, a commit, or a snapshot's digest. Empty if the index gives none."""
+    filename: str = ""
+    size: int | None = None
+    build: str = ""
+    """For what is built from source: all that the result depends on, such as torch and the compiler."""
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        return self.name, self.version, self.hash or self.url, self.build
+
+
+@dataclass(frozen=True)
+class Move:
+    """One difference between two locks. `None` is absence."""
+
+    name: str
+    before: str | None
+    after: str | None
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.before or 'absent'} -> {self.after or 'absent'}"
+
+
+@dataclass(frozen=True)
+class Lock:
+    python: str
+    platform: str
+    distributions: tuple[Distribution, ...]
+    python_build: str = ""
+    image: Image | None = None
+    cuda: str | None = None
+    """The torch wheel's build, such as `cu128` or `cpu`."""
+    as_of: datetime | None = None
+    builds: dict[str, Build] = field(default_factory=dict)
+    overridden: tuple[str, ...] = ()
+    """The packages whose axis value was forced past a declared bound."""
+    other_wheels: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """File names of the builds of a release that fit too, but were not chosen."""
+
+    @cached_property
+    def digest(self) -> str:
+        image = self.image.digest if self.image else None
+        files = sorted(dist.identity for dist in self.distributions)
+        return digest(self.python, self.python_build, self.platform, image, files)
+
+    @cached_property
+    def versions(self) -> dict[str, str]:
+        """Every distribution that a probe can import, the image's own included."""
+        inside = self.image.contents if self.image else {}
+        return inside | {dist.name: dist.version for dist in self.distributions}
+
+    def get(self, name: str) -> Distribution | None:
+        return next((dist for dist in self.distributions if dist.name == name), None)
+
+
+def moves(before: Lock, after: Lock) -> tuple[Move, ...]:
+    """All that differs between two locks. Two files of one version are told apart by name and hash."""
+    found = []
+    for name, old, new in [
+        ("python", before.python, after.python),
+        ("cuda", _cuda(before), _cuda(after)),
+        ("image", *_images(before.image, after.image)),
+    ]:
+        if old != new:
+            found.append(Move(name, old, new))
+    for name in sorted(before.versions.keys() | after.versions.keys()):
+        old, new = before.versions.get(name), after.versions.get(name)
+        first, second = before.get(name), after.get(name)
+        if old != new:
+            found.append(Move(name, old, new))
+        elif first and second and (first.hash or first.url) != (second.hash or second.url):
+            found.append(Move(name, _file(first), _file(second)))
+    return tuple(found)
+
+
+def _cuda(lock: Lock) -> str | None:
+    return lock.cuda or (lock.image.cuda if lock.image else None)
+
+
+def _images(before: Image | None, after: Image | None) -> tuple[str | None, str | None]:
+    if before and after and before.reference == after.reference:
+        return before.digest, after.digest
+    return before.reference if before else None, after.reference if after else None
+
+
+def _file(dist: Distribution) -> str:
+    return f"{dist.version} ({' '.join(filter(None, [dist.filename, dist.hash[:8]]))})"

@@ -1,0 +1,70 @@
+"""What a host is, and what a lock is resolved for."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Gpu:
+    id: str
+    """As `CUDA_VISIBLE_DEVICES` takes it."""
+    model: str
+    memory: int | None = None
+    capability: str | None = None
+
+
+@dataclass(frozen=True)
+class HostKind:
+    """Hosts of one kind are expected to give one result, so results are shared between them."""
+
+    platform: str
+    gpu: str | None = None
+    driver: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.gpu}, driver {self.driver}" if self.gpu else f"{self.platform}, no GPU"
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    path: str
+    version: str
+    build: str = ""
+    """`sys.version`, which tells two builds of one version apart."""
+
+    @property
+    def minor(self) -> str:
+        return ".".join(self.version.split(".")[:2])
+
+
+@dataclass(frozen=True)
+class Machine:
+    name: str
+    kind: HostKind
+    platforms: tuple[str, ...]
+    """Wheel platform tags, best first."""
+    cores: int
+    memory: int
+    gpus: tuple[Gpu, ...] = ()
+    toolkit: str | None = None
+    """The version of the system's CUDA toolkit, which is neither the wheel's nor the driver's."""
+    compiler: str | None = None
+    settings: str = ""
+    """A hash of the inherited variables that can change a result."""
+
+
+@dataclass(frozen=True)
+class Image:
+    reference: str
+    digest: str
+    contents: dict[str, str] = field(default_factory=dict)
+    """The distributions that are inside it, by version."""
+    cuda: str | None = None
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where a lock will be installed."""
+
+    interpreter: Interpreter
+    platforms: tuple[str, ...]
+    image: Image | None = None

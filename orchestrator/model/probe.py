@@ -1,0 +1,53 @@
+"""One run of one cell on one host."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from orchestrator.model.lock import Lock
+from orchestrator.model.machine import HostKind
+from orchestrator.model.outcome import Outcome
+from orchestrator.model.recipe import Launch
+from orchestrator.model.signature import Signature
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a host answers when it has probed a lock."""
+
+    outcome: Outcome
+    signature: Signature | None = None
+    reason: str = ""
+    """For `skip`, `uninstallable` and `error`: why, in a sentence."""
+    seconds: float = 0.0
+    log: str = ""
+    host: str = ""
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Probe:
+    id: str
+    case: str
+    cell: dict[str, str]
+    outcome: Outcome
+    started: datetime
+    signature: Signature | None = None
+    reason: str = ""
+    seconds: float = 0.0
+    lock: Lock | None = None
+    """None if the cell did not resolve."""
+    launch: Launch | None = None
+    host: str = ""
+    kind: HostKind | None = None
+    toolkit: str | None = None
+    warnings: tuple[str, ...] = ()
+    key: str = ""
+    """A hash of all that the result depends on."""
+    repeat: int = 0
+    reused: bool = field(default=False, compare=False)
+    """Whether this job took it from the store."""
+
+    @property
+    def summary(self) -> str:
+        """The failure or the reason, in a line."""
+        return self.signature.text if self.signature else self.reason

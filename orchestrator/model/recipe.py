@@ -1,0 +1,78 @@
+"""A cell as a host sees it: plain data, with the user's files replaced by snapshots."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from orchestrator.model.case import DEFAULT_TIMEOUT, Build, Launcher
+from orchestrator.model.plain import digest
+
+
+@dataclass(frozen=True)
+class Indexes:
+    """Where packages come from. Addresses may hold credentials, so this is never stored."""
+
+    urls: tuple[str, ...] = field(repr=False)
+    """In order of priority."""
+    torch: str = field(repr=False)
+    """The folder that holds `cpu/`, `cu126/` and `nightly/`."""
+    merge: bool = False
+    """Whether all indexes offer their releases, as for pip; else the first that has a name does."""
+    ca_bundle: str | None = None
+
+
+@dataclass(frozen=True)
+class Local:
+    """One of the user's projects or wheels."""
+
+    snapshot: str
+    path: str = ""
+    """Within the snapshot; empty for a project."""
+    extras: str = ""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What to resolve."""
+
+    requirements: tuple[str, ...]
+    pins: dict[str, str] = field(default_factory=dict)
+    """The axis values that are versions. Their requirements are in `requirements` too."""
+    local: tuple[Local, ...] = ()
+    constraints: tuple[str, ...] = ()
+    absent: tuple[str, ...] = ()
+    override: bool = False
+    frozen: bool = False
+    cuda: str = "default"
+    as_of: datetime | None = None
+    wheels: dict[str, str] = field(default_factory=dict)
+    builds: dict[str, Build] = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict)
+    """The cell's variables, which source builds see as well."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What to run in an environment."""
+
+    case: str
+    snapshot: str
+    script: str | None = None
+    command: tuple[str, ...] = ()
+    launcher: Launcher = "python"
+    nproc: int = 1
+    gpus: int = 0
+    timeout: float = DEFAULT_TIMEOUT
+    variables: dict[str, str] = field(default_factory=dict)
+    secrets: tuple[str, ...] = ()
+    """Names only. The values travel apart and are never stored."""
+    data: dict[str, str] = field(default_factory=dict)
+    """The name in the working folder, to the absolute path."""
+    data_stamp: str = ""
+    pass_on: str | None = None
+    fail_on_text: str | None = None
+    expect: str | None = None
+
+    @property
+    def digest(self) -> str:
+        """Covers all that can change a run. `expect` only reads one."""
+        return digest({name: value for name, value in vars(self).items() if name != "expect"})

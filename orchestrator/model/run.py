@@ -1,0 +1,58 @@
+"""One run of a matrix."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from orchestrator.model.finding import Finding
+from orchestrator.model.outcome import Outcome
+from orchestrator.model.probe import Probe
+
+
+@dataclass(frozen=True)
+class Entry:
+    """How one cell came out."""
+
+    case: str
+    cell: dict[str, str]
+    probe: Probe | None = None
+    """None if the cell was not run."""
+    declared: bool = False
+    """Whether a `known` rule says that this cell fails."""
+    known: bool = False
+    """Whether it did fail, and in the declared way."""
+    flaky: bool = False
+    """Whether the same lock has both passed and failed."""
+
+    @property
+    def outcome(self) -> Outcome | None:
+        return self.probe.outcome if self.probe else None
+
+    @property
+    def place(self) -> tuple[str, tuple[tuple[str, str], ...]]:
+        """Names this cell from run to run."""
+        return self.case, tuple(sorted(self.cell.items()))
+
+
+@dataclass(frozen=True)
+class About:
+    """What a report says of a case."""
+
+    summary: str = ""
+    source: str | None = None
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str
+    matrix: str
+    started: datetime
+    axes: dict[str, tuple[str, ...]]
+    """Each axis with its values in order; case parameters too."""
+    entries: tuple[Entry, ...] = ()
+    cases: dict[str, About] = field(default_factory=dict)
+    spec: str = ""
+    """The matrix file, as the user named it."""
+    commit: str | None = None
+    """The commit of the user's project."""
+    shard: tuple[int, int] | None = None
+    findings: tuple[Finding, ...] = ()

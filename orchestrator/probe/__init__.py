@@ -1,0 +1,1 @@
+"""One probe from start to end: launch, watch, judge."""

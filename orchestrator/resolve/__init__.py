@@ -1,0 +1,1 @@
+"""From a cell and a target to a lock."""

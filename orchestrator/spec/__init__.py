@@ -1,0 +1,1 @@
+"""Reading what users write: cases, matrices, hosts, freezes and pasted reports."""

@@ -1,0 +1,1 @@
+"""Results on disk: SQLite, with the logs beside it."""

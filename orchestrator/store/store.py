@@ -1,0 +1,231 @@
+"""Reading and writing probes, runs and findings."""
+
+import gzip
+import os
+import secrets
+import shutil
+import sqlite3
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Self
+
+from orchestrator.model.errors import BadInput, Trouble
+from orchestrator.model.finding import Finding
+from orchestrator.model.lock import Lock
+from orchestrator.model.outcome import Outcome
+from orchestrator.model.plain import digest, from_json, to_json
+from orchestrator.model.probe import Probe
+from orchestrator.model.run import Entry, Run
+from orchestrator.store import schema
+
+DATABASE = "results.sqlite"
+
+
+def new_id() -> str:
+    """Random, so that stores from many machines can be merged."""
+    return secrets.token_hex(6)
+
+
+def default_folder() -> Path:
+    return Path(os.environ.get("FIRSTBAD_STORE") or ".firstbad").expanduser()
+
+
+class Store:
+    """Safe to share between threads, and between commands that run at once."""
+
+    def __init__(self, folder: Path | None = None, *, create: bool = True) -> None:
+        self.folder = (folder or default_folder()).absolute()
+        self._path = self.folder / DATABASE
+        self._mutex = threading.RLock()
+        self._locks: dict[str, Lock] = {}
+        if not create and not self._path.exists():
+            raise BadInput(
+                f"There are no results in {self.folder}. Run `firstbad run` or `firstbad bisect` first, "
+                "or set FIRSTBAD_STORE."
+            )
+        with self._guard():
+            if not self.folder.exists():
+                self.folder.mkdir(parents=True, exist_ok=True)
+                (self.folder / ".gitignore").write_text("*\n")
+            self._db = schema.connect(self._path)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with self._mutex:
+            self._db.close()
+
+    def add_probe(self, probe: Probe, log: str = "") -> None:
+        body = to_json(replace(probe, lock=None, reused=False))
+        lock = to_json(probe.lock) if probe.lock else None
+        lock_id = digest(lock) if lock else None
+        with self._guard(), self._db:
+            if log:
+                self._log_path(probe.id).parent.mkdir(exist_ok=True)
+                self._log_path(probe.id).write_bytes(gzip.compress(log.encode(errors="replace"), 5))
+            if lock:
+                self._db.execute("INSERT OR IGNORE INTO locks VALUES (?, ?)", (lock_id, lock))
+            row = (probe.id, probe.key, probe.repeat, _place(probe.case, probe.cell), probe.outcome.value)
+            self._db.execute(
+                "INSERT INTO probes VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                (*row, probe.started.timestamp(), lock_id, body),
+            )
+
+    def add_run(self, run: Run) -> None:
+        body = to_json(replace(run, entries=(), findings=()))
+        entries = [
+            (run.id, position, entry.probe.id if entry.probe else None, to_json(replace(entry, probe=None)))
+            for position, entry in enumerate(run.entries)
+        ]
+        with self._guard(), self._db:
+            row = (run.id, run.matrix, run.started.timestamp(), body)
+            self._db.execute("INSERT INTO runs VALUES (?, ?, ?, ?)", row)
+            self._db.executemany("INSERT INTO entries VALUES (?, ?, ?, ?)", entries)
+            for finding in run.findings:
+                self._insert_finding(finding, run.id)
+
+    def add_finding(self, finding: Finding) -> None:
+        with self._guard(), self._db:
+            self._insert_finding(finding, None)
+
+    def reusable(self, key: str, repeat: int, since: datetime | None = None) -> Probe | None:
+        """The newest result for this key and repeat that is evidence."""
+        found = self._probes(
+            "key = ? AND repeat = ? AND outcome != 'error' AND started >= ? ORDER BY started DESC LIMIT 1",
+            key,
+            repeat,
+            since.timestamp() if since else 0,
+        )
+        return found[0] if found else None
+
+    def outcomes(self, key: str) -> set[Outcome]:
+        """All that runs with this key have come to."""
+        return {Outcome(row[0]) for row in self._rows("SELECT outcome FROM probes WHERE key = ?", key)}
+
+    def history(self, case: str, cell: Mapping[str, str], limit: int = 20) -> list[Probe]:
+        """The probes of one cell, newest first."""
+        return self._probes("place = ? ORDER BY started DESC LIMIT ?", _place(case, cell), limit)
+
+    def last_run_of(self, case: str, cell: Mapping[str, str]) -> float | None:
+        """When a cell was last probed without an error, in seconds since the epoch."""
+        query = "SELECT max(started) FROM probes WHERE place = ? AND outcome != 'error'"
+        when: float | None = self._rows(query, _place(case, cell))[0][0]
+        return when
+
+    def probe(self, probe_id: str) -> Probe:
+        found = self._probes("id = ?", probe_id)
+        if not found:
+            raise schema.damaged(self._path, f"probe {probe_id} is missing")
+        return found[0]
+
+    def find(self, prefix: str) -> Probe | Finding:
+        """The one probe or finding whose id starts so."""
+        where = "substr(id, 1, ?) = ? ORDER BY id LIMIT 5"
+        found: list[Probe | Finding] = [
+            *self._probes(where, len(prefix), prefix.lower()),
+            *self._findings(where, len(prefix), prefix.lower()),
+        ]
+        if not found:
+            raise BadInput(f"No probe or finding in {self.folder} has an id that starts with {prefix!r}.")
+        if len(found) > 1:
+            raise BadInput(f"{prefix!r} starts several ids: {', '.join(one.id for one in found)}.")
+        return found[0]
+
+    def log(self, probe_id: str) -> str:
+        try:
+            return gzip.decompress(self._log_path(probe_id).read_bytes()).decode()
+        except FileNotFoundError:
+            return ""
+
+    def matrices(self) -> list[str]:
+        return [row[0] for row in self._rows("SELECT DISTINCT matrix FROM runs ORDER BY matrix")]
+
+    def runs(self, matrix: str) -> Iterator[Run]:
+        """A matrix's runs, newest first. Each is read when it is reached."""
+        for run_id, body in self._rows(
+            "SELECT id, body FROM runs WHERE matrix = ? ORDER BY started DESC", matrix
+        ):
+            rows = self._rows(
+                "SELECT e.body, p.lock, p.body FROM entries e LEFT JOIN probes p ON p.id = e.probe "
+                "WHERE e.run = ? ORDER BY e.position",
+                run_id,
+            )
+            with self._guard():
+                entries = tuple(
+                    replace(from_json(Entry, entry), probe=self._probe(lock, probe) if probe else None)
+                    for entry, lock, probe in rows
+                )
+                findings = tuple(self._findings("run = ? ORDER BY created", run_id))
+                run = replace(from_json(Run, body), entries=entries, findings=findings)
+            yield run
+
+    def findings(self, matrix: str | None = None) -> list[Finding]:
+        """The findings of one matrix, or all; newest first."""
+        return self._findings("(?1 IS NULL OR matrix = ?1) ORDER BY created DESC", matrix)
+
+    def merge(self, other: "Store") -> None:
+        """Copy in all that the other store has and this one lacks."""
+        if other._path.resolve() == self._path.resolve():
+            return
+        with self._guard():
+            for log in (other.folder / "logs").glob("*.log.gz"):
+                (self.folder / "logs").mkdir(exist_ok=True)
+                shutil.copyfile(log, self.folder / "logs" / log.name)
+            self._db.execute("ATTACH DATABASE ? AS other", (str(other._path),))
+            try:
+                with self._db:
+                    for table in ("locks", "probes", "runs", "entries", "findings"):
+                        self._db.execute(f"INSERT OR IGNORE INTO {table} SELECT * FROM other.{table}")
+            finally:
+                self._db.execute("DETACH DATABASE other")
+
+    def _insert_finding(self, finding: Finding, run: str | None) -> None:
+        row = (finding.id, run, finding.matrix, finding.created.timestamp(), to_json(finding))
+        self._db.execute("INSERT OR REPLACE INTO findings VALUES (?, ?, ?, ?, ?)", row)
+
+    def _findings(self, where: str, *values: object) -> list[Finding]:
+        with self._guard():
+            rows = self._rows(f"SELECT body FROM findings WHERE {where}", *values)
+            return [from_json(Finding, body) for (body,) in rows]
+
+    def _probes(self, where: str, *values: object) -> list[Probe]:
+        with self._guard():
+            return [
+                self._probe(*row)
+                for row in self._rows(f"SELECT lock, body FROM probes WHERE {where}", *values)
+            ]
+
+    def _probe(self, lock_id: str | None, body: str) -> Probe:
+        if lock_id and lock_id not in self._locks:
+            ((lock,),) = self._rows("SELECT body FROM locks WHERE id = ?", lock_id)
+            self._locks[lock_id] = from_json(Lock, lock)
+        return replace(from_json(Probe, body), lock=self._locks[lock_id] if lock_id else None)
+
+    def _rows(self, query: str, *values: object) -> list[Any]:
+        with self._guard():
+            return self._db.execute(query, values).fetchall()
+
+    def _log_path(self, probe_id: str) -> Path:
+        return self.folder / "logs" / f"{probe_id}.log.gz"
+
+    @contextmanager
+    def _guard(self) -> Iterator[None]:
+        with self._mutex:
+            try:
+                yield
+            except (sqlite3.OperationalError, OSError) as error:
+                raise Trouble(f"Cannot use the store in {self.folder}: {error}.") from error
+            except (sqlite3.DatabaseError, ValueError) as error:
+                raise schema.damaged(self._path, str(error).splitlines()[0]) from error
+
+
+def _place(case: str, cell: Mapping[str, str]) -> str:
+    return digest(case, dict(cell))[:16]

@@ -1,0 +1,1 @@
+"""This machine's processes, folders and programs."""
