@@ -1,0 +1,207 @@
+"""Requirements as people type them, one at a time or in a file."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name, parse_wheel_filename
+
+from orchestrator.model.errors import BadInput
+from orchestrator.spec.text import read_text
+
+NAME = r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?"
+EDITABLE = re.compile(r"(?:-e|--editable)(?:=|\s+|(?=[./]))")
+INCLUDE = re.compile(r"(?P<flag>--requirement|--constraint|-r|-c)[=\s]*(?P<file>.*)")
+FENCE = re.compile(r"\s*(?:`{3,}|~{3,})[ \w.+-]*")
+
+_ALIASES = {"pytorch": "torch"}
+_EXTRAS = r"\[[\w.,\s-]*\]"
+_NAMED_ADDRESS = re.compile(rf"{NAME}\s*(?P<extras>{_EXTRAS})?\s*@\s*(?P<address>.+)")
+_ARCHIVES = (".whl", ".tar.gz", ".zip")
+_SCHEMES = ("http", "https", "git+http", "git+https", "git+ssh", "git+git", "git+file")
+_FORMS = "Write it like numpy, numpy==1.26.4, 'numpy<2', git+https://HOST/REPO@REF or ./folder."
+
+
+@dataclass(frozen=True)
+class Requirements:
+    requirements: tuple[str, ...] = ()
+    constraints: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = ()
+    """Options such as `--index-url`, without credentials, and any text outside Markdown fences."""
+
+
+def package_name(text: str) -> str:
+    """The name under which an index knows a package."""
+    if not re.fullmatch(NAME, text.strip()):
+        raise BadInput(
+            f"{without_credentials(text)!r} is not a package name. "
+            "A name holds letters and digits, with '-', '_' or '.' between them."
+        )
+    name = canonicalize_name(text.strip())
+    return _ALIASES.get(name, name)
+
+
+def requirement(text: str, base: Path) -> str:
+    """A PEP 508 string, a `git+` address, or an absolute path with optional `[extras]`."""
+    typed = text.strip()
+    if flag := EDITABLE.match(typed):
+        typed = typed[flag.end() :]
+    try:
+        if local := local_target(typed):
+            return _existing(*local, base)
+        return remote_requirement(typed)
+    except ValueError:
+        raise BadInput(f"{without_credentials(text.strip())!r} is not a requirement. {_FORMS}") from None
+
+
+def local_target(text: str) -> tuple[str, str] | None:
+    """The path and `[extras]` that a requirement names, if it names a path. The disk is not consulted."""
+    extras = ""
+    if named := _NAMED_ADDRESS.fullmatch(text):
+        text, extras = named["address"], named["extras"] or ""
+    text = _unquoted(text)
+    if trailing := re.search(rf"{_EXTRAS}$", text):
+        text, extras = text[: trailing.start()].rstrip(), trailing[0]
+    if text.startswith("file:"):
+        address = urlsplit(text)
+        inside = parse_qs(address.fragment).get("subdirectory", [])
+        return "/".join([unquote(address.path), *inside]), extras
+    if "://" in text or text.startswith("-"):
+        return None
+    is_path = text.startswith((".", "~")) or "/" in text.partition(";")[0] or text.endswith(_ARCHIVES)
+    return (text, extras) if is_path else None
+
+
+def remote_requirement(text: str) -> str:
+    """A requirement on an index or an address, cleaned. Raises ValueError if it is neither."""
+    if not text.replace("\t", " ").replace("\xa0", " ").isprintable():
+        raise ValueError(text)
+    text = text.replace("\xa0", " ")
+    if re.match(r"[a-z+]+://", text):
+        text = _with_name(text)
+        if text.startswith("git+"):
+            _check_address(text)
+            return text
+    elif not _NAMED_ADDRESS.fullmatch(text):
+        head, semicolon, marker = text.partition(";")
+        text = re.sub(r"(?<![=<>!~])=(?!=)", "==", head) + semicolon + marker
+    parsed = Requirement(text)
+    if parsed.url:
+        _check_address(parsed.url)
+    parsed.name = package_name(parsed.name)
+    parsed.specifier = SpecifierSet(re.sub(r"(?<=[=<>])[vV](?=\d)", "", str(parsed.specifier)))
+    return str(parsed)
+
+
+def read_requirements(path: Path) -> Requirements:
+    """A requirements file and those that it includes.
+
+    Paths of projects are relative to the working folder, as for pip, or else to the file.
+    """
+    found: dict[str, list[str]] = {"requirements": [], "constraints": [], "ignored": []}
+    _collect(path, "requirements", found, set())
+    return Requirements(**{kind: tuple(dict.fromkeys(lines)) for kind, lines in found.items()})
+
+
+def logical_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Each line with the number at which it starts: continuations joined, comments and hashes dropped."""
+    start, parts = 1, []
+    for number, line in enumerate([*text.split("\n"), ""], 1):
+        line = re.sub(r"(?:^|\s)#.*", "", line).rstrip()
+        parts.append(line.removesuffix("\\"))
+        if not line.endswith("\\"):
+            if whole := re.sub(r"--hash[=\s]+\w+:\w+", "", "".join(parts)).strip():
+                yield start, whole
+            start, parts = number + 1, []
+
+
+def without_credentials(text: str) -> str:
+    """Text with the user, password and query taken out of every address in it."""
+    text = re.sub(r"(?<=://)(?!git@[^/\s@]*/)[^/\s]*@", "", text)
+    return re.sub(r"(://[^\s?]*)\?[^\s#]*", r"\1", text)
+
+
+def _collect(path: Path, kind: str, found: dict[str, list[str]], seen: set[tuple[str, str]]) -> None:
+    text = read_text(path)
+    if (visit := (os.path.realpath(path), kind)) in seen:
+        return
+    seen.add(visit)
+    lines = list(logical_lines(text))
+    fences = sum(bool(FENCE.fullmatch(line)) for _, line in lines)
+    paired = fences > 0 and fences % 2 == 0
+    outside = paired
+    for number, line in lines:
+        try:
+            if FENCE.fullmatch(line):
+                outside = paired and not outside
+            elif outside:
+                found["ignored"].append(without_credentials(line))
+            elif include := INCLUDE.fullmatch(line):
+                inner = "constraints" if include["flag"] in ("-c", "--constraint") else kind
+                _collect(_included(include["file"], path), inner, found, seen)
+            elif re.match(r"--[a-z]|-[if]", line) and not EDITABLE.match(line):
+                found["ignored"].append(without_credentials(line))
+            else:
+                wanted, *options = re.split(r"\s(?=--[a-z])", line, maxsplit=1)
+                found[kind].append(_listed(wanted, path))
+                found["ignored"].extend(map(without_credentials, options))
+        except BadInput as error:
+            raise BadInput(f"{path}, line {number}: {error}") from None
+
+
+def _included(name: str, parent: Path) -> Path:
+    if "://" in name:
+        raise BadInput(f"{without_credentials(name)} is an address. Download it and include the file.")
+    return parent.parent / _unquoted(name)
+
+
+def _listed(line: str, file: Path) -> str:
+    try:
+        return requirement(line, Path.cwd())
+    except BadInput:
+        return requirement(line, file.parent)
+
+
+def _unquoted(text: str) -> str:
+    quoted = re.fullmatch(r"""(["'])(.+)\1""", text)
+    return quoted[2] if quoted else text
+
+
+def _existing(name: str, extras: str, base: Path) -> str:
+    if re.search(r";\s*\(?\w+\s*(?:[<>=!~]|in\b|not\b)", name):
+        raise BadInput(f"{name!r} is a path with a marker, which is not supported. Remove the marker.")
+    try:
+        path = (base / Path(name).expanduser()).resolve(strict=True)
+    except (OSError, RuntimeError):
+        raise BadInput(f"{name!r} is read as a path, but {base / name} does not exist.") from None
+    names = sorted(set(map(canonicalize_name, re.findall(NAME, extras))))
+    return f"{path}[{','.join(names)}]" if names else str(path)
+
+
+def _with_name(url: str) -> str:
+    """`name @ url`, where a wheel's file name or an `egg` fragment gives the name."""
+    address, _, fragment = url.partition("#")
+    options = fragment.split("&") if fragment else []
+    if egg := next((option for option in options if option.startswith("egg=")), None):
+        options.remove(egg)
+        name, semicolon, marker = egg.removeprefix("egg=").partition(";")
+        rest = "#" + "&".join(options) if options else ""
+        return f"{name} @ {address}{rest} {semicolon}{marker}".strip()
+    if url.startswith("git+"):
+        return url
+    name, *_ = parse_wheel_filename(unquote(urlsplit(url.split()[0]).path).rpartition("/")[2])
+    return f"{name} @ {url}"
+
+
+def _check_address(url: str) -> None:
+    address = urlsplit(url)
+    # git and ssh would read a user, host or revision that begins with a dash as an option.
+    has_option = re.search(r"(?:://|@)-", unquote(url))
+    has_host = address.hostname or address.scheme == "git+file"
+    if address.scheme not in _SCHEMES or has_option or not has_host or re.search(r"\s", url):
+        raise ValueError(url)
