@@ -1,0 +1,205 @@
+"""What changed from one run of a matrix to the next."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from orchestrator.model.lock import Move, moves
+from orchestrator.model.outcome import Outcome
+from orchestrator.model.run import Entry, Run
+from orchestrator.report.order import oldest_first
+from orchestrator.store.store import Store
+
+Place = tuple[str, tuple[tuple[str, str], ...]]
+
+
+@dataclass(frozen=True)
+class Shift:
+    """One cell in two runs."""
+
+    before: Entry | None
+    """None for a cell that had not been run before."""
+    after: Entry
+    neighbour: Entry | None = None
+    """For a failing cell with no earlier result: the nearest older cell that passes."""
+
+    @cached_property
+    def moves(self) -> tuple[Move, ...]:
+        """What differs from the neighbour's lock, or else from the cell's own earlier one."""
+        earlier = self.neighbour or self.before
+        old = earlier.probe.lock if earlier and earlier.probe else None
+        new = self.after.probe.lock if self.after.probe else None
+        return moves(old, new) if old and new else ()
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A cell is in at most one of the first four."""
+
+    newly_failing: tuple[Shift, ...] = ()
+    newly_fixed: tuple[Shift, ...] = ()
+    changed: tuple[Shift, ...] = ()
+    lost: tuple[Shift, ...] = ()
+    """Measured last run, and skipped now."""
+    unexpected_passes: tuple[Shift, ...] = ()
+    """Declared to fail, and passing, whether or not that is new."""
+
+
+def latest_runs(store: Store, matrix: str) -> tuple[Run | None, Run | None]:
+    """The newest run, and what to compare it with."""
+    runs = joined_runs(store, matrix)
+    return next(runs, None), filled(runs)
+
+
+def baseline(store: Store, matrix: str) -> Run | None:
+    """What to compare a run with that is not stored yet."""
+    return filled(joined_runs(store, matrix))
+
+
+def joined_runs(store: Store, matrix: str) -> Iterator[Run]:
+    """A matrix's runs, newest first, with shards joined. One that lacks a shard keeps its `shard` set."""
+    rounds: list[dict[int, Run]] = []
+    count = 0
+    for run in store.runs(matrix):
+        index, of = run.shard or (1, 1)
+        if of != count:
+            yield from (_join(shards, count) for shards in rounds)
+            rounds, count = [], of
+        if all(index in shards for shards in rounds):
+            rounds.append({})
+        next(shards for shards in rounds if index not in shards)[index] = run
+        if len(rounds[0]) == count:
+            yield _join(rounds.pop(0), count)
+    yield from (_join(shards, count) for shards in rounds)
+
+
+def filled(runs: Iterator[Run]) -> Run | None:
+    """The first run, in which each cell without a result has the newest one from the runs after it."""
+    newest = next(runs, None)
+    if newest is None:
+        return None
+    entries = {entry.place: entry for entry in newest.entries}
+    wanted = {place for place, entry in entries.items() if not _has_result(entry)}
+    # Cells move between shards when the matrix grows, so shards of two nights can miss some between them.
+    lacks_cells = newest.shard is not None or "+" in newest.id
+    while (wanted or lacks_cells) and (earlier := next(runs, None)):
+        older = {entry.place: entry for entry in earlier.entries}
+        if lacks_cells:
+            wanted |= older.keys() - entries.keys()
+            entries = entries | {place: entry for place, entry in older.items() if place not in entries}
+        found = {place for place in wanted & older.keys() if _has_result(older[place])}
+        entries.update({place: older[place] for place in found})
+        wanted -= found
+        if earlier.shard is None:
+            wanted &= older.keys()
+            lacks_cells = False
+    return replace(newest, entries=tuple(entries.values()))
+
+
+def compare(before: Run | None, after: Run) -> Comparison:
+    earlier = {entry.place: entry for entry in (before.entries if before else ()) if entry.probe}
+    neighbours = _Neighbours(before, after)
+    failing, fixed, changed, lost, unexpected = [], [], [], [], []
+    for entry in after.entries:
+        if entry.probe is None:
+            continue
+        old = earlier.get(entry.place)
+        shift = Shift(old, entry)
+        if entry.declared and entry.outcome is Outcome.PASS:
+            unexpected.append(shift)
+        if old and _result(old) == _result(entry):
+            continue
+        if entry.outcome is Outcome.FAIL and not entry.known:
+            was_measured = old and old.outcome and old.outcome.measured
+            failing.append(shift if was_measured else replace(shift, neighbour=neighbours.nearest(entry)))
+        elif old is None or old.outcome is None:
+            continue
+        elif old.outcome is Outcome.FAIL and entry.outcome is Outcome.PASS:
+            fixed.append(shift)
+        elif old.outcome.measured and entry.outcome is Outcome.SKIP:
+            lost.append(shift)
+        else:
+            changed.append(shift)
+    return Comparison(tuple(failing), tuple(fixed), tuple(changed), tuple(lost), tuple(unexpected))
+
+
+def _has_result(entry: Entry) -> bool:
+    return entry.outcome not in (None, Outcome.ERROR)
+
+
+def _result(entry: Entry) -> tuple[Outcome | None, str | None]:
+    signature = entry.probe.signature if entry.probe and entry.outcome is Outcome.FAIL else None
+    return entry.outcome, signature.mark if signature else None
+
+
+def _join(shards: dict[int, Run], count: int) -> Run:
+    """The shards come newest first, and the newest has the say where two hold one cell."""
+    runs = list(shards.values())
+    if count == 1:
+        return replace(runs[0], shard=None)
+    entries: dict[Place, Entry] = {}
+    axes: dict[str, tuple[str, ...]] = {}
+    for run in runs:
+        for entry in run.entries:
+            entries.setdefault(entry.place, entry)
+        for axis, values in run.axes.items():
+            axes[axis] = tuple(dict.fromkeys((*axes.get(axis, ()), *values)))
+    return replace(
+        runs[0],
+        id="+".join(run.id for run in runs),
+        started=runs[-1].started,
+        axes=axes,
+        entries=tuple(entries.values()),
+        cases={name: about for run in reversed(runs) for name, about in run.cases.items()},
+        shard=None if len(runs) == count else runs[0].shard,
+        findings=tuple(finding for run in runs for finding in run.findings),
+    )
+
+
+class _Neighbours:
+    """The passing cells of both runs: when `latest` moves on, yesterday's release is only in the earlier."""
+
+    def __init__(self, before: Run | None, after: Run) -> None:
+        entries = [*(before.entries if before else ()), *after.entries]
+        newest = {entry.place: entry for entry in entries if entry.outcome and entry.outcome.measured}
+        self._passing = [entry for entry in newest.values() if entry.outcome is Outcome.PASS]
+        self._old_axes = (before or after).axes
+        values = {axis: [*self._old_axes.get(axis, ()), *given] for axis, given in after.axes.items()}
+        for entry in entries:
+            for axis, value in entry.cell.items():
+                values.setdefault(axis, []).append(value)
+        self._ranks = {
+            axis: {value: rank for rank, value in enumerate(oldest_first(seen))}
+            for axis, seen in values.items()
+        }
+        self._lines: dict[frozenset[str], dict[Place, list[Entry]]] = {}
+
+    def nearest(self, entry: Entry) -> Entry | None:
+        """An axis with a new value is the likeliest cause, so those are tried first."""
+        new = [axis for axis, value in entry.cell.items() if value not in self._old_axes.get(axis, ())]
+        for choices in ([[axis] for axis in new], [new], [[axis] for axis in entry.cell]):
+            older = [
+                (sum(steps), other)
+                for axes in choices
+                for other in self._along(frozenset(axes), entry)
+                if min(steps := self._steps(other, entry, axes), default=-1) >= 0 and any(steps)
+            ]
+            if older:
+                return min(older, key=lambda pair: pair[0])[1]
+        return None
+
+    def _steps(self, old: Entry, new: Entry, axes: list[str]) -> list[int]:
+        return [self._ranks[axis][new.cell[axis]] - self._ranks[axis][old.cell[axis]] for axis in axes]
+
+    def _along(self, axes: frozenset[str], entry: Entry) -> list[Entry]:
+        """The passing cells that differ from this one on those axes alone."""
+
+        def line(one: Entry) -> Place:
+            return one.case, tuple((axis, "" if axis in axes else value) for axis, value in one.place[1])
+
+        if axes not in self._lines:
+            self._lines[axes] = defaultdict(list)
+            for other in self._passing:
+                self._lines[axes][line(other)].append(other)
+        return self._lines[axes][line(entry)]

@@ -1,0 +1,102 @@
+"""Findings, probes and cells as JSON-ready dictionaries. Nothing here scrubs."""
+
+from dataclasses import asdict
+from typing import Any
+
+from orchestrator.model.finding import Finding
+from orchestrator.model.probe import Probe
+from orchestrator.model.run import Entry
+from orchestrator.report.compare import Comparison, Shift
+from orchestrator.report.wording import headline
+
+
+def probe_json(probe: Probe) -> dict[str, Any]:
+    return {
+        "id": probe.id,
+        "case": probe.case,
+        "cell": dict(probe.cell),
+        "outcome": probe.outcome.value,
+        "signature": probe.signature.text if probe.signature else None,
+        "reused": probe.reused,
+        "seconds": round(probe.seconds, 3),
+        "reason": probe.reason or None,
+        "host": probe.host or None,
+    }
+
+
+def entry_json(entry: Entry) -> dict[str, Any]:
+    """`outcome` is None for a cell that was not run."""
+    probe = entry.probe
+    signature = probe.signature if probe else None
+    return {
+        "case": entry.case,
+        "cell": dict(entry.cell),
+        "outcome": probe.outcome.value if probe else None,
+        "signature": signature.text if signature else None,
+        "mark": signature.mark if signature else None,
+        "reason": (probe.reason or None) if probe else None,
+        "declared": entry.declared,
+        "known": entry.known,
+        "flaky": entry.flaky,
+        "overridden": list(probe.lock.overridden) if probe and probe.lock else [],
+        "probe": probe.id if probe else None,
+        "measured": probe.started.isoformat() if probe else None,
+        "seconds": round(probe.seconds, 3) if probe else None,
+        "host": (probe.host or None) if probe else None,
+        "host_kind": str(probe.kind) if probe and probe.kind else None,
+    }
+
+
+def comparison_json(comparison: Comparison) -> dict[str, Any]:
+    return {kind: [_shift_json(shift) for shift in shifts] for kind, shifts in vars(comparison).items()}
+
+
+def finding_json(finding: Finding) -> dict[str, Any]:
+    """The keys of a bisection and of a blame are both always there."""
+    return {
+        "id": finding.id,
+        "case": finding.case,
+        "result": finding.result.value,
+        "headline": headline(finding),
+        "reason": finding.reason or None,
+        "incomplete": finding.incomplete,
+        "axis": finding.axis,
+        "last_good": finding.last_good,
+        "first_bad": finding.first_bad,
+        "last_bad": finding.last_bad,
+        "first_fixed": finding.first_fixed,
+        "untested": list(finding.untested),
+        "signature": finding.signature.text if finding.signature else None,
+        "mark": finding.signature.mark if finding.signature else None,
+        "culprit": finding.culprit,
+        "commit": finding.commit,
+        "constraint": finding.constraint,
+        "ways_out": list(finding.ways_out),
+        "confidence": finding.confidence,
+        "culprits": [asdict(culprit) for culprit in finding.culprits],
+        "companions": list(finding.companions),
+        "constraints": list(finding.constraints),
+        "values": list(finding.values),
+        "yanked": list(finding.yanked),
+        "steps": [asdict(step) | {"mark": step.mark.value} for step in finding.steps],
+        "stretches": [asdict(stretch) for stretch in finding.stretches],
+        "windows": [asdict(window) for window in finding.windows],
+        "good_probe": finding.good_probe,
+        "bad_probe": finding.bad_probe,
+        "held": dict(finding.held),
+        "moved": [asdict(move) for move in finding.moved],
+        "changes": [asdict(change) for change in finding.changes],
+        "policy": finding.policy,
+        "notes": list(finding.notes),
+        "matrix": finding.matrix,
+        "created": finding.created.isoformat(),
+    }
+
+
+def _shift_json(shift: Shift) -> dict[str, Any]:
+    return {
+        "before": entry_json(shift.before) if shift.before else None,
+        "after": entry_json(shift.after),
+        "neighbour": entry_json(shift.neighbour) if shift.neighbour else None,
+        "moves": [asdict(move) for move in shift.moves],
+    }

@@ -1,0 +1,174 @@
+"""A finding in plain words, for the terminal and the site alike."""
+
+from collections.abc import Iterator, Sequence
+
+from orchestrator.model.cell import SETTING_AXES
+from orchestrator.model.finding import Culprit, Finding, Stretch, Verdict
+
+_NOUNS = {"cuda": "build", "image": "image", "env": "set of variables"}
+_UNANSWERED = {
+    Verdict.NOT_REPRODUCED: "The failure was not reproduced",
+    Verdict.NO_GOOD_VERSION: "No good version was found",
+    Verdict.INCONCLUSIVE: "The search was inconclusive",
+}
+
+
+def headline(finding: Finding) -> str:
+    if not finding.result.answered:
+        return _no_answer(finding)
+    if finding.axis is None:
+        return _blame(finding)
+    return _bisection(finding, finding.axis)
+
+
+def facts(finding: Finding) -> list[tuple[str, str]]:
+    """Labelled lines. A label comes several times where there are several of its kind."""
+    parts = (_boundary, _culprits, _gaps, _surroundings, _advice)
+    return [fact for part in parts for fact in part(finding)]
+
+
+def listed(words: Sequence[str], last: str = "and") -> str:
+    """`a, b and c`."""
+    return f"{', '.join(words[:-1])} {last} {words[-1]}" if len(words) > 1 else "".join(words)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _no_answer(finding: Finding) -> str:
+    opening = _UNANSWERED[finding.result]
+    if finding.axis:
+        opening += f" along {_name(finding.axis)}"
+    reason = finding.reason.strip().rstrip(".")
+    if not reason:
+        return f"{opening}."
+    return f"{opening}{'.' if reason[0].isupper() else ':'} {reason}."
+
+
+def _blame(finding: Finding) -> str:
+    names = [_culprit_name(culprit) for culprit in finding.culprits]
+    if not names:
+        return "The two environments behave differently, but no culprit was singled out."
+    if len(names) == 1:
+        return f"The culprit is {names[0]}."
+    return f"The culprits are {listed(names)}."
+
+
+def _culprit_name(culprit: Culprit) -> str:
+    name = _name(culprit.name)
+    if culprit.bad is None:
+        return f"the absence of {name}"
+    if culprit.first_bad:
+        return f"{name} {culprit.first_bad}"
+    return f"{name} ({culprit.good or 'absent'} -> {culprit.bad})"
+
+
+def _bisection(finding: Finding, axis: str) -> str:
+    name, noun = _name(axis), _NOUNS.get(axis, "version")
+    if finding.first_bad:
+        kind, event, before, value = "bad", "appears", finding.last_good, finding.first_bad
+    elif finding.first_fixed:
+        kind, event, before, value = "fixed", "goes away", finding.last_bad, finding.first_fixed
+    else:
+        return f"The failure was seen along {name}, but neither of its ends was."
+    exact = finding.result is Verdict.FOUND
+    span = f"after {before} and no later than {value}" if before else f"no later than {value}"
+    change = f"The failure {event} with {name} {value if exact else span}"
+
+    if finding.culprit and finding.culprit != axis:
+        move = next((move for move in finding.moved if move.name == finding.culprit), None)
+        detail = f" ({move.before or 'absent'} -> {move.after or 'absent'})" if move else ""
+        role = "the culprit is" if kind == "bad" else "the fix is in"
+        return f"{change}, but {role} {_name(finding.culprit)}{detail}, which moved with it."
+    if finding.culprit is None and axis not in SETTING_AXES:
+        return f"{change}; which package is responsible is not known."
+    if exact:
+        return f"{name} {value} is the first {kind} {noun}."
+    return f"The first {kind} {noun} of {name} is {span}."
+
+
+def _boundary(finding: Finding) -> Iterator[tuple[str, str]]:
+    signature = finding.signature.text if finding.signature else ""
+    if finding.last_good:
+        yield "last good", _value(finding, finding.last_good)
+    if finding.first_bad:
+        label = "first bad" if finding.result is Verdict.FOUND else "bad"
+        yield label, f"{_value(finding, finding.first_bad)}   {signature}".rstrip()
+    elif finding.last_bad:
+        yield "last bad", f"{_value(finding, finding.last_bad)}   {signature}".rstrip()
+    elif signature:
+        yield "failure", signature
+    if finding.first_bad and finding.last_bad not in (None, finding.first_bad):
+        yield "last bad" if finding.first_fixed else "still bad", _value(finding, finding.last_bad or "")
+    if finding.first_fixed:
+        yield "fixed in", _value(finding, finding.first_fixed)
+    if finding.commit:
+        yield "commit", finding.commit
+    if finding.confidence is not None:
+        # Rounded down, so that nothing short of certain reads as 100%.
+        yield "confidence", f"{int(round(finding.confidence * 1000, 6)) / 10:g}% (the failure is flaky)"
+
+
+def _culprits(finding: Finding) -> Iterator[tuple[str, str]]:
+    if finding.culprit and finding.culprit != finding.axis:
+        move = next((move for move in finding.moved if move.name == finding.culprit), None)
+        yield "culprit", str(move or finding.culprit)
+    for culprit in finding.culprits:
+        first = f", first bad {culprit.first_bad}" if culprit.first_bad else ""
+        yield "culprit", f"{culprit.name} {culprit.good or 'absent'} -> {culprit.bad or 'absent'}{first}"
+    if finding.companions:
+        yield "companions", f"{', '.join(finding.companions)} (only had to move along)"
+
+
+def _gaps(finding: Finding) -> Iterator[tuple[str, str]]:
+    if finding.untested:
+        yield "untested", ", ".join(_value(finding, value) for value in finding.untested)
+    for stretch in finding.stretches:
+        yield "stepped round", f"{_span(finding, stretch)}   {stretch.text}"
+    for window in finding.windows:
+        passing = listed([value for value in (window.before, window.after) if value])
+        sides = f"   (passes on {passing})" if passing else ""
+        yield "window", f"{_span(finding, window)}   {window.text}{sides}"
+
+
+def _surroundings(finding: Finding) -> Iterator[tuple[str, str]]:
+    named = {finding.axis, finding.culprit, *finding.companions, *(one.name for one in finding.culprits)}
+    others = [str(move) for move in finding.moved if move.name not in named]
+    compared = finding.axis and finding.good_probe and finding.bad_probe
+    alone = compared and all(move.name == finding.axis for move in finding.moved)
+    held = ", ".join(f"{_name(name)} {value}" for name, value in finding.held.items())
+    if held:
+        yield "held fixed", f"{held}. Nothing else differs between the two." if alone else held
+    elif alone:
+        yield "held fixed", "Nothing else differs between the two."
+    if others:
+        yield "also moved", ", ".join(others)
+    if finding.policy == "era":
+        yield "dependencies", "as they were when each version came out"
+    elif finding.policy != "today":
+        yield "dependencies", f"as of {finding.policy}"
+
+
+def _advice(finding: Finding) -> Iterator[tuple[str, str]]:
+    ways = finding.ways_out or ((finding.constraint,) if finding.constraint else ())
+    if ways:
+        proof = {1: "ran and passed", 2: "both ran and passed"}.get(len(ways), "all ran and passed")
+        yield "way out", f"{'  or  '.join(ways)}   ({proof})"
+    elif finding.constraints:
+        yield "way out", "  and  ".join(finding.constraints)
+    for change in finding.changes:
+        yield "changed", f"{change.function} in {change.path}, on the failing stack"
+
+
+def _name(axis: str) -> str:
+    return {"python": "Python", "cuda": "CUDA"}.get(axis, axis)
+
+
+def _value(finding: Finding, value: str) -> str:
+    return f"{value} (yanked)" if value in finding.yanked else value
+
+
+def _span(finding: Finding, stretch: Stretch) -> str:
+    ends = dict.fromkeys((stretch.first, stretch.last))
+    return " to ".join(_value(finding, value) for value in ends)
