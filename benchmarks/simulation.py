@@ -1,0 +1,136 @@
+"""How often the search names the right version, and in how many runs: `python benchmarks/simulation.py`.
+
+Every trial has 64 versions, ends included, and a first bad version drawn at random.
+"""
+
+import argparse
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import fmean
+
+from orchestrator.model.finding import Verdict
+from orchestrator.model.outcome import Outcome
+from orchestrator.model.signature import Signature
+from orchestrator.search.plan import Question, Seen
+from orchestrator.search.planner import Planner
+
+VERSIONS = 64
+PASS = Seen(Outcome.PASS)
+FAIL = Seen(Outcome.FAIL, Signature("exception", "RuntimeError: simulated"))
+
+
+@dataclass(frozen=True)
+class Trial:
+    named: bool
+    right: bool
+    runs: int
+    environments: int
+    rounds: int
+    """Between the ends and the confirmation."""
+
+
+@dataclass(frozen=True)
+class Score:
+    right: float
+    wrong: float
+    mean_runs: float
+    most_environments: int
+    most_rounds: int
+
+
+@dataclass(frozen=True)
+class Row:
+    bad_rate: float
+    good_rate: float
+    target: str
+    met: Callable[[Score], bool]
+    flaky: bool = False
+    slots: int = 1
+
+
+def steady_row(slots: int, target: str, met: Callable[[Score], bool]) -> Row:
+    return Row(1, 0, f"100% right, {target}", lambda score: score.right == 1 and met(score), slots=slots)
+
+
+def flaky_row(bad_rate: float, good_rate: float, runs: int) -> Row:
+    target = f"≥ 97% right, ≤ {runs} runs"
+    return Row(bad_rate, good_rate, target, lambda s: s.right >= 0.97 and s.mean_runs <= runs, flaky=True)
+
+
+def unwarned_row(bad_rate: float, good_rate: float) -> Row:
+    return Row(bad_rate, good_rate, "≥ 80% right, ≤ 5% wrong", lambda s: s.right >= 0.8 and s.wrong <= 0.05)
+
+
+ROWS = (
+    steady_row(1, "≤ 8 environments", lambda score: score.most_environments <= 8),
+    steady_row(7, "≤ 2 rounds", lambda score: score.most_rounds <= 2),
+    flaky_row(1.0, 0.1, runs=20),
+    flaky_row(0.7, 0.0, runs=35),
+    flaky_row(0.8, 0.2, runs=62),
+    unwarned_row(1.0, 0.1),
+    unwarned_row(0.7, 0.0),
+    unwarned_row(0.8, 0.2),
+    Row(0.3, 0.3, "≤ 2% wrong", lambda score: score.wrong <= 0.02, flaky=True),
+)
+
+
+def trial(row: Row, dice: random.Random) -> Trial:
+    first_bad = dice.randrange(1, VERSIONS)
+    planner = Planner(Question(VERSIONS, 0, VERSIONS - 1, flaky=row.flaky, slots=row.slots))
+    rounds = 0
+    while (conclusion := planner.conclusion) is None:
+        rounds += planner.phase == "narrow"
+        for ask in planner.wanted()[: row.slots]:
+            rate = row.bad_rate if ask.index >= first_bad else row.good_rate
+            planner.tell(ask, FAIL if dice.random() < rate else PASS)
+    named = conclusion.result is Verdict.FOUND
+    right = named and row.bad_rate != row.good_rate and conclusion.first_bad == first_bad
+    environments = {(told.ask.index, told.ask.policy) for told in conclusion.trail}
+    return Trial(named, right, len(conclusion.trail), len(environments), rounds)
+
+
+def score(row: Row, trials: int, seed: int) -> Score:
+    dice = random.Random(seed)
+    played = [trial(row, dice) for _ in range(trials)]
+    return Score(
+        right=fmean(one.right for one in played),
+        wrong=fmean(one.named and not one.right for one in played),
+        mean_runs=fmean(one.runs for one in played),
+        most_environments=max(one.environments for one in played),
+        most_rounds=max(one.rounds for one in played),
+    )
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+
+    print(
+        "| bad / good fails | options | right | wrong | mean runs | most environments | most rounds "
+        "| target | met |"
+    )
+    print("|---" * 9 + "|")
+    missed = False
+    for row in ROWS:
+        result = score(row, options.trials, options.seed)
+        missed |= not row.met(result)
+        cells = (
+            f"{row.bad_rate:.1f} / {row.good_rate:.1f}",
+            f"`--jobs {row.slots}{' --flaky' * row.flaky}`",
+            f"{result.right:.1%}",
+            f"{result.wrong:.1%}",
+            f"{result.mean_runs:.1f}",
+            str(result.most_environments),
+            "" if row.flaky else str(result.most_rounds),
+            row.target,
+            "yes" if row.met(result) else "**no**",
+        )
+        print(f"| {' | '.join(cells)} |", flush=True)
+    return int(missed)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,131 @@
+"""A bisection under one policy: the ends, the boundary, and then the fix."""
+
+from dataclasses import replace
+
+from orchestrator.model.finding import Mark
+from orchestrator.model.outcome import Outcome
+from orchestrator.search.evidence import Evidence, Line, Target, Want, between, commonest_failure
+from orchestrator.search.narrow import BRIEF, FULL, Impasse, Patience, settle
+from orchestrator.search.plan import Ask, Conclusion, Policy, Question, Reason
+from orchestrator.search.split import rounds, split
+from orchestrator.search.verdict import conclude, with_fix
+
+FLAKY_TRIES = 12
+"""How often the bad end of a flaky case may pass before the failure counts as not reproduced."""
+
+
+def bisect(
+    question: Question, evidence: Evidence, policy: Policy, patience: Patience, earlier: Conclusion | None
+) -> Want | Conclusion:
+    """`earlier` is a range found under another policy: its failure is kept, and its gap is tried first."""
+    indices = between(question.good or 0, question.bad)
+    if stored := evidence.stored(indices, policy):
+        return stored
+    learnt = earlier.target if earlier else commonest_failure(evidence.runs(policy).get(question.bad, ()))
+    line = Line(evidence, indices, policy, Target(question.expect, learnt))
+    hint = between(*earlier.pair) if earlier and earlier.pair else range(0)
+
+    step = (
+        _ends(question, line)
+        or _seek_a_pass(question, line, patience)
+        or settle(line, question.slots, patience, question.flaky, hint)
+    )
+    return step if isinstance(step, Want) else conclude(line, step)
+
+
+def _ends(question: Question, line: Line) -> Want | Impasse | None:
+    """None once the bad end has shown the failure and the good end has had its say."""
+    bad = line.last
+    good = 0 if question.good is not None else None
+    asks = _end_runs(line, bad, Mark.BAD, FLAKY_TRIES if question.flaky else 2)
+    if good is not None:
+        asks += _end_runs(line, good, Mark.GOOD, 1 if question.flaky and line.count(good, Mark.BAD) else 2)
+    if asks:
+
+        def then() -> tuple[Ask, ...]:
+            return line.first_runs(split(line, 0, bad, question.slots) if good == 0 else _ladder(line)[:1])
+
+        return Want("ends", asks, rounds(bad, question.slots) + 2, then=then)
+
+    if not line.count(bad, Mark.BAD):
+        return Impasse(_why_not_bad(line, good))
+    if good is None or line.count(good, Mark.GOOD):
+        return None
+    if line.errored(good):
+        return Impasse(Reason.ERROR)
+    if line.count(good, Mark.BAD) and not (question.flaky or line.contradicted):
+        return Impasse(Reason.GOOD_END_FAILS)
+    return None
+
+
+def _end_runs(line: Line, place: int, hoped: Mark, tries: int) -> tuple[Ask, ...]:
+    """An end is run again while it surprises, unless the reproducer never got to give a verdict."""
+    runs = line.runs(place)
+    if runs and (line.count(place, hoped) or len(runs) >= tries or not runs[-1].outcome.measured):
+        return ()
+    return line.more(place)
+
+
+def _why_not_bad(line: Line, good: int | None) -> Reason:
+    if line.errored(line.last):
+        return Reason.ERROR
+    if line.count(line.last, Mark.GOOD):
+        swapped = good is not None and all(seen.outcome is Outcome.FAIL for seen in line.runs(good))
+        return Reason.ENDS_SWAPPED if swapped else Reason.BAD_END_PASSES
+    differs = line.runs(line.last)[0].outcome is Outcome.FAIL
+    return Reason.BAD_END_DIFFERS if differs else Reason.BAD_END_UNJUDGED
+
+
+def _seek_a_pass(question: Question, line: Line, patience: Patience) -> Want | Impasse | None:
+    """None when the search may go on to narrow, with or without a passing candidate."""
+    if question.good is not None:
+        # Another policy is likelier to help than a walk inwards from an end that cannot be judged.
+        stuck = patience is BRIEF and line.marks[0] is Mark.UNKNOWN
+        return Impasse(Reason.NONE_PASSES) if stuck else None
+    rungs = [] if line.places(Mark.GOOD) else _ladder(line)
+    if not rungs:
+        return None
+    slots = question.slots
+    return Want(
+        "gallop",
+        line.first_runs(rungs[:slots]),
+        rounds(line.last - rungs[0], slots) + 2,
+        then=lambda: line.first_runs(rungs[slots : slots + 1]),
+    )
+
+
+def _ladder(line: Line) -> list[int]:
+    """The untried places 1, 2, 4 and so on before the bad end, and then the oldest."""
+    rungs = [line.last - 2**power for power in range(rounds(line.last, 1))]
+    return [place for place in (*rungs, 0) if place not in line.marks]
+
+
+def add_fix(question: Question, evidence: Evidence, conclusion: Conclusion) -> Want | Conclusion:
+    """Look past the newer end for the first candidate that passes again."""
+    newer_end = max(question.bad, question.good or 0)
+    if conclusion.first_bad is None or conclusion.first_fixed is not None:
+        return conclusion
+    policy = conclusion.policy
+    if stored := evidence.stored(range(newer_end + 1, question.size), policy):
+        return stored
+
+    target = Target(question.expect, conclusion.target)
+    ahead = Line(evidence, between(question.size - 1, conclusion.first_bad), policy, target)
+    failing = [place for place in ahead.history if ahead.count(place, Mark.BAD)]
+    start = next(ahead.indices[place] for place in failing if ahead.indices[place] <= newer_end)
+    line = replace(ahead, indices=between(question.size - 1, start))
+    if 0 not in line.marks:
+        return Want("fix", line.more(0), rounds(line.last, question.slots) + 2)
+
+    step = settle(line, question.slots, FULL, noisy=conclusion.confidence is not None)
+    if isinstance(step, Want):
+        return replace(step, phase="fix")
+    beyond = tuple(span for span in line.stretches() if span.last > newer_end)
+    within = tuple(span for span in conclusion.stretches if not beyond or span.first < beyond[0].first)
+    joined = replace(with_fix(conclusion, conclude(line, step)), stretches=within + beyond)
+    if not isinstance(step, Impasse):
+        return joined
+    newest = ahead.indices[failing[0]]
+    return replace(
+        joined, unfixed=newest, proofs={newest: ahead.proof(failing[0], Mark.BAD), **joined.proofs}
+    )

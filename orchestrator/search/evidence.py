@@ -1,0 +1,173 @@
+"""The results that a search has been told, and what they mean for one failure under one policy."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+
+from orchestrator.model.finding import Mark
+from orchestrator.model.outcome import Outcome
+from orchestrator.model.signature import Signature
+from orchestrator.search.plan import Ask, Cost, Policy, Seen, Span
+
+MOST_RUNS = 240
+"""The runs after which a noisy search gives up, and so the most that one candidate can have."""
+
+
+@dataclass(frozen=True)
+class Want:
+    """The runs without which a search cannot go on."""
+
+    phase: str
+    asks: tuple[Ask, ...]
+    steps: int
+    """About how many rounds remain."""
+    keeps: Callable[[Ask], bool] = lambda ask: False
+    """Whether an ask of the round before still matters. While one does, the new round waits."""
+    then: Callable[[], Iterable[Ask]] = tuple
+    """What may be wanted next."""
+
+
+class Evidence:
+    def __init__(self, cost: Cost | None) -> None:
+        self.cost = cost
+        self.told: dict[Ask, Seen] = {}
+        self._runs: dict[Policy, dict[int, list[Seen]]] = defaultdict(dict)
+
+    def add(self, ask: Ask, seen: Seen) -> None:
+        self.told.setdefault(ask, seen)
+        # A repeat counts once all before it are in, so that the order of arrival cannot matter.
+        while (following := self.following(ask.index, ask.policy)) in self.told:
+            self._runs[ask.policy].setdefault(ask.index, []).append(self.told[following])
+
+    def runs(self, policy: Policy) -> Mapping[int, Sequence[Seen]]:
+        return self._runs[policy]
+
+    def following(self, index: int, policy: Policy) -> Ask:
+        return Ask(index, policy, len(self._runs[policy].get(index, ())))
+
+    def stored(self, indices: range, policy: Policy) -> Want | None:
+        """The stored results among these candidates that have not been read yet."""
+        if self.cost is None:
+            return None
+        following = (self.following(index, policy) for index in indices)
+        free = tuple(ask for ask in following if ask.repeat < MOST_RUNS and self.cost(ask) == 0)
+        return Want("stored", free, len(indices).bit_length() + 1) if free else None
+
+
+@dataclass(frozen=True)
+class Target:
+    """The failure that a search is about: what `expect` describes, else exactly `signature`."""
+
+    expect: str | None
+    signature: Signature | None
+
+    def covers(self, signature: Signature | None) -> bool:
+        if signature is None:
+            return False
+        if self.expect is not None:
+            return signature.matches(self.expect)
+        return self.signature is not None and (
+            signature is self.signature or signature.mark == self.signature.mark
+        )
+
+    def judge(self, seen: Seen) -> Mark:
+        if seen.outcome is Outcome.PASS:
+            return Mark.GOOD
+        return Mark.BAD if seen.outcome is Outcome.FAIL and self.covers(seen.signature) else Mark.UNKNOWN
+
+
+def commonest_failure(runs: Sequence[Seen]) -> Signature | None:
+    """The failure that these runs show most often; of equals, the earliest."""
+    failures = [seen.signature for seen in runs if seen.outcome is Outcome.FAIL and seen.signature]
+    if not failures:
+        return None
+    marks = {failure: failure.mark for failure in set(failures)}
+    counts = Counter(marks[failure] for failure in failures)
+    return max(failures, key=lambda failure: counts[marks[failure]])
+
+
+def between(start: int, end: int) -> range:
+    """Both ends and all between them, in either direction."""
+    step = 1 if start <= end else -1
+    return range(start, end + step, step)
+
+
+@dataclass(frozen=True)
+class Line:
+    """Candidates in a row that ends at a failing one, as they stand at this moment.
+
+    A place counts from the end that is hoped to pass, so a regression and a fix look alike.
+    """
+
+    evidence: Evidence
+    indices: range
+    policy: Policy
+    target: Target
+
+    @property
+    def last(self) -> int:
+        return len(self.indices) - 1
+
+    def runs(self, place: int) -> Sequence[Seen]:
+        return self.evidence.runs(self.policy).get(self.indices[place], ())
+
+    @cached_property
+    def history(self) -> dict[int, list[Mark]]:
+        """The mark of every run, for each place that was tried, in order of place."""
+        tried = sorted(self.indices.index(i) for i in self.evidence.runs(self.policy) if i in self.indices)
+        return {place: [self.target.judge(seen) for seen in self.runs(place)] for place in tried}
+
+    @cached_property
+    def marks(self) -> dict[int, Mark]:
+        """What the first run that could be judged says, for each place that was tried."""
+        return {
+            place: next((mark for mark in marks if mark is not Mark.UNKNOWN), Mark.UNKNOWN)
+            for place, marks in self.history.items()
+        }
+
+    @property
+    def contradicted(self) -> bool:
+        return any(Mark.GOOD in marks and Mark.BAD in marks for marks in self.history.values())
+
+    def places(self, mark: Mark) -> list[int]:
+        return [place for place, its in self.marks.items() if its is mark]
+
+    def count(self, place: int, mark: Mark) -> int:
+        return self.history.get(place, []).count(mark)
+
+    def errored(self, place: int) -> bool:
+        return any(seen.outcome is Outcome.ERROR for seen in self.runs(place))
+
+    def more(self, place: int, count: int = 1) -> tuple[Ask, ...]:
+        """The next runs of a place, less any that have come in ahead of their turn."""
+        done = len(self.runs(place))
+        asks = (Ask(self.indices[place], self.policy, done + ahead) for ahead in range(count))
+        return tuple(ask for ask in asks if ask not in self.evidence.told)
+
+    def first_runs(self, places: Iterable[int]) -> tuple[Ask, ...]:
+        return tuple(Ask(self.indices[place], self.policy) for place in places)
+
+    def price(self, place: int) -> float:
+        cost = self.evidence.cost
+        return cost(Ask(self.indices[place], self.policy)) if cost else 1.0
+
+    def holds(self, ask: Ask, low: int, high: int) -> bool:
+        """Whether an ask lies strictly between two places."""
+        return ask.policy == self.policy and ask.index in self.indices[low + 1 : high]
+
+    def proof(self, place: int, mark: Mark | None = None) -> Ask:
+        repeat = self.history[place].index(mark or self.marks[place])
+        return Ask(self.indices[place], self.policy, repeat)
+
+    def stretches(self) -> tuple[Span, ...]:
+        def kind(place: int) -> tuple[Outcome, str] | None:
+            if self.marks[place] is not Mark.UNKNOWN:
+                return None
+            seen = self.runs(place)[0]
+            return seen.outcome, seen.signature.mark if seen.signature else ""
+
+        oldest_first = sorted(self.marks, key=self.indices.__getitem__)
+        groups = (list(places) for key, places in groupby(oldest_first, kind) if key)
+        return tuple(Span(self.indices[g[0]], self.indices[g[-1]], self.runs(g[0])[0]) for g in groups)

@@ -1,0 +1,93 @@
+"""Closing in on the boundary of one line, and confirming it."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+from orchestrator.model.finding import Mark
+from orchestrator.search.evidence import Line, Want
+from orchestrator.search.plan import Ask, Reason
+from orchestrator.search.split import rounds, split
+
+AGREEING_RUNS = 3
+"""The final pair is run twice more."""
+SPARE_RUNS = 2
+"""How many repeats that cannot be judged are made up for."""
+
+
+@dataclass(frozen=True)
+class Patience:
+    """How many unknowns in a row end a search, once it has found where they start and stop."""
+
+    boundary: int
+    hunt: int
+    """While nothing has passed yet."""
+
+
+BRIEF = Patience(boundary=6, hunt=6)
+FULL = Patience(boundary=48, hunt=16)
+
+
+@dataclass(frozen=True)
+class Boundary:
+    """The nearest places that pass and fail."""
+
+    good: int
+    bad: int
+    confidence: float | None = None
+
+
+@dataclass(frozen=True)
+class Impasse:
+    reason: Reason
+    confidence: float | None = None
+
+
+def settle(
+    line: Line, slots: int, patience: Patience, noisy: bool, hint: range = range(0)
+) -> Want | Boundary | Impasse:
+    """Find the boundary nearest to the failing end. Indices in `hint` are tried first."""
+    if noisy or line.contradicted:
+        # Deferred, because it imports numpy and most searches never need it.
+        from orchestrator.search.noisy import weigh
+
+        return weigh(line, slots, patience)
+
+    low = max(line.places(Mark.GOOD), default=-1)
+    high = min(place for place in line.places(Mark.BAD) if place > low)
+    unknown = [place for place in line.marks if low < place < high]
+    fenced = low + 1 in line.marks and high - 1 in line.marks
+    tired = fenced and len(unknown) >= (patience.boundary if low >= 0 else patience.hunt)
+    if len(unknown) < high - low - 1 and not tired:
+        return _narrow(line, low, high, slots, hint)
+    if low < 0:
+        return Impasse(Reason.ERROR if any(map(line.errored, unknown)) else Reason.NONE_PASSES)
+    return _confirm(line, low, high)
+
+
+def _narrow(line: Line, low: int, high: int, slots: int, hint: range) -> Want:
+    hinted = [line.indices.index(index) for index in hint if index in line.indices[low + 1 : high]]
+    places = split(line, min(hinted) - 1, max(hinted) + 1, slots) if hinted else []
+    places = places or split(line, low, high, slots)
+
+    def then() -> tuple[Ask, ...]:
+        parts = pairwise([low, *sorted(places), high])
+        return line.first_runs(place for part in parts for place in split(line, *part, 1, ahead=1))
+
+    steps = rounds(high - low, slots) + 1
+    return Want("narrow", line.first_runs(places), steps, lambda ask: line.holds(ask, low, high), then)
+
+
+def _confirm(line: Line, low: int, high: int) -> Want | Boundary | Impasse:
+    # A failure before the pass is an earlier window if it repeats, and a flake if it does not.
+    earlier = [place for place in line.places(Mark.BAD) if place < low][-1:]
+    asks: list[Ask] = []
+    for place in (low, high, *earlier):
+        missing = AGREEING_RUNS - line.count(place, line.marks[place])
+        if missing > 0 and line.count(place, Mark.UNKNOWN) > SPARE_RUNS:
+            if place in earlier:
+                continue
+            return Impasse(Reason.ERROR if line.errored(place) else Reason.UNCONFIRMED)
+        asks += line.more(place, missing)
+    if asks:
+        return Want("confirm", tuple(sorted(asks, key=lambda ask: ask.repeat)), 1)
+    return Boundary(low, high)

@@ -1,0 +1,104 @@
+"""The entry point of a search: it says which runs it wants, is told their results, and concludes.
+
+What it concludes depends only on which results it has, never on their order or their cost. So a search
+that reads the results of an earlier one ends as that one did.
+"""
+
+from dataclasses import replace
+
+from orchestrator.search.bisection import add_fix
+from orchestrator.search.evidence import Evidence, Target, Want, commonest_failure
+from orchestrator.search.plan import Ask, Conclusion, Cost, Question, Seen, Told
+from orchestrator.search.policy import decide
+
+
+class Planner:
+    def __init__(self, question: Question, cost: Cost | None = None) -> None:
+        """With no `cost`, nothing is stored and every probe costs the same."""
+        ends = {question.bad, question.bad if question.good is None else question.good}
+        if question.good == question.bad or not all(0 <= end < question.size for end in ends):
+            raise ValueError(f"the ends must be two different candidates: {question}")
+        self.question = question
+        self._evidence = Evidence(cost)
+        self._seeking_fix = False
+        self._step: Want | Conclusion | None = None
+        self._stored: tuple[Ask, ...] = ()
+        self._round: tuple[Ask, ...] = ()
+        self._phases: dict[Ask, str] = {}
+
+    def wanted(self) -> tuple[Ask, ...]:
+        """All the asks that matter now, most useful first. Empty once there is a conclusion."""
+        if self._stored:
+            # The driver may have found since that some of these are not stored after all.
+            self._step = None
+        self._advance()
+        return tuple(dict.fromkeys(self._stored + self._round))
+
+    def tell(self, ask: Ask, seen: Seen) -> None:
+        """Take a result, even one that is no longer wanted. An `error` is final."""
+        self._evidence.add(ask, seen)
+        self._step = None
+
+    def seek_fix(self) -> None:
+        """Once there is an answer, go on to look for the first candidate after it that passes again.
+
+        If those runs show the case to be flaky, the answer itself is weighed again.
+        """
+        self._seeking_fix = True
+        self._step = None
+
+    def likely_next(self) -> tuple[Ask, ...]:
+        """First runs that may be wanted after the present ones, for fetching ahead."""
+        step, wanted = self._advance(), self.wanted()
+        coming = (*step.asks, *step.then()) if isinstance(step, Want) else ()
+        return tuple(ask for ask in dict.fromkeys(coming) if ask.repeat == 0 and ask not in wanted)
+
+    @property
+    def phase(self) -> str:
+        """One of stored, ends, gallop, narrow, confirm, noisy, scan, fix and done."""
+        step = self._advance()
+        return step.phase if isinstance(step, Want) else "done"
+
+    @property
+    def steps_left(self) -> int:
+        """About how many rounds remain, if nothing surprising happens."""
+        step = self._advance()
+        return step.steps if isinstance(step, Want) else 0
+
+    @property
+    def conclusion(self) -> Conclusion | None:
+        step = self._advance()
+        return step if isinstance(step, Conclusion) else None
+
+    def _advance(self) -> Want | Conclusion:
+        if self._step is None:
+            step = decide(self.question, self._evidence)
+            if self._seeking_fix and isinstance(step, Conclusion):
+                step = add_fix(self.question, self._evidence, step)
+            if isinstance(step, Want):
+                self._adopt(step)
+            else:
+                self._stored = self._round = ()
+                step = replace(step, trail=self._trail(step))
+            self._step = step
+        return self._step
+
+    def _adopt(self, want: Want) -> None:
+        running = tuple(ask for ask in self._round if ask not in self._evidence.told)
+        if want.phase == "stored":
+            self._stored, self._round = want.asks, running
+        else:
+            self._stored, self._round = (), tuple(filter(want.keeps, running)) or want.asks
+        for ask in self._stored + self._round:
+            self._phases.setdefault(ask, want.phase)
+
+    def _trail(self, conclusion: Conclusion) -> tuple[Told, ...]:
+        def target(ask: Ask) -> Target:
+            bad_end = self._evidence.runs(ask.policy).get(self.question.bad, ())
+            settled = ask.policy == conclusion.policy or (self.question.scan and not conclusion.displaced)
+            return Target(self.question.expect, conclusion.target if settled else commonest_failure(bad_end))
+
+        return tuple(
+            Told(ask, target(ask).judge(seen), self._phases.get(ask, "stored"))
+            for ask, seen in self._evidence.told.items()
+        )

@@ -1,0 +1,91 @@
+"""A scan under one policy: every candidate between the ends, and the windows in which they fail."""
+
+from dataclasses import replace
+from itertools import groupby
+from math import ceil
+
+from orchestrator.model.finding import Mark
+from orchestrator.model.outcome import Outcome
+from orchestrator.search.evidence import Evidence, Line, Target, Want, between
+from orchestrator.search.narrow import FULL, Impasse, settle
+from orchestrator.search.plan import Conclusion, Policy, Question, Reason, Window
+from orchestrator.search.verdict import conclude, with_fix
+
+
+def scan(
+    question: Question, evidence: Evidence, policy: Policy, earlier: Conclusion | None
+) -> Want | Conclusion:
+    """`earlier` is a range found under another policy, whose failure is kept."""
+    indices = between(*sorted((question.good or 0, question.bad)))
+    if stored := evidence.stored(indices, policy):
+        return stored
+    line = Line(evidence, indices, policy, Target(question.expect, earlier.target if earlier else None))
+    ends_first = dict.fromkeys((line.last, *range(line.last)))
+    if untried := [place for place in ends_first if place not in line.marks]:
+        return Want("scan", line.first_runs(untried), ceil(len(untried) / question.slots) + 1)
+
+    windows = _windows(line)
+    any_failure = question.expect is None and earlier is None
+    window = next((w for w in windows if any_failure or line.target.covers(w.signature)), None)
+    if window:
+        line = replace(line, target=Target(question.expect, window.signature))
+    step = _edges(question, line, window) if window else _nothing_to_report(line, bool(windows))
+    if isinstance(step, Want):
+        return step
+    unjudged = tuple(span for span in line.stretches() if span.seen.outcome is not Outcome.FAIL)
+    return replace(step, windows=windows, stretches=unjudged)
+
+
+def _windows(line: Line) -> tuple[Window, ...]:
+    """By first runs alone. A candidate that gave no verdict does not split a window."""
+    firsts = {line.indices[place]: line.runs(place)[0] for place in line.marks}
+    passing = [index for index, seen in firsts.items() if seen.outcome is Outcome.PASS]
+    measured = [(index, seen.signature) for index, seen in firsts.items() if seen.outcome.measured]
+    windows = []
+    for _, group in groupby(measured, lambda run: run[1] and run[1].mark):
+        runs = list(group)
+        (first, signature), (last, _) = runs[0], runs[-1]
+        if signature:
+            before = max((index for index in passing if index < first), default=None)
+            after = min((index for index in passing if index > last), default=None)
+            windows.append(Window(first, last, signature, before, after))
+    return tuple(windows)
+
+
+def _nothing_to_report(line: Line, other_failures: bool) -> Conclusion:
+    untested = line.places(Mark.UNKNOWN)
+    if any(map(line.errored, untested)):
+        reason = Reason.ERROR
+    elif line.places(Mark.GOOD):
+        reason = Reason.NONE_MATCHES if other_failures else Reason.NONE_FAILS
+    else:
+        reason = Reason.BAD_END_DIFFERS if other_failures else Reason.NONE_JUDGED
+    return replace(conclude(line, Impasse(reason)), untested=tuple(line.indices[p] for p in untested))
+
+
+def _edges(question: Question, line: Line, window: Window) -> Want | Conclusion:
+    """Confirm where a window starts and stops. With no pass before it, the answer is its fix."""
+    noisy = question.flaky or line.contradicted
+    if noisy:
+        # Flakes cut a window into pieces, so all that showed the failure are weighed as one.
+        failing = [line.indices[place] for place, marks in line.history.items() if marks[0] is Mark.BAD]
+        edges = [(line.indices[0], failing[-1]), (line.indices[-1], failing[0])]
+    else:
+        sides = [(window.before, window.first), (window.after, window.last)]
+        edges = [(good, bad) for good, bad in sides if good is not None]
+
+    found = []
+    for good, bad in edges:
+        edge = replace(line, indices=between(good, bad))
+        step = settle(edge, question.slots, FULL, noisy)
+        if isinstance(step, Want):
+            return step
+        found.append(conclude(edge, step))
+
+    answers = [conclusion for conclusion in found if conclusion.result.answered]
+    if len(answers) == 2:
+        return with_fix(*answers)
+    if found:
+        return answers[0] if answers and noisy else found[0]
+    errors = any(map(line.errored, line.marks))
+    return conclude(line, Impasse(Reason.ERROR if errors else Reason.NONE_PASSES))
