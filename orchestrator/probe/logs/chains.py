@@ -1,0 +1,125 @@
+"""Which exception of a chain identifies the failure, and its words."""
+
+import re
+from dataclasses import replace
+
+from orchestrator.model.signature import Frame, Signature
+from orchestrator.probe.logs.normalise import normalise, shorten
+from orchestrator.probe.logs.paths import frame_path, is_own
+from orchestrator.probe.logs.raised import ERROR_NAME, Call, Link, Raised, read_headline
+
+_PRINTED = 20_000
+
+# torch.compile raises these `from None`, with the true error in the message.
+_WRAPPERS = re.compile(
+    r"BackendCompilerFailed|InductorError|LoweringException|InternalTorchDynamoError|TorchRuntimeError"
+)
+_WRAPPED = re.compile(rf"(?:^|raised:?\s)({ERROR_NAME}(?::.*)?)$", re.MULTILINE)
+_WRAPPED_REPR = re.compile(rf": got ({ERROR_NAME})\(['\"](.*)['\"]\)$", re.MULTILINE)
+_VALIDATION = re.compile(r"\d+ validation errors? for ")
+# Words that a comparison prints whatever it compared.
+_ANY_COMPARISON = re.compile(
+    r"(?:Arrays|Items|Tensor-likes|Scalars) are not|Not equal to tolerance|(?:False|True|None) is not \w+$"
+    r"|assert (?:False|None|not True)$"
+)
+
+
+def signature_of(chain: list[Raised]) -> Signature:
+    roots = {describe(root): root for root in roots_of(chain)}
+    texts = sorted(roots)
+    printed = "\n".join(raised.printed for raised in chain)
+    return Signature(
+        "exception", shorten("; ".join(texts)), printed[-_PRINTED:], frames_of(roots[texts[0]].calls)
+    )
+
+
+def frames_of(calls: list[Call]) -> tuple[Frame, ...]:
+    return tuple(Frame(frame_path(call.path), call.line, call.function or "<module>") for call in calls)
+
+
+def roots_of(chain: list[Raised]) -> list[Raised]:
+    """The exception that says what went wrong; for a group, that of each member.
+
+    An explicit cause is followed, since wrappers come and go between releases. An exception that was merely
+    being handled is not: it is as often a lookup's miss as a fault.
+    """
+    handled = [at for at, raised in enumerate(chain) if raised.link is Link.DURING and not raised.in_group]
+    chain = chain[handled[-1] :] if handled else chain
+    members: list[list[Raised]] = []
+    for raised in chain:
+        if raised.link is Link.MEMBER or not members:
+            members.append([])
+        members[-1].append(raised)
+    leaves = [member for member in members if not _is_group(member[-1])]
+    return [_unwrap(_first_cause(member)) for member in leaves or members]
+
+
+def describe(raised: Raised) -> str:
+    """One normalised line."""
+    name = _short_name(raised.name)
+    message = normalise(_gist(raised.message))
+    last = raised.calls[-1] if raised.calls else None
+    if not message:
+        if last and last.source and not last.source.startswith("raise"):
+            return f"{name}: {_code(last.source)}"
+        if last and last.function == "<module>" and is_own(last.path):
+            return f"{name} at {last.path.rpartition('/')[2]}:{last.line}"
+        return f"{name} in {last.function}" if last and last.function else name
+    if name in ("SyntaxError", "IndentationError") and last and last.source and not last.function:
+        return f"{name}: {message}, in `{_code(last.source)}`"
+    if name == "AssertionError" and _ANY_COMPARISON.match(message):
+        own = [call.source for call in raised.calls if is_own(call.path) and call.source]
+        if own:
+            return f"{name}: {message}, in `{_code(own[-1])}`"
+    return f"{name}: {message}"
+
+
+def _first_cause(chain: list[Raised]) -> Raised:
+    root = chain[-1]
+    for at in range(len(chain) - 1, 0, -1):
+        if chain[at].link is not Link.CAUSED:
+            break
+        cause = chain[at - 1]
+        # A StopIteration or a queue.Empty says less than what was made of it.
+        if cause.message or cause.name == "AssertionError" or not root.message:
+            root = cause
+    return root
+
+
+def _unwrap(raised: Raised) -> Raised:
+    while _WRAPPERS.fullmatch(_short_name(raised.name)):
+        message = "\n".join(raised.message)
+        if (found := _WRAPPED.search(message)) and (inner := read_headline(found[1])):
+            rest = message[found.end() :].splitlines()[1:] if inner.message else []
+            raised = replace(raised, name=inner.name, message=inner.message + rest)
+        elif found := _WRAPPED_REPR.search(message):
+            raised = replace(raised, name=found[1], message=[found[2]])
+        else:
+            break
+    return raised
+
+
+def _gist(message: list[str]) -> str:
+    """The first line, and what follows if that is only a heading. The rest is mostly advice, which drifts."""
+    lines = [line.strip() for line in message if line.strip(" =-*")]
+    if not lines:
+        return ""
+    if _VALIDATION.match(lines[0]):
+        return " ".join(line.partition(" [type=")[0] for line in lines[:3])
+    if "Last error:" in lines[:-1]:  # NCCL
+        return f"{lines[0]} {lines[lines.index('Last error:') + 1]}"
+    return " ".join(lines[:2]) if lines[0].endswith(":") else lines[0]
+
+
+def _short_name(name: str) -> str:
+    """Classes move between modules from release to release, but `error` alone would say nothing."""
+    last = name.rpartition(".")[2]
+    return last if last.lstrip("_")[:1].isupper() else name.removeprefix("__main__.")
+
+
+def _is_group(raised: Raised) -> bool:
+    return raised.headline.endswith(("sub-exception)", "sub-exceptions)"))
+
+
+def _code(source: str) -> str:
+    return " ".join(source.partition("  #")[0].split())

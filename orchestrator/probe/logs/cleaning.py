@@ -1,0 +1,99 @@
+"""From a terminal's worth of output to plain lines, each with the process that wrote it."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+HEADER = "Traceback (most recent call last):"
+
+# Every later pattern sees lines no longer than this, which keeps the whole reading linear.
+_LONGEST = 2000
+
+_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][A-Z0-9])|[\x00\x08]")
+_RANK = r"\[(?:rank|default) ?\d{1,6}\]:"
+_GLUED = re.compile(
+    rf"(?:{_RANK} ?){{0,2}}(?:(?:Original |\+ Exception Group )?{re.escape(HEADER)}"
+    r"|Fatal Python error: |terminate called )"
+)
+_CI_STAMP = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]{8,20}Z ")
+_LABEL = re.compile(
+    rf"(?:{_RANK} ?"
+    r"|\[\d+,\d+\]<std(?:out|err)>: ?"  # mpirun --tag-output
+    r"|\([\w .]{0,60}pid=\d+[^()]{0,60}\) ?"  # Ray, vLLM
+    r"|INTERNALERROR> ?)+"  # pytest
+)
+# `srun --label` and pdsh write "3: " or "node7: ", which only a frame after it tells from ordinary text.
+_PLAIN_LABEL = re.compile(rf'^ {{0,4}}([\w.-]{{1,60}}): +(?:{_RANK} +)?File "', re.MULTILINE)
+
+_BOX_FRAME = re.compile(r"│ (\S+):(\d+) in (\S+) *│")
+_BOX_SOURCE = re.compile(r"│ ❱ +\d+ (.*)│")
+
+
+class Line(NamedTuple):
+    number: int
+    writer: str
+    """The prefix that a launcher gave it, such as `[rank1]:`; else empty."""
+    text: str
+
+
+def clean(log: str) -> list[Line]:
+    """The lines that say something, without colours, rank prefixes or rich's boxes."""
+    log = _ESCAPE.sub("", log).replace("\r", "\n")
+    labels = set(_PLAIN_LABEL.findall(log))
+    lines: list[Line] = []
+    boxed: set[str] = set()
+    for raw in log.split("\n"):
+        writer, rest = _unlabel(raw, labels)
+        for piece in _unglue(rest):
+            own, text = _unlabel(piece[:_LONGEST], set())
+            own = own or writer
+            text = text.rstrip()
+            if text.startswith("╭─") and HEADER[:-1] in text:
+                boxed.add(own)
+                text = HEADER
+            elif own in boxed:
+                if text.startswith("╰─"):
+                    boxed.remove(own)
+                text = _unbox(text)
+            if text:
+                lines.append(Line(len(lines), own, text))
+    return lines
+
+
+def by_writer(lines: list[Line]) -> list[list[Line]]:
+    """Each process's own lines: the ranks in order, then whatever has no prefix."""
+    streams: dict[str, list[Line]] = {}
+    for line in lines:
+        streams.setdefault(line.writer, []).append(line)
+    return [streams[writer] for writer in sorted(streams, key=lambda name: (not name, len(name), name))]
+
+
+def _unlabel(text: str, labels: set[str]) -> tuple[str, str]:
+    if stamp := _CI_STAMP.match(text):
+        text = text[stamp.end() :]
+    writer = ""
+    if labels:
+        label, colon, rest = text.partition(":")
+        if colon and label.strip() in labels:
+            writer, text = label.strip(), rest.removeprefix(" ")
+    if found := _LABEL.match(text, 0, _LONGEST):
+        writer, text = writer + found[0].strip(), text[found.end() :]
+    return writer, text
+
+
+def _unglue(text: str) -> Iterator[str]:
+    """A progress bar leaves no newline, so a traceback or a crash may start in the middle of a line."""
+    start = 0
+    for found in _GLUED.finditer(text):
+        if text[start : found.start()].strip(" |"):
+            yield text[start : found.start()]
+            start = found.start()
+    yield text[start:]
+
+
+def _unbox(text: str) -> str:
+    if frame := _BOX_FRAME.fullmatch(text):
+        return f'  File "{frame[1]}", line {frame[2]}, in {frame[3]}'
+    if source := _BOX_SOURCE.fullmatch(text):
+        return "    " + source[1].strip("│ ")
+    return "" if text.startswith(("│", "╰")) else text

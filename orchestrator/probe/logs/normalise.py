@@ -1,0 +1,94 @@
+"""A message without what varies between runs and releases.
+
+Whole numbers, names and quoted text stay: they are what tells one shape, attribute or dtype from another.
+"""
+
+import re
+from collections.abc import Callable
+
+from orchestrator.model.plain import digest
+from orchestrator.probe.logs.paths import stable_path
+
+_READ = 2000
+_SHOWN = 300
+
+_RELEASE = r"(?:\.?(?:a|b|rc|dev|post)\d+){0,3}(?:\+[a-z0-9]+(?:\.[a-z0-9]+)*)?"
+
+
+def _float(found: re.Match[str]) -> str:
+    """Short numbers were typed by someone; long ones were computed, and their digits wobble."""
+    return "<float>" if len(found[1].replace(".", "").lstrip("0")) > 3 else found[0]
+
+
+def _sorted_set(found: re.Match[str]) -> str:
+    return "{" + ", ".join(sorted(found[1].split(", "))) + "}"
+
+
+_RULES: tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...] = (
+    (r"\s+", " "),
+    # Advice that comes and goes with the version of Python or of a library.
+    (r"[.,;]? \(?(?:[Dd]id you mean|Did you forget to import|Maybe you meant|Perhaps you forgot)\b.*", ""),
+    (r" \((?:consider renaming|most likely due to a circular import)[^()]*\)", ""),
+    (r"(cannot import name '\w+' from (?:partially initialized module )?'[\w.]+') \([^()]*\)", r"\1"),
+    (r"(?<![\w.<>])(?:[\w<>]+\.)+([\w<>]+\(\) (?:got|missing|takes) )", r"\1"),
+    (
+        r"cannot access local variable ('\w+') where it is not associated with a value",
+        r"local variable \1 referenced before assignment",
+    ),
+    # Places.
+    (r"(?<![\w/.:~<>)\]}-])(?:file://)?/[\w.@+~=-][\w./@+~=-]*(?<!\.)", lambda found: stable_path(found[0])),
+    (r"\.(?:cpython-\d+\w*-[\w-]+|abi3)\.so\b", ".so"),
+    (r"\b(https?://[^\s?'\"]{1,300})\?[^\s'\")]+", r"\1"),
+    (r"\btmp(?=[a-z_]{0,7}\d)[a-z0-9_]{8}\b", "<tmp>"),
+    (r"(\.(?:py|pyx|pxi|c|cc|cpp|cu|cuh|h|hpp|rs)\"?):\d+(?::\d+)?", r"\1"),
+    (r"\b(line|lineno)([ =:]+)\d+", r"\1\2<n>"),
+    # Names that are made up afresh for each run.
+    (r"\b[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\b", "<uuid>"),
+    (r"\b0x[0-9a-fA-F]{6,}\b", "<address>"),
+    (r"(?i)\b(request[ _-]?id[:=] ?)[\w=;<>-]+", r"\1<id>"),
+    (r"(?<![A-Za-z0-9])(?=[a-f]{0,40}\d)(?=\d{0,40}[a-f])[0-9a-f]{12,}(?![A-Za-z0-9])", "<hash>"),
+    (r"(?<![A-Za-z0-9])c(?=[a-z]{0,50}\d)[a-z2-7]{50,}\b", "<hash>"),  # Inductor's file names
+    (r"\b\d{4}[-/]\d\d[-/]\d\d[ T_]\d\d:\d\d:\d\d(?:[.,]\d+)?Z?", "<time>"),
+    (r"(?<![\w:\[])\d\d:\d\d:\d\d(?:[.,]\d+)?\b", "<time>"),
+    (r"\b(localhost|\d{1,3}(?:\.\d{1,3}){3}\]?|\[::1?\]):\d{2,5}\b", r"\1:<port>"),
+    (r"(\('?(?:localhost|\d{1,3}(?:\.\d{1,3}){3})'?, )\d{2,5}\)", r"\1<port>)"),
+    (r"(?i)\b(port[ =:]+)\d+", r"\1<port>"),
+    (r"(?i)\b(pids?(?:\(s\))?[ =:]+)\d+(?:, \d+)*", r"\1<pid>"),
+    # A tensor has a rank too, and that one tells failures apart.
+    (
+        r"(?i)(\[rank ?|\b(?:local|global)[_ ]rank[ =:]+|\b(?:on|from|by|at|in|for) rank |\brank=)\d+\b",
+        r"\1<n>",
+    ),
+    (r"(?i)((?:^|[:.,;(] ?)rank )\d+\b", r"\1<n>"),
+    (r"(?i)\b((?:process|worker|thread|gpu|device|step|epoch|iteration)[ =:#-]+)\d+\b(?!\.\d)", r"\1<n>"),
+    (r"\b(cuda|xpu|npu|mps|hip):\d+", r"\1:<n>"),
+    (r"\b(gw|Ran |id='?)\d+\b", r"\1<n>"),
+    # Measurements.
+    (r"(?<![\w.'])\d+(?:\.\d+)? ?(?:[nuµm]?s|secs?|(?:milli)?seconds?|min(?:utes?)?)\b(?!')", "<duration>"),
+    (r"(?<![\w.])\d+(?:\.\d+)? ?[KMGT]i?B\b", "<size>"),
+    (rf"(?<![\w.])v?\d+\.\d+\.\d+{_RELEASE}(?!\.?\w)", "<version>"),
+    (
+        r"(?i)((?:\b(?:version|release|since|python|cuda|numpy|torch|(?:removed|deprecated|broken) in):? '?"
+        rf"|[a-z][=<>~!]=|\bv))\d+\.\d+{_RELEASE}(?!\.?\w)",
+        r"\1<version>",
+    ),
+    (r"(?<![\w.])-?(\d+\.\d+)(?:e[-+]?\d+)?(?!\.?\d)", _float),
+    # The order of a set of strings changes with the hash seed.
+    (r"\{('[^',{}]*'(?:, '[^',{}]*')+)\}", _sorted_set),
+)
+_COMPILED = tuple((re.compile(pattern), replacement) for pattern, replacement in _RULES)
+
+
+def normalise(message: str) -> str:
+    """One line that is the same for each occurrence of a failure."""
+    text = message[:_READ]
+    for pattern, replacement in _COMPILED:
+        text = pattern.sub(replacement, text)
+    return text.lstrip().rstrip(". ")
+
+
+def shorten(text: str) -> str:
+    """Fit for a table, and still different from a text that differs further on."""
+    if len(text) <= _SHOWN:
+        return text
+    return f"{text[: _SHOWN - 12]}... #{digest(text[: _READ // 2])[:6]}"

@@ -1,0 +1,141 @@
+"""pytest's terminal report, at any verbosity and in any `--tb` style."""
+
+import re
+from collections import defaultdict, deque
+
+from orchestrator.probe.logs.cleaning import Line
+from orchestrator.probe.logs.raised import MARKERS, Call, Link, Raised, read_headline
+from orchestrator.probe.logs.suites import FailedTest, Suite
+from orchestrator.probe.logs.tracebacks import read_tracebacks
+
+_BANNER = re.compile(r"=+ (.+?) =+")
+_TITLE = re.compile(r"_+ (?!_ )(?:ERROR (?:at \w+ of|collecting) )?(.+?) _+")
+_CAPTURED = re.compile(r"-+ (?:Captured|generated|coverage).* -+")
+_CONFTEST = re.compile(r"\w+ while loading conftest '.*'\.")
+_SUMMARY = re.compile(r"(?:FAILED|ERROR|SUBFAILED\S*) ([^\s\[]+(?:\[.*?\])?)(?: - (.*))?")
+_TOTALS = re.compile(r"(?:=+ )?((?:\d+ [a-z ]+, )*\d+ [a-z ]+|no tests ran) in \d[\d.]* ?s(?:econds)?\b.*")
+_COUNTED = re.compile(r"passed|failed|error|skipped|deselected|warning|no tests")
+_PROGRESS = re.compile(r"([.sFExX]+) +\[ *\d+%\]")
+_MISUSE = re.compile(
+    r"ERROR: ((?:file or directory|module or package) not found.*|not found: .*|Wrong expression.*)"
+    r"|\S*(?:pytest|py\.test|__main__\.py)\S*: error: (.*)"
+)
+_PLACE = re.compile(r"(\S+):(\d{1,9}):(?: in (\S+)| \w+)?")
+_DEFINITION = re.compile(r"[> ] {3}(?:async )?def (\w+)")
+
+
+def read_pytest(lines: list[Line]) -> Suite:
+    sections, summary = _split(lines)
+    failures = []
+    for name, message in summary:
+        waiting = sections[_title_of(name)]
+        chain = _read_section(waiting.popleft()) if waiting else []
+        failures.append(FailedTest(name, chain or ([_raised(message)] if message else [])))
+    failures += [FailedTest(title, _read_section(body)) for title, left in sections.items() for body in left]
+    misuse = (found[1] or found[2] for line in lines if (found := _MISUSE.search(line.text[:300])))
+    return Suite(tuple(failures), _idle(lines), next(misuse, ""))
+
+
+def _split(lines: list[Line]) -> tuple[dict[str, deque[list[Line]]], list[tuple[str, str]]]:
+    """Each failure's section by its title, and the tests of the short summary with their messages."""
+    sections: dict[str, deque[list[Line]]] = defaultdict(deque)
+    summary = []
+    part = ""
+    body: list[Line] | None = None
+    for line in lines:
+        if banner := _BANNER.fullmatch(line.text):
+            part, body = banner[1], None
+        elif part in ("FAILURES", "ERRORS") and (title := _TITLE.fullmatch(line.text)):
+            body = []
+            sections[title[1]].append(body)
+        elif body is None and _CONFTEST.fullmatch(line.text):
+            body = []
+            sections["conftest.py"].append(body)
+        elif _CAPTURED.fullmatch(line.text) or _TOTALS.fullmatch(line.text):
+            body = None
+        elif body is not None:
+            body.append(line)
+        elif part == "short test summary info" and (entry := _SUMMARY.fullmatch(line.text)):
+            summary.append((entry[1], entry[2] or ""))
+    return sections, summary
+
+
+def _title_of(name: str) -> str:
+    """`a.py::TestB::test_c[d]` has its section under `TestB.test_c[d]`."""
+    test, bracket, parameters = name.partition("[")
+    return ".".join(test.split("::")[1:] or [test]) + bracket + parameters
+
+
+def _read_section(body: list[Line]) -> list[Raised]:
+    if not any(line.text.startswith("E  ") for line in body):
+        # --tb=native, and exception groups in any style.
+        tracebacks = read_tracebacks(body)
+        return tracebacks[-1].chain if tracebacks else []
+    parts: list[tuple[Link, list[str]]] = [(Link.NONE, [])]
+    for line in body:
+        if link := MARKERS.get(line.text):
+            parts.append((link, []))
+        else:
+            parts[-1][1].append(line.text)
+    chain = []
+    for link, texts in parts:
+        if errors := _read_error(texts):
+            errors[0].link = link
+            chain += errors
+    return chain
+
+
+def _read_error(texts: list[str]) -> list[Raised]:
+    marked = [text[1:] for text in texts if text.startswith("E  ")]
+    if not marked:
+        return []
+    margin = min(len(text) - len(text.lstrip()) for text in marked)
+    said = [text[margin:] for text in marked]
+    quoted = read_tracebacks([Line(number, "", text) for number, text in enumerate(said)])
+    if quoted and said[0].lstrip().startswith('File "'):  # a syntax error
+        return quoted[-1].chain
+    raised = _raised(said[0].strip())
+    raised.calls = _calls(texts)
+    for text in said[1:]:
+        raised.continue_with(text)
+    if not quoted:
+        return [raised]
+    quoted[-1].chain[0].link = Link.QUOTED
+    return [raised, *quoted[-1].chain]
+
+
+def _raised(text: str) -> Raised:
+    if text.startswith("assert "):
+        return Raised("AssertionError", [text])
+    return read_headline(text) or Raised("Failed", [text])
+
+
+def _calls(texts: list[str]) -> list[Call]:
+    """The long style puts a frame's place after its source; the short style puts it before."""
+    calls: list[Call] = []
+    function = source = ""
+    awaits_source = False
+    for text in texts:
+        if place := _PLACE.fullmatch(text):
+            awaits_source = bool(place[3])
+            calls.append(Call(place[1], int(place[2]), place[3] or function, source))
+            function = source = ""
+        elif awaits_source:
+            calls[-1].source = text.strip() if text.startswith(" ") else ""
+            awaits_source = False
+        elif not function and (definition := _DEFINITION.match(text)):
+            function = definition[1]
+        elif text.startswith("> "):
+            source = text[1:].strip()
+    return calls
+
+
+def _idle(lines: list[Line]) -> str:
+    found = (totals[1] for line in lines if (totals := _TOTALS.fullmatch(line.text)))
+    totals = [text for text in found if _COUNTED.search(text)]
+    if totals:
+        ran = any(word in text for text in totals for word in ("passed", "failed", "error"))
+        return "" if ran else f"pytest ran no test ({totals[-1]})."
+    # -qq prints no totals.
+    marks = "".join(progress[1] for line in lines if (progress := _PROGRESS.fullmatch(line.text)))
+    return f"pytest ran no test ({len(marks)} skipped)." if set(marks) == {"s"} else ""

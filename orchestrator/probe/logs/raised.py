@@ -1,0 +1,69 @@
+"""Exceptions as a log shows them."""
+
+import re
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+NAME = r"[A-Za-z_][\w.<>]{0,200}"
+ERROR_NAME = r"(?:[A-Za-z_][\w.<>]{0,200}?)?(?:Error|Exception|ExceptionGroup|Interrupt|Exit)"
+"""A name that can hardly be anything but an exception's."""
+
+_HEADLINE = re.compile(rf"({NAME})(?::(?: (.*))?)?")
+_MESSAGE_LINES = 60
+
+
+class Link(Enum):
+    """How an exception is tied to the one printed before it."""
+
+    NONE = auto()
+    CAUSED = auto()
+    """Raised `from` it."""
+    DURING = auto()
+    """Raised while it was being handled."""
+    QUOTED = auto()
+    """Printed in its message, as when a worker's error is raised again in the parent."""
+    MEMBER = auto()
+    """The next member of a group."""
+
+
+MARKERS = {
+    "The above exception was the direct cause of the following exception:": Link.CAUSED,
+    "During handling of the above exception, another exception occurred:": Link.DURING,
+}
+
+
+@dataclass
+class Call:
+    path: str
+    line: int
+    function: str
+    source: str = ""
+
+
+@dataclass
+class Raised:
+    name: str
+    message: list[str]
+    """Nothing marks where a message ends, so lines after the first may be other output."""
+    calls: list[Call] = field(default_factory=list)
+    link: Link = Link.NONE
+    in_group: bool = False
+
+    @property
+    def printed(self) -> str:
+        return f"{self.name}: " + "\n".join(self.message) if self.message else self.name
+
+    @property
+    def headline(self) -> str:
+        return self.printed.partition("\n")[0]
+
+    def continue_with(self, text: str) -> None:
+        if self.message and len(self.message) < _MESSAGE_LINES:
+            self.message.append(text)
+
+
+def read_headline(text: str) -> Raised | None:
+    """The exception in a line such as `KeyError: 'x'`."""
+    if found := _HEADLINE.fullmatch(text):
+        return Raised(found[1], [] if text == found[1] else [found[2] or ""])
+    return None

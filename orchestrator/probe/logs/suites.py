@@ -1,0 +1,38 @@
+"""What a test runner reported."""
+
+from dataclasses import dataclass
+
+from orchestrator.model.signature import Signature
+from orchestrator.probe.logs.chains import signature_of
+from orchestrator.probe.logs.normalise import normalise, shorten
+from orchestrator.probe.logs.raised import Raised
+
+_PRINTED = 200_000
+
+
+@dataclass(frozen=True)
+class FailedTest:
+    name: str
+    chain: list[Raised]
+    """Empty if the report names the test but not its error."""
+
+
+@dataclass(frozen=True)
+class Suite:
+    failures: tuple[FailedTest, ...] = ()
+    idle: str = ""
+    """If no test ran: why, in a sentence."""
+    misuse: str = ""
+    """The runner's complaint about its command line."""
+
+
+def suite_signature(failures: tuple[FailedTest, ...]) -> Signature:
+    errors = [
+        signature_of(test.chain) if test.chain else Signature("exception", "failed") for test in failures
+    ]
+    tests = sorted(
+        {f"{normalise(test.name)}: {error.text}" for test, error in zip(failures, errors, strict=True)}
+    )
+    more = f" (and {len(tests) - 1} more)" if len(tests) > 1 else ""
+    printed = "\n".join(dict.fromkeys(error.printed for error in errors))
+    return Signature("tests", shorten(tests[0]) + more, printed[:_PRINTED], errors[0].frames, tuple(tests))

@@ -1,0 +1,99 @@
+"""Failures that the host or the network is to blame for, and no version."""
+
+import re
+from collections.abc import Iterator
+
+from orchestrator.model.signature import Signature
+from orchestrator.probe.logs.normalise import shorten
+from orchestrator.probe.logs.raised import read_headline
+
+_KINDS = {
+    "The disk is full": r"No space left on device|Disk quota exceeded|Not enough free disk space",
+    "The GPU ran out of memory": (
+        r"(?:CUDA|HIP|XPU|MPS backend)(?: error:| failure \d*| driver error:)? '?out of memory"
+        r"|Cuda failure \d* ?'out of memory|CU(?:BLAS|DNN|SOLVER|SPARSE)_STATUS_ALLOC_FAILED"
+        r"|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|RESOURCE_EXHAUSTED: Out of memory"
+    ),
+    "The host ran out of memory": (
+        r"^[\w.]*MemoryError\b|Cannot allocate memory|DefaultCPUAllocator: (?:can't allocate|not enough)"
+        r"|std::bad_alloc|out of shared memory|insufficient shared memory"
+    ),
+    "The process was killed from outside, most likely for want of memory": (
+        r"^killed by SIGKILL|is killed by signal: Killed|died with <Signals\.SIGKILL"
+        r"|Killed signal terminated program"
+    ),
+    "The host ran out of open files or threads": r"Too many open files|can't start new thread",
+    "A port was taken": r"(?i:address already in use)|EADDRINUSE",
+    "The GPU's driver is not working": (
+        r"Driver/library version mismatch|CUDA driver initialization failed|CUDA unknown error"
+        r"|Found no NVIDIA driver|NVIDIA driver on your system is too old|driver version is insufficient"
+        r"|uncorrectable ECC error|fallen off the bus|busy or unavailable|system not yet initialized"
+        r"|unsupported display driver / cuda driver combination"
+    ),
+    "The network failed": (
+        r"Temporary failure in name resolution|Name or service not known|nodename nor servname"
+        r"|Could not resolve host|Network is unreachable|No route to host|Tunnel connection failed"
+        r"|(?:Cannot|Unable to) connect to proxy|couldn't connect to 'http"
+    ),
+}
+_PATTERNS = {sentence: re.compile(pattern) for sentence, pattern in _KINDS.items()}
+
+# These are about names and values. They may quote any words, such as a class called OutOfMemoryError.
+_ABOUT_CODE = re.compile(r"(?:Assertion|Attribute|Import|ModuleNotFound|Name|Type|Key|Syntax)Error|Failed")
+_STATUS = re.compile(
+    r"\b(429|5\d\d) (?:Client Error|Server Error|Too Many Requests)"  # requests
+    r"|(?:HTTP Error |(?:Client|Server) error '|ResponseError: |too many )(429|5\d\d)\b"
+)
+_UNREACHED = re.compile(
+    r"Max retries exceeded|Failed to establish|Connection refused|timed out|Cannot connect to host"
+)
+_HOST = re.compile(r"(?:host='|https?://|connect to host )(\[[^\]]*\]|[\w.-]+)")
+_OWN_HOST = re.compile(r"localhost|127\.[\d.]+|0\.0\.0\.0|\[::1?\]|testserver|test")
+_CLIENT = re.compile(r"ConnectionPool\(host=|Cannot connect to host")
+
+
+def trouble(signature: Signature, expect: str | None) -> str | None:
+    """A sentence, if this failure is our side's and is not the one that the case is about."""
+    if expect and signature.matches(expect):
+        return None
+    for error in _errors(signature):
+        if sentence := _blame(error):
+            return f"{sentence}: {shorten(error)}"
+    return None
+
+
+def _errors(signature: Signature) -> Iterator[str]:
+    lines = signature.printed.splitlines()
+    if signature.kind == "signal":
+        yield signature.text
+    elif signature.kind in ("exit", "text"):
+        yield from lines
+    elif signature.kind != "timeout":
+        # Only an error's first line is surely its own; what follows may be other output.
+        lines = lines or [signature.text]
+        for line, following in zip(lines, [*lines[1:], ""], strict=True):
+            raised = read_headline(line.rstrip())
+            if raised and not _ABOUT_CODE.fullmatch(raised.name) and _names_an_exception(raised.name):
+                yield f"{line} {following.strip()}" if line.rstrip().endswith(":") else line
+            elif line == "Last error:":  # NCCL
+                yield following
+
+
+def _names_an_exception(name: str) -> bool:
+    return "." in name or name.endswith(("Error", "Exception"))
+
+
+def _blame(error: str) -> str | None:
+    for sentence, pattern in _PATTERNS.items():
+        if pattern.search(error):
+            return sentence
+    host = _HOST.search(error)
+    remote = host is not None and not _OWN_HOST.fullmatch(host[1])
+    if found := _STATUS.search(error):
+        status = found[1] or found[2]
+        # A 500 from a server that the reproducer runs itself is how a web framework's regression looks.
+        if status in ("429", "502", "503", "504") or remote or "HfHubHTTPError" in error:
+            return f"A server answered {status}"
+    if remote and _CLIENT.search(error) and _UNREACHED.search(error) and "SSLError" not in error:
+        return "The network failed"
+    return None
