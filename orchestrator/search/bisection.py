@@ -113,7 +113,8 @@ def add_fix(question: Question, evidence: Evidence, conclusion: Conclusion) -> W
     ahead = Line(evidence, between(question.size - 1, conclusion.first_bad), policy, target)
     failing = [place for place in ahead.history if ahead.count(place, Mark.BAD)]
     start = next(ahead.indices[place] for place in failing if ahead.indices[place] <= newer_end)
-    line = replace(ahead, indices=between(question.size - 1, start))
+    behind = replace(ahead, indices=between(min(question.bad, question.good or 0), start))
+    line = behind.beyond(conclusion.first_bad, between(question.size - 1, start))
     if 0 not in line.marks:
         return Want("fix", line.more(0), rounds(line.last, question.slots) + 2)
 

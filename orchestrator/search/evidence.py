@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 
@@ -105,6 +105,8 @@ class Line:
     indices: range
     policy: Policy
     target: Target
+    known: tuple[int, int, int, int] = (0, 0, 0, 0)
+    """Runs off the line that show how flaky the case is: failures and passes when good, then when bad."""
 
     @property
     def last(self) -> int:
@@ -160,6 +162,18 @@ class Line:
     def proof(self, place: int, mark: Mark | None = None) -> Ask:
         repeat = self.history[place].index(mark or self.marks[place])
         return Ask(self.indices[place], self.policy, repeat)
+
+    def beyond(self, first_bad: int, indices: range) -> "Line":
+        """Another line for the same failure, which knows what this one saw on each side of `first_bad`."""
+        tally = Counter(
+            (self.indices[place] >= first_bad, mark)
+            for place, marks in self.history.items()
+            for mark in marks
+            if self.indices[place] not in indices
+        )
+        good = tally[False, Mark.BAD], tally[False, Mark.GOOD]
+        bad = tally[True, Mark.BAD], tally[True, Mark.GOOD]
+        return replace(self, indices=indices, known=(*good, *bad))
 
     def stretches(self) -> tuple[Span, ...]:
         def kind(place: int) -> tuple[Outcome, str] | None:

@@ -19,19 +19,19 @@ from orchestrator.search.plan import Ask, Reason
 
 Floats = NDArray[np.float64]
 
-SURE = 0.99
+SURE = 0.988
 """The belief at which a boundary is named, or the failure is said to have none."""
 NO_CULPRIT_PRIOR = 0.25
 
 # Prior weights of failure rates. Most flaky cases are steady on one of the two sides.
-BAD_RATES = {0.999: 6, 0.9: 1, 0.8: 1, 0.7: 1, 0.55: 1, 0.4: 0.7, 0.25: 0.5, 0.12: 0.3}
-GOOD_RATES = {0.001: 5, 0.05: 1, 0.12: 1, 0.2: 1, 0.3: 0.6, 0.45: 0.4, 0.6: 0.2}
+BAD_RATES = {0.999: 4, 0.9: 1, 0.8: 1, 0.7: 1, 0.55: 0.7, 0.4: 0.5, 0.25: 0.3, 0.12: 0.2}
+GOOD_RATES = {0.001: 4, 0.05: 1, 0.12: 1, 0.2: 1, 0.3: 0.5, 0.45: 0.25, 0.6: 0.1}
 EVEN_RATES = np.array([0.03, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.999])
 
 _PAIRS = [(bad, good) for bad in BAD_RATES for good in GOOD_RATES if bad >= 1.5 * good]
 _BAD, _GOOD = np.array(_PAIRS).T
-_WEIGHTS = np.array([BAD_RATES[bad] * GOOD_RATES[good] for bad, good in _PAIRS])
-_LOG_PRIOR = np.log(_WEIGHTS / _WEIGHTS.sum())
+_LOG_WEIGHTS = np.log([BAD_RATES[bad] * GOOD_RATES[good] for bad, good in _PAIRS])
+_LOG_EVEN = np.log([EVEN_RATES, 1 - EVEN_RATES])
 _LOG_RATES = np.log([_GOOD, 1 - _GOOD, _BAD, 1 - _BAD])
 
 UNLIKELY = 0.1
@@ -49,12 +49,13 @@ class Belief:
     even_rate: float
 
 
-def believe(fails: Floats, passes: Floats) -> Belief:
+def believe(fails: Floats, passes: Floats, known: tuple[int, int, int, int]) -> Belief:
     failed, passed = np.cumsum(fails), np.cumsum(passes)
     sides = np.array([failed, passed, failed[-1] - failed, passed[-1] - passed])[:, :-1]
-    split = sides.T @ _LOG_RATES + _LOG_PRIOR + np.log((1 - NO_CULPRIT_PRIOR) / (len(fails) - 1))
-    even = failed[-1] * np.log(EVEN_RATES) + passed[-1] * np.log(1 - EVEN_RATES)
-    even += np.log(NO_CULPRIT_PRIOR / len(EVEN_RATES))
+    split = sides.T @ _LOG_RATES + _scaled(_LOG_WEIGHTS + np.array(known) @ _LOG_RATES)
+    split += np.log((1 - NO_CULPRIT_PRIOR) / (len(fails) - 1))
+    even = np.array([failed[-1], passed[-1]]) @ _LOG_EVEN + _scaled(np.array(known[2:]) @ _LOG_EVEN)
+    even += np.log(NO_CULPRIT_PRIOR)
 
     # The floor keeps a hypothesis that has been ruled out from dividing by zero.
     peak = max(split.max(), even.max())
@@ -66,13 +67,17 @@ def believe(fails: Floats, passes: Floats) -> Belief:
     )
 
 
+def _scaled(log_weights: Floats) -> Floats:
+    return np.asarray(log_weights - np.logaddexp.reduce(log_weights))
+
+
 def weigh(line: Line, slots: int, patience: Patience) -> Want | Boundary | Impasse:
     if line.last == 0:
         return Impasse(Reason.NONE_PASSES)
     fails, passes = np.zeros((2, len(line.indices)))
     for place, marks in line.history.items():
         fails[place], passes[place] = marks.count(Mark.BAD), marks.count(Mark.GOOD)
-    belief = believe(fails, passes)
+    belief = believe(fails, passes, line.known)
     chance = _chance_of_a_verdict(line, patience)
 
     # Boundaries with only unknowns between them cannot be told apart, so they share their belief.

@@ -74,9 +74,12 @@ def _edges(question: Question, line: Line, window: Window) -> Want | Conclusion:
         sides = [(window.before, window.first), (window.after, window.last)]
         edges = [(good, bad) for good, bad in sides if good is not None]
 
-    found = []
+    found: list[Conclusion] = []
     for good, bad in edges:
-        edge = replace(line, indices=between(good, bad))
+        if found and found[0].first_bad is not None:
+            edge = line.beyond(found[0].first_bad, between(good, max(bad, found[0].first_bad)))
+        else:
+            edge = replace(line, indices=between(good, bad))
         step = settle(edge, question.slots, FULL, noisy)
         if isinstance(step, Want):
             return step

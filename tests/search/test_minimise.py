@@ -1,0 +1,98 @@
+from itertools import combinations
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from orchestrator.model.finding import Mark
+from orchestrator.search.minimise import Minimal, minimise
+
+
+def closure(needs):
+    def close(mix):
+        more = mix.union(*(needs.get(item, ()) for item in mix))
+        return mix if more == mix else close(more)
+
+    return close
+
+
+class World:
+    """Fails when all the culprits have moved, and in another way when an item lacks what it needs."""
+
+    def __init__(self, culprits, needs):
+        self.culprits, self.close, self.mixes = frozenset(culprits), closure(needs), []
+
+    def mark(self, mix):
+        if self.close(mix) != mix:
+            return Mark.UNKNOWN
+        return Mark.BAD if self.culprits <= mix else Mark.GOOD
+
+    def test(self, mix):
+        assert mix not in self.mixes
+        self.mixes.append(mix)
+        return self.mark(mix)
+
+
+def subsets(items):
+    return [frozenset(some) for size in range(len(items) + 1) for some in combinations(items, size)]
+
+
+ITEMS = range(8)
+item = st.sampled_from(ITEMS)
+ties = st.dictionaries(item, st.sets(item, max_size=2), max_size=4)
+
+
+@settings(max_examples=150, deadline=None)
+@given(st.sets(item, min_size=1, max_size=3), ties, st.lists(item, max_size=3))
+def test_with_true_metadata_it_finds_what_brute_force_does(culprits, needs, suspects):
+    world = World(culprits, needs)
+    found = minimise(ITEMS, world.test, world.close, suspects)
+
+    assert found.items == next(mix for mix in subsets(ITEMS) if world.mark(mix) is Mark.BAD)
+    cures = [gone for gone in subsets(found.items) if world.mark(found.items - gone) is Mark.GOOD]
+    assert set(map(frozenset, found.culprits)) == {a for a in cures if not any(b < a for b in cures)}
+    assert found.unclear == ()
+
+
+@settings(max_examples=150, deadline=None)
+@given(st.sets(item, min_size=1, max_size=3), ties, ties, st.lists(item, max_size=3))
+def test_with_wrong_metadata_the_mix_is_minimal_and_no_bystander_is_blamed(culprits, needs, said, suspects):
+    world = World(culprits, needs)
+    found = minimise(ITEMS, world.test, closure(said), suspects)
+
+    assert world.mark(found.items) is Mark.BAD
+    assert all(world.mark(found.items - {one}) is not Mark.BAD for one in found.items)
+    assert all(world.mark(found.items - set(group)) is Mark.GOOD for group in found.culprits)
+    assert found.culprits or found.unclear
+
+
+def test_one_culprit_on_the_failing_stack_takes_few_mixes():
+    differences = ["werkzeug", *(f"bystander{number}" for number in range(10))]
+    world = World({"werkzeug"}, {})
+    found = minimise(sorted(differences), world.test, suspects=["flask", "werkzeug"])
+    assert (found, len(world.mixes)) == (Minimal((("werkzeug",),), (), ()), 1)
+
+
+def test_two_culprits_are_told_from_what_moves_with_them():
+    needs = {
+        "fastapi": {"starlette", "typing-extensions"},
+        "starlette": {"fastapi"},
+        "anyio": {"exceptiongroup"},
+        "pydantic": {"pydantic-core", "annotated-types"},
+    }
+    said = needs | {"httpx": {"httpcore"}, "httpcore": {"h11"}}
+    differences = sorted(set(said).union(*said.values(), (f"bystander{number}" for number in range(7))))
+    world = World({"httpx", "starlette"}, needs)
+    found = minimise(differences, world.test, closure(said), ["starlette", "httpx", "fastapi"])
+    assert found == Minimal((("starlette", "fastapi"), ("httpx",)), ("typing-extensions",), ())
+    assert len(differences) == 18
+    assert len(world.mixes) <= 20
+
+
+def test_a_tie_that_the_metadata_lacks_is_found():
+    world = World("a", {"a": "bc", "b": "a", "x": "y", "y": "x"})
+    assert minimise("abcxyz", world.test) == Minimal((("a", "b"),), ("c",), ())
+
+
+def test_it_says_when_culprits_cannot_be_told_from_companions():
+    ring = {number: [(number + 1) % 8] for number in ITEMS}
+    assert minimise(ITEMS, World({3}, ring).test) == Minimal((), (), tuple(ITEMS))
