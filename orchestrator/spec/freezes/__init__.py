@@ -1,0 +1,6 @@
+"""Descriptions of an environment: freezes, locks, pasted reports and the folders of environments."""
+
+from orchestrator.spec.freezes.freeze import Freeze
+from orchestrator.spec.freezes.reading import parse_freeze, read_freeze
+
+__all__ = ["Freeze", "parse_freeze", "read_freeze"]

@@ -1,0 +1,139 @@
+"""Conda's packages, as `conda list` and `conda env export` print them."""
+
+import re
+from dataclasses import replace
+
+import yaml
+
+from orchestrator.model.errors import BadInput
+from orchestrator.spec.freezes.conda_names import index_name
+from orchestrator.spec.freezes.draft import Draft
+from orchestrator.spec.freezes.entry import Entry, Rank, cuda_build, release, unavailable
+from orchestrator.spec.freezes.pip_lines import read_requirement
+from orchestrator.spec.requirements import NAME, package_name, remote_requirement
+
+CONDA_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.+-]*"
+
+_EXPORTED = re.compile(rf"(?:\S+::)?(?P<name>{CONDA_NAME})==?(?P<version>\d[\w.+!]*)=(?P<build>[\w.+<>]+)")
+_EXPLICIT = re.compile(
+    rf"\w+://\S+/(?P<name>{CONDA_NAME})-(?P<version>[^-/]+)-(?P<build>[^-/]+?)\.(?:conda|tar\.bz2)(?:#\S+)?"
+)
+_WANTED = re.compile(
+    rf"(?:\S+::)?(?P<name>{CONDA_NAME})"
+    r"(?:(?P<version>[<>=!~\s].*?)(?:(?<=[\d*])[= ](?P<build>[\w.*+]+))?)?"
+)
+_KEYS = "name|channels|dependencies|variables|prefix"
+_DOCUMENT = re.compile(rf"^(?:(?:{_KEYS}):.*\n(?:(?:[ \t#].*|-(?: .*)?|)\n)*)+", re.MULTILINE)
+
+
+def add_package(name: str, version: str, build: str, draft: Draft) -> None:
+    """One package that is installed in a conda environment. `build` may be empty."""
+    if name == "python":
+        draft.add(Entry(name, version, rank=Rank.CONDA))
+        return
+    by_pip = build.startswith("pypi") or build in ("<pip>", "dev_0")
+    known = name if by_pip else index_name(name, build)
+    if known is None:
+        return
+    if not re.fullmatch(NAME, known):
+        draft.pass_over(f"{name} {version} {build}")
+    elif build == "dev_0":
+        draft.add(unavailable(known, "an editable install"))
+    elif known in ("opencv", "py-opencv"):
+        draft.add(unavailable("opencv-python", f"conda's {version} is numbered differently on an index"))
+    else:
+        entry = release(known, version, Rank.PIP if by_pip else Rank.CONDA)
+        draft.add(replace(entry, cuda=_torch_build(build)) if name == "pytorch" else entry)
+
+
+def read_exported(line: str, draft: Draft) -> bool:
+    """Read a line of `conda list --export` or `--explicit`, and say whether it was one."""
+    found = _EXPORTED.fullmatch(line) or _EXPLICIT.fullmatch(line)
+    if found:
+        add_package(found["name"], found["version"], found["build"], draft)
+    return bool(found)
+
+
+def take_environment_files(text: str, draft: Draft) -> str:
+    """Read what `conda env export` wrote, or an environment.yml, and return the rest of the text."""
+
+    def take(document: re.Match[str]) -> str:
+        if not re.search(r"^dependencies:", document[0], re.MULTILINE):
+            return document[0]
+        try:
+            # The base loader keeps 3.10 and 0123 as they were written.
+            _read_environment(yaml.load(document[0].expandtabs(2), yaml.BaseLoader), draft)
+        except (yaml.YAMLError, RecursionError) as error:
+            problem = getattr(error, "problem", "it is not YAML")
+            raise BadInput(f"This conda environment is damaged ({problem}). Export it again.") from None
+        return ""
+
+    return _DOCUMENT.sub(take, re.sub(r"(?m)^.*\bdependencies: +- .*", _unflatten, text) + "\n")
+
+
+def _unflatten(line: re.Match[str]) -> str:
+    text = re.sub(r" (?=- )", "\n", line[0])
+    text = re.sub(rf" (?=(?:{_KEYS}):)", "\n", text)
+    return re.sub(r"(?m)^variables:.*", lambda rest: re.sub(r" (?=\w+: )", "\n  ", rest[0]), text)
+
+
+def _read_environment(document: dict[str, object], draft: Draft) -> None:
+    listed = document.get("dependencies")
+    items = listed if isinstance(listed, list) else [listed]
+    # Nobody asks for these by hand, so they show that conda listed all that it installed.
+    exported = any(re.match(r"(?:\S+::)?(?:ca-certificates|ncurses|tk)=", str(item)) for item in items)
+    draft.formats.append("conda env export" if exported else "conda environment file")
+    draft.whole |= exported
+    under_pip = False
+    for item in items:
+        if isinstance(item, dict) and list(item) == ["pip"] and not isinstance(item["pip"], dict):
+            # In a paste that lost its indentation, pip's list follows as siblings.
+            under_pip = not item["pip"]
+            for line in item["pip"] if isinstance(item["pip"], list) else [item["pip"]]:
+                if line and not read_requirement(str(line), draft):
+                    draft.pass_over(str(line))
+        elif not isinstance(item, str) or not (
+            read_requirement(item, draft) if under_pip else _read_wanted(item, exported, draft)
+        ):
+            draft.cut = True
+            draft.pass_over(str(item))
+    variables = document.get("variables") or {}
+    if isinstance(variables, dict) and all(isinstance(value, str) for value in variables.values()):
+        draft.variables |= variables
+    else:
+        draft.pass_over("variables: not a list of names with values")
+
+
+def _read_wanted(text: str, exported: bool, draft: Draft) -> bool:
+    if read_exported(text, draft):
+        return True
+    found = _WANTED.fullmatch(text)
+    if not found:
+        return False
+    name, wanted = found["name"], (found["version"] or "").replace(" ", "")
+    version = wanted.lstrip("=")
+    plain = re.fullmatch(r"\d[\w.+!]*", version)
+    if name == "pytorch" and (build := _torch_build(found["build"] or "")):
+        draft.cudas.append((Rank.PIP, build))
+    if name == "cpuonly" or (name == "pytorch-cuda" and plain):
+        draft.cudas.append((Rank.CONDA, cuda_build(version) if name == "pytorch-cuda" else "cpu"))
+    elif name == "python":
+        return draft.add_python(version, Rank.CONDA) or not version
+    elif plain and (exported or wanted.startswith("==") or version.count(".") >= 2):
+        add_package(name, version, "", draft)
+    elif known := index_name(name, ""):
+        # To conda, `numpy=1.24` is any 1.24 release.
+        specifier = f"=={version.rstrip('.*')}.*" if version[:1].isdigit() else wanted
+        try:
+            loose = remote_requirement(known + specifier)
+        except ValueError:
+            return False
+        draft.add(Entry(package_name(known), loose=loose))
+    return True
+
+
+def _torch_build(build: str) -> str | None:
+    """From build strings such as `py3.10_cuda12.1_cudnn8.9.2_0`, `cuda120_py311_300` and `cpu_py312`."""
+    if found := re.search(r"cuda(\d+(?:\.\d+)*)", build):
+        return cuda_build(found[1])
+    return "cpu" if "cpu" in build else None

@@ -1,0 +1,124 @@
+"""What the readers have found so far, and how it is reconciled into one freeze."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from packaging.version import Version
+
+from orchestrator.model.errors import BadInput
+from orchestrator.spec.freezes.entry import Entry, Rank
+from orchestrator.spec.freezes.freeze import Freeze
+from orchestrator.spec.freezes.markers import Markers
+from orchestrator.spec.requirements import without_credentials
+
+_LONGEST_NOTE = 200
+
+
+@dataclass
+class Draft:
+    base: Path
+    markers: Markers
+    formats: list[str] = field(default_factory=list)
+    entries: list[Entry] = field(default_factory=list)
+    pythons: list[tuple[Rank, str]] = field(default_factory=list)
+    cudas: list[tuple[Rank, str]] = field(default_factory=list)
+    variables: dict[str, str] = field(default_factory=dict)
+    not_understood: list[str] = field(default_factory=list)
+    whole: bool = False
+    """Whether some part claims to list every package."""
+    cut: bool = False
+    """Whether some part shows that packages are left out."""
+    interpreter: Path | None = None
+
+    def add(self, entry: Entry) -> None:
+        if entry.name != "python":
+            self.entries.append(entry)
+        elif not self.add_python(entry.version or "", entry.rank):
+            self.pass_over(entry.loose or f"python {entry.version or ''}")
+
+    def add_python(self, text: str, rank: Rank) -> bool:
+        if found := re.match(r"[23]\.[0-9]{1,2}(?:\.[0-9]{1,3})?", text):
+            self.pythons.append((rank, found[0]))
+        return bool(found)
+
+    def pass_over(self, text: str) -> None:
+        line = without_credentials(" ".join(text.split()))
+        self.not_understood.append(line if len(line) <= _LONGEST_NOTE else f"{line[:_LONGEST_NOTE]}...")
+
+    def finish(self) -> Freeze:
+        mentions = defaultdict(list)
+        for entry in self.entries:
+            if entry.version or entry.reason:
+                mentions[entry.name].append(entry)
+        chosen = {name: self._choose(entries) for name, entries in sorted(mentions.items())}
+        # A version number says less than the address of the same install.
+        for entry in self.entries:
+            if entry.loose and "://" in entry.loose:
+                chosen.pop(entry.name, None)
+        pins = {name: entry.version for name, entry in chosen.items() if entry.version and not entry.reason}
+        torches = [entry for entry in mentions["torch"] if entry.version == pins.get("torch")]
+        cudas = self.cudas + [(entry.rank, entry.cuda) for entry in torches if entry.cuda]
+        pythons = [(rank, version) for rank, version in self.pythons if not self._is_refined(version)]
+        python, cuda = self._settle("Python", pythons), self._settle("the build of torch", cudas)
+        return Freeze(
+            format=" and ".join(dict.fromkeys(self.formats)),
+            pins=pins,
+            loose=tuple(dict.fromkeys(entry.loose for entry in self.entries if entry.loose)),
+            complete=self.whole and not self.cut,
+            python=python,
+            requires_python=self.markers.requires_python,
+            assumed_python=self.markers.assumed,
+            cuda=cuda,
+            variables=self.variables,
+            wheels={
+                entry.name: entry.wheel
+                for entry in self.entries
+                if entry.wheel and pins.get(entry.name) == entry.version
+            },
+            interpreter=self.interpreter,
+            unavailable={name: entry.reason for name, entry in chosen.items() if entry.reason},
+            not_understood=tuple(dict.fromkeys(self.not_understood)),
+        )
+
+    def _choose(self, entries: list[Entry]) -> Entry:
+        versioned = [entry for entry in entries if entry.version]
+        # pip shows what conda installed as a build folder, and conda's own list has the version.
+        by_conda = any(entry.rank is Rank.CONDA for entry in versioned)
+        for entry in entries:
+            if entry.rank is Rank.GUESSED and versioned:
+                self.pass_over(entry.reason or entry.name)
+            elif not entry.version and not (by_conda and "from file:" in (entry.reason or "")):
+                return entry
+        best = max(versioned, key=lambda entry: (entry.rank, bool(entry.reason)))
+        for other in versioned:
+            if _same_release(best, other):
+                continue
+            if other.rank == best.rank:
+                raise BadInput(
+                    f"{best.name} is listed as both {best.version} and {other.version}. "
+                    "Keep the lines of one environment."
+                )
+            self.pass_over(f"{other.name} {other.version} (also listed as {best.version}, which is used)")
+        return best
+
+    def _is_refined(self, python: str) -> bool:
+        return any(other.startswith(f"{python}.") for _, other in self.pythons)
+
+    def _settle(self, what: str, claims: list[tuple[Rank, str]]) -> str | None:
+        """The value of the highest rank, unless that rank gives several."""
+        values = sorted({value for _, value in claims})
+        top = max((rank for rank, _ in claims), default=None)
+        best = {value for rank, value in claims if rank == top}
+        used = best.pop() if len(best) == 1 else None
+        if len(values) > 1:
+            self.pass_over(f"{what} is given as {' and '.join(values)}; {used or 'none'} is used")
+        return used
+
+
+def _same_release(first: Entry, second: Entry) -> bool:
+    try:
+        return Version(Version(first.version or "").public) == Version(Version(second.version or "").public)
+    except ValueError:
+        return first.version == second.version

@@ -1,0 +1,101 @@
+"""One mention of a package, and whether an index can supply it."""
+
+import re
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from urllib.parse import unquote
+
+from packaging.utils import parse_wheel_filename
+from packaging.version import Version
+
+from orchestrator.spec.requirements import package_name, remote_requirement, without_credentials
+
+_TORCH_BUILD = re.compile(r"cpu|cu\d+|rocm\d+(?:\.\d+)*|xpu")
+_TORCH_FAMILY = re.compile(r"torch(?:vision|audio|text|data|ao|codec|rec|tune)?|xformers|fbgemm-gpu")
+# These projects keep a `.dev0` version on their main branch and never publish it.
+_DEV0_IS_SOURCE = ("accelerate", "datasets", "diffusers", "huggingface-hub", "peft", "transformers", "trl")
+
+
+class Rank(IntEnum):
+    """When a paste gives two versions of a package, the higher rank is nearer to what really ran."""
+
+    GUESSED = 0
+    CONDA = 1
+    PIP = 2
+    IMPORTED = 3
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    version: str | None = None
+    reason: str | None = None
+    """Why no index has it."""
+    loose: str | None = None
+    cuda: str | None = None
+    wheel: str | None = None
+    rank: Rank = Rank.PIP
+
+
+def release(name: str, version: str, rank: Rank = Rank.PIP) -> Entry:
+    """A package at a version, as a tool printed them."""
+    name = package_name(name)
+    try:
+        parsed = Version(version)
+    except ValueError:
+        return Entry(name, version, f"{version!r} is not a version that an index can hold", rank=rank)
+    build = None
+    if _TORCH_FAMILY.fullmatch(name):
+        build = _TORCH_BUILD.match(parsed.local or "")
+        if parsed.pre == ("a", 0):
+            return Entry(name, str(parsed), f"{parsed} was built from source", rank=rank)
+        if (parsed.post or 0) >= 100:
+            # conda-forge puts its build number there.
+            parsed = Version(parsed.base_version)
+    if (parsed.local and not build) or (parsed.dev == 0 and name in _DEV0_IS_SOURCE):
+        return Entry(name, str(parsed), f"{parsed} was built from source or by a third party", rank=rank)
+    if (name, parsed.public) == ("pkg-resources", "0.0.0"):
+        return Entry(name, parsed.public, "Debian's venv lists it, but no index has it", rank=rank)
+    return Entry(name, parsed.public, cuda=build[0] if build and name == "torch" else None, rank=rank)
+
+
+def unavailable(name: str, reason: str) -> Entry:
+    return Entry(package_name(name), reason=without_credentials(reason))
+
+
+def editable(name: str, where: str) -> Entry:
+    return unavailable(name, f"an editable install of {where}")
+
+
+def from_git(name: str, url: str, revision: str, subdirectory: str | None = None) -> Entry:
+    url = re.sub(r"^(\w+@[\w.-]+):", r"ssh://\1/", url)
+    at = f"@{revision}" if revision else ""
+    fragment = f"#subdirectory={subdirectory}" if subdirectory else ""
+    return from_address(name, f"git+{url}{at}{fragment}")
+
+
+def from_address(name: str, url: str) -> Entry:
+    """A package that was installed from an address or a path."""
+    remote = "://" in url and not url.startswith("file:")
+    filename = unquote(re.split(r"[?#]", url)[0]).rpartition("/")[2]
+    # Indexes keep their files under `packages` or, for torch, under `whl`.
+    if filename.endswith(".whl") and (not remote or re.search(r"/(?:packages|whl)/", url)):
+        try:
+            _, version, _, tags = parse_wheel_filename(filename)
+        except ValueError:
+            return unavailable(name, f"installed from {url}")
+        entry = release(name, str(version))
+        built_here = not version.local and any(tag.platform.startswith("linux_") for tag in tags)
+        if not built_here and not entry.reason:
+            return replace(entry, wheel=filename)
+    if not remote:
+        return unavailable(name, f"installed from {url}")
+    try:
+        return Entry(package_name(name), loose=remote_requirement(f"{name} @ {url}"))
+    except ValueError:
+        return unavailable(name, f"installed from {url}, which is not a git or HTTP address")
+
+
+def cuda_build(toolkit: str) -> str:
+    """`cu121` for `12.1` or `12.1.105`."""
+    return "cu" + "".join(toolkit.split(".")[:2])

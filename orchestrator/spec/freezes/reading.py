@@ -1,0 +1,56 @@
+"""From a path or a text to a freeze."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator.model.errors import BadInput
+from orchestrator.spec.freezes.draft import Draft
+from orchestrator.spec.freezes.folder import is_environment, read_folder
+from orchestrator.spec.freezes.freeze import Freeze
+from orchestrator.spec.freezes.markers import Markers
+from orchestrator.spec.freezes.paste import read_paste, uncommented
+from orchestrator.spec.text import read_text
+
+
+def read_freeze(path: Path, python: str | None = None) -> Freeze:
+    """Read a file, a pipe, or a venv or conda environment, named by its folder or its interpreter.
+
+    Markers are decided for this platform and for `python`, else for the Python that the file states.
+    """
+    try:
+        if (
+            path.name.startswith("python")
+            and path.parent.name == "bin"
+            and is_environment(path.parent.parent)
+        ):
+            path = path.parent.parent
+        if path.is_dir():
+            draft = Draft(path, Markers())
+            read_folder(path, draft)
+            return draft.finish()
+    except OSError as error:
+        raise BadInput(f"{error.filename} cannot be read: {error.strerror}.") from None
+    text = read_text(path)
+    try:
+        return parse_freeze(text, path.parent if path.is_file() else Path.cwd(), python)
+    except BadInput as error:
+        raise BadInput(f"{path}: {error}") from None
+
+
+def parse_freeze(text: str, base: Path, python: str | None = None) -> Freeze:
+    """Recognise a description by its content. Paths in it are relative to `base`."""
+    draft = Draft(base, Markers(python))
+    read_paste(text, draft)
+    if not draft.entries:
+        # Only now, because a comment among live requirements is one that was taken out.
+        draft = Draft(base, Markers(python))
+        read_paste(uncommented(text), draft, names_count=False)
+    if not draft.entries:
+        raise BadInput(
+            "No package is listed in a form that firstbad knows. Give the output of pip freeze, pip list, "
+            "conda list, conda env export or collect_env, or a requirements or lock file."
+        )
+    freeze = draft.finish()
+    if freeze.assumed_python and freeze.python and not python:
+        return parse_freeze(text, base, freeze.python)
+    return freeze if freeze.format else replace(freeze, format="a list of versions")
