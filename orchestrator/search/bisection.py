@@ -128,5 +128,5 @@ def add_fix(question: Question, evidence: Evidence, conclusion: Conclusion) -> W
         return joined
     newest = ahead.indices[failing[0]]
     return replace(
-        joined, unfixed=newest, proofs={newest: ahead.proof(failing[0], Mark.BAD), **joined.proofs}
+        joined, unfixed=newest, proofs={**joined.proofs, newest: ahead.proof(failing[0], Mark.BAD)}
     )

@@ -30,7 +30,7 @@ def with_fix(conclusion: Conclusion, fix: Conclusion) -> Conclusion:
         first_fixed=fix.first_fixed,
         fix_untested=fix.fix_untested,
         fix_confidence=fix.fix_confidence,
-        proofs={**fix.proofs, **conclusion.proofs} if fix.result.answered else conclusion.proofs,
+        proofs={**conclusion.proofs, **{index: fix.proofs[index] for index in fix.pair or ()}},
     )
 
 

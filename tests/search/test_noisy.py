@@ -38,6 +38,12 @@ def test_a_flaky_fix_is_found_in_both_ways(play):
     assert search.conclusion.fix_confidence > 0.98
 
 
+def test_the_proof_of_a_fix_is_a_run_that_passed(play):
+    search = play("..XXXX.", scripts={6: "X."}, scan=True, flaky=True)
+    assert search.fix == (5, 6)
+    assert search.conclusion.proofs[6].repeat == 1
+
+
 def test_what_is_known_of_the_rates_soon_rules_out_a_fix(play):
     search = play("g" * 8 + "b" * 40, rates={"g": 0, "b": 0.7}, flaky=True, bad=15, fix=True)
     assert (search.answer, search.fix) == (("found", 7, 8), (None, None))
