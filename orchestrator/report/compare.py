@@ -13,6 +13,8 @@ from orchestrator.store.store import Store
 
 Place = tuple[str, tuple[tuple[str, str], ...]]
 
+_BETWEEN_SHARD_IDS = "+"
+
 
 @dataclass(frozen=True)
 class Shift:
@@ -82,7 +84,7 @@ def filled(runs: Iterator[Run]) -> Run | None:
     entries = {entry.place: entry for entry in newest.entries}
     wanted = {place for place, entry in entries.items() if not _has_result(entry)}
     # Cells move between shards when the matrix grows, so shards of two nights can miss some between them.
-    lacks_cells = newest.shard is not None or "+" in newest.id
+    lacks_cells = newest.shard is not None or _BETWEEN_SHARD_IDS in newest.id
     while (wanted or lacks_cells) and (earlier := next(runs, None)):
         older = {entry.place: entry for entry in earlier.entries}
         if lacks_cells:
@@ -147,7 +149,7 @@ def _join(shards: dict[int, Run], count: int) -> Run:
             axes[axis] = tuple(dict.fromkeys((*axes.get(axis, ()), *values)))
     return replace(
         runs[0],
-        id="+".join(run.id for run in runs),
+        id=_BETWEEN_SHARD_IDS.join(run.id for run in runs),
         started=runs[-1].started,
         axes=axes,
         entries=tuple(entries.values()),

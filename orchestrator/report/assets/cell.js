@@ -1,0 +1,120 @@
+// The panel that a cell opens to.
+
+const dialog = document.querySelector("dialog");
+const cellsByKey = new Map();
+for (const one of Object.values(data.cases)) {
+  for (const cell of one.cells) cellsByKey.set(cell.key, Object.assign(cell, { case: one }));
+}
+
+const DAY = new Intl.DateTimeFormat("en-GB", { day: "numeric", month: "short", timeZone: "UTC" });
+const MOMENT = new Intl.DateTimeFormat("en-GB", { dateStyle: "medium", timeStyle: "short", timeZone: "UTC" });
+
+function coordinates(cell) {
+  return cell.case.axes.flatMap(({ name, values, flags }, n) =>
+    flags ? [{ name, value: values[cell.at[n]], flag: flags[cell.at[n]] }] : []);
+}
+
+function placeOf(cell, among = []) {
+  const differs = (n) => !among.length || among.some((other) => coordinates(other)[n].value !== coordinates(cell)[n].value);
+  return coordinates(cell).filter((_, n) => differs(n)).map(({ name, value }) => `${name} ${value}`).join(", ");
+}
+
+function openCell(cell, range = [cell]) {
+  const look = looks[cell.look];
+  const close = element("button", { class: "close", "aria-label": "Close", click: () => dialog.close() }, "✕");
+  const pairs = coordinates(cell).flatMap(({ name, value }) =>
+    [element("span", { class: "pair" }, `${name} `, element("b", {}, value)), " "]);
+  const rerun = [cell.case.command, ...coordinates(cell).map(({ flag }) => flag), "--rerun"].join(" ");
+  dialog.replaceChildren(element("div", {},
+    element("header", {},
+      element("h2", { id: "cell:title" }, chip(look), `${cell.case.name}: ${look.label}`), close),
+    element("p", { class: "place" }, pairs),
+    range.length > 1 && rangeMenu(cell, range),
+    remarks(cell, look).map((text) => element("p", { class: "remark" }, text)),
+    "error" in cell && part("Root error", rootError(data.errors[cell.error])),
+    "moved" in cell && part(`Moved since ${cell.neighbour ? "the nearest older cell that passes" : "the last run"}`,
+      element("pre", {}, data.texts[cell.moved].replaceAll(" -> ", " → "))),
+    cell.id && part("Probe", probeFacts(cell)),
+    cell.past.length > 0 && part("History", cellHistory(cell)),
+    part(cell.id ? "Run it again" : "Run it", command(rerun)),
+    "lock" in cell && lockTable(data.locks[cell.lock]),
+  ));
+  toAddress({ cell: cell.key });
+  if (dialog.open) dialog.querySelector("select")?.focus();
+  else dialog.showModal();
+}
+
+function part(title, content) {
+  return element("section", {}, element("h3", {}, title), content);
+}
+
+function command(text) {
+  const words = text.split(/ (?=--)/).flatMap((word, n) => [n > 0 && " ", element("span", {}, word)]);
+  return addCopyButton(element("div", { class: "command" }, element("code", {}, words)));
+}
+
+function rangeMenu(cell, range) {
+  const change = (event) => openCell(range[event.target.selectedIndex], range);
+  const options = range.map((other) => element("option", { selected: other === cell }, placeOf(other, range)));
+  return element("label", { class: "controls" }, element("span", {}, `One of ${range.length} cells`),
+    element("select", { change }, options));
+}
+
+function remarks(cell, look) {
+  const forced = data.locks[cell.lock]?.[1] ?? [];
+  return [
+    data.texts[cell.said],
+    cell.broke && "It did not fail this way in the last run.",
+    look.key === "flaky" && `The same lock has both passed and failed. This time it ${look.letter ? "failed" : "passed"}.`,
+    look.key === "not-run" && "The run ended before it reached this cell.",
+    look.key === "error" && "An error on our side says nothing about these versions.",
+    look.key === "pass" && cell.declared && "It is declared to fail, but passes.",
+    look.key === "fail" && cell.declared && "It is declared to fail, but in another way.",
+    forced.length > 0 && `Installed by overriding the declared bounds on ${forced.join(", ")}.`,
+  ].filter(Boolean);
+}
+
+function rootError([printed, tests, frames]) {
+  const calls = frames.map(([path, line, name]) => element("li", {}, element("b", {}, name), ` ${path}:${line}`));
+  return [
+    element("pre", { class: "root" }, [printed, ...tests].join("\n")),
+    calls.length > 0 && element("ol", { class: "frames" }, calls),
+  ];
+}
+
+function probeFacts(cell) {
+  const id = cell.id.slice(0, 8);
+  const reused = cell.when < cell.case.runs[0] - 1 ? "; reused, as nothing it depends on has changed" : "";
+  const facts = [
+    ["measured", `${MOMENT.format(cell.when * 1000)} UTC, in ${cell.seconds} s${reused}`],
+    ["host", data.texts[cell.host]],
+    ["log", cell.log ? element("a", { href: `logs/${cell.id}.txt` }, "Full log") : element("code", {}, `firstbad show ${id}`)],
+    ["shell", "lock" in cell && element("code", {}, `firstbad shell ${id}`)],
+  ].filter(([, value]) => value);
+  return element("dl", { class: "facts" }, facts.flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]));
+}
+
+function cellHistory(cell) {
+  const runs = [cell.look, ...cell.past].map((number, n) => {
+    const look = looks[number];
+    const when = cell.case.runs[n] * 1000;
+    return element("li", { title: `${MOMENT.format(when)} UTC\n${look ? look.text || look.label : "not in the matrix"}` },
+      look ? chip(look) : element("span", { class: "chip plain excluded", role: "img", "aria-label": "not in the matrix" }),
+      DAY.format(when));
+  });
+  return element("ol", { class: "history" }, runs.reverse());
+}
+
+function lockTable([about, , pins]) {
+  const rows = pins.map((pin) => {
+    const [name, version, hash] = data.pins[pin];
+    return element("tr", {}, element("th", { scope: "row" }, name), element("td", {}, element("code", {}, version)),
+      element("td", { class: "quiet" }, element("code", {}, hash)));
+  });
+  return part("Lock", element("details", {},
+    element("summary", {}, `${data.texts[about]} · ${pins.length} distribution${pins.length === 1 ? "" : "s"}`),
+    element("table", { class: "list" }, element("tbody", {}, rows))));
+}
+
+dialog.addEventListener("close", () => dialog.open || toAddress({ cell: null }));
+dialog.addEventListener("click", (event) => event.target === dialog && dialog.close());

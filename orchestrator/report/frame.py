@@ -1,0 +1,40 @@
+"""The newest results as a DataFrame."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from orchestrator.model.run import Run
+from orchestrator.report.compare import joined_runs
+from orchestrator.report.data import entry_json
+from orchestrator.report.publication import chosen_matrices
+from orchestrator.store.store import Store
+
+LEADING = ("matrix", "case")
+TRAILING = (
+    *("outcome", "signature", "mark", "reason", "declared", "known", "flaky", "overridden"),
+    *("probe", "measured", "seconds", "host", "host_kind", "commit"),
+)
+
+
+def results_frame(store: Store, matrix: str | None = None) -> pd.DataFrame:
+    """One row for each cell of each matrix's newest run, and a column for each axis. Nothing is scrubbed."""
+    return runs_frame([next(joined_runs(store, name)) for name in chosen_matrices(store, matrix)])
+
+
+def runs_frame(runs: Sequence[Run]) -> pd.DataFrame:
+    axes = dict.fromkeys(axis for run in runs for axis in run.axes)
+    rows = []
+    for run in runs:
+        for entry in run.entries:
+            axes.update(dict.fromkeys(entry.cell))
+            row = entry_json(entry)
+            row.update(matrix=run.matrix, commit=run.commit, overridden=" ".join(row["overridden"]) or None)
+            rows.append(row | {_column(axis): value for axis, value in entry.cell.items()})
+    frame = pd.DataFrame(rows, columns=[*LEADING, *map(_column, axes), *TRAILING])
+    frame["measured"] = pd.to_datetime(frame["measured"], utc=True, format="ISO8601")
+    return frame.astype({"seconds": float, "declared": bool, "known": bool, "flaky": bool})
+
+
+def _column(axis: str) -> str:
+    return f"axis:{axis}" if axis in (*LEADING, *TRAILING) else axis

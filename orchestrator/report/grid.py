@@ -1,0 +1,70 @@
+"""The grid that a case is shown in until the reader chooses another."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from orchestrator.model.cell import ABSENT, describe
+from orchestrator.model.run import Entry
+from orchestrator.report.look import GRAVITY, state
+from orchestrator.report.ranges import Axes, axes_of
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    cells: tuple[Entry | None, ...]
+    """None where the matrix excludes the cell."""
+
+
+@dataclass(frozen=True)
+class Band:
+    """The rows that share their values on the axes that are neither rows nor columns."""
+
+    label: str
+    rows: tuple[Row, ...]
+
+
+@dataclass(frozen=True)
+class Grid:
+    axes: dict[str, tuple[str, ...]]
+    """Those on which the cells differ."""
+    fixed: dict[str, str]
+    row_axis: str
+    """Empty if there are too few axes, as is `column_axis`."""
+    column_axis: str
+    columns: tuple[str, ...]
+    bands: tuple[Band, ...]
+
+
+def default_grid(entries: Sequence[Entry], order: Axes) -> Grid:
+    """The longest axis goes across, and the next longest down."""
+    every = axes_of(entries, order)
+    for axis, values in every.items():
+        if ABSENT not in values and any(axis not in entry.cell for entry in entries):
+            every[axis] = (ABSENT, *values)
+    axes = {axis: values for axis, values in every.items() if len(values) > 1}
+    fixed = {axis: values[0] for axis, values in every.items() if len(values) == 1}
+    across, down, *_ = [*sorted(axes, key=lambda axis: -len(axes[axis])), "", ""]
+    rest = [axis for axis in axes if axis not in (across, down)]
+
+    def ranks(axis: str) -> list[int]:
+        rank = {value: place for place, value in enumerate(axes.get(axis, ()))}
+        return [rank.get(entry.cell.get(axis, ABSENT), 0) for entry in entries]
+
+    levels = {f"band{n}": ranks(axis) for n, axis in enumerate(rest or [""])}
+    frame = pd.DataFrame({**levels, "row": ranks(down), "column": ranks(across)})
+    frame["gravity"] = [GRAVITY[state(entry)] for entry in entries]
+    # Two cells share a square only if scrubbing made their values alike; the graver then shows.
+    squares = frame.groupby([*levels, "row", "column"])["gravity"].idxmin().unstack("column", fill_value=-1)
+
+    bands: dict[str, list[Row]] = {}
+    for (*band, row), positions in zip(squares.index, squares.to_numpy().tolist(), strict=True):
+        label = describe({axis: axes[axis][rank] for axis, rank in zip(rest, band, strict=False)})
+        cells = tuple(entries[position] if position >= 0 else None for position in positions)
+        bands.setdefault(label, []).append(Row(axes[down][row] if down else "", cells))
+    columns = axes[across] if across else ("",)
+    return Grid(
+        axes, fixed, down, across, columns, tuple(Band(label, tuple(rows)) for label, rows in bands.items())
+    )

@@ -1,0 +1,92 @@
+"""How a cell is drawn, in every format."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum
+from string import ascii_uppercase
+
+from orchestrator.model.outcome import Outcome
+from orchestrator.model.run import Entry
+from orchestrator.model.signature import Signature
+
+
+class State(Enum):
+    """Gravest first: where one square stands for several cells, it shows the first of their states."""
+
+    FAIL = "fail", "✕", "❌", "fails", "failing"
+    FLAKY = "flaky", "≈", "🔶", "flaky", "flaky"
+    KNOWN = "known", "⊗", "⭕", "known failure", "failing as declared"
+    ERROR = "error", "!", "⚠️", "error on our side", "in error"
+    UNINSTALLABLE = "uninstallable", "⊘", "🚫", "cannot be installed", "uninstallable"
+    SKIP = "skip", "»", "⏩", "skipped", "skipped"
+    NOT_RUN = "not-run", "?", "❔", "not run", "not run"
+    PASS = "pass", "✓", "✅", "passes", "passing"
+
+    def __init__(self, key: str, glyph: str, emoji: str, label: str, plural: str) -> None:
+        self.key, self.glyph, self.emoji, self.label, self.plural = key, glyph, emoji, label, plural
+
+
+GRAVITY = {state: rank for rank, state in enumerate(State)}
+READING_ORDER = (State.PASS, *(state for state in State if state is not State.PASS))
+_BY_OUTCOME = {outcome: State[outcome.name] for outcome in Outcome}
+
+
+@dataclass(frozen=True)
+class Look:
+    state: State
+    signature: Signature | None = None
+    overridden: bool = False
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A signature, with the letter that stands for it throughout a report."""
+
+    letter: str
+    mark: str
+    text: str
+    tests: tuple[str, ...]
+
+
+class Legend:
+    """Gives out letters in the order in which signatures are first asked for."""
+
+    def __init__(self) -> None:
+        self._failures: dict[tuple[str, tuple[str, ...]], Failure] = {}
+
+    def __getitem__(self, signature: Signature) -> Failure:
+        key = signature.text, signature.tests
+        if key not in self._failures:
+            lap, place = divmod(len(self._failures), len(ascii_uppercase))
+            letter = f"{ascii_uppercase[place]}{lap + 1 if lap else ''}"
+            self._failures[key] = Failure(letter, signature.mark, *key)
+        return self._failures[key]
+
+    def letter(self, signature: Signature | None) -> str:
+        return self[signature].letter if signature else ""
+
+    def among(self, entries: Iterable[Entry]) -> list[Failure]:
+        """The failures of these cells, in the order of their letters."""
+        present = {self[signature] for entry in entries if (signature := look(entry).signature)}
+        return [failure for failure in self._failures.values() if failure in present]
+
+
+def state(entry: Entry) -> State:
+    if entry.probe is None:
+        return State.NOT_RUN
+    if entry.flaky and entry.probe.outcome.measured:
+        return State.FLAKY
+    return State.KNOWN if entry.known else _BY_OUTCOME[entry.probe.outcome]
+
+
+def look(entry: Entry) -> Look:
+    probe = entry.probe
+    signature = probe.signature if probe and probe.outcome is Outcome.FAIL else None
+    return Look(state(entry), signature, bool(probe and probe.lock and probe.lock.overridden))
+
+
+def tally(entries: Iterable[Entry]) -> dict[State, int]:
+    """How many cells are in each state that occurs, passes first."""
+    counts = Counter(map(state, entries))
+    return {one: counts[one] for one in READING_ORDER if counts[one]}

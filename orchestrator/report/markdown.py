@@ -1,0 +1,149 @@
+"""Markdown for a README or a CI step summary."""
+
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from datetime import UTC
+from pathlib import Path
+
+from orchestrator.model.cell import describe
+from orchestrator.model.errors import BadInput
+from orchestrator.model.finding import Finding
+from orchestrator.model.run import Entry
+from orchestrator.report.grid import Grid, default_grid
+from orchestrator.report.look import Failure, Legend, look, tally
+from orchestrator.report.news import news, news_headline
+from orchestrator.report.publication import Publication, Table
+from orchestrator.report.ranges import bad_ranges, without_failures
+from orchestrator.report.stack import newest_stack
+from orchestrator.report.wording import facts, headline
+
+START = "<!-- firstbad:start -->"
+END = "<!-- firstbad:end -->"
+
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=www)\.", re.IGNORECASE)
+
+
+def markdown(publication: Publication) -> str:
+    blocks = [block for table in publication.tables for block in _matrix(table, publication)]
+    if publication.findings:
+        blocks += ["### Findings", *map(_finding, publication.findings)]
+    return "\n\n".join(blocks) + "\n"
+
+
+def update_between_markers(path: Path, markdown: str) -> None:
+    """Replace what lies between the two markers. The rest of the file keeps its bytes."""
+    target = path.resolve()
+    try:
+        old = target.read_bytes()
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}.") from error
+    start, end = START.encode(), END.encode()
+    if old.count(start) != 1 or old.count(end) != 1 or old.index(end) < old.index(start):
+        raise BadInput(
+            f"{path} must hold {START} and then {END}, once each. Put them where the table belongs."
+        )
+    head, tail = old[: old.index(start) + len(start)], old[old.index(end) :]
+    ending = b"\r\n" if old.partition(b"\n")[0].endswith(b"\r") else b"\n"
+    body = ending.join([b"", b"", *markdown.strip().encode().splitlines(), b"", b""])
+    try:
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".firstbad-") as folder:
+            draft = Path(folder, target.name)
+            draft.write_bytes(head + body + tail)
+            shutil.copymode(target, draft)
+            draft.replace(target)
+    except OSError as error:
+        raise BadInput(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def _text(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
+
+
+def _matrix(table: Table, publication: Publication) -> Iterator[str]:
+    run = table.run
+    counts = tally(run.entries)
+    commit = f" at commit {_text(run.commit[:12])}" if run.commit else ""
+    totals = ", ".join(f"{state.emoji} {count:,} {state.plural}" for state, count in counts.items())
+    yield f"### Compatibility: {_text(run.matrix)}"
+    yield f"Run on {run.started.astimezone(UTC):%Y-%m-%d}{commit}. {totals}".strip()
+    if run.shard:
+        yield f"**Incomplete:** not all {run.shard[1]} shards of this run are here."
+
+    items = news(table, publication)
+    if table.previous:
+        yield f"**Since the last run:** {news_headline(table)}."
+    if items:
+        yield "\n".join(
+            f"- {item.state.emoji} {_text(f'{item.case} {item.sentence}')}{_failure(item.failure)}"
+            + (f"\n  - Moved: {_text(item.moved)}" if item.moved else "")
+            for item in items
+        )
+
+    if stack := newest_stack(table):
+        yield f"**{stack.title}:** {_text(' '.join([f'{describe(stack.values)}.', *stack.caveats]))}"
+        if stack.install:
+            fence = "`" * max(3, *(len(ticks) + 1 for ticks in re.findall("`*", stack.install)))
+            yield f"{fence}sh\n{' '.join(stack.install.splitlines())}\n{fence}"
+    else:
+        yield "**No stack is known on which every case passes.**"
+
+    for case, entries in table.cases.items():
+        yield from _case(case, entries, table, publication.legend)
+    if any(look(entry).overridden for entry in run.entries):
+        yield "† Installed by overriding a declared bound."
+
+
+def _case(case: str, entries: Sequence[Entry], table: Table, legend: Legend) -> Iterator[str]:
+    grid = default_grid(entries, table.run.axes)
+    yield f"#### {_text(case)}"
+    about = table.run.cases.get(case)
+    if about and about.summary:
+        yield f"*{_text(about.summary)}*"
+    if grid.fixed:
+        yield f"With {_text(describe(grid.fixed))}."
+    yield _grid(grid, legend)
+    ranges = bad_ranges(entries, table.run.axes, legend)
+    lines = [f"- {one.state.emoji} {_text(one.sentence)}{_failure(one.failure)}" for one in ranges]
+    yield "\n".join(lines) or without_failures(entries)
+
+
+def _failure(failure: Failure | None) -> str:
+    return f" **{failure.letter}**: {_text(failure.text)}" if failure else ""
+
+
+def _grid(grid: Grid, legend: Legend) -> str:
+    banded = any(band.label for band in grid.bands)
+    corner = " ".join(
+        filter(None, [grid.row_axis and f"{grid.row_axis} ↓", grid.column_axis and f"{grid.column_axis} →"])
+    )
+    lines = [
+        [*[""] * banded, _text(corner), *(_text(column) or "result" for column in grid.columns)],
+        [*[":--"] * banded, ":--", *[":-:"] * len(grid.columns)],
+    ]
+    for band in grid.bands:
+        for number, row in enumerate(band.rows):
+            label = "" if number else _text(band.label)
+            lines.append(
+                [*[label] * banded, _text(row.label), *(_square(cell, legend) for cell in row.cells)]
+            )
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _square(entry: Entry | None, legend: Legend) -> str:
+    if entry is None:
+        return ""
+    seen = look(entry)
+    return f"{seen.state.emoji}{legend.letter(seen.signature)}{'†' if seen.overridden else ''}"
+
+
+def _finding(finding: Finding) -> str:
+    lines = [*(f"{label}: {text}" for label, text in facts(finding)), *(f"note: {n}" for n in finding.notes)]
+    return "\n".join(
+        [
+            f"**{_text(finding.case)}**: {_text(headline(finding))}",
+            "",
+            *(f"- {_text(line)}" for line in lines),
+        ]
+    ).rstrip()

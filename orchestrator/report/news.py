@@ -1,0 +1,110 @@
+"""What changed since the last run, with like cells told as one item."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from orchestrator.model.finding import Finding
+from orchestrator.model.run import Entry
+from orchestrator.report.compare import Shift
+from orchestrator.report.look import Failure, State, look, state
+from orchestrator.report.publication import Publication, Table
+from orchestrator.report.ranges import axes_of, where
+from orchestrator.report.wording import counted
+
+MOST_MOVES = 6
+
+
+@dataclass(frozen=True)
+class Item:
+    kind: str
+    """The name of a field of `Comparison`."""
+    case: str
+    sentence: str
+    state: State
+    failure: Failure | None
+    moved: str
+    """What moved in the lock of every one of its cells."""
+    first: Entry
+    finding: Finding | None
+
+
+def news_headline(table: Table) -> str:
+    comparison = table.comparison
+    unmeasured = sum(state(entry) in (State.ERROR, State.NOT_RUN) for entry in table.run.entries)
+    if not any(entry.outcome and entry.outcome.measured for entry in table.run.entries):
+        return "Nothing was measured"
+    if table.previous is None:
+        return "First run: nothing to compare with yet"
+    if comparison.newly_failing:
+        return f"{counted(len(comparison.newly_failing), 'cell')} broke"
+    if unmeasured := unmeasured + len(comparison.lost):
+        return f"No new failure, but {counted(unmeasured, 'cell')} went unmeasured"
+    return "Nothing broke"
+
+
+def news(table: Table, publication: Publication) -> list[Item]:
+    groups: dict[tuple[str, str, State, Failure | None], list[Shift]] = defaultdict(list)
+    for kind, shifts in vars(table.comparison).items():
+        if table.previous is None and kind != "unexpected_passes":
+            continue
+        for shift in shifts:
+            signature = look(shift.after).signature
+            failure = publication.legend[signature] if signature else None
+            groups[kind, shift.after.case, state(shift.after), failure].append(shift)
+    return [
+        Item(
+            kind,
+            case,
+            f"{_verb(kind, now)} {_where(shifts, table)}.",
+            now,
+            failure,
+            _moved(shifts),
+            shifts[0].after,
+            _finding(case, failure, table, publication) if kind == "newly_failing" else None,
+        )
+        for (kind, case, now, failure), shifts in groups.items()
+    ]
+
+
+def _verb(kind: str, now: State) -> str:
+    if kind == "unexpected_passes":
+        return "is declared to fail, but passes"
+    if kind == "newly_fixed":
+        return "passes again"
+    return {
+        State.FAIL: "now fails",
+        State.FLAKY: "is now flaky",
+        State.KNOWN: "now fails as declared",
+        State.ERROR: "met an error on our side",
+        State.UNINSTALLABLE: "cannot be installed",
+        State.SKIP: "is now skipped",
+        State.PASS: "now passes",
+    }[now]
+
+
+def _where(shifts: Sequence[Shift], table: Table) -> str:
+    chosen = [shift.after for shift in shifts]
+    entries = table.cases[chosen[0].case]
+    now = chosen[0].outcome
+    unlike = [entry for entry in entries if entry.outcome and entry.outcome.measured and entry.outcome != now]
+    return where(chosen, unlike, entries, axes_of(entries, table.run.axes))
+
+
+def _moved(shifts: Sequence[Shift]) -> str:
+    compared = [shift.moves for shift in shifts if shift.before or shift.neighbour]
+    if not compared:
+        return ""
+    shared = set(compared[0]).intersection(*compared[1:])
+    words = [str(move) for move in compared[0] if move in shared]
+    more = len(words) - MOST_MOVES
+    return ", ".join(words[:MOST_MOVES]) + (f" and {more} more" if more > 0 else "")
+
+
+def _finding(case: str, failure: Failure | None, table: Table, publication: Publication) -> Finding | None:
+    """Only one that this run led to: an older one with the same signature may be about other versions."""
+    for finding in publication.findings:
+        same = finding.case == case and finding.signature and publication.legend[finding.signature] == failure
+        if same and finding.matrix == table.run.matrix and finding.created >= table.run.started:
+            return finding
+    return None

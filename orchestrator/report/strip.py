@@ -1,0 +1,58 @@
+"""A search drawn along its axis: each version, and when it was probed."""
+
+from dataclasses import dataclass
+from itertools import groupby
+
+from orchestrator.model.finding import Finding, Mark
+
+SHORTEST_GAP = 3
+"""Fewer unprobed versions than this are drawn one by one."""
+
+
+@dataclass(frozen=True)
+class Stop:
+    """One version, or a run of versions that were not probed."""
+
+    values: tuple[str, ...]
+    kind: str
+    """A `Mark`'s value, `mixed` for both good and bad, or `unprobed`."""
+    probes: tuple[int, ...] = ()
+    """Their places in the search, from 1."""
+    role: str = ""
+    edge: bool = False
+    """Whether the behaviour changes just before this version."""
+
+
+def strip(finding: Finding) -> list[Stop]:
+    roles = dict.fromkeys(finding.untested, "untested")
+    for value, role in [
+        (finding.last_bad, "last bad" if finding.first_fixed else ""),
+        (finding.last_good, "last good"),
+        (finding.first_bad, "bad" if finding.untested else "first bad"),
+        (finding.first_fixed, "fixed"),
+    ]:
+        if value and role:
+            roles[value] = role
+    edges = {finding.first_bad, finding.first_fixed} if finding.result.answered else set()
+    probed = [step.value for step in finding.steps]
+    notable = {*probed, *roles}
+
+    stops = []
+    for shown, group in groupby(dict.fromkeys([*finding.values, *probed]), notable.__contains__):
+        values = tuple(group)
+        if not shown and len(values) >= SHORTEST_GAP:
+            stops.append(Stop(values, "unprobed"))
+            continue
+        for value in values:
+            steps = {n: step.mark for n, step in enumerate(finding.steps, 1) if step.value == value}
+            stops.append(
+                Stop((value,), _kind(set(steps.values())), tuple(steps), roles.get(value, ""), value in edges)
+            )
+    return stops
+
+
+def _kind(marks: set[Mark]) -> str:
+    judged = marks - {Mark.UNKNOWN}
+    if len(judged) > 1:
+        return "mixed"
+    return next(iter(judged or marks)).value if marks else "unprobed"
