@@ -21,7 +21,7 @@ FENCE = re.compile(r"\s*(?:`{3,}|~{3,})[ \w.+-]*")
 
 _ALIASES = {"pytorch": "torch"}
 _EXTRAS = r"\[[\w.,\s-]*\]"
-_NAMED_ADDRESS = re.compile(rf"{NAME}\s*(?P<extras>{_EXTRAS})?\s*@\s*(?P<address>.+)")
+_NAMED_ADDRESS = re.compile(rf"{NAME}\s*+(?P<extras>{_EXTRAS})?\s*@\s*(?P<address>.+)")
 _ARCHIVES = (".whl", ".tar.gz", ".zip")
 _SCHEMES = ("http", "https", "git+http", "git+https", "git+ssh", "git+git", "git+file")
 _FORMS = "Write it like numpy, numpy==1.26.4, 'numpy<2', git+https://HOST/REPO@REF or ./folder."

@@ -226,4 +226,6 @@ def _poetry_entry(package: Table) -> Entry:
             return _folder_entry(name, source["url"], bool(package.get("develop")))
         case "file" | "url":
             return from_address(name, source["url"])
-    return release(name, package["version"])
+        case None | "legacy" | "PyPI":
+            return release(name, package["version"])
+    return unavailable(name, f"its source is of the unknown type {source['type']!r}")

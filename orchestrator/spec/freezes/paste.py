@@ -40,7 +40,7 @@ def read_paste(text: str, draft: Draft, *, names_count: bool = True) -> None:
 
 
 def uncommented(text: str) -> str:
-    return re.sub(r"(?m)^[> \t]*# ?", "", text)
+    return re.sub(r"(?m)(?:^[> \t]*|(?<=```) +)# ?", "", text)
 
 
 def _lines(block: str) -> list[str]:

@@ -4,6 +4,7 @@ import json
 import re
 from dataclasses import dataclass
 
+from orchestrator.model.errors import BadInput
 from orchestrator.spec.freezes.conda import CONDA_NAME, add_package
 from orchestrator.spec.freezes.draft import Draft
 from orchestrator.spec.freezes.entry import Entry, editable, release
@@ -21,7 +22,9 @@ _CONDA_BUILD = re.compile(r"\S*(?:py\d|pyh|h[0-9a-f]{7}|_\d)\S*|<pip>")
 _NOT_PACKAGES = re.compile(
     r"cuda|cudnn|nccl|rocm|driver|gcc|ubuntu|debian|centos|macos|windows|version", re.I
 )
-_JSON_START = re.compile(r'(?<!\S)(?:\[\s*\{|\{)\s*"(?:name|base_url|log_history|packages)"')
+_JSON_START = re.compile(
+    r'(?<!\S)(?:\[\s*\{\s*"(?:name|version|base_url|editable_\w+)"|\{\s*"(?:log_history|packages)")'
+)
 
 
 @dataclass
@@ -98,8 +101,8 @@ def take_json_lists(text: str, draft: Draft) -> str:
     while start := _JSON_START.search(text, position):
         try:
             listed, end = json.JSONDecoder().raw_decode(text, start.start())
-        except (ValueError, RecursionError):
-            break
+        except (ValueError, RecursionError) as error:
+            raise BadInput(f"This JSON list is damaged ({error}). Use all that the tool printed.") from None
         rows = listed.get("packages") if isinstance(listed, dict) else listed
         if not isinstance(rows, list):
             break
@@ -116,6 +119,7 @@ def _read_json_row(row: dict[str, object], draft: Draft) -> bool:
     name, version = row.get("name"), row.get("version")
     if not isinstance(name, str) or not isinstance(version, str) or not version:
         return False
+    name, version = name.strip(), version.strip()
     if "build_string" in row:
         draft.formats.append("conda list")
         add_package(name, version, str(row["build_string"]), draft)

@@ -78,3 +78,9 @@ def test_an_old_poetry_lock_is_narrowed_without_markers_on_packages():
 def test_a_damaged_lock_is_refused(text, message):
     with pytest.raises(BadInput, match=f"lock is damaged.*{message}"):
         parse_freeze(text, SAMPLES)
+
+
+def test_a_source_of_unknown_type_is_not_taken_for_an_index():
+    package = {"name": "lib", "version": "1.0", "groups": ["main"], "source": {"type": "hg"}}
+    freeze = parse({"package": [package], "metadata": {}})
+    assert (freeze.pins, freeze.unavailable) == ({}, {"lib": "its source is of the unknown type 'hg'"})

@@ -263,3 +263,9 @@ def test_damaged_samples_give_clean_pins_or_bad_input(name, edits):
         assert Version(version).public == version
     assert not freeze.pins.keys() & freeze.unavailable.keys()
     assert not any(line.startswith("-") for line in freeze.loose)
+
+
+def test_json_is_read_in_any_key_order_and_refused_when_cut_short():
+    assert parse('[{"version": "1.17.0", "name": " six "}]').pins == {"six": "1.17.0"}
+    with pytest.raises(BadInput, match="JSON list is damaged"):
+        parse(TEXTS["pip-list.json"][:50])
