@@ -48,7 +48,7 @@ def judge(ending: Ending, log: str, launch: Launch, owner: Callable[[str], str |
         return Result(Outcome.PASS)
     lines = clean(log)
     suite = read_suite(lines)
-    status = _status(ending, lines)
+    status = _status(ending, lines, suite)
     if status == SKIP_CODE:
         said = remarks(own_lines(lines)) or [line.text for line in own_lines(lines)]
         return Result(Outcome.SKIP, reason=shorten(said[-1]) if said else "The reproducer exited with 125.")
@@ -66,7 +66,7 @@ def judge(ending: Ending, log: str, launch: Launch, owner: Callable[[str], str |
     return Result(Outcome.FAIL, replace(signature, frames=frames))
 
 
-def _status(ending: Ending, lines: list[Line]) -> int | None:
+def _status(ending: Ending, lines: list[Line], suite: Suite) -> int | None:
     """The exit code of the reproducer itself, behind any launcher or shell; or minus its signal."""
     if ending.timed_out or ending.passed_on:
         return None
@@ -74,7 +74,9 @@ def _status(ending: Ending, lines: list[Line]) -> int | None:
         return -ending.signal
     if not ending.code:
         return ending.code
-    return child_status(lines) or through_shell(ending.code)
+    # A launcher's words in a test's captured output are about that test alone.
+    behind = None if suite.failures else child_status(lines)
+    return behind or through_shell(ending.code)
 
 
 def _without_verdict(status: int, suite: Suite, launch: Launch) -> Result | None:

@@ -22,8 +22,10 @@ _LABEL = re.compile(
     r"|\([\w .]{0,60}pid=\d+[^()]{0,60}\) ?"  # Ray, vLLM
     r"|INTERNALERROR> ?)+"  # pytest
 )
-# `srun --label` and pdsh write "3: " or "node7: ", which only a frame after it tells from ordinary text.
-_PLAIN_LABEL = re.compile(rf'^ {{0,4}}([\w.-]{{1,60}}): +(?:{_RANK} +)?File "', re.MULTILINE)
+# `srun --label` and pdsh write "3: " or "node7: ", which only a traceback behind it tells from ordinary text.
+_PLAIN_LABEL = rf"(?m)^ {{0,4}}([\w.-]{{1,60}}): +(?:{_RANK} +)?"
+_LABELLED_HEADER = re.compile(_PLAIN_LABEL + re.escape(HEADER))
+_LABELLED_FRAME = re.compile(_PLAIN_LABEL + 'File "')
 
 _BOX_FRAME = re.compile(r"│ (\S+):(\d+) in (\S+) *│")
 _BOX_SOURCE = re.compile(r"│ ❱ +\d+ (.*)│")
@@ -39,7 +41,7 @@ class Line(NamedTuple):
 def clean(log: str) -> list[Line]:
     """The lines that say something, without colours, rank prefixes or rich's boxes."""
     log = _ESCAPE.sub("", log).replace("\r", "\n")
-    labels = set(_PLAIN_LABEL.findall(log))
+    labels = set(_LABELLED_HEADER.findall(log)) & set(_LABELLED_FRAME.findall(log))
     lines: list[Line] = []
     boxed: set[str] = set()
     for raw in log.split("\n"):

@@ -81,7 +81,7 @@ _COMPILED = tuple((re.compile(pattern), replacement) for pattern, replacement in
 
 def normalise(message: str) -> str:
     """One line that is the same for each occurrence of a failure."""
-    text = message[:_READ]
+    text = message[:_READ].strip()
     for pattern, replacement in _COMPILED:
         text = pattern.sub(replacement, text)
     return text.lstrip().rstrip(". ")

@@ -131,7 +131,7 @@ def _calls(texts: list[str]) -> list[Call]:
 
 
 def _idle(lines: list[Line]) -> str:
-    found = (totals[1] for line in lines if (totals := _TOTALS.fullmatch(line.text)))
+    found = (last[1] for line in lines if (last := _TOTALS.fullmatch(line.text)))
     totals = [text for text in found if _COUNTED.search(text)]
     if totals:
         ran = any(word in text for text in totals for word in ("passed", "failed", "error"))

@@ -11,7 +11,6 @@ from orchestrator.probe.logs.cleaning import Line, by_writer, clean
 from orchestrator.probe.logs.crashes import crash_signature, read_crash
 from orchestrator.probe.logs.last_words import exit_signature, is_sign_off, remarks
 from orchestrator.probe.logs.launchers import before_launcher, child_status
-from orchestrator.probe.logs.noise import is_logged
 from orchestrator.probe.logs.normalise import normalise, shorten
 from orchestrator.probe.logs.pytest_report import read_pytest
 from orchestrator.probe.logs.raised import ERROR_NAME, read_headline
@@ -20,6 +19,7 @@ from orchestrator.probe.logs.tracebacks import Traceback, read_tracebacks
 from orchestrator.probe.logs.unittest_report import read_unittest
 
 _IGNORED = re.compile(r"Exception ignored|Error in atexit|--- Logging error ---")
+_LOGGER = re.compile(r"\b(?:ERROR|CRITICAL)\b")
 _WORKER = re.compile(r"Process [\w:-]+:$")
 _LAUNCHER = re.compile(r"[\w.]*(?:ChildFailedError|SignalException|ProcessExitedException)\b")
 _AFTERMATH = re.compile(
@@ -78,7 +78,7 @@ def failure_of(lines: list[Line], status: int) -> Signature:
         # The dumps of several ranks run into one another, so their places cannot be trusted.
         return crash_signature(crash, placed=not ranks)
     # A `try` at the top of a script prints the same stack as an uncaught exception does.
-    if fatal and (status != 1 or is_logged(fatal.intro)):
+    if fatal and (status != 1 or _LOGGER.search(fatal.intro)):
         return _after_surviving(fatal, lines, status)
     if fatal:
         return signature_of(fatal.chain)

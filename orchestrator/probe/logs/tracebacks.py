@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from orchestrator.probe.logs.cleaning import Line
-from orchestrator.probe.logs.interleaving import is_doubled, untangle
+from orchestrator.probe.logs.interleaving import untangled
 from orchestrator.probe.logs.noise import is_logged, is_noise
 from orchestrator.probe.logs.raised import ERROR_NAME, MARKERS, Call, Link, Raised, read_headline
 
@@ -18,7 +18,7 @@ _GROUP_RULE = re.compile(r" *(?:\+-)?\+-{16}(?: (\d+|\.\.\.) -{16}|-{20})")
 _ERROR_NAME = re.compile(ERROR_NAME)
 _ERROR_LINE = re.compile(rf"{ERROR_NAME}: ")
 
-# How far the ranks that share a stream are taken to lag behind one another, in lines.
+# How many lines of other output may come between a stack and its error line.
 _LAG = 40
 
 
@@ -36,6 +36,7 @@ class Traceback:
 
 
 def read_tracebacks(lines: list[Line]) -> list[Traceback]:
+    lines = untangled(lines)
     reader = _Reader(lines)
     for index in range(len(lines)):
         reader.read(index)
@@ -50,11 +51,7 @@ class _Reader:
         """The stack being read, until its error line comes."""
         self.start = 0
         self.last_of_stack = 0
-        self.headers = 0
-        """How many processes have begun a traceback without ending it."""
-        self.tangled = False
-        self.echoes = 0
-        """How many slower ranks have yet to end the traceback that was just read."""
+        self.headed = False
         self.link = Link.NONE
         self.speaking: Raised | None = None
         """The exception whose message the next line may continue."""
@@ -75,13 +72,12 @@ class _Reader:
         if not bare:
             return
         if link := MARKERS.get(bare):
-            self.link, self.speaking, self.calls = link, None, None
-            self.gutter = self.gutter or self.in_group
+            self._marker(index, link)
         elif header := _HEADER.fullmatch(bare):
             self._header(index, quoted=header[1] == "Original " or bool(header[2]))
-        elif self.calls is not None and self._ends_stack(index, text):
-            self.calls = None
-        elif (frame := _FRAME.search(bare)) and (self.tangled or not frame.start()):
+        elif self.calls is not None and (raised := self._error(index, text)):
+            self._add(index, raised)
+        elif frame := _FRAME.match(bare):
             self._frame(index, Call(frame[1], int(frame[2]), frame[3] or ""))
         elif self.calls is not None:
             self._within_stack(index, text)
@@ -93,7 +89,19 @@ class _Reader:
 
     def _open(self, index: int) -> None:
         self.calls, self.start, self.last_of_stack = [], index, index
-        self.headers, self.tangled, self.speaking = 0, False, None
+        self.headed, self.speaking = False, None
+
+    def _marker(self, index: int, link: Link) -> None:
+        if self._is_new(index - 1) and (stackless := read_headline(self.lines[index - 1].text)):
+            # A cause that was never raised has no stack, and so no header.
+            self._open(index - 1)
+            self._add(index - 1, stackless)
+        self.link, self.speaking, self.calls = link, None, None
+
+    def _is_new(self, index: int) -> bool:
+        """Whether this line is an error line that no traceback has claimed."""
+        unclaimed = not self.found or self.found[-1].last < self.lines[index].number
+        return index >= 0 and unclaimed and bool(_ERROR_LINE.match(self.lines[index].text))
 
     def _group_rule(self, index: int, opens: bool) -> None:
         self.in_group = self.gutter = opens
@@ -103,23 +111,17 @@ class _Reader:
             self.link = Link.MEMBER
 
     def _header(self, index: int, quoted: bool) -> None:
-        if self.calls is not None and self.headers and index - self.last_of_stack <= 2:
-            self.tangled = True
-        else:
-            if self.link is Link.NONE and self.speaking and (quoted or _announces(self.speaking)):
-                self.link = Link.QUOTED
-            self._open(index)
-            self.echoes = 0
-        self.headers += 1
-        self.last_of_stack = index
+        if self.link is Link.NONE and self.speaking and (quoted or _announces(self.speaking)):
+            self.link = Link.QUOTED
+        self._open(index)
+        self.headed = True
 
     def _frame(self, index: int, call: Call) -> None:
         if self.calls is None:
             # No header: a syntax error in the script itself, or a log that was cut.
             self._open(index)
         assert self.calls is not None
-        if not (self.tangled and any(_same_place(call, seen) for seen in self.calls[-_LAG:])):
-            self.calls.append(call)
+        self.calls.append(call)
         self.last_of_stack = index
 
     def _within_stack(self, index: int, text: str) -> None:
@@ -130,32 +132,19 @@ class _Reader:
         elif self.calls and not self.calls[-1].source and follows:
             self.calls[-1].source = text.strip()
             self.last_of_stack = index
-        elif follows and (self.tangled or text.startswith(" ")):
+        elif follows and text.startswith(" "):
             self.last_of_stack = index
-        elif not self.headers or index - self.last_of_stack > _LAG:
+        elif not self.headed or index - self.last_of_stack > _LAG:
             self.calls, self.link = None, Link.NONE
 
-    def _ends_stack(self, index: int, text: str) -> bool:
+    def _error(self, index: int, text: str) -> Raised | None:
         assert self.calls is not None
-        raised = None
-        if (self.tangled and ("Error" in text or "Exception" in text)) or is_doubled(text):
-            ahead = (line.text for line in self.lines[index : index + _LAG] if not is_noise(line.text))
-            sources = {call.source for call in self.calls[-_LAG:] if call.source}
-            if text.strip() not in sources and not is_noise(text):
-                raised = untangle(ahead, sources, max(self.headers, 2))
-        raised = raised or self._plain_error(index, text)
-        if raised:
-            self._add(index, raised)
-        return raised is not None
-
-    def _plain_error(self, index: int, text: str) -> Raised | None:
-        assert self.calls is not None
-        margin = _margin(self.lines[self.start].text) if self.headers and not self.gutter else 0
+        margin = _margin(self.lines[self.start].text) if self.headed and not self.gutter else 0
         raised = read_headline(text.lstrip()) if _margin(text) <= margin else None
         if raised is None or _ERROR_NAME.fullmatch(raised.name):
             return raised
         # Any word can name an exception, but only right after a stack, and not in place of its source line.
-        if index != self.last_of_stack + 1 or not (self.headers or self.in_group) or raised.name.isupper():
+        if index != self.last_of_stack + 1 or not (self.headed or self.in_group) or raised.name.isupper():
             return None
         if self.calls and self.lines[index - 1].text.startswith(" "):
             return raised
@@ -165,9 +154,6 @@ class _Reader:
     def _add(self, index: int, raised: Raised) -> None:
         raised.calls, raised.link, raised.in_group = self.calls or [], self.link, self.in_group
         self.calls = None
-        if self.echoes and not self.headers and self.link is Link.NONE:
-            self.echoes -= 1
-            return
         number = self.lines[index].number
         if self.link is Link.NONE or not self.found:
             intro = self.lines[self.start - 1] if self.start else None
@@ -175,7 +161,6 @@ class _Reader:
             self.found.append(Traceback(intro.text if intro else "", first, number))
         self.found[-1].chain.append(raised)
         self.found[-1].last = self.found[-1].error_line = number
-        self.echoes = max(self.headers - 1, 0)
         self.link, self.speaking = Link.NONE, raised
 
     def _after_error(self, index: int, text: str) -> None:
@@ -196,7 +181,3 @@ def _announces(raised: Raised) -> bool:
 
 def _margin(text: str) -> int:
     return len(text) - len(text.lstrip())
-
-
-def _same_place(a: Call, b: Call) -> bool:
-    return (a.path, a.line) == (b.path, b.line)
