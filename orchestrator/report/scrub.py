@@ -31,7 +31,7 @@ _SECRET_WORD = re.compile(
     r"|(api|access|secret|private|account)[-_]?key|(api|access|auth|refresh|session|hf|hub|github)[-_]?token)",
     re.IGNORECASE,
 )
-_NO_SECRET = frozenset({"true", "false", "none", "null"})
+_NO_SECRET = frozenset({"", "true", "false", "none", "null"})
 
 _INVISIBLE = re.compile(
     r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)"
@@ -127,9 +127,10 @@ class Scrubber:
             self._done[id(value)] = value, kind(**parts)
         return self._done[id(value)][1]
 
-    def _named(self, name: object, item: object) -> Any:
-        is_variable = isinstance(name, str) and isinstance(item, str) and name.isupper()
-        return HIDDEN if is_variable and _SECRET_VARIABLE.match(str(name)) else self._copy(item)
+    def _named(self, name: str, item: object) -> Any:
+        if name.isupper() and isinstance(item, str | tuple) and _SECRET_VARIABLE.match(name):
+            return HIDDEN if isinstance(item, str) else (HIDDEN,)
+        return self._copy(item)
 
     def _without_address(self, dist: Distribution) -> Distribution:
         # A hash of the address still tells two files apart where the index gives no hash.
@@ -142,7 +143,7 @@ class Scrubber:
             if match.start() < done or not self._names_secret(match["name"], match["sign"]):
                 continue
             value = _VALUE.match(text, match.end())
-            if value and value[0].strip("\"',;)").lower() not in _NO_SECRET:
+            if value and value[0].strip("\"',;:()[]{}").lower() not in _NO_SECRET:
                 parts += [text[done : match.end()], HIDDEN]
                 done = value.end()
         return "".join([*parts, text[done:]])

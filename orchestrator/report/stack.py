@@ -66,11 +66,12 @@ def _stack_axes(table: Table) -> list[str]:
     entries = table.run.entries
     shared = [axis for axis in table.run.axes if all(axis in entry.cell for entry in entries)]
     locks = [entry.probe.lock for entry in entries if entry.probe and entry.probe.lock]
-    packages = [
-        axis
-        for axis in shared
-        if axis not in SETTING_AXES and any(canonicalize_name(axis) in lock.versions for lock in locks)
-    ]
+
+    def is_package(axis: str) -> bool:
+        name = canonicalize_name(axis)
+        return set(table.run.axes[axis]) == {ABSENT} or any(name in lock.versions for lock in locks)
+
+    packages = [axis for axis in shared if axis not in SETTING_AXES and is_package(axis)]
     return [*packages, *(axis for axis in shared if axis in SETTING_AXES)]
 
 

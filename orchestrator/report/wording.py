@@ -48,6 +48,8 @@ def _no_answer(finding: Finding) -> str:
 
 def _blame(finding: Finding) -> str:
     names = [_culprit_name(culprit) for culprit in finding.culprits]
+    if not names and finding.commit:
+        return f"The culprit is in the project's own commits, {finding.commit}."
     if not names:
         return "The two environments behave differently, but no culprit was singled out."
     if len(names) == 1:
@@ -72,13 +74,13 @@ def _bisection(finding: Finding, axis: str) -> str:
         kind, event, before, value = "fixed", "goes away", finding.last_bad, finding.first_fixed
     else:
         return f"The failure was seen along {name}, but neither of its ends was."
-    exact = finding.result is Verdict.FOUND
+    exact = finding.result is Verdict.FOUND and before is not None
     span = f"after {before} and no later than {value}" if before else f"no later than {value}"
     change = f"The failure {event} with {name} {value if exact else span}"
 
     if finding.culprit and finding.culprit != axis:
         move = next((move for move in finding.moved if move.name == finding.culprit), None)
-        detail = f" ({move.before or 'absent'} -> {move.after or 'absent'})" if move else ""
+        detail = f" ({move.before or 'absent'} -> {move.after or 'absent'})" if move and kind == "bad" else ""
         role = "the culprit is" if kind == "bad" else "the fix is in"
         return f"{change}, but {role} {_name(finding.culprit)}{detail}, which moved with it."
     if finding.culprit is None and axis not in SETTING_AXES:
@@ -107,7 +109,7 @@ def _boundary(finding: Finding) -> Iterator[tuple[str, str]]:
         yield "commit", finding.commit
     if finding.confidence is not None:
         # Rounded down, so that nothing short of certain reads as 100%.
-        yield "confidence", f"{int(round(finding.confidence * 1000, 6)) / 10:g}% (the failure is flaky)"
+        yield "confidence", f"{int(round(finding.confidence * 1000, 6)) / 10:g}% (from repeated runs)"
 
 
 def _culprits(finding: Finding) -> Iterator[tuple[str, str]]:

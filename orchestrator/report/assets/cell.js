@@ -64,7 +64,7 @@ function remarks(cell, look) {
   const forced = data.locks[cell.lock]?.[1] ?? [];
   return [
     data.texts[cell.said],
-    cell.broke && "It did not fail this way in the last run.",
+    cell.broke && "This failure is new since the last run.",
     look.key === "flaky" && `The same lock has both passed and failed. This time it ${look.letter ? "failed" : "passed"}.`,
     look.key === "not-run" && "The run ended before it reached this cell.",
     look.key === "error" && "An error on our side says nothing about these versions.",

@@ -1,6 +1,7 @@
 // A case's controls and grid. The address holds the reader's choice, and the grid is drawn from it.
 
-const COLLAPSE_BEYOND = 18;
+// About how many columns fit. A longer axis starts collapsed, or its newest versions would be out of sight.
+const COLLAPSE_BEYOND = (document.querySelector("main").clientWidth - 130) / 59;
 const ARROWS = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] };
 const squareCells = new WeakMap();
 
@@ -65,7 +66,7 @@ function controls({ axes }, view, choose) {
   if ([view.rows, view.columns].some((n) => axes[n]?.ranged.filter(Boolean).length >= SHORTEST_RANGE)) {
     const change = (event) => choose({ ranges: event.target.checked ? "1" : "0" });
     const box = element("input", { type: "checkbox", name: "ranges", checked: view.collapse, change });
-    parts.push(element("label", {}, box, element("span", {}, "Collapse equal runs")));
+    parts.push(element("label", {}, box, element("span", {}, "Collapse to ranges")));
   }
   return element("form", { class: "controls" }, parts);
 }

@@ -10,6 +10,8 @@ for (const warning of document.querySelectorAll(".stale")) {
   warning.querySelector("span").textContent = Math.floor(age / 86400);
 }
 
+// Laying out thousands of squares is slow, so on a huge page the browser leaves what is out of sight.
+document.body.classList.toggle("huge", cellsByKey.size > 1500);
 Object.keys(data.cases).forEach(drawCase);
 
 for (const link of document.querySelectorAll("[data-open]")) {

@@ -1,0 +1,115 @@
+"""The sentences and the stack that a report opens with."""
+
+import pytest
+
+from orchestrator.report.news import news, news_headline
+from orchestrator.report.publication import gather
+from orchestrator.report.ranges import bad_ranges, without_failures
+from orchestrator.report.stack import newest_stack
+from tests.report.stores import cells, entry, finding, lock, night, run, signature
+
+
+def table(store):
+    return gather(store).tables[0]
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        (["xxxxx", "xxxxx", "xxxxx"], "Fails in every measured cell."),
+        ([".xxx.", ".xxx.", ".xxx."], "Fails with b 2 to 4."),
+        ([".....", "x.xxx", "x.xxx"], "Fails with a 2 or 3 and b 1 or 3 to 5."),
+        (["....x", "....x", "xxxxx"], "Fails with a 1 or 2 and b 5; and with a 3."),
+        (["x.x..", ".x...", "..xx.", "x...x"], "Fails in 7 scattered cells."),
+    ],
+)
+def test_a_bad_range_covers_no_passing_cell(store, rows, expected):
+    entries = [
+        entry(store, {"a": str(a), "b": str(b)}, "boom" if sign == "x" else "pass")
+        for a, row in enumerate(rows, 1)
+        for b, sign in enumerate(row, 1)
+    ]
+    made = run(store, entries)
+    assert [one.sentence for one in bad_ranges(entries, made.axes, gather(store).legend)] == [expected]
+
+
+def test_a_case_that_was_not_measured_is_not_said_to_pass(store):
+    made = night(store, 0, {"1": "skip", "2": None, "3": "pass"})
+    assert without_failures(made.entries[:2]) == "Not measured: 1 skipped and 1 not run."
+    assert without_failures(made.entries) == "Passes in 1 of 3 cells; 1 skipped and 1 not run."
+
+
+def test_the_newest_stack_is_by_version_and_comes_with_its_command(store):
+    every = cells(python=["3.9", "3.12"], torch=["2.10.0", "2.9.0"], deepspeed=["none"], cuda=["cu126"])
+    run(store, [entry(store, cell, "pass") for cell in every])
+    stack = newest_stack(table(store))
+    assert stack.values == {"python": "3.12", "torch": "2.10.0", "deepspeed": "none", "cuda": "cu126"}
+    assert (stack.proven, stack.install) == (True, "uv pip install torch==2.10.0 --torch-backend cu126")
+
+
+@pytest.mark.parametrize("result", ["skip", "error", None])
+def test_a_newer_stack_that_was_not_fully_measured_is_mentioned_but_not_chosen(store, result):
+    entries = [entry(store, {"lib": value}, "pass") for value in "12"]
+    run(
+        store,
+        [*entries, entry(store, {"lib": "1"}, "pass", "gpu"), entry(store, {"lib": "2"}, result, "gpu")],
+    )
+    stack = newest_stack(table(store))
+    assert (stack.values, stack.proven) == ({"lib": "1"}, True)
+    assert stack.caveats == ("1 newer stack had no failure either, but went partly unmeasured.",)
+
+
+def test_a_case_that_never_ran_keeps_every_stack_unproven(store):
+    run(store, [entry(store, {"lib": "1"}, "pass"), entry(store, {"lib": "1"}, "skip", "gpu")])
+    stack = newest_stack(table(store))
+    assert (stack.proven, stack.caveats) == (False, ("Not measured on it: gpu (skipped).",))
+
+
+def test_a_stack_must_pass_with_every_value_of_a_parameter(store):
+    every = cells(lib=["1", "2"], dtype=["fp32", "bf16"])
+    run(store, [entry(store, cell, "boom" if cell == every[2] else "pass") for cell in every])
+    assert newest_stack(table(store)).install == "uv pip install lib==1"
+
+
+def test_flaky_known_and_uninstallable_stacks_are_never_recommended(store):
+    flaky = entry(store, {"lib": "1"}, "pass", marks=["flaky"])
+    known = entry(store, {"lib": "2"}, "boom", marks=["declared", "known"])
+    run(
+        store, [flaky, known, entry(store, {"lib": "3"}, "uninstallable"), entry(store, {"lib": "4"}, "skip")]
+    )
+    assert newest_stack(table(store)) is None
+
+
+def test_missing_shards_and_overridden_bounds_are_owned_up_to(store):
+    cell = {"lib": "1"}
+    run(store, [entry(store, cell, "pass", lock=lock(cell, overridden=("lib",)))], shard=(1, 2))
+    stack = newest_stack(table(store))
+    assert not stack.proven
+    assert stack.caveats == (
+        "Some shards of this run are missing, and their cells are not counted.",
+        "It was installed by overriding the declared bounds on lib.",
+    )
+
+
+@pytest.mark.parametrize(
+    ("tonight", "expected"),
+    [
+        (("pass", "pass"), "Nothing broke"),
+        (("pass", "boom"), "1 cell broke"),
+        (("pass", "skip"), "No new failure, but 1 cell went unmeasured"),
+        (("skip", "skip"), "Nothing was measured"),
+    ],
+)
+def test_a_night_that_measured_less_is_not_told_as_good_news(store, tonight, expected):
+    night(store, 1, {"1": "pass", "2": "pass"})
+    night(store, 0, dict(zip("12", tonight, strict=True)))
+    assert news_headline(table(store)) == expected
+
+
+def test_a_new_failure_is_told_with_what_moved_and_its_bisection(store):
+    found = finding(axis="lib", first_bad="2", signature=signature("boom"), matrix="nightly")
+    night(store, 1, {"1": "pass"})
+    night(store, 0, {"1": "pass", "2": "boom"}, findings=(found,))
+    publication = gather(store)
+    (item,) = news(publication.tables[0], publication)
+    assert (item.sentence, item.moved, item.finding.id) == ("now fails with lib 2.", "lib 1 -> 2", found.id)

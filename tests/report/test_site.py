@@ -1,0 +1,87 @@
+"""The files of a site. What they do in a browser is in test_page.py."""
+
+import json
+
+import pytest
+
+from orchestrator.model.errors import BadInput
+from orchestrator.model.finding import Verdict
+from orchestrator.report.site import write_site
+from orchestrator.report.strip import strip
+from tests.report.stores import add_findings, days_ago, entry, finding, night, run
+
+ALWAYS = {"index.html", "results.json", "badge.json", "badge.svg", "firstbad-files.json"}
+
+
+def names(folder):
+    return {str(path.relative_to(folder)) for path in folder.rglob("*")}
+
+
+def test_a_later_site_withdraws_logs_and_pages_but_keeps_other_peoples_files(store, tmp_path):
+    out = tmp_path / "site"
+    logged = entry(store, {"lib": "1"}, "boom", log="a long story")
+    run(store, [logged])
+    add_findings(store)
+    write_site(store, out, with_logs=True)
+    assert (out / "logs" / f"{logged.probe.id}.txt").read_text() == "a long story"
+    (out / "logs" / "mine.txt").write_text("mine")
+
+    assert write_site(store, out, "nightly") == out / "index.html"
+    assert names(out) == {*ALWAYS, "logs", "logs/mine.txt"}
+    assert "a long story" not in (out / "index.html").read_text()
+
+
+def test_a_file_that_is_not_ours_is_not_overwritten(store, tmp_path):
+    night(store, 0, {"1": "pass"})
+    (tmp_path / "index.html").write_text("mine")
+    with pytest.raises(BadInput, match="not written by firstbad"):
+        write_site(store, tmp_path)
+    assert (tmp_path / "index.html").read_text() == "mine"
+
+
+def test_an_edited_list_of_files_cannot_reach_outside_the_site(store, tmp_path):
+    night(store, 0, {"1": "pass"})
+    out, mine = tmp_path / "site", tmp_path / "mine.txt"
+    out.mkdir()
+    mine.write_text("mine")
+    (out / "firstbad-files.json").write_text(json.dumps({"files": ["../mine.txt", str(mine)]}))
+    write_site(store, out)
+    assert mine.exists()
+
+
+def test_the_badge_endpoint_has_only_keys_that_shields_accepts(store, tmp_path):
+    night(store, 0, {"1": "pass"})
+    endpoint = json.loads(write_site(store, tmp_path / "site").with_name("badge.json").read_text())
+    assert endpoint == {"schemaVersion": 1, "label": "nightly", "message": "1 passing", "color": "1a7f4b"}
+
+
+def test_a_shard_with_no_cells_is_published_as_incomplete(store, tmp_path):
+    run(store, [], axes={"lib": ("1",)}, shard=(2, 2))
+    page = write_site(store, tmp_path / "site").read_text()
+    assert "This run is incomplete" in page
+    assert "Nothing was measured" in page
+
+
+def test_a_repeated_finding_shows_once_and_every_verdict_has_a_page(store, tmp_path):
+    answer = {"axis": "lib", "last_good": "1", "first_bad": "2"}
+    kept = [finding(**answer), finding(**answer | {"first_bad": "3"})]
+    kept += [
+        finding(result=verdict, axis=axis, case="other") for verdict in Verdict for axis in ("lib", None)
+    ]
+    for one in [finding(**answer, created=days_ago(1)), *kept]:
+        store.add_finding(one)
+    index = write_site(store, tmp_path / "site")
+    assert names(index.parent / "findings") == {f"{one.id}.html" for one in kept}
+    assert all(f"findings/{one.id}.html" in index.read_text() for one in kept)
+
+
+def test_the_strip_numbers_the_probes_and_folds_what_was_not_probed(store):
+    stops = strip(add_findings(store))
+    assert [(stop.values[0], len(stop.values), stop.kind, stop.probes, stop.role) for stop in stops[:5]] == [
+        ("4.50.0", 1, "good", (1,), ""),
+        ("4.50.3", 5, "unprobed", (), ""),
+        ("4.53.3", 1, "good", (3,), ""),
+        ("4.54.0", 1, "good", (6, 7), "last good"),
+        ("4.54.1", 1, "bad", (5, 8), "first bad"),
+    ]
+    assert [stop.values for stop in stops if stop.edge] == [("4.54.1",), ("5.0.0",)]
