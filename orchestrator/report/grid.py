@@ -38,6 +38,15 @@ class Grid:
     bands: tuple[Band, ...]
 
 
+def headings(axis: str, values: Sequence[str]) -> tuple[str, ...]:
+    """What rows and columns are called. Images of one repository go by their tags."""
+    if axis != "image":
+        return tuple(values)
+    one_repository = len({value.rpartition(":")[0] for value in values if value != ABSENT}) == 1
+    shortened = [value.rpartition(":")[2] if one_repository else value for value in values]
+    return tuple("venv" if value == ABSENT else value for value in shortened)
+
+
 def default_grid(entries: Sequence[Entry], order: Axes) -> Grid:
     """The longest axis goes across, and the next longest down."""
     every = axes_of(entries, order)
@@ -59,12 +68,12 @@ def default_grid(entries: Sequence[Entry], order: Axes) -> Grid:
     # Two cells share a square only if scrubbing made their values alike; the graver then shows.
     squares = frame.groupby([*levels, "row", "column"])["gravity"].idxmin().unstack("column", fill_value=-1)
 
+    rows_down, columns = (headings(axis, axes.get(axis, [""])) for axis in (down, across))
     bands: dict[str, list[Row]] = {}
     for (*band, row), positions in zip(squares.index, squares.to_numpy().tolist(), strict=True):
         label = describe({axis: axes[axis][rank] for axis, rank in zip(rest, band, strict=False)})
         cells = tuple(entries[position] if position >= 0 else None for position in positions)
-        bands.setdefault(label, []).append(Row(axes[down][row] if down else "", cells))
-    columns = axes[across] if across else ("",)
+        bands.setdefault(label, []).append(Row(rows_down[row], cells))
     return Grid(
         axes, fixed, down, across, columns, tuple(Band(label, tuple(rows)) for label, rows in bands.items())
     )

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from orchestrator.model.finding import Finding
+from orchestrator.model.outcome import Outcome
 from orchestrator.model.run import Entry
 from orchestrator.report.compare import Shift
 from orchestrator.report.look import Failure, State, look, state
 from orchestrator.report.publication import Publication, Table
 from orchestrator.report.ranges import axes_of, where
-from orchestrator.report.wording import counted
-
-MOST_MOVES = 6
+from orchestrator.report.wording import counted, first_few
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,11 @@ def news_headline(table: Table) -> str:
     if not any(entry.outcome and entry.outcome.measured for entry in table.run.entries):
         return "Nothing was measured"
     if table.previous is None:
-        return "First run: nothing to compare with yet"
+        outcomes = [entry.outcome for entry in table.run.entries]
+        total = counted(len(outcomes), "cell")
+        if Outcome.FAIL in outcomes:
+            return f"{outcomes.count(Outcome.FAIL):,} of {total} failed"
+        return f"{outcomes.count(Outcome.PASS):,} of {total} passed"
     if comparison.newly_failing:
         return f"{counted(len(comparison.newly_failing), 'cell')} broke"
     if unmeasured := unmeasured + len(comparison.lost):
@@ -61,7 +64,7 @@ def news(table: Table, publication: Publication) -> list[Item]:
             failure,
             _moved(shifts),
             shifts[0].after,
-            _finding(case, failure, table, publication) if kind == "newly_failing" else None,
+            _finding(failure, table, publication) if kind == "newly_failing" else None,
         )
         for (kind, case, now, failure), shifts in groups.items()
     ]
@@ -96,15 +99,13 @@ def _moved(shifts: Sequence[Shift]) -> str:
     if not compared:
         return ""
     shared = set(compared[0]).intersection(*compared[1:])
-    words = [str(move) for move in compared[0] if move in shared]
-    more = len(words) - MOST_MOVES
-    return ", ".join(words[:MOST_MOVES]) + (f" and {more} more" if more > 0 else "")
+    return first_few([str(move) for move in compared[0] if move in shared])
 
 
-def _finding(case: str, failure: Failure | None, table: Table, publication: Publication) -> Finding | None:
+def _finding(failure: Failure | None, table: Table, publication: Publication) -> Finding | None:
     """Only one that this run led to: an older one with the same signature may be about other versions."""
     for finding in publication.findings:
-        same = finding.case == case and finding.signature and publication.legend[finding.signature] == failure
+        same = finding.signature and publication.legend[finding.signature] == failure
         if same and finding.matrix == table.run.matrix and finding.created >= table.run.started:
             return finding
     return None

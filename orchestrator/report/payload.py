@@ -9,7 +9,7 @@ from orchestrator.model.lock import Lock
 from orchestrator.model.plain import digest
 from orchestrator.model.probe import Probe
 from orchestrator.model.run import Entry
-from orchestrator.report.grid import Grid
+from orchestrator.report.grid import Grid, headings
 from orchestrator.report.look import Legend, Look, State, look
 from orchestrator.report.order import is_version, oldest_first
 from orchestrator.report.publication import Table
@@ -137,6 +137,7 @@ def _axis(name: str, values: tuple[str, ...]) -> dict[str, Any]:
     return {
         "name": name,
         "values": values,
+        "headings": headings(name, values),
         "ranged": [in_order and value in versions for value in values],
         "flags": None
         if name == HOST_AXIS

@@ -20,7 +20,7 @@ class Stop:
     """Their places in the search, from 1."""
     role: str = ""
     edge: bool = False
-    """Whether the behaviour changes just before this version."""
+    """Whether the behaviour changes just before this version, or the range in which it does ends there."""
 
 
 def strip(finding: Finding) -> list[Stop]:
@@ -34,6 +34,8 @@ def strip(finding: Finding) -> list[Stop]:
         if value and role:
             roles[value] = role
     edges = {finding.first_bad, finding.first_fixed} if finding.result.answered else set()
+    if edges and finding.untested:
+        edges.add(finding.untested[0])
     probed = [step.value for step in finding.steps]
     notable = {*probed, *roles}
 

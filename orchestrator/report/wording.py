@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from orchestrator.model.cell import SETTING_AXES
 from orchestrator.model.finding import Culprit, Finding, Stretch, Verdict
 
+_FEW = 8
 _NOUNS = {"cuda": "build", "image": "image", "env": "set of variables"}
 _UNANSWERED = {
     Verdict.NOT_REPRODUCED: "The failure was not reproduced",
@@ -36,6 +37,12 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def first_few(words: Sequence[str]) -> str:
+    """Two images, or two CUDA builds, differ in too many packages for a line."""
+    more = len(words) - _FEW
+    return ", ".join(words[:_FEW]) + (f" and {more} more" if more > 0 else "")
+
+
 def _no_answer(finding: Finding) -> str:
     opening = _UNANSWERED[finding.result]
     if finding.axis:
@@ -48,8 +55,6 @@ def _no_answer(finding: Finding) -> str:
 
 def _blame(finding: Finding) -> str:
     names = [_culprit_name(culprit) for culprit in finding.culprits]
-    if not names and finding.commit:
-        return f"The culprit is in the project's own commits, {finding.commit}."
     if not names:
         return "The two environments behave differently, but no culprit was singled out."
     if len(names) == 1:
@@ -145,7 +150,7 @@ def _surroundings(finding: Finding) -> Iterator[tuple[str, str]]:
     elif alone:
         yield "held fixed", "Nothing else differs between the two."
     if others:
-        yield "also moved", ", ".join(others)
+        yield "also moved", first_few(others)
     if finding.policy == "era":
         yield "dependencies", "as they were when each version came out"
     elif finding.policy != "today":

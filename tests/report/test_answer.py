@@ -102,6 +102,7 @@ def test_missing_shards_and_overridden_bounds_are_owned_up_to(store):
 )
 def test_a_night_that_measured_less_is_not_told_as_good_news(store, tonight, expected):
     night(store, 1, {"1": "pass", "2": "pass"})
+    assert news_headline(table(store)) == "2 of 2 cells passed"
     night(store, 0, dict(zip("12", tonight, strict=True)))
     assert news_headline(table(store)) == expected
 

@@ -34,6 +34,12 @@ def test_markdown_is_a_grid_with_a_letter_for_each_failure(store):
     assert "at commit abc1" in text
 
 
+def test_images_of_one_repository_go_by_their_tags_beside_the_venv(store):
+    images = ["none", "registry.test:5000/pytorch:24.01-py3", "registry.test:5000/pytorch:24.02-py3"]
+    run(store, [entry(store, {"image": image}, "pass") for image in images])
+    assert "| image → | venv | 24.01-py3 | 24.02-py3 |" in render(store, "markdown")
+
+
 def test_markup_in_names_and_messages_stays_text_in_markdown(store):
     message = "<img src=x> | [a](b) `c` **d** __e__ &amp; ~~f~~ <!-- firstbad:end -->"
     run(store, [entry(store, {"env": value}, message, "<b>*x*") for value in ("a|b", "c\nd")])

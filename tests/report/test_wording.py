@@ -34,7 +34,6 @@ DRAGGED = (Move("dep", "7", "8"), Move("lib", "1", "3"))
             "lib 2 is the first fixed version.",
         ),
         (BOUNDARY | {"last_good": None}, "The first bad version of lib is no later than 3."),
-        ({"commit": "a1..b2"}, "The culprit is in the project's own commits, a1..b2."),
         ({"culprits": (Culprit("a", "1", "3", "2"),)}, "The culprit is a 2."),
         (
             {"culprits": (Culprit("a", "1", "3"), Culprit("b", "1", None))},
@@ -91,6 +90,11 @@ def test_the_facts_say_what_is_uncertain():
         ("held fixed", "torch 2.9"),
         ("also moved", "dep 7 -> 8"),
     ]
+
+
+def test_a_long_list_of_moves_is_cut_and_counted():
+    moved = tuple(Move(f"p{n}", "1", "2") for n in range(11))
+    assert dict(facts(finding(**BOUNDARY, moved=moved)))["also moved"].endswith("p7 1 -> 2 and 3 more")
 
 
 def test_findings_and_cells_are_plain_json_with_the_promised_keys(store):

@@ -76,7 +76,7 @@ function table(one, view) {
   if (!bands.length) return element("p", { class: "quiet" }, "The matrix has no cell with these values.");
   const [down, across] = [one.axes[view.rows], one.axes[view.columns]];
   const heading = (axis, values, scope) => {
-    const names = values.map((value) => axis?.values[value]);
+    const names = values.map((value) => axis?.headings[value]);
     if (names.length === 1) return element("th", { scope }, names[0]);
     return element("th", { scope, title: names.join(", ") }, names[0], element("span", { class: "to" }, ` to ${names.at(-1)}`));
   };
