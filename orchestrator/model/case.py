@@ -1,8 +1,11 @@
 """A reproducer and what it needs."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
+
+from orchestrator.model.requirement import merged
 
 Launcher = Literal["python", "torchrun", "deepspeed", "pytest"]
 
@@ -62,11 +65,13 @@ class Case:
 
     launcher: Launcher = "python"
     nproc: int = 1
-    gpus: int = 0
+    gpus: int | None = None
+    """None takes one for each process where the host has them, and runs without elsewhere."""
     timeout: float = DEFAULT_TIMEOUT
     params: dict[str, tuple[str, ...]] = field(default_factory=dict)
     files: tuple[str, ...] = ()
-    data: tuple[str, ...] = ()
+    data: dict[str, str] = field(default_factory=dict)
+    """The name in the working folder, to the absolute path."""
     env: dict[str, str] = field(default_factory=dict)
     secrets: tuple[str, ...] = ()
 
@@ -76,3 +81,7 @@ class Case:
     known: tuple[Known, ...] = ()
     bisect: tuple[Span, ...] = ()
     """Ready-made bisections. The first is the default."""
+
+    def needing(self, requirements: Iterable[str]) -> "Case":
+        """With more requirements, which win over its own for the same package."""
+        return replace(self, requirements=merged(self.requirements, tuple(requirements)))

@@ -25,6 +25,8 @@ class Cell:
     """Resolve with only the files that had been uploaded by then."""
     frozen: tuple[str, ...] | None = None
     """Install exactly these and the axis values, in place of the case's requirements and any dependencies."""
+    prefer: dict[str, str] = field(default_factory=dict)
+    """Versions to keep wherever the requirements allow."""
     wheels: dict[str, str] = field(default_factory=dict)
     """Package to the file name to install, where a release has several builds."""
 

@@ -32,6 +32,10 @@ class Cancelled(FirstbadError):
     """The work was stopped because its result is no longer wanted."""
 
 
+class Declined(FirstbadError):
+    """The user said no to a large download."""
+
+
 def nearest(word: str, known: Iterable[str]) -> str:
     """A sentence that suggests the closest known word, with a leading space; else nothing."""
     by_lower = {name.lower(): name for name in known}

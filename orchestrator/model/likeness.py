@@ -38,10 +38,10 @@ def joining_expect(a: Signature, b: Signature) -> str:
     runs = [run for run in runs if len(run) > 3]
     shared = [word for run in runs for word in run.split(" ") if not word.endswith(":")]
     if first == second:
-        return _escape(first)
+        return literal(first)
     if len(shared) >= 3 and 2 * len(shared) >= min(len(ours), len(theirs)) - 1:
-        return ".*".join(map(_escape, runs))
-    return f"{_escape(first)}|{_escape(second)}"
+        return ".*".join(map(literal, runs))
+    return f"{literal(first)}|{literal(second)}"
 
 
 def _most_shared(a: Signature, b: Signature) -> tuple[str, str]:
@@ -95,6 +95,6 @@ def _closeness(a: str, b: str) -> float:
     return SequenceMatcher(None, words[0], words[1], autojunk=False).ratio()
 
 
-def _escape(text: str) -> str:
+def literal(text: str) -> str:
     """`re.escape` also escapes spaces and hyphens, which makes a regex hard to read."""
     return _SPECIAL.sub(r"\\\g<0>", text)

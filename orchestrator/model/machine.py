@@ -10,6 +10,7 @@ class Gpu:
     model: str
     memory: int | None = None
     capability: str | None = None
+    uuid: str = ""
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,7 @@ class Recipe:
     frozen: bool = False
     cuda: str = "default"
     as_of: datetime | None = None
+    prefer: dict[str, str] = field(default_factory=dict)
     wheels: dict[str, str] = field(default_factory=dict)
     builds: dict[str, Build] = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=dict)
@@ -60,13 +61,12 @@ class Launch:
     command: tuple[str, ...] = ()
     launcher: Launcher = "python"
     nproc: int = 1
-    gpus: int = 0
+    gpus: int | None = None
     timeout: float = DEFAULT_TIMEOUT
     variables: dict[str, str] = field(default_factory=dict)
     secrets: tuple[str, ...] = ()
     """Names only. The values travel apart and are never stored."""
     data: dict[str, str] = field(default_factory=dict)
-    """The name in the working folder, to the absolute path."""
     data_stamp: str = ""
     pass_on: str | None = None
     fail_on_text: str | None = None

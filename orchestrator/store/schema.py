@@ -12,9 +12,11 @@ TABLES = (
     "CREATE TABLE locks (id TEXT PRIMARY KEY, body TEXT NOT NULL)",
     """CREATE TABLE probes (
         id TEXT PRIMARY KEY, key TEXT NOT NULL, repeat INTEGER NOT NULL, place TEXT NOT NULL,
-        outcome TEXT NOT NULL, started REAL NOT NULL, lock TEXT REFERENCES locks, body TEXT NOT NULL)""",
+        launch TEXT, outcome TEXT NOT NULL, started REAL NOT NULL, lock TEXT REFERENCES locks,
+        body TEXT NOT NULL)""",
     "CREATE INDEX probes_by_key ON probes (key, repeat, started)",
     "CREATE INDEX probes_by_place ON probes (place, started)",
+    "CREATE INDEX probes_by_launch ON probes (launch, started)",
     """CREATE TABLE runs (
         id TEXT PRIMARY KEY, matrix TEXT NOT NULL, started REAL NOT NULL, body TEXT NOT NULL)""",
     """CREATE TABLE entries (

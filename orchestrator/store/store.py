@@ -19,6 +19,7 @@ from orchestrator.model.lock import Lock
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.plain import digest, from_json, to_json
 from orchestrator.model.probe import Probe
+from orchestrator.model.recipe import Launch
 from orchestrator.model.run import Entry, Run
 from orchestrator.store import schema
 
@@ -73,10 +74,11 @@ class Store:
                 self._log_path(probe.id).write_bytes(gzip.compress(log.encode(errors="replace"), 5))
             if lock:
                 self._db.execute("INSERT OR IGNORE INTO locks VALUES (?, ?)", (lock_id, lock))
-            row = (probe.id, probe.key, probe.repeat, _place(probe.case, probe.cell), probe.outcome.value)
+            row = (probe.id, probe.key, probe.repeat, _place(probe.case, probe.cell))
+            launch = probe.launch.digest[:16] if probe.launch else None
             self._db.execute(
-                "INSERT INTO probes VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-                (*row, probe.started.timestamp(), lock_id, body),
+                "INSERT INTO probes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                (*row, launch, probe.outcome.value, probe.started.timestamp(), lock_id, body),
             )
 
     def add_run(self, run: Run) -> None:
@@ -113,6 +115,11 @@ class Store:
     def history(self, case: str, cell: Mapping[str, str], limit: int = 20) -> list[Probe]:
         """The probes of one cell, newest first."""
         return self._probes("place = ? ORDER BY started DESC LIMIT ?", _place(case, cell), limit)
+
+    def of_launch(self, launch: Launch, since: datetime | None = None, limit: int = 5000) -> list[Probe]:
+        """The newest evidence about one reproducer, in whatever environments."""
+        where = "launch = ? AND outcome != 'error' AND started >= ? ORDER BY started DESC LIMIT ?"
+        return self._probes(where, launch.digest[:16], since.timestamp() if since else 0, limit)
 
     def last_run_of(self, case: str, cell: Mapping[str, str]) -> float | None:
         """When a cell was last probed without an error, in seconds since the epoch."""

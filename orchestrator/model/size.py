@@ -1,0 +1,36 @@
+"""Numbers of bytes and seconds, as people write them."""
+
+import re
+
+from orchestrator.model.errors import BadInput
+
+KB, MB, GB = 10**3, 10**6, 10**9
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_SPAN = r"(\d+(?:\.\d+)?)\s*(?:(s)(?:ec(?:ond)?s?)?|(m)(?:in(?:ute)?s?)?|(h)(?:r|our)?s?|(d)(?:ays?)?|(w)(?:eeks?)?)\s*"
+
+
+def read_size(text: str, setting: str) -> int:
+    found = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([kmgt])(i?)b?", text.strip().lower())
+    if not found:
+        raise BadInput(f"{setting} is {text!r}. Give a size with its unit, such as 20GB.")
+    base: int = 1024 if found[3] else 1000
+    return int(float(found[1]) * base ** ("kmgt".index(found[2]) + 1))
+
+
+def show_size(size: float) -> str:
+    if size >= GB:
+        return f"{size / GB:.1f} GB"
+    return f"{size / MB:.0f} MB" if size >= MB else f"{size / KB:.0f} kB"
+
+
+def read_duration(text: str) -> float:
+    """Seconds, from `90`, `10m` or `1h30m`."""
+    cleaned = text.strip().lower()
+    seconds = 0.0
+    if re.fullmatch(r"\d+(\.\d+)?", cleaned):
+        seconds = float(cleaned)
+    elif not re.sub(_SPAN, "", cleaned):
+        seconds = sum(float(number) * _SECONDS["".join(unit)] for number, *unit in re.findall(_SPAN, cleaned))
+    if not seconds:
+        raise BadInput(f"{text!r} is not a length of time. Give one such as 90s, 10m, 6h or 7d.")
+    return seconds

@@ -1,0 +1,43 @@
+"""Comparing axis values, which are often versions and sometimes not."""
+
+from collections.abc import Mapping
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+
+def as_version(value: str) -> Version | None:
+    try:
+        return Version(value)
+    except InvalidVersion:
+        return None
+
+
+def same_version(first: str, second: str) -> bool:
+    return first == second or (as_version(first) is not None and as_version(first) == as_version(second))
+
+
+def satisfies(value: str, condition: str) -> bool:
+    """Whether a value lies in a range such as `>=2.6,<2.10`, or is the one named. `|` joins alternatives."""
+    return any(_satisfies(value, part.strip()) for part in condition.split("|"))
+
+
+def holds(where: Mapping[str, str], values: Mapping[str, str]) -> bool:
+    """Whether every condition is met. What has no value is `none`."""
+    return all(satisfies(values.get(name, "none"), condition) for name, condition in where.items())
+
+
+def _satisfies(value: str, condition: str) -> bool:
+    if value == condition:
+        return True
+    version = as_version(value)
+    try:
+        wanted = SpecifierSet(condition if condition[:1] in "<>=!~" else f"=={condition}")
+    except InvalidSpecifier:
+        return False
+    if version is None:
+        return False
+    # A nightly or an image's 2.10.0a0 has what 2.10 has, though it sorts before it.
+    if version.is_prerelease and not wanted.prereleases:
+        version = Version(version.base_version)
+    return wanted.contains(version, prereleases=True)

@@ -1,0 +1,69 @@
+"""Where things are kept, and handling whole folders."""
+
+import os
+import shutil
+import stat
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import platformdirs
+
+
+def cache_folder() -> Path:
+    chosen = os.environ.get("FIRSTBAD_CACHE")
+    return (Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("firstbad")).resolve()
+
+
+def shipped(name: str) -> Path:
+    """`matrix`, `reproducers` or `Dockerfiles`: inside the wheel, or beside the package in a checkout."""
+    package = Path(__file__).parent.parent
+    inside = package / "shipped" / name
+    return inside if inside.is_dir() else package.parent / name
+
+
+def walk(folder: Path | str, prefix: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Every file and link below a folder, with its relative path. What vanishes meanwhile is passed over."""
+    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                yield from walk(entry.path, f"{prefix}{entry.name}/")
+            else:
+                yield prefix + entry.name, entry
+
+
+def disk_use(folder: Path, *, shared: bool = True) -> int:
+    """Bytes on disk, with hard links counted once; or, without `shared`, not at all."""
+    seen: set[int] = set()
+    folders: set[str] = set()
+    total = 0
+    for path, entry in walk(folder):
+        with suppress(FileNotFoundError):
+            found = entry.stat(follow_symlinks=False)
+            folders.add(path.rpartition("/")[0])
+            if found.st_nlink == 1 or (shared and found.st_ino not in seen):
+                seen.add(found.st_ino)
+                total += found.st_blocks * 512
+    return total + 4096 * len(folders)
+
+
+def remove(folder: Path) -> None:
+    """Delete a folder, also if a reproducer made parts of it read-only."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():
+        for parent, names, _ in os.walk(folder):
+            for path in (Path(parent, name) for name in names):
+                with suppress(OSError):
+                    if not path.is_symlink():
+                        path.chmod(stat.S_IRWXU)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def scratch(prefix: str = "firstbad-", inside: Path | None = None) -> Iterator[Path]:
+    folder = Path(tempfile.mkdtemp(prefix=prefix, dir=inside)).resolve()
+    try:
+        yield folder
+    finally:
+        remove(folder)

@@ -1,0 +1,67 @@
+"""The variables that reach probes and builds from the user's shell. No others do."""
+
+import os
+import re
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from orchestrator.model.plain import digest
+
+NETWORK = (
+    *(
+        "HTTP_PROXY",
+        "HTTPS_PROXY",
+        "ALL_PROXY",
+        "NO_PROXY",
+        "http_proxy",
+        "https_proxy",
+        "all_proxy",
+        "no_proxy",
+    ),
+    *(
+        "SSL_CERT_FILE",
+        "SSL_CERT_DIR",
+        "SSL_CLIENT_CERT",
+        "REQUESTS_CA_BUNDLE",
+        "CURL_CA_BUNDLE",
+        "GIT_SSL_CAINFO",
+    ),
+)
+HUB = ("HF_*", "HUGGINGFACE_*", "HUGGING_FACE_*", "TRANSFORMERS_CACHE", "TRANSFORMERS_OFFLINE", "TORCH_HOME")
+TOOLS = ("CC", "CXX", "CUDA_HOME", "CUDA_PATH", "CUDA_DEVICE_ORDER", "LANG", "LC_ALL", "LC_CTYPE", "TZ")
+IDENTITY = ("USER", "LOGNAME")
+LIBRARY_PATHS = ("LD_LIBRARY_PATH", "LD_PRELOAD", "DYLD_LIBRARY_PATH", "PYTHONPATH")
+"""Withheld, but tried before a bisection gives the all-clear."""
+
+_SECRET = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|KEY)$")
+
+
+def inherited(*patterns: str) -> dict[str, str]:
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if any(fnmatchcase(name, pattern) for pattern in patterns)
+    }
+
+
+def hub_tokens() -> list[str]:
+    return [value for name, value in inherited(*HUB).items() if _SECRET.search(name)]
+
+
+def settings() -> str:
+    """A hash of the inherited variables that can change a result."""
+    return digest(
+        {name: value for name, value in inherited(*HUB, *TOOLS).items() if not _SECRET.search(name)}
+    )
+
+
+def search_path() -> str:
+    """The user's PATH, less what would run a tool from one of their other Python environments."""
+    folders = [
+        folder
+        for folder in os.environ.get("PATH", os.defpath).split(os.pathsep)
+        if Path(folder).is_absolute()
+        and Path(folder).name != "shims"
+        and not os.path.exists(Path(folder).parent / "pyvenv.cfg")  # noqa: PTH110 (Path raises if unreadable)
+    ]
+    return os.pathsep.join(dict.fromkeys(folders))

@@ -1,0 +1,48 @@
+"""Prints what a Python is and what it can import, as JSON.
+
+A script that runs in probe environments and images, so it keeps to what Python 3.7 has.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import platform
+import re
+import sys
+
+
+def distributions() -> dict[str, str]:
+    found: dict[str, str] = {}
+    for folder in filter(os.path.isdir, sys.path):
+        for entry in sorted(os.listdir(folder)):
+            if entry.endswith((".dist-info", ".egg-info")):
+                fields = header(os.path.join(folder, entry))
+                if "Name" in fields and "Version" in fields:
+                    found.setdefault(re.sub(r"[-_.]+", "-", fields["Name"]).lower(), fields["Version"])
+    return found
+
+
+def header(info: str) -> dict[str, str]:
+    fields: dict[str, str] = {}
+    for path in (os.path.join(info, "METADATA"), os.path.join(info, "PKG-INFO"), info):
+        if os.path.isfile(path):
+            with open(path, encoding="utf-8", errors="replace") as lines:
+                for line in lines:
+                    key, _, value = line.partition(":")
+                    fields.setdefault(key, value.strip())
+                    if "Name" in fields and "Version" in fields:
+                        return fields
+    return fields
+
+
+if __name__ == "__main__":
+    facts = {
+        "path": sys.executable,
+        "version": platform.python_version(),
+        "build": sys.version,
+        "machine": platform.machine(),
+        "libc": platform.libc_ver(),
+        "distributions": distributions(),
+    }
+    json.dump(facts, sys.stdout)

@@ -1,0 +1,85 @@
+"""Copies of the user's files, named by their content, so that an edit in mid-job changes nothing."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from orchestrator.model.errors import Trouble
+from orchestrator.model.plain import digest
+from orchestrator.system import folders
+
+Contents = Mapping[str, Path | str]
+"""Relative path to the file to copy, or to the text to write."""
+
+
+class Snapshots:
+    def __init__(self, cache: Path) -> None:
+        self.folder = cache / "snapshots"
+
+    def add(self, contents: Contents) -> str:
+        name = _digest(contents)
+        if not self.has(name):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with folders.scratch(".new-", self.folder) as staging:
+                (copy := staging / "files").mkdir()
+                for relative, source in contents.items():
+                    (copy / relative).parent.mkdir(parents=True, exist_ok=True)
+                    if isinstance(source, str):
+                        (copy / relative).write_text(source)
+                    else:
+                        shutil.copy(source, copy / relative, follow_symlinks=False)
+                name = _digest({relative: copy / relative for relative in contents})
+                _publish(copy, self.folder / name)
+        return name
+
+    def has(self, name: str) -> bool:
+        """Also marks it as in use, which keeps it from eviction."""
+        with suppress(FileNotFoundError):
+            os.utime(self.folder / name)
+            return True
+        return False
+
+    def path(self, name: str) -> Path:
+        if not self.has(name):
+            raise Trouble("The copy of the case's files has left the cache. Run the command again.")
+        return self.folder / name
+
+    def copy(self, name: str, to: Path) -> None:
+        """Builds and reproducers write into their folder, so they only ever get a copy."""
+        shutil.copytree(self.path(name), to, symlinks=True, dirs_exist_ok=True)
+
+    def shared_copy(self, name: str, inside: Path) -> Path:
+        """A copy that stays, so that uv can reuse the metadata that it builds there."""
+        if not (inside / name).exists():
+            inside.mkdir(parents=True, exist_ok=True)
+            with folders.scratch(".new-", inside) as staging:
+                self.copy(name, staging / "files")
+                _publish(staging / "files", inside / name)
+        return inside / name
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _publish(folder: Path, to: Path) -> None:
+    try:
+        folder.rename(to)
+    except OSError:
+        if not to.exists():
+            raise
+
+
+def _digest(contents: Contents) -> str:
+    def identity(source: Path | str) -> tuple[str, bool | None]:
+        if isinstance(source, str):
+            return hashlib.sha256(source.encode()).hexdigest(), False
+        if source.is_symlink():
+            return str(source.readlink()), None
+        return file_hash(source), bool(source.stat().st_mode & 0o100)
+
+    return digest({relative: identity(source) for relative, source in contents.items()})[:32]

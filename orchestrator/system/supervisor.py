@@ -1,0 +1,115 @@
+"""Runs one command and ends all that it started, even if firstbad is killed.
+
+A script of its own that imports little, as it starts once for every probe. Standard input is a
+lifeline: it brings the order, and closes when firstbad wants the command stopped or has died.
+Standard output belongs to the command. Standard error carries its pid, then its wait status.
+"""
+
+import marshal
+import os
+import resource
+import select
+import signal
+import sys
+import time
+
+GRACE = 2.0
+PR_SET_CHILD_SUBREAPER = 36
+
+
+def adopt_orphans() -> None:
+    """Daemons that leave the process group become our children, so that we can still find them."""
+    if sys.platform == "linux":
+        import ctypes
+
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def children() -> list[int]:
+    found = []
+    for name in os.listdir("/proc") if sys.platform == "linux" else []:
+        try:
+            with open(f"/proc/{int(name)}/stat", "rb") as stat:
+                if int(stat.read().rpartition(b")")[2].split()[1]) == os.getpid():
+                    found.append(int(name))
+        except (OSError, ValueError, IndexError):
+            continue
+    return found
+
+
+def send(pid: int, number: int) -> None:
+    try:
+        os.kill(pid, number)
+    except OSError:
+        pass
+
+
+def reap(statuses: dict[int, int]) -> bool:
+    """Collect those that have ended, and say whether any are left."""
+    try:
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            statuses[ended[0]] = ended[1]
+    except ChildProcessError:
+        return False
+    return True
+
+
+def tell(number: int) -> None:
+    try:
+        os.write(2, b"%d\n" % number)
+    except OSError:
+        pass
+
+
+def supervise(argv: list[str], variables: dict[str, str]) -> bool:
+    """Returns whether the lifeline closed with no word, which means that firstbad died."""
+    woken, wake = os.pipe()
+    os.set_blocking(wake, False)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    pid = os.posix_spawn(
+        argv[0],
+        argv,
+        variables,
+        file_actions=[(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0), (os.POSIX_SPAWN_DUP2, 1, 2)],
+        setpgroup=0,
+        setsigdef=[signal.SIGINT, signal.SIGQUIT, signal.SIGPIPE, signal.SIGXFSZ],
+    )
+    tell(pid)
+    statuses: dict[int, int] = {}
+    word, shut_down = None, False
+    while reap(statuses) and pid not in statuses and word is None and not shut_down:
+        ready = select.select([0, woken], [], [])[0]
+        shut_down = woken in ready and set(os.read(woken, 4096)) != {signal.SIGCHLD}
+        if 0 in ready:
+            word = os.read(0, 1)
+    if pid not in statuses:
+        send(-pid, word[0] if word else signal.SIGTERM)
+        deadline = time.monotonic() + GRACE
+        while reap(statuses) and pid not in statuses and time.monotonic() < deadline:
+            time.sleep(0.01)
+    send(-pid, signal.SIGKILL)
+    while reap(statuses):
+        for child in children():
+            send(child, signal.SIGKILL)
+        time.sleep(0.005)
+    # No status after a signal to us, such as a queue's pre-emption: that is no verdict on the command.
+    if not shut_down:
+        tell(statuses[pid])
+    return word == b""
+
+
+def main() -> None:
+    with open(0, "rb", buffering=0, closefd=False) as lifeline:
+        argv, variables, scratch = marshal.load(lifeline)
+    adopt_orphans()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if supervise(argv, variables) and scratch:
+        import shutil
+
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    main()

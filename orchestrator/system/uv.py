@@ -1,0 +1,126 @@
+"""Running uv, and telling a cell's fault from ours when it fails."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from orchestrator.model.errors import Trouble, Uninstallable
+from orchestrator.model.recipe import Indexes
+from orchestrator.system import inherit, process
+from orchestrator.system.watch import Watch
+
+LIMIT = 3600.0
+_PASSED = (
+    *(
+        "HOME",
+        "TMPDIR",
+        "NETRC",
+        "SSH_AUTH_SOCK",
+        "GIT_SSH*",
+        "GIT_CONFIG*",
+        "XDG_*",
+        "MAX_JOBS",
+        "UV_HTTP_*",
+    ),
+    *("UV_NATIVE_TLS", "UV_SYSTEM_CERTS", "UV_INSECURE_HOST", "UV_KEYRING_PROVIDER", "UV_CREDENTIALS_DIR"),
+)
+# uv exits with 1 and says "No solution found" for several of these, just as for a real conflict.
+_OURS = re.compile(
+    r"\b(401 Unauthorized|403 Forbidden|429 Too Many)|HTTP status (client|server) error|network was disabled"
+    r"|Failed to fetch|error sending request|error decoding response|Request failed after|Hash mismatch"
+    r"|Git operation failed|Failed to extract archive|No space left on device|Disk quota exceeded"
+    r"|Temporary failure in name resolution|Connection (refused|reset)|timed out|Cannot allocate memory"
+    r"|Killed signal terminated program|Too many open files"
+)
+_THEIRS = re.compile(
+    r"No solution found|build backend returned an error|Failed to (download and )?build|is invalid"
+    r"|does not appear to be a Python project|metadata (name|version)|requires Python|incompatible with"
+)
+
+
+@cache
+def binary() -> str:
+    return find_uv_bin()
+
+
+def run(
+    arguments: Sequence[str],
+    *,
+    folder: Path,
+    cache: Path,
+    watch: Watch,
+    indexes: Indexes | None = None,
+    variables: Mapping[str, str] | None = None,
+    limit: float = LIMIT,
+) -> str:
+    """Raises Uninstallable if the packages are at fault, and Trouble if anything else is."""
+    settings = {
+        **inherit.inherited(*inherit.NETWORK, *inherit.TOOLS, *inherit.IDENTITY, *_PASSED),
+        "PATH": inherit.search_path(),
+        **(variables or {}),
+        **(index_variables(indexes) if indexes else {}),
+        "UV_CACHE_DIR": str(cache),
+        "UV_NO_CONFIG": "1",
+        "UV_NO_PROGRESS": "1",
+        "UV_NO_WRAP": "1",
+        "UV_PYTHON_DOWNLOADS": "never",
+        "GIT_TERMINAL_PROMPT": "0",
+        "NO_COLOR": "1",
+    }
+    code, printed = process.capture(
+        [binary(), *arguments], folder=folder, variables=settings, watch=watch, limit=limit
+    )
+    printed = without_credentials(printed)
+    if code:
+        raise failure(printed)
+    return printed
+
+
+def index_variables(indexes: Indexes) -> dict[str, str]:
+    """As variables, because anyone on the machine can read a password in an argument."""
+    *first, last = indexes.urls
+    found = {
+        "UV_DEFAULT_INDEX": last,
+        "UV_INDEX_STRATEGY": "unsafe-best-match" if indexes.merge else "first-index",
+    }
+    if first:
+        found["UV_INDEX"] = " ".join(first)
+    if indexes.ca_bundle and os.access(indexes.ca_bundle, os.R_OK):
+        found["SSL_CERT_DIR" if Path(indexes.ca_bundle).is_dir() else "SSL_CERT_FILE"] = indexes.ca_bundle
+    return found
+
+
+def failure(printed: str) -> Trouble | Uninstallable:
+    start = re.search(r"^error: ", printed, re.MULTILINE)
+    report = printed[start.start() :] if start else printed
+    if ours := _OURS.search(report):
+        line = next(line for line in report.splitlines() if ours[0] in line)
+        return Trouble(_sentence(dict.fromkeys([report.splitlines()[0], line])))
+    if not _THEIRS.search(report):
+        return Trouble(f"uv failed: {_sentence(report.splitlines()[:4])}")
+    return Uninstallable(_reason(report), printed)
+
+
+def without_credentials(text: str) -> str:
+    return re.sub(r"(https?://)[^/\s]*@", r"\1", text)
+
+
+def _reason(report: str) -> str:
+    lines = report.partition("\nhint:")[0].splitlines()
+    if "build backend returned an error" in report:
+        errors = [line for line in lines[1:] if re.match(r"\s*(\w+(Error|Exception)\b|.*\berror: )", line)]
+        return _sentence([lines[0], *errors[-1:]])
+    if "No solution found" in lines[0]:
+        lines = lines[1:]
+    text = re.sub(r",? we can conclude that your requirements are unsatisfiable", "", _sentence(lines, " "))
+    return re.sub(r"\bBecause ", "", text, count=1).replace("And because you", "You")
+
+
+def _sentence(lines: "Sequence[str] | Mapping[str, None]", between: str = ": ") -> str:
+    parts = [re.sub(r"^\s*((error|cause|hint):\s*)?", "", line).strip() for line in lines]
+    text = between.join(filter(None, parts)).rstrip(".")
+    return f"{text[:600]}…" if len(text) > 600 else f"{text}."
