@@ -1,0 +1,243 @@
+"""Cases: a script with a PEP 723 header, or a command in the user's project."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, ConfigDict, Field
+
+from orchestrator.model.case import DEFAULT_TIMEOUT, Build, Case, Known, Launcher, Span
+from orchestrator.model.cell import SETTING_AXES
+from orchestrator.model.errors import BadInput, nearest
+from orchestrator.spec import tables, values
+from orchestrator.spec.requirements import package_name, requirement
+from orchestrator.spec.tables import Name, Pattern, Seconds, Table, Text, Texts, as_list, at
+from orchestrator.spec.text import read_text
+from orchestrator.system import folders
+
+_MANY_NODES = re.compile(r"--(?:nnodes|num[_-]nodes|num[_-]machines)[= ](?!1(?::1)?(?:\s|$))|--hostfile\b")
+_ONE_NODE = "A probe runs on one host, so a launch over several nodes is not possible. Use nproc on one node."
+
+
+class KnownTable(Table):
+    """Axis and package names with their ranges, such as `torch = ">=2.6"`."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Texts] = Field(init=False)
+    expect: Pattern | None = None
+    reason: str = ""
+
+
+class BuildTable(Table):
+    source: str | None = None
+    """A git+ address. Without one, the index's source distribution is built."""
+    env: dict[Name, Text] = Field(default_factory=dict)
+    requires: Texts = Field(default_factory=list)
+
+
+class SpanTable(Table):
+    package: str | None = None
+    axis: str | None = None
+    good: Text | None = None
+    bad: Text | None = None
+
+
+KnownTables = Annotated[
+    list[KnownTable], BeforeValidator(as_list, json_schema_input_type=list[KnownTable] | KnownTable)
+]
+
+
+class CaseTable(Table):
+    """`[tool.firstbad]` in a script's header."""
+
+    summary: str = ""
+    source: str | None = None
+    """The address of the public report."""
+    expect: Pattern | None = None
+    """Matches the failure that the case is about."""
+    pass_on: Pattern | None = None
+    """Ends the run as passed once its output matches."""
+    fail_on_text: Pattern | None = None
+    """Fails the run if its output matches."""
+    timeout: Seconds = DEFAULT_TIMEOUT
+    python: Text | None = None
+    launcher: Launcher = "python"
+    args: Texts = Field(default_factory=list)
+    nproc: int = Field(1, ge=1, le=1024)
+    nnodes: int = 1
+    gpus: int | None = Field(None, ge=0)
+    params: dict[Name, Texts] = Field(default_factory=dict)
+    files: Texts = Field(default_factory=list)
+    data: Texts = Field(default_factory=list)
+    env: dict[Name, Text] = Field(default_factory=dict)
+    secrets: Annotated[list[Name], BeforeValidator(as_list)] = Field(default_factory=list)
+    known: KnownTables = Field(default_factory=list)
+    build: dict[str, BuildTable] = Field(default_factory=dict)
+    bisect: Annotated[
+        list[SpanTable], BeforeValidator(as_list, json_schema_input_type=list[SpanTable] | SpanTable)
+    ] = Field(default_factory=list)
+
+
+def shipped_cases() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(folders.shipped("reproducers").glob("*.py"))}
+
+
+def find_case(name: str | Path, base: Path | None = None) -> Case:
+    """A shipped case by its name, or a script by its path."""
+    shipped = shipped_cases()
+    path = (base or Path()) / Path(name).expanduser()
+    if not path.is_file() and (known := shipped.get(str(name).lower().replace("-", "_"))):
+        return replace(read_case(known), shipped=True)
+    if not path.exists() and not path.suffix and os.sep not in str(name):
+        near = nearest(str(name), [*shipped, *(one.name for one in path.parent.glob("*.py"))])
+        raise BadInput(f"There is no case called {name}.{near} `firstbad cases` lists the shipped ones.")
+    return read_case(path)
+
+
+def read_case(path: Path) -> Case:
+    where = str(path)
+    if path.suffix in (".sh", ".ipynb", ".toml"):
+        raise BadInput(f"{where} is not a Python script. To run anything else, put its command after `--`.")
+    header = _header(read_text(path), where)
+    root = path.resolve().parent
+    tool = header.get("tool", {})
+    table = tables.validate(CaseTable, tool.get("firstbad", {}) if isinstance(tool, dict) else tool, where)
+    with at(where, "dependencies"):
+        listed = header.get("dependencies", [])
+        requirements = tuple(
+            requirement(str(line), root) for line in (listed if isinstance(listed, list) else [listed])
+        )
+    with at(where, "requires-python"):
+        pythons = (
+            values.version_range(str(header["requires-python"])) if "requires-python" in header else None
+        )
+    case = Case(path.stem, root, path.resolve().name, requirements=requirements, requires_python=pythons)
+    return declared(case, table, where)
+
+
+def command_case(command: str | Sequence[str], root: Path | None = None, name: str | None = None) -> Case:
+    """A command that runs in a copy of the project. A string that needs a shell gets one."""
+    if isinstance(command, str):
+        try:
+            words = shlex.split(command)
+        except ValueError as error:
+            raise BadInput(f"Cannot read the command {command!r}: {error}.") from None
+        shell = re.search(r"[|&;<>$`*\n]|^\w+=", re.sub(r"'[^']*'", "", command))
+        label, argv = words, ["sh", "-c", command] if shell else words
+    else:
+        label = argv = list(command)
+    if not label:
+        raise BadInput("The command is empty.")
+    if _MANY_NODES.search(" ".join(label)):
+        raise BadInput(_ONE_NODE)
+    short = [Path(word).stem for word in label if re.fullmatch(r"[\w./][\w./:-]*", word)][:2]
+    return Case(name or "-".join(short) or "command", (root or Path.cwd()).resolve(), command=tuple(argv))
+
+
+def declared(case: Case, table: CaseTable, where: str) -> Case:
+    """The case with all that its table says."""
+    with at(where, "nnodes"):
+        if table.nnodes != 1:
+            raise BadInput(_ONE_NODE)
+    with at(where, "params"):
+        for name, options in table.params.items():
+            if name in (*SETTING_AXES, "case", "port") or not options:
+                raise BadInput(f"{name} needs {'another name' if options else 'at least one value'}.")
+    with at(where, "python"):
+        python = values.python_value(table.python) if table.python else None
+    with at(where, "data"):
+        data = data_links(table.data, case.root)
+    with at(where, "bisect"):
+        spans = tuple(_span(one, table.params) for one in table.bisect)
+    return replace(
+        case,
+        command=(*case.command, *table.args),
+        summary=table.summary,
+        source=table.source,
+        builds=builds(table.build, case.root, where),
+        python=python,
+        launcher=table.launcher,
+        nproc=table.nproc,
+        gpus=table.gpus,
+        timeout=table.timeout,
+        params={name: tuple(dict.fromkeys(options)) for name, options in table.params.items()},
+        files=tuple(table.files),
+        data=data,
+        env=table.env,
+        secrets=tuple(table.secrets),
+        expect=table.expect,
+        pass_on=table.pass_on,
+        fail_on_text=table.fail_on_text,
+        known=known(table.known, table.params, case.root, where),
+        bisect=spans,
+    )
+
+
+def data_links(paths: Iterable[str], base: Path) -> dict[str, str]:
+    """Each keeps its relative path in the working folder; one from elsewhere goes by its last part."""
+    links: dict[str, str] = {}
+    for text in paths:
+        path = Path(os.path.normpath(base / Path(text).expanduser()))
+        if not path.exists():
+            raise BadInput(f"There is no file or folder {text}.")
+        if base.is_relative_to(path):
+            raise BadInput(f"{text} holds the case itself. Name the data's own folder.")
+        name = str(path.relative_to(base)) if path.is_relative_to(base) else path.name
+        if links.setdefault(name, str(path)) != str(path):
+            raise BadInput(
+                f"{text} and {links[name]} would both be called {name}. Name a folder that holds both."
+            )
+    return {
+        name: path for name, path in links.items() if not any(str(up) in links for up in Path(name).parents)
+    }
+
+
+def builds(given: Mapping[str, BuildTable], base: Path, where: str) -> dict[str, Build]:
+    found = {}
+    for name, table in given.items():
+        with at(where, f"build.{name}"):
+            if table.source and not table.source.startswith("git+"):
+                raise BadInput(
+                    "source should be a git address, such as git+https://github.com/NVIDIA/apex@25.04."
+                )
+            source = table.source and values.axis_value(name, table.source, base)
+            needs = tuple(requirement(line, base) for line in table.requires)
+            found[package_name(name)] = Build(source, table.env, needs)
+    return found
+
+
+def known(given: Iterable[KnownTable], params: Iterable[str], base: Path, where: str) -> tuple[Known, ...]:
+    with at(where, "known"):
+        return tuple(
+            Known(values.conditions(one.__pydantic_extra__, set(params), base), one.expect, one.reason)
+            for one in given
+        )
+
+
+def _span(table: SpanTable, params: Mapping[str, object]) -> Span:
+    name = table.package or table.axis
+    if not name:
+        raise BadInput("Name a package or an axis.")
+    return Span(values.axis_name(name, params), table.good, table.bad)
+
+
+def _header(text: str, where: str) -> dict[str, Any]:
+    """The script's PEP 723 block, with its lines where they are in the file so that errors point at them."""
+    lines = [line.rstrip() for line in text.split("\n")]
+    if "# /// script" not in lines:
+        return {}
+    start = lines.index("# /// script") + 1
+    for end in range(start, len(lines)):
+        if lines[end] == "# ///":
+            return tables.parse(
+                "\n" * start + "\n".join(line[1:].removeprefix(" ") for line in lines[start:end]), where
+            )
+        if lines[end] and not lines[end].startswith("#"):
+            break
+    raise BadInput(
+        f"{where}: the header that starts at line {start} does not end. Close it with a `# ///` line."
+    )

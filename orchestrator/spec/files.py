@@ -1,0 +1,186 @@
+"""Which of the user's files a case depends on."""
+
+import ast
+import os
+import re
+import warnings
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from orchestrator.model.case import Case
+from orchestrator.model.errors import BadInput
+from orchestrator.model.plain import digest
+from orchestrator.model.size import GB, show_size
+from orchestrator.system import folders, process
+
+MAX_BYTES = 2 * GB
+_CLUTTER = (
+    ".git",
+    "__pycache__",
+    ".pytest_cache",
+    ".mypy_cache",
+    ".ruff_cache",
+    ".nox",
+    ".tox",
+    ".hypothesis",
+)
+
+
+def case_files(case: Case, without: Collection[Path]) -> tuple[dict[str, Path], dict[str, str]]:
+    """What is copied into the working folder, and what is linked into it."""
+    without = [*without, *map(Path, case.data.values())]
+    if case.script:
+        paths = set(_with_imports(case.root / case.script, case.root, without))
+    else:
+        paths = set(_unignored(case.root, without))
+    for pattern in case.files:
+        if Path(pattern).is_absolute() or ".." in Path(pattern).parts:
+            raise BadInput(f"{case.name}: files: {pattern} is outside {case.root}. List it under `data`.")
+        found = [case.root] if Path(pattern) == Path() else list(case.root.glob(pattern))
+        if not found:
+            raise BadInput(f"{case.name}: files: nothing in {case.root} matches {pattern}.")
+        for path in found:
+            paths.update(_wanted(_below(path), path, without) if path.is_dir() else [path])
+    copies, links = _split(paths, case.root)
+    return copies, links | case.data
+
+
+def project_files(root: Path, without: Collection[Path]) -> dict[str, Path | str]:
+    """What a package is built from."""
+    copies, _ = _split(set(_unignored(root, without)), root)
+    return {**_version_file(root), **copies}
+
+
+def data_stamp(paths: Collection[str]) -> str:
+    """Sizes and times only, as data can be terabytes."""
+    return digest([sorted(_stamps(Path(path), set())) for path in paths]) if paths else ""
+
+
+def commit_of(root: Path) -> str | None:
+    commit = process.ask(
+        "git", "-C", str(root), "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"
+    )
+    return commit.strip() if commit else None
+
+
+def _stamps(path: Path, seen: set[Path]) -> Iterator[tuple[str, int, int]]:
+    for one in _below(path) if path.is_dir() else [path]:
+        with suppress(OSError):
+            if not one.is_dir():
+                status = one.stat()
+                yield str(one), status.st_size, status.st_mtime_ns
+            elif (real := one.resolve()) not in seen:
+                seen.add(real)
+                yield from _stamps(one, seen)
+
+
+def _split(paths: set[Path], root: Path) -> tuple[dict[str, Path], dict[str, str]]:
+    """A link that leads to no copied file would break in a copy: a file is followed, a folder becomes data."""
+    copies, links = {}, {}
+    held = paths | {parent for path in paths for parent in path.parents if parent.is_relative_to(root)}
+    for path in sorted(paths):
+        name = path.relative_to(root).as_posix()
+        if not path.is_symlink() or (not path.readlink().is_absolute() and path.resolve() in held):
+            copies[name] = path
+        elif path.is_dir():
+            links[name] = str(path.resolve())
+        elif path.exists():
+            copies[name] = path.resolve()
+    sizes = {name: path.lstat().st_size for name, path in copies.items()}
+    if sum(sizes.values()) > MAX_BYTES:
+        raise BadInput(
+            f"{root} holds {show_size(sum(sizes.values()))}, which every probe would copy; the largest file is "
+            f"{max(sizes, key=sizes.__getitem__)}. Pass data with --data, or add it to .gitignore."
+        )
+    return copies, links
+
+
+def _unignored(folder: Path, without: Collection[Path]) -> Iterator[Path]:
+    listing = ["ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    names = process.ask("git", "-C", str(folder), *listing)
+    if not names:
+        # Outside a repository, an empty one still lets git read the .gitignore files.
+        with folders.scratch() as empty:
+            process.ask("git", "init", "--bare", "--template=", str(empty))
+            names = process.ask("git", "-C", str(folder), f"--git-dir={empty}", "--work-tree=.", *listing)
+    listed = _below(folder) if names is None else (folder / name for name in names.split("\0") if name)
+    for path in _wanted(listed, folder, without):
+        if path.is_symlink() or path.is_file():
+            yield path
+        elif path.is_dir() and path != folder:
+            yield from _unignored(path, without)
+
+
+def _below(folder: Path) -> Iterator[Path]:
+    return (Path(entry.path) for _, entry in folders.walk(folder))
+
+
+def _wanted(paths: Iterator[Path], folder: Path, without: Collection[Path]) -> Iterator[Path]:
+    """Not venvs and caches, nor the files that our own output is going to."""
+    streams = {(status.st_dev, status.st_ino) for status in map(os.fstat, (1, 2))}
+    verdicts = {folder: True}
+
+    def kept(path: Path) -> bool:
+        if path not in verdicts:
+            clutter = path.name in _CLUTTER or path.suffix == ".egg-info" or path in without
+            environment = path.is_dir() and any(
+                (path / name).exists() for name in ("pyvenv.cfg", "conda-meta")
+            )
+            verdicts[path] = kept(path.parent) and not clutter and not environment
+        return verdicts[path]
+
+    for path in filter(kept, paths):
+        with suppress(FileNotFoundError):
+            if ((status := path.lstat()).st_dev, status.st_ino) not in streams:
+                yield path
+
+
+def _with_imports(script: Path, root: Path, without: Collection[Path]) -> Iterator[Path]:
+    """A local package comes whole, with its data files."""
+    seen: set[str] = set()
+    waiting = [script, *root.glob("conftest.py")]
+    while waiting:
+        path = waiting.pop()
+        yield path
+        for name in _imports(path) - seen if path.suffix == ".py" else ():
+            seen.add(name)
+            waiting += [*root.glob(f"{name}.py"), *root.glob(f"{name}.so"), *root.glob(f"{name}.*.so")]
+            if (root / name).is_dir() and root / name not in without:
+                inside = list(_unignored(root / name, without))
+                waiting += inside if any(one.suffix in (".py", ".so") for one in inside) else []
+
+
+def _imports(path: Path) -> set[str]:
+    try:
+        source = path.read_bytes()
+    except OSError:
+        return set()
+    named = re.findall(r"""(?:import_module|__import__)\(\s*["'](\w+)""", source.decode(errors="replace"))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            nodes = list(ast.walk(ast.parse(source)))
+    except (SyntaxError, ValueError):
+        # It may be written for a newer Python than ours. Too many names do no harm.
+        lines = re.findall(r"^\s*(?:from|import)\s.*", source.decode(errors="replace"), re.MULTILINE)
+        return {*named, *re.findall(r"\w+", " ".join(lines))}
+    named += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    named += [
+        node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.module and not node.level
+    ]
+    return {name.partition(".")[0] for name in named}
+
+
+def _version_file(root: Path) -> dict[str, str]:
+    """A copy has no git history to take its version from, and the tools that do so read PKG-INFO instead."""
+    settings = "".join(
+        path.read_text(errors="replace")
+        for name in ("pyproject.toml", "setup.py")
+        for path in root.glob(name)
+    )
+    if not re.search(r"setuptools[-_]scm|hatch-vcs", settings):
+        return {}
+    tag = re.search(
+        r"\d+(\.\d+)+", process.ask("git", "-C", str(root), "describe", "--tags", "--abbrev=0") or ""
+    )
+    return {"PKG-INFO": f"Metadata-Version: 1.0\nName: {root.name}\nVersion: {tag[0] if tag else '0.0'}\n"}

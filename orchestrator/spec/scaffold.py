@@ -1,0 +1,90 @@
+"""Writing the start of a new case."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable
+
+from orchestrator.model.likeness import literal
+from orchestrator.model.signature import Signature
+
+_DISTRIBUTIONS = {
+    "PIL": "pillow",
+    "_pytest": "pytest",
+    "attr": "attrs",
+    "cv2": "opencv-python",
+    "dateutil": "python-dateutil",
+    "functorch": "torch",
+    "skimage": "scikit-image",
+    "sklearn": "scikit-learn",
+    "yaml": "pyyaml",
+}
+_BODY = '''"""{summary}"""
+
+# The smallest code that shows the failure goes here. Raise to fail, return to pass, exit with 125 to skip.
+raise SystemExit(125)
+'''
+
+
+def scaffold(log: str = "", failure: Signature | None = None) -> str:
+    """A script whose header holds what the log shows. It skips until it is filled in."""
+    paths = [frame.path for frame in failure.frames] if failure else []
+    modules = [path.partition("/")[0].removesuffix(".py") for path in paths if f"-packages/{path}" in log]
+    launcher = _launcher(log)
+    packages = _packages(
+        [
+            *modules,
+            *{"torchrun": ["torch"], "deepspeed": ["torch", "deepspeed"], "pytest": ["pytest"]}.get(
+                launcher, []
+            ),
+        ]
+    )
+    # PyPI's apex is an unrelated project.
+    lines = [
+        f"dependencies = {json.dumps([name for name in packages if name != 'apex'])}",
+        "",
+        "[tool.firstbad]",
+    ]
+    if failure:
+        lines.append(f"expect = {json.dumps(_expect(failure), ensure_ascii=False)}")
+    if launcher != "python":
+        lines.append(f'launcher = "{launcher}"')
+    if launcher in ("torchrun", "deepspeed"):
+        count = re.search(r"--(?:nproc[_-]per[_-]node|num_gpus)[= ](\d+)", log)
+        ranks = [int(rank) + 1 for rank in re.findall(r"\[rank(\d+)\]", log)]
+        lines.append(f"nproc = {count[1] if count else max(ranks, default=1)}")
+    suspect = _packages(modules[-1:]) or ["NAME"]
+    lines.append(f'# bisect = {{ package = "{suspect[0]}", good = "A", bad = "B" }}')
+    if "apex" in packages:
+        lines += ["", "[tool.firstbad.build.apex]", 'source = "git+https://github.com/NVIDIA/apex"']
+        lines.append('env = { APEX_CPP_EXT = "1", APEX_CUDA_EXT = "1" }')
+    header = "\n".join(f"# {line}".rstrip() for line in ["/// script", *lines, "///"])
+    return f"{header}\n{_BODY.format(summary='What goes wrong, in a line.')}"
+
+
+def _packages(modules: Iterable[str]) -> list[str]:
+    names = (
+        _DISTRIBUTIONS.get(module, module) for module in modules if module not in sys.stdlib_module_names
+    )
+    return list(
+        dict.fromkeys(
+            name.lower().replace("_", "-") for name in names if re.fullmatch(r"[A-Za-z]\w*|[a-z-]+", name)
+        )
+    )
+
+
+def _launcher(log: str) -> str:
+    for launcher, signs in [
+        ("deepspeed", r"launch\.py:\d+:(main|sigkill_handler)|(^|\$ )deepspeed "),
+        ("torchrun", r"torchrun|ChildFailedError|torch\.distributed\.(launch|run)|\[rank\d+\]"),
+        ("pytest", r"test session starts|short test summary info"),
+    ]:
+        if re.search(signs, log, re.MULTILINE):
+            return launcher
+    return "python"
+
+
+def _expect(failure: Signature) -> str:
+    """A test's name will be another in the new case, so only its error counts."""
+    text = failure.tests[0].partition(": ")[2] if failure.tests else failure.text
+    return literal(text if len(text) <= 120 else text[:120].rpartition(" ")[0] or text[:120])
