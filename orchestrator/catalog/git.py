@@ -1,0 +1,43 @@
+"""Git addresses, and what their references point at."""
+
+import os
+import re
+from pathlib import Path
+
+from orchestrator.model.errors import Trouble, Uninstallable
+from orchestrator.system import process
+from orchestrator.system.uv import without_credentials
+from orchestrator.system.watch import Watch
+
+
+def split(url: str) -> tuple[str, str | None, str]:
+    """`git+REPOSITORY@REFERENCE#fragment` as its three parts."""
+    address, sharp, fragment = url.removeprefix("git+").partition("#")
+    found = re.fullmatch(r"(\w+://[^/]*/[^@]*)@(.+)", address)
+    return found[1] if found else address, found[2] if found else None, sharp + fragment
+
+
+def run(*arguments: str, folder: Path, watch: Watch) -> str:
+    variables = {**os.environ, "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
+    code, printed = process.capture(
+        ["git", *arguments], folder=folder, variables=variables, watch=watch, limit=3600
+    )
+    if code:
+        raise Trouble(f"git {arguments[0]} failed: {without_credentials(' '.join(printed.split()))[-300:]}")
+    return printed
+
+
+def commit_of(repository: str, reference: str | None, watch: Watch) -> str:
+    if reference and re.fullmatch(r"[0-9a-f]{40}", reference):
+        return reference
+    name = reference or "HEAD"
+    listing = run("ls-remote", "--", repository, name, f"{name}^{{}}", folder=Path("/"), watch=watch)
+    commits: dict[str, str] = {
+        ref: commit for commit, ref in re.findall(r"^([0-9a-f]{40})\t(\S+)$", listing, re.MULTILINE)
+    }
+    for ref in (f"refs/tags/{name}^{{}}", f"refs/tags/{name}", f"refs/heads/{name}", name):
+        if ref in commits:
+            return commits[ref]
+    raise Uninstallable(
+        f"{without_credentials(repository)} has no branch or tag called {name}. Give a commit in full."
+    )

@@ -1,0 +1,150 @@
+"""Which indexes the user has set up for uv or pip."""
+
+import configparser
+import os
+import re
+import sys
+import tomllib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+from orchestrator.model.errors import BadInput
+from orchestrator.model.recipe import Indexes
+from orchestrator.system.uv import without_credentials
+
+TORCH_INDEX = "https://download.pytorch.org/whl"
+
+
+def configured(given: Sequence[str] = (), torch: str | None = None) -> Indexes:
+    """`given` alone if there are any, else uv's settings, else pip's, else the default index."""
+    pip = _pip_settings()
+    urls, merge = list(given), False
+    if not urls:
+        urls, merge = _from_uv()
+    if not urls:
+        # pip pools the releases of all its indexes. The main one goes first, as it has the upload times.
+        urls = [pip.get("index-url") or _default(), *pip.get("extra-index-url", "").split()]
+        merge = len(urls) > 1
+    bundles = [os.environ.get("SSL_CERT_FILE"), pip.get("cert"), os.environ.get("REQUESTS_CA_BUNDLE")]
+    return Indexes(
+        urls=tuple(dict.fromkeys(map(_address, urls))),
+        torch=_address(torch or os.environ.get("FIRSTBAD_TORCH_INDEX") or TORCH_INDEX),
+        merge=merge,
+        ca_bundle=next(filter(None, bundles), None),
+    )
+
+
+def _default() -> str:
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT
+
+    return PYPI_SIMPLE_ENDPOINT
+
+
+def _address(url: str) -> str:
+    if re.fullmatch(r"(https?://[^/\s]|file:/)\S*", url):
+        return url.rstrip("/")
+    if Path(url).is_dir():
+        return Path(url).resolve().as_uri()
+    raise BadInput(f"The index {without_credentials(url)!r} is neither an http(s) address nor a folder.")
+
+
+def _from_uv() -> tuple[list[str], bool]:
+    env = os.environ.get
+    named = [*env("UV_INDEX", "").split(), *env("UV_EXTRA_INDEX_URL", "").split()]
+    extras = [_logged_in(*_split_name(one)) for one in named]
+    defaults = [
+        _logged_in(*_split_name(one)) for one in (env("UV_DEFAULT_INDEX"), env("UV_INDEX_URL")) if one
+    ]
+    strategy = env("UV_INDEX_STRATEGY")
+    for settings in _uv_settings():
+        for index in settings.get("index", []):
+            # An explicit index serves only the packages that a project assigns to it.
+            if "url" in index and not index.get("explicit"):
+                (defaults if index.get("default") else extras).append(
+                    _logged_in(index.get("name"), index["url"])
+                )
+        for table in (settings.get("pip", {}), settings):
+            extras += table.get("extra-index-url", [])
+            defaults += filter(None, [table.get("index-url")])
+            strategy = strategy or table.get("index-strategy")
+    if not extras and not defaults:
+        return [], False
+    return [*extras, defaults[0] if defaults else _default()], (strategy or "").startswith("unsafe")
+
+
+def _split_name(text: str) -> tuple[str | None, str]:
+    found = re.fullmatch(r"([\w.-]+)=(.+)", text)
+    return (found[1], found[2]) if found else (None, text)
+
+
+def _logged_in(name: str | None, url: str) -> str:
+    prefix = f"UV_INDEX_{re.sub(r'[^A-Z0-9]', '_', (name or '').upper())}"
+    login = [os.environ.get(f"{prefix}_{part}", "") for part in ("USERNAME", "PASSWORD")]
+    if not any(login):
+        return url
+    parts = urlsplit(without_credentials(url))
+    return parts._replace(
+        netloc=f"{':'.join(quote(part, safe='') for part in login)}@{parts.netloc}"
+    ).geturl()
+
+
+def _uv_settings() -> Iterator[dict[str, Any]]:
+    """The project's, the user's and the system's, as uv finds them."""
+    if chosen := os.environ.get("UV_CONFIG_FILE"):
+        yield _toml(Path(chosen))
+        return
+    if os.environ.get("UV_NO_CONFIG", "0").lower() not in ("", "0", "false"):
+        return
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        if found := _toml(folder / "uv.toml") or _toml(folder / "pyproject.toml").get("tool", {}).get("uv"):
+            yield found
+            break
+    for folder in (_user_config(), *_system_configs(), Path("/etc")):
+        yield _toml(folder / "uv" / "uv.toml")
+
+
+def _toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError:
+        return {}
+    except ValueError as error:
+        raise BadInput(f"Cannot read the index settings in {path}: {error}.") from error
+
+
+def _pip_settings() -> dict[str, str]:
+    chosen = os.environ.get("PIP_CONFIG_FILE")
+    files = [
+        *(folder / "pip" / "pip.conf" for folder in _system_configs()),
+        Path("/etc/pip.conf"),
+        Path.home() / ".pip" / "pip.conf",
+        Path.home() / "Library" / "Application Support" / "pip" / "pip.conf",
+        _user_config() / "pip" / "pip.conf",
+        Path(sys.prefix) / "pip.conf",
+        *([Path(chosen)] if chosen else []),
+    ]
+    parser = configparser.RawConfigParser()
+    try:
+        parser.read([] if chosen == os.devnull else files, encoding="utf-8-sig")
+    except (configparser.Error, UnicodeError) as error:
+        raise BadInput(f"Cannot read pip's settings: {without_credentials(str(error))}") from error
+    found = {
+        key.replace("_", "-"): value
+        for section in ("global", "install")
+        if parser.has_section(section)
+        for key, value in parser.items(section)
+    }
+    for key in ("index-url", "extra-index-url", "cert"):
+        if value := os.environ.get(f"PIP_{key.upper().replace('-', '_')}"):
+            found[key] = value
+    return found
+
+
+def _user_config() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+
+
+def _system_configs() -> list[Path]:
+    return [Path(folder) for folder in (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)]

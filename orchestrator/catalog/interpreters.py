@@ -1,0 +1,97 @@
+"""Finding Pythons wherever users keep them."""
+
+import json
+import os
+import platform
+import sys
+from collections.abc import Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from packaging.version import Version
+
+from orchestrator.model.errors import Unmet
+from orchestrator.model.machine import Interpreter
+from orchestrator.system import inherit, process, uv
+
+INSIDE = Path(process.__file__).with_name("inside.py")
+OLDEST = Version("3.7")
+
+
+def own() -> Interpreter:
+    """The Python that firstbad runs on, outside any venv."""
+    path = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
+    return Interpreter(str(path), platform.python_version(), sys.version)
+
+
+@cache
+def installed(cache_folder: Path) -> tuple[Interpreter, ...]:
+    """Every CPython that uv can use: our own, then the newest first."""
+    listing = process.ask(
+        *(uv.binary(), "python", "list", "--only-installed", "--all-versions", "--output-format=json"),
+        *("--no-config", "--offline", f"--cache-dir={cache_folder}"),
+        variables={**os.environ, "UV_PYTHON_SEARCH_PATH": os.pathsep.join(_folders())},
+    )
+    paths = dict.fromkeys(
+        str(Path(entry["path"]).resolve())
+        for entry in json.loads(listing or "[]")
+        if (entry["implementation"], entry["variant"]) == ("cpython", "default")
+        and Version(entry["version"]) >= OLDEST
+    )
+    others = filter(None, (describe(path) for path in paths if path != own().path))
+    return own(), *sorted(others, key=lambda one: Version(one.version), reverse=True)
+
+
+def inspect(python: str | Path) -> dict[str, Any] | None:
+    """What `inside.py` says when this Python runs it."""
+    printed = process.ask(str(python), "-I", "-B", str(INSIDE))
+    facts: dict[str, Any] | None = json.loads(printed.splitlines()[-1]) if printed else None
+    return facts
+
+
+def describe(path: str) -> Interpreter | None:
+    printed = process.ask(path, "-I", "-S", "-c", "import sys; print(sys.version)")
+    if not printed:
+        return None
+    return Interpreter(path, printed.split()[0].rstrip("+"), printed.removesuffix("\n"))
+
+
+def find(wanted: str | None, cache_folder: Path) -> Interpreter:
+    """`wanted` is a version such as 3.11 or 3.11.7, or the path of an interpreter."""
+    if wanted and os.sep in wanted:
+        if found := describe(wanted):
+            return found
+        raise Unmet(f"{wanted} is not a Python that runs.")
+    if wanted is None or is_version(own(), wanted):
+        return own()
+    return choose(wanted, installed(cache_folder))
+
+
+def choose(wanted: str, available: Sequence[Interpreter]) -> Interpreter:
+    for interpreter in available:
+        if is_version(interpreter, wanted):
+            return interpreter
+    minors = ", ".join(sorted({one.minor for one in available}, key=Version))
+    raise Unmet(
+        f"Python {wanted} is not installed (found: {minors}). "
+        f"Install it, for example with `uv python install {wanted}`."
+    )
+
+
+def is_version(interpreter: Interpreter, wanted: str) -> bool:
+    return f"{interpreter.version}.".startswith(f"{wanted}.")
+
+
+def _folders() -> Iterator[str]:
+    """pyenv's shims fail for its inactive versions, and conda's other environments are not on PATH."""
+    yield from inherit.search_path().split(os.pathsep)
+    home, env = Path.home(), os.environ.get
+    prefixes = sorted(Path(env("PYENV_ROOT") or home / ".pyenv").glob("versions/*"))
+    roots = [home / name for name in ("miniconda3", "anaconda3", "miniforge3", "micromamba", ".conda")]
+    roots += [Path(root) for root in (env("MAMBA_ROOT_PREFIX"), env("CONDA_PREFIX"), "/opt/conda") if root]
+    for root in roots:
+        prefixes += [root, *sorted(root.glob("envs/*"))]
+    if (listed := home / ".conda" / "environments.txt").is_file():
+        prefixes += map(Path, listed.read_text(errors="replace").splitlines())
+    yield from (str(prefix / "bin") for prefix in prefixes if os.access(prefix / "bin", os.R_OK))

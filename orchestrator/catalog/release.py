@@ -1,0 +1,90 @@
+"""A release and its files, and which of them fit an interpreter."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cache
+
+from packaging import tags
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.version import Version
+
+
+@dataclass(frozen=True)
+class File:
+    name: str
+    url: str
+    sha256: str = ""
+    size: int | None = None
+    uploaded: datetime | None = None
+    yanked: bool = False
+    requires_python: str | None = None
+    has_metadata: bool = False
+
+    @property
+    def is_wheel(self) -> bool:
+        return self.name.endswith(".whl")
+
+
+@dataclass(frozen=True)
+class Release:
+    version: Version
+    files: tuple[File, ...]
+
+    @property
+    def yanked(self) -> bool:
+        return all(file.yanked for file in self.files)
+
+    @property
+    def uploaded(self) -> datetime | None:
+        """By its earliest file, as a release can gain files later; a nightly by its name."""
+        if day := nightly_date(self.version):
+            return day
+        return min((file.uploaded for file in self.files if file.uploaded), default=None)
+
+    def wheels(self, python: str, platforms: tuple[str, ...]) -> list[File]:
+        usable = [file for file in self.files if allows(file.requires_python, python)]
+        return fitting(usable, python, platforms)
+
+
+def nightly_date(version: Version) -> datetime | None:
+    try:
+        return (
+            datetime.strptime(f"{version.dev}", "%Y%m%d").replace(tzinfo=UTC)
+            if (version.dev or 0) > 10**7
+            else None
+        )
+    except ValueError:
+        return None
+
+
+def allows(requires_python: str | None, python: str) -> bool:
+    try:
+        return SpecifierSet(requires_python or "").contains(python, prereleases=True)
+    except InvalidSpecifier:
+        return True
+
+
+def fitting(files: Sequence[File], python: str, platforms: tuple[str, ...]) -> list[File]:
+    """The wheels that this Python can install, best first: by tag, then by the highest build number."""
+    order = _tag_order(Version(python).release[:2], platforms)
+    ranked = []
+    for file in files:
+        try:
+            _, _, build, offered = parse_wheel_filename(file.name)
+        except InvalidWheelFilename:
+            continue
+        if ranks := [order[tag] for tag in offered if tag in order]:
+            ranked.append(((-min(ranks), build), file))
+    return [file for _, file in sorted(ranked, key=lambda pair: pair[0], reverse=True)]
+
+
+@cache
+def _tag_order(python: tuple[int, ...], platforms: tuple[str, ...]) -> dict[tags.Tag, int]:
+    name = f"cp{python[0]}{python[1]}"
+    supported = [
+        *tags.cpython_tags(python, [name if python >= (3, 8) else f"{name}m"], platforms),
+        *tags.compatible_tags(python, name, platforms),
+    ]
+    return {tag: rank for rank, tag in reversed(list(enumerate(supported)))}

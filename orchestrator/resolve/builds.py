@@ -1,0 +1,67 @@
+"""What a build from source depends on. It enters the lock, so that a build is never reused across it."""
+
+import re
+from dataclasses import replace
+
+from packaging.requirements import Requirement
+
+from orchestrator.catalog import git, machine
+from orchestrator.catalog.releases import Catalog
+from orchestrator.model.errors import Uninstallable
+from orchestrator.model.lock import Distribution, Lock
+from orchestrator.model.plain import digest
+from orchestrator.model.recipe import Recipe
+from orchestrator.model.requirement import name_of
+from orchestrator.system import inherit
+from orchestrator.system.watch import Watch
+
+
+def stamp(lock: Lock, recipe: Recipe) -> Lock:
+    if all(dist.kind == "wheel" for dist in lock.distributions):
+        return lock
+    tools = inherit.inherited(*inherit.TOOLS)
+    builds = {
+        dist.name: replace(build, env=recipe.variables | build.env)
+        for dist in lock.distributions
+        if dist.kind != "wheel" and (build := recipe.builds.get(dist.name))
+    }
+
+    def stamped(dist: Distribution) -> Distribution:
+        if dist.kind == "wheel":
+            return dist
+        build = builds.get(dist.name)
+        variables = tools | (build.env if build else {})
+        parts = [None if lock.image else machine.compiler(variables)]
+        if build:
+            torch = lock.get("torch")
+            toolkit = None if lock.image else machine.toolkit(variables)
+            exact = digest(torch and torch.identity, lock.versions.get("numpy"), build.env, build.requires)
+            parts += [
+                f"torch {lock.versions.get('torch')}",
+                toolkit and f"CUDA toolkit {toolkit}",
+                exact[:12],
+            ]
+        elif lock.as_of:
+            # What builds with the Cython of its day may not build with today's.
+            parts.append(f"tools as of {lock.as_of.isoformat()}")
+        return replace(dist, build=", ".join(filter(None, parts)))
+
+    return replace(lock, distributions=tuple(map(stamped, lock.distributions)), builds=builds)
+
+
+def unread(name: str, recipe: Recipe, catalog: Catalog, watch: Watch) -> Distribution:
+    """The source of a package whose setup.py imports torch. Its own needs are checked after the build."""
+    wanted = [Requirement(line) for line in recipe.requirements if name_of(line) == name]
+    if url := next((one.url for one in wanted if one.url), None):
+        repository, reference, fragment = git.split(url)
+        commit = git.commit_of(repository, reference, watch)
+        label = reference if reference and not re.fullmatch(r"[0-9a-f]{13,}", reference) else commit[:12]
+        return Distribution(name, label, "git", f"git+{repository}@{commit}{fragment}", commit)
+    for release in reversed(catalog.releases(name)):
+        unusual = (release.yanked or release.version.is_prerelease) and name not in recipe.pins
+        source = next((file for file in release.files if not file.is_wheel), None)
+        if source and not unusual and all(one.specifier.contains(release.version, True) for one in wanted):
+            return Distribution(
+                name, str(release.version), "sdist", source.url, source.sha256, source.name, source.size
+            )
+    raise Uninstallable(f"The index has no source distribution for {', '.join(map(str, wanted)) or name}.")

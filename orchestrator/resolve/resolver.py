@@ -1,0 +1,134 @@
+"""Asking uv for the lock of a recipe. Nothing is installed, and only metadata is downloaded."""
+
+import re
+import tomllib
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from orchestrator.catalog.releases import Catalog
+from orchestrator.model.errors import Uninstallable
+from orchestrator.model.lock import Lock
+from orchestrator.model.machine import Target
+from orchestrator.model.recipe import Recipe
+from orchestrator.model.requirement import name_of
+from orchestrator.resolve import builds, pylock
+from orchestrator.resolve.torch_build import TorchSource, build_of
+from orchestrator.system import folders, uv
+from orchestrator.system.snapshots import Snapshots
+from orchestrator.system.watch import Watch
+
+
+@dataclass(frozen=True)
+class _Relief:
+    """What has been relaxed so far to make a recipe resolve."""
+
+    undated: frozenset[str]
+    """Exempt from the date cut-off."""
+    overridden: tuple[str, ...] = ()
+    unread: frozenset[str] = frozenset()
+    """Source builds whose metadata cannot be read without torch."""
+
+
+class Resolver:
+    def __init__(self, catalog: Catalog, cache: Path) -> None:
+        self._catalog = catalog
+        self._cache = cache / "resolver"
+        self._snapshots = Snapshots(cache)
+
+    def resolve(self, recipe: Recipe, target: Target, watch: Watch) -> Lock:
+        """Raises Uninstallable for a conflict, and Trouble when an index cannot be asked."""
+        watch.say("resolving")
+        with folders.scratch() as folder:
+            torch = TorchSource.of(recipe, self._catalog, folder / "index")
+            local = {
+                self._snapshots.shared_copy(one.snapshot, self._cache / "projects") / one.path: one
+                for one in recipe.local
+            }
+            wanted = [*recipe.requirements, *(path.as_uri() + one.extras for path, one in local.items())]
+            # A cut-off must not hide the user's own pins, and the PyTorch index's dates mean nothing.
+            pinned = (name_of(line) for line in wanted if "==" in line.partition(";")[0] and "*" not in line)
+            relief = _Relief(undated=frozenset(filter(None, pinned)).union(torch.pages))
+            while True:
+                try:
+                    packages = self._compile(wanted, recipe, target, torch, relief, folder, watch)
+                    break
+                except Uninstallable as refusal:
+                    if (further := _relieve(relief, recipe, refusal)) == relief:
+                        raise
+                    relief = further
+        found, others = pylock.distributions(packages, recipe, target, local)
+        found += [builds.unread(name, recipe, self._catalog, watch) for name in sorted(relief.unread)]
+        if present := [dist.name for dist in found if dist.name in recipe.absent]:
+            raise Uninstallable(f"{present[0]} is set to none, but another package requires it.")
+        torch.check(found)
+        lock = Lock(
+            python=target.interpreter.version,
+            python_build=target.interpreter.build,
+            platform=target.platforms[0],
+            distributions=tuple(sorted(found, key=lambda dist: dist.name)),
+            image=target.image,
+            cuda=build_of(found),
+            as_of=recipe.as_of,
+            overridden=relief.overridden,
+            other_wheels=others,
+        )
+        return builds.stamp(lock, recipe)
+
+    def _compile(
+        self,
+        wanted: list[str],
+        recipe: Recipe,
+        target: Target,
+        torch: TorchSource,
+        relief: _Relief,
+        folder: Path,
+        watch: Watch,
+    ) -> list[dict[str, Any]]:
+        wanted = [line for line in wanted if name_of(line) not in relief.unread]
+        if not wanted:
+            return []
+        lists = {
+            "constraints": [*recipe.constraints, *torch.constraints()],
+            "overrides": [line for line in wanted if name_of(line) in relief.overridden],
+            "excludes": [*relief.unread, *(recipe.absent if recipe.override else ())],
+        }
+        (folder / "requirements.in").write_text("\n".join(wanted))
+        arguments = ["pip", "compile", "requirements.in", "--output-file=pylock.toml", "--no-sources"]
+        # Without --refresh, uv would trust a listing for as long as the index lets it.
+        arguments += ["--refresh", f"--python={target.interpreter.path}"]
+        for option, lines in lists.items():
+            if lines:
+                (folder / f"{option}.txt").write_text("\n".join(lines))
+                arguments.append(f"--{option}={option}.txt")
+        arguments += [f"--no-binary={name}" for name in recipe.builds]
+        if recipe.frozen:
+            arguments.append("--no-deps")
+        if recipe.as_of:
+            arguments.append(f"--exclude-newer={recipe.as_of.isoformat()}")
+            arguments += [f"--exclude-newer-package={name}=false" for name in sorted(relief.undated)]
+        # uv keeps the versions that it finds in its output file, where it can.
+        (folder / "pylock.toml").write_text(pylock.preferring(recipe.prefer))
+        uv.run(arguments, folder=folder, cache=self._cache, watch=watch, indexes=torch.indexes)
+        packages: list[dict[str, Any]] = tomllib.loads((folder / "pylock.toml").read_text()).get(
+            "packages", []
+        )
+        return packages
+
+
+def _relieve(relief: _Relief, recipe: Recipe, refusal: Uninstallable) -> _Relief:
+    """The least that could get past a refusal; unchanged if nothing could."""
+    if failed := re.search(r"Failed to (?:download and )?build `([\w.-]+)", refusal.log):
+        return replace(relief, unread=relief.unread | ({failed[1]} & recipe.builds.keys()))
+    hidden = re.findall(r"`([\w.-]+)` was filtered by `exclude-newer`", refusal.log)
+    if undated := re.findall(r"([\w.]+)-\d\S* is missing an upload date", refusal.log):
+        hidden += filter(None, map(name_of, undated))
+    # One at a time, as each exemption lets a package of today into the past.
+    if first := next((name for name in hidden if name not in relief.undated), None):
+        return replace(relief, undated=relief.undated | {first})
+    if recipe.override:
+        named = {
+            name for name in recipe.pins if re.search(rf"depends? on {re.escape(name)}(?![\w-])", refusal.log)
+        }
+        return replace(relief, overridden=tuple(sorted(named.union(relief.overridden))))
+    return relief
