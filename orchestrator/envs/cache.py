@@ -1,0 +1,226 @@
+"""The cache folder and its disk budget.
+
+Everything in it is an item: a folder, named like `wheels/torch-2.9.0-1f0c`. Work in progress holds a
+lease on the items that it uses or is about to make. Room is made by evicting the least recently used
+items that no lease names. A lease is a locked file, so it ends when its process dies.
+"""
+
+import json
+import os
+import secrets
+import shutil
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from orchestrator.model.errors import Trouble
+from orchestrator.model.size import MB, read_size, show_size
+from orchestrator.system import folders
+from orchestrator.system.watch import Watch
+
+RECORD = "item.json"
+"""Written last. A folder without one is half made."""
+KINDS = ("wheels", "envs")
+HEADROOM = 200 * MB
+RECENT = 86400
+"""Snapshots and the resolver's files are used without a lease, so they stay this many seconds."""
+
+
+@dataclass(frozen=True)
+class Item:
+    name: str
+    size: int
+    used: float
+    links: tuple[str, ...] = ()
+    """The items whose bytes it keeps alive through hard links."""
+
+
+@dataclass(frozen=True)
+class Lease:
+    scratch: Path
+    own: str | None
+    """The item that this lease alone may use, if it asked for one."""
+
+
+class Cache:
+    def __init__(self, folder: Path | None = None, budget: int | None = None) -> None:
+        self.folder = folder or folders.cache_folder()
+        setting = os.environ.get("FIRSTBAD_DISK_BUDGET")
+        self._budget = budget or (read_size(setting, "FIRSTBAD_DISK_BUDGET") if setting else None)
+        try:
+            for name in (*KINDS, "leases", "locks", "tmp"):
+                (self.folder / name).mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise Trouble(f"Cannot use the cache: {error}. Set FIRSTBAD_CACHE to another folder.") from error
+
+    def has(self, name: str) -> bool:
+        return (self.folder / name / RECORD).exists()
+
+    def record(self, name: str, size: int, links: Sequence[str] = ()) -> None:
+        draft = self.folder / name / f"{RECORD}.{secrets.token_hex(4)}"
+        draft.write_text(json.dumps({"size": size, "links": list(links)}))
+        draft.replace(self.folder / name / RECORD)
+
+    def discard(self, name: str) -> None:
+        """Gone at once for everyone, however long the deleting takes."""
+        trash = self.folder / "tmp" / f"trash-{secrets.token_hex(8)}"
+        with suppress(FileNotFoundError):
+            (self.folder / name).rename(trash)
+        folders.remove(trash)
+
+    def items(self) -> list[Item]:
+        """Least recently used first."""
+        found = [
+            item
+            for kind in KINDS
+            for path in (self.folder / kind).iterdir()
+            if (item := self.item(f"{kind}/{path.name}"))
+        ]
+        for path in (*self.folder.glob("snapshots/*"), *self.folder.glob("resolver")):
+            with suppress(FileNotFoundError):
+                found.append(
+                    Item(str(path.relative_to(self.folder)), folders.disk_use(path), path.stat().st_mtime)
+                )
+        return sorted(found, key=lambda item: item.used)
+
+    def item(self, name: str) -> Item | None:
+        path = self.folder / name / RECORD
+        try:
+            fields = json.loads(path.read_text())
+            return Item(name, fields["size"], path.stat().st_mtime, tuple(fields["links"]))
+        except (OSError, ValueError):
+            return None
+
+    def budget(self, used: int) -> int:
+        """The setting, else half of what would be free without us; never more than the disk can take."""
+        room = used + shutil.disk_usage(self.folder).free
+        return min(self._budget or room // 2, room - HEADROOM)
+
+    @contextmanager
+    def locked(self, name: str, watch: Watch) -> Iterator[None]:
+        lock = FileLock(self.folder / "locks" / name.replace("/", "-"))
+        while True:
+            with suppress(Timeout):
+                lock.acquire(timeout=0.2, poll_interval=0.005)
+                break
+            watch.check()
+        try:
+            yield
+        finally:
+            lock.release()
+
+    @contextmanager
+    def lease(
+        self, sizes: Mapping[str, int], watch: Watch, own: tuple[str, int] | None = None
+    ) -> Iterator[Lease]:
+        """Hold these items, with room reserved for those that are yet to be made.
+
+        `own` is a prefix and a size: it adds the first of `PREFIX-0`, `PREFIX-1`... that nobody else holds.
+        """
+        token = secrets.token_hex(8)
+        file = self.folder / "leases" / f"{token}.json"
+        alive = FileLock(file.with_suffix(".lock"), thread_local=False)
+        scratch = self.folder / "tmp" / token
+        try:
+            while True:
+                with self.locked("cache", watch):
+                    held = self._held()
+                    mine, name = dict(sizes), None
+                    if own:
+                        name = f"{own[0]}-{next(n for n in count() if f'{own[0]}-{n}' not in held)}"
+                        mine[name] = own[1]
+                    if all(map(self.has, mine)) or self._make_room(mine, held):
+                        alive.acquire()
+                        file.write_text(json.dumps(mine))
+                        scratch.mkdir()
+                        break
+                watch.say("waiting for room in the disk budget")
+                watch.sleep(0.5)
+            for item in mine:
+                with suppress(FileNotFoundError):
+                    os.utime(self.folder / item / RECORD)
+            yield Lease(scratch, name)
+        finally:
+            folders.remove(scratch)
+            file.unlink(missing_ok=True)
+            file.with_suffix(".lock").unlink(missing_ok=True)
+            alive.release()
+
+    def clear(self, chosen: Callable[[Item], bool]) -> None:
+        """Remove the chosen items, except those in use."""
+        with self.locked("cache", Watch()):
+            held, items = self._held(), self.items()
+            for item in items:
+                if chosen(item) and item.name not in held and (_leased(item) or not held):
+                    self._evict(item, items, held)
+
+    def trim(self) -> None:
+        with self.locked("cache", Watch()):
+            held, items = self._held(), self.items()
+            used = sum(item.size for item in items)
+            self._free(used - self.budget(used), items, held)
+
+    def _make_room(self, mine: dict[str, int], held: dict[str, int]) -> bool:
+        """False if there will be room only once other leases have ended."""
+        items = self.items()
+        sizes = {item.name: item.size for item in items}
+        used = sum(sizes.values())
+        # What is half downloaded is gone from the free space, though its reservation counts it too.
+        budget = self.budget(used + folders.disk_use(self.folder / "tmp"))
+        alone = sum(sizes.get(name, size) for name, size in mine.items())
+        wanted = held | mine
+        excess = used + sum(size for name, size in wanted.items() if name not in sizes) - budget
+        if excess <= sum(item.size for item in items if _evictable(item, wanted)):
+            self._free(excess, items, wanted)
+            return True
+        if held and alone <= budget:
+            return False
+        raise Trouble(
+            f"This environment needs about {show_size(max(alone, 1))}, which does not fit in the disk budget of "
+            f"{show_size(max(budget, 0))}. Raise FIRSTBAD_DISK_BUDGET, free some space, or move FIRSTBAD_CACHE."
+        )
+
+    def _free(self, excess: int, items: list[Item], held: Mapping[str, int]) -> None:
+        for item in list(items):
+            if excess > 0 and item in items and _evictable(item, held):
+                excess -= self._evict(item, items, held)
+
+    def _evict(self, item: Item, items: list[Item], held: Mapping[str, int]) -> int:
+        going = [one for one in items if (one is item or item.name in one.links) and one.name not in held]
+        for one in going:
+            self.discard(one.name)
+            items.remove(one)
+        return sum(one.size for one in going)
+
+    def _held(self) -> dict[str, int]:
+        """What live leases name. What dead ones left behind is swept up on the way."""
+        held: dict[str, int] = {}
+        for file in (self.folder / "leases").glob("*.json"):
+            try:
+                with FileLock(file.with_suffix(".lock"), blocking=False):
+                    folders.remove(self.folder / "tmp" / file.stem)
+                    file.unlink(missing_ok=True)
+                    file.with_suffix(".lock").unlink(missing_ok=True)
+            except Timeout:
+                with suppress(FileNotFoundError):
+                    held |= json.loads(file.read_text())
+        if not held:
+            for path in self.folder.glob("tmp/trash-*"):
+                folders.remove(path)
+            for name in (f"{kind}/{path.name}" for kind in KINDS for path in (self.folder / kind).iterdir()):
+                if not self.has(name):
+                    self.discard(name)
+        return held
+
+
+def _leased(item: Item) -> bool:
+    return item.name.startswith(KINDS)
+
+
+def _evictable(item: Item, held: Mapping[str, int]) -> bool:
+    return item.name not in held and (_leased(item) or item.used < time.time() - RECENT)

@@ -1,0 +1,25 @@
+"""One of the user's own environments, which a probe runs in and leaves as it is."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from orchestrator.envs.environment import Invocation
+from orchestrator.envs.prefix import Prefix
+
+
+class Existing(Prefix):
+    def __init__(self, python: Path, folder: Path) -> None:
+        super().__init__(python.parent.parent)
+        self.folder = folder
+
+    def owner(self, path: str) -> str | None:
+        return None
+
+    def read(self, patterns: Sequence[str]) -> dict[str, str]:
+        return {}
+
+    def settle(self) -> bool:
+        return True
+
+    def _variables(self, invocation: Invocation) -> dict[str, str]:
+        return {**super()._variables(invocation), "PYTHONDONTWRITEBYTECODE": "1"}

@@ -1,0 +1,109 @@
+"""Having uv install exactly one file of a lock into a venv."""
+
+import os
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+import tomli_w
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from orchestrator.model.errors import Trouble, Uninstallable
+from orchestrator.model.lock import Distribution, Lock
+from orchestrator.model.machine import Interpreter
+from orchestrator.model.recipe import Indexes
+from orchestrator.model.requirement import SNAPSHOT, name_of
+from orchestrator.system import inherit, uv
+from orchestrator.system.snapshots import Snapshots
+from orchestrator.system.watch import Watch
+
+BUILD_TOOLS = ("setuptools", "wheel", "packaging", "ninja")
+BUILD_LIMIT = 6 * 3600.0
+
+
+def site_packages(python: str) -> str:
+    """Relative to a venv."""
+    return f"lib/python{python.rsplit('.', 1)[0]}/site-packages/"
+
+
+@dataclass(frozen=True)
+class Installer:
+    folder: Path
+    """Scratch space on the cache's file system."""
+    interpreter: Interpreter
+    indexes: Indexes
+    cache: Path
+    watch: Watch
+
+    def create(self, venv: Path) -> Path:
+        # Relocatable, so that scripts find whichever Python they are linked beside.
+        arguments = ["venv", "--relocatable", "--no-project", f"--python={self.interpreter.path}", str(venv)]
+        uv.run(arguments, folder=self.folder, cache=self.cache / "resolver", watch=self.watch)
+        return venv
+
+    def install(self, dist: Distribution, lock: Lock, venv: Path) -> list[str]:
+        """Gives the paths of the installed files, relative to the venv."""
+        arguments = ["pip", "install", f"--python={venv}", "--link-mode=hardlink"]
+        cache, variables, limit = self.folder / "uv", {}, uv.LIMIT
+        if build := lock.builds.get(dist.name):
+            tools = [line for line in (*BUILD_TOOLS, *build.requires) if name_of(line) not in lock.versions]
+            if tools:
+                uv.run(
+                    [*arguments, *tools],
+                    folder=self.folder,
+                    cache=cache,
+                    watch=self.watch,
+                    indexes=self.indexes,
+                )
+            arguments.append("--no-build-isolation")
+            variables = {**build.env, "PATH": f"{venv}/bin:{build.env.get('PATH') or inherit.search_path()}"}
+            limit = BUILD_LIMIT
+        elif dist.kind == "wheel" and (shared := os.environ.get("FIRSTBAD_UV_CACHE")):
+            # Copied, so that no reproducer can edit the user's own cache through a link.
+            cache, arguments[-1] = Path(shared).expanduser().absolute(), "--link-mode=copy"
+        elif dist.kind != "wheel" and lock.as_of:
+            arguments.append(f"--exclude-newer={lock.as_of.isoformat()}")
+        uv.run(
+            [*arguments, "--no-sources", *self._source(dist)],
+            folder=self.folder,
+            cache=cache,
+            watch=self.watch,
+            indexes=self.indexes,
+            variables=variables,
+            limit=limit,
+        )
+        site = venv / site_packages(lock.python)
+        installed = next(iter(metadata.distributions(name=dist.name, path=[str(site)])), None)
+        if installed is None:
+            raise Trouble(f"uv reported success, but {dist.name} is not installed.")
+        if build:
+            _check_needs(dist, installed, lock)
+        paths = (os.path.normpath(site_packages(lock.python) + str(file)) for file in installed.files or ())
+        return sorted(
+            {path for path in paths if not path.startswith(("..", "/")) and "/__pycache__/" not in path}
+        )
+
+    def _source(self, dist: Distribution) -> list[str]:
+        if dist.url.startswith(SNAPSHOT):
+            snapshot, _, inside = dist.url.removeprefix(SNAPSHOT).partition("/")
+            Snapshots(self.cache).copy(snapshot, self.folder / "source")
+            return ["--no-deps", f"./source/{inside}"]
+        if dist.kind == "git":
+            return ["--no-deps", f"{dist.name} @ {dist.url}"]
+        file = {"name": dist.filename, "url": dist.url, "hashes": {"sha256": dist.hash} if dist.hash else {}}
+        package = {"name": dist.name, "version": dist.version}
+        listed = {"wheels": [file]} if dist.kind == "wheel" else {"sdist": file}
+        pylock = {"lock-version": "1.0", "created-by": "firstbad", "packages": [{**package, **listed}]}
+        (self.folder / "pylock.toml").write_text(tomli_w.dumps(pylock))
+        return ["--preview-features=pylock", "--requirements=pylock.toml"]
+
+
+def _check_needs(dist: Distribution, installed: metadata.Distribution, lock: Lock) -> None:
+    """A package that needs torch to tell its requirements was resolved without them."""
+    for line in installed.requires or ():
+        needed = Requirement(line)
+        if not needed.marker and canonicalize_name(needed.name) not in lock.versions:
+            raise Uninstallable(
+                f"{dist.name} needs {needed}, which only its build revealed. Add that to `with`."
+            )

@@ -1,0 +1,170 @@
+"""Each distribution is installed once, by uv, into the pool. Environments are hard links into it.
+
+uv cannot evict one version from its cache, and it reuses a wheel that was built against another torch.
+So its cache lasts for one installation, and the pool is what stays.
+"""
+
+import json
+import os
+import re
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from orchestrator.catalog.release import File
+from orchestrator.catalog.releases import Catalog
+from orchestrator.envs import install, links
+from orchestrator.envs.cache import Cache
+from orchestrator.envs.links import Manifest
+from orchestrator.model.lock import Distribution, Lock
+from orchestrator.model.machine import Interpreter
+from orchestrator.model.plain import digest
+from orchestrator.model.size import MB, show_size
+from orchestrator.system import folders
+from orchestrator.system.watch import Watch
+
+AT_ONCE = 8
+UNPACKED = 2.2
+"""Disk use over download size. A whole torch stack comes to 1.8."""
+
+
+def item_name(dist: Distribution, lock: Lock) -> str:
+    built_for = [lock.python_build, lock.platform] if dist.kind != "wheel" else []
+    minor = lock.python.split(".")[:2]
+    label = re.sub(r"[^\w.+-]", "_", f"{dist.name}-{dist.version}")
+    return f"wheels/{label}-{digest(dist.identity, minor, built_for)[:16]}"
+
+
+def single(name: str, wheel: File, python: str) -> Lock:
+    """A lock of one wheel, to ask whether a host has it."""
+    version = wheel.name.split("-")[1]
+    return Lock(
+        python, "", (Distribution(name, version, "wheel", wheel.url, wheel.sha256, wheel.name, wheel.size),)
+    )
+
+
+def forget_bytecode(cache: Cache) -> None:
+    for item in cache.items():
+        if (bytecode := cache.folder / item.name / "bytecode").exists():
+            folders.remove(bytecode)
+            cache.record(item.name, folders.disk_use(bytecode.parent))
+
+
+class Pool:
+    def __init__(self, cache: Cache, catalog: Catalog) -> None:
+        self.cache = cache
+        self._catalog = catalog
+        self._fetching: set[Path] = set()
+
+    def wait_until_idle(self, watch: Watch) -> None:
+        """So that fetching ahead does not take bandwidth from what is needed now."""
+        watch.sleep(0.1)
+        while any(folder.exists() for folder in list(self._fetching)):
+            watch.sleep(0.1)
+
+    def missing(self, lock: Lock) -> dict[str, int]:
+        """The items that would have to be fetched, by download size."""
+        absent = [dist for dist in lock.distributions if not self.cache.has(item_name(dist, lock))]
+        with ThreadPoolExecutor(AT_ONCE) as threads:
+            sizes = (
+                list(threads.map(self._size, absent)) if any(dist.size is None for dist in absent) else None
+            )
+        return {item_name(dist, lock): sizes[n] if sizes else dist.size or 0 for n, dist in enumerate(absent)}
+
+    def reservation(self, lock: Lock) -> dict[str, int]:
+        missing = self.missing(lock)
+        names = (item_name(dist, lock) for dist in lock.distributions)
+        return {name: int(missing.get(name, 0) * UNPACKED) for name in names}
+
+    def fill(self, lock: Lock, interpreter: Interpreter, scratch: Path, watch: Watch) -> None:
+        """Fetch and build what is missing. The caller holds a lease on the lock's items."""
+        missing = self.missing(lock)
+        wanted = [dist for dist in lock.distributions if item_name(dist, lock) in missing]
+        left = {dist: missing[item_name(dist, lock)] for dist in wanted if dist.name not in lock.builds}
+
+        def announce() -> None:
+            if now := dict(left):
+                first = max(now, key=now.__getitem__)
+                more = f" and {len(now) - 1} more" * (len(now) > 1)
+                verb = "downloading" if first.kind == "wheel" else "building"
+                size = sum(now.values())
+                watch.say(
+                    f"{verb} {first.name} {first.version}{more}" + f", {show_size(size)}" * (size >= MB)
+                )
+
+        def add(dist: Distribution) -> None:
+            self._add(dist, lock, interpreter, scratch, watch)
+            del left[dist]
+            announce()
+
+        announce()
+        with ThreadPoolExecutor(AT_ONCE) as threads:
+            for _ in threads.map(add, sorted(left, key=left.__getitem__, reverse=True)):
+                pass
+        for dist in wanted:
+            if dist.name in lock.builds:
+                watch.say(f"building {dist.name} {dist.version} against torch {lock.versions.get('torch')}")
+                self._add(dist, lock, interpreter, scratch, watch)
+
+    def manifest(self, name: str) -> Manifest:
+        found: Manifest = json.loads((self.cache.folder / name / "manifest.json").read_text())
+        return found
+
+    def link(self, names: Iterable[str], venv: Path, *, copy: bool = False) -> dict[str, Manifest]:
+        manifests = {}
+        for name in names:
+            item = self.cache.folder / name
+            manifests[name] = self.manifest(name)
+            links.place(item / "files", manifests[name], venv, copy=copy)
+            links.place(
+                item / "bytecode", [path for path, _ in folders.walk(item / "bytecode")], venv, copy=copy
+            )
+        return manifests
+
+    def keep_bytecode(self, name: str, paths: list[str], venv: Path) -> None:
+        """The sources are the same files in every environment, so what one compiled is valid in all."""
+        item = self.cache.item(name)
+        added = 0
+        for path in paths if item else ():
+            with suppress(FileExistsError, FileNotFoundError):
+                to = self.cache.folder / name / "bytecode" / path
+                to.parent.mkdir(parents=True, exist_ok=True)
+                os.link(venv / path, to)
+                added += to.stat().st_blocks * 512
+        if item and added:
+            with suppress(FileNotFoundError):
+                self.cache.record(name, item.size + added)
+
+    def discard_if_edited(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            if links.compare(self.cache.folder / name / "files", self.manifest(name)).changed:
+                self.cache.discard(name)
+
+    def _size(self, dist: Distribution) -> int:
+        downloaded = dist.url.startswith(("http", "file:"))
+        return dist.size or (self._catalog.size(dist.url) if downloaded else 0) or 0
+
+    def _add(
+        self, dist: Distribution, lock: Lock, interpreter: Interpreter, scratch: Path, watch: Watch
+    ) -> None:
+        name = item_name(dist, lock)
+        with self.cache.locked(name, watch), folders.scratch(inside=scratch) as folder:
+            if self.cache.has(name):
+                return
+            self._fetching.add(folder)
+            installer = install.Installer(
+                folder, interpreter, self._catalog.indexes, self.cache.folder, watch
+            )
+            venv = installer.create(folder / "venv")
+            if dist.name in lock.builds:
+                beside = [one for one in lock.distributions if one.name not in lock.builds]
+                self.link([item_name(one, lock) for one in beside], venv)
+            paths = installer.install(dist, lock, venv)
+            (folder / "item").mkdir()
+            links.place(venv, paths, folder / "item" / "files")
+            (folder / "item" / "manifest.json").write_text(json.dumps(links.describe(venv, paths)))
+            size = folders.disk_use(folder / "item")
+            self.cache.discard(name)
+            (folder / "item").rename(self.cache.folder / name)
+            self.cache.record(name, size)

@@ -1,0 +1,151 @@
+"""A uv venv that holds exactly one lock."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from orchestrator.catalog import interpreters
+from orchestrator.envs import links
+from orchestrator.envs.install import Installer, site_packages
+from orchestrator.envs.links import Manifest
+from orchestrator.envs.pool import Pool, item_name
+from orchestrator.envs.prefix import Prefix
+from orchestrator.model.errors import Trouble
+from orchestrator.model.lock import Lock
+from orchestrator.model.machine import Interpreter
+from orchestrator.model.recipe import Indexes
+from orchestrator.model.size import KB
+from orchestrator.model.versions import same_version
+from orchestrator.system import folders
+from orchestrator.system.watch import Watch
+
+# Not pytest's rewritten files, which hold their environment's path.
+_BYTECODE = re.compile(r"(.*/)__pycache__/([^/]+)\.cpython-\d+\.pyc")
+
+
+@contextmanager
+def opened(
+    lock: Lock, interpreter: Interpreter, pool: Pool, indexes: Indexes, watch: Watch, *, private: bool = False
+) -> Iterator["Venv"]:
+    """A sound venv that no other probe is using. A private one is made of copies, and is not kept."""
+    cache = pool.cache
+    sizes = pool.reservation(lock)
+    copies = (
+        sum(item.size if (item := cache.item(name)) else size for name, size in sizes.items())
+        if private
+        else 0
+    )
+    prefix = f"envs/{lock.digest[:16]}{'-private' * private}"
+    with cache.lease(sizes, watch, own=(prefix, copies + 100 * KB)) as lease:
+        assert lease.own
+        venv = Venv(lock, pool, lease.own, private=private)
+        try:
+            # An edit that a killed command never got to notice costs one more round.
+            for _ in range(3):
+                if not private and venv.is_sound():
+                    break
+                pool.fill(lock, interpreter, lease.scratch, watch)
+                watch.say("linking the environment")
+                with suppress(FileNotFoundError):
+                    if venv.assemble(Installer(lease.scratch, interpreter, indexes, cache.folder, watch)):
+                        break
+            else:
+                raise Trouble("Files in the cache keep changing under the environment.")
+            yield venv
+        finally:
+            if private:
+                cache.discard(lease.own)
+
+
+class Venv(Prefix):
+    def __init__(self, lock: Lock, pool: Pool, name: str, *, private: bool) -> None:
+        self.folder = pool.cache.folder / name
+        super().__init__(self.folder / "venv")
+        self._lock = lock
+        self._pool = pool
+        self._name = name
+        self._private = private
+        self._items = {item_name(dist, lock): dist.name for dist in lock.distributions}
+        self._files: Manifest = {}
+        self._owners: dict[str, str] = {}
+
+    def assemble(self, installer: Installer) -> bool:
+        """False if the pool turned out to hold an edited file."""
+        self._pool.cache.discard(self._name)
+        installer.create(self._root)
+        own = links.describe(self._root, [path for path, _ in folders.walk(self._root)])
+        manifests = {"": own} | self._pool.link(self._items, self._root, copy=self._private)
+        self._load(manifests)
+        if self._check().changed:
+            return False
+        self._verify()
+        (self.folder / "manifests.json").write_text(json.dumps(manifests))
+        self._record()
+        return True
+
+    def is_sound(self) -> bool:
+        if not self._pool.cache.has(self._name) or not (self._root / "bin" / "python").exists():
+            return False
+        self._load(json.loads((self.folder / "manifests.json").read_text()))
+        return not self._check().changed
+
+    def owner(self, path: str) -> str | None:
+        return self._items.get(self._owners.get(site_packages(self._lock.python) + path, ""))
+
+    def read(self, patterns: Sequence[str]) -> dict[str, str]:
+        site = self._root / site_packages(self._lock.python)
+        files = (file for pattern in patterns for file in site.glob(pattern))
+        return {str(file.relative_to(site)): file.read_text(errors="replace") for file in files}
+
+    def settle(self) -> bool:
+        if self._private:
+            return True
+        difference = self._check()
+        if not difference.changed:
+            compiled = defaultdict(list)
+            for path in difference.bytecode:
+                if (found := _BYTECODE.fullmatch(path)) and (
+                    item := self._owners.get(f"{found[1]}{found[2]}.py")
+                ):
+                    compiled[item].append(path)
+            for item, paths in compiled.items():
+                self._pool.keep_bytecode(item, paths, self._root)
+            self._record()
+        return not difference.edited
+
+    def _load(self, manifests: dict[str, Manifest]) -> None:
+        self._files = {path: facts for manifest in manifests.values() for path, facts in manifest.items()}
+        self._owners = {path: item for item, manifest in manifests.items() for path in manifest}
+
+    def _check(self) -> links.Difference:
+        """Discards this venv if it has changed, and any download that changed with it."""
+        difference = links.compare(self._root, self._files)
+        if difference.changed:
+            self._pool.cache.discard(self._name)
+            for item in {self._owners.get(path) for path in difference.changed}:
+                if item:
+                    self._pool.discard_if_edited(item)
+        return difference
+
+    def _verify(self) -> None:
+        facts = interpreters.inspect(self._root / "bin" / "python")
+        if not facts or facts["build"] != self._lock.python_build:
+            raise Trouble(f"The new environment does not run Python {self._lock.python}.")
+        found = facts["distributions"]
+        for dist in self._lock.distributions:
+            version = found.get(dist.name)
+            # A build may add a local part, as deepspeed does, and only a build knows a checkout's version.
+            expected = version if dist.kind in ("git", "project") else dist.version
+            if not version or not any(
+                same_version(one, expected) for one in (version, version.partition("+")[0])
+            ):
+                raise Trouble(
+                    f"The lock has {dist.name} {dist.version}, but the environment has {version or 'none'}."
+                )
+
+    def _record(self) -> None:
+        directories = len({path.rpartition("/")[0] for path in self._files})
+        size = folders.disk_use(self.folder / "jit") + 2 * 4096 * directories + 200 * len(self._files)
+        self._pool.cache.record(self._name, size, list(self._items))

@@ -1,0 +1,128 @@
+"""This machine as a fleet of one. A Dask worker runs the same code."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator.catalog import gpus, interpreters
+from orchestrator.catalog import machine as this_machine
+from orchestrator.catalog.releases import Catalog
+from orchestrator.envs import venv
+from orchestrator.envs.cache import Cache
+from orchestrator.envs.environment import Environment
+from orchestrator.envs.existing import Existing
+from orchestrator.envs.pool import Pool
+from orchestrator.hosts.seats import Seats, default_slots, gpus_wanted, threads
+from orchestrator.model.errors import Trouble, Unmet
+from orchestrator.model.lock import Lock
+from orchestrator.model.machine import Interpreter, Machine, Target
+from orchestrator.model.probe import Result
+from orchestrator.model.recipe import Recipe
+from orchestrator.probe.workspace import Order, Share, jit_folder, prepared
+from orchestrator.resolve.resolver import Resolver
+from orchestrator.system import folders
+from orchestrator.system.snapshots import Snapshots
+from orchestrator.system.watch import Watch
+
+
+class LocalHost:
+    def __init__(
+        self, catalog: Catalog, cache: Cache, slots: int | None = None, name: str | None = None
+    ) -> None:
+        self.machine = this_machine.describe(name)
+        self.slots = slots or default_slots(self.machine)
+        self._catalog = catalog
+        self._cache = cache
+        self._pool = Pool(cache, catalog)
+        self._resolver = Resolver(catalog, cache.folder)
+        self._seats = Seats(self.machine, self.slots, cache.folder / "locks")
+        self._snapshots = Snapshots(cache.folder)
+        self._found: dict[str | None, Interpreter] = {}
+        self._editors: set[str] = set()
+
+    def machines(self) -> Sequence[Machine]:
+        return [self.machine]
+
+    def interpreters(self, machine: Machine) -> Sequence[Interpreter]:
+        return interpreters.installed(self._cache.folder / "resolver")
+
+    def target(self, machine: Machine, python: str | None, image: str | None, watch: Watch) -> Target:
+        if image:
+            raise Unmet("Images are not supported.")
+        if python not in self._found:
+            self._found[python] = interpreters.find(python, self._cache.folder / "resolver")
+        return Target(self._found[python], self.machine.platforms)
+
+    def resolve(self, machine: Machine, recipe: Recipe, target: Target, watch: Watch) -> Lock:
+        return self._resolver.resolve(recipe, target, watch)
+
+    def missing(self, machine: Machine, lock: Lock) -> dict[str, int]:
+        return self._pool.missing(lock)
+
+    def fetch(self, machine: Machine, lock: Lock, watch: Watch) -> None:
+        self._pool.wait_until_idle(watch)
+        with self._cache.lease(self._pool.reservation(lock), watch) as lease:
+            self._pool.fill(lock, self._interpreter(lock), lease.scratch, watch)
+
+    def probe(self, machine: Machine, order: Order, watch: Watch) -> Result:
+        from orchestrator.probe.execute import execute
+
+        launch = order.launch
+        while True:
+            private = launch.digest in self._editors
+            with self._open(order.lock, watch, private=private) as environment:
+                with self._seats.take(launch, watch) as share:
+                    result = execute(order, environment, share, self._snapshots, watch)
+                if environment.settle():
+                    break
+            # Whether this probe made the edit or only saw it, copies give it a result that stands.
+            self._editors.add(launch.digest)
+        caution = gpus.caution(order.lock, self.machine) if share.gpus else None
+        edits = (
+            "A reproducer edited installed files, so this probe ran in a private copy." if private else None
+        )
+        return replace(result, host=self.machine.name, warnings=tuple(filter(None, [caution, edits])))
+
+    def probe_existing(self, python: Path, order: Order, watch: Watch) -> Result:
+        """In one of the user's own environments, whatever the order's lock says."""
+        from orchestrator.probe.execute import execute
+
+        with folders.scratch() as folder, self._seats.take(order.launch, watch) as share:
+            return execute(order, Existing(python, folder), share, self._snapshots, watch)
+
+    def read(self, machine: Machine, lock: Lock, patterns: Sequence[str], watch: Watch) -> dict[str, str]:
+        with self._open(lock, watch) as environment:
+            return environment.read(patterns)
+
+    def enter(self, order: Order, argv: Sequence[str], variables: dict[str, str], watch: Watch) -> int:
+        """Run a command on the user's terminal, set up just as the probe was."""
+        share = Share(self.machine.gpus[: gpus_wanted(order.launch, self.machine)], threads(self.machine))
+        with self._open(order.lock, watch) as environment:
+            jit = jit_folder(environment.folder, order.launch)
+            with prepared(order, share, self._snapshots, jit) as invocation:
+                code = environment.enter(
+                    replace(invocation, argv=argv, variables={**invocation.variables, **variables})
+                )
+            environment.settle()
+        return code
+
+    def close(self) -> None:
+        self._cache.trim()
+
+    @contextmanager
+    def _open(self, lock: Lock, watch: Watch, *, private: bool = False) -> Iterator[Environment]:
+        indexes = self._catalog.indexes
+        with venv.opened(
+            lock, self._interpreter(lock), self._pool, indexes, watch, private=private
+        ) as opened:
+            yield opened
+
+    def _interpreter(self, lock: Lock) -> Interpreter:
+        for known in ([interpreters.own(), *self._found.values()], None):
+            for interpreter in known or self.interpreters(self.machine):
+                if interpreter.build == lock.python_build:
+                    return interpreter
+        raise Trouble(
+            f"{self.machine.name} does not have the build of Python {lock.python} that the lock names."
+        )

@@ -1,0 +1,67 @@
+"""Running a reproducer in a ready environment, and judging how it ended."""
+
+import signal
+import time
+from dataclasses import replace
+
+from orchestrator.envs.environment import Environment
+from orchestrator.model.probe import Result
+from orchestrator.probe.judge import Ending, judge
+from orchestrator.probe.output import Output
+from orchestrator.probe.workspace import Order, Share, jit_folder, prepared
+from orchestrator.system import folders, inherit
+from orchestrator.system.snapshots import Snapshots
+from orchestrator.system.watch import Watch
+
+LAST_WORDS = 2.0
+"""Seconds that a run gets after `fail_on_text` matches, to finish printing its traceback."""
+
+
+def execute(
+    order: Order, environment: Environment, share: Share, snapshots: Snapshots, watch: Watch
+) -> Result:
+    launch = order.launch
+    output = Output(launch.pass_on, launch.fail_on_text, [*order.secrets.values(), *inherit.hub_tokens()])
+    jit = jit_folder(environment.folder, launch)
+    # A compiler that was killed leaves a lock file, on which the next run would wait for ever.
+    unfinished = jit / "unfinished"
+    if unfinished.exists():
+        folders.remove(jit)
+    jit.mkdir(parents=True, exist_ok=True)
+    unfinished.touch()
+    timed_out = False
+    failed_at: float | None = None
+
+    def stop() -> signal.Signals | None:
+        nonlocal timed_out, failed_at
+        now = time.monotonic()
+        if output.failing_line is not None:
+            failed_at = failed_at or now
+            if now > failed_at + LAST_WORDS:
+                return signal.SIGTERM
+        elif output.passed:
+            return signal.SIGTERM
+        elif now > started + launch.timeout:
+            timed_out = True
+            return signal.SIGABRT  # makes Python print where it hung
+        return signal.SIGTERM if watch.cancelled.is_set() else None
+
+    with prepared(order, share, snapshots, jit) as invocation:
+        watch.say("running")
+        started = time.monotonic()
+        ended = environment.run(invocation, output.feed, stop)
+        seconds = time.monotonic() - started
+    if ended.stopped:
+        watch.check()
+    elif ended.signal is None:
+        unfinished.unlink(missing_ok=True)
+    ending = Ending(
+        code=None if ended.stopped else ended.code,
+        signal=None if ended.stopped else ended.signal,
+        timed_out=timed_out,
+        passed_on=output.passed and not timed_out,
+        failing_line=output.failing_line,
+        out_of_memory=ended.out_of_memory,
+    )
+    log = output.text()
+    return replace(judge(ending, log, launch, environment.owner), seconds=round(seconds, 3), log=log)

@@ -1,0 +1,71 @@
+"""Watching a reproducer's output in bounded memory."""
+
+import codecs
+import re
+from collections.abc import Iterable
+
+HEAD, TAIL = 256_000, 1_000_000
+LONGEST_LINE = 16_000
+HIDDEN = "[secret]"
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+class Output:
+    """Keeps the head and the tail, and notes the first line that matches each pattern."""
+
+    def __init__(self, pass_on: str | None, fail_on_text: str | None, secrets: Iterable[str]) -> None:
+        self._patterns = {"pass": pass_on, "fail": fail_on_text}
+        self._matched: dict[str, str] = {}
+        # A launcher puts its prefix before each line of a secret that has several.
+        parts = {
+            part
+            for secret in secrets
+            for part in (secret, *(line for line in secret.splitlines() if len(line) > 8))
+        }
+        self._secrets = sorted(filter(None, parts), key=len, reverse=True)
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._head, self._tail = bytearray(), bytearray()
+        self._dropped = 0
+        self._line = ""
+
+    @property
+    def passed(self) -> bool:
+        return "pass" in self._matched
+
+    @property
+    def failing_line(self) -> str | None:
+        return self._hide(self._matched["fail"]) if "fail" in self._matched else None
+
+    def feed(self, chunk: bytes) -> None:
+        room = HEAD - len(self._head)
+        self._head += chunk[:room]
+        self._tail += chunk[room:]
+        if (excess := len(self._tail) - TAIL) > 0:
+            del self._tail[:excess]
+            self._dropped += excess
+        if any(self._patterns.values()):
+            self._search(self._line + self._decoder.decode(chunk))
+
+    def text(self) -> str:
+        if not self._dropped:
+            return self._hide((self._head + self._tail).decode(errors="replace"))
+        head, tail = (self._hide(part.decode(errors="replace")) for part in (self._head, self._tail))
+        # The cut may have gone through a secret.
+        margin = len(self._secrets[0]) if self._secrets else 0
+        return f"{head[: len(head) - margin]}\n[{self._dropped} bytes left out]\n{tail[margin:]}"
+
+    def _search(self, text: str) -> None:
+        self._line = text[max(text.rfind("\n"), text.rfind("\r")) + 1 :][-LONGEST_LINE:]
+        text = _COLOUR.sub("", text).replace("\r", "\n")
+        for name, pattern in self._patterns.items():
+            # The failing line is taken again once it is whole.
+            if pattern and (found := re.search(pattern, text, re.MULTILINE)):
+                start, end = text.rfind("\n", 0, found.start()) + 1, text.find("\n", found.end())
+                self._matched[name] = text[start : end if end >= 0 else None].strip()
+                if end >= 0 or name == "pass":
+                    self._patterns[name] = None
+
+    def _hide(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, HIDDEN)
+        return text

@@ -1,0 +1,94 @@
+"""A probe's fresh folders and its variables."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from orchestrator.envs.environment import Invocation
+from orchestrator.model.lock import Lock
+from orchestrator.model.machine import Gpu
+from orchestrator.model.plain import digest
+from orchestrator.model.recipe import Launch
+from orchestrator.probe import launchers
+from orchestrator.system import folders, inherit
+from orchestrator.system.snapshots import Snapshots
+
+# By default these are shared between torch versions, and then run one version's code under another.
+JIT_CACHES = (
+    *("TORCH_EXTENSIONS_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"),
+    *("HF_MODULES_CACHE", "NUMBA_CACHE_DIR"),
+)
+
+
+@dataclass(frozen=True)
+class Order:
+    """All that a host needs to probe."""
+
+    lock: Lock
+    launch: Launch
+    secrets: dict[str, str] = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True)
+class Share:
+    """The part of a machine that one probe has."""
+
+    gpus: Sequence[Gpu] = ()
+    threads: int = 1
+
+
+def jit_folder(environment: Path, launch: Launch) -> Path:
+    """Apart for each set of variables too, since CXX changes what gets compiled."""
+    return environment / "jit" / digest(launch.case, launch.snapshot, launch.variables)[:12]
+
+
+@contextmanager
+def prepared(order: Order, share: Share, snapshots: Snapshots, jit: Path) -> Iterator[Invocation]:
+    launch = order.launch
+    with folders.scratch("firstbad-probe-") as scratch, launchers.free_port() as port:
+        for name in ("home", "tmp"):
+            (scratch / name).mkdir()
+        snapshots.copy(launch.snapshot, scratch / "work")
+        for name, path in launch.data.items():
+            link = scratch / "work" / name
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(path)
+        variables = {
+            **inherit.inherited(*inherit.NETWORK, *inherit.HUB),
+            **hub_folders(),
+            **{name: str(jit / name.lower()) for name in JIT_CACHES},
+            **_fixed(scratch, share, port),
+            **launch.variables,
+            **order.secrets,
+        }
+        argv = launchers.command_line(launch, port, share.gpus)
+        yield Invocation(argv, scratch, variables, share.gpus, [Path(path) for path in launch.data.values()])
+
+
+def hub_folders() -> Mapping[str, str]:
+    """HOME is fresh, so the model caches have to be named."""
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    defaults = {"HF_HOME": caches / "huggingface", "TORCH_HOME": caches / "torch"}
+    return {name: os.environ.get(name) or str(folder) for name, folder in defaults.items()}
+
+
+def _fixed(scratch: Path, share: Share, port: int) -> dict[str, str]:
+    variables = {
+        "HOME": str(scratch / "home"),
+        "TMPDIR": str(scratch / "tmp"),
+        "COLUMNS": "200",
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONFAULTHANDLER": "1",
+        "PYTHONNOUSERSITE": "1",
+        "CUDA_VISIBLE_DEVICES": ",".join(gpu.id for gpu in share.gpus),
+        "MASTER_ADDR": launchers.LOOPBACK,
+        "MASTER_PORT": str(port),
+        "GLOO_SOCKET_IFNAME": launchers.LOOPBACK_DEVICE,
+        "OMP_NUM_THREADS": str(share.threads),
+        "OMP_WAIT_POLICY": "PASSIVE",
+    }
+    if share.gpus and "CUDA_VISIBLE_DEVICES" not in os.environ:
+        variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # the order in which nvidia-smi numbered them
+    return variables
