@@ -126,6 +126,16 @@ def compare(before: Run | None, after: Run) -> Comparison:
     return Comparison(tuple(failing), tuple(fixed), tuple(changed), tuple(lost), tuple(unexpected))
 
 
+def incompleteness(run: Run, comparison: Comparison) -> str | None:
+    """Why a run must not pass for a clean one."""
+    outcomes = {entry.outcome for entry in run.entries if entry.outcome}
+    if Outcome.ERROR in outcomes:
+        return "some cells ended in an error on our side"
+    if run.entries and not any(outcome.measured for outcome in outcomes):
+        return "nothing was measured"
+    return "cells that were measured last run were skipped" if comparison.lost else None
+
+
 def _has_result(entry: Entry) -> bool:
     return entry.outcome not in (None, Outcome.ERROR)
 

@@ -1,9 +1,7 @@
 """The grid that a case is shown in until the reader chooses another."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-
-import pandas as pd
+from dataclasses import dataclass, replace
 
 from orchestrator.model.cell import ABSENT, describe
 from orchestrator.model.run import Entry
@@ -47,8 +45,8 @@ def headings(axis: str, values: Sequence[str]) -> tuple[str, ...]:
     return tuple("venv" if value == ABSENT else value for value in shortened)
 
 
-def default_grid(entries: Sequence[Entry], order: Axes) -> Grid:
-    """The longest axis goes across, and the next longest down."""
+def layout(entries: Sequence[Entry], order: Axes) -> Grid:
+    """A grid with no rows yet. The longest axis goes across, and the next longest down."""
     every = axes_of(entries, order)
     for axis, values in every.items():
         if ABSENT not in values and any(axis not in entry.cell for entry in entries):
@@ -56,6 +54,14 @@ def default_grid(entries: Sequence[Entry], order: Axes) -> Grid:
     axes = {axis: values for axis, values in every.items() if len(values) > 1}
     fixed = {axis: values[0] for axis, values in every.items() if len(values) == 1}
     across, down, *_ = [*sorted(axes, key=lambda axis: -len(axes[axis])), "", ""]
+    return Grid(axes, fixed, down, across, headings(across, axes.get(across, [""])), ())
+
+
+def default_grid(entries: Sequence[Entry], order: Axes) -> Grid:
+    import pandas as pd
+
+    grid = layout(entries, order)
+    axes, down, across = grid.axes, grid.row_axis, grid.column_axis
     rest = [axis for axis in axes if axis not in (across, down)]
 
     def ranks(axis: str) -> list[int]:
@@ -68,12 +74,10 @@ def default_grid(entries: Sequence[Entry], order: Axes) -> Grid:
     # Two cells share a square only if scrubbing made their values alike; the graver then shows.
     squares = frame.groupby([*levels, "row", "column"])["gravity"].idxmin().unstack("column", fill_value=-1)
 
-    rows_down, columns = (headings(axis, axes.get(axis, [""])) for axis in (down, across))
+    rows_down = headings(down, axes.get(down, [""]))
     bands: dict[str, list[Row]] = {}
     for (*band, row), positions in zip(squares.index, squares.to_numpy().tolist(), strict=True):
         label = describe({axis: axes[axis][rank] for axis, rank in zip(rest, band, strict=False)})
         cells = tuple(entries[position] if position >= 0 else None for position in positions)
         bands.setdefault(label, []).append(Row(rows_down[row], cells))
-    return Grid(
-        axes, fixed, down, across, columns, tuple(Band(label, tuple(rows)) for label, rows in bands.items())
-    )
+    return replace(grid, bands=tuple(Band(label, tuple(rows)) for label, rows in bands.items()))

@@ -1,0 +1,66 @@
+"""Showing findings and dry runs."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from orchestrator.cli.exits import Exit
+from orchestrator.cli.terminal import outcome_text, plain, say, say_facts, say_json, say_table
+from orchestrator.model.cell import describe
+from orchestrator.model.finding import Finding
+from orchestrator.model.outcome import Outcome
+from orchestrator.model.size import show_size
+from orchestrator.report.data import finding_json
+from orchestrator.report.wording import counted, facts, headline
+
+if TYPE_CHECKING:
+    from orchestrator.jobs.bisect import Answer
+    from orchestrator.jobs.preview import Preview
+
+
+def say_answer(answer: "Answer", *, as_json: bool) -> Exit:
+    finding = answer.finding
+    if as_json:
+        say_json(finding_json(finding), answer.probes)
+    else:
+        say_finding(finding)
+    if finding.incomplete:
+        return Exit.INCOMPLETE
+    return Exit.OK if finding.result.answered else Exit.NO_ANSWER
+
+
+def say_finding(finding: Finding) -> None:
+    say(headline(finding), "bold")
+    commands = [
+        f"firstbad {verb} {finding.id[:8]}" for verb in ("show", "shell")[: 2 if finding.bad_probe else 1]
+    ]
+    say_facts(
+        [*facts(finding), *(("note", note) for note in finding.notes), ("look closer", "    ".join(commands))]
+    )
+
+
+def say_preview(preview: "Preview", *, as_json: bool) -> Exit:
+    waiting = sum(cell.outcome is None for cell in preview.cells)
+    if as_json:
+        cells = [
+            {**asdict(cell), "signature": cell.detail if cell.outcome is Outcome.FAIL else None}
+            for cell in preview.cells
+        ]
+        say_json(
+            {"dry_run": True, "cells": cells, "findings": [], "to_run": waiting, "download": preview.download}
+        )
+    else:
+        say_table(
+            [
+                (
+                    cell.case,
+                    describe(cell.cell),
+                    outcome_text(cell.outcome) + " (stored)" * cell.stored if cell.outcome else "would run",
+                    plain(cell.detail, "dim"),
+                )
+                for cell in preview.cells
+            ],
+            indent=0,
+        )
+        download = f", after {show_size(preview.download)} of downloads" * bool(preview.download)
+        say(f"{counted(len(preview.cells), 'cell')}: {waiting} would run{download}.")
+    return Exit.INCOMPLETE if any(cell.outcome is Outcome.ERROR for cell in preview.cells) else Exit.OK

@@ -1,0 +1,65 @@
+from typing import Any
+
+import click
+
+from orchestrator.cli import options
+from orchestrator.model.errors import BadInput
+
+
+@click.command("bisect", cls=options.WithCommand)
+@click.option("--package", "-p", metavar="NAME", help="The package to bisect.")
+@click.option(
+    "--axis", metavar="NAME", help="Or another axis: python, cuda, image, or a parameter of the case."
+)
+@click.option("--good", metavar="VERSION", help="One that passes. By default, go back until one does.")
+@click.option("--bad", metavar="VERSION", help="One that fails. By default, the newest.")
+@click.option(
+    "--as-of", default="auto", metavar="auto|today|era|DATE", help="Which dependencies each version gets."
+)
+@click.option(
+    "--flaky", is_flag=True, help="The failure comes and goes: repeat runs, and state a confidence."
+)
+@click.option(
+    "--scan", is_flag=True, help="Run every version between the ends, and report each failing window."
+)
+@click.option(
+    "--fix/--no-fix", default=None, help="Look for the first fixed version. By default, if that is cheap."
+)
+@click.option("--pre", is_flag=True, help="Include pre-releases.")
+@click.option(
+    "--wheel", "wheels", multiple=True, metavar="FILE", help="Prefer this build, where a release has several."
+)
+@options.case
+@options.probing
+def command(
+    package: str | None, axis: str | None, good: str | None, bad: str | None, as_of: str, **given: Any
+) -> int:
+    """Find the first version on which a script or a command fails.
+
+    \b
+      firstbad bisect --case vmap_mask
+      firstbad bisect repro.py --package numpy --good 1.21.2 --bad 2.2.6
+      firstbad bisect --package pandas --good 2.2.0 --with pytest -- pytest tests/test_io.py
+
+    With --good newer than --bad, it finds the fix.
+    """
+    from orchestrator.cli.answers import say_answer, say_preview
+    from orchestrator.cli.given import case_of, settings_of
+    from orchestrator.jobs.bisect import Search, bisect, preview_bisect
+    from orchestrator.spec.dates import read_date
+
+    if package and axis:
+        raise BadInput("Give --package or --axis, not both.")
+    policy: Any = as_of.lower() if as_of.lower() in ("auto", "today", "era") else read_date(as_of)
+    if policy is None:
+        raise BadInput(f"--as-of: {as_of!r} is not auto, today, era, or a date such as 2025-06-01.")
+    case, held = case_of(given)
+    search = Search(policy, given["flaky"], given["scan"], given["fix"], given["pre"], given["wheels"])
+    question = case, package or axis, good, bad
+    if given["dry_run"]:
+        with settings_of(given) as settings:
+            preview = preview_bisect(*question, held=held, search=search, settings=settings)
+        return say_preview(preview, as_json=given["as_json"])
+    with settings_of(given) as settings:
+        answer = bisect(*question, held=held, search=search, settings=settings)
+    return say_answer(answer, as_json=given["as_json"])

@@ -1,0 +1,43 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from orchestrator.cli import options
+
+
+@click.command("blame", cls=options.WithCommand)
+@click.option("--good", required=True, metavar="ENV", help="Where it worked.")
+@click.option("--bad", default="today", show_default=True, metavar="ENV", help="Where it fails.")
+@click.option(
+    "--constraints", type=options.PATH, metavar="FILE", help="Write the way out to this constraints file."
+)
+@options.case
+@options.probing
+def command(good: str, bad: str, constraints: Path | None, **given: Any) -> int:
+    """Find which package broke it, between a good and a bad environment.
+
+    \b
+      firstbad blame repro.py --good good.txt --bad bad.txt
+      firstbad blame repro.py --with flask==2.2.2 --good 2023-01-01
+
+    An ENV is a date; a freeze, a lock file or a pasted environment report; the folder of a venv or a conda
+    environment; an image; or the id of a stored probe.
+    """
+    from orchestrator.cli.answers import say_answer, say_preview
+    from orchestrator.cli.given import case_of, settings_of
+    from orchestrator.jobs.blame import blame, preview_blame
+
+    case, held = case_of(given)
+    if given["dry_run"]:
+        with settings_of(given) as settings:
+            preview = preview_blame(case, good, bad, held=held, settings=settings)
+        return say_preview(preview, as_json=given["as_json"])
+    with settings_of(given) as settings:
+        answer = blame(case, good, bad, held=held, settings=settings)
+    if constraints and answer.finding.constraints:
+        # Appended, as the file may hold the user's own constraints.
+        old = constraints.read_text() if constraints.exists() else ""
+        new = "".join(f"{line}\n" for line in answer.finding.constraints if line not in old.splitlines())
+        constraints.write_text(old + "\n" * (bool(old) and not old.endswith("\n")) + new)
+    return say_answer(answer, as_json=given["as_json"])

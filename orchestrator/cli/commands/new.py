@@ -1,0 +1,34 @@
+from pathlib import Path
+
+import click
+
+from orchestrator.cli import options
+from orchestrator.model.errors import BadInput
+
+
+@click.command("new")
+@click.argument("name", type=options.PATH)
+@click.option(
+    "--from-log",
+    type=options.PATH,
+    metavar="FILE",
+    help="Take the error, launcher and packages from this log.",
+)
+def command(name: Path, from_log: Path | None) -> None:
+    """Start a case as NAME.py."""
+    from orchestrator.probe.logs.root import root_failure
+    from orchestrator.spec.scaffold import scaffold
+    from orchestrator.spec.text import read_text
+
+    path = name if name.suffix == ".py" else name.parent / f"{name.name}.py"
+    if path.exists():
+        raise BadInput(f"{path} exists already. Choose another name.")
+    log = read_text(from_log) if from_log else ""
+    failure = root_failure(log) if from_log else None
+    if from_log and not failure:
+        raise BadInput(
+            f"{from_log} shows no traceback or crash. Leave out --from-log to start from an empty case."
+        )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(scaffold(log, failure), encoding="utf-8")
+    click.echo(f"Wrote {path}. Put the failing code in it, then run: firstbad blame {path} --good DATE")

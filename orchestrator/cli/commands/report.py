@@ -1,0 +1,42 @@
+from pathlib import Path
+
+import click
+
+from orchestrator.cli import options
+from orchestrator.model.errors import BadInput
+
+FORMATS = ("html", "markdown", "csv", "json", "junit", "badge")
+
+
+@click.command("report")
+@click.argument("matrix", required=False, type=click.Path())
+@click.option(
+    "--out", type=options.PATH, default="reports/site", show_default=True, help="The folder for the site."
+)
+@click.option(
+    "--format",
+    "kind",
+    type=click.Choice(FORMATS, case_sensitive=False),
+    help="All but html go to standard output.",
+)
+@click.option("--with-logs", is_flag=True, help="Publish the full logs too.")
+@click.option(
+    "--update", type=options.PATH, metavar="FILE", help="Put the Markdown between this file's markers."
+)
+def command(matrix: str | None, out: Path, kind: str | None, with_logs: bool, update: Path | None) -> None:
+    """Write the stored results as a site, a table or a badge: of one matrix, or of everything."""
+    from orchestrator.cli.stored import matrix_name
+    from orchestrator.report.formats import render, update_between_markers
+    from orchestrator.report.site import write_site
+    from orchestrator.store.store import Store
+
+    if update and kind not in (None, "markdown"):
+        raise BadInput("--update writes Markdown. Leave out --format.")
+    with Store(create=False) as store:
+        name = matrix_name(store, matrix) if matrix else None
+        if update:
+            update_between_markers(update, render(store, "markdown", name))
+        elif kind in (None, "html"):
+            click.echo(write_site(store, out, name, with_logs))
+        else:
+            click.echo(render(store, kind or "", name), nl=False)

@@ -1,0 +1,77 @@
+import re
+from dataclasses import replace
+from typing import Any, Literal
+
+import click
+
+from orchestrator.cli import options
+from orchestrator.cli.exits import Exit
+from orchestrator.model.errors import BadInput
+
+
+@click.command("run")
+@click.argument("matrix", type=click.Path())
+@click.option(
+    "--fail-on",
+    type=click.Choice(["any", "new"]),
+    default="any",
+    show_default=True,
+    help="Which failures exit with 1.",
+)
+@click.option("--bisect-new", is_flag=True, help="Find the cause of each new failure.")
+@click.option(
+    "--max-time", callback=options.duration, metavar="TIME", help="Stop after this long, such as 6h."
+)
+@click.option(
+    "--max-age", callback=options.duration, metavar="TIME", help="Run again what is older, such as 7d."
+)
+@click.option("--shard", metavar="I/N", help="Run the Ith of N parts. `firstbad merge` joins their stores.")
+@click.option("--case", "cases", multiple=True, metavar="NAME", help="Run only this case.")
+@click.option("--cell", multiple=True, metavar="AXIS=VALUE", help="Run only this value of an axis.")
+@options.probing
+def command(matrix: str, fail_on: Literal["any", "new"], shard: str | None, **given: Any) -> int:
+    """Run the cells of a matrix that are new or have changed, and print the grid."""
+    from orchestrator.cli.answers import say_finding, say_preview
+    from orchestrator.cli.given import pairs, settings_of, with_secrets
+    from orchestrator.cli.grids import say_comparison, say_run
+    from orchestrator.cli.terminal import say, say_json
+    from orchestrator.jobs.run import Selection, preview_run, run
+    from orchestrator.report.data import comparison_json, entry_json, finding_json
+    from orchestrator.spec.matrix import read_matrix
+
+    select = Selection(given["cases"], pairs("--cell", given["cell"]), _shard(shard) if shard else None)
+    spec = read_matrix(matrix)
+    spec = replace(spec, cases=tuple(with_secrets(case, given["secrets"]) for case in spec.cases))
+    if given["dry_run"]:
+        with settings_of(given) as settings:
+            preview = preview_run(spec, select=select, settings=settings)
+        return say_preview(preview, as_json=given["as_json"])
+    with settings_of(given) as settings:
+        ran = run(
+            spec, select=select, max_time=given["max_time"], bisect_new=given["bisect_new"], settings=settings
+        )
+    if given["as_json"]:
+        fields = {
+            "matrix": ran.run.matrix,
+            "cells": [entry_json(entry) for entry in ran.run.entries],
+            "findings": [finding_json(finding) for finding in ran.run.findings],
+            "changes": comparison_json(ran.comparison),
+            "incomplete": ran.incomplete,
+        }
+        say_json(fields, ran.probes)
+    else:
+        say_run(ran.run)
+        say_comparison(replace(ran.comparison, newly_failing=()) if ran.first else ran.comparison)
+        for finding in ran.run.findings:
+            say()
+            say_finding(finding)
+        if ran.incomplete:
+            say(f"This result is incomplete: {ran.incomplete}.", "bold")
+    return Exit.FAILING if ran.failed(fail_on) else Exit.INCOMPLETE if ran.incomplete else Exit.OK
+
+
+def _shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise BadInput(f"--shard: Write it as I/N with I from 1 to N, such as 2/4, not {text!r}.")
+    return int(found[1]), int(found[2])

@@ -1,0 +1,22 @@
+from dataclasses import replace
+from typing import Any
+
+import click
+
+from orchestrator.cli import options
+
+
+@click.command("shell", cls=options.WithCommand)
+@click.argument("prefix", metavar="ID")
+@options.index
+@options.yes
+def command(prefix: str, words: tuple[str, ...], **given: Any) -> int:
+    """Open a shell, or run a command, in a probe's environment and working folder."""
+    from orchestrator.cli.progress import Progress
+    from orchestrator.jobs.settings import Settings
+    from orchestrator.jobs.shell import shell
+
+    # Never entered, so it draws plain lines and leaves the terminal to the shell.
+    progress = Progress(ask=not given["yes"])
+    settings = Settings(index=given["index"], torch_index=given["torch_index"])
+    return shell(prefix, words, replace(settings, listener=progress.show, confirm=progress.confirm))

@@ -1,0 +1,30 @@
+import click
+
+from orchestrator.cli import options
+
+
+@click.command("show")
+@click.argument("prefix", metavar="ID")
+@click.option("--markdown", is_flag=True, help="Write a bug report that is ready to paste.")
+@click.option("--log", "whole_log", is_flag=True, help="Print only the log, all that was kept of it.")
+@options.as_json
+def command(prefix: str, markdown: bool, whole_log: bool, as_json: bool) -> None:
+    """Show a probe or a finding, by the start of its id."""
+    from orchestrator.cli import details
+    from orchestrator.jobs.shell import probe_of
+    from orchestrator.model.finding import Finding
+    from orchestrator.store.store import Store
+
+    with Store(create=False) as store:
+        found = store.find(prefix)
+        finding, probe = found if isinstance(found, Finding) else None, probe_of(store, found)
+        if as_json:
+            details.say_as_json(store, finding, probe)
+        elif markdown:
+            details.say_bug_report(finding, probe)
+        elif whole_log:
+            click.echo(store.log(probe.id) if probe else "", nl=False)
+        elif finding:
+            details.say_evidence(store, finding)
+        elif probe:
+            details.say_probe(probe, store.log(probe.id))

@@ -1,0 +1,110 @@
+"""All that is stored about one probe or one finding."""
+
+import shlex
+
+import click
+
+from orchestrator.cli.answers import say_finding
+from orchestrator.cli.terminal import outcome_text, plain, say, say_facts, say_json, say_table
+from orchestrator.model.cell import describe
+from orchestrator.model.finding import Finding
+from orchestrator.model.probe import Probe
+from orchestrator.report.data import finding_json, probe_json
+from orchestrator.report.upstream import bug_report
+from orchestrator.store.store import Store
+from orchestrator.system import folders
+from orchestrator.system.snapshots import Snapshots
+
+LOG_LINES = 30
+
+
+def say_probe(probe: Probe, log: str) -> None:
+    say(outcome_text(probe.outcome) + plain(f"  {probe.case}  {describe(probe.cell)}".rstrip(), "bold"))
+    lock, launch = probe.lock, probe.launch
+    facts = {
+        "failure" if probe.signature else "reason": probe.summary,
+        "id": probe.id,
+        "ran": f"{probe.started:%Y-%m-%d %H:%M} UTC, for {probe.seconds:.1f} s",
+        "host": f"{probe.host} ({probe.kind})",
+        "command": launch
+        and shlex.join([*([launch.launcher, launch.script] if launch.script else []), *launch.command]),
+        "variables": launch and " ".join(f"{name}={value}" for name, value in launch.variables.items()),
+        "Python": lock and lock.python,
+        "image": lock and lock.image and f"{lock.image.reference} ({lock.image.digest})",
+        "torch build": lock and lock.cuda,
+        "CUDA toolkit": probe.toolkit,
+        "as of": lock and lock.as_of and f"{lock.as_of:%Y-%m-%d %H:%M} UTC",
+        "overridden": lock and ", ".join(lock.overridden),
+        "warning": " ".join(probe.warnings),
+    }
+    say_facts((label, text) for label, text in facts.items() if isinstance(text, str) and text)
+    if probe.signature and probe.signature.frames:
+        say("\nFailing stack", "bold")
+        say_table(
+            [
+                (plain(one.distribution or "", "dim"), f"{one.path}:{one.line}", one.function)
+                for one in probe.signature.frames
+            ]
+        )
+    if lock and lock.distributions:
+        say("\nLock", "bold")
+        say_table(
+            [
+                (
+                    one.name,
+                    one.version,
+                    plain(one.hash[:12], "dim"),
+                    plain(f"{one.filename or one.kind} {one.build}", "dim"),
+                )
+                for one in lock.distributions
+            ]
+        )
+    if lines := log.rstrip().splitlines():
+        more = f" (`firstbad show {probe.id[:8]} --log` has all {len(lines)})" * (len(lines) > LOG_LINES)
+        say(f"\nLog{more}", "bold")
+        say("\n".join(lines[-LOG_LINES:]))
+
+
+def say_evidence(store: Store, finding: Finding) -> None:
+    say_finding(finding)
+    say("\nProbes, in order", "bold")
+    probes = [(step, store.probe(step.probe)) for step in finding.steps]
+    say_table(
+        [
+            (
+                plain(one.id[:8], "dim"),
+                step.phase,
+                step.value,
+                outcome_text(one.outcome),
+                plain(one.summary[:120], "dim"),
+            )
+            for step, one in probes
+        ]
+    )
+    if finding.moved:
+        say("\nFrom the passing lock to the failing one", "bold")
+        say_table([(str(move),) for move in finding.moved])
+    for change in finding.changes:
+        say(f"\n{change.function} in {change.path}", "bold")
+        for line in change.diff.splitlines():
+            say(line, {"+": "green", "-": "red", "@": "cyan"}.get(line[:1], ""))
+
+
+def say_as_json(store: Store, finding: Finding | None, probe: Probe | None) -> None:
+    if finding:
+        say_json(finding_json(finding), map(store.probe, dict.fromkeys(step.probe for step in finding.steps)))
+    elif probe:
+        files = [
+            {"name": one.name, "version": one.version, "file": one.filename, "hash": one.hash}
+            for one in (probe.lock.distributions if probe.lock else ())
+        ]
+        lock = probe.lock and {"python": probe.lock.python, "cuda": probe.lock.cuda, "distributions": files}
+        say_json({**probe_json(probe), "lock": lock, "log": store.log(probe.id)}, [probe])
+
+
+def say_bug_report(finding: Finding | None, probe: Probe | None) -> None:
+    launch, snapshots = probe.launch if probe else None, Snapshots(folders.cache_folder())
+    script = None
+    if launch and launch.script and snapshots.has(launch.snapshot):
+        script = (snapshots.path(launch.snapshot) / launch.script).read_text(errors="replace")
+    click.echo(bug_report(finding, probe, script), nl=False)

@@ -1,0 +1,118 @@
+"""Progress on standard error: live on a terminal, and plain lines elsewhere."""
+
+import select
+import sys
+import threading
+import time
+from typing import TYPE_CHECKING, Self
+
+from orchestrator.cli.exits import interrupted
+from orchestrator.cli.terminal import console, outcome_text, plain
+from orchestrator.model.cell import describe
+from orchestrator.model.events import Activity, Event, Note, Probed, Remaining
+from orchestrator.model.size import show_size
+from orchestrator.report.wording import counted
+
+if TYPE_CHECKING:
+    from rich.live import Live
+    from rich.text import Text
+
+MOST_TASKS = 12
+_PHASES = {
+    "stored": "Reading stored results",
+    "ends": "Running both ends",
+    "gallop": "Looking for a version that passes",
+    "narrow": "Narrowing",
+    "confirm": "Confirming",
+    "noisy": "Repeating, as the failure is flaky",
+    "scan": "Scanning",
+    "fix": "Looking for the fix",
+}
+_SLOW = ("downloading", "building", "pulling", "cloning", "waiting for room", "waiting for the queue")
+
+
+class Progress:
+    def __init__(self, *, ask: bool) -> None:
+        self._console = console(stderr=True)
+        self._ask = ask and sys.stderr.isatty() and sys.stdin is not None and sys.stdin.isatty()
+        self._tasks: dict[str, tuple[str, float]] = {}
+        self._remaining: Remaining | None = None
+        self._mutex = threading.RLock()
+        self._live: Live | None = None
+
+    def __enter__(self) -> Self:
+        if self._console.is_terminal and not self._console.is_dumb_terminal:
+            from rich.live import Live
+
+            self._live = Live(
+                console=self._console, get_renderable=self._board, transient=True, redirect_stdout=False
+            )
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._live.stop()
+
+    def show(self, event: Event) -> None:
+        with self._mutex:
+            match event:
+                case Note(text):
+                    self._console.print(plain(text))
+                case Probed(probe):
+                    took = "stored" if probe.reused else f"{probe.seconds:.1f} s" if probe.seconds else ""
+                    line = plain("  ") + outcome_text(probe.outcome) + plain(f"  {probe.case}")
+                    line += plain(f": {describe(probe.cell)}" if probe.cell else "")
+                    line += plain(f"  {took}  {probe.summary[:160]}".rstrip(), "dim")
+                    self._console.print(
+                        line, no_wrap=bool(self._live), overflow="ellipsis", soft_wrap=not self._live
+                    )
+                case Activity(task, None):
+                    self._tasks.pop(task, None)
+                case Activity(task, str(doing)):
+                    before, since = self._tasks.get(task, ("", 0.0))
+                    new = before.split(" ")[0] != doing.split(" ")[0]
+                    self._tasks[task] = doing, time.monotonic() if new else since
+                    if new and not self._live and doing.startswith((*_SLOW, "running")):
+                        self._console.print(plain(f"  {task}: {doing}"))
+                case Remaining(phase):
+                    if not self._live and phase != "stored" and event != self._remaining:
+                        self._console.print(plain(_heading(event)))
+                    self._remaining = event
+
+    def confirm(self, size: int) -> bool:
+        if not self._ask:
+            return True
+        with self._mutex:
+            if self._live:
+                self._live.stop()
+            self._console.print(
+                plain(f"This downloads {show_size(size)}, and a search may need more. Go on? [Y/n] "), end=""
+            )
+            agreed = _answer() in ("", "y", "yes")
+            if self._live and agreed:
+                self._live.start()
+            return agreed
+
+    def _board(self) -> "Text":
+        board = plain(_heading(self._remaining) if self._remaining else "", "bold")
+        board.no_wrap, board.overflow = True, "ellipsis"
+        for task, (doing, since) in list(self._tasks.items())[:MOST_TASKS]:
+            board += plain(f"\n  {task}  ", "not bold") + plain(
+                f"{doing}, {time.monotonic() - since:.0f} s", "not bold cyan"
+            )
+        return board
+
+
+def _heading(remaining: Remaining) -> str:
+    if remaining.phase == "run":
+        return f"{counted(remaining.steps, 'cell')} left"
+    return f"{_PHASES.get(remaining.phase, remaining.phase)}: about {counted(remaining.steps, 'step')} left"
+
+
+def _answer() -> str:
+    """Ctrl-C goes to the main thread, so one that asks from elsewhere must not block for ever."""
+    while not select.select([sys.stdin], [], [], 0.1)[0]:
+        if interrupted.is_set():
+            return "n"
+    return (sys.stdin.readline() or "n").strip().lower()

@@ -1,0 +1,74 @@
+"""Writing to the terminal. What came from a log or a user is never read as markup."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+import click
+from rich.console import Console
+from rich.text import Text
+
+from orchestrator.cli.exits import SCHEMA
+from orchestrator.model.outcome import Outcome
+from orchestrator.model.probe import Probe
+from orchestrator.report.data import probe_json
+from orchestrator.report.look import State
+
+STYLES = {
+    State.PASS: "green",
+    State.FAIL: "bold red",
+    State.FLAKY: "yellow",
+    State.KNOWN: "red",
+    State.ERROR: "bold magenta",
+    State.UNINSTALLABLE: "yellow",
+    State.SKIP: "blue",
+    State.NOT_RUN: "dim",
+}
+_CONTROLS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def console(*, stderr: bool = False) -> Console:
+    return Console(stderr=stderr, highlight=False, soft_wrap=True)
+
+
+def plain(text: str, style: str = "") -> Text:
+    return Text.assemble((_CONTROLS.sub("", text), style))
+
+
+def say(text: str | Text = "", style: str = "") -> None:
+    console().print(plain(text, style) if isinstance(text, str) else text)
+
+
+def outcome_text(outcome: Outcome) -> Text:
+    state = State[outcome.name]
+    return plain(f"{state.glyph} {outcome}", STYLES[state])
+
+
+def say_table(rows: Sequence[Sequence[str | Text]], indent: int = 2) -> None:
+    """Aligned columns that are never cut or wrapped, so that they can be copied."""
+    texts = [[plain(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
+    widths = [
+        max(row[n].cell_len for row in texts if n < len(row)) for n in range(max(map(len, texts), default=0))
+    ]
+    out = console()
+    for row in texts:
+        line = Text(" " * indent).join(
+            [
+                Text(),
+                Text("  ").join(
+                    cell + " " * (width - cell.cell_len) for cell, width in zip(row, widths, strict=False)
+                ),
+            ]
+        )
+        line.rstrip()
+        out.print(line)
+
+
+def say_facts(facts: Iterable[tuple[str, str]]) -> None:
+    say_table([(plain(label, "dim"), text) for label, text in facts])
+
+
+def say_json(fields: Mapping[str, object], probes: Iterable[Probe] = ()) -> None:
+    click.echo(
+        json.dumps({"schema": SCHEMA, **fields, "probes": [probe_json(probe) for probe in probes]}, indent=1)
+    )

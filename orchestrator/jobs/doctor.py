@@ -1,0 +1,101 @@
+"""What this machine has, and what each gap rules out."""
+
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from packaging.version import Version
+
+from orchestrator.catalog import gpus, indexes, interpreters, machine
+from orchestrator.catalog.releases import Catalog
+from orchestrator.envs.cache import Cache
+from orchestrator.jobs.settings import Settings
+from orchestrator.model.errors import Trouble
+from orchestrator.model.machine import Machine
+from orchestrator.model.size import GB, show_size
+from orchestrator.system import process, uv
+
+TORCH_STACK = 9 * GB
+
+
+@dataclass(frozen=True)
+class Check:
+    subject: str
+    found: str
+    rules_out: str | None = None
+    """None if nothing is missing."""
+    essential: bool = False
+
+
+def checks(settings: Settings) -> Iterator[Check]:
+    cache = Cache(settings.cache)
+    yield Check("uv", (process.ask(uv.binary(), "--version") or "does not run").strip())
+    found = interpreters.installed(cache.folder / "resolver")
+    minors = {one.minor for one in found}
+    yield Check(
+        "Python",
+        ", ".join(sorted({one.version for one in found}, key=Version)),
+        None
+        if minors & {"3.9", "3.10"}
+        else "torch before 1.13 needs Python 3.10 or older: `uv python install 3.9`.",
+    )
+    yield from machine_checks(machine.describe())
+    git = shutil.which("git")
+    yield Check("git", git or "not found", None if git else "git+ addresses, --commits and .gitignore files.")
+    yield from _index_checks(Catalog(indexes.configured(settings.index, settings.torch_index)))
+    used = sum(item.size for item in cache.items())
+    yield disk_check(str(cache.folder), used, cache.budget(used))
+
+
+def machine_checks(host: Machine) -> Iterator[Check]:
+    builds = "Source builds, torch.compile on the CPU, and deepspeed's operators."
+    yield Check("compiler", host.compiler or "not found", None if host.compiler else builds)
+    if host.gpus:
+        yield Check("GPUs", f"{len(host.gpus)} × {host.kind.gpu}")
+        old = [
+            str(cuda)
+            for cuda, least in gpus.MINIMUM_DRIVER.items()
+            if Version(host.kind.driver or "0") < Version(least)
+        ]
+        yield Check(
+            "driver",
+            host.kind.driver or "",
+            f"torch builds for CUDA {' and '.join(old)} are skipped." if old else None,
+        )
+    else:
+        yield Check(
+            "GPUs", "none found by nvidia-smi, so no driver either", "Cases that need a GPU are skipped."
+        )
+    yield Check(
+        "CUDA toolkit",
+        host.toolkit or "not found",
+        None if host.toolkit else "Building CUDA extensions, such as apex.",
+    )
+
+
+def disk_check(folder: str, used: int, budget: int) -> Check:
+    small = (
+        f"torch's CUDA builds need {show_size(TORCH_STACK)}. Use --cuda cpu, or raise FIRSTBAD_DISK_BUDGET."
+    )
+    return Check(
+        "disk",
+        f"{show_size(used)} used of a {show_size(budget)} budget, in {folder}",
+        small if budget < TORCH_STACK else None,
+    )
+
+
+def _index_checks(catalog: Catalog) -> Iterator[Check]:
+    wanted = [
+        ("index", url, url, "pip", "Everything that installs packages.") for url in catalog.indexes.urls
+    ]
+    torch = catalog.indexes.torch
+    wanted.append(
+        ("PyTorch index", torch, f"{torch}/cpu", "torch", "Every `cuda` value but default, and nightlies.")
+    )
+    for subject, shown, url, package, loss in wanted:
+        try:
+            catalog.page(url, package)
+        except Trouble as error:
+            yield Check(subject, str(error), loss, essential=subject == "index")
+        else:
+            yield Check(subject, uv.without_credentials(shown))

@@ -1,0 +1,133 @@
+"""From a cell to the plain data that hosts work with."""
+
+import os
+import re
+import threading
+from collections.abc import Collection
+from pathlib import Path
+
+from orchestrator.model.case import Build, Case
+from orchestrator.model.cell import ABSENT, Cell
+from orchestrator.model.errors import BadInput
+from orchestrator.model.recipe import Launch, Local, Recipe
+from orchestrator.model.requirement import SNAPSHOT, merged, name_of, split_extras
+from orchestrator.model.versions import as_version
+from orchestrator.spec import files
+from orchestrator.system.snapshots import Snapshots
+
+
+class Recipes:
+    """The user's files are read once a job, so that all its probes see the same."""
+
+    def __init__(self, snapshots: Snapshots, without: Collection[Path]) -> None:
+        self._snapshots = snapshots
+        self._without = [path.resolve() for path in without]
+        self._cases: dict[object, tuple[str, dict[str, str], str]] = {}
+        self._local: dict[Path, Local] = {}
+        self._mutex = threading.Lock()
+
+    def launch(self, cell: Cell) -> Launch:
+        case = cell.case
+        snapshot, data, stamp = self._files(case)
+        params = {name: cell.values.get(name, options[0]) for name, options in case.params.items()}
+        return Launch(
+            case=case.name,
+            snapshot=snapshot,
+            script=case.script,
+            command=tuple(
+                re.sub(r"\{(\w+)\}", lambda m: params.get(m[1], m[0]), word) for word in case.command
+            ),
+            launcher=case.launcher,
+            nproc=case.nproc,
+            gpus=case.gpus,
+            timeout=float(case.timeout),
+            variables={
+                **case.env,
+                **cell.variables,
+                **{f"FIRSTBAD_PARAM_{name.upper()}": value for name, value in params.items()},
+            },
+            secrets=tuple(sorted(set(case.secrets))),
+            data=data,
+            data_stamp=stamp,
+            pass_on=case.pass_on,
+            fail_on_text=case.fail_on_text,
+            expect=case.expect,
+        )
+
+    def recipe(self, cell: Cell) -> Recipe:
+        case, packages = cell.case, cell.packages
+        absent = {name for name, value in packages.items() if value == ABSENT}
+        pins = {name: value for name, value in packages.items() if as_version(value)}
+        lines = requirement_lines(cell)
+        builds: dict[str, Build] = {name: build for name, build in case.builds.items() if name not in absent}
+        return Recipe(
+            requirements=tuple(line for line in lines if not _is_local(line)),
+            pins=pins,
+            local=tuple(self._snapshot(line, case) for line in lines if _is_local(line)),
+            constraints=()
+            if cell.frozen is not None
+            else tuple(one for one in case.constraints if name_of(one) not in packages),
+            absent=tuple(sorted(absent)),
+            override=case.override,
+            frozen=cell.frozen is not None,
+            cuda=_build(cell, lines),
+            as_of=cell.as_of,
+            prefer=cell.prefer,
+            wheels=cell.wheels,
+            builds=builds,
+            variables={**case.env, **cell.variables} if builds else {},
+        )
+
+    def _files(self, case: Case) -> tuple[str, dict[str, str], str]:
+        key = case.root, case.script, case.files, tuple(case.data.items())
+        with self._mutex:
+            if key not in self._cases:
+                copies, links = files.case_files(case, self._without)
+                self._cases[key] = self._snapshots.add(copies), links, files.data_stamp(links.values())
+            return self._cases[key]
+
+    def _snapshot(self, line: str, case: Case) -> Local:
+        place, extras = split_extras(line)
+        if place.startswith(SNAPSHOT):
+            snapshot, _, inside = place.removeprefix(SNAPSHOT).partition("/")
+            return Local(snapshot, inside, extras)
+        path = Path(place).resolve()
+        with self._mutex:
+            if path not in self._local:
+                if path.is_file():
+                    self._local[path] = Local(self._snapshots.add({path.name: path}), path.name)
+                elif (path / "pyproject.toml").exists() or (path / "setup.py").exists():
+                    without = [*self._without, *map(Path, case.data.values())]
+                    self._local[path] = Local(self._snapshots.add(files.project_files(path, without)))
+                else:
+                    raise BadInput(f"{path} cannot be installed: it has no pyproject.toml or setup.py.")
+            return Local(self._local[path].snapshot, self._local[path].path, extras)
+
+
+def requirement_lines(cell: Cell) -> tuple[str, ...]:
+    """The case's requirements, with the cell's own and its axis values over them."""
+    case, packages = cell.case, cell.packages
+    absent = {name for name, value in packages.items() if value == ABSENT}
+    paths = {name for name, value in packages.items() if _is_local(value)}
+    if cell.frozen is None:
+        built = [f"{name} @ {build.source}" if build.source else name for name, build in case.builds.items()]
+        lines = merged(merged(case.requirements, built), cell.extra)
+    else:
+        lines = cell.frozen
+    on_axes = [
+        f"{name}=={value}" if as_version(value) else value if name in paths else f"{name} @ {value}"
+        for name, value in packages.items()
+        if name not in absent
+    ]
+    return merged([line for line in lines if name_of(line) not in absent | paths], on_axes)
+
+
+def _is_local(line: str) -> bool:
+    return line.startswith((os.sep, SNAPSHOT))
+
+
+def _build(cell: Cell, lines: Collection[str]) -> str:
+    """`torch==2.9.0+cu126`, as a freeze has it, names its build too."""
+    chosen = cell.values.get("cuda", "default")
+    labels = (re.fullmatch(r"torch==[\w.]+\+(cpu|xpu|cu\d+|rocm[\d.]+)", line) for line in lines)
+    return next((label[1] for label in labels if label), chosen) if chosen == "default" else chosen

@@ -1,0 +1,47 @@
+"""Opening a stored probe's environment."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+from orchestrator.catalog import indexes
+from orchestrator.catalog.releases import Catalog
+from orchestrator.envs.cache import Cache
+from orchestrator.hosts.local import LocalHost
+from orchestrator.jobs.downloads import Downloads
+from orchestrator.jobs.settings import Settings
+from orchestrator.model.errors import BadInput
+from orchestrator.model.events import Note
+from orchestrator.model.finding import Finding
+from orchestrator.model.probe import Probe
+from orchestrator.probe.workspace import Order
+from orchestrator.store.store import Store
+from orchestrator.system import inherit
+from orchestrator.system.snapshots import Snapshots
+from orchestrator.system.watch import Watch
+
+
+def shell(prefix: str, command: Sequence[str], settings: Settings) -> int:
+    """A finding's id stands for its failing probe. Gives the command's exit code."""
+    with Store(settings.store, create=False) as store:
+        probe = probe_of(store, store.find(prefix))
+    if not probe or not probe.lock or not probe.launch:
+        raise BadInput(f"{prefix} had no environment. `firstbad show {prefix}` says why.")
+    cache, launch = Cache(settings.cache), probe.launch
+    host = LocalHost(Catalog(indexes.configured(settings.index, settings.torch_index)), cache)
+    if not (snapshots := Snapshots(cache.folder)).has(launch.snapshot):
+        settings.listener(Note("The case's files have left the cache, so the working folder is empty."))
+        launch = replace(launch, snapshot=snapshots.add({}))
+    Downloads(settings).announce(host.missing(host.machine, probe.lock), probe.case)
+    order = Order(
+        probe.lock, launch, {name: os.environ[name] for name in launch.secrets if name in os.environ}
+    )
+    variables = {**inherit.inherited("TERM", "COLORTERM"), "COLUMNS": "", "PS1": f"({probe.id[:8]}) $ "}
+    default = ["sh", "-c", "command -v bash >/dev/null && exec bash --norc || exec sh"]
+    return host.enter(order, command or default, variables, Watch())
+
+
+def probe_of(store: Store, found: Probe | Finding) -> Probe | None:
+    if isinstance(found, Probe):
+        return found
+    return store.probe(found.bad_probe) if found.bad_probe else None
