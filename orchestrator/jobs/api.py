@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from orchestrator.jobs.bisect import Answer, Search, bisect
+from orchestrator.jobs.bisect import Answer, bisect
+from orchestrator.jobs.bisection import Search
 from orchestrator.jobs.blame import blame
 from orchestrator.jobs.nox_cells import NoxCell, nox_cells
 from orchestrator.jobs.run import Ran, Selection, run

@@ -1,63 +1,24 @@
 """Finding the first bad value of one axis."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from datetime import datetime
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import dataclass
 
-from orchestrator.catalog.release import allows
-from orchestrator.jobs import preflight
-from orchestrator.jobs.all_clear import double_check
-from orchestrator.jobs.axes import Axis, axis_for, cleaned_end
-from orchestrator.jobs.changes import changes
-from orchestrator.jobs.cross import cross
-from orchestrator.jobs.driver import Driver
-from orchestrator.jobs.findings import finding_of
-from orchestrator.jobs.mixes import Mixes
+from orchestrator.jobs.bisection import Search, conduct, prepare
 from orchestrator.jobs.preview import Preview, preview
-from orchestrator.jobs.prober import Prober, open_prober
+from orchestrator.jobs.prober import open_prober
 from orchestrator.jobs.settings import Settings
-from orchestrator.jobs.way_out import add_way_out
 from orchestrator.model.case import Case, Span
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput
 from orchestrator.model.finding import Finding
-from orchestrator.model.machine import Machine
 from orchestrator.model.probe import Probe
-from orchestrator.search.plan import Conclusion, Policy, Question, Reason
 from orchestrator.spec.values import axis_name
-
-
-@dataclass(frozen=True)
-class Search:
-    """How to search."""
-
-    as_of: Literal["auto", "today", "era"] | datetime = "auto"
-    flaky: bool = False
-    scan: bool = False
-    fix: bool | None = None
-    """Look for the first fixed version too. By default, unless that means large downloads."""
-    pre: bool = False
-    """Include pre-releases."""
-    wheels: Sequence[str] = ()
-    """File names to prefer, where a release has several builds."""
 
 
 @dataclass(frozen=True)
 class Answer:
     finding: Finding
     probes: tuple[Probe, ...]
-
-
-@dataclass(frozen=True)
-class Bisection:
-    """A search that is ready to start."""
-
-    base: Cell
-    axis: Axis
-    good: int | None
-    bad: int
-    machine: Machine
 
 
 def bisect(
@@ -105,99 +66,6 @@ def preview_bisect(
         )
 
 
-def prepare(prober: Prober, machine: Machine, base: Cell, span: Span, search: Search) -> Bisection:
-    case, name = base.case, span.axis
-    good_text, bad_text = (end and cleaned_end(name, end) for end in (span.good, span.bad))
-    ends = [end for end in (good_text, bad_text) if end]
-    axis = axis_for(prober, base, name, ends, pre=search.pre)
-    in_image = name == "image" or "image" in base.values
-    pinned = (
-        preflight.check_requirements(prober, case, [name, *base.values], [base.values.get("cuda", "default")])
-        if not in_image
-        else []
-    )
-    for python in ends if name == "python" else filter(None, [None if in_image else case.python]):
-        interpreter = preflight.check_python(prober, python)
-        if not bad_text and name != "python":
-            axis = _installable(axis, interpreter.version, ends)
-    good, bad = axis.index(good_text) if good_text else None, axis.index(bad_text or "latest")
-    if good == bad:
-        raise BadInput(
-            f"The good and the bad end are both {name} {axis.values[bad]}. Give two different ones."
-        )
-    first, last = sorted((bad if good is None else good, bad))
-    if not case.python and name != "python" and not in_image:
-        between = [axis.releases[value] for value in axis.values[first : last + 1] if value in axis.releases]
-        case = replace(
-            case,
-            python=preflight.choose_python(
-                prober, machine, case, [*pinned, *between[:1], *between[-1:]], between
-            ),
-        )
-    on = "" if name == "python" or in_image else f", on Python {case.python}"
-    extent = (
-        f"back from {axis.values[bad]}"
-        if good is None
-        else f"{axis.values[first]} to {axis.values[last]}: {last - first + 1} candidates"
-    )
-    prober.note(f"Bisecting {name} {extent}{on}.")
-    wheels = {axis_name(file.partition("-")[0]): file for file in search.wheels}
-    as_of = search.as_of if isinstance(search.as_of, datetime) else None
-    return Bisection(replace(base, case=case, as_of=as_of, wheels=wheels), axis, good, bad, machine)
-
-
-def conduct(prober: Prober, bisection: Bisection, search: Search, slots: int | None = None) -> Finding:
-    base, axis = bisection.base, bisection.axis
-    question = Question(
-        size=len(axis.values),
-        good=bisection.good,
-        bad=bisection.bad,
-        expect=base.case.expect,
-        policies=_policies(search, axis),
-        flaky=search.flaky,
-        scan=search.scan,
-        slots=slots or prober.fleet.slots,
-    )
-    driver = Driver(prober, bisection.machine, base, axis, question)
-    conclusion = driver.conclude()
-    skipped_fix = False
-    if conclusion.first_bad is not None and conclusion.first_fixed is None and search.fix is not False:
-        later = range(bisection.bad + 1, len(axis.values))
-        skipped_fix = (
-            bool(later) and not search.fix and (not axis.releases or any(map(driver.is_heavy, later)))
-        )
-        if later and not skipped_fix:
-            prober.note(
-                f"{axis.name} {axis.values[conclusion.first_bad]} is bad. Looking for a fix in later versions."
-            )
-            driver.planner.seek_fix()
-            conclusion = driver.conclude()
-    finding = finding_of(conclusion, question, base, axis, driver.probes)
-    if skipped_fix:
-        finding = replace(
-            finding, notes=(*finding.notes, "Later versions were not tried for a fix: --fix does that.")
-        )
-    return _explained(prober, finding, conclusion, driver, base, bisection.bad)
-
-
-def _explained(
-    prober: Prober, finding: Finding, conclusion: Conclusion, driver: Driver, base: Cell, bad: int
-) -> Finding:
-    def side(index: int) -> tuple[Cell, Probe]:
-        return driver.cell(conclusion.proofs[index]), driver.probes[conclusion.proofs[index]]
-
-    if conclusion.reason == Reason.BAD_END_PASSES:
-        return double_check(prober, finding, *side(bad))
-    if not conclusion.pair:
-        return finding
-    passing, failing = map(side, conclusion.pair)
-    mixes = Mixes(prober, passing, failing)
-    finding = replace(cross(finding, mixes), changes=changes(prober, passing[1], failing[1]))
-    ends = [(finding.last_good, conclusion.last_good), (finding.first_fixed, conclusion.first_fixed)]
-    cells = {value: side(index)[0] for value, index in ends if value and index is not None}
-    return add_way_out(prober, finding, base, cells, mixes)
-
-
 def _span(case: Case, axis: str | None, good: str | None, bad: str | None) -> Span:
     name = axis_name(axis, case.params) if axis else None
     declared = next((span for span in case.bisect if name in (None, span.axis)), None)
@@ -208,24 +76,3 @@ def _span(case: Case, axis: str | None, good: str | None, bad: str | None) -> Sp
         )
     declared = declared or Span(name or "")
     return Span(declared.axis, good or declared.good, bad or declared.bad)
-
-
-def _installable(axis: Axis, python: str, ends: list[str]) -> Axis:
-    """Without the newest releases that say they need another Python, so that the bad end can run."""
-    values = list(axis.values)
-    named = {axis.values[axis.index(end)] for end in ends}
-    while len(values) > 1 and values[-1] not in named and (release := axis.releases.get(values[-1])):
-        if any(allows(file.requires_python, python) for file in release.files):
-            break
-        values.pop()
-    return replace(axis, values=tuple(values))
-
-
-def _policies(search: Search, axis: Axis) -> tuple[Policy, ...]:
-    if search.as_of == "era":
-        if not axis.eras:
-            raise BadInput(
-                f"--as-of era needs release dates, and there are none for {axis.name}. Give a date instead."
-            )
-        return ("era",)
-    return ("today", "era") if search.as_of == "auto" and axis.eras else ("today",)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Set
 from dataclasses import replace
 
 from orchestrator.jobs.axes import axis_for
-from orchestrator.jobs.bisect import Bisection, Search, conduct
+from orchestrator.jobs.bisection import Bisection, Search, conduct
 from orchestrator.jobs.changes import changes
 from orchestrator.jobs.findings import held
 from orchestrator.jobs.mixes import VARIABLE, Mixes, value_of

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from orchestrator.jobs.axes import axis_for
-from orchestrator.jobs.bisect import Bisection, Search, conduct
+from orchestrator.jobs.bisection import Bisection, Search, conduct
 from orchestrator.jobs.blame import between
 from orchestrator.jobs.mixes import frozen, mark_of
 from orchestrator.jobs.prober import Prober

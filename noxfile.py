@@ -1,0 +1,57 @@
+"""The project's tasks. `nox -l` lists them, and arguments after `--` go to pytest."""
+
+import nox
+
+nox.options.sessions = ["tests", "lint"]
+nox.options.default_venv_backend = "uv|virtualenv"
+nox.options.reuse_venv = "yes"
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """The hermetic tests: real uv and real processes, against an index on loopback."""
+    _pytest(session, "--numprocesses=auto", "--maxprocesses=8", "--dist=worksteal")
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """ruff on everything, mypy on the source, and the order of the layers."""
+    _install(session)
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")
+    session.run("lint-imports")
+
+
+@nox.session
+def rigs(session: nox.Session) -> None:
+    """Containers and hosts, against a Docker engine, sshd and Slurm that the tests start. Needs root."""
+    _pytest(session, "-m", "rigs", "-rs")
+
+
+@nox.session
+def real(session: nox.Session) -> None:
+    """Real regressions on the real index, with one torch release (4 GB)."""
+    _pytest(session, "-m", "real")
+
+
+@nox.session
+def heavy(session: nox.Session) -> None:
+    """The shipped cases that need several torch releases (25 GB of downloads)."""
+    _pytest(session, "-m", "heavy", "-rs")
+
+
+@nox.session
+def soak(session: nox.Session) -> None:
+    """Fifty rounds of killing commands at random moments."""
+    _pytest(session, "-m", "soak", "--numprocesses=auto", "--maxprocesses=8")
+
+
+def _install(session: nox.Session) -> None:
+    session.env["PYTHONDONTWRITEBYTECODE"] = None
+    session.install("--editable", ".[cluster]", "--requirement", "requirements-dev.txt")
+
+
+def _pytest(session: nox.Session, *options: str) -> None:
+    _install(session)
+    session.run("pytest", *options, *session.posargs)

@@ -1,0 +1,52 @@
+import os
+
+import pytest
+
+from tests.rigs import gpus
+from tests.rigs.command import Firstbad
+from tests.rigs.index import Index
+
+# Nothing listens on the discard port, so a default that reaches out fails at once.
+NOWHERE = "http://127.0.0.1:9"
+
+
+@pytest.fixture
+def firstbad(tmp_path, capfd, monkeypatch):
+    """The command, with its own working folder, store and cache, on a machine without GPUs."""
+    for name in list(os.environ):
+        if name.startswith(("FIRSTBAD_", "CUDA_", "LD_", "PYTHONPATH", "FORCE_COLOR")):
+            monkeypatch.delenv(name)
+    for name in ("work", "tmp"):
+        (tmp_path / name).mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
+    monkeypatch.setenv("FIRSTBAD_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("FIRSTBAD_TORCH_INDEX", NOWHERE)
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-engine.sock")
+    monkeypatch.setenv("PATH", str(gpus.stand_in(tmp_path / "bin", 0)), prepend=os.pathsep)
+    command = Firstbad(tmp_path / "work", capfd, monkeypatch)
+    yield command
+    command.close()
+
+
+@pytest.fixture
+def index(firstbad, monkeypatch):
+    """An empty index on loopback, and the only one that firstbad is set up to use."""
+    for name in list(os.environ):
+        if name.startswith(("UV_", "PIP_")) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    server = Index()
+    monkeypatch.setenv("UV_NO_CONFIG", "1")
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("UV_DEFAULT_INDEX", server.url)
+    monkeypatch.setenv("FIRSTBAD_TORCH_INDEX", server.torch)
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def lib(firstbad, index):
+    """`lib` 1.0 to 1.7, which breaks `repro.py` from 1.5 on."""
+    good, bad = "def work():\n    return 1\n", "def work():\n    raise ValueError('the bug')\n"
+    index.series("lib", [f"1.{n}" for n in range(8)], lambda version: bad if version >= "1.5" else good)
+    firstbad.write("repro.py", "import lib\nlib.work()\n")
