@@ -4,7 +4,7 @@
 #
 # [tool.firstbad]
 # summary = "With another cuBLAS on LD_LIBRARY_PATH, torch loads one half of cuBLAS from each place."
-# source = "https://github.com/pytorch/pytorch/issues/174949"
+# source = "https://github.com/NCAR/miles-credit/issues/288"
 # expect = "loaded from different folders|CUBLAS_STATUS_INVALID_VALUE"
 # timeout = 180
 # bisect = { package = "torch", good = "2.9.1", bad = "2.10.0" }

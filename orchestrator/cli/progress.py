@@ -28,7 +28,15 @@ _PHASES = {
     "scan": "Scanning",
     "fix": "Looking for the fix",
 }
-_SLOW = ("downloading", "building", "pulling", "cloning", "waiting for room", "waiting for the queue")
+_WORTH_A_LINE = (
+    "running",
+    "downloading",
+    "building",
+    "pulling",
+    "cloning",
+    "waiting for room",
+    "waiting for the",
+)
 
 
 class Progress:
@@ -64,16 +72,15 @@ class Progress:
                     line = plain("  ") + outcome_text(probe.outcome) + plain(f"  {probe.case}")
                     line += plain(f": {describe(probe.cell)}" if probe.cell else "")
                     line += plain(f"  {took}  {probe.summary[:160]}".rstrip(), "dim")
-                    self._console.print(
-                        line, no_wrap=bool(self._live), overflow="ellipsis", soft_wrap=not self._live
-                    )
+                    line.no_wrap, line.overflow = True, "ellipsis" if self._live else "ignore"
+                    self._console.print(line, soft_wrap=not self._live)
                 case Activity(task, None):
                     self._tasks.pop(task, None)
                 case Activity(task, str(doing)):
                     before, since = self._tasks.get(task, ("", 0.0))
                     new = before.split(" ")[0] != doing.split(" ")[0]
                     self._tasks[task] = doing, time.monotonic() if new else since
-                    if new and not self._live and doing.startswith((*_SLOW, "running")):
+                    if new and not self._live and doing.startswith(_WORTH_A_LINE) and "(ahead)" not in task:
                         self._console.print(plain(f"  {task}: {doing}"))
                 case Remaining(phase):
                     if not self._live and phase != "stored" and event != self._remaining:
