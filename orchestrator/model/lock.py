@@ -59,7 +59,7 @@ class Lock:
 
     @cached_property
     def digest(self) -> str:
-        image = self.image.digest if self.image else None
+        image = self.image and (self.image.digest or self.image.reference)
         files = sorted(dist.identity for dist in self.distributions)
         return digest(self.python, self.python_build, self.platform, image, files)
 
@@ -69,8 +69,17 @@ class Lock:
         inside = self.image.contents if self.image else {}
         return inside | {dist.name: dist.version for dist in self.distributions}
 
+    @property
+    def is_unseen(self) -> bool:
+        return self.image is not None and not self.image.digest
+
     def get(self, name: str) -> Distribution | None:
         return next((dist for dist in self.distributions if dist.name == name), None)
+
+
+def unseen(image: str) -> Lock:
+    """Stands for an image that has not been looked into, to ask a host what that would download."""
+    return Lock("", "", (), image=Image(image, ""))
 
 
 def moves(before: Lock, after: Lock) -> tuple[Move, ...]:

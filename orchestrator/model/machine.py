@@ -57,9 +57,13 @@ class Machine:
 class Image:
     reference: str
     digest: str
+    """Empty for an image that has not been pulled and looked into yet."""
     contents: dict[str, str] = field(default_factory=dict)
     """The distributions that are inside it, by version."""
     cuda: str | None = None
+    """The version of its CUDA toolkit."""
+    libraries: dict[str, str] = field(default_factory=dict)
+    """What else it says it has, such as cuDNN and NCCL, by version."""
 
 
 @dataclass(frozen=True)
@@ -69,3 +73,5 @@ class Target:
     interpreter: Interpreter
     platforms: tuple[str, ...]
     image: Image | None = None
+    needs: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """What each of the image's distributions requires."""
