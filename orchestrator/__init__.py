@@ -11,6 +11,9 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        if name.startswith("_") or name not in (api := import_module("orchestrator.jobs.api")).__all__:
-            raise AttributeError(f"module 'orchestrator' has no attribute {name!r}")
-        return getattr(api, name)
+        if name == "__all__" or (not name.startswith("_") and name in __getattr__("__all__")):
+            return getattr(import_module("orchestrator.jobs.api"), name)
+        raise AttributeError(f"module 'orchestrator' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __getattr__("__all__")

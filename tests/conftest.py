@@ -4,6 +4,7 @@ import pytest
 
 from tests.rigs import gpus
 from tests.rigs.command import Firstbad
+from tests.rigs.docker import containers, engine, registry  # noqa: F401
 from tests.rigs.index import Index
 
 # Nothing listens on the discard port, so a default that reaches out fails at once.
@@ -22,6 +23,7 @@ def firstbad(tmp_path, capfd, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
     monkeypatch.setenv("FIRSTBAD_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("FIRSTBAD_TORCH_INDEX", NOWHERE)
+    monkeypatch.setenv("FIRSTBAD_NGC_REGISTRY", NOWHERE)
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-engine.sock")
     monkeypatch.setenv("PATH", str(gpus.stand_in(tmp_path / "bin", 0)), prepend=os.pathsep)
     command = Firstbad(tmp_path / "work", capfd, monkeypatch)

@@ -5,6 +5,7 @@ import os
 import platform
 import sys
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,7 @@ def installed(cache_folder: Path) -> tuple[Interpreter, ...]:
     listing = process.ask(
         *(uv.binary(), "python", "list", "--only-installed", "--all-versions", "--output-format=json"),
         *("--no-config", "--offline", f"--cache-dir={cache_folder}"),
-        variables={**os.environ, "UV_PYTHON_SEARCH_PATH": os.pathsep.join(_folders())},
+        variables={**os.environ, "UV_PYTHON_SEARCH_PATH": os.pathsep.join(search_folders())},
     )
     paths = dict.fromkeys(
         str(Path(entry["path"]).resolve())
@@ -39,7 +40,8 @@ def installed(cache_folder: Path) -> tuple[Interpreter, ...]:
         if (entry["implementation"], entry["variant"]) == ("cpython", "default")
         and Version(entry["version"]) >= OLDEST
     )
-    others = filter(None, (describe(path) for path in paths if path != own().path))
+    with ThreadPoolExecutor() as threads:
+        others = list(filter(None, threads.map(describe, [path for path in paths if path != own().path])))
     return own(), *sorted(others, key=lambda one: Version(one.version), reverse=True)
 
 
@@ -83,7 +85,7 @@ def is_version(interpreter: Interpreter, wanted: str) -> bool:
     return f"{interpreter.version}.".startswith(f"{wanted}.")
 
 
-def _folders() -> Iterator[str]:
+def search_folders() -> Iterator[str]:
     """pyenv's shims fail for its inactive versions, and conda's other environments are not on PATH."""
     yield from inherit.search_path().split(os.pathsep)
     home, env = Path.home(), os.environ.get

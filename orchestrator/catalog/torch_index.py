@@ -28,8 +28,11 @@ def releases(catalog: Catalog, name: str, build: str, *, nightly: bool = False) 
     try:
         return catalog.page(f"{root}/{'nightly/' * nightly}{build}", name)
     except Refused:
-        # This index says 403 for what it lacks. If it says so for torch on the CPU too, we are shut out.
-        catalog.page(f"{root}/cpu", "torch")
+        # This index says 403 for what it lacks. If it says so for every torch we ask about, we are shut out.
+        if name == "torch":
+            catalog.page(f"{root}/cpu", "torch")
+        else:
+            releases(catalog, "torch", build, nightly=nightly)
         return ()
 
 

@@ -7,9 +7,9 @@ So its cache lasts for one installation, and the pool is what stays.
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from orchestrator.catalog.release import File
@@ -60,7 +60,7 @@ class Pool:
     def wait_until_idle(self, watch: Watch) -> None:
         """So that fetching ahead does not take bandwidth from what is needed now."""
         watch.sleep(0.1)
-        while any(folder.exists() for folder in list(self._fetching)):
+        while self._fetching:
             watch.sleep(0.1)
 
     def missing(self, lock: Lock) -> dict[str, int]:
@@ -145,14 +145,22 @@ class Pool:
         downloaded = dist.url.startswith(("http", "file:"))
         return dist.size or (self._catalog.size(dist.url) if downloaded else 0) or 0
 
+    @contextmanager
+    def _busy(self, scratch: Path) -> Iterator[Path]:
+        with folders.scratch(inside=scratch) as folder:
+            self._fetching.add(folder)
+            try:
+                yield folder
+            finally:
+                self._fetching.remove(folder)
+
     def _add(
         self, dist: Distribution, lock: Lock, interpreter: Interpreter, scratch: Path, watch: Watch
     ) -> None:
         name = item_name(dist, lock)
-        with self.cache.locked(name, watch), folders.scratch(inside=scratch) as folder:
+        with self.cache.locked(name, watch), self._busy(scratch) as folder:
             if self.cache.has(name):
                 return
-            self._fetching.add(folder)
             installer = install.Installer(
                 folder, interpreter, self._catalog.indexes, self.cache.folder, watch
             )

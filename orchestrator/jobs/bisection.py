@@ -17,7 +17,7 @@ from orchestrator.jobs.mixes import Mixes
 from orchestrator.jobs.prober import Prober
 from orchestrator.jobs.way_out import add_way_out
 from orchestrator.model.case import Span
-from orchestrator.model.cell import Cell
+from orchestrator.model.cell import ABSENT, Cell
 from orchestrator.model.errors import BadInput
 from orchestrator.model.finding import Finding
 from orchestrator.model.machine import Machine
@@ -61,7 +61,7 @@ def prepare(prober: Prober, machine: Machine, base: Cell, span: Span, search: Se
     good_text, bad_text = (end and cleaned_end(name, end) for end in (span.good, span.bad))
     ends = [end for end in (good_text, bad_text) if end]
     axis = axis_for(prober, base, name, ends, pre=search.pre)
-    in_image = name == "image" or "image" in base.values
+    in_image = name == "image" or base.values.get("image", ABSENT) != ABSENT
     pinned = (
         preflight.check_requirements(prober, case, [name, *base.values], [base.values.get("cuda", "default")])
         if not in_image

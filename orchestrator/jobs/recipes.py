@@ -29,23 +29,16 @@ class Recipes:
     def launch(self, cell: Cell) -> Launch:
         case = cell.case
         snapshot, data, stamp = self._files(case)
-        params = {name: cell.values.get(name, options[0]) for name, options in case.params.items()}
         return Launch(
             case=case.name,
             snapshot=snapshot,
             script=case.script,
-            command=tuple(
-                re.sub(r"\{(\w+)\}", lambda m: params.get(m[1], m[0]), word) for word in case.command
-            ),
+            command=command_of(cell),
             launcher=case.launcher,
             nproc=case.nproc,
             gpus=case.gpus,
             timeout=float(case.timeout),
-            variables={
-                **case.env,
-                **cell.variables,
-                **{f"FIRSTBAD_PARAM_{name.upper()}": value for name, value in params.items()},
-            },
+            variables=variables_of(cell),
             secrets=tuple(sorted(set(case.secrets))),
             data=data,
             data_stamp=stamp,
@@ -104,6 +97,16 @@ class Recipes:
             return Local(self._local[path].snapshot, self._local[path].path, extras)
 
 
+def command_of(cell: Cell) -> tuple[str, ...]:
+    params = _params(cell)
+    return tuple(re.sub(r"\{(\w+)\}", lambda m: params.get(m[1], m[0]), word) for word in cell.case.command)
+
+
+def variables_of(cell: Cell) -> dict[str, str]:
+    params = {f"FIRSTBAD_PARAM_{name.upper()}": value for name, value in _params(cell).items()}
+    return cell.case.env | cell.variables | params
+
+
 def requirement_lines(cell: Cell) -> tuple[str, ...]:
     """The case's requirements, with the cell's own and its axis values over them."""
     case, packages = cell.case, cell.packages
@@ -120,6 +123,10 @@ def requirement_lines(cell: Cell) -> tuple[str, ...]:
         if name not in absent
     ]
     return merged([line for line in lines if name_of(line) not in absent | paths], on_axes)
+
+
+def _params(cell: Cell) -> dict[str, str]:
+    return {name: cell.values.get(name, options[0]) for name, options in cell.case.params.items()}
 
 
 def _is_local(line: str) -> bool:

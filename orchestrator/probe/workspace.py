@@ -60,6 +60,7 @@ def prepared(order: Order, share: Share, snapshots: Snapshots, jit: Path) -> Ite
             **hub_folders(),
             **{name: str(jit / name.lower()) for name in JIT_CACHES},
             **_fixed(scratch, share, port),
+            **_devices(launch, share),
             **launch.variables,
             **order.secrets,
         }
@@ -75,20 +76,26 @@ def hub_folders() -> Mapping[str, str]:
 
 
 def _fixed(scratch: Path, share: Share, port: int) -> dict[str, str]:
-    variables = {
+    return {
         "HOME": str(scratch / "home"),
         "TMPDIR": str(scratch / "tmp"),
         "COLUMNS": "200",
         "PYTHONUNBUFFERED": "1",
         "PYTHONFAULTHANDLER": "1",
         "PYTHONNOUSERSITE": "1",
-        "CUDA_VISIBLE_DEVICES": ",".join(gpu.id for gpu in share.gpus),
         "MASTER_ADDR": launchers.LOOPBACK,
         "MASTER_PORT": str(port),
         "GLOO_SOCKET_IFNAME": launchers.LOOPBACK_DEVICE,
         "OMP_NUM_THREADS": str(share.threads),
         "OMP_WAIT_POLICY": "PASSIVE",
     }
+
+
+def _devices(launch: Launch, share: Share) -> dict[str, str]:
+    if not share.gpus and launch.gpus != 0:
+        # We assign only NVIDIA's. ROCm obeys CUDA_VISIBLE_DEVICES too, so an empty one would hide AMD's.
+        return inherit.inherited(*inherit.DEVICES)
+    variables = {"CUDA_VISIBLE_DEVICES": ",".join(gpu.id for gpu in share.gpus)}
     if share.gpus and "CUDA_VISIBLE_DEVICES" not in os.environ:
         variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # the order in which nvidia-smi numbered them
     return variables
