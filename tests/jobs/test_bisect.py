@@ -1,3 +1,185 @@
-def test_names_the_first_bad_version(firstbad, lib):
-    done = firstbad.json("bisect repro.py --package lib --good 1.0 --bad 1.7 --jobs 1")
+"""The main job, from the command line to the answer."""
+
+import gzip
+import math
+
+import pytest
+
+from tests.rigs import wheels
+
+RANGE = "--package lib --good 1.0 --bad 1.7"
+PAIR = "--package lib --good 1.4 --bad 1.5 --no-fix"
+
+
+def test_names_the_first_bad_version_and_then_reuses_every_probe(firstbad, lib):
+    done = firstbad.json(f"bisect repro.py {RANGE} --jobs 1")
     assert (done["result"], done["last_good"], done["first_bad"]) == ("found", "1.4", "1.5")
+    assert (done["culprit"], done["constraint"], done["signature"]) == (
+        "lib",
+        "lib<1.5",
+        "ValueError: the bug",
+    )
+    tried = [probe["cell"]["lib"] for probe in done["probes"]]
+    assert set(tried[:2]) == {"1.0", "1.7"}
+    assert len(set(tried)) <= math.ceil(math.log2(8)) + 2
+    assert tried.count("1.4") == tried.count("1.5") == 3
+    assert "steps left" in done.err and "lib 1.7: running" in done.err and "\x1b" not in done.err
+
+    again = firstbad.json(f"bisect repro.py {RANGE} --jobs 2")
+    assert (again["first_bad"], again.fresh) == ("1.5", [])
+    assert firstbad(f"bisect repro.py {RANGE}").out.startswith("lib 1.5 is the first bad version.\n")
+    assert not any(probe["reused"] for probe in firstbad.json(f"bisect repro.py {PAIR} --rerun")["probes"])
+
+
+def test_a_change_to_anything_that_a_result_depends_on_makes_it_run_again(firstbad, lib, index, monkeypatch):
+    firstbad.write("repro.py", "import local\nimport lib\nlib.work()\n")
+    firstbad.write("local/__init__.py", "from . import inner\n")
+    for name in ("local/inner.py", "data/rows.csv", "unrelated.py"):
+        firstbad.write(name, "")
+    index.add("other", "1.0")
+    options = f"{PAIR} --data data --with other"
+
+    def stored(more=""):
+        return [
+            cell["stored"] for cell in firstbad.json(f"bisect repro.py {options} {more} --dry-run")["cells"]
+        ]
+
+    firstbad(f"bisect repro.py {options}")
+    firstbad.write("unrelated.py", "# edited")
+    assert stored() == stored("--expect bug") == [True, True]
+    for more in ("--env A=1", "--timeout 5", "--pass-on done", "--gpus 0"):
+        assert stored(more) == [False, False], more
+    for name in ("repro.py", "local/inner.py"):
+        before = (firstbad.folder / name).read_text()
+        firstbad.write(name, before + "# edited\n")
+        assert stored() == [False, False], name
+        firstbad.write(name, before)
+    with monkeypatch.context() as shell:
+        shell.setenv("HF_HUB_OFFLINE", "1")
+        assert stored() == [False, False]
+    assert stored() == [True, True]
+    index.add("other", "2.0")
+    assert stored() == [False, False]
+    options += "==1.0"
+    assert stored() == [True, True]
+    firstbad.write("data/rows.csv", "1,2")
+    assert stored() == [False, False]
+
+
+def test_bisects_a_command_in_a_project_of_many_files(firstbad, lib, index, tmp_path, monkeypatch):
+    index.add("extra", "1.0", scripts={"train": "extra:main"}, code="def main():\n    import train\n")
+    for path, text in wheels.project("mine", "0.1", "import lib\n", requires=["lib"]).items():
+        firstbad.write(path, text)
+    firstbad.write(
+        "scripts/train.py",
+        """
+        import os, pathlib, sys
+        import extra, mine
+        assert "site-packages" in mine.__file__
+        assert pathlib.Path("corpus/rows.csv").read_text() == "1,2"
+        assert not pathlib.Path("ignored.log").exists() and not pathlib.Path("output.txt").exists()
+        assert (os.environ["GIVEN"], os.environ["PASSED"]) == ("a=b", "from the shell")
+        assert 1024 < int(sys.argv[1]) < 65536
+        print("logging in with", os.environ["TOKEN"])
+        pathlib.Path("output.txt").touch()
+        mine.lib.work()
+        """,
+    )
+    firstbad.write("needs.txt", "extra  # a comment\nlib>=1.6\n")
+    firstbad.write(".gitignore", "*.log\n")
+    firstbad.write("ignored.log", "")
+    (tmp_path / "corpus").mkdir()
+    (tmp_path / "corpus" / "rows.csv").write_text("1,2")
+    monkeypatch.setenv("PASSED", "from the shell")
+    monkeypatch.setenv("TOKEN", "hunter2hunter2")
+    options = f"{PAIR} --with . -r needs.txt --data ../corpus --env GIVEN=a=b --env PASSED --secret TOKEN"
+    command = "-- python scripts/train.py {port}"
+
+    done = firstbad.json(f"bisect {options} {command}")
+
+    assert (done["first_bad"], done["signature"]) == ("1.5", "ValueError: the bug")
+    assert not (firstbad.folder / "output.txt").exists()
+    assert "logging in with [secret]" in firstbad(f"show {done['probes'][0]['id']} --log").out
+    for file in (firstbad.folder / ".firstbad").rglob("*.*"):
+        assert b"hunter2" not in (gzip.decompress if file.suffix == ".gz" else bytes)(file.read_bytes())
+
+    monkeypatch.setenv("TOKEN", "another token")
+    firstbad.write("ignored.log", "more")
+    assert firstbad.json(f"bisect {options} {command}").fresh == []
+    firstbad.write("src/mine/__init__.py", "import lib\nlib.work = print\n")
+    assert firstbad.json(f"bisect {options} {command}", code=3)["result"] == "not-reproduced"
+
+
+def test_a_tool_from_outside_the_environment_is_never_run(firstbad, lib):
+    done = firstbad.json(f"bisect {PAIR} -- pytest", code=4)
+    assert "--with pytest" in done["reason"]
+
+
+def test_a_case_declares_its_own_bisection(firstbad, lib):
+    firstbad.write(
+        "declared.py",
+        """
+        # /// script
+        # dependencies = ["lib==1.0"]
+        # [tool.firstbad]
+        # bisect = { package = "LIB", good = "v1.4.0", bad = 1.5 }
+        # ///
+        import lib
+        lib.work()
+        """,
+    )
+    assert firstbad.json("bisect declared.py --no-fix")["first_bad"] == "1.5"
+
+
+def test_bisects_a_parameter(firstbad, index):
+    firstbad.write(
+        "sized.py",
+        """
+        # /// script
+        # [tool.firstbad]
+        # params = { batch = [1, 2, 4, 8, 16] }
+        # args = ["{batch}"]
+        # ///
+        import sys
+        bytes(4 - int(sys.argv[1]))
+        """,
+    )
+    done = firstbad.json("bisect sized.py --axis batch --good 1 --bad 16")
+    assert (done["axis"], done["last_good"], done["first_bad"]) == ("batch", "4", "8")
+
+
+def test_a_large_download_is_announced_before_it_starts(firstbad, index):
+    index.add("lib", "1.0", size=300_000_000)
+    index.add("lib", "1.1", "raise ValueError", size=200_000_000)
+    firstbad.write("repro.py", "import lib")
+    assert firstbad.json("bisect repro.py -p lib --good 1.0 --dry-run")["download"] == 500_000_000
+    assert index.downloads == []
+    progress = firstbad("bisect repro.py -p lib --good 1.0 --jobs 1").err
+    assert progress.index("200 MB to download for lib 1.1") < progress.index("downloading lib 1.1")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("--case vmap_musk", "Did you mean vmap_mask?"),
+        (f"repor.py {RANGE}", "repro.py"),
+        ("repro.py --package tranformers", "Did you mean transformers?"),
+        ("repro.py --package lib --good 1.4.5", "The nearest are 1.4 and 1.5."),
+        ("repro.py --package lib --good 1.7", "both lib 1.7"),
+        (f"repro.py {RANGE} --python 3.99", "Python 3.99 is not installed"),
+        (f"repro.py {RANGE} --python two", "not a Python version"),
+        (f"repro.py {RANGE} --with nothing-such", "no package called nothing-such"),
+        (f"repro.py {RANGE} --expect (", "--expect"),
+        (f"repro.py {RANGE} --data nowhere", "--data"),
+        (f"repro.py {RANGE} --secret UNSET_TOKEN", "UNSET_TOKEN is not set"),
+        (f"repro.py {RANGE} --as-of someday", "--as-of"),
+        (f"repro.py {RANGE} --index nonsense", "neither an http(s) address nor a folder"),
+        (f"{RANGE} -- torchrun --nnodes 2 train.py", "several nodes"),
+        ("repro.py", "--package"),
+        (RANGE, "Say what to run"),
+    ],
+)
+def test_bad_input_gets_one_message_before_any_download(firstbad, lib, index, arguments, words):
+    done = firstbad(f"bisect {arguments}", code=2)
+    assert words in done.err and len(done.err.splitlines()) == 1
+    assert (done.out, index.downloads) == ("", [])

@@ -1,0 +1,67 @@
+"""Packages that are built against the cell's torch."""
+
+import subprocess
+
+import pytest
+
+from tests.rigs import wheels
+from tests.rigs.matrices import by_cell, run_scripts
+
+BUILD = """
+import os, pathlib, torch
+with open(os.environ["BUILDS"], "a") as log:
+    print(torch.ABI, file=log)
+pathlib.Path("src/ops/__init__.py").write_text(f"ABI = {torch.ABI}; FLAG = {os.environ['FLAG']!r}")
+"""
+USES = "import ops, os, torch\nassert ops.ABI == torch.ABI, 'built for another torch'\nprint(ops.FLAG)"
+
+
+@pytest.fixture
+def builds(index, tmp_path):
+    """The file that lists the ABI of each build that took place."""
+    for name in ("setuptools", "wheel", "packaging", "ninja"):
+        index.add(name, "1.0")
+    index.add("torch", "2.1", "ABI = 1")
+    index.add("torch", "2.2", "ABI = 2")
+    return tmp_path / "builds"
+
+
+def spec(builds, source="", flag="a"):
+    return (
+        f"[axes]\ntorch = [2.1, 2.2]\n[build.ops]\n{source}\nenv = {{ BUILDS = '{builds}', FLAG = '{flag}' }}"
+    )
+
+
+def test_a_build_is_made_once_for_each_torch_and_never_reused_under_another(firstbad, index, builds):
+    index.add("ops", "1.0", source=True, before_build=BUILD)
+    index.add("ops", "1.0", "ABI = 'a prebuilt wheel'")
+    done = run_scripts(firstbad, {"a": USES, "b": USES}, spec(builds), code=0)
+    assert set(by_cell(done).values()) == {"pass"}
+    assert sorted(builds.read_text().split()) == ["1", "2"]
+
+    changed = run_scripts(firstbad, {"a": USES}, spec(builds, flag="b"), code=0)
+    assert [firstbad(f"show {probe['id']} --log").out for probe in changed.fresh] == ["b\n", "b\n"]
+
+
+def test_builds_from_git_when_even_the_metadata_needs_torch(firstbad, index, builds, tmp_path):
+    repository = tmp_path / "ops"
+    for path, text in wheels.project("ops", "0.1", before_build=BUILD).items():
+        (repository / path).parent.mkdir(parents=True, exist_ok=True)
+        (repository / path).write_text(text)
+    (repository / "PKG-INFO").write_text(wheels.core_metadata("ops", "0.1"))
+    git = ["git", "-C", repository, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for command in ("init -q", "add .", "commit -qm one", "tag 25.04"):
+        subprocess.run([*git, *command.split()], check=True)
+    done = run_scripts(firstbad, {"a": USES}, spec(builds, f"source = 'git+{repository.as_uri()}@25.04'"))
+    assert by_cell(done) == {"2.1": "pass", "2.2": "pass"}
+
+
+def test_another_compiler_makes_another_lock(firstbad, index, builds, tmp_path, monkeypatch):
+    index.add("ops", "1.0", source=True, before_build=BUILD)
+    compiler = tmp_path / "c++"
+    compiler.touch(0o755)
+    table = spec(builds).replace("[2.1, 2.2]", "2.1").replace("FLAG", f"CXX = '{compiler}', FLAG")
+    for version, expected in [("7.5.0", 1), ("7.5.0", 0), ("12.2.0", 1)]:
+        compiler.write_text(f"#!/bin/sh\necho g++ {version}\n")
+        assert len(run_scripts(firstbad, {"a": USES}, table, code=0).fresh) == expected
+    assert len(builds.read_text().split()) == 2

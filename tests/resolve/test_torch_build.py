@@ -1,0 +1,79 @@
+"""The `cuda` axis and nightlies, against a loopback index with the PyTorch index's layout."""
+
+from orchestrator.model.lock import Distribution
+from orchestrator.resolve.torch_build import build_of
+from tests.rigs.matrices import by_cell, run_scripts, shown
+
+BUG = "raise ValueError('the bug')"
+
+
+def versions(firstbad, done, position):
+    return {one["name"]: one["version"] for one in shown(firstbad, done, position)["lock"]["distributions"]}
+
+
+def test_only_the_torch_family_comes_from_the_builds_index_and_nothing_falls_back(firstbad, index):
+    index.add("numpy", "2.0")
+    index.add("numpy", "1.0", at="cpu")
+    for version in ("2.8.0", "2.9.0"):
+        index.add("torch", version, requires=["numpy"])
+    for build in ("cpu", "rocm6.4"):
+        index.add("torch", f"2.9.0+{build}", requires=["numpy"], at=build, uploaded=None)
+    spec = '[axes]\ntorch = ["2.8.0", "2.9.0"]\ncuda = ["default", "CPU", "rocm6.4", 12.6]'
+    done = run_scripts(firstbad, {"a": "import torch"}, spec, code=0)
+    outcomes = by_cell(done)
+    assert [cell for cell in outcomes if outcomes[cell] == "pass"] == [
+        *("2.8.0 default", "2.9.0 default", "2.9.0 cpu", "2.9.0 rocm6.4")
+    ]
+    assert set(outcomes.values()) == {"pass", "uninstallable"}
+    assert by_cell(done, "reason")["2.9.0 cu126"] == "torch 2.9.0 has no cu126 build on the PyTorch index."
+    assert versions(firstbad, done, 5) == {"numpy": "2.0", "torch": "2.9.0+cpu"}
+    assert shown(firstbad, done, 6)["lock"]["cuda"] == "rocm6.4"
+
+
+def test_a_torch_that_only_a_dependency_asks_for_never_falls_back_either(firstbad, index):
+    index.add("torch", "2.9.0")
+    index.add("torch", "2.8.0+cpu", at="cpu")
+    index.add("lib", "1.0", requires=["torch"])
+    index.add("lib", "2.0", requires=["torch>=2.9"])
+    done = run_scripts(firstbad, {"a": "import torch"}, '[axes]\nlib = "all"\ncuda = ["cpu", "xpu"]')
+    assert list(by_cell(done).values()) == ["pass", *["uninstallable"] * 3]
+
+
+def test_a_pytorch_index_that_refuses_everything_is_an_error(firstbad, index):
+    index.add("torch", "2.9.0")
+    done = run_scripts(firstbad, {"a": "import torch"}, 'with = ["torch"]\n[axes]\ncuda = "cpu"', code=4)
+    assert "403" in done.out
+
+
+def test_bisects_builds(firstbad, index):
+    index.add("torch", "2.9.0")
+    for build, code in [("cpu", ""), ("cu126", ""), ("cu128", ""), ("cu129", BUG), ("cu130", BUG)]:
+        index.add("torch", f"2.9.0+{build}", code, at=build)
+    firstbad.write("repro.py", "import torch")
+    done = firstbad.json("bisect repro.py --axis cuda --good 12.6 --bad cu130 --with torch==2.9.0")
+    assert (done["last_good"], done["first_bad"], done["culprit"]) == ("cu128", "cu129", "cuda")
+
+
+def test_nightlies_are_bisected_by_date_and_the_indexs_own_dates_play_no_part(firstbad, index):
+    index.add("torch", "2.9.0")
+    index.add("torch", "2.9.0+cpu", at="cpu")
+    index.add("dep", "1.0", uploaded="2025-01-01")
+    index.add("dep", "2.0", "raise KeyError", uploaded="2026-06-01")
+    for day in range(1, 6):
+        code = "import dep\n" + BUG * (day >= 4)
+        index.add("torch", f"2.10.0.dev2025110{day}+cpu", code, at="nightly/cpu", requires=["dep"])
+    firstbad.write("repro.py", "import torch")
+    done = firstbad.json("bisect repro.py -p torch --good 2025-11-02 --bad nightly --as-of era")
+    assert (done["last_good"], done["first_bad"]) == ("2.10.0.dev20251103", "2.10.0.dev20251104")
+
+    run = run_scripts(firstbad, {"a": ""}, '[axes]\ntorch = ["latest", "nightly"]\ncuda = "cpu"')
+    assert by_cell(run) == {"2.9.0 cpu": "pass", "2.10.0.dev20251105 cpu": "pass"}
+
+
+def test_the_default_wheel_tells_its_cuda_by_what_it_depends_on():
+    def lock(**versions):
+        return [Distribution(name.replace("_", "-"), one, "wheel", "", "") for name, one in versions.items()]
+
+    assert build_of(lock(torch="2.9.0", nvidia_cuda_runtime_cu12="12.8.90")) == "cu128"
+    assert build_of(lock(torch="2.11.0", nvidia_cuda_runtime="13.0.96")) == "cu130"
+    assert build_of(lock(torch="1.11.0")) is None
