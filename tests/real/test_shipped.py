@@ -1,0 +1,76 @@
+"""What each shipped case must find. They download many torch releases between them."""
+
+import subprocess
+import sys
+
+import pytest
+
+from orchestrator.system.folders import shipped
+from tests.rigs.matrices import by_cell, run_scripts
+from tests.rigs.needs import need
+
+pytestmark = [pytest.mark.heavy, pytest.mark.timeout(3600)]
+
+
+def boundary(done):
+    return done["result"], done["last_good"], done["first_bad"]
+
+
+def test_vmap_mask_by_torch(firstbad):
+    done = firstbad.json("bisect --case vmap_mask --package torch --jobs 1")
+    assert (*boundary(done), done["culprit"]) == ("found", "2.5.1", "2.6.0", "torch")
+
+
+def test_vmap_mask_train_with_and_without_deepspeed(firstbad):
+    need("g++")
+    options = "--case vmap_mask_train --cell transformers=4.57.1 --cell"
+    old = firstbad.json("run", shipped("matrix") / "cpu.toml", options, "torch=2.9.0")
+    assert {cell["outcome"] for cell in old["cells"]} == {"pass"}
+    new = firstbad.json("run", shipped("matrix") / "cpu.toml", options, "torch=2.16.0")
+    assert [cell["outcome"] for cell in new["cells"]] == ["pass", "fail", "pass"]
+    assert new["cells"][1]["signature"].startswith("AttributeError")
+
+
+def test_two_ranks_meet_under_each_launcher(firstbad):
+    script = """
+import torch, torch.distributed as dist
+dist.init_process_group("gloo")
+total = torch.ones(1)
+dist.all_reduce(total)
+if dist.get_rank() == 1:
+    raise ValueError(f"{total.item():.0f} ranks met")
+"""
+    cases = {
+        name: (f"launcher = '{name}'\nnproc = 2\ngpus = 0", script) for name in ("torchrun", "deepspeed")
+    }
+    cases = {f"under_{name}": case for name, case in cases.items()}
+    spec = "python = '3.11'\nwith = ['torch==2.9.0', 'deepspeed==0.18.2', 'setuptools']"
+    done = run_scripts(firstbad, cases, spec, "--jobs 2")
+    assert list(by_cell(done, "signature").values()) == ["ValueError: 2 ranks met"] * 2
+
+
+def test_fx_erase_node(firstbad):
+    assert boundary(firstbad.json("bisect --case fx_erase_node --jobs 1")) == ("found", "1.11.0", "1.12.0")
+
+
+def test_sdpa_amp_dtype(firstbad):
+    need("g++")
+    done = firstbad.json("bisect --case sdpa_amp_dtype --fix")
+    assert (*boundary(done), done["first_fixed"]) == ("found", "2.4.1", "2.5.0", "2.5.1")
+
+
+def test_cublas_ld_path_needs_both_the_first_wheel_and_the_other_cublas(firstbad, tmp_path, monkeypatch):
+    install = [sys.executable, "-m", "uv", "pip", "install", "--no-cache", f"--target={tmp_path}/other"]
+    subprocess.run([*install, "nvidia-cublas-cu12==12.9.*"], check=True)
+    monkeypatch.setenv("LD_LIBRARY_PATH", f"{tmp_path}/other/nvidia/cublas/lib")
+    done = firstbad.json("bisect --case cublas_ld_path --python 3.11", code=3)
+    assert "your shell's LD_LIBRARY_PATH and the wheel torch-2.10.0-cp311" in done["reason"]
+    flags = done["notes"][-1].partition("add: ")[2]
+    again = firstbad.json("bisect --case cublas_ld_path --python 3.11 --no-fix", flags)
+    assert boundary(again) == ("found", "2.9.1", "2.10.0")
+
+
+def test_apex_layer_norm_is_skipped_without_a_gpu(firstbad):
+    done = firstbad.json("bisect --case apex_layer_norm", code=4)
+    assert {probe["outcome"] for probe in done["probes"]} == {"skip"}
+    assert "needs 1 NVIDIA GPU" in done["reason"]
