@@ -2,12 +2,16 @@
 
 import os
 import re
+import shutil
 from pathlib import Path
 
 from orchestrator.model.errors import Trouble, Uninstallable
 from orchestrator.system import process
 from orchestrator.system.uv import without_credentials
 from orchestrator.system.watch import Watch
+
+_REDIRECTING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
+"""Set inside a git hook, where they would point our commands at the user's repository."""
 
 
 def split(url: str) -> tuple[str, str | None, str]:
@@ -18,13 +22,19 @@ def split(url: str) -> tuple[str, str | None, str]:
 
 
 def run(*arguments: str, folder: Path, watch: Watch) -> str:
-    variables = {**os.environ, "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
-    code, printed = process.capture(
-        ["git", *arguments], folder=folder, variables=variables, watch=watch, limit=3600
-    )
+    code, printed = attempt(*arguments, folder=folder, watch=watch)
     if code:
         raise Trouble(f"git {arguments[0]} failed: {without_credentials(' '.join(printed.split()))[-300:]}")
     return printed
+
+
+def attempt(*arguments: str, folder: Path, watch: Watch) -> tuple[int, str]:
+    """For the commands that answer no with an exit code."""
+    if not shutil.which("git"):
+        raise Trouble("git is not installed.")
+    variables = {name: value for name, value in os.environ.items() if name not in _REDIRECTING}
+    variables |= {"GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
+    return process.capture(["git", *arguments], folder=folder, variables=variables, watch=watch, limit=3600)
 
 
 def commit_of(repository: str, reference: str | None, watch: Watch) -> str:

@@ -1,16 +1,20 @@
 """Finding the first bad value of one axis."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from orchestrator.catalog.clone import locate
 from orchestrator.jobs.bisection import Search, conduct, prepare
+from orchestrator.jobs.commits import between_commits, commit_ends, down_to_commit, has_commits, names_commits
 from orchestrator.jobs.preview import Preview, preview
-from orchestrator.jobs.prober import open_prober
+from orchestrator.jobs.prober import Prober, open_prober
 from orchestrator.jobs.settings import Settings
+from orchestrator.jobs.torch_commits import REPOSITORIES, between_nightlies, down_to_nightly
 from orchestrator.model.case import Case, Span
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput
 from orchestrator.model.finding import Finding
+from orchestrator.model.machine import Machine
 from orchestrator.model.probe import Probe
 from orchestrator.spec.values import axis_name
 
@@ -34,14 +38,11 @@ def bisect(
     """Find where the case starts to fail along an axis: a package, python, cuda, image or a parameter.
 
     With no `bad` that is the newest value, and with no `good` the search goes back until one passes.
-    `held` gives other axes a fixed value.
+    A package's ends may also be commits. `held` gives other axes a fixed value.
     """
-    search = search or Search()
+    search = _settled(search)
     with open_prober(settings or Settings(), [case]) as prober, prober.on_one_kind(case) as machine:
-        bisection = prepare(
-            prober, machine, Cell(case, dict(held or {})), _span(case, axis, good, bad), search
-        )
-        finding = conduct(prober, bisection, search)
+        finding = _bisect(prober, machine, Cell(case, dict(held or {})), _span(case, axis, good, bad), search)
         prober.store.add_finding(finding)
         return Answer(finding, prober.probes)
 
@@ -57,13 +58,34 @@ def preview_bisect(
     settings: Settings | None = None,
 ) -> Preview:
     """Resolve the ends of a bisection, and install nothing."""
+    question = Cell(case, dict(held or {})), _span(case, axis, good, bad), _settled(search)
     with open_prober(settings or Settings(), [case]) as prober, prober.on_one_kind(case) as machine:
-        one = prepare(
-            prober, machine, Cell(case, dict(held or {})), _span(case, axis, good, bad), search or Search()
-        )
+        if names_commits(prober, *question):
+            return preview(prober, commit_ends(prober, machine, *question))
+        one = prepare(prober, machine, *question)
         return preview(
             prober, [one.axis.cell(one.base, end) for end in (one.good, one.bad) if end is not None]
         )
+
+
+def _bisect(prober: Prober, machine: Machine, base: Cell, span: Span, search: Search) -> Finding:
+    if search.commits and not has_commits(base, span.axis):
+        raise BadInput(f"--commits is for a package, and {span.axis} is not one.")
+    if search.repo:
+        with prober.watching(span.axis) as watch:
+            locate(search.repo, watch)
+    if names_commits(prober, base, span, search):
+        return between_commits(prober, machine, base, span, search)
+    bisection = prepare(prober, machine, base, span, search)
+    finding = conduct(prober, bisection, search)
+    if span.axis in REPOSITORIES and (search.commits or between_nightlies(finding)):
+        return down_to_nightly(prober, bisection, finding, search)
+    return down_to_commit(prober, bisection, finding, search) if search.commits else finding
+
+
+def _settled(search: Search | None) -> Search:
+    search = search or Search()
+    return replace(search, commits=search.commits or bool(search.repo))
 
 
 def _span(case: Case, axis: str | None, good: str | None, bad: str | None) -> Span:

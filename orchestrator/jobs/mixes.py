@@ -1,27 +1,25 @@
 """Environments that are part one probe's and part another's."""
 
 import re
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Collection, Iterable, Iterator, Set
 from dataclasses import replace
-from email.parser import HeaderParser
 from functools import cached_property
 
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from orchestrator.jobs.needs import Needs, is_exact, outwards, read_needs
 from orchestrator.jobs.prober import Prober
 from orchestrator.model.cell import ABSENT, Cell
 from orchestrator.model.finding import Culprit, Mark, Step
 from orchestrator.model.lock import Distribution, Lock, moves
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe
-from orchestrator.model.requirement import SNAPSHOT
+from orchestrator.model.requirement import SNAPSHOT, merged, name_of
 from orchestrator.model.signature import Signature
 from orchestrator.model.versions import as_version
 
 VARIABLE = "$"
 """Starts the name of a difference that is an environment variable."""
-Needs = dict[str, list[Requirement]]
 
 
 def value_of(dist: Distribution) -> str:
@@ -44,15 +42,24 @@ def frozen(cell: Cell, distributions: Iterable[Distribution]) -> Cell:
     return replace(cell, values=settings, extra=(), frozen=tuple(lines), wheels=wheels, prefer={})
 
 
+def loosened(cell: Cell, lock: Lock, pinned: Collection[str] = ()) -> Cell:
+    """The packages of a lock, free to move as far as a change to one of them requires."""
+    cell = frozen(cell, lock.distributions)
+    movable = {dist.name: dist.version for dist in lock.distributions if value_of(dist) == dist.version}
+    exact = [line for line in cell.frozen or () if name_of(line) not in movable or name_of(line) in pinned]
+    case = replace(cell.case, requirements=(), constraints=())
+    return replace(cell, case=case, frozen=None, extra=merged(list(movable), exact), prefer=movable)
+
+
+def same_failure(found: Signature | None, target: Signature, expect: str | None) -> bool:
+    return found is not None and (found.matches(expect) if expect else found.mark == target.mark)
+
+
 def mark_of(probe: Probe, target: Signature, expect: str | None) -> Mark:
     if probe.outcome is Outcome.PASS:
         return Mark.GOOD
-    found = probe.signature if probe.outcome is Outcome.FAIL else None
-    return (
-        Mark.BAD
-        if found and (found.matches(expect) if expect else found.mark == target.mark)
-        else Mark.UNKNOWN
-    )
+    same = probe.outcome is Outcome.FAIL and same_failure(probe.signature, target, expect)
+    return Mark.BAD if same else Mark.UNKNOWN
 
 
 class Mixes:
@@ -115,6 +122,8 @@ class Mixes:
         return self._prober.probe(self.cell(mix), repeat)
 
     def test(self, mix: Set[str], repeat: int = 0) -> Mark:
+        if self._needs_a_build(mix):
+            return Mark.UNKNOWN
         probe = self.probe(mix, repeat)
         mark = (
             mark_of(probe, self.target, self.cells[1].case.expect)
@@ -136,42 +145,85 @@ class Mixes:
         named = [name for name in self.differences if name in words]
         return [name for name in dict.fromkeys([*named, *stack]) if name in self.differences]
 
+    def ranked(self) -> list[str]:
+        """All the differences: the suspects, then outwards from the stack and the case's own requirements."""
+        good, bad = (needs.mentioned for needs in self._needs)
+        mentioned = {name: good.get(name, set()) | bad.get(name, set()) for name in good | bad}
+        stack = [frame.distribution for frame in reversed(self.target.frames)]
+        near = outwards(filter(None, [*self.suspects(), *stack]), mentioned)
+        own = outwards(filter(None, map(name_of, self.cells[1].case.requirements)), mentioned)
+        variables = [name for name in self.differences if name.startswith(VARIABLE)]
+        order = dict.fromkeys([*self.suspects(), *variables, *near, *own, *self.differences])
+        # Last, because much has to move with them.
+        names = (name for name in order if name in self.differences)
+        return sorted(names, key=lambda name: name in ("python", "image"))
+
     def close(self, mix: Set[str]) -> set[str]:
         """With all that the metadata says must move too."""
         return self._close(mix, strict=True)
+
+    def close_backwards(self, undone: Set[str]) -> set[str]:
+        """As `close`, for differences that are put back in the bad environment."""
+        closed = set(undone)
+        while more := set(self._torn(self.differences.keys() - closed, strict=True)) - closed:
+            closed |= more
+        return closed
 
     def bundle(self, mix: Set[str]) -> set[str]:
         """With what cannot be had apart from it: new dependencies, and those it pins exactly."""
         return self._close(mix, strict=False)
 
+    def is_pinned(self, name: str) -> bool:
+        """Whether an exact pin ties its releases to those of another difference."""
+        return any(
+            is_exact(need) and name in pair and pair <= self.differences.keys()
+            for needs in self._needs
+            for owner, required in needs.required.items()
+            for need in required
+            if (pair := {owner, canonicalize_name(need.name)})
+        )
+
     def leader(self, group: Iterable[str]) -> str:
-        """Which of the packages that only move together is to blame."""
+        """Which of the packages that only move together is likeliest to be to blame."""
         names = list(group)
         on_stack = [name for name in self.suspects() if name in names]
-        needed = {canonicalize_name(one.name) for name in names for one in self._needs[1].get(name, ())}
+        required = self._needs[1].required
+        needed = {canonicalize_name(one.name) for name in names for one in required.get(name, ())}
         return [*on_stack, *(name for name in names if name not in needed), *names][0]
 
     def _close(self, mix: Set[str], *, strict: bool) -> set[str]:
         closed = set(mix)
-        while True:
-            chosen, more = self._chosen(closed), set[str]()
-            for name in chosen:
-                for need in self._needs[name in closed].get(name, ()):
-                    other = canonicalize_name(need.name)
-                    have = as_version(chosen[other].version) if other in chosen else None
-                    unmet = other not in chosen or (
-                        have is not None and not need.specifier.contains(have, True)
-                    )
-                    exact = any(one.operator == "==" and "*" not in one.version for one in need.specifier)
-                    if (
-                        unmet
-                        and (strict or exact or other not in chosen)
-                        and (name in closed) != (other in closed)
-                    ):
-                        more |= {name, other} & self.differences.keys()
-            if more <= closed:
-                return closed
+        while more := set(self._torn(closed, strict=strict)) - closed:
             closed |= more
+        return closed
+
+    def _torn(self, mix: Set[str], *, strict: bool) -> Iterator[str]:
+        """The differences at both ends of each need that this mix leaves unmet."""
+        chosen, changed = self._chosen(mix), self.differences.keys()
+
+        def torn(name: str, other: str) -> Set[str]:
+            # What is the same on both sides goes with either, so only a difference can tear.
+            return {name, other} if {name, other} <= changed and (name in mix) != (other in mix) else set()
+
+        for name in chosen:
+            if name in self._bound_to_python[name in mix]:
+                yield from torn(name, "python")
+            for need in self._needs[name in mix].required.get(name, ()):
+                other = canonicalize_name(need.name)
+                have = as_version(chosen[other].version) if other in chosen else None
+                wrong = have is not None and not need.specifier.contains(have, True)
+                if other not in chosen or (wrong and (strict or is_exact(need))):
+                    yield from torn(name, other)
+
+    def _needs_a_build(self, mix: Set[str]) -> bool:
+        """A wheel that is built for another Python takes long, and is a difference of its own."""
+        python = "python" in mix
+        return any(
+            name in self.differences
+            and (name in mix) != python
+            and name in self._bound_to_python[name in mix]
+            for name in self._chosen(mix)
+        )
 
     def _chosen(self, mix: Set[str]) -> dict[str, Distribution]:
         good, bad = self.locks
@@ -192,39 +244,25 @@ class Mixes:
     @cached_property
     def _needs(self) -> tuple[Needs, Needs]:
         good, bad = (
-            _requirements(self._prober.read(probe, ["*.dist-info/METADATA"]), lock)
+            read_needs(self._prober.read(probe, ["*.dist-info/METADATA"]).values(), lock.python)
             for probe, lock in zip(self.probes, self.locks, strict=True)
         )
         return good, bad
 
+    @cached_property
+    def _bound_to_python(self) -> tuple[set[str], set[str]]:
+        """Of each side, the wheels that have no counterpart for the Python of the other."""
+        if "python" not in self.differences:
+            return set(), set()
+        machine = min(self._prober.fleet.machines(), key=lambda one: one.kind != self.probes[1].kind)
 
-def _requirements(files: Mapping[str, str], lock: Lock) -> Needs:
-    python = {"python_full_version": lock.python, "python_version": lock.python.rsplit(".", 1)[0]}
-    declared: Needs = {}
-    for text in files.values():
-        fields = HeaderParser().parsestr(text)
-        parsed = declared[canonicalize_name(fields.get("Name", ""))] = []
-        for line in fields.get_all("Requires-Dist", []):
-            try:
-                parsed.append(Requirement(line))
-            except InvalidRequirement:
-                continue
-    asked = [
-        (canonicalize_name(one.name), extra)
-        for needs in declared.values()
-        for one in needs
-        for extra in one.extras
-        if not one.marker or one.marker.evaluate({**python, "extra": ""})
-    ]
-    return {
-        name: [
-            one
-            for one in needs
-            if not one.marker
-            or any(
-                one.marker.evaluate({**python, "extra": extra})
-                for extra in ("", *(extra for owner, extra in asked if owner == name))
-            )
-        ]
-        for name, needs in declared.items()
-    }
+        def bound(dist: Distribution, python: str) -> bool:
+            releases = self._prober.catalog.releases(dist.name) if dist.kind == "wheel" else ()
+            release = next((one for one in releases if one.version == as_version(dist.version)), None)
+            return release is not None and not release.wheels(python, machine.platforms)
+
+        good, bad = (
+            {dist.name for dist in own.distributions if bound(dist, other.python)}
+            for own, other in (self.locks, self.locks[::-1])
+        )
+        return good, bad

@@ -1,52 +1,58 @@
 """The good and the bad environment of a blame, from however the user describes them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from orchestrator.jobs import preflight
-from orchestrator.jobs.axes import ERA
 from orchestrator.jobs.mixes import frozen
 from orchestrator.jobs.prober import Prober
+from orchestrator.jobs.rebuild import Reading, available, era, readings
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput, Unmet
+from orchestrator.model.lock import unseen
 from orchestrator.model.machine import Machine
-from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe
-from orchestrator.model.requirement import merged, name_of
-from orchestrator.model.versions import as_version
+from orchestrator.model.versions import as_version, satisfies
+from orchestrator.report.wording import counted
 from orchestrator.spec.dates import read_date
 from orchestrator.spec.freezes import Freeze, read_freeze
 from orchestrator.spec.values import image_value
 
-_UNLISTED = {"pip", "setuptools", "wheel", "distribute"}
-"""What `pip freeze` leaves out."""
+FEW = 5
 
 
 @dataclass(frozen=True)
 class Side:
-    cell: Cell
-    exact: Cell | None = None
-    """Only what was listed, where `cell` adds dependencies that a whole listing lacks."""
+    readings: Sequence[Reading]
+    """Likeliest first."""
     original: Path | str | None = None
     """The interpreter or the image of an environment that exists."""
     unavailable: tuple[str, ...] = ()
     """What could not be rebuilt."""
     notes: tuple[str, ...] = ()
+    is_date: bool = False
+    may_hide_setuptools: bool = False
+    """Before Python 3.12, every venv had it and `pip freeze` left it out."""
+    era: datetime | None = None
+
+    @property
+    def cell(self) -> Cell:
+        return self.readings[0].cell
 
 
 def sides(prober: Prober, machine: Machine, base: Cell, good: str, bad: str) -> tuple[Side, Side]:
     described = [_describe(prober, machine, base, text) for text in (good, bad)]
     freezes = [one if isinstance(one, Freeze) else None for one in described]
-    stated = [one.python or one.assumed_python for one in freezes if one]
+    stated = (_installed(prober, machine, text) for one in described if (text := _stated_python(one)))
     python = (
         base.case.python
         or next(filter(None, stated), None)
         or _choose_python(prober, machine, base, described)
     )
-    preflight.check_python(prober, python := _installed(prober, machine, python))
+    preflight.check_python(prober, python)
     base = replace(base, case=replace(base.case, python=python))
     found = []
     for name, text, one, other in zip(
@@ -58,13 +64,51 @@ def sides(prober: Prober, machine: Machine, base: Cell, good: str, bad: str) -> 
             image = None if Path(text).exists() else image_value(text.removeprefix("image:"))
             found.append(replace(side, original=one.interpreter or image))
         elif isinstance(one, Probe):
-            found.append(Side(_as_stored(cell, one)))
+            found.append(Side([Reading(_as_stored(cell, one))]))
         else:
-            found.append(Side(replace(cell, as_of=one if one < datetime.now(UTC) else None)))
+            as_of = one if one < datetime.now(UTC) else None
+            found.append(Side([Reading(replace(cell, as_of=as_of))], is_date=True, era=as_of))
     return found[0], found[1]
 
 
+def with_setuptools(prober: Prober, good: Side, bad: Side) -> tuple[Side, Side] | None:
+    """For a good side that turns out to need it. Two lists get the same version, so it is never to blame."""
+    if not (good.is_date or good.may_hide_setuptools):
+        return None
+    lock = prober.plan(replace(good.cell, frozen=("setuptools",), as_of=good.era)).lock
+    if not lock:
+        return None
+    pin = f"setuptools=={lock.versions['setuptools']}"
+
+    def given(side: Side) -> Side:
+        if not (side.is_date or side.may_hide_setuptools):
+            return side
+        line = "setuptools" if side.is_date else pin
+        cells = [
+            replace(cell, extra=(*cell.extra, line), frozen=cell.frozen and (*cell.frozen, line))
+            for cell in (one.cell for one in side.readings)
+        ]
+        note = f"{line} was added to the {side.cell.values['env']} environment, as the case needs it."
+        return replace(
+            side,
+            readings=[replace(one, cell=cell) for one, cell in zip(side.readings, cells, strict=True)],
+            notes=(*side.notes, note),
+        )
+
+    return given(good), given(bad)
+
+
+def _stated_python(described: Freeze | Probe | datetime) -> str | None:
+    if isinstance(described, Freeze):
+        return described.python or described.assumed_python
+    return described.lock.python if isinstance(described, Probe) and described.lock else None
+
+
 def _describe(prober: Prober, machine: Machine, base: Cell, text: str) -> Freeze | Probe | datetime:
+    if not text.strip() or "\n" in text or len(text) > 255:
+        raise BadInput(
+            "Give each environment as a date, a path, an image or an id. Put pasted text in a file."
+        )
     if Path(text).exists():
         return read_freeze(Path(text), base.case.python if as_version(base.case.python or "") else None)
     if day := read_date(text):
@@ -80,15 +124,20 @@ def _describe(prober: Prober, machine: Machine, base: Cell, text: str) -> Freeze
         return stored
     if ":" in text or re.fullmatch(r"\d\d\.\d\d", text):
         with prober.watching(text) as watch:
+            image = image_value(text.removeprefix("image:"))
             try:
-                target = prober.fleet.target(machine, None, image_value(text.removeprefix("image:")), watch)
+                prober.downloads.announce(prober.fleet.missing(machine, unseen(image)), text)
+                target = prober.fleet.target(machine, None, image, watch)
             except Unmet as error:
                 raise BadInput(str(error)) from None
         assert target.image
         return Freeze(
             "an image", pins=target.image.contents, complete=True, python=target.interpreter.version
         )
-    return read_freeze(Path(text))
+    raise BadInput(
+        f"There is no file or folder called {text}, and it is not a date such as 2025-06-01, "
+        "an image with its tag, or a probe's id."
+    )
 
 
 def _choose_python(
@@ -124,15 +173,11 @@ def _choose_python(
     return python
 
 
-def _installed(prober: Prober, machine: Machine, python: str) -> str:
+def _installed(prober: Prober, machine: Machine, python: str) -> str | None:
     """That very patch if we have it, else its minor."""
-    if (
-        python.count(".") == 2
-        and as_version(python)
-        and all(one.version != python for one in prober.fleet.interpreters(machine))
-    ):
-        return python.rpartition(".")[0]
-    return python
+    minor = ".".join(python.split(".")[:2])
+    have = {name for one in prober.fleet.interpreters(machine) for name in (one.version, one.minor)}
+    return next((name for name in (python, minor) if name in have), None)
 
 
 def _as_stored(cell: Cell, probe: Probe) -> Cell:
@@ -149,80 +194,20 @@ def _as_stored(cell: Cell, probe: Probe) -> Cell:
 
 def _rebuilt(prober: Prober, machine: Machine, cell: Cell, freeze: Freeze, other: Freeze | None) -> Side:
     name = cell.values["env"]
-    if freeze.python:
-        cell = cell.at("python", python := _installed(prober, machine, freeze.python))
-        preflight.check_python(prober, python)
-    pins, unavailable = _available(prober, freeze, other)
-    cell = replace(cell, variables=freeze.variables, wheels=freeze.wheels)
-    lines = merged(freeze.loose, [f"{package}=={version}" for package, version in pins.items()])
-    cell = _with_build(prober, replace(cell, extra=lines), freeze.cuda)
-    own = [line for line in merged(cell.case.requirements, lines) if line in lines or name_of(line) is None]
-    exact: Cell | None = replace(cell, extra=(), frozen=tuple(own))
-    notes = [f"Not understood in the {name} environment: {line}" for line in freeze.not_understood[:5]]
+    pins, unavailable = available(prober, freeze, other)
+    if python := freeze.python and _installed(prober, machine, freeze.python):
+        cell = cell.at("python", python)
+    elif freeze.python:
+        unavailable.append(f"Python {freeze.python} is not installed here; {cell.case.python} stands in.")
+    notes = [f"Not understood in the {name} environment: {line}" for line in freeze.not_understood[:FEW]]
+    if (more := len(freeze.not_understood) - FEW) > 0:
+        notes.append(f"In the {name} environment, {counted(more, 'more line')} could not be understood.")
     notes += [f"In the {name} environment, {line}" for line in unavailable]
-    plan = prober.plan(cell)
-    if exact and plan.refusal and plan.refusal.outcome is Outcome.UNINSTALLABLE and not freeze.loose:
-        notes.append(
-            f"The {name} environment was installed just as listed, despite this: {plan.refusal.reason}"
-        )
-        cell, exact = exact, None
-    elif plan.lock and (added := plan.lock.versions.keys() - pins.keys() - _UNLISTED):
-        if name == "good" and (era := _era(prober, pins)):
-            cell = replace(cell, as_of=era)
-        when = f"{cell.as_of:%Y-%m-%d}" if cell.as_of else "today"
-        notes.append(
-            f"The {name} environment does not list {len(added)} needed packages, which were resolved as of {when}."
-        )
-    else:
-        exact = None
-    return Side(cell, exact if freeze.complete else None, unavailable=tuple(unavailable), notes=tuple(notes))
-
-
-def _with_build(prober: Prober, cell: Cell, build: str | None) -> Cell:
-    """The default index is asked first, as most reports of `cu128` come from its wheel."""
-    if not build or "cuda" in cell.values:
-        return cell
-    torch = next((line for line in cell.extra if name_of(line) == "torch"), None)
-    lock = (
-        prober.plan(replace(cell, case=replace(cell.case, requirements=()), extra=(torch,))).lock
-        if torch
-        else None
+    old_python = not satisfies(freeze.python or "", ">=3.12")
+    return Side(
+        readings(prober, cell, freeze, pins),
+        unavailable=tuple(unavailable),
+        notes=tuple(notes),
+        may_hide_setuptools=old_python and not freeze.interpreter and "setuptools" not in pins,
+        era=era(prober, pins),
     )
-    return cell if not torch or (lock and lock.cuda in (build, None)) else cell.at("cuda", build)
-
-
-def _available(prober: Prober, freeze: Freeze, other: Freeze | None) -> tuple[dict[str, str], list[str]]:
-    """What no index has gets a stand-in, lest its mere absence be taken for the culprit."""
-    names = sorted(freeze.pins.keys() | freeze.unavailable.keys())
-    pins, problems = {}, []
-    for name, releases in zip(names, prober.each(prober.catalog.releases, names), strict=True):
-        offered = {release.version for release in releases}
-        listed = freeze.pins.get(name)
-        if listed and (as_version(listed) in offered or (name.startswith("torch") and ".dev" in listed)):
-            pins[name] = listed
-            continue
-        stand_in = next((one for one in _stand_ins(name, listed, other) if as_version(one) in offered), None)
-        why = freeze.unavailable.get(name) or f"{listed} is on no index"
-        problems.append(
-            f"{name} cannot be installed ({why.rstrip('.')}); "
-            + (f"{stand_in} stands in." if stand_in else "it is left out.")
-        )
-        pins |= {name: stand_in} if stand_in else {}
-    return pins, problems
-
-
-def _stand_ins(name: str, listed: str | None, other: Freeze | None) -> Iterator[str]:
-    if version := as_version(listed or ""):
-        yield version.base_version
-    if other and name in other.pins:
-        yield other.pins[name]
-
-
-def _era(prober: Prober, pins: dict[str, str]) -> datetime | None:
-    dates = [
-        release.uploaded
-        for name, version in pins.items()
-        for release in prober.catalog.releases(name)
-        if release.uploaded and release.version == as_version(version)
-    ]
-    return max(dates) + ERA if dates else None

@@ -119,3 +119,9 @@ class Finding:
     notes: tuple[str, ...] = ()
     matrix: str | None = None
     """The matrix whose run started this search."""
+
+    repository: str | None = None
+    """Where the commits come from."""
+    commit_title: str = ""
+    commit_range: tuple[str, ...] = ()
+    """The nearest commits on either side of the change, older first, when no one commit can be named."""

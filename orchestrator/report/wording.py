@@ -1,11 +1,14 @@
 """A finding in plain words, for the terminal and the site alike."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from orchestrator.model.cell import SETTING_AXES
 from orchestrator.model.finding import Culprit, Finding, Stretch, Verdict
+from orchestrator.model.versions import as_version
 
 _FEW = 8
+_COMMIT = re.compile(r"(?:git\+\S+@|\b)([0-9a-f]{10})[0-9a-f]{30}\b(?:#subdirectory=[\w./-]*\w)?")
 _NOUNS = {"cuda": "build", "image": "image", "env": "set of variables"}
 _UNANSWERED = {
     Verdict.NOT_REPRODUCED: "The failure was not reproduced",
@@ -16,10 +19,10 @@ _UNANSWERED = {
 
 def headline(finding: Finding) -> str:
     if not finding.result.answered:
-        return _no_answer(finding)
+        return abbreviated(_no_answer(finding))
     if finding.axis is None:
         return _blame(finding)
-    return _bisection(finding, finding.axis)
+    return abbreviated(_bisection(finding, finding.axis))
 
 
 def facts(finding: Finding) -> list[tuple[str, str]]:
@@ -41,6 +44,11 @@ def first_few(words: Sequence[str]) -> str:
     """Two images, or two CUDA builds, differ in too many packages for a line."""
     more = len(words) - _FEW
     return ", ".join(words[:_FEW]) + (f" and {more} more" if more > 0 else "")
+
+
+def abbreviated(text: str) -> str:
+    """With each commit, and each git address of one, cut to ten digits."""
+    return _COMMIT.sub(r"\1", text)
 
 
 def _no_answer(finding: Finding) -> str:
@@ -73,6 +81,8 @@ def _culprit_name(culprit: Culprit) -> str:
 
 def _bisection(finding: Finding, axis: str) -> str:
     name, noun = _name(axis), _NOUNS.get(axis, "version")
+    if _is_of_commits(finding):
+        noun = "commit"
     if finding.first_bad:
         kind, event, before, value = "bad", "appears", finding.last_good, finding.first_bad
     elif finding.first_fixed:
@@ -111,18 +121,23 @@ def _boundary(finding: Finding) -> Iterator[tuple[str, str]]:
     if finding.first_fixed:
         yield "fixed in", _value(finding, finding.first_fixed)
     if finding.commit:
-        yield "commit", finding.commit
+        yield "commit", f"{abbreviated(finding.commit)}   {finding.commit_title}".rstrip()
+    elif finding.commit_range:
+        yield "commits", abbreviated("..".join(finding.commit_range))
+    if finding.repository:
+        yield "repository", finding.repository
     if finding.confidence is not None:
         # Rounded down, so that nothing short of certain reads as 100%.
         yield "confidence", f"{int(round(finding.confidence * 1000, 6)) / 10:g}% (from repeated runs)"
 
 
 def _culprits(finding: Finding) -> Iterator[tuple[str, str]]:
-    if finding.culprit and finding.culprit != finding.axis:
+    if finding.axis and finding.culprit not in (None, finding.axis):
         move = next((move for move in finding.moved if move.name == finding.culprit), None)
         yield "culprit", str(move or finding.culprit)
     for culprit in finding.culprits:
-        first = f", first bad {culprit.first_bad}" if culprit.first_bad else ""
+        label = "a downgrade; newest bad" if _is_downgrade(culprit) else "first bad"
+        first = f", {label} {culprit.first_bad}" if culprit.first_bad else ""
         yield "culprit", f"{culprit.name} {culprit.good or 'absent'} -> {culprit.bad or 'absent'}{first}"
     if finding.companions:
         yield "companions", f"{', '.join(finding.companions)} (only had to move along)"
@@ -150,7 +165,7 @@ def _surroundings(finding: Finding) -> Iterator[tuple[str, str]]:
     elif alone:
         yield "held fixed", "Nothing else differs between the two."
     if others:
-        yield "also moved", first_few(others)
+        yield "changed inside" if finding.axis == "image" else "also moved", first_few(others)
     if finding.policy == "era":
         yield "dependencies", "as they were when each version came out"
     elif finding.policy != "today":
@@ -173,7 +188,16 @@ def _name(axis: str) -> str:
 
 
 def _value(finding: Finding, value: str) -> str:
-    return f"{value} (yanked)" if value in finding.yanked else value
+    return f"{value} (yanked)" if value in finding.yanked else abbreviated(value)
+
+
+def _is_of_commits(finding: Finding) -> bool:
+    return bool(_COMMIT.fullmatch(finding.first_bad or finding.first_fixed or ""))
+
+
+def _is_downgrade(culprit: Culprit) -> bool:
+    good, bad = as_version(culprit.good or ""), as_version(culprit.bad or "")
+    return bool(good and bad and bad < good)
 
 
 def _span(finding: Finding, stretch: Stretch) -> str:

@@ -40,18 +40,35 @@ def minimise(
 
     `test` judges the good environment with a mix of differences applied, and is asked once for each.
     `close` adds what must move along with a mix. It may be wrong either way, so the last few mixes
-    defy it. `suspects` are tried first, likeliest first, and the result keeps that order.
+    defy it. `suspects` are tried first and then the rest in order, which the result keeps.
     """
     everything = dict.fromkeys(differences)
     likely = [item for item in dict.fromkeys(suspects) if item in everything]
     mixes = _Mixes([*likely, *(item for item in everything if item not in likely)], test, close)
 
-    guesses = (mixes.closed(frozenset(guess)) for guess in (likely[:1], likely))
-    mix = next((guess for guess in guesses if mixes.judge(guess) is Mark.BAD), frozenset(everything))
-    mix = mixes.shrink(mix)
+    needed = grow(mixes.order, lambda some: mixes.judge(mixes.closed(some)) is Mark.BAD)
+    mix = mixes.shed(needed)
     while isinstance(found := mixes.explain(mix), frozenset):
         mix = found
     return found
+
+
+def grow(order: Sequence[Item], enough: Callable[[frozenset[Item]], bool]) -> frozenset[Item]:
+    """A few items that are enough, given that all are and none is not. Early items take few questions.
+
+    The last item of the shortest prefix that is enough is needed, and nothing after it is.
+    """
+    needed = frozenset[Item]()
+    end = len(order)
+    while end:
+        low, high = 0, end
+        while high - low > 1:
+            middle = min(max(3 * low, 1), (low + high) // 2)
+            low, high = (low, middle) if enough(needed.union(order[:middle])) else (middle, high)
+        needed, end = needed | {order[low]}, low
+        if end and enough(needed):
+            break
+    return needed
 
 
 class _Mixes(Generic[Item]):
@@ -61,7 +78,7 @@ class _Mixes(Generic[Item]):
         test: Callable[[frozenset[Item]], Mark],
         close: Callable[[frozenset[Item]], Set[Item]],
     ) -> None:
-        self._order = order
+        self.order = order
         self._test = test
         self._marks = {frozenset(order): Mark.BAD, frozenset[Item](): Mark.GOOD}
         self.closed = cache(lambda mix: mix | frozenset(order).intersection(close(mix)))
@@ -72,7 +89,7 @@ class _Mixes(Generic[Item]):
         return self._marks[mix]
 
     def ordered(self, items: Set[Item]) -> tuple[Item, ...]:
-        return tuple(item for item in self._order if item in items)
+        return tuple(item for item in self.order if item in items)
 
     def without(self, mix: frozenset[Item], gone: Set[Item]) -> frozenset[Item]:
         """A mix less some items, and less whatever cannot stay without them."""
@@ -80,15 +97,15 @@ class _Mixes(Generic[Item]):
             gone = gone | stranded
         return mix - gone
 
-    def shrink(self, mix: frozenset[Item]) -> frozenset[Item]:
-        """Take out ever smaller runs of items, least likely first, while the mix still fails."""
-        size = len(mix)
+    def shed(self, needed: frozenset[Item]) -> frozenset[Item]:
+        """Take out ever smaller runs of what only `close` brought in, while the mix still fails."""
+        mix = self.closed(needed)
+        size = 2 * len(mix - needed)
         while size > 1:
-            size = (min(size, len(mix)) + 1) // 2
-            items = self.ordered(mix)
-            for start in reversed(range(0, len(items), size)):
-                smaller = self.without(mix, mix.intersection(items[start : start + size]))
-                if self.judge(smaller) is Mark.BAD:
+            items = self.ordered(mix - needed)
+            size = min(size // 2, len(items))
+            for start in reversed(range(0, len(items), size or 1)):
+                if self.judge(smaller := mix.difference(items[start : start + size])) is Mark.BAD:
                     mix = smaller
         return mix
 
@@ -123,5 +140,5 @@ class _Mixes(Generic[Item]):
     def _sorted(self, mix: frozenset[Item], groups: list[frozenset[Item]], settled: bool) -> Minimal[Item]:
         blamed = frozenset[Item]().union(*groups)
         unclear = frozenset() if settled else mix - self.closed(blamed)
-        culprits = sorted(map(self.ordered, groups), key=lambda group: self._order.index(group[0]))
+        culprits = sorted(map(self.ordered, groups), key=lambda group: self.order.index(group[0]))
         return Minimal(tuple(culprits), self.ordered(mix - blamed - unclear), self.ordered(unclear))

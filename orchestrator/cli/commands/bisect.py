@@ -29,6 +29,10 @@ from orchestrator.model.errors import BadInput
 @click.option(
     "--wheel", "wheels", multiple=True, metavar="FILE", help="Prefer this build, where a release has several."
 )
+@click.option("--commits", is_flag=True, help="Go on from the two releases to the commit.")
+@click.option(
+    "--repo", metavar="URL_OR_PATH", help="The repository for --commits. By default, the package's own."
+)
 @options.case
 @options.probing
 def command(
@@ -41,7 +45,7 @@ def command(
       firstbad bisect repro.py --package numpy --good 1.21.2 --bad 2.2.6
       firstbad bisect --package pandas --good 2.2.0 --with pytest -- pytest tests/test_io.py
 
-    With --good newer than --bad, it finds the fix.
+    With --good newer than --bad, it finds the fix. Both may also be commits of the package's repository.
     """
     from orchestrator.cli.answers import say_answer, say_preview
     from orchestrator.cli.given import case_of, settings_of
@@ -55,7 +59,8 @@ def command(
     if policy is None:
         raise BadInput(f"--as-of: {as_of!r} is not auto, today, era, or a date such as 2025-06-01.")
     case, held = case_of(given)
-    search = Search(policy, given["flaky"], given["scan"], given["fix"], given["pre"], given["wheels"])
+    names = ("flaky", "scan", "fix", "pre", "wheels", "commits", "repo")
+    search = Search(policy, **{name: given[name] for name in names})
     question = case, package or axis, good, bad
     if given["dry_run"]:
         with settings_of(given) as settings:
