@@ -1,25 +1,32 @@
 """Comparing axis values, which are often versions and sometimes not."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 
 def as_version(value: str) -> Version | None:
     try:
         return Version(value)
-    except InvalidVersion:
+    except ValueError:
         return None
+
+
+def minor_of(version: str) -> str:
+    """`3.11` of `3.11.7`."""
+    return ".".join(version.split(".")[:2])
 
 
 def same_version(first: str, second: str) -> bool:
     return first == second or (as_version(first) is not None and as_version(first) == as_version(second))
 
 
+@lru_cache(maxsize=65536)
 def satisfies(value: str, condition: str) -> bool:
     """Whether a value lies in a range such as `>=2.6,<2.10`, or is the one named. `|` joins alternatives."""
-    return any(_satisfies(value, part.strip()) for part in condition.split("|"))
+    return value == condition or any(_satisfies(value, part.strip()) for part in condition.split("|"))
 
 
 def holds(where: Mapping[str, str], values: Mapping[str, str]) -> bool:
@@ -32,7 +39,7 @@ def _satisfies(value: str, condition: str) -> bool:
         return True
     version = as_version(value)
     try:
-        wanted = SpecifierSet(condition if condition[:1] in "<>=!~" else f"=={condition}")
+        wanted = SpecifierSet(condition if condition.startswith(tuple("<>=!~")) else f"=={condition}")
     except InvalidSpecifier:
         return False
     if version is None:

@@ -5,18 +5,20 @@ import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic import ConfigDict, Field
 
 from orchestrator.model.case import DEFAULT_TIMEOUT, Build, Case, Known, Launcher, Span
 from orchestrator.model.cell import SETTING_AXES
 from orchestrator.model.errors import BadInput, nearest
 from orchestrator.spec import tables, values
+from orchestrator.spec.header import read_header
 from orchestrator.spec.requirements import package_name, requirement
-from orchestrator.spec.tables import Name, Pattern, Seconds, Table, Text, Texts, as_list, at
-from orchestrator.spec.text import read_text
+from orchestrator.spec.tables import Name, Pattern, Seconds, Table, Text, Texts, at, one_or_more
+from orchestrator.spec.text import exists, read_script, user_path
 from orchestrator.system import folders
 
 _MANY_NODES = re.compile(r"--(?:nnodes|num[_-]nodes|num[_-]machines)[= ](?!1(?::1)?(?:\s|$))|--hostfile\b")
@@ -46,9 +48,7 @@ class SpanTable(Table):
     bad: Text | None = None
 
 
-KnownTables = Annotated[
-    list[KnownTable], BeforeValidator(as_list, json_schema_input_type=list[KnownTable] | KnownTable)
-]
+KnownTables = Annotated[list[KnownTable], one_or_more(KnownTable)]
 
 
 class CaseTable(Table):
@@ -67,19 +67,28 @@ class CaseTable(Table):
     python: Text | None = None
     launcher: Launcher = "python"
     args: Texts = Field(default_factory=list)
-    nproc: int = Field(1, ge=1, le=1024)
+    nproc: int = Field(default=1, ge=1, le=1024)
     nnodes: int = 1
-    gpus: int | None = Field(None, ge=0)
+    gpus: int | None = Field(default=None, ge=0)
     params: dict[Name, Texts] = Field(default_factory=dict)
     files: Texts = Field(default_factory=list)
     data: Texts = Field(default_factory=list)
     env: dict[Name, Text] = Field(default_factory=dict)
-    secrets: Annotated[list[Name], BeforeValidator(as_list)] = Field(default_factory=list)
+    secrets: Annotated[list[Name], one_or_more(str)] = Field(default_factory=list)
     known: KnownTables = Field(default_factory=list)
     build: dict[str, BuildTable] = Field(default_factory=dict)
-    bisect: Annotated[
-        list[SpanTable], BeforeValidator(as_list, json_schema_input_type=list[SpanTable] | SpanTable)
-    ] = Field(default_factory=list)
+    bisect: Annotated[list[SpanTable], one_or_more(SpanTable)] = Field(default_factory=list)
+
+
+class _ToolTable(Table):
+    model_config = ConfigDict(extra="allow")
+    firstbad: CaseTable = Field(default_factory=CaseTable)
+
+
+class _Header(Table):
+    dependencies: Texts = Field(default_factory=list)
+    requires_python: Text | None = Field(default=None, alias="requires-python")
+    tool: _ToolTable = Field(default_factory=_ToolTable)
 
 
 def shipped_cases() -> dict[str, Path]:
@@ -89,10 +98,11 @@ def shipped_cases() -> dict[str, Path]:
 def find_case(name: str | Path, base: Path | None = None) -> Case:
     """A shipped case by its name, or a script by its path."""
     shipped = shipped_cases()
-    path = (base or Path()) / Path(name).expanduser()
-    if not path.is_file() and (known := shipped.get(str(name).lower().replace("-", "_"))):
+    path = (base or Path()) / user_path(name)
+    known = shipped.get(str(name).lower().replace("-", "_"))
+    if known and not path.is_file():
         return replace(read_case(known), shipped=True)
-    if not path.exists() and not path.suffix and os.sep not in str(name):
+    if not exists(path) and not path.suffix and os.sep not in str(name):
         near = nearest(str(name), [*shipped, *(one.name for one in path.parent.glob("*.py"))])
         raise BadInput(f"There is no case called {name}.{near} `firstbad cases` lists the shipped ones.")
     return read_case(path)
@@ -102,21 +112,28 @@ def read_case(path: Path) -> Case:
     where = str(path)
     if path.suffix in (".sh", ".ipynb", ".toml"):
         raise BadInput(f"{where} is not a Python script. To run anything else, put its command after `--`.")
-    header = _header(read_text(path), where)
+    header = _checked_header(read_header(read_script(path), where), where)
     root = path.resolve().parent
-    tool = header.get("tool", {})
-    table = tables.validate(CaseTable, tool.get("firstbad", {}) if isinstance(tool, dict) else tool, where)
     with at(where, "dependencies"):
-        listed = header.get("dependencies", [])
-        requirements = tuple(
-            requirement(str(line), root) for line in (listed if isinstance(listed, list) else [listed])
-        )
+        requirements = tuple(requirement(line, root) for line in header.dependencies)
     with at(where, "requires-python"):
-        pythons = (
-            values.version_range(str(header["requires-python"])) if "requires-python" in header else None
-        )
-    case = Case(path.stem, root, path.resolve().name, requirements=requirements, requires_python=pythons)
-    return declared(case, table, where)
+        # A bare 3.11 would leave out 3.11.7.
+        wanted = re.sub(r"^(3\.\d+)$", r"\1.*", (header.requires_python or "").strip())
+        pythons = values.version_range(wanted) or None
+    script = path.resolve().name
+    name = Path(script).stem if path.parent == Path("/dev") else path.stem
+    case = Case(name, root, script, requirements=requirements, requires_python=pythons)
+    return declared(case, header.tool.firstbad, where)
+
+
+def _checked_header(data: dict[str, Any], where: str) -> _Header:
+    for key in data.keys() & CaseTable.model_fields.keys():
+        raise BadInput(f"{where}: {key}: Put it below a `# [tool.firstbad]` line.")
+    header = tables.validate(_Header, data, where)
+    for tool in header.tool.model_extra or ():
+        if get_close_matches(tool.lower(), ["firstbad"], cutoff=0.8):
+            raise BadInput(f"{where}: tool.{tool}: Did you mean [tool.firstbad]?")
+    return header
 
 
 def command_case(command: str | Sequence[str], root: Path | None = None, name: str | None = None) -> Case:
@@ -130,7 +147,7 @@ def command_case(command: str | Sequence[str], root: Path | None = None, name: s
         label, argv = words, ["sh", "-c", command] if shell else words
     else:
         label = argv = list(command)
-    if not label:
+    if not label or not label[0]:
         raise BadInput("The command is empty.")
     if _MANY_NODES.search(" ".join(label)):
         raise BadInput(_ONE_NODE)
@@ -147,8 +164,13 @@ def declared(case: Case, table: CaseTable, where: str) -> Case:
         for name, options in table.params.items():
             if name in (*SETTING_AXES, "case", "port") or not options:
                 raise BadInput(f"{name} needs {'another name' if options else 'at least one value'}.")
+    with at(where, "launcher"):
+        if not case.script and table.launcher != "python":
+            raise BadInput(
+                "It is for scripts. Write the launcher into the command, with {port} for a free port."
+            )
     with at(where, "python"):
-        python = values.python_value(table.python) if table.python else None
+        python = values.python_value(table.python, case.root) if table.python else None
     with at(where, "data"):
         data = data_links(table.data, case.root)
     with at(where, "bisect"):
@@ -181,9 +203,12 @@ def data_links(paths: Iterable[str], base: Path) -> dict[str, str]:
     """Each keeps its relative path in the working folder; one from elsewhere goes by its last part."""
     links: dict[str, str] = {}
     for text in paths:
-        path = Path(os.path.normpath(base / Path(text).expanduser()))
-        if not path.exists():
-            raise BadInput(f"There is no file or folder {text}.")
+        path = Path(os.path.normpath(base / user_path(text)))
+        if not exists(path):
+            near = nearest(
+                path.name, (one.name for one in path.parent.glob("*")) if exists(path.parent) else ()
+            )
+            raise BadInput(f"There is no file or folder {text}.{near}")
         if base.is_relative_to(path):
             raise BadInput(f"{text} holds the case itself. Name the data's own folder.")
         name = str(path.relative_to(base)) if path.is_relative_to(base) else path.name
@@ -204,7 +229,7 @@ def builds(given: Mapping[str, BuildTable], base: Path, where: str) -> dict[str,
                 raise BadInput(
                     "source should be a git address, such as git+https://github.com/NVIDIA/apex@25.04."
                 )
-            source = table.source and values.axis_value(name, table.source, base)
+            source = table.source and values.axis_value(package_name(name), table.source, base)
             needs = tuple(requirement(line, base) for line in table.requires)
             found[package_name(name)] = Build(source, table.env, needs)
     return found
@@ -222,22 +247,6 @@ def _span(table: SpanTable, params: Mapping[str, object]) -> Span:
     name = table.package or table.axis
     if not name:
         raise BadInput("Name a package or an axis.")
+    if table.package and table.axis:
+        raise BadInput("Name a package or an axis, not both.")
     return Span(values.axis_name(name, params), table.good, table.bad)
-
-
-def _header(text: str, where: str) -> dict[str, Any]:
-    """The script's PEP 723 block, with its lines where they are in the file so that errors point at them."""
-    lines = [line.rstrip() for line in text.split("\n")]
-    if "# /// script" not in lines:
-        return {}
-    start = lines.index("# /// script") + 1
-    for end in range(start, len(lines)):
-        if lines[end] == "# ///":
-            return tables.parse(
-                "\n" * start + "\n".join(line[1:].removeprefix(" ") for line in lines[start:end]), where
-            )
-        if lines[end] and not lines[end].startswith("#"):
-            break
-    raise BadInput(
-        f"{where}: the header that starts at line {start} does not end. Close it with a `# ///` line."
-    )

@@ -1,20 +1,26 @@
 """The matrix spec."""
 
 import re
+from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic import ConfigDict, Field
 
 from orchestrator.model.case import Case
 from orchestrator.model.errors import BadInput, nearest
 from orchestrator.spec import case as cases
 from orchestrator.spec import tables, values
 from orchestrator.spec.requirements import requirement
-from orchestrator.spec.tables import Name, Table, Text, Texts, at
-from orchestrator.spec.text import read_text
+from orchestrator.spec.rules import Rules
+from orchestrator.spec.tables import Name, Table, Text, Texts, at, one_or_more
+from orchestrator.spec.text import exists, folder_of, is_pipe, read_text, user_path
 from orchestrator.system import folders
+
+MAX_ITEMS = 1000
+"""Of cases, and of each kind of rule."""
 
 
 class Range(Table):
@@ -33,7 +39,7 @@ class Range(Table):
 
 class CommandTable(cases.CaseTable):
     name: str = Field(min_length=1)
-    command: str | list[Text]
+    command: Text | list[Text]
     with_: Texts = Field(default_factory=list, alias="with")
 
 
@@ -48,13 +54,7 @@ class WhenTable(RuleTable):
 
 class AxesTable(Table):
     model_config = ConfigDict(extra="allow")
-    __pydantic_extra__: dict[
-        str,
-        Annotated[
-            list[Any],
-            BeforeValidator(tables.as_list, json_schema_input_type=list[Text | Range] | Text | Range),
-        ],
-    ] = Field(init=False)
+    __pydantic_extra__: dict[str, Annotated[list[Any], one_or_more(Text | Range)]] = Field(init=False)
     env: dict[str, dict[Name, Text]] | None = None
     """Named sets of environment variables."""
 
@@ -65,7 +65,7 @@ class MatrixTable(Table):
     name: Text | None = None
     scripts: Texts = Field(default_factory=list, alias="cases")
     """Shipped names, or paths relative to this file."""
-    case: list[CommandTable] = Field(default_factory=list)
+    case: Annotated[list[CommandTable], one_or_more(CommandTable)] = Field(default_factory=list)
     python: Texts = Field(default_factory=list)
     with_: Texts = Field(default_factory=list, alias="with")
     project: str | None = None
@@ -73,8 +73,8 @@ class MatrixTable(Table):
     override: bool = False
     """Axis values win over the bounds that packages declare."""
     axes: AxesTable = Field(default_factory=AxesTable)
-    exclude: list[RuleTable] = Field(default_factory=list)
-    when: list[WhenTable] = Field(default_factory=list)
+    exclude: Annotated[list[RuleTable], one_or_more(RuleTable)] = Field(default_factory=list)
+    when: Annotated[list[WhenTable], one_or_more(WhenTable)] = Field(default_factory=list)
     known: cases.KnownTables = Field(default_factory=list)
     build: dict[str, cases.BuildTable] = Field(default_factory=dict)
 
@@ -102,82 +102,175 @@ class Matrix:
 
 def find_matrix(name: str | Path) -> Path:
     """A file, or a shipped matrix: `quick`, and `matrix/quick.toml` from any folder."""
-    path = Path(name).expanduser()
+    path = user_path(name)
+    if exists(path) and not path.is_dir():
+        return path
     shipped = {one.stem: one for one in folders.shipped("matrix").glob("*.toml")}
-    if not path.is_file() and str(path.parent) in (".", "matrix") and path.stem in shipped:
+    if not path.suffix:
+        own = [Path(f"{path}.toml"), Path(f"matrix/{path}.toml")]
+        if found := next(filter(exists, own), None):
+            return found
+    if str(path.parent) in (".", "matrix") and path.stem in shipped:
         return shipped[path.stem]
-    if not path.exists() and not path.suffix:
-        raise BadInput(
-            f"There is no matrix called {name}.{nearest(path.stem, shipped)} Give the path of a TOML file."
-        )
+    if not exists(path) and not path.suffix:
+        near = nearest(path.stem, [*shipped, *(one.name for one in Path().glob("*.toml"))])
+        raise BadInput(f"There is no matrix called {name}.{near} Give the path of a TOML file.")
     return path
 
 
-def read_matrix(name: str | Path) -> Matrix:
+def name_in(spec: str | Path) -> str:
+    """What a spec's runs are stored under. Its cases need not exist any more."""
+    path = find_matrix(spec)
+    return _name(tables.parse(read_text(path, tables.MAX_SPEC_BYTES), str(spec)).get("name"), path)
+
+
+def read_matrix(name: str | Path, *, needs_cases: bool = True) -> Matrix:
+    """Without `needs_cases`, a spec with none gets one that runs nothing, for those who only want its cells."""
     path, where = find_matrix(name), str(name)
+    if path.suffix == ".py":
+        raise BadInput(f'{where} is a script, not a matrix. Name it in a TOML file: cases = ["{where}"].')
     data = tables.parse(read_text(path, tables.MAX_SPEC_BYTES), where)
+    _check_shape(data, where)
     table = tables.validate(MatrixTable, data, where)
-    base = path.resolve().parent
-    with at(where, "with"):
-        shared = tuple(requirement(line, base) for line in table.with_)
+    base = folder_of(path)
     root = _project_root(base)
-    with at(where, "project"):
-        if table.project:
-            # `.` in matrix/nightly.toml means the project, not the folder of specs.
-            shared += (
-                requirement(table.project, root if re.fullmatch(r"\./?(\[.*\])?", table.project) else base),
-            )
-    with at(where, "cases"):
-        found = [cases.find_case(one, base) for one in table.scripts]
-    found += [_command(one, root, where) for one in table.case]
+    title = _name(table.name, path)
+    found = _cases(table, base, root, where) or ([] if needs_cases else [Case(title, root)])
     if not found:
         raise BadInput(
             f'{where}: there is nothing to run. Add cases = ["repro.py"], or a [[case]] with a command.'
         )
-    names = [case.name for case in found]
-    if twice := next((one for one in names if names.count(one) > 1), None):
-        raise BadInput(f"{where}: cases: two are called {twice}. Rename one.")
+    shared = _shared(table, base, root, where)
+    found = [case.needing(shared) for case in found]
     params = {name for case in found for name in case.params}
     axes = _axes(table, list(data.get("axes", {})), params, base, where)
     with at(where, "python"):
-        pythons = [values.python_value(one) for one in table.python]
-        if len(pythons) > 1:
-            axes.setdefault("python", tuple(pythons))
+        pythons = tuple(dict.fromkeys(values.python_value(one, base) for one in table.python))
+        if len(pythons) > 1 and axes.setdefault("python", pythons) != pythons:
+            raise BadInput("axes.python lists other versions. Keep one of the two.")
+    python = pythons[0] if len(pythons) == 1 else None
+    rules = Rules(axes, found, python, table.axes.env or {}, base)
     known = cases.known(table.known, params, base, where)
     builds = cases.builds(table.build, base, where)
-    rules = _Rules({*axes, *params}, params, names, list(table.axes.env or ()), base, where)
+    with at(where, "known"):
+        for one in known:
+            rules.check_names(one.where)
+    with at(where, "exclude"):
+        excludes = tuple(rules.before_resolving(one.__pydantic_extra__) for one in table.exclude)
     with at(where, "when"):
-        needs = [tuple(requirement(line, base) for line in one.with_) for one in table.when]
+        whens = tuple(
+            When(
+                rules.before_resolving(one.__pydantic_extra__),
+                tuple(requirement(line, base) for line in one.with_),
+            )
+            for one in table.when
+        )
     return Matrix(
-        name=table.name or path.stem,
+        name=title,
         spec=where,
         root=root,
         cases=tuple(
-            replace(
-                case.needing(shared),
-                override=table.override,
-                known=case.known + known,
-                builds=case.builds | builds,
-            )
+            replace(case, override=table.override, known=case.known + known, builds=case.builds | builds)
             for case in found
         ),
         axes=axes,
-        python=pythons[0] if len(pythons) == 1 else None,
+        python=python,
         variables=table.axes.env or {},
-        excludes=tuple(rules.read("exclude", one) for one in table.exclude),
-        whens=tuple(When(rules.read("when", one), need) for one, need in zip(table.when, needs, strict=True)),
+        excludes=excludes,
+        whens=whens,
     )
+
+
+def axis_entry(axis: str, given: object, params: Collection[str], base: Path, where: str) -> str | Range:
+    """One item of an axis's list."""
+    if isinstance(given, list):
+        raise BadInput(f"{where}: A list cannot hold another list.")
+    text = str(given).lower() if isinstance(given, bool) else str(given)
+    if axis in params or axis == "env":
+        if isinstance(given, dict) or "\0" in text:
+            raise BadInput(f"{where}: List the values as plain text.")
+        return text
+    if text.strip().lower() in ("all", "*"):
+        given = {}
+    elif values.is_range(text):
+        given = {"range": text}
+    found = tables.validate(Range, given, where) if isinstance(given, dict) else None
+    try:
+        if found is None:
+            return values.axis_value(axis, text, base)
+        if axis == "cuda":
+            raise BadInput('List the builds, as in ["cpu", "cu126"].')
+        if found.repository and axis != "image":
+            raise BadInput("Only images have a repository. List a package's as git+ADDRESS@REFERENCE.")
+        return found.model_copy(update={"range": values.version_range(found.range)})
+    except BadInput as error:
+        raise BadInput(f"{where}: {error}") from None
+
+
+def _name(given: object, path: Path) -> str:
+    return str(given or "").strip() or (
+        "matrix" if path.is_relative_to("/dev") or is_pipe(path) else path.stem
+    )
+
+
+def _check_shape(data: dict[str, Any], where: str) -> None:
+    """The slips that would else be reported as something far from their cause."""
+    for key in ("cases", "case", "exclude", "when", "known"):
+        if isinstance(data.get(key), list) and len(data[key]) > MAX_ITEMS:
+            raise BadInput(f"{where}: {key}: There are {len(data[key]):,}, and the limit is {MAX_ITEMS:,}.")
+    for key, kind, advice in [
+        ("case", str, "Scripts are listed under cases"),
+        ("cases", dict, "A command goes in a [[case]] table"),
+    ]:
+        if any(isinstance(one, kind) for one in tables.as_list(data.get(key))):
+            raise BadInput(f"{where}: {key}: {advice}.")
+    for key in ("axes", "exclude", "when", "known"):
+        for table in tables.as_list(data.get(key)):
+            strays = {"cases", "project", "override", *(["with"] if key != "when" else [])}
+            for stray in strays.intersection(table if isinstance(table, dict) else ()):
+                raise BadInput(f"{where}: {key}.{stray}: {tables.misplaced(stray)}")
+    for key in data.keys() & {"torch", "transformers", "deepspeed", "cuda", "image", "env"}:
+        raise BadInput(f"{where}: {key}: Put it below an [axes] line.")
 
 
 def _project_root(base: Path) -> Path:
     markers = ("pyproject.toml", "setup.py", ".git")
     above = (folder for folder in (base, *base.parents) if folder != Path.home())
-    return next((folder for folder in above if any((folder / name).exists() for name in markers)), base)
+    return next((folder for folder in above if any(exists(folder / name) for name in markers)), base)
+
+
+def _shared(table: MatrixTable, base: Path, root: Path, where: str) -> list[str]:
+    """What every case needs. `.` in matrix/nightly.toml means the project, not the folder of specs."""
+
+    def read(line: str) -> str:
+        return requirement(line, root if re.fullmatch(r"(-e\s*)?\./?(\[.*\])?", line.strip()) else base)
+
+    with at(where, "with"):
+        shared = list(map(read, table.with_))
+    with at(where, "project"):
+        if table.project:
+            # Always a path: a bare name must not fetch a stranger's package from the index.
+            bare = re.match(r"\w", table.project) and "://" not in table.project
+            shared.append(read(f"./{table.project}" if bare else table.project))
+    return shared
+
+
+def _cases(table: MatrixTable, base: Path, root: Path, where: str) -> list[Case]:
+    with at(where, "cases"):
+        found = [cases.find_case(one, base) for one in table.scripts]
+    found += [_command(one, root, where) for one in table.case]
+    with at(where, "cases"):
+        for name, count in Counter(case.name for case in found).items():
+            if count > 1:
+                raise BadInput(f"Two are called {name}. Rename one.")
+            if "|" in name or not name.isprintable():
+                raise BadInput(f"The name {name!r} holds | or a control character. Rename it.")
+    return found
 
 
 def _command(table: CommandTable, root: Path, where: str) -> Case:
     with at(where, f"case {table.name}"):
-        case = cases.command_case(table.command, root, table.name)
+        case = cases.command_case(table.command, root, table.name.strip())
         case = case.needing(requirement(line, root) for line in table.with_)
     return cases.declared(case, table, f"{where}: case {table.name}")
 
@@ -192,48 +285,24 @@ def _axes(
             axis = values.axis_name(key, params)
             if axis in axes or (axis == "env" and key != axis):
                 raise BadInput(f"This is the axis {axis}. Give it once, under that name.")
+            if axis == "case":
+                raise BadInput("Cases are not listed as an axis. Use cases = [...] or [[case]].")
             if not given:
                 raise BadInput("It has no values.")
-        axes[axis] = tuple(_value(axis, one, params, base, f"{where}: axes.{key}") for one in given)
+            if inner := _dotted(given[0]):
+                raise BadInput(f'A name with a dot needs quotes: "{key}.{inner}".')
+        axes[axis] = tuple(axis_entry(axis, one, params, base, f"{where}: axes.{key}") for one in given)
     return axes
 
 
-def _value(axis: str, given: object, params: set[str], base: Path, where: str) -> str | Range:
-    if isinstance(given, list):
-        raise BadInput(f"{where}: A list cannot hold another list.")
-    text = str(given).lower() if isinstance(given, bool) else str(given)
-    if axis in params or axis == "env":
-        return text
-    if text == "all" or values.is_range(text):
-        given = {"range": "" if text == "all" else text}
-    found = tables.validate(Range, given, where) if isinstance(given, dict) else None
-    try:
-        if found is None:
-            return values.axis_value(axis, text, base)
-        if axis == "cuda":
-            raise BadInput('List the builds, as in ["cpu", "cu126"].')
-        return found.model_copy(update={"range": values.version_range(found.range)})
-    except BadInput as error:
-        raise BadInput(f"{where}: {error}") from None
-
-
-@dataclass(frozen=True)
-class _Rules:
-    axes: set[str]
-    params: set[str]
-    cases: list[str]
-    sets: list[str]
-    base: Path
-    where: str
-
-    def read(self, key: str, table: RuleTable) -> dict[str, str]:
-        with at(self.where, key):
-            found = values.conditions(table.__pydantic_extra__, self.params, self.base)
-            if not found:
-                raise BadInput('It names no axis. Add a condition, such as torch = "<2.3".')
-            for axis in found.keys() - self.axes - {"case"}:
-                raise BadInput(f"{axis} is not an axis of this matrix.{nearest(axis, self.axes)}")
-            for axis, names in [("case", self.cases), ("env", self.sets)]:
-                for name in set(found[axis].split("|") if axis in found else ()) - set(names):
-                    raise BadInput(f"There is no {axis} called {name}.{nearest(name, names)}")
-            return found
+def _dotted(given: object) -> str | None:
+    """TOML reads `ruamel.yaml = [...]` as a table."""
+    items = given.items() if isinstance(given, dict) else ()
+    return next(
+        (
+            key
+            for key, value in items
+            if isinstance(value, list) and not nearest(key, [*Range.model_fields, "versions", "values"])
+        ),
+        None,
+    )

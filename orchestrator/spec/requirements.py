@@ -12,7 +12,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from orchestrator.model.errors import BadInput
-from orchestrator.spec.text import read_text
+from orchestrator.spec.text import is_pipe, read_text
 
 NAME = r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?"
 EDITABLE = re.compile(r"(?:-e|--editable)(?:=|\s+|(?=[./]))")
@@ -157,13 +157,15 @@ def _collect(path: Path, kind: str, found: dict[str, list[str]], seen: set[tuple
 def _included(name: str, parent: Path) -> Path:
     if "://" in name:
         raise BadInput(f"{without_credentials(name)} is an address. Download it and include the file.")
-    return parent.parent / _unquoted(name)
+    return (Path() if is_pipe(parent) else parent.parent) / _unquoted(name)
 
 
 def _listed(line: str, file: Path) -> str:
     try:
         return requirement(line, Path.cwd())
     except BadInput:
+        if is_pipe(file):
+            raise
         return requirement(line, file.parent)
 
 

@@ -10,8 +10,16 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Val
 
 from orchestrator.model.errors import BadInput, nearest
 from orchestrator.model.size import read_duration
+from orchestrator.spec.requirements import without_credentials
 
 MAX_SPEC_BYTES = 1_000_000
+
+_MESSAGES = {
+    "model_type": "This should be a table.",
+    "dict_type": "This should be a table.",
+    "string_type": "This should be one value, in quotes.",
+    "missing": "This key is needed.",
+}
 
 T = TypeVar("T")
 M = TypeVar("M", bound="Table")
@@ -39,8 +47,13 @@ def checked(read: Callable[[Any], T]) -> Callable[[Any], T]:
     return validate
 
 
-def as_list(value: object) -> object:
+def as_list(value: object) -> list[Any]:
     return value if isinstance(value, list) else [value]
+
+
+def one_or_more(kind: Any) -> BeforeValidator:
+    """Takes one value in place of a list, and says so in the schema."""
+    return BeforeValidator(as_list, json_schema_input_type=list[kind] | kind)
 
 
 def pattern(text: str) -> str:
@@ -68,9 +81,7 @@ def _plain(value: object) -> object:
 
 
 Text = Annotated[str, BeforeValidator(_plain, json_schema_input_type=str | float | bool)]
-Texts = Annotated[
-    list[Text], BeforeValidator(as_list, json_schema_input_type=list[str | float | bool] | str | float)
-]
+Texts = Annotated[list[Text], one_or_more(str | float | bool)]
 Pattern = Annotated[str, AfterValidator(checked(pattern))]
 Name = Annotated[str, AfterValidator(checked(variable_name))]
 Seconds = Annotated[
@@ -89,13 +100,19 @@ def parse(text: str, where: str) -> dict[str, Any]:
         return tomllib.loads(text, parse_float=str)
     except (ValueError, RecursionError) as error:
         line = re.search(r"at line (\d+)", str(error))
-        shown = text.split("\n")[int(line[1]) - 1].strip()[:120] if line else ""
+        written = text.split("\n")[int(line[1]) - 1] if line else ""
+        shown = written.strip()
         hint = (
             ' Put versions in quotes, as in "4.54.1".'
             if re.search(r"(?<![\"'\w.])v?\d+\.\d+\.\d", shown)
             else ""
         )
         hint = " Use straight quotes." if re.search("[“”‘’]", shown) else hint
+        if "Unescaped '\\'" in str(error):
+            hint = " Put text with backslashes in 'single quotes'."
+        elif odd := re.search(r"[^\S \t]|[\u200b-\u200f\u2060\ufeff]", written):
+            hint = f" It holds the invisible character U+{ord(odd[0]):04X}; retype the line."
+        shown = without_credentials(shown)[:120]
         raise BadInput(f"{where} is not valid TOML: {error}{f': {shown}' if shown else '.'}{hint}") from None
 
 
@@ -110,12 +127,11 @@ def validate(model: type[M], data: object, where: str) -> M:
         )
         message = problem["msg"].removeprefix("Value error, ").rstrip(".") + "."
         if problem["type"] == "extra_forbidden":
-            known = sorted(_keys(model, problem["loc"][:-1]))
-            message = "There is no such key." + (
-                nearest(str(problem["loc"][-1]), known) or f" Use {', '.join(known)}."
-            )
-        elif problem["type"] == "model_type":
-            message = "This should be a table."
+            message = _no_such_key(model, problem["loc"])
+        elif problem["type"] == "literal_error":
+            message += nearest(str(problem["input"]), re.findall(r"'(.*?)'", message))
+        else:
+            message = _MESSAGES.get(problem["type"], message)
         raise BadInput(f"{where}: {key.lstrip('.') or 'the file'}: {message.replace('?.', '?')}") from None
 
 
@@ -126,6 +142,17 @@ def at(where: str, key: str) -> Iterator[None]:
         yield
     except BadInput as error:
         raise BadInput(f"{where}: {key}: {error}") from None
+
+
+def _no_such_key(model: type[BaseModel], path: tuple[int | str, ...]) -> str:
+    key, known = str(path[-1]), sorted(_keys(model, path[:-1]))
+    if key in _keys(model, ()):
+        return misplaced(key)
+    return "There is no such key." + (nearest(key, known) or f" Use {', '.join(known)}.")
+
+
+def misplaced(key: str) -> str:
+    return f"In TOML, a key belongs to the [table] above it. Move {key} up, before the first table."
 
 
 def _keys(model: type[BaseModel], path: tuple[int | str, ...]) -> set[str]:

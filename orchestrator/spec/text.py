@@ -1,6 +1,8 @@
 """A user's file as text."""
 
 import json
+import os
+from importlib.util import decode_source
 from pathlib import Path
 
 from orchestrator.model.errors import BadInput, nearest
@@ -10,9 +12,7 @@ MAX_BYTES = 20_000_000
 
 def read_text(path: Path, limit: int = MAX_BYTES) -> str:
     """The text of a file or pipe, with no byte-order mark and with `\\n` line ends."""
-    data = _read_bytes(path, limit + 1)
-    if len(data) > limit:
-        raise BadInput(f"{path} is over the limit of {limit:,} bytes. Check that it is the right file.")
+    data = _read_bytes(path, limit)
     not_text = BadInput(f"{path} is not UTF-8 or UTF-16 text. If it is the right file, save it as UTF-8.")
     try:
         # Despite its home, this only tells UTF-8, UTF-16 and UTF-32 apart, by the first bytes.
@@ -24,10 +24,46 @@ def read_text(path: Path, limit: int = MAX_BYTES) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _read_bytes(path: Path, most: int) -> bytes:
+def read_script(path: Path) -> str:
+    """The text of a Python file, which has to be in an encoding that Python itself reads."""
+    if is_pipe(path):
+        raise BadInput(f"{path} is a pipe, and a script is run many times. Save it as a file.")
+    try:
+        text = decode_source(_read_bytes(path, MAX_BYTES))
+    except (SyntaxError, UnicodeError, LookupError):
+        text = "\0"
+    if "\0" in text:
+        raise BadInput(f"Python cannot read {path}. If it is the right file, save it as UTF-8.")
+    return text
+
+
+def user_path(text: str | Path) -> Path:
+    """With `~` expanded, where it names a user who exists."""
+    try:
+        return Path(text).expanduser()
+    except (RuntimeError, ValueError):
+        return Path(text)
+
+
+def exists(path: Path) -> bool:
+    """Unlike `Path.exists`, never raises, as that does for a name that is too long."""
+    return os.path.exists(path)  # noqa: PTH110
+
+
+def is_pipe(path: Path) -> bool:
+    """True of a here-document too, which some shells keep in a file that they have deleted."""
+    return exists(path) and not (path.resolve().is_file() or path.is_dir())
+
+
+def folder_of(path: Path) -> Path:
+    """What the paths inside a file are relative to. For a pipe, the working folder."""
+    return Path.cwd() if is_pipe(path) else path.resolve().parent
+
+
+def _read_bytes(path: Path, limit: int) -> bytes:
     try:
         with path.open("rb") as file:
-            return file.read(most)
+            data = file.read(limit + 1)
     except FileNotFoundError:
         neighbours = (entry.name for entry in path.parent.glob("*"))
         raise BadInput(f"{path} does not exist.{nearest(path.name, neighbours)}") from None
@@ -37,3 +73,6 @@ def _read_bytes(path: Path, most: int) -> bytes:
         raise BadInput(f"{path} cannot be read: {error.strerror}.") from None
     except ValueError:
         raise BadInput(f"{str(path)!r} is not a file name.") from None
+    if len(data) > limit:
+        raise BadInput(f"{path} is over the limit of {limit:,} bytes. Check that it is the right file.")
+    return data

@@ -5,12 +5,15 @@ import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 
 from orchestrator.model.cell import ABSENT, SETTING_AXES
 from orchestrator.model.errors import BadInput, nearest
+from orchestrator.model.requirement import name_of, split_extras
 from orchestrator.model.versions import as_version
 from orchestrator.spec.requirements import package_name, requirement
+from orchestrator.spec.text import user_path
 
 WORDS = ("latest", "nightly", ABSENT)
 
@@ -25,7 +28,7 @@ def axis_value(axis: str, text: str, base: Path) -> str:
     text = text.strip()
     match axis:
         case "python":
-            return python_value(text)
+            return python_value(text, base)
         case "cuda":
             return cuda_value(text)
         case "image":
@@ -36,18 +39,28 @@ def axis_value(axis: str, text: str, base: Path) -> str:
         return text.lower()
     if version := as_version(text.removeprefix("==")):
         return str(version)
-    if re.match(r"git\+|https?://|[./~]", text) or text.endswith(".whl"):
-        return requirement(text, base).rpartition(" @ ")[2].rpartition("@ ")[2]
+    if re.match(r"git\+|https?://|file:|[./~]", text) or "/" in text or text.endswith(".whl"):
+        return _address(axis, text, base)
     raise BadInput(
         f"{text!r} is not a version of {axis}.{nearest(text, WORDS)} "
         "Give a version, latest, none, a git+ address, or the path of a wheel or project."
     )
 
 
-def python_value(text: str) -> str:
-    if os.sep in text:
-        return str(Path(text).expanduser().absolute())
-    found = re.fullmatch(r"(?:c?python|py|cp|v)?\s*(3)\.?(\d+)(\.\d+)?", text.strip().lower())
+def _address(axis: str, text: str, base: Path) -> str:
+    line = requirement(text, base)
+    address = Requirement(line).url or "" if name_of(line) else line
+    file = split_extras(address)[0].partition("#")[0].rpartition("/")[2]
+    held = name_of(file.partition("-")[0]) if file.endswith(".whl") else name_of(line)
+    if held not in (None, axis):
+        raise BadInput(f"{file} holds {held}, not {axis}.")
+    return address
+
+
+def python_value(text: str, base: Path = Path()) -> str:
+    if os.sep in text and text.isprintable():
+        return str((base / user_path(text)).absolute())
+    found = re.fullmatch(r"(?:c?python|py|cp|v)?\s*(3)\.?([0-9]{1,2})(\.[0-9]{1,3})?", text.strip().lower())
     if not found:
         raise BadInput(f"{text!r} is not a Python version. Give one such as 3.11, or an interpreter's path.")
     return f"{found[1]}.{found[2]}{found[3] or ''}"
@@ -55,9 +68,9 @@ def python_value(text: str) -> str:
 
 def cuda_value(text: str) -> str:
     cleaned = text.strip().lower()
-    if cleaned in ("default", "cpu", "xpu") or re.fullmatch(r"rocm\d+(\.\d+)+", cleaned):
+    if cleaned in ("default", "cpu", "xpu") or re.fullmatch(r"rocm[0-9]+(\.[0-9]+)+", cleaned):
         return cleaned
-    if found := re.fullmatch(r"\+?(?:cuda|cu)?[ -]?(9|1\d)\.?(\d)(?:\.\d+)?", cleaned):
+    if found := re.fullmatch(r"\+?(?:cuda|cu)?[ -]?(9|1[0-9])\.?([0-9])(?:\.[0-9]+)?", cleaned):
         return f"cu{found[1]}{found[2]}"
     raise BadInput(
         f"{text!r} is not a torch build. Give default, cpu, xpu, or one such as cu126, 12.6 or rocm6.4."
@@ -65,20 +78,25 @@ def cuda_value(text: str) -> str:
 
 
 def image_value(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9\[][\w.:/@\[\]-]*", text):
+    if not re.fullmatch(r"[A-Za-z0-9\[][\w.:/@\[\]-]*", text, re.ASCII):
         raise BadInput(f"{text!r} is not an image. Give a tag such as 24.01, or a full reference.")
     return ABSENT if text.lower() in (ABSENT, "venv") else text
 
 
 def is_range(text: str) -> bool:
-    return text.strip().startswith(("<", ">", "!=", "~=")) or text.strip().endswith(".*")
+    return bool(re.fullmatch(r"(?:[<>≤≥]|[!~]=).*|[=\sv\d.]+\.[*x]", text.strip(), re.DOTALL))
 
 
 def version_range(text: str) -> str:
-    cleaned = text.strip()
+    cleaned = " ".join(text.lower().replace("≥", ">=").replace("≤", "<=").split())
+    cleaned = re.sub(r"(?<=[\w*]) (?=[<>=!~])", ",", re.sub(r"\.x\b", ".*", cleaned))
+    cleaned = re.sub(r"(?<![^<>=, ])v(?=\d)", "", cleaned)
     try:
-        return str(SpecifierSet(f"=={cleaned}" if cleaned[:1].isdigit() else cleaned))
-    except InvalidSpecifier:
+        if "===" in cleaned or not cleaned.isascii():
+            raise ValueError(text)
+        found = SpecifierSet(f"=={cleaned}" if cleaned[:1].isdigit() else cleaned)
+        return ",".join(sorted(map(str, found)))
+    except ValueError:
         raise BadInput(f"{text!r} is not a range of versions. Write it like '>=2.6,<2.10'.") from None
 
 
@@ -87,6 +105,8 @@ def conditions(table: Mapping[str, list[str]], params: Collection[str], base: Pa
     found = {}
     for key, texts in table.items():
         axis = key if key == "case" else axis_name(key, params)
+        if axis in found or not texts:
+            raise BadInput(f"{key} needs one value, range or list of them.")
         literal = key == "case" or key in params
         parts = [
             version_range(text) if is_range(text) else text if literal else axis_value(axis, text, base)
