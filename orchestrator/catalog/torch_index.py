@@ -6,8 +6,9 @@ from html import escape
 from pathlib import Path
 from urllib.parse import quote
 
+from orchestrator.catalog.pages import Refused
 from orchestrator.catalog.release import Release
-from orchestrator.catalog.releases import Catalog, Refused
+from orchestrator.catalog.releases import Catalog
 
 CORE = ("torch", "torchvision", "torchaudio")
 """Never taken from anywhere else once a build is chosen."""

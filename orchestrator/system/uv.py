@@ -76,7 +76,7 @@ def run(
     )
     printed = without_credentials(printed)
     if code:
-        raise failure(printed)
+        raise failure(re.sub(r"(?m)^DEBUG .*\n", "", printed))
     return printed
 
 

@@ -72,7 +72,7 @@ def test_a_conflict_is_uninstallable_with_the_reason_in_a_sentence(firstbad, ind
 @pytest.mark.parametrize("fault", [403, 429, 503, CUT_OFF])
 @pytest.mark.parametrize("where", ["/simple/lib/$", "/simple/dep/$", r"dep.*\.whl$"])
 def test_an_index_fault_is_an_error_that_is_never_reused(firstbad, index, monkeypatch, fault, where):
-    monkeypatch.setattr("orchestrator.catalog.releases.PAUSES", (0, 0))
+    monkeypatch.setattr("orchestrator.catalog.pages.PAUSES", (0, 0))
     monkeypatch.setenv("UV_HTTP_RETRIES", "0")
     index.add("dep", "1.0")
     index.add("lib", "1.0", requires=["dep"])

@@ -39,6 +39,8 @@ class Index:
         self.login = None
         """`user:password`, which every request must then bring."""
         self.requests = []
+        self.unchanged = []
+        """The paths that were answered with 304."""
         self._pages = defaultdict(list)
         self._files = {}
         self._faults = []
@@ -167,11 +169,16 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_HEAD(self):
         status, kind, body, cut = self.server.index.answer(unquote(self.path), self.headers)
+        etag = f'"{hashlib.sha256(body).hexdigest()}"'
+        if status == 200 and not cut and self.headers["If-None-Match"] == etag:
+            status, body = 304, b""
+            self.server.index.unchanged.append(self.path)
         self.send_response(status)
+        self.send_header("ETag", etag)
         self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(body)))
         # As long as real indexes allow, so that a listing that is wrongly trusted shows up.
-        self.send_header("Cache-Control", "max-age=600" if status == 200 else "no-store")
+        self.send_header("Cache-Control", "max-age=600" if status in (200, 304) else "no-store")
         self.end_headers()
         return body[: len(body) // 2] if cut else body
 

@@ -1,0 +1,168 @@
+"""Fetching an index's pages as they are now, with the user's credentials and certificates."""
+
+import hashlib
+import json
+import threading
+import time
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import unquote, urlsplit
+from urllib.request import url2pathname
+
+from orchestrator.model.errors import Trouble
+from orchestrator.model.plain import digest
+from orchestrator.model.recipe import Indexes
+from orchestrator.system import folders
+from orchestrator.system.uv import without_credentials
+
+if TYPE_CHECKING:
+    import requests
+
+PAUSES = (0.3, 1.0, 3.0)
+TIMEOUT = 60
+CONNECTIONS = 16
+ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.01"
+
+
+class Refused(Trouble):
+    """An index answered 401 or 403."""
+
+
+@dataclass(frozen=True)
+class Page:
+    url: str
+    """Where it came from in the end, which its links are relative to."""
+    body: bytes = field(repr=False)
+    """Empty if the index does not have the package."""
+    is_json: bool = False
+    fetched: float = field(default_factory=time.monotonic)
+
+    @cached_property
+    def hash(self) -> str:
+        return hashlib.sha256(self.body).hexdigest()
+
+
+class Pages:
+    """Asks for each page once. Given a folder, it keeps copies that an ETag can later vouch for."""
+
+    def __init__(self, indexes: Indexes, folder: Path | None) -> None:
+        self._indexes = indexes
+        self._folder = folder
+        self._pages: dict[str, Page] = {}
+        self._sizes: dict[str, int | None] = {}
+        self._asking: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._connected: requests.Session | None = None
+
+    def get(self, index: str, name: str, *, retry: bool = True) -> Page:
+        url = f"{without_credentials(index)}/{name}/"
+        if url.startswith("file:"):
+            path = _path(url) / "index.html"
+            return Page(url, path.read_bytes() if path.exists() else b"", fetched=0)
+        with self._asking[url]:
+            if url not in self._pages:
+                self._pages[url] = self._fetch(url, PAUSES if retry else ())
+            return self._pages[url]
+
+    def size(self, url: str) -> int | None:
+        """For indexes that do not list sizes. An estimate is all that rests on it, so it never fails."""
+        if url not in self._sizes:
+            try:
+                if url.startswith("file:"):
+                    self._sizes[url] = _path(url).stat().st_size
+                else:
+                    answer = self._request("HEAD", url, {}, timeout=10)
+                    self._sizes[url] = int(answer.headers["Content-Length"]) if answer.ok else None
+            except (OSError, KeyError, ValueError):
+                self._sizes[url] = None
+        return self._sizes[url]
+
+    def _fetch(self, url: str, pauses: tuple[float, ...]) -> Page:
+        from requests.exceptions import SSLError
+
+        try:
+            return self._revalidate(url)
+        except (OSError, ValueError) as error:
+            if not pauses or isinstance(error, SSLError):
+                raise Trouble(f"Cannot list {url}: {_cause(error)}.") from error
+        time.sleep(pauses[0])
+        return self._fetch(url, pauses[1:])
+
+    def _revalidate(self, url: str) -> Page:
+        etag, kept = self._kept(url)
+        headers = {
+            "Accept": ACCEPT,
+            "Cache-Control": "max-age=0",
+            **({"If-None-Match": etag} if kept else {}),
+        }
+        answer = self._request("GET", url, headers, TIMEOUT)
+        if answer.status_code == 304 and kept:
+            return kept
+        if answer.status_code == 404:
+            return Page(url, b"")
+        if answer.status_code in (401, 403):
+            raise Refused(
+                f"The index answered {answer.status_code} {answer.reason} for {url}. "
+                "Check its address and your credentials."
+            )
+        answer.raise_for_status()
+        page = Page(answer.url, answer.content, "json" in answer.headers.get("Content-Type", ""))
+        if self._folder and (etag := answer.headers.get("ETag", "")):
+            head = json.dumps([etag, page.url, page.is_json]).encode()
+            with suppress(OSError):
+                folders.replace_file(self._folder / digest(url), head + b"\n" + page.body)
+        return page
+
+    def _kept(self, url: str) -> tuple[str, Page | None]:
+        with suppress(OSError, ValueError):
+            if self._folder:
+                head, _, body = (self._folder / digest(url)).read_bytes().partition(b"\n")
+                etag, origin, is_json = json.loads(head)
+                return etag, Page(origin, body, is_json)
+        return "", None
+
+    def _request(self, method: str, url: str, headers: dict[str, str], timeout: float) -> "requests.Response":
+        return self._session().request(
+            method,
+            url,
+            headers=headers,
+            auth=self._login(url),
+            timeout=timeout,
+            verify=self._indexes.ca_bundle or True,
+        )
+
+    def _session(self) -> "requests.Session":
+        import requests
+
+        with self._asking["session"]:
+            if not self._connected:
+                self._connected = requests.Session()
+                self._connected.mount("https://", requests.adapters.HTTPAdapter(pool_maxsize=CONNECTIONS))
+            return self._connected
+
+    def _login(self, url: str) -> tuple[str, str] | None:
+        """That of the index on the same host whose address has most in common with this one."""
+        logins = [
+            (url.startswith(f"{without_credentials(index)}/"), urlsplit(index))
+            for index in (*self._indexes.urls, self._indexes.torch)
+            if "@" in urlsplit(index).netloc and urlsplit(without_credentials(index))[:2] == urlsplit(url)[:2]
+        ]
+        if not logins:
+            return None
+        _, parts = max(logins, key=lambda login: login[0])
+        return unquote(parts.username or ""), unquote(parts.password or "")
+
+
+def _cause(error: BaseException) -> str:
+    while inner := error.__cause__ or error.__context__:
+        error = inner
+    return without_credentials(
+        str(error).partition(" for url")[0].splitlines()[0] if str(error) else repr(error)
+    )
+
+
+def _path(url: str) -> Path:
+    return Path(url2pathname(urlsplit(url).path))

@@ -1,0 +1,99 @@
+"""Running `uv pip compile`, unless all that it read last time is still the same.
+
+An answer is kept with a hash of every listing that uv consulted. Those listings are fetched again by each
+job, so a new release is never missed; but once for all its cells, which is what saves the time.
+"""
+
+import json
+import re
+import time
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from orchestrator.catalog.pages import Page, Pages
+from orchestrator.model.errors import Trouble
+from orchestrator.model.plain import digest
+from orchestrator.model.recipe import Indexes
+from orchestrator.system import folders, uv
+from orchestrator.system.watch import Watch
+
+OUTPUT = "pylock.toml"
+AT_ONCE = 4
+
+# Also names the packages that were tried and dropped, whose next release can change the answer too.
+_TRACE = {"RUST_LOG": "uv_resolver::resolver=debug"}
+_CONSULTED = re.compile(
+    r"^DEBUG (?:Searching for a compatible version of|Adding .*dependency.*?:) ([a-z0-9-]+)", re.M
+)
+# What lies behind an address can change while every listing stays the same.
+_ADDRESS = re.compile(r"^DEBUG .* @ (?!file:\S*/resolver/projects/)|^(vcs|archive) = \{.*\burl = ", re.M)
+
+
+@dataclass(frozen=True)
+class Compiler:
+    pages: Pages
+    indexes: Indexes
+    cache: Path
+    watch: Watch
+
+    def compile(self, arguments: Sequence[str], folder: Path, target: object) -> str:
+        """The text of OUTPUT. Its inputs are the files in `folder`, and `target` identifies the Python."""
+        memo = self.cache / "locks" / self._key(arguments, folder, target)
+        with suppress(OSError, ValueError, KeyError, Trouble):
+            kept = json.loads(memo.read_bytes())
+            if {name: _hash(pages) for name, pages in self._listings(kept["read"]).items()} == kept["read"]:
+                return str(kept["lock"])
+        started = time.monotonic()
+        trace = uv.run(
+            arguments,
+            folder=folder,
+            cache=self.cache,
+            watch=self.watch,
+            indexes=self.indexes,
+            variables=_TRACE,
+        )
+        lock = (folder / OUTPUT).read_text()
+        names = {*_CONSULTED.findall(trace), *re.findall(r'^name = "(.+)"', lock, re.M)}
+        names -= set(re.findall(r"([a-z0-9-]+)\S* @ ", trace))  # the user's projects are no index's business
+        if "DEBUG Solving with" in trace and not _ADDRESS.search(f"{trace}\n{lock}"):
+            with suppress(OSError, Trouble):
+                read = {
+                    name: _hash(pages) if all(_as_uv_saw(page, started) for page in pages) else None
+                    for name, pages in self._listings(names).items()
+                }
+                folders.replace_file(memo, json.dumps({"read": read, "lock": lock}).encode())
+        return lock
+
+    def _key(self, arguments: Sequence[str], folder: Path, target: object) -> str:
+        inputs = {file.name: file.read_text() for file in folder.iterdir() if file.is_file()}
+        urls = [uv.without_credentials(url).removeprefix(folder.as_uri()) for url in self.indexes.urls]
+        program = Path(uv.binary()).stat()
+        return digest(arguments, inputs, urls, self.indexes.merge, target, program.st_size, program.st_mtime)
+
+    def _listings(self, names: Iterable[str]) -> dict[str, list[Page]]:
+        def listing(name: str) -> list[Page]:
+            pages = []
+            for index in self.indexes.urls:
+                pages.append(self.pages.get(index, name, retry=False))
+                if pages[-1].body and not self.indexes.merge:
+                    break
+            return pages
+
+        with ThreadPoolExecutor(AT_ONCE) as threads:
+            return dict(zip(wanted := list(names), threads.map(listing, wanted), strict=True))
+
+
+def _hash(pages: list[Page]) -> str:
+    return digest([page.hash for page in pages])
+
+
+def _as_uv_saw(page: Page, started: float) -> bool:
+    """A page that we fetched after uv did may list a release that uv never saw, unless its dates rule that out."""
+    if page.fetched <= started or not page.body:
+        return True
+    days = {f"{datetime.now(UTC) - timedelta(hours=hours):%Y-%m-%d}T".encode() for hours in (0, 2)}
+    return b"upload-time" in page.body and not any(day in page.body for day in days)

@@ -1,0 +1,71 @@
+"""A remembered lock is used only while resolving again would give the same."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+from orchestrator.catalog.indexes import configured
+from orchestrator.catalog.releases import Catalog
+from orchestrator.resolve.recall import Compiler
+from orchestrator.system import uv
+from orchestrator.system.watch import Watch
+from tests.rigs import wheels
+
+
+@pytest.fixture
+def resolve(index, tmp_path, monkeypatch):
+    """One job's resolving. Gives the versions, and whether uv ran."""
+    real, folder = uv.run, tmp_path / "job"
+    folder.mkdir()
+
+    def job(requirements="lib", meanwhile=lambda: None):
+        ran = []
+
+        def run(*arguments, **options):
+            printed = real(*arguments, **options)
+            ran.append(meanwhile())
+            return printed
+
+        monkeypatch.setattr(uv, "run", run)
+        (folder / "in.txt").write_text(requirements)
+        (folder / "pylock.toml").unlink(missing_ok=True)
+        catalog = Catalog(configured(), tmp_path)
+        compiler = Compiler(catalog.pages, catalog.indexes, tmp_path / "resolver", Watch())
+        lock = compiler.compile(["pip", "compile", "in.txt", "-o", "pylock.toml", "--refresh"], folder, "")
+        return [line.split('"')[1] for line in lock.splitlines() if line.startswith("version")], bool(ran)
+
+    return job
+
+
+def test_unchanged_listings_are_revalidated_and_a_new_release_is_seen(resolve, index):
+    index.add("dep", "0.1")
+    index.add("lib", "1.0", requires=["dep"])
+    assert resolve() == (["0.1", "1.0"], True)
+    assert resolve() == (["0.1", "1.0"], False)
+    assert sorted(index.unchanged) == ["/simple/dep/", "/simple/lib/"]
+    index.add("dep", "0.2")
+    assert resolve() == (["0.2", "1.0"], True)
+
+
+def test_a_release_of_a_package_that_was_tried_and_dropped_is_seen(resolve, index):
+    index.add("lib", "1.0")
+    index.add("lib", "2.0", requires=["dep>=5"])
+    index.add("dep", "4.0")
+    assert [resolve(), resolve()] == [(["1.0"], True), (["1.0"], False)]
+    index.add("dep", "5.0")
+    assert resolve() == (["5.0", "2.0"], True)
+
+
+@pytest.mark.parametrize("uploaded", [None, f"{datetime.now(UTC):%Y-%m-%d}"])
+def test_a_release_that_appears_just_after_uv_looked_is_seen_next_time(resolve, index, uploaded):
+    index.add("lib", "1.0", uploaded=uploaded)
+    assert resolve(meanwhile=lambda: index.add("lib", "2.0", uploaded=uploaded)) == (["1.0"], True)
+    assert [resolve(), resolve()] == [(["2.0"], True), (["2.0"], False)]
+
+
+def test_what_lies_behind_an_address_is_always_asked_for(resolve, index, tmp_path):
+    name, data = wheels.wheel("lib", "1.0")
+    (tmp_path / name).write_bytes(data)
+    index.add("lib", "1.0")
+    for address in (f"{index.url}/lib/{name}", (tmp_path / name).as_uri()):
+        assert [resolve(f"lib @ {address}")[1] for _ in range(2)] == [True, True]
