@@ -1,43 +1,98 @@
 """Showing a run's grids, and what changed since the one before."""
 
 from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from rich.text import Text
 
+from orchestrator.cli.answers import say_finding
 from orchestrator.cli.terminal import STYLES, plain, say, say_table
 from orchestrator.model.cell import ABSENT, describe
+from orchestrator.model.lock import Move
+from orchestrator.model.outcome import Outcome
 from orchestrator.model.run import Entry, Run
 from orchestrator.report.compare import Comparison, Shift
-from orchestrator.report.grid import layout
-from orchestrator.report.look import Legend, look, state, tally
-from orchestrator.report.wording import counted
+from orchestrator.report.grid import headings, layout
+from orchestrator.report.look import Legend, State, look, state, tally
+from orchestrator.report.wording import counted, first_few, listed
+
+if TYPE_CHECKING:
+    from orchestrator.jobs.run import Ran
 
 MOST = 20
 
 
-def say_run(run: Run) -> None:
+def say_ran(ran: "Ran") -> None:
+    """The grids first, so that what matters most is what stays on the screen."""
+    run = ran.run
+    _say_grids(run)
+    comparison = replace(ran.comparison, newly_failing=()) if ran.first else ran.comparison
+    if any(vars(comparison).values()):
+        say()
+        say_comparison(comparison)
+    for finding in run.findings:
+        say()
+        say_finding(finding)
+    say()
+    for line in _last_words(ran):
+        say(line)
+    if ran.incomplete:
+        say(f"This result is incomplete: {ran.incomplete}.", "bold")
+
+
+def _last_words(ran: "Ran") -> Iterator[str]:
+    run = ran.run
+    counts = ", ".join(f"{count:,} {kind.plural}" for kind, count in tally(run.entries).items())
+    stored = sum(bool(one.probe and one.probe.reused and one.probe.outcome.measured) for one in run.entries)
+    shard = f"Shard {run.shard[0]}/{run.shard[1]}, " if run.shard else ""
+    yield (
+        f"{shard}{counted(len(run.entries), 'cell')}{f': {counts}' if counts else ''}."
+        + f" {stored:,} came from the store." * bool(stored)
+        + " Nothing fails that did not fail last run." * (ran.failed() and not ran.failed("new"))
+    )
+    if any(entry.probe is None for entry in run.entries):
+        yield "Time ran out. The next run goes on with the cells that were not run."
+    if run.part and not ran.first:
+        yield "This was part of the matrix, so the next whole run is what brings it into `report` and `diff`."
+
+
+def _say_grids(run: Run) -> None:
     legend = Legend()
-    for case in dict.fromkeys(entry.case for entry in run.entries):
-        entries = [entry for entry in run.entries if entry.case == case]
+    cases: dict[str, list[Entry]] = {}
+    for entry in run.entries:
+        cases.setdefault(entry.case, []).append(entry)
+    for number, (case, entries) in enumerate(cases.items()):
+        if number:
+            say()
         say(case, "bold")
         _say_grid(entries, run, legend)
+    if key := list(_key(run, legend)):
         say()
-    rows: list[tuple[str | Text, str]] = [
-        (plain(one.letter, "bold red"), one.text) for one in legend.among(run.entries)
-    ]
-    reasons = Counter(
-        (state(entry), entry.probe.reason) for entry in run.entries if entry.probe and entry.probe.reason
+        say_table(key)
+
+
+def _key(run: Run, legend: Legend) -> Iterator[tuple[Text, Text]]:
+    """What the marks in the grids stand for."""
+    examples = {look(entry).signature: entry for entry in reversed(run.entries)}
+    ids = {legend[one]: entry.probe.id[:8] for one, entry in examples.items() if one and entry.probe}
+    for one in legend.among(run.entries):
+        yield plain(one.letter, "bold red"), plain(one.text) + plain(f"  (firstbad show {ids[one]})", "dim")
+    notes = Counter(
+        (kind, entry.probe.reason or (entry.remark if kind is State.KNOWN else "") if entry.probe else "")
+        for entry in run.entries
+        if (kind := state(entry)) not in (State.PASS, State.FAIL)
     )
-    rows += [
-        (plain(kind.glyph, STYLES[kind]), f"{reason} ({counted(count, 'cell')})")
-        for (kind, reason), count in reasons.most_common(MOST)
-    ]
-    say_table(rows)
-    say(
-        ", ".join(f"{count} {kind.plural}" for kind, count in tally(run.entries).items()) + "."
-        if run.entries
-        else "No cells."
-    )
+    for (kind, note), count in notes.most_common(MOST):
+        yield (
+            plain(kind.glyph, STYLES[kind]),
+            plain(f"{kind.label}, {counted(count, 'cell')}{f': {note}' if note else ''}"),
+        )
+    if forced := {
+        name for one in run.entries if one.probe and one.probe.lock for name in one.probe.lock.overridden
+    }:
+        yield plain("†"), plain(f"a declared bound on {listed(sorted(forced))} was overridden")
 
 
 def say_comparison(comparison: Comparison) -> bool:
@@ -52,22 +107,33 @@ def say_comparison(comparison: Comparison) -> bool:
     for title, shifts in titles.items():
         if shifts:
             say(f"{title}:", "bold")
+        alike: dict[tuple[str, tuple[Move, ...]], list[Shift]] = {}
         for shift in shifts[:MOST]:
-            _say_shift(shift)
+            summary = shift.after.probe.summary if shift.after.probe else ""
+            alike.setdefault((summary, shift.moves), []).append(shift)
+        for (summary, moves), group in alike.items():
+            say_table([_row(shift) for shift in group])
+            if summary:
+                say(f"    {summary}")
+            if moves:
+                say(f"    moved: {first_few([str(move) for move in moves])}", "dim")
         if len(shifts) > MOST:
             say(f"  and {len(shifts) - MOST} more, which --json lists")
     return any(titles.values())
 
 
-def _say_shift(shift: Shift) -> None:
-    after, probe = shift.after, shift.after.probe
-    before = shift.before.outcome if shift.before else None
-    turn = f"{before or 'new'} -> {after.outcome}, {probe.id[:8] if probe else ''}"
-    say(f"  {after.case}: {describe(after.cell)}  ({turn})")
-    if probe and probe.summary:
-        say(f"    {probe.summary}")
-    if shift.moves:
-        say(f"    moved: {', '.join(map(str, shift.moves))}", "dim")
+def _row(shift: Shift) -> tuple[str, str, Text]:
+    after = shift.after
+    was = shift.before.outcome if shift.before else None
+    turn = f"{was or 'new'} -> {after.outcome}"
+    if was is after.outcome:
+        turn = "fails in another way" if was is Outcome.FAIL else "passed last run too"
+    place = f"{after.case}: {describe(after.cell)}" if after.cell else after.case
+    return (
+        place,
+        f"({turn}{', flaky' * after.flaky})",
+        plain(after.probe.id[:8] if after.probe else "", "dim"),
+    )
 
 
 def _say_grid(entries: list[Entry], run: Run, legend: Legend) -> None:
@@ -78,18 +144,23 @@ def _say_grid(entries: list[Entry], run: Run, legend: Legend) -> None:
         line = lines.setdefault(tuple(entry.cell.get(axis, ABSENT) for axis in down), {})
         line[entry.cell.get(grid.column_axis, ABSENT)] = entry
     if grid.fixed:
-        say(f"  {describe(grid.fixed)}", "dim")
+        say(f"  {describe(grid.fixed)} throughout", "dim")
     across = grid.axes.get(grid.column_axis, (ABSENT,))
     head = [
-        *(plain(axis, "dim") for axis in down),
-        plain(f"{grid.column_axis}:", "dim"),
+        *(plain(f"{axis} ↓", "dim") for axis in down),
+        plain(f"{grid.column_axis} →", "dim"),
         *map(plain, grid.columns),
     ]
+    names = [dict(zip(grid.axes[axis], headings(axis, grid.axes[axis]), strict=True)) for axis in down]
     body = [
-        [*map(plain, key), plain(""), *(_square(line.get(value), legend) for value in across)]
+        [
+            *(plain(name[value]) for name, value in zip(names, key, strict=True)),
+            plain(""),
+            *(_square(line.get(value), legend) for value in across),
+        ]
         for key, line in lines.items()
     ]
-    say_table([head, *body] if grid.column_axis else body)
+    say_table([head, *body] if grid.column_axis else [row[1:] for row in body])
 
 
 def _square(entry: Entry | None, legend: Legend) -> Text:

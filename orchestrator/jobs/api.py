@@ -1,19 +1,26 @@
 """The Python API, which `orchestrator` exports."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from orchestrator.jobs.bisect import Answer, bisect
 from orchestrator.jobs.bisection import Search
 from orchestrator.jobs.blame import blame
-from orchestrator.jobs.nox_cells import NoxCell, nox_cells
-from orchestrator.jobs.run import Ran, Selection, run
+from orchestrator.jobs.nox_cells import NoxCell, nox_cells, nox_parametrize
+from orchestrator.jobs.preview import Preview
+from orchestrator.jobs.run import Ran, preview_run, run
+from orchestrator.jobs.selection import Selection
 from orchestrator.jobs.settings import Settings
 from orchestrator.model.case import Case
-from orchestrator.model.errors import BadInput, FirstbadError, Trouble
+from orchestrator.model.errors import BadInput, Declined, FirstbadError, Trouble
+from orchestrator.model.events import Activity, Event, Note, Probed, Remaining
 from orchestrator.model.finding import Finding, Verdict
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe
+from orchestrator.model.run import Entry, Run
+from orchestrator.report.compare import Comparison
+from orchestrator.report.names import matrix_name
+from orchestrator.report.wording import headline
 from orchestrator.spec.case import command_case, find_case
 from orchestrator.store.store import Store
 
@@ -21,15 +28,25 @@ if TYPE_CHECKING:
     import pandas
 
 __all__ = [
+    "Activity",
     "Answer",
     "BadInput",
     "Case",
+    "Comparison",
+    "Declined",
+    "Entry",
+    "Event",
     "Finding",
     "FirstbadError",
+    "Note",
     "NoxCell",
     "Outcome",
+    "Preview",
     "Probe",
+    "Probed",
     "Ran",
+    "Remaining",
+    "Run",
     "Search",
     "Selection",
     "Settings",
@@ -39,15 +56,42 @@ __all__ = [
     "blame",
     "command_case",
     "find_case",
+    "headline",
     "nox_cells",
+    "nox_parametrize",
+    "preview_run",
+    "publish",
+    "render",
     "results",
     "run",
 ]
 
 
-def results(matrix: str | None = None, store: Path | None = None) -> "pandas.DataFrame":
-    """The newest run of one matrix, by its name, or of all: a row for each cell."""
+def results(matrix: str | Path | None = None, store: Path | None = None) -> "pandas.DataFrame":
+    """The newest run of one matrix, or of all: a row for each cell. Nothing is scrubbed."""
     from orchestrator.report.frame import results_frame
 
     with Store(store, create=False) as opened:
-        return results_frame(opened, matrix)
+        return results_frame(opened, matrix_name(opened, matrix) if matrix else None)
+
+
+def render(
+    format: Literal["markdown", "csv", "json", "junit", "badge"],
+    matrix: str | Path | None = None,
+    store: Path | None = None,
+) -> str:
+    """What `firstbad report --format` prints."""
+    from orchestrator.report import formats
+
+    with Store(store, create=False) as opened:
+        return formats.render(opened, format, matrix_name(opened, matrix) if matrix else None)
+
+
+def publish(
+    out: Path | str, matrix: str | Path | None = None, store: Path | None = None, *, with_logs: bool = False
+) -> Path:
+    """Write the site into a folder, and give the path of its first page."""
+    from orchestrator.report.site import write_site
+
+    with Store(store, create=False) as opened:
+        return write_site(opened, Path(out), matrix_name(opened, matrix) if matrix else None, with_logs)

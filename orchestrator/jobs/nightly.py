@@ -1,121 +1,163 @@
 """Explaining a run's new failures, once for each signature."""
 
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import replace
-from datetime import UTC, datetime
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, islice
 
 from orchestrator.jobs.axes import axis_for
 from orchestrator.jobs.bisection import Bisection, Search, conduct
 from orchestrator.jobs.blame import between
-from orchestrator.jobs.mixes import frozen, mark_of
+from orchestrator.jobs.own_change import good_side
 from orchestrator.jobs.prober import Prober
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput, Cancelled, Trouble
-from orchestrator.model.finding import Culprit, Finding, Mark, Step, Verdict
+from orchestrator.model.finding import Finding, Mark
 from orchestrator.model.machine import Machine
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe
-from orchestrator.model.requirement import SNAPSHOT
 from orchestrator.model.run import Entry, Run
-from orchestrator.model.versions import as_version
-from orchestrator.report.compare import Comparison, Shift
-from orchestrator.store.store import new_id
+from orchestrator.model.versions import as_version, minor_of
+from orchestrator.report.compare import Comparison, compare, joined_runs
 
-PROJECT = "your project"
+RUNS_BACK = 30
+"""How far to look for a cell that passed."""
 
 
-def explain_new(
+@dataclass(frozen=True)
+class _Start:
+    """A stored pass that a search can start from."""
+
+    probe: Probe
+    commit: str | None
+
+
+def explained(
     prober: Prober, run: Run, before: Run | None, comparison: Comparison, cells: Sequence[Cell]
-) -> tuple[Finding, ...]:
-    by_place = {Entry(cell.case.name, cell.values).place: cell for cell in cells}
-    chosen: dict[str, tuple[Shift, Probe, Probe]] = {}
-    for shift in sorted(comparison.newly_failing, key=lambda one: len(one.moves)):
-        earlier, failed = shift.neighbour or shift.before, shift.after.probe
-        if earlier and earlier.probe and earlier.outcome is Outcome.PASS and failed and failed.signature:
-            chosen.setdefault(
-                failed.signature.mark, (shift, replace(earlier.probe, cell=earlier.cell), failed)
-            )
-    findings = []
-    with suppress(Cancelled):
-        for shift, passed, failed in chosen.values():
-            cell = by_place[shift.after.place]
-            with prober.on_one_kind(cell.case, failed.kind) as machine:
-                try:
-                    commits = before.commit if before else None, run.commit
-                    findings.append(
-                        _own_change(prober, cell, passed, failed, commits)
-                        or _search(prober, machine, cell, passed)
-                    )
-                except (BadInput, Trouble) as error:
-                    prober.note(f"{cell.case.name} at {cell.label} could not be bisected. {error}")
-    return tuple(replace(finding, matrix=run.matrix) for finding in findings)
+) -> Run:
+    """The run with its findings. A search that time or the index cuts short is left to the next run."""
+    by_place = {entry.place: cell for entry, cell in zip(run.entries, cells, strict=True)}
+    findings, postponed = [], _still_waiting(run, before)
+    for mark, failing in _unexplained(prober, run, before, comparison).items():
+        found = next(((entry, start) for entry in failing for start in _starts(prober, run, entry)), None)
+        cell = by_place[found[0].place if found else failing[0].place]
+        name = f"{cell.case.name} at {cell.label}" if cell.values else cell.case.name
+        if not found:
+            prober.note(f"{name} was not bisected, as no older cell has passed. Try `firstbad bisect`.")
+            continue
+        try:
+            prober.note(f"Looking for what broke {name}.")
+            finding = _explain(prober, cell, *found, run.commit)
+        except BadInput as error:
+            prober.note(f"{name} could not be bisected. {error}")
+        except (Cancelled, Trouble) as error:
+            cause = "Time ran out." if isinstance(error, Cancelled) else error
+            prober.note(f"{name} is left for the next run to bisect. {cause}")
+            postponed.add(mark)
+        else:
+            findings.append(replace(finding, matrix=run.matrix))
+            postponed.update([mark] if finding.incomplete else [])
+    return replace(run, findings=tuple(findings), postponed=tuple(sorted(postponed)))
 
 
-def _last_passing(prober: Prober, cell: Cell, passed: Probe) -> Cell:
-    """The lock that passed, with today's case and today's project."""
-    assert passed.lock
-    today = prober.plan(cell).lock
-    own = {
-        dist.name: dist
-        for dist in (today.distributions if today else ())
-        if dist.url.startswith(SNAPSHOT) and dist.name not in cell.values
+def _unexplained(
+    prober: Prober, run: Run, before: Run | None, comparison: Comparison
+) -> dict[str, list[Entry]]:
+    """The failing cells of each signature that needs a search, those nearest to a pass first."""
+    lasting = set(map(_mark, before.entries)) if before else set()
+    answers = {
+        one.signature.mark: one.id
+        for one in reversed(prober.store.findings(run.matrix))
+        if one.result.answered and one.signature and one.signature.mark in lasting
     }
-    variables = cell.variables
-    if passed.launch and passed.cell.get("env") != cell.values.get("env"):
-        variables = {
-            name: value
-            for name, value in passed.launch.variables.items()
-            if name not in cell.case.env and not name.startswith("FIRSTBAD_PARAM_")
-        }
-    then = replace(cell, values=passed.cell, variables=variables)
-    return frozen(then, [own.get(dist.name, dist) for dist in passed.lock.distributions])
+    chosen = []
+    for shift in sorted(comparison.newly_failing, key=lambda one: len(one.moves) or float("inf")):
+        had_passed = shift.before and shift.before.outcome is Outcome.PASS
+        if shift.after.flaky:
+            prober.note(f"{shift.after.case} has passed and failed on one lock, so no version is to blame.")
+        elif (answer := answers.get(_mark(shift.after))) and not had_passed:
+            prober.note(f"{shift.after.case} fails in a way that is explained: firstbad show {answer[:8]}")
+        else:
+            chosen.append(shift.after)
+    chosen += [entry for entry in run.entries if before and _mark(entry) in before.postponed]
+    grouped: dict[str, list[Entry]] = {}
+    for entry in chosen:
+        grouped.setdefault(_mark(entry), []).append(entry)
+    return grouped
 
 
-def _own_change(
-    prober: Prober, cell: Cell, passed: Probe, failed: Probe, commits: tuple[str | None, str | None]
-) -> Finding | None:
-    """If the user's files changed too, they are tried first, so that no package is blamed for them."""
-    assert failed.signature and passed.launch and failed.launch and passed.lock
-    plan = prober.plan(then := _last_passing(prober, cell, passed))
-    if plan.launch.digest == passed.launch.digest and plan.lock and plan.lock.digest == passed.lock.digest:
-        return None
-    probes = [prober.probe(then)]
-    if probes[0].outcome is not Outcome.FAIL or plan.machine.kind != passed.kind:
-        return None
-    probes += [prober.probe(then, repeat) for repeat in (1, 2)]
-    marks = [mark_of(probe, failed.signature, None) for probe in probes]
-    if set(marks) != {Mark.BAD}:
-        return None
-    span = f"{commits[0]}..{commits[1]}" if all(commits) and commits[0] != commits[1] else None
-    return Finding(
-        id=new_id(),
-        case=cell.case.name,
-        result=Verdict.RANGE,
-        created=datetime.now(UTC),
-        signature=failed.signature,
-        commit=span,
-        culprits=(Culprit(PROJECT, *(commits if span else ("last run", "this run"))),),
-        steps=tuple(Step("last passing lock", probe.id, Mark.BAD, "project") for probe in probes),
-        good_probe=passed.id,
-        bad_probe=probes[0].id,
-        notes=("Today's project fails on the lock that passed last, so no package did it.",),
-    )
+def _still_waiting(run: Run, before: Run | None) -> set[str]:
+    """What was postponed, and whose cells this run did not reach."""
+    unreached = {entry.place for entry in run.entries if not (entry.outcome and entry.outcome.measured)}
+    marks = {_mark(entry) for entry in (before.entries if before else ()) if entry.place in unreached}
+    return marks.intersection(before.postponed if before else ()) - set(map(_mark, run.entries))
 
 
-def _search(prober: Prober, machine: Machine, cell: Cell, passed: Probe) -> Finding:
-    """Along the one axis that differs, if today's lock of the other end still passes; else between the locks."""
-    differing = [axis for axis, value in cell.values.items() if passed.cell.get(axis) != value]
-    if len(differing) == 1:
-        name = differing[0]
-        ends = [passed.cell[name], cell.values[name]]
-        ordered = name not in cell.packages or all(map(as_version, ends))
-        if ordered and prober.probe(cell.at(name, ends[0])).outcome is Outcome.PASS:
-            with suppress(BadInput):
-                axis = axis_for(prober, cell, name, ends)
-                bisection = Bisection(cell, axis, axis.index(ends[0]), axis.index(ends[1]), machine)
-                return conduct(prober, bisection, Search(fix=False))
-    finding = between(prober, machine, _last_passing(prober, cell, passed), cell)
-    if len(finding.culprits) == 1 and (only := finding.culprits[0]).first_bad:
-        return replace(finding, first_bad=only.first_bad)
+def _mark(entry: Entry) -> str:
+    failure = entry.probe.signature if entry.probe and entry.outcome is Outcome.FAIL else None
+    return failure.mark if failure and not entry.known else ""
+
+
+def _starts(prober: Prober, run: Run, failing: Entry) -> Iterator[_Start]:
+    """The cell's own last pass, or the nearest older cell that passes: from the newest run that has one."""
+    passing = [entry for entry in run.entries if entry.outcome is Outcome.PASS and entry.case == failing.case]
+    today = replace(run, entries=(*passing, failing))
+    for earlier in chain(islice(joined_runs(prober.store, run.matrix, run.part), RUNS_BACK), [None]):
+        for shift in compare(earlier, today).newly_failing:
+            entry = shift.neighbour or shift.before
+            if entry and entry.probe and entry.outcome is Outcome.PASS:
+                # A probe is shared by all cells with its lock, and carries the values of the first.
+                source = earlier if earlier and entry not in passing else run
+                yield _Start(replace(entry.probe, cell=entry.cell), source.commit)
+
+
+def _explain(prober: Prober, cell: Cell, failing: Entry, start: _Start, commit: str | None) -> Finding:
+    passed, failed = start.probe, failing.probe
+    assert failed and failed.lock
+    with prober.on_one_kind(cell.case, failed.kind) as machine:
+        good = good_side(prober, cell, passed, failed, (start.commit, commit))
+        if isinstance(good, Finding):
+            finding = good
+        elif along := _along_axis(prober, machine, cell, passed):
+            finding = along
+        else:
+            if "python" in good.values and "python" not in cell.values:
+                cell = cell.at("python", minor_of(failed.lock.python))
+            finding = _with_boundary(between(prober, machine, good, cell))
+    if passed.kind != failed.kind and not finding.result.answered:
+        return replace(
+            finding, notes=(*finding.notes, f"It passed on {passed.kind}, and fails on {failed.kind}.")
+        )
     return finding
+
+
+def _along_axis(prober: Prober, machine: Machine, cell: Cell, passed: Probe) -> Finding | None:
+    """If one ordered axis differs, and its older value still passes with today's dependencies."""
+    differing = [axis for axis, value in cell.values.items() if passed.cell.get(axis) != value]
+    if len(differing) != 1 or differing[0] not in passed.cell:
+        return None
+    (name,) = differing
+    ends = [passed.cell[name], cell.values[name]]
+    if name in cell.packages and not all(map(as_version, ends)):
+        return None
+    try:
+        axis = axis_for(prober, cell, name, ends)
+        good, bad = map(axis.index, ends)
+    except BadInput:
+        return None
+    if prober.probe(cell.at(name, ends[0])).outcome is not Outcome.PASS:
+        return None
+    return conduct(prober, Bisection(cell, axis, good, bad, machine), Search(fix=False))
+
+
+def _with_boundary(finding: Finding) -> Finding:
+    """A run's findings are read by the keys of a bisection, so a blame's one culprit fills them in."""
+    if len(finding.culprits) != 1 or not (first_bad := as_version(finding.culprits[0].first_bad or "")):
+        return finding
+    (culprit,) = finding.culprits
+    good = [step.value.removeprefix(f"{culprit.name} ") for step in finding.steps if step.mark is Mark.GOOD]
+    older = [
+        version
+        for text in [*good, culprit.good or ""]
+        if (version := as_version(text)) and version < first_bad
+    ]
+    return replace(finding, first_bad=culprit.first_bad, last_good=str(max(older)) if older else None)

@@ -22,6 +22,8 @@ class Entry:
     """Whether it did fail, and in the declared way."""
     flaky: bool = False
     """Whether the same lock has both passed and failed."""
+    remark: str = ""
+    """The `reason` of the `known` rule."""
 
     @property
     def outcome(self) -> Outcome | None:
@@ -56,3 +58,7 @@ class Run:
     """The commit of the user's project."""
     shard: tuple[int, int] | None = None
     findings: tuple[Finding, ...] = ()
+    part: str = ""
+    """The `--case` and `--cell` options of a run that is not of the whole matrix."""
+    postponed: tuple[str, ...] = ()
+    """The marks of new failures whose search was cut short, and is left to the next run."""

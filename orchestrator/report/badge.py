@@ -56,6 +56,8 @@ def badge(publication: Publication) -> Badge:
         return Badge(label, f"{passing}, {failing:,} failing", RED)
     if unmeasured := sum(counts.get(state, 0) for state in (State.ERROR, State.SKIP, State.NOT_RUN)):
         return Badge(label, f"{passing}, {unmeasured:,} unmeasured", AMBER)
+    if any(table.run.part for table in tables):
+        return Badge(label, f"{passing}, partly run", AMBER)
     if any(table.run.shard for table in tables):
         return Badge(label, f"{passing}, shards missing", AMBER)
     if State.FLAKY in counts:

@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise, product
 
+from orchestrator.model.cell import ABSENT
 from orchestrator.model.lock import Move, moves
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.run import Entry, Run
@@ -21,7 +23,7 @@ class Shift:
     """One cell in two runs."""
 
     before: Entry | None
-    """None for a cell that had not been run before."""
+    """The same cell, or the one whose place it took. None for a cell that had not been run before."""
     after: Entry
     neighbour: Entry | None = None
     """For a failing cell with no earlier result: the nearest older cell that passes."""
@@ -54,16 +56,20 @@ def latest_runs(store: Store, matrix: str) -> tuple[Run | None, Run | None]:
     return next(runs, None), filled(runs)
 
 
-def baseline(store: Store, matrix: str) -> Run | None:
+def baseline(store: Store, matrix: str, part: str = "") -> Run | None:
     """What to compare a run with that is not stored yet."""
-    return filled(joined_runs(store, matrix))
+    return filled(joined_runs(store, matrix, part))
 
 
-def joined_runs(store: Store, matrix: str) -> Iterator[Run]:
-    """A matrix's runs, newest first, with shards joined. One that lacks a shard keeps its `shard` set."""
+def joined_runs(store: Store, matrix: str, part: str | None = None) -> Iterator[Run]:
+    """A matrix's runs, newest first, with shards joined. One that lacks a shard keeps its `shard` set.
+
+    A run of some cells counts only for later runs of the same `part`, so that it neither replaces the
+    table nor uses up the news of a failure. With no `part`, it stands in until there is a whole run.
+    """
     rounds: list[dict[int, Run]] = []
     count = 0
-    for run in store.runs(matrix):
+    for run in _series(store, matrix, part):
         index, of = run.shard or (1, 1)
         if of != count:
             yield from (_join(shards, count) for shards in rounds)
@@ -101,20 +107,21 @@ def filled(runs: Iterator[Run]) -> Run | None:
 
 def compare(before: Run | None, after: Run) -> Comparison:
     earlier = {entry.place: entry for entry in (before.entries if before else ()) if entry.probe}
-    neighbours = _Neighbours(before, after)
+    neighbours, replaced = _Neighbours(before, after), _replacements(before, after)
     failing, fixed, changed, lost, unexpected = [], [], [], [], []
     for entry in after.entries:
         if entry.probe is None:
             continue
-        old = earlier.get(entry.place)
+        same = earlier.get(entry.place)
+        old = same or _predecessor(entry, earlier, replaced)
         shift = Shift(old, entry)
         if entry.declared and entry.outcome is Outcome.PASS:
             unexpected.append(shift)
         if old and _result(old) == _result(entry):
             continue
         if entry.outcome is Outcome.FAIL and not entry.known:
-            was_measured = old and old.outcome and old.outcome.measured
-            failing.append(shift if was_measured else replace(shift, neighbour=neighbours.nearest(entry)))
+            was_measured = same and same.outcome and same.outcome.measured
+            failing.append(shift if was_measured else Shift(same, entry, neighbours.nearest(entry)))
         elif old is None or old.outcome is None:
             continue
         elif old.outcome is Outcome.FAIL and entry.outcome is Outcome.PASS:
@@ -134,6 +141,37 @@ def incompleteness(run: Run, comparison: Comparison) -> str | None:
     if run.entries and not any(outcome.measured for outcome in outcomes):
         return "nothing was measured"
     return "cells that were measured last run were skipped" if comparison.lost else None
+
+
+def _series(store: Store, matrix: str, part: str | None) -> Iterator[Run]:
+    found = False
+    for run in store.runs(matrix):
+        if run.part in ("", part):
+            found = True
+            yield run
+    if not found and part is None:
+        yield from store.runs(matrix)
+
+
+def _replacements(before: Run | None, after: Run) -> dict[str, dict[str, str]]:
+    """For each axis, the new values with those that they pushed out, as when `latest` moves on."""
+    found: dict[str, dict[str, str]] = {}
+    for axis, values in after.axes.items():
+        order = oldest_first([*(before.axes.get(axis, ()) if before else ()), *values])
+        gone = set(order) - {*values, ABSENT}
+        found[axis] = {new: old for old, new in pairwise(order) if old in gone and new not in gone}
+    return found
+
+
+def _predecessor(
+    entry: Entry, earlier: dict[Place, Entry], replaced: dict[str, dict[str, str]]
+) -> Entry | None:
+    choices = [
+        dict.fromkeys([(axis, value), (axis, replaced.get(axis, {}).get(value, value))])
+        for axis, value in entry.place[1]
+    ]
+    places = ((entry.case, values) for values in product(*choices))
+    return next((earlier[place] for place in places if place in earlier), None)
 
 
 def _has_result(entry: Entry) -> bool:
@@ -157,15 +195,17 @@ def _join(shards: dict[int, Run], count: int) -> Run:
             entries.setdefault(entry.place, entry)
         for axis, values in run.axes.items():
             axes[axis] = tuple(dict.fromkeys((*axes.get(axis, ()), *values)))
+    in_order = dict.fromkeys(entry.place for index in sorted(shards) for entry in shards[index].entries)
     return replace(
         runs[0],
         id=_BETWEEN_SHARD_IDS.join(run.id for run in runs),
         started=runs[-1].started,
         axes=axes,
-        entries=tuple(entries.values()),
+        entries=tuple(entries[place] for place in in_order),
         cases={name: about for run in reversed(runs) for name, about in run.cases.items()},
         shard=None if len(runs) == count else runs[0].shard,
         findings=tuple(finding for run in runs for finding in run.findings),
+        postponed=tuple(mark for run in runs for mark in run.postponed),
     )
 
 

@@ -37,6 +37,7 @@ def entry_json(entry: Entry) -> dict[str, Any]:
         "reason": (probe.reason or None) if probe else None,
         "declared": entry.declared,
         "known": entry.known,
+        "remark": entry.remark or None,
         "flaky": entry.flaky,
         "overridden": list(probe.lock.overridden) if probe and probe.lock else [],
         "probe": probe.id if probe else None,

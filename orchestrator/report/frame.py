@@ -12,7 +12,7 @@ from orchestrator.store.store import Store
 
 LEADING = ("matrix", "case")
 TRAILING = (
-    *("outcome", "signature", "mark", "reason", "declared", "known", "flaky", "overridden"),
+    *("outcome", "signature", "mark", "reason", "declared", "known", "remark", "flaky", "overridden"),
     *("probe", "measured", "seconds", "host", "host_kind", "commit"),
 )
 

@@ -70,6 +70,8 @@ def _matrix(table: Table, publication: Publication) -> Iterator[str]:
     yield f"Run on {run.started.astimezone(UTC):%Y-%m-%d}{commit}. {totals}".strip()
     if run.shard:
         yield f"**Incomplete:** not all {run.shard[1]} shards of this run are here."
+    if run.part:
+        yield f"**Incomplete:** only part of the matrix has been run ({_text(run.part)})."
 
     items = news(table, publication)
     if table.previous:

@@ -56,7 +56,7 @@ class Payload:
                 "past": [self._look(past.looks[position]) for past in table.history],
             }
             if entry.probe:
-                cell |= self._probe(entry.probe)
+                cell |= self._probe(entry.probe, entry.remark)
             if id(entry) in broke:
                 cell["broke"] = True
             if entry.declared:
@@ -93,7 +93,7 @@ class Payload:
             "looks", (seen.state.key, self._legend.letter(seen.signature), text, seen.overridden)
         )
 
-    def _probe(self, probe: Probe) -> dict[str, Any]:
+    def _probe(self, probe: Probe, remark: str) -> dict[str, Any]:
         toolkit = f"CUDA toolkit {probe.toolkit}" if probe.toolkit else ""
         host = " · ".join(filter(None, [probe.host, str(probe.kind or ""), toolkit]))
         facts: dict[str, Any] = {
@@ -104,7 +104,9 @@ class Payload:
         }
         if probe.id in self._logs:
             facts["log"] = True
-        if said := "\n".join(filter(None, [probe.reason, *probe.warnings])):
+        if said := "\n".join(
+            filter(None, [probe.reason, remark and f"Declared as known: {remark}", *probe.warnings])
+        ):
             facts["said"] = self._number("texts", said)
         if error := probe.signature:
             stack = tuple((frame.path, frame.line, frame.function) for frame in error.frames)
@@ -146,5 +148,6 @@ def _axis(name: str, values: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _path(path: str) -> str:
-    """A quoted `~` would not be expanded."""
+    """A quoted `~` would not be expanded, and a leading `-` would be read as an option."""
+    path = f"./{path}" if path.startswith("-") else path
     return f"~/{shlex.quote(path[2:])}" if path.startswith("~/") else shlex.quote(path)

@@ -53,12 +53,16 @@ def newest_stack(table: Table) -> Stack | None:
     caveats = [f"Not measured on it: {listed(gaps[best])}."] if gaps[best] else []
     if table.run.shard:
         caveats.append("Some shards of this run are missing, and their cells are not counted.")
+    if table.run.part:
+        caveats.append("Only part of the matrix has been run.")
     if newer := hopeful.index(best):
         caveats.append(f"{counted(newer, 'newer stack')} had no failure either, but went partly unmeasured.")
     locks = [entry.probe.lock for entry in cells[best] if entry.probe and entry.probe.lock]
     if forced := sorted({name for lock in locks for name in lock.overridden}):
         caveats.append(f"It was installed by overriding the declared bounds on {listed(forced)}.")
-    return Stack(values, not gaps[best] and not table.run.shard, _install(values), tuple(caveats))
+    return Stack(
+        values, not (gaps[best] or table.run.shard or table.run.part), _install(values), tuple(caveats)
+    )
 
 
 def _stack_axes(table: Table) -> list[str]:

@@ -35,11 +35,19 @@ def default_folder() -> Path:
     return Path(os.environ.get("FIRSTBAD_STORE") or ".firstbad").expanduser()
 
 
+def store_at(path: Path) -> Path:
+    """The store that a user points at: by its folder, its database, or the folder that holds `.firstbad`."""
+    for folder in (path, path / ".firstbad", *([path.parent] if path.name == DATABASE else [])):
+        if (folder / DATABASE).is_file():
+            return folder
+    raise BadInput(f"{path} is not a store: it holds no {DATABASE}. Name a folder such as .firstbad.")
+
+
 class Store:
     """Safe to share between threads, and between commands that run at once."""
 
     def __init__(self, folder: Path | None = None, *, create: bool = True) -> None:
-        self.folder = (folder or default_folder()).absolute()
+        self.folder = Path(folder or default_folder()).absolute()
         self._path = self.folder / DATABASE
         self._mutex = threading.RLock()
         self._locks: dict[str, Lock] = {}
@@ -178,21 +186,25 @@ class Store:
         """The findings of one matrix, or all; newest first."""
         return self._findings("(?1 IS NULL OR matrix = ?1) ORDER BY created DESC", matrix)
 
-    def merge(self, other: "Store") -> None:
-        """Copy in all that the other store has and this one lacks."""
+    def merge(self, other: "Store") -> int:
+        """Copy in all that the other store has and this one lacks, and count the new probes."""
         if other._path.resolve() == self._path.resolve():
-            return
+            return 0
         with self._guard():
-            for log in (other.folder / "logs").glob("*.log.gz"):
-                (self.folder / "logs").mkdir(exist_ok=True)
-                shutil.copyfile(log, self.folder / "logs" / log.name)
             self._db.execute("ATTACH DATABASE ? AS other", (str(other._path),))
             try:
+                new = [
+                    row[0] for row in self._rows("SELECT id FROM other.probes EXCEPT SELECT id FROM probes")
+                ]
+                for log in filter(Path.is_file, map(other._log_path, new)):
+                    (self.folder / "logs").mkdir(exist_ok=True)
+                    shutil.copyfile(log, self.folder / "logs" / log.name)
                 with self._db:
                     for table in ("locks", "probes", "runs", "entries", "findings"):
                         self._db.execute(f"INSERT OR IGNORE INTO {table} SELECT * FROM other.{table}")
             finally:
                 self._db.execute("DETACH DATABASE other")
+        return len(new)
 
     def _insert_finding(self, finding: Finding, run: str | None) -> None:
         row = (finding.id, run, finding.matrix, finding.created.timestamp(), to_json(finding))

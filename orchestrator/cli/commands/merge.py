@@ -11,11 +11,11 @@ def command(stores: tuple[Path, ...]) -> None:
     """Copy other stores' results into this one, such as those of the shards of a run."""
     from contextlib import ExitStack
 
-    from orchestrator.store.store import Store
+    from orchestrator.report.wording import counted
+    from orchestrator.store.store import Store, store_at
 
     with ExitStack() as stack:
-        others = [stack.enter_context(Store(folder, create=False)) for folder in stores]
+        others = [stack.enter_context(Store(store_at(path), create=False)) for path in stores]
         store = stack.enter_context(Store())
-        for other in others:
-            store.merge(other)
-    click.echo(f"Merged {len(others)} into {store.folder}.")
+        added = sum(map(store.merge, others))
+    click.echo(f"Merged {counted(len(others), 'store')} into {store.folder}: {counted(added, 'new probe')}.")

@@ -13,10 +13,10 @@ from orchestrator.model.errors import BadInput
 @click.argument("matrix", type=click.Path())
 @click.option(
     "--fail-on",
-    type=click.Choice(["any", "new"]),
+    type=click.Choice(["any", "new"], case_sensitive=False),
     default="any",
     show_default=True,
-    help="Which failures exit with 1.",
+    help="Which failures exit with 1: any that is not known, or only new ones.",
 )
 @click.option("--bisect-new", is_flag=True, help="Find the cause of each new failure.")
 @click.option(
@@ -27,19 +27,29 @@ from orchestrator.model.errors import BadInput
 )
 @click.option("--shard", metavar="I/N", help="Run the Ith of N parts. `firstbad merge` joins their stores.")
 @click.option("--case", "cases", multiple=True, metavar="NAME", help="Run only this case.")
-@click.option("--cell", multiple=True, metavar="AXIS=VALUE", help="Run only this value of an axis.")
+@click.option(
+    "--cell", multiple=True, metavar="AXIS=VALUE", help="Run these values in place of an axis's own."
+)
 @options.probing
 def command(matrix: str, fail_on: Literal["any", "new"], shard: str | None, **given: Any) -> int:
-    """Run the cells of a matrix that are new or have changed, and print the grid."""
-    from orchestrator.cli.answers import say_finding, say_preview
+    """Run the cells of a matrix that are new or have changed, and print the grid.
+
+    MATRIX is a TOML file, or the name of a shipped one such as quick.
+    """
+    from orchestrator.cli.answers import say_preview
     from orchestrator.cli.given import pairs, settings_of, with_secrets
-    from orchestrator.cli.grids import say_comparison, say_run
-    from orchestrator.cli.terminal import say, say_json
-    from orchestrator.jobs.run import Selection, preview_run, run
+    from orchestrator.cli.grids import say_ran
+    from orchestrator.cli.terminal import say_json
+    from orchestrator.jobs.run import preview_run, run
+    from orchestrator.jobs.selection import Selection
     from orchestrator.report.data import comparison_json, entry_json, finding_json
     from orchestrator.spec.matrix import read_matrix
 
-    select = Selection(given["cases"], pairs("--cell", given["cell"]), _shard(shard) if shard else None)
+    cell: dict[str, list[str]] = {}
+    for text in given["cell"]:
+        for axis, value in pairs("--cell", [text]).items():
+            cell.setdefault(axis, []).append(value)
+    select = Selection(given["cases"], cell, None if shard is None else _shard(shard))
     spec = read_matrix(matrix)
     spec = replace(spec, cases=tuple(with_secrets(case, given["secrets"]) for case in spec.cases))
     if given["dry_run"]:
@@ -60,18 +70,12 @@ def command(matrix: str, fail_on: Literal["any", "new"], shard: str | None, **gi
         }
         say_json(fields, ran.probes)
     else:
-        say_run(ran.run)
-        say_comparison(replace(ran.comparison, newly_failing=()) if ran.first else ran.comparison)
-        for finding in ran.run.findings:
-            say()
-            say_finding(finding)
-        if ran.incomplete:
-            say(f"This result is incomplete: {ran.incomplete}.", "bold")
+        say_ran(ran)
     return Exit.FAILING if ran.failed(fail_on) else Exit.INCOMPLETE if ran.incomplete else Exit.OK
 
 
 def _shard(text: str) -> tuple[int, int]:
-    found = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", text)
+    found = re.fullmatch(r"\s*(\d{1,6})\s*(?:/|of)\s*(\d{1,6})\s*", text)
     if not found or not 1 <= int(found[1]) <= int(found[2]):
         raise BadInput(f"--shard: Write it as I/N with I from 1 to N, such as 2/4, not {text!r}.")
     return int(found[1]), int(found[2])

@@ -1,0 +1,141 @@
+"""One matrix, run night after night."""
+
+import shutil
+
+from orchestrator.jobs.run import run
+from orchestrator.jobs.settings import Settings
+from orchestrator.store.store import Store
+from tests.rigs import gpus
+from tests.rigs.nights import BAD, GOOD, changed, matrix, outcomes
+
+NIGHT = "run m.toml --fail-on new"
+
+
+def test_three_nights_green_then_a_breaking_release_then_nothing_new(firstbad, index):
+    index.series("lib", ["1.0", "1.1"], lambda _: GOOD)
+    matrix(firstbad, 'lib = { range = ">=1" }')
+    assert len(firstbad.json(NIGHT, "--bisect-new").fresh) == 2
+
+    index.add("lib", "1.2", BAD)
+    second = firstbad(NIGHT, "--bisect-new", code=1)
+    assert "lib 1.2 is the first bad version." in second.out
+    news = firstbad("diff m.toml", code=1).out
+    assert "repro: lib 1.2  (new -> fail)" in news and "moved: lib 1.1 -> 1.2" in news
+    report = firstbad("report m --format markdown").out
+    assert "1 cell broke" in report and "lib 1.2 is the first bad version." in report
+
+    third = firstbad.json(NIGHT, "--bisect-new")
+    assert (third.fresh, third["findings"], outcomes(third)["1.2"]) == ([], [], "fail")
+    assert "Nothing changed." in firstbad("diff").out
+    firstbad("run m.toml", code=1)
+
+
+def test_latest_is_one_cell_however_it_moves(firstbad, index):
+    matrix(firstbad, 'lib = "latest"')
+    nights = [
+        (GOOD, 0, {}),
+        (BAD, 1, {"newly_failing": ["2"]}),
+        (BAD, 0, {}),
+        (GOOD, 0, {"newly_fixed": ["4"]}),
+    ]
+    for version, (code, status, changes) in enumerate(nights, 1):
+        index.add("lib", str(version), code)
+        assert changed(firstbad.json(NIGHT, code=status)["changes"]) == changes
+
+
+def test_a_moved_dependency_runs_its_cells_again_and_a_known_failure_that_passes_is_told(firstbad, index):
+    index.add("dep", "1", BAD)
+    index.add("lib", "1", "from dep import work", requires=["dep"])
+    index.add("lib", "2", GOOD)
+    matrix(firstbad, "lib = [1, 2]\n[[known]]\nlib = 1")
+    firstbad("run m.toml")
+    index.add("dep", "2", GOOD)
+    assert [one["cell"] for one in firstbad.json("run m.toml").fresh] == [{"lib": "1"}]
+    (changes,) = firstbad.json("diff")["matrices"]
+    assert changed(changes) == {"newly_fixed": ["1"], "unexpected_passes": ["1"]}
+    assert changes["newly_fixed"][0]["moves"] == [{"name": "dep", "before": "1", "after": "2"}]
+    assert "Declared as known failures, but passing" in firstbad("run m.toml").out
+
+
+def test_expired_results_run_again_and_a_failure_that_does_not_repeat_is_flaky(firstbad, index, tmp_path):
+    firstbad.write(
+        "repro.py", f"import os\nif os.path.exists('{tmp_path}/x'):\n    os.remove('{tmp_path}/x')\n    1/0"
+    )
+    matrix(firstbad, "")
+    firstbad("run m.toml")
+    (tmp_path / "x").touch()
+    assert firstbad.json("run m.toml --max-age 7d").fresh == []
+    done = firstbad.json("run m.toml --max-age 0.001s --bisect-new", code=1)
+    assert [one["outcome"] for one in done.fresh] == ["fail", "pass"]
+    assert (done["cells"][0]["flaky"], done["findings"]) == (True, [])
+
+
+def test_a_dead_driver_is_never_green(firstbad, index, tmp_path):
+    top = 'case = [{name = "gpu", command = "true", gpus = 1}, {name = "cpu", command = "true", gpus = 0}]'
+    matrix(firstbad, "", top)
+    gpus.stand_in(tmp_path / "bin", 1)
+    assert [one["outcome"] for one in firstbad.json(NIGHT)["cells"]] == ["pass", "pass"]
+    gpus.stand_in(tmp_path / "bin", 0)
+    dead = firstbad(NIGHT, code=4).out
+    assert "Skipped, but measured last run" in dead and "It needs 1 NVIDIA GPU" in dead
+    firstbad("diff", code=4)
+    for _ in range(2):
+        assert firstbad.json(NIGHT, "--case gpu", code=4)["incomplete"] == "nothing was measured"
+
+
+def test_when_time_runs_out_the_rest_is_not_run_and_comes_next(firstbad, index, tmp_path):
+    hang = tmp_path / "hang"
+    hang.touch()
+    index.add("lib", "1", f"import os, time\nwhile os.path.exists('{hang}'):\n    time.sleep(0.1)\n{GOOD}")
+    matrix(firstbad, "lib = [1]")
+    done = firstbad("run m.toml --max-time 1s", code=4)
+    assert "1 not run" in done.out and "Time ran out." in done.out
+    hang.unlink()
+    assert outcomes(firstbad.json("run m.toml --max-time 1h")) == {"1": "pass"}
+
+
+def test_a_bounded_night_takes_new_releases_first_and_then_the_stalest(firstbad, index):
+    index.series("lib", "1234", lambda _: GOOD)
+    for values in ("4", "3", "2"):
+        matrix(firstbad, f"lib = [{values}]")
+        firstbad("run m.toml")
+    index.add("lib", "5", GOOD)
+    matrix(firstbad, "lib = [2, 3, 4, 5]")
+    probes = run("m.toml", max_time=3600, settings=Settings(jobs=1, rerun=True)).probes
+    order = [probe.cell["lib"] for probe in sorted(probes, key=lambda probe: probe.started)]
+    # Two start at once, as one environment is built ahead.
+    assert (set(order[:2]), order[2:]) == ({"5", "4"}, ["3", "2"])
+
+
+def test_shards_split_the_cells_and_their_stores_merge_into_one_run(firstbad, index, monkeypatch, tmp_path):
+    index.series("lib", "123", lambda version: BAD if version == "3" else GOOD)
+    matrix(firstbad, 'lib = "all"')
+
+    def night(*codes):
+        parts = []
+        for number, code in enumerate(codes, 1):
+            store = tmp_path / f"shard{number}"
+            if (firstbad.folder / ".firstbad").exists():
+                shutil.copytree(firstbad.folder / ".firstbad", store, dirs_exist_ok=True)
+            with monkeypatch.context() as patch:
+                patch.setenv("FIRSTBAD_STORE", str(store))
+                parts.append(firstbad.json(NIGHT, f"--shard {number}/2", code=code))
+        return parts
+
+    assert [list(outcomes(part)) for part in night(0, 1)] == [["1"], ["2", "3"]]
+    firstbad("merge", tmp_path / "shard1")
+    assert firstbad("report --format json")["matrices"][0]["complete"] is False
+    assert "2 new probes" in firstbad("merge", tmp_path / "shard1", tmp_path / "shard2/results.sqlite").out
+    (table,) = firstbad("report --format json")["matrices"]
+    assert (list(outcomes(table).items()), table["complete"]) == (
+        [("1", "pass"), ("2", "pass"), ("3", "fail")],
+        True,
+    )
+    with Store(create=False) as store:
+        assert "the bug" in store.log(table["cells"][2]["probe"])
+
+    index.add("lib", "4", GOOD)
+    assert [[one["cell"]["lib"] for one in part.fresh] for part in night(0, 0)] == [[], ["4"]]
+    firstbad("merge", tmp_path / "shard1", tmp_path / "shard2")
+    assert "Nothing changed." in firstbad("diff").out
+    assert "is not a store" in firstbad("merge", tmp_path, code=2).err
