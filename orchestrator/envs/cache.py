@@ -18,6 +18,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from orchestrator.envs.container import leftovers
 from orchestrator.model.errors import Trouble
 from orchestrator.model.size import MB, read_size, show_size
 from orchestrator.system import folders
@@ -25,7 +26,8 @@ from orchestrator.system.watch import Watch
 
 RECORD = "item.json"
 """Written last. A folder without one is half made."""
-KINDS = ("wheels", "envs")
+KINDS = ("wheels", "envs", "images")
+"""The bytes of an item of `images` are in the Docker engine."""
 HEADROOM = 200 * MB
 RECENT = 86400
 """Snapshots and the resolver's files are used without a lease, so they stay this many seconds."""
@@ -72,6 +74,8 @@ class Cache:
         with suppress(FileNotFoundError):
             (self.folder / name).rename(trash)
         folders.remove(trash)
+        if name.startswith("images/"):
+            leftovers.remove_image(self.folder, name)
 
     def items(self) -> list[Item]:
         """Least recently used first."""

@@ -10,6 +10,8 @@ from orchestrator.catalog import machine as this_machine
 from orchestrator.catalog.releases import Catalog
 from orchestrator.envs import venv
 from orchestrator.envs.cache import Cache
+from orchestrator.envs.container import limits
+from orchestrator.envs.container.environments import Containers, renumbered
 from orchestrator.envs.environment import Environment
 from orchestrator.envs.existing import Existing
 from orchestrator.envs.pool import Pool
@@ -17,6 +19,7 @@ from orchestrator.hosts.seats import Seats, default_slots, gpus_wanted, threads
 from orchestrator.model.errors import Trouble, Unmet
 from orchestrator.model.lock import Lock
 from orchestrator.model.machine import Interpreter, Machine, Target
+from orchestrator.model.plain import digest
 from orchestrator.model.probe import Result
 from orchestrator.model.recipe import Recipe
 from orchestrator.probe.workspace import Order, Share, jit_folder, prepared
@@ -31,10 +34,13 @@ class LocalHost:
         self, catalog: Catalog, cache: Cache, slots: int | None = None, name: str | None = None
     ) -> None:
         self.machine = this_machine.describe(name)
+        if memory := limits.memory():
+            self.machine = replace(self.machine, settings=digest(self.machine.settings, memory))
         self.slots = slots or default_slots(self.machine)
         self._catalog = catalog
         self._cache = cache
         self._pool = Pool(cache, catalog)
+        self._containers = Containers(cache, catalog)
         self._resolver = Resolver(catalog, cache.folder)
         self._seats = Seats(self.machine, self.slots, cache.folder / "locks")
         self._snapshots = Snapshots(cache.folder)
@@ -49,7 +55,10 @@ class LocalHost:
 
     def target(self, machine: Machine, python: str | None, image: str | None, watch: Watch) -> Target:
         if image:
-            raise Unmet("Images are not supported.")
+            target = self._containers.target(image, watch)
+            if python and not interpreters.is_version(target.interpreter, python):
+                raise Unmet(f"The image {image} has Python {target.interpreter.version}, not {python}.")
+            return target
         if python not in self._found:
             self._found[python] = interpreters.find(python, self._cache.folder / "resolver")
         return Target(self._found[python], self.machine.platforms)
@@ -58,10 +67,13 @@ class LocalHost:
         return self._resolver.resolve(recipe, target, watch)
 
     def missing(self, machine: Machine, lock: Lock) -> dict[str, int]:
-        return self._pool.missing(lock)
+        return (self._containers if lock.image else self._pool).missing(lock)
 
     def fetch(self, machine: Machine, lock: Lock, watch: Watch) -> None:
         self._pool.wait_until_idle(watch)
+        if lock.image:
+            self._containers.fetch(lock, watch)
+            return
         with self._cache.lease(self._pool.reservation(lock), watch) as lease:
             self._pool.fill(lock, self._interpreter(lock), lease.scratch, watch)
 
@@ -73,7 +85,7 @@ class LocalHost:
             private = launch.digest in self._editors
             with self._open(order.lock, watch, private=private) as environment:
                 with self._seats.take(launch, watch) as share:
-                    result = execute(order, environment, share, self._snapshots, watch)
+                    result = execute(order, environment, _as_seen(share, order.lock), self._snapshots, watch)
                 if environment.settle():
                     break
             # Whether this probe made the edit or only saw it, copies give it a result that stands.
@@ -92,6 +104,8 @@ class LocalHost:
             return execute(order, Existing(python, folder), share, self._snapshots, watch)
 
     def read(self, machine: Machine, lock: Lock, patterns: Sequence[str], watch: Watch) -> dict[str, str]:
+        if lock.image and not self._containers.is_at_hand(lock):
+            return {}  # The files only add detail, which is not worth 20 GB.
         with self._open(lock, watch) as environment:
             return environment.read(patterns)
 
@@ -100,7 +114,7 @@ class LocalHost:
         share = Share(self.machine.gpus[: gpus_wanted(order.launch, self.machine)], threads(self.machine))
         with self._open(order.lock, watch) as environment:
             jit = jit_folder(environment.folder, order.launch)
-            with prepared(order, share, self._snapshots, jit) as invocation:
+            with prepared(order, _as_seen(share, order.lock), self._snapshots, jit) as invocation:
                 code = environment.enter(
                     replace(invocation, argv=argv, variables={**invocation.variables, **variables})
                 )
@@ -109,9 +123,14 @@ class LocalHost:
 
     def close(self) -> None:
         self._cache.trim()
+        self._containers.close()
 
     @contextmanager
     def _open(self, lock: Lock, watch: Watch, *, private: bool = False) -> Iterator[Environment]:
+        if lock.image:
+            with self._containers.opened(lock, watch) as container:
+                yield container
+            return
         indexes = self._catalog.indexes
         with venv.opened(
             lock, self._interpreter(lock), self._pool, indexes, watch, private=private
@@ -126,3 +145,7 @@ class LocalHost:
         raise Trouble(
             f"{self.machine.name} does not have the build of Python {lock.python} that the lock names."
         )
+
+
+def _as_seen(share: Share, lock: Lock) -> Share:
+    return replace(share, gpus=renumbered(share.gpus)) if lock.image else share

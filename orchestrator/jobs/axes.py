@@ -9,6 +9,7 @@ from packaging.version import Version
 
 from orchestrator.catalog import torch_index
 from orchestrator.catalog.release import Release, nightly_date
+from orchestrator.jobs import image_axes
 from orchestrator.jobs.prober import Prober
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput, nearest
@@ -27,6 +28,8 @@ class Axis:
     """Oldest first."""
     releases: dict[str, Release] = field(default_factory=dict)
     eras: dict[str, datetime] = field(default_factory=dict)
+    aliases: dict[str, str] = field(default_factory=dict)
+    """Other spellings of values, such as an image's full name."""
 
     @property
     def yanked(self) -> tuple[str, ...]:
@@ -42,7 +45,7 @@ class Axis:
 
     def index(self, text: str) -> int:
         """Of a value as the user wrote it: `4.50` for 4.50.0, `latest`, or the date of a nightly."""
-        text = text.strip()
+        text = self.aliases.get(text.strip(), text.strip())
         if text.lower() in ("latest", "nightly"):
             return self.values.index(self.latest)
         for position, value in enumerate(self.values):
@@ -81,7 +84,8 @@ def axis_for(prober: Prober, base: Cell, name: str, ends: Sequence[str], *, pre:
             builds = {*torch_index.CUDA_BUILDS, *(end for end in ends if torch_index.cuda_version(end))}
             return Axis(name, tuple(sorted(builds, key=lambda build: torch_index.cuda_version(build) or ())))
         case "image":
-            raise BadInput("Images are not supported.")
+            tags, aliases = image_axes.between(ends)
+            return Axis(name, tags, aliases=aliases)
         case "env":
             raise BadInput("Sets of variables have no order. Compare them with `firstbad run`.")
     if name in torch_index.CORE and any(map(_is_nightly, ends)):

@@ -9,11 +9,12 @@ from packaging.version import Version
 from orchestrator.catalog import gpus, indexes, interpreters, machine
 from orchestrator.catalog.releases import Catalog
 from orchestrator.envs.cache import Cache
+from orchestrator.envs.container.limits import TOOLKIT
 from orchestrator.jobs.settings import Settings
-from orchestrator.model.errors import Trouble
+from orchestrator.model.errors import Trouble, Unmet
 from orchestrator.model.machine import Machine
 from orchestrator.model.size import GB, show_size
-from orchestrator.system import process, uv
+from orchestrator.system import engine, process, uv
 
 TORCH_STACK = 9 * GB
 
@@ -39,7 +40,8 @@ def checks(settings: Settings) -> Iterator[Check]:
         if minors & {"3.9", "3.10"}
         else "torch before 1.13 needs Python 3.10 or older: `uv python install 3.9`.",
     )
-    yield from machine_checks(machine.describe())
+    yield from machine_checks(host := machine.describe())
+    yield from container_checks(host)
     git = shutil.which("git")
     yield Check("git", git or "not found", None if git else "git+ addresses, --commits and .gitignore files.")
     yield from _index_checks(Catalog(indexes.configured(settings.index, settings.torch_index)))
@@ -71,6 +73,24 @@ def machine_checks(host: Machine) -> Iterator[Check]:
         host.toolkit or "not found",
         None if host.toolkit else "Building CUDA extensions, such as apex.",
     )
+
+
+def container_checks(host: Machine) -> Iterator[Check]:
+    try:
+        with engine.connected() as api:
+            info = api.info()
+    except (Unmet, Trouble) as error:
+        yield Check("Docker", str(error), "Cells with an `image` are skipped.")
+        return
+    yield Check("Docker", info["ServerVersion"])
+    if host.gpus:
+        # The toolkit's hook is enough for --gpus, whether or not the runtime is registered.
+        found = "nvidia" in (info.get("Runtimes") or ()) or shutil.which("nvidia-container-runtime-hook")
+        yield Check(
+            "NVIDIA runtime",
+            "installed" if found else "not found",
+            None if found else f"GPUs in containers. {TOOLKIT}.",
+        )
 
 
 def disk_check(folder: str, used: int, budget: int) -> Check:

@@ -7,9 +7,9 @@ from itertools import product
 
 from packaging.version import Version
 
-from orchestrator.catalog import torch_index
+from orchestrator.catalog import references, torch_index
 from orchestrator.catalog.release import nightly_date
-from orchestrator.jobs import preflight
+from orchestrator.jobs import image_axes, preflight
 from orchestrator.jobs.axes import Axis, nightly_axis, package_axis, python_axis
 from orchestrator.jobs.prober import Prober
 from orchestrator.model.case import Case
@@ -97,10 +97,17 @@ def _checked(prober: Prober, matrix: Matrix, case: Case, axes: Axes, builds: Seq
 def _values(prober: Prober, matrix: Matrix, name: str, builds: Sequence[str]) -> tuple[str, ...]:
     found: list[str] = []
     for given in matrix.axes[name]:
-        if isinstance(given, Range):
+        if isinstance(given, Range) and name == "image":
+            found += _images(given)
+        elif isinstance(given, Range):
             found += _in_range(_axis(prober, matrix, name, given, builds), given)
         elif name == "python":
             preflight.check_python(prober, given)
+            found.append(given)
+        elif name == "image" and given.lower() == "latest":
+            found += _images(Range(last=1))
+        elif name == "image" and given != ABSENT:
+            references.parse(given)
             found.append(given)
         elif name in ("cuda", "image", "env") or any(name in case.params for case in matrix.cases):
             found.append(given)
@@ -115,13 +122,19 @@ def _axis(prober: Prober, matrix: Matrix, name: str, given: Range, builds: Seque
             one.minor for machine in prober.fleet.machines() for one in prober.fleet.interpreters(machine)
         }
         return Axis(name, tuple(value for value in python_axis(prober).values if value in installed))
-    if name == "image":
-        raise BadInput("Images are not supported.")
     if given.pick != "nightly":
         return package_axis(prober, name, builds, pre=given.pre)
     if name not in torch_index.CORE:
         raise BadInput(f"Only {', '.join(torch_index.CORE)} have nightlies. For {name}, give a git+ address.")
     return nightly_axis(prober, Cell(matrix.cases[0], {}), name, builds)
+
+
+def _images(given: Range) -> list[str]:
+    if given.pick == "nightly":
+        raise BadInput("Images have no nightlies. For the newest tags, use `last`.")
+    versions = image_axes.of_repository(given.repository)
+    chosen = set(_in_range(Axis("image", tuple(dict.fromkeys(versions.values()))), given))
+    return [image for image, version in versions.items() if version in chosen]
 
 
 def _package_value(prober: Prober, matrix: Matrix, name: str, given: str, builds: Sequence[str]) -> str:

@@ -92,14 +92,31 @@ def moves(before: Lock, after: Lock) -> tuple[Move, ...]:
     ]:
         if old != new:
             found.append(Move(name, old, new))
+    if before.image and after.image:
+        # Two images differ in hundreds of things, and people read the first few.
+        found += _move("torch", before, after)
+        earlier, later = _libraries(before), _libraries(after)
+        names = [name for name in earlier | later if earlier.get(name) != later.get(name)]
+        found += [Move(name, earlier.get(name), later.get(name)) for name in names]
     for name in sorted(before.versions.keys() | after.versions.keys()):
-        old, new = before.versions.get(name), after.versions.get(name)
-        first, second = before.get(name), after.get(name)
-        if old != new:
-            found.append(Move(name, old, new))
-        elif first and second and (first.hash or first.url) != (second.hash or second.url):
-            found.append(Move(name, _file(first), _file(second)))
-    return tuple(found)
+        found += _move(name, before, after)
+    return tuple(dict.fromkeys(found))
+
+
+def _move(name: str, before: Lock, after: Lock) -> list[Move]:
+    old, new = before.versions.get(name), after.versions.get(name)
+    first, second = before.get(name), after.get(name)
+    if old != new:
+        return [Move(name, old, new)]
+    if first and second and (first.hash or first.url) != (second.hash or second.url):
+        return [Move(name, _file(first), _file(second))]
+    return []
+
+
+def _libraries(lock: Lock) -> dict[str, str]:
+    """Beside a torch wheel, `cuda` is that wheel's build, so the image's toolkit needs a name of its own."""
+    assert lock.image
+    return ({"CUDA toolkit": lock.image.cuda} if lock.cuda and lock.image.cuda else {}) | lock.image.libraries
 
 
 def _cuda(lock: Lock) -> str | None:

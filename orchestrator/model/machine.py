@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+TORCH_FAMILY = ("torch", "torchvision", "torchaudio", "torchtext", "triton", "pytorch-triton")
+
 
 @dataclass(frozen=True)
 class Gpu:
@@ -64,6 +66,12 @@ class Image:
     """The version of its CUDA toolkit."""
     libraries: dict[str, str] = field(default_factory=dict)
     """What else it says it has, such as cuDNN and NCCL, by version."""
+
+    @property
+    def torch_family(self) -> dict[str, str]:
+        """Its own torch and what was built for it, which nothing may replace."""
+        inside = TORCH_FAMILY if "torch" in self.contents else ()
+        return {name: self.contents[name] for name in inside if name in self.contents}
 
 
 @dataclass(frozen=True)

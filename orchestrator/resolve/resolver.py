@@ -2,19 +2,22 @@
 
 import re
 import tomllib
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from orchestrator.catalog import interpreters, platforms
 from orchestrator.catalog.releases import Catalog
-from orchestrator.model.errors import Uninstallable
+from orchestrator.model.errors import Uninstallable, Unmet
 from orchestrator.model.lock import Lock
 from orchestrator.model.machine import Target
 from orchestrator.model.recipe import Recipe
 from orchestrator.model.requirement import name_of
-from orchestrator.resolve import builds, pylock
+from orchestrator.resolve import builds, pylock, recall
+from orchestrator.resolve.in_image import Inside
 from orchestrator.resolve.torch_build import TorchSource, build_of
-from orchestrator.system import folders, uv
+from orchestrator.system import folders
 from orchestrator.system.snapshots import Snapshots
 from orchestrator.system.watch import Watch
 
@@ -40,6 +43,7 @@ class Resolver:
         """Raises Uninstallable for a conflict, and Trouble when an index cannot be asked."""
         watch.say("resolving")
         with folders.scratch() as folder:
+            inside = Inside.of(recipe, target, folder / "image")
             torch = TorchSource.of(recipe, self._catalog, folder / "index")
             local = {
                 self._snapshots.shared_copy(one.snapshot, self._cache / "projects") / one.path: one
@@ -51,13 +55,13 @@ class Resolver:
             relief = _Relief(undated=frozenset(filter(None, pinned)).union(torch.pages))
             while True:
                 try:
-                    packages = self._compile(wanted, recipe, target, torch, relief, folder, watch)
+                    packages = self._compile(wanted, recipe, target, torch, inside, relief, folder, watch)
                     break
                 except Uninstallable as refusal:
-                    if (further := _relieve(relief, recipe, refusal)) == relief:
-                        raise
+                    if (further := _relieve(relief, recipe, inside, refusal)) == relief:
+                        raise inside.explained(refusal) from None
                     relief = further
-        found, others = pylock.distributions(packages, recipe, target, local)
+        found, others = pylock.distributions(inside.additions(packages, recipe), recipe, target, local)
         found += [builds.unread(name, recipe, self._catalog, watch) for name in sorted(relief.unread)]
         if present := [dist.name for dist in found if dist.name in recipe.absent]:
             raise Uninstallable(f"{present[0]} is set to none, but another package requires it.")
@@ -81,6 +85,7 @@ class Resolver:
         recipe: Recipe,
         target: Target,
         torch: TorchSource,
+        inside: Inside,
         relief: _Relief,
         folder: Path,
         watch: Watch,
@@ -88,15 +93,19 @@ class Resolver:
         wanted = [line for line in wanted if name_of(line) not in relief.unread]
         if not wanted:
             return []
+        kept = inside.constraints()
         lists = {
-            "constraints": [*recipe.constraints, *torch.constraints()],
-            "overrides": [line for line in wanted if name_of(line) in relief.overridden],
+            "constraints": [*recipe.constraints, *torch.constraints(), *kept.values()],
+            "overrides": [
+                *(line for line in wanted if name_of(line) in set(relief.overridden) - kept.keys()),
+                *(kept[name] for name in relief.overridden if name in kept),
+            ],
             "excludes": [*relief.unread, *(recipe.absent if recipe.override else ())],
         }
         (folder / "requirements.in").write_text("\n".join(wanted))
         arguments = ["pip", "compile", "requirements.in", "--output-file=pylock.toml", "--no-sources"]
         # Without --refresh, uv would trust a listing for as long as the index lets it.
-        arguments += ["--refresh", f"--python={target.interpreter.path}"]
+        arguments += ["--refresh", *self._for_python(target), *["--find-links=image"] * bool(inside.versions)]
         for option, lines in lists.items():
             if lines:
                 (folder / f"{option}.txt").write_text("\n".join(lines))
@@ -108,15 +117,27 @@ class Resolver:
             arguments.append(f"--exclude-newer={recipe.as_of.isoformat()}")
             arguments += [f"--exclude-newer-package={name}=false" for name in sorted(relief.undated)]
         # uv keeps the versions that it finds in its output file, where it can.
-        (folder / "pylock.toml").write_text(pylock.preferring(recipe.prefer))
-        uv.run(arguments, folder=folder, cache=self._cache, watch=watch, indexes=torch.indexes)
-        packages: list[dict[str, Any]] = tomllib.loads((folder / "pylock.toml").read_text()).get(
-            "packages", []
-        )
+        (folder / "pylock.toml").write_text(pylock.preferring(recipe.prefer | inside.versions))
+        compiler = recall.Compiler(self._catalog.pages, torch.indexes, self._cache, watch)
+        identity = [target.interpreter.build, target.platforms[0], inside.versions, target.needs]
+        locked = tomllib.loads(compiler.compile(arguments, folder, identity))
+        packages: list[dict[str, Any]] = locked.get("packages", [])
         return packages
 
+    def _for_python(self, target: Target) -> list[str]:
+        if not target.image:
+            return [f"--python={target.interpreter.path}"]
+        # uv needs a Python of this machine only to read the metadata of sources, and the closest does that best.
+        python = interpreters.own()
+        with suppress(Unmet):
+            python = interpreters.find(target.interpreter.minor, self._cache)
+        return [
+            f"--python={python.path}",
+            *platforms.uv_options(target.interpreter.version, target.platforms[0]),
+        ]
 
-def _relieve(relief: _Relief, recipe: Recipe, refusal: Uninstallable) -> _Relief:
+
+def _relieve(relief: _Relief, recipe: Recipe, inside: Inside, refusal: Uninstallable) -> _Relief:
     """The least that could get past a refusal; unchanged if nothing could."""
     if failed := re.search(r"Failed to (?:download and )?build `([\w.-]+)", refusal.log):
         return replace(relief, unread=relief.unread | ({failed[1]} & recipe.builds.keys()))
@@ -130,5 +151,7 @@ def _relieve(relief: _Relief, recipe: Recipe, refusal: Uninstallable) -> _Relief
         named = {
             name for name in recipe.pins if re.search(rf"depends? on {re.escape(name)}(?![\w-])", refusal.log)
         }
-        return replace(relief, overridden=tuple(sorted(named.union(relief.overridden))))
+        return replace(
+            relief, overridden=tuple(sorted(named.union(relief.overridden, inside.blamed(refusal))))
+        )
     return relief

@@ -12,14 +12,26 @@ import re
 import sys
 
 
+def infos() -> dict[str, str]:
+    """Where each distribution's metadata is."""
+    return {name: path for name, (path, _) in installed().items()}
+
+
 def distributions() -> dict[str, str]:
-    found: dict[str, str] = {}
-    for folder in filter(os.path.isdir, sys.path):
-        for entry in sorted(os.listdir(folder)):
-            if entry.endswith((".dist-info", ".egg-info")):
-                fields = header(os.path.join(folder, entry))
+    return {name: version for name, (_, version) in installed().items()}
+
+
+def installed() -> dict[str, tuple[str, str]]:
+    found: dict[str, tuple[str, str]] = {}
+    for folder in sys.path:
+        for entry in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
+            if entry.endswith((".dist-info", ".egg-info")) or entry == "EGG-INFO":
+                path = os.path.join(folder, entry)
+                fields = header(path)
                 if "Name" in fields and "Version" in fields:
-                    found.setdefault(re.sub(r"[-_.]+", "-", fields["Name"]).lower(), fields["Version"])
+                    found.setdefault(
+                        re.sub(r"[-_.]+", "-", fields["Name"]).lower(), (path, fields["Version"])
+                    )
     return found
 
 
@@ -36,8 +48,8 @@ def header(info: str) -> dict[str, str]:
     return fields
 
 
-if __name__ == "__main__":
-    facts = {
+def facts() -> dict[str, object]:
+    return {
         "path": sys.executable,
         "version": platform.python_version(),
         "build": sys.version,
@@ -45,4 +57,7 @@ if __name__ == "__main__":
         "libc": platform.libc_ver(),
         "distributions": distributions(),
     }
-    json.dump(facts, sys.stdout)
+
+
+if __name__ == "__main__":
+    json.dump(facts(), sys.stdout)

@@ -63,10 +63,10 @@ class Registry:
         self._web.put(url, json.dumps(manifest), headers={"Content-Type": MANIFEST}).raise_for_status()
         return f"{self.address}/{name}"
 
-    @property
-    def downloads(self):
-        """How many layers and configurations it has served."""
-        return sum('"GET /v2/' in line and "/blobs/" in line for line in self._log.read_text().splitlines())
+    def downloads(self, prefix=""):
+        """How many layers and configurations it has served, of the repositories that start so."""
+        lines = self._log.read_text().splitlines()
+        return sum(f'"GET /v2/{prefix}' in line and "/blobs/" in line for line in lines)
 
     def _blob(self, repository, data, kind):
         digest, root = f"sha256:{hashlib.sha256(data).hexdigest()}", f"http://{self.address}/v2/{repository}"

@@ -46,12 +46,11 @@ class Image:
 
 
 def plain(packages=(), files=None, variables=None, entrypoint=()):
-    """An image with Python. `packages` are (name, version, code), and perhaps a list of requirements."""
+    """An image with Python. `packages` are (name, version, code), followed by any requirements."""
     contents = {"/usr/local/bin/python3": PYTHON, f"{site()}/README.txt": "", **(files or {})}
     for name, version, code, *requires in packages:
-        archive = zipfile.ZipFile(
-            io.BytesIO(wheels.wheel(name, version, code, requires=sum(requires, []))[1])
-        )
+        _, wheel = wheels.wheel(name, version, code, requires=requires)
+        archive = zipfile.ZipFile(io.BytesIO(wheel))
         contents |= {f"{site()}/{path}": archive.read(path).decode() for path in archive.namelist()}
     return Image((base(), layer(contents)), {"PATH": PATH, **(variables or {})}, entrypoint)
 

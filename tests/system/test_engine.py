@@ -2,7 +2,6 @@ import pytest
 
 from orchestrator.model.errors import Unmet
 from orchestrator.system import engine as docker_engine
-from tests.rigs.docker import containers, engine, registry  # noqa: F401
 
 
 def test_no_engine_says_what_to_do(firstbad):
@@ -17,5 +16,5 @@ def test_an_engine_over_ssh_is_sent_to_the_hosts_file(firstbad, monkeypatch):
 
 
 @pytest.mark.rigs
-def test_an_engine_gives_its_version(containers):  # noqa: F811
+def test_an_engine_gives_its_version(containers):
     assert docker_engine.version() == containers.engine.api.version()["Version"]

@@ -1,0 +1,108 @@
+"""The names of images, and the order of their tags."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+
+from orchestrator.model.errors import BadInput
+
+NGC = "nvcr.io"
+NGC_REPOSITORY = "nvidia/pytorch"
+HUB = "docker.io"
+_SHORT = re.compile(r"(\d\d)\.(\d\d?)(-py3[\w-]*)?")
+_FULL = re.compile(
+    r"(?:([\w-]+[.:][\w.:-]+|localhost|\[[\da-f:]+\](?::\d+)?)/)?([a-z\d]+(?:[._/-]+[a-z\d]+)*)"
+    r"(?::([\w*][\w.*-]{0,127}))?(?:@(sha256:[\da-f]{64}))?"
+)
+
+
+@dataclass(frozen=True)
+class Reference:
+    registry: str
+    """Empty where the name leaves it to Docker's default."""
+    path: str
+    tag: str = ""
+    digest: str = ""
+
+    @property
+    def repository(self) -> str:
+        return f"{self.registry}/{self.path}".removeprefix("/")
+
+    def at(self, tag: str) -> "Reference":
+        return replace(self, tag=tag, digest="")
+
+    def __str__(self) -> str:
+        return self.repository + f":{self.tag}" * bool(self.tag) + f"@{self.digest}" * bool(self.digest)
+
+
+def ngc() -> Reference:
+    """The repository that a short tag such as 24.01 belongs to."""
+    root = re.sub(r"^https?://", "", os.environ.get("FIRSTBAD_NGC_REGISTRY") or NGC).strip("/")
+    registry, _, path = f"{root}/{NGC_REPOSITORY}".partition("/")
+    return Reference(registry, path)
+
+
+def is_short(text: str) -> bool:
+    return bool(_SHORT.fullmatch(text))
+
+
+def parse(text: str) -> Reference:
+    if short := _SHORT.fullmatch(text):
+        return ngc().at(f"{short[1]}.{short[2]:0>2}{short[3] or '-py3'}")
+    full = _FULL.fullmatch(text)
+    # Taken as a name, 2401 or 24.01.1 would be looked for on Docker's default registry.
+    if not full or re.fullmatch(r"[\d.]+", text):
+        raise BadInput(
+            f"{text!r} is not an image. Give an NGC tag such as 24.01, or a reference such as "
+            "registry.example.com/team/name:tag, with the name in lower case."
+        )
+    return Reference(*(part or "" for part in full.groups()))
+
+
+def version_of(tag: str) -> str:
+    """12.4.1 for `12.4.1-devel-ubuntu22.04`."""
+    found = re.search(r"\d+(\.\d+)*", tag)
+    return found[0] if found else ""
+
+
+def like(ends: Sequence[str], tags: Iterable[str]) -> list[str]:
+    """The tags that are spelt like these and differ only in their numbers, oldest first.
+
+    A number that all the ends share, such as the Ubuntu release, is held; but not the first, which is the version.
+    """
+    parts = [re.split(r"(\d+(?:\.\d+)*)", end) for end in ends]
+    if len({tuple(one[::2]) for one in parts}) > 1:
+        return []
+    pattern = "".join(
+        "|".join(rf"\d+(?:\.\d+){{{one.count('.')}}}" for one in column).join(("(?:", ")"))
+        if position == 1 or len(set(column)) > 1
+        else re.escape(column[0])
+        for position, column in enumerate(zip(*parts, strict=True))
+    )
+    return in_order(tag for tag in tags if re.fullmatch(pattern, tag))
+
+
+def matching(pattern: str, tags: Iterable[str]) -> list[str]:
+    """Oldest first. `*` stands for a version. With no pattern: NGC's `YY.MM-py3`, else bare versions."""
+    tags = list(tags)
+    if not pattern:
+        pattern = "*-py3" if any(fnmatchcase(tag, "[0-9]*-py3") for tag in tags) else "*"
+    wanted = re.escape(pattern).replace(r"\*", r"v?\d+(\.\d+)*")
+    return in_order(tag for tag in tags if re.fullmatch(wanted, tag))
+
+
+def in_order(tags: Iterable[str]) -> list[str]:
+    def numbers(tag: str) -> list[list[int]]:
+        return [list(map(int, one.split("."))) for one in re.findall(r"\d+(?:\.\d+)*", tag)]
+
+    return sorted(set(tags), key=lambda tag: (numbers(tag), tag))
+
+
+def nearest_tags(tag: str, tags: Iterable[str]) -> str:
+    """A sentence that names the tag's neighbours, with a leading space; else nothing."""
+    row = like([tag], [tag, *tags])
+    position = row.index(tag)
+    around = [*row[max(position - 1, 0) : position], *row[position + 1 : position + 2]]
+    return f" The nearest {'are' if len(around) > 1 else 'is'} {' and '.join(around)}." if around else ""

@@ -1,0 +1,207 @@
+"""The images that cells name, and what is inside them.
+
+What was found in an image is kept by digest, outside the disk budget. So a cell can be resolved, and its
+stored result found, long after the image has left the engine.
+"""
+
+import platform
+import secrets
+import threading
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from orchestrator.catalog import references
+from orchestrator.catalog.platforms import platform_tags
+from orchestrator.catalog.registry import Manifest
+from orchestrator.envs.cache import Cache
+from orchestrator.envs.container import building, leftovers, pulling, running
+from orchestrator.envs.container.running import NotStarted, Start
+from orchestrator.model.errors import Trouble, Unmet
+from orchestrator.model.machine import Image, Interpreter, Target
+from orchestrator.model.plain import digest, from_json, to_json
+from orchestrator.model.size import MB
+from orchestrator.system.watch import Watch
+
+PYTHON_SIZE = 200 * MB
+SURVEY_LIMIT = 120.0
+
+
+@dataclass(frozen=True)
+class Survey:
+    interpreter: Interpreter
+    platforms: tuple[str, ...]
+    distributions: dict[str, str]
+    needs: dict[str, tuple[str, ...]]
+    paths: dict[str, tuple[str, ...]]
+    """What each distribution has in site-packages, two levels deep."""
+    site: str
+    prefix: str
+    cuda: str | None
+    libraries: dict[str, str]
+    entrypoint: bool
+    """Whether the image's entrypoint runs the command that it is given."""
+    bare: bool = False
+    """Whether it has no Python of its own, so that cuda.Dockerfile adds one."""
+
+    def start(self, image: str) -> Start:
+        return Start(image, self.interpreter.path, self.entrypoint)
+
+
+class Bases:
+    """Asks about each name once, so that a tag which moves in mid-job changes nothing."""
+
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self._manifests: dict[str, Manifest] = {}
+        self._surveys: dict[str, Survey] = {}
+        self._busy: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+
+    def target(self, name: str, watch: Watch) -> Target:
+        """Pulls the image only if it has never been looked into."""
+        image = Image(str(references.parse(name)), self._identify(name).digest)
+        survey = self.known(image) or self._survey(image, watch)
+        image = replace(image, contents=survey.distributions, cuda=survey.cuda, libraries=survey.libraries)
+        return Target(survey.interpreter, survey.platforms, image, survey.needs)
+
+    def missing(self, image: Image) -> dict[str, int]:
+        """The layers that running it would pull; or, if it is unseen, that `target` would."""
+        unseen = not image.digest
+        image = replace(image, digest=image.digest or self._identify(image.reference).digest)
+        if (unseen and self.known(image)) or pulling.present(references.parse(image.reference), image.digest):
+            return {}
+        return self._manifest(image).layers or {image.digest: 0}
+
+    def known(self, image: Image) -> Survey | None:
+        if image.digest not in self._surveys:
+            with suppress(OSError, ValueError):
+                self._surveys[image.digest] = from_json(Survey, self._file(image).read_text())
+        return self._surveys.get(image.digest)
+
+    def survey(self, image: Image, watch: Watch) -> Survey:
+        return self.known(image) or self._survey(image, watch)
+
+    def reservation(self, image: Image, survey: Survey) -> dict[str, int]:
+        return {self._python_item(image): PYTHON_SIZE} if survey.bare else {}
+
+    def ready(self, image: Image, survey: Survey, watch: Watch) -> str:
+        """The engine's name for it, with a Python in it. The caller holds a lease on the `reservation`."""
+        if not survey.bare:
+            return self._pulled(image, watch)
+        return self._with_python(image, watch)
+
+    def _identify(self, name: str) -> Manifest:
+        reference = references.parse(name)
+        with self._busy[key := str(reference)]:
+            if key not in self._manifests:
+                self._manifests[key] = found = pulling.identify(reference)
+                self._manifests.setdefault(found.digest, found)
+            return self._manifests[key]
+
+    def _manifest(self, image: Image) -> Manifest:
+        exact = replace(references.parse(image.reference), tag="", digest=image.digest)
+        return self._manifests.get(image.digest) or self._identify(str(exact))
+
+    def _pulled(self, image: Image, watch: Watch) -> str:
+        reference = references.parse(image.reference)
+        with self._cache.locked(f"pull-{image.digest[-16:]}", watch):
+            return pulling.present(reference, image.digest) or pulling.pull(
+                reference, self._manifest(image), watch
+            )
+
+    def _survey(self, image: Image, watch: Watch) -> Survey:
+        with self._cache.locked(f"survey-{image.digest[-16:]}", watch):
+            if known := self.known(image):
+                return known
+            if found := _look_into(self._pulled(image, watch), watch):
+                return self._keep(image, found)
+            with self._cache.lease({self._python_item(image): PYTHON_SIZE}, watch):
+                tag = self._with_python(image, watch)
+                return self.known(image) or self._survey_added(image, tag, watch)
+
+    def _with_python(self, image: Image, watch: Watch) -> str:
+        item = self._python_item(image)
+        tag = leftovers.tag(self._cache.folder, item)
+        with self._cache.locked(item, watch):
+            if not building.is_built(self._cache, item):
+                base = self._pulled(image, watch)
+                watch.say(f"adding Python to {image.reference}")
+                try:
+                    building.build(self._cache, item, "cuda", {"BASE": base}, {}, watch, network=True)
+                except building.BuildFailed as error:
+                    if "firstbad: no package manager\n" in error.log:
+                        raise _no_python(image) from None
+                    raise
+                # Each time, as the distribution may have updated its Python since.
+                self._survey_added(image, tag, watch)
+                building.keep(self._cache, item, base)
+        return tag
+
+    def _survey_added(self, image: Image, tag: str, watch: Watch) -> Survey:
+        if found := _look_into(tag, watch):
+            return self._keep(image, replace(found, bare=True))
+        raise _no_python(image)
+
+    def _keep(self, image: Image, survey: Survey) -> Survey:
+        file = self._file(image)
+        file.parent.mkdir(exist_ok=True)
+        (draft := file.with_suffix(f".{secrets.token_hex(4)}")).write_text(to_json(survey))
+        draft.replace(file)
+        self._surveys[image.digest] = survey
+        return survey
+
+    def _file(self, image: Image) -> Path:
+        return (
+            self._cache.folder / "surveys" / f"{digest(image.digest, platform.machine(), tools())[:32]}.json"
+        )
+
+    def _python_item(self, image: Image) -> str:
+        return leftovers.image_item(image.digest, tools())
+
+
+@cache
+def tools() -> str:
+    """A hash of our scripts and recipes, so that a new firstbad trusts nothing that an old one made."""
+    files = (*sorted(running.SCRIPTS), building.recipe("layer"), building.recipe("cuda"))
+    return digest([file.read_text() for file in files])
+
+
+def _look_into(image: str, watch: Watch) -> Survey | None:
+    """None if it has no Python that runs."""
+    watch.say("looking into the image")
+    has_entrypoint = bool(((building.inspect(image) or {}).get("Config") or {}).get("Entrypoint"))
+    for entrypoint in (True, False) if has_entrypoint else (False,):
+        for python in ("python", "python3"):
+            try:
+                facts = running.ask(Start(image, python, entrypoint), (), watch, SURVEY_LIMIT)
+            except NotStarted as error:
+                if error.slow and not entrypoint:
+                    raise
+                if error.slow:
+                    break
+            else:
+                return _survey_of(facts, entrypoint=entrypoint)
+    return None
+
+
+def _survey_of(facts: dict[str, Any], *, entrypoint: bool) -> Survey:
+    if not facts["path"]:
+        raise Trouble("The image's Python does not know its own path.")
+    return Survey(
+        interpreter=Interpreter(facts["path"], facts["version"].rstrip("+"), facts["build"]),
+        platforms=platform_tags(facts["machine"], facts["glibc"]),
+        needs={name: tuple(lines) for name, lines in facts["needs"].items()},
+        paths={name: tuple(paths) for name, paths in facts["paths"].items()},
+        entrypoint=entrypoint,
+        **{name: facts[name] for name in ("distributions", "site", "prefix", "cuda", "libraries")},
+    )
+
+
+def _no_python(image: Image) -> Unmet:
+    return Unmet(
+        f"{image.reference} has no Python 3.7 or later on its PATH that you may run, and neither apt-get nor "
+        "dnf could add one. Use an image with Python."
+    )

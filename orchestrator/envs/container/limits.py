@@ -1,0 +1,83 @@
+"""What a container is given of its machine."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import psutil
+
+from orchestrator.model.errors import Unmet
+from orchestrator.model.machine import Gpu
+from orchestrator.model.size import read_size
+
+if TYPE_CHECKING:
+    from docker import APIClient
+
+NGC_ULIMITS = {"memlock": -1, "stack": 67108864}
+ULIMITS: Sequence[Mapping[str, int]] = (NGC_ULIMITS, {"stack": NGC_ULIMITS["stack"]}, {})
+"""To be tried in order, as an engine without the capability refuses to raise a limit."""
+TOOLKIT = "Install the NVIDIA Container Toolkit and restart Docker"
+_READ = (
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "SSL_CLIENT_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
+    *("GIT_SSL_CAINFO", "NETRC", "HF_TOKEN_PATH"),
+)
+_WRITTEN = (
+    *("HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE", "HF_ASSETS_CACHE", "HF_XET_CACHE"),
+    *("HUGGINGFACE_HUB_CACHE", "TRANSFORMERS_CACHE", "TORCH_HOME"),
+)
+
+
+def memory() -> int | None:
+    setting = os.environ.get("FIRSTBAD_CONTAINER_MEMORY")
+    return read_size(setting, "FIRSTBAD_CONTAINER_MEMORY") if setting else None
+
+
+def resources(gpus: Sequence[Gpu], ulimits: Mapping[str, int]) -> dict[str, Any]:
+    """A probe's part of the container's host configuration."""
+    from docker.types import DeviceRequest, Ulimit
+
+    devices = [gpu.uuid or gpu.id for gpu in gpus]
+    return {
+        # As much as a host's own /dev/shm has. Docker's 64 MB is too little for a data loader.
+        "shm_size": psutil.virtual_memory().total // 2,
+        "mem_limit": memory(),
+        "memswap_limit": memory(),
+        "ulimits": [Ulimit(name=name, soft=value, hard=value) for name, value in ulimits.items()],
+        "device_requests": [DeviceRequest(device_ids=devices, capabilities=[["gpu"]])] if gpus else None,
+    }
+
+
+def user(api: "APIClient") -> str:
+    """Whoever makes files that belong to us. With a rootless engine that is root."""
+    rootless = any("rootless" in option for option in api.info().get("SecurityOptions") or ())
+    return "0:0" if rootless else f"{os.getuid()}:{os.getgid()}"
+
+
+def named_by(variables: Mapping[str, str]) -> tuple[dict[str, str], dict[Path, Path], list[Path]]:
+    """The host's certificates and model caches: the variables, what to mount where to read, and what to write."""
+    moved, read, written = dict(variables), {}, []
+    for name, path in ((name, Path(value)) for name, value in variables.items() if value.startswith("/")):
+        if name in _READ and os.access(path, os.R_OK):
+            # Not at the same path, where it would hide the image's own.
+            moved[name] = f"/firstbad-host/{name.lower()}"
+            read[Path(moved[name])] = path
+        elif name in _WRITTEN:
+            try:
+                path.mkdir(parents=True, exist_ok=True)
+            except OSError:
+                continue
+            written.append(path)
+    return moved, read, written
+
+
+def without_gpus(refusal: str) -> Unmet | None:
+    """If the engine's refusal to start a container is about the GPUs."""
+    if "unsatisfied condition" in refusal:
+        return Unmet("The image needs a newer NVIDIA driver than this host has.")
+    if any(sign in refusal for sign in ("select device driver", "nvidia-container", "GPU vendor", "CDI")):
+        return Unmet(
+            f"The Docker engine cannot give a container a GPU ({refusal.rstrip('.')}). {TOOLKIT}; "
+            "or, if the case needs no GPU, say so with --gpus 0."
+        )
+    return None

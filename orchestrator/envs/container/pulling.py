@@ -1,0 +1,85 @@
+"""Which image a name means, and getting it into the engine."""
+
+from contextlib import suppress
+from typing import Any
+
+from orchestrator.catalog import registry
+from orchestrator.catalog.references import Reference
+from orchestrator.catalog.registry import Manifest, Repository
+from orchestrator.envs.container.building import inspect
+from orchestrator.model.errors import Trouble, Unmet
+from orchestrator.model.size import show_size
+from orchestrator.system import engine
+from orchestrator.system.watch import Watch
+
+
+def identify(reference: Reference) -> Manifest:
+    """As for `docker run`, a tag that the engine has is the engine's; but a pulled `latest` is asked about again."""
+    name = reference.digest or reference.tag or "latest"
+    local = inspect(f"{reference.repository}{'@' if reference.digest else ':'}{name}")
+    pulled = _pulled_as(local, reference) if local else None
+    if local and (name != "latest" or not pulled):
+        return Manifest(reference.digest or pulled or local["Id"])
+    try:
+        return Repository(reference).manifest(name)
+    except (Trouble, Unmet) as error:
+        if pulled:
+            return Manifest(pulled)
+        if not isinstance(error, Unmet | registry.Denied):
+            # The engine may have a proxy, a certificate or an exemption from TLS that we lack.
+            with suppress(Trouble), engine.connected() as api:
+                login = registry.login(reference.registry)
+                found = api.inspect_distribution(str(reference), login)  # type: ignore[no-untyped-call]
+                return Manifest(found["Descriptor"]["digest"])
+        raise
+
+
+def present(reference: Reference, digest: str) -> str | None:
+    """The engine's id for it. The digest of an image that was built here is that id."""
+    found = inspect(f"{reference.repository}@{digest}") or inspect(digest)
+    return found["Id"] if found else None
+
+
+def pull(reference: Reference, manifest: Manifest, watch: Watch) -> str:
+    """By digest, which moves none of the user's tags and cannot bring another image than the lock's."""
+    watch.say(f"pulling {reference}")
+    sizes = {digest.partition(":")[2][:12]: size for digest, size in manifest.layers.items()}
+    done: dict[str, int] = {}
+    login = registry.login(reference.registry) or {}
+    with engine.connected() as api:
+
+        def events() -> Any:
+            return api.pull(
+                reference.repository, manifest.digest, stream=True, decode=True, auth_config=login
+            )
+
+        said = None
+        for event in engine.follow(events, watch):
+            if "error" in event:
+                raise Trouble(f"Pulling {reference} failed: {event['error']}")
+            layer, status, detail = (
+                event.get("id", ""),
+                event.get("status"),
+                event.get("progressDetail") or {},
+            )
+            if status == "Downloading":
+                sizes.setdefault(layer, detail.get("total", 0))
+                done[layer] = detail.get("current", 0)
+            elif status in ("Download complete", "Already exists"):
+                done[layer] = sizes.get(layer, 0)
+            if total := sum(sizes.values()):
+                # In steps, as each is a line in a log that is not a terminal.
+                percent = 100 * sum(done.values()) // total // 5 * 5
+                if percent != said:
+                    said = percent
+                    doing = f"pulling {reference}, {percent}% of {show_size(total)}"
+                    watch.say(doing if percent < 100 else f"unpacking {reference}")
+    if found := present(reference, manifest.digest):
+        return found
+    raise Trouble(f"The engine pulled {reference}, but does not have it.")
+
+
+def _pulled_as(image: dict[str, Any], reference: Reference) -> str | None:
+    wanted = reference.repository.removeprefix("docker.io/").removeprefix("library/")
+    names = (str(name).partition("@") for name in image.get("RepoDigests") or ())
+    return next((digest for repository, _, digest in names if repository == wanted), None)

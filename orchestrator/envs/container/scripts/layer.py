@@ -1,0 +1,81 @@
+"""The two steps of layer.Dockerfile round the copying of a lock's files.
+
+It runs on the image's Python, which may be 3.7, with `plan.json` beside it.
+"""
+
+import compileall
+import json
+import os
+import shutil
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from importlib.util import find_spec
+
+import inside
+from survey import files_of, text_of
+
+HERE = os.path.dirname(os.path.abspath(__file__))
+BEFORE = os.path.join(HERE, "before.json")
+
+
+def fingerprints(names):
+    """For each distribution: where its modules are imported from, and the size and time of its files."""
+    infos, found = inside.infos(), {}
+    for name in names:
+        files = files_of(infos[name]) if name in infos else []
+        marks = found[name] = {}
+        for module in sorted({path.split("/")[0] for path in files if path.count("/__init__.py")} | {name}):
+            spec = find_spec(module) if module.isidentifier() else None
+            marks[module] = spec and spec.origin
+        for relative in files:
+            path = os.path.join(os.path.dirname(infos[name]), relative)
+            if os.path.isfile(path) and not path.endswith(".pyc"):
+                marks[relative] = [os.path.getsize(path), os.path.getmtime(path)]
+    return found
+
+
+def uninstall(info):
+    site = os.path.dirname(info)
+    paths = [os.path.normpath(os.path.join(site, path)) for path in files_of(info)]
+    for path in [*paths, info]:
+        if os.path.isdir(path) and not os.path.islink(path):
+            shutil.rmtree(path)
+        elif os.path.lexists(path):
+            os.remove(path)
+    # A folder that stayed behind could still be imported, as a namespace package.
+    for folder in sorted({os.path.dirname(path) for path in paths}, reverse=True):
+        while folder.startswith(site + os.sep) and os.path.isdir(folder):
+            if set(os.listdir(folder)) - {"__pycache__"}:
+                break
+            shutil.rmtree(folder)
+            folder = os.path.dirname(folder)
+
+
+def before(plan):
+    with open(BEFORE, "w") as file:
+        json.dump(fingerprints(plan["kept"]), file)
+    for name, info in inside.infos().items():
+        if name in plan["added"]:
+            uninstall(info)
+
+
+def after(plan):
+    earlier, now = json.loads(text_of(BEFORE)), fingerprints(plan["kept"])
+    for name, marks in earlier.items():
+        for path in marks:
+            if now[name].get(path) != marks[path]:
+                sys.exit("firstbad: touched " + json.dumps([name, path]))
+    print("firstbad: holds " + json.dumps(inside.distributions()), flush=True)
+    # Containers are thrown away, so what is not compiled now would be compiled by every probe.
+    compile_one = partial(compileall.compile_file, quiet=2)
+    try:
+        with ProcessPoolExecutor(min(16, 1 + len(plan["sources"]) // 200)) as pool:
+            list(pool.map(compile_one, plan["sources"], chunksize=50))
+    except (OSError, ImportError, NotImplementedError):
+        list(map(compile_one, plan["sources"]))
+    shutil.rmtree(HERE)
+
+
+if __name__ == "__main__":
+    {"before": before, "after": after}[sys.argv[1]](json.loads(text_of(HERE, "plan.json")))

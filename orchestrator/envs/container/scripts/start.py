@@ -1,0 +1,112 @@
+"""The first of our code in a container: runs one command, and writes down how it ended.
+
+It runs on the image's Python, which may be 3.7. Its folder is shared with firstbad, which leaves `order.json`
+there, writes a signal's number to `stop` when the command should end, and holds a lock on `alive`.
+"""
+
+import fcntl
+import json
+import os
+import re
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+HERE = os.path.dirname(os.path.abspath(__file__))
+GRACE = 2.0
+
+
+def at(name):
+    return os.path.join(HERE, name)
+
+
+def is_held(lock):
+    try:
+        fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError:
+        return True
+    return False
+
+
+def watch(child, lock):
+    # Where locks do not reach across the mount, it would seem from the start that firstbad has died.
+    lifeline = is_held(lock)
+    while not os.path.exists(at("stop")):
+        if lifeline and not is_held(lock):
+            os._exit(1)
+        time.sleep(0.05)
+    with open(at("stop")) as file:
+        first = int(file.read())
+    for number in (first, signal.SIGKILL):
+        try:
+            os.killpg(child.pid, number)
+        except OSError:
+            child.send_signal(number)
+        time.sleep(GRACE)
+
+
+def search_path(given):
+    """On which `python` is this one, also where the image calls it python3."""
+    path = given or os.environ.get("PATH", os.defpath)
+    found = shutil.which("python", path=path)
+    if (
+        found
+        and os.path.dirname(found) == os.path.dirname(sys.executable)
+        and os.path.samefile(found, sys.executable)
+    ):
+        return path
+    os.mkdir(at("bin"))
+    with open(at("bin/python"), "w") as file:
+        file.write('#!/bin/sh\nexec "{}" "$@"\n'.format(sys.executable))
+    os.chmod(at("bin/python"), 0o755)
+    return at("bin") + os.pathsep + path
+
+
+def memory_kills():
+    """The engine can miss a kill that comes just before the container ends."""
+    for path in ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"):
+        if os.access(path, os.R_OK):
+            with open(path) as file:
+                return sum(map(int, re.findall(r"^oom_kill (\d+)", file.read(), re.MULTILINE)))
+    return 0
+
+
+def run(order):
+    path = os.pathsep.join([search_path(order["variables"].get("PATH")), *order["programs"]])
+    variables = {**os.environ, **order["variables"], "PATH": path}
+    program, *arguments = order["argv"]
+    os.chdir(order["folder"])
+    program = sys.executable if program == "python" else shutil.which(program, path=variables["PATH"])
+    if not program:
+        return {"missing": True}
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    signal.signal(signal.SIGINT, lambda *_: None)
+    apart = {"stdin": subprocess.DEVNULL, "stderr": subprocess.STDOUT, "start_new_session": True}
+    lock, kills = os.open(at("alive"), os.O_RDONLY), memory_kills()
+    try:
+        child = subprocess.Popen(
+            [program, *arguments], env=variables, **({} if order["interactive"] else apart)
+        )
+    except OSError:
+        return {"missing": True}
+    threading.Thread(target=watch, args=(child, lock), daemon=True).start()
+    return {"status": child.wait(), "out_of_memory": memory_kills() > kills}
+
+
+def main():
+    with open(at("order.json")) as file:
+        order = json.load(file)
+    os.remove(at("order.json"))  # it holds the secrets
+    for stream in (1,) if os.isatty(1) else (1, 2):
+        os.write(stream, order["marker"].encode())
+    ending = run(order)
+    with open(at("ending.json"), "w") as file:
+        json.dump(ending, file)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,113 @@
+"""Resolving on top of what an image already holds.
+
+uv is offered an empty wheel for each of the image's distributions, with its version and requirements, and
+prefers them. So bounds are checked as anywhere else, and what is chosen from among them needs no installing.
+"""
+
+import re
+import zipfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from orchestrator.model.errors import Uninstallable
+from orchestrator.model.machine import Target
+from orchestrator.model.recipe import Recipe
+from orchestrator.model.versions import as_version, same_version
+
+
+@dataclass(frozen=True)
+class Inside:
+    versions: dict[str, str] = field(default_factory=dict)
+    """What uv is offered. Nothing, for a venv."""
+    kept: dict[str, str] = field(default_factory=dict)
+    """What must not be replaced."""
+
+    @classmethod
+    def of(cls, recipe: Recipe, target: Target, folder: Path) -> Self:
+        if not target.image:
+            return cls()
+        contents, kept = target.image.contents, target.image.torch_family
+        # NGC's name for it. The index's triton would overwrite its files.
+        if "pytorch-triton" in kept and "triton" not in kept:
+            kept = kept | {"triton": kept["pytorch-triton"]}
+        offered = {name: version for name, version in contents.items() if name not in recipe.builds} | kept
+        inside = cls({name: version for name, version in offered.items() if as_version(version)}, kept)
+        inside._refuse_the_impossible(recipe, contents)
+        folder.mkdir()
+        for name, version in inside.versions.items():
+            _write_wheel(folder, name, version, target, list(_met(target.needs.get(name, ()), offered)))
+        return inside
+
+    def constraints(self) -> dict[str, str]:
+        return {name: f"{name}=={version}" for name, version in self.kept.items() if name in self.versions}
+
+    def additions(self, packages: list[dict[str, Any]], recipe: Recipe) -> list[dict[str, Any]]:
+        """Those of uv's choices that the image does not have yet."""
+        added = [
+            one
+            for one in packages
+            if not (one.keys() & {"wheels", "sdist"})
+            or not same_version(one.get("version", ""), self.versions.get(one["name"], "none"))
+        ]
+        for name in [one["name"] for one in added] + list(recipe.builds):
+            if name in self.kept:
+                raise Uninstallable(self._never(name))
+        return added
+
+    def blamed(self, refusal: Uninstallable) -> list[str]:
+        """The kept distributions that a conflict is about."""
+        return [name for name in self.kept if re.search(rf"(?<![\w-]){name}(\[.*?\])? ?[<>=!~]", refusal.log)]
+
+    def explained(self, refusal: Uninstallable) -> Uninstallable:
+        if "No solution found" not in refusal.log or not (names := self.blamed(refusal)):
+            return refusal
+        return Uninstallable(
+            f"{refusal} {self._never(names[0])} With `override`, the cell runs on it regardless.", refusal.log
+        )
+
+    def _refuse_the_impossible(self, recipe: Recipe, contents: Mapping[str, str]) -> None:
+        for name, wanted in recipe.pins.items():
+            own = self.kept.get(name)
+            if own and not any(same_version(wanted, one) for one in (own, own.partition("+")[0])):
+                raise Uninstallable(
+                    f"{self._never(name)} For {name} {wanted}, use a venv, or a CUDA base image without torch."
+                )
+        if recipe.cuda != "default" and self.kept:
+            raise Uninstallable(f"{self._never('torch')} So the {recipe.cuda} build cannot be used.")
+        if not recipe.frozen and (present := sorted(contents.keys() & set(recipe.absent))):
+            raise Uninstallable(f"{present[0]} is set to none, but the image has it.")
+
+    def _never(self, name: str) -> str:
+        return f"The image's own {name} {self.kept[name]} is never replaced."
+
+
+def _met(needs: tuple[str, ...], versions: Mapping[str, str]) -> Iterator[str]:
+    """Images break some of their own packages' requirements on purpose, and that must not move anything."""
+    for line in needs:
+        try:
+            need = Requirement(line)
+        except InvalidRequirement:
+            continue
+        need.url = None
+        have = as_version(versions.get(canonicalize_name(need.name), ""))
+        if "extra" in str(need.marker):
+            yield str(need)
+        elif have and need.specifier.contains(have, prereleases=True):
+            need.extras = set()
+            yield str(need)
+
+
+def _write_wheel(folder: Path, name: str, version: str, target: Target, needs: list[str]) -> None:
+    """With the best tag there is, so that it wins over the index's file of the same version."""
+    python = f"cp{target.interpreter.minor.replace('.', '')}"
+    tag = f"{python}-{python}{'m' * (python == 'cp37')}-{target.platforms[0]}"
+    stem = f"{name.replace('-', '_')}-{as_version(version)}"
+    fields = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
+    with zipfile.ZipFile(folder / f"{stem}-999-{tag}.whl", "w") as wheel:
+        lines = [*fields, *(f"Requires-Dist: {line}" for line in needs), ""]
+        wheel.writestr(f"{stem}.dist-info/METADATA", "\n".join(lines))
