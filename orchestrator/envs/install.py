@@ -65,7 +65,7 @@ class Installer:
         elif dist.kind != "wheel" and lock.as_of:
             arguments.append(f"--exclude-newer={lock.as_of.isoformat()}")
         uv.run(
-            [*arguments, "--no-sources", *self._source(dist)],
+            [*arguments, "--no-sources", *self.source(dist)],
             folder=self.folder,
             cache=cache,
             watch=self.watch,
@@ -78,13 +78,13 @@ class Installer:
         if installed is None:
             raise Trouble(f"uv reported success, but {dist.name} is not installed.")
         if build:
-            _check_needs(dist, installed, lock)
+            check_needs(dist, installed, lock)
         paths = (os.path.normpath(site_packages(lock.python) + str(file)) for file in installed.files or ())
         return sorted(
             {path for path in paths if not path.startswith(("..", "/")) and "/__pycache__/" not in path}
         )
 
-    def _source(self, dist: Distribution) -> list[str]:
+    def source(self, dist: Distribution) -> list[str]:
         if dist.url.startswith(SNAPSHOT):
             snapshot, _, inside = dist.url.removeprefix(SNAPSHOT).partition("/")
             Snapshots(self.cache).copy(snapshot, self.folder / "source")
@@ -99,7 +99,7 @@ class Installer:
         return ["--preview-features=pylock", "--requirements=pylock.toml"]
 
 
-def _check_needs(dist: Distribution, installed: metadata.Distribution, lock: Lock) -> None:
+def check_needs(dist: Distribution, installed: metadata.Distribution, lock: Lock) -> None:
     """A package that needs torch to tell its requirements was resolved without them."""
     for line in installed.requires or ():
         needed = Requirement(line)
