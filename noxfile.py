@@ -47,6 +47,15 @@ def soak(session: nox.Session) -> None:
     _pytest(session, "-m", "soak", "--numprocesses=auto", "--maxprocesses=8")
 
 
+@nox.session
+def benchmark(session: nox.Session) -> None:
+    """One of the scripts in benchmarks/, with its arguments: `nox -s benchmark -- peers --rounds 1`."""
+    name, *arguments = session.posargs or ["peers"]
+    _install(session)
+    session.install("--constraint", "requirements-dev.txt", "tox==4.71.1", "tox-uv==1.40.1")
+    session.run("python", "-m", f"benchmarks.{name}", *arguments)
+
+
 def _install(session: nox.Session) -> None:
     session.env["PYTHONDONTWRITEBYTECODE"] = None
     session.install("--editable", ".[cluster]", "--requirement", "requirements-dev.txt")
