@@ -14,6 +14,7 @@ from orchestrator.cli.commands import (
     cases,
     diff,
     doctor,
+    fetch,
     merge,
     new,
     report,
@@ -38,7 +39,22 @@ def firstbad() -> None:
     """
 
 
-for _module in (bisect, blame, run, report, diff, show, shell, cases, new, doctor, cache, merge, schema):
+for _module in (
+    bisect,
+    blame,
+    run,
+    report,
+    diff,
+    show,
+    shell,
+    cases,
+    new,
+    doctor,
+    cache,
+    fetch,
+    merge,
+    schema,
+):
     firstbad.add_command(_module.command)
 
 

@@ -1,12 +1,12 @@
 """What jobs need of the machines that they run on."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import Protocol, runtime_checkable
 
 from orchestrator.model.lock import Lock
 from orchestrator.model.machine import Interpreter, Machine, Target
 from orchestrator.model.probe import Result
-from orchestrator.model.recipe import Recipe
+from orchestrator.model.recipe import Launch, Recipe
 from orchestrator.probe.workspace import Order
 from orchestrator.system.watch import Watch
 
@@ -38,3 +38,19 @@ class Fleet(Protocol):
         """The files in the lock's site-packages that match these glob patterns."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class Many(Fleet, Protocol):
+    """A fleet of several machines. The one that a call names stands for all of its kind that can do the work."""
+
+    def among(self, keep: Callable[[Machine], bool]) -> "Many":
+        """The same fleet, but with only these machines."""
+
+    def lacks(self, machine: Machine, launch: Launch, watch: Watch) -> str | None:
+        """Why this machine cannot run this, whatever the lock is."""
+
+
+def among(fleet: Fleet, keep: Callable[[Machine], bool]) -> Fleet:
+    """`keep` must hold for at least one of the fleet's machines."""
+    return fleet.among(keep) if isinstance(fleet, Many) else fleet

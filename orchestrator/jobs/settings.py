@@ -12,6 +12,7 @@ class Settings:
     jobs: int | None = None
     """Probes at once. By default as many as cores, memory and GPUs allow, and one for a command."""
     hosts: Path | None = None
+    """A hosts file. Probes then run there, and not on this machine."""
     index: Sequence[str] = ()
     """In place of the indexes that uv or pip is set up to use."""
     torch_index: str | None = None

@@ -1,5 +1,6 @@
 """The grid that a case is shown in until the reader chooses another."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -39,10 +40,23 @@ class Grid:
 def headings(axis: str, values: Sequence[str]) -> tuple[str, ...]:
     """What rows and columns are called. Images of one repository go by their tags."""
     if axis != "image":
-        return tuple(values)
+        short = [_short(value) for value in values]
+        return tuple(
+            one if short.count(one) == 1 else value for one, value in zip(short, values, strict=True)
+        )
     one_repository = len({value.rpartition(":")[0] for value in values if value != ABSENT}) == 1
     shortened = [value.rpartition(":")[2] if one_repository else value for value in values]
     return tuple("venv" if value == ABSENT else value for value in shortened)
+
+
+def _short(value: str) -> str:
+    """A path goes by its last part, and a git address by its reference, or else by its repository."""
+    if not value.startswith(("/", "git+")):
+        return value
+    found = re.fullmatch(r"git\+\w+://[^/]*/[^@]*(@[^#]+)(#.*)?", value)
+    if found:
+        return re.sub(r"^(@[0-9a-f]{10})[0-9a-f]{30}$", r"\1", found[1])
+    return value.partition("#")[0].rstrip("/").rpartition("/")[2].removesuffix(".git") or value
 
 
 def layout(entries: Sequence[Entry], order: Axes) -> Grid:

@@ -3,9 +3,11 @@
 import hashlib
 import os
 import shutil
+import tarfile
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 from orchestrator.model.errors import Trouble
 from orchestrator.model.plain import digest
@@ -59,6 +61,21 @@ class Snapshots:
                 self.copy(name, staging / "files")
                 _publish(staging / "files", inside / name)
         return inside / name
+
+    def pack(self, name: str, to: IO[bytes]) -> None:
+        """For a host that lacks it."""
+        with tarfile.open(fileobj=to, mode="w:gz", compresslevel=1) as archive:
+            archive.add(self.path(name), ".")
+
+    def unpack(self, name: str, packed: IO[bytes]) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with folders.scratch(".new-", self.folder) as staging, tarfile.open(fileobj=packed) as archive:
+            archive.extraction_filter = getattr(tarfile, "tar_filter", None)  # from Python 3.11.4
+            archive.extractall(copy := staging / "files")
+            if _digest({relative: copy / relative for relative, _ in folders.walk(copy)}) != name:
+                raise Trouble("The case's files changed on their way to the host.")
+            os.utime(copy)
+            _publish(copy, self.folder / name)
 
 
 def file_hash(path: Path) -> str:

@@ -1,10 +1,13 @@
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from orchestrator.cli import options
 from orchestrator.cli.exits import Exit
+
+if TYPE_CHECKING:
+    from orchestrator.jobs.doctor import Check
 
 
 @click.command("doctor")
@@ -14,19 +17,34 @@ from orchestrator.cli.exits import Exit
 def command(as_json: bool, **given: Any) -> int:
     """Say what this machine, or each host, has, and what each gap rules out."""
     from orchestrator.cli.given import settings_of
-    from orchestrator.cli.terminal import plain, say_json, say_table
+    from orchestrator.cli.terminal import say, say_json
     from orchestrator.jobs.doctor import checks
 
     with settings_of(given) as settings:
-        found = list(checks(settings))
+        if settings.hosts:
+            from orchestrator.jobs.host_checks import host_checks
+
+            by_host = host_checks(settings.hosts, settings)
+        else:
+            by_host = {"": list(checks(settings))}
+    found = [(host, check) for host, own in by_host.items() for check in own]
     if as_json:
-        say_json({"checks": [asdict(check) for check in found]})
+        say_json({"checks": [{**asdict(check), "host": host or None} for host, check in found]})
     else:
-        rows = []
-        for check in found:
-            mark = plain("!", "yellow") if check.rules_out else plain("✓", "green")
-            rows.append((mark, check.subject, plain(check.found)))
-            if check.rules_out:
-                rows.append((plain(""), "", plain(f"Rules out: {check.rules_out}", "dim")))
-        say_table(rows, indent=0)
-    return Exit.INCOMPLETE if any(check.essential and check.rules_out for check in found) else Exit.OK
+        for host, own in by_host.items():
+            if host:
+                say(host, "bold")
+            _say_checks(own, indent=2 if host else 0)
+    return Exit.INCOMPLETE if any(check.essential and check.rules_out for _, check in found) else Exit.OK
+
+
+def _say_checks(checks: "list[Check]", indent: int) -> None:
+    from orchestrator.cli.terminal import plain, say_table
+
+    rows = []
+    for check in checks:
+        mark = plain("!", "yellow") if check.rules_out else plain("✓", "green")
+        rows.append((mark, check.subject, plain(check.found)))
+        if check.rules_out:
+            rows.append((plain(""), "", plain(f"Rules out: {check.rules_out}", "dim")))
+    say_table(rows, indent=indent)

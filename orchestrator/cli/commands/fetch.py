@@ -1,0 +1,32 @@
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from orchestrator.cli import options
+from orchestrator.cli.exits import Exit
+
+
+@click.command("fetch")
+@click.argument("matrix", type=click.Path())
+@options.index
+@options.yes
+@options.as_json
+def command(matrix: str, as_json: bool, **given: Any) -> int:
+    """Download and build what a matrix needs, for nodes that share this cache and have no internet."""
+    from orchestrator.cli.given import settings_of
+    from orchestrator.cli.terminal import say, say_json
+    from orchestrator.jobs.fetch import fetch
+    from orchestrator.model.cell import describe
+    from orchestrator.model.outcome import Outcome
+    from orchestrator.report.wording import counted
+
+    with settings_of(given) as settings:
+        fetched = fetch(matrix, settings=settings)
+    if as_json:
+        say_json({**asdict(fetched), "cache": str(fetched.cache)})
+    else:
+        for cell in fetched.left:
+            say(f"{cell.outcome}  {cell.case}: {describe(cell.cell)}  {cell.detail}")
+        say(f"{fetched.cache} has all that is needed for {counted(fetched.ready, 'cell')}.", "bold")
+    return Exit.INCOMPLETE if any(cell.outcome is Outcome.ERROR for cell in fetched.left) else Exit.OK

@@ -1,0 +1,126 @@
+"""Finds a Python on an ssh host and installs the worker for it. Any Python 3 from 3.6 on can run this.
+
+It arrives on standard input and is not imported. The client and it then take turns, a line of JSON each.
+"""
+
+import json
+import os
+import platform
+import shutil
+import socket
+import subprocess
+import sys
+import tarfile
+import tempfile
+import time
+from pathlib import Path
+
+MARK = "firstbad says: "
+UNUSED = 30 * 86400
+PLACES = (
+    "~/.local/bin/python3.*",
+    "~/.local/share/uv/python/*/bin/python3",
+    "~/.pyenv/versions/*/bin/python3",
+    "~/mini*3/bin/python3",
+    "~/mini*3/envs/*/bin/python3",
+    "~/anaconda3/bin/python3",
+    "~/anaconda3/envs/*/bin/python3",
+    "~/.conda/envs/*/bin/python3",
+    "/opt/conda/bin/python3",
+)
+DESCRIBE = (
+    "import json, ssl, sys, sysconfig, venv; assert sys.implementation.name == 'cpython';"
+    "assert not sysconfig.get_config_var('Py_GIL_DISABLED');"
+    "print(json.dumps([sys.version_info[:3], getattr(sys, '_base_executable', sys.executable)]))"
+)
+
+
+def say(**fields: object) -> None:
+    sys.stdout.write("\n" + MARK + json.dumps(fields) + "\n")
+    sys.stdout.flush()
+
+
+def describe(program: str) -> "tuple[list[int], str] | None":
+    try:
+        printed = subprocess.check_output(
+            [program, "-I", "-c", DESCRIBE], stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        )
+        version, path = json.loads(printed.decode().splitlines()[-1])
+    except (OSError, ValueError, IndexError, subprocess.CalledProcessError):
+        return None
+    return (version, os.path.realpath(path)) if version >= [3, 11] else None
+
+
+def find(named: "str | None", clients: int) -> "tuple[list[int], str]":
+    """The client's minor version is tried first, as then nothing has to be downloaded."""
+    programs = [f"python3.{clients}", sys.executable] + [f"python3.{minor}" for minor in range(11, 20)]
+    for place in (Path(one).expanduser() for one in PLACES):
+        programs += sorted(map(str, Path("/").glob(str(place.relative_to("/")))))
+    for program in [str(Path(named).expanduser())] if named else programs:
+        found = describe(program)
+        if found:
+            return found
+    lack = f"{named} is not one" if named else "none was found"
+    sys.exit(
+        f"The worker needs Python 3.11 or newer, and {lack}. Name one with `python`, or load one with `setup`."
+    )
+
+
+def cache(given: "str | None") -> Path:
+    usual = "~/Library/Caches" if sys.platform == "darwin" else os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    folder = os.path.expandvars(given or os.environ.get("FIRSTBAD_CACHE") or usual + "/firstbad")
+    if "$" in folder:
+        sys.exit(f"The cache is {folder}, but that variable is not set there.")
+    return Path(folder).expanduser().absolute()
+
+
+def install(python: str, folder: Path) -> None:
+    """Complete or absent, even if two clients do this at once."""
+    staging = tempfile.mkdtemp(prefix=".new-", dir=str(folder.parent))
+    try:
+        subprocess.check_call(
+            [python, "-I", "-m", "venv", "--without-pip", staging], stdin=subprocess.DEVNULL
+        )
+        with tarfile.open(fileobj=sys.stdin.buffer, mode="r|gz") as archive:
+            archive.extraction_filter = getattr(tarfile, "tar_filter", None)
+            archive.extractall(staging)
+        if not Path(staging, "complete").exists():
+            sys.exit("The worker's files were cut short.")
+        Path(staging).rename(folder)
+    except OSError:
+        if not folder.is_dir():
+            raise
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def free_ports() -> "list[int]":
+    with socket.socket() as first, socket.socket() as second:
+        for one in (first, second):
+            one.bind(("127.0.0.1", 0))
+        return [one.getsockname()[1] for one in (first, second)]
+
+
+def main() -> None:
+    asked = json.loads(sys.stdin.buffer.readline().decode())
+    version, python = find(asked["python"], asked["minor"])
+    workers = cache(asked["cache"]) / "workers"
+    system = platform.mac_ver()[0] if sys.platform == "darwin" else platform.libc_ver()[1]
+    say(python=python, version=version, system=sys.platform, release=system, machine=platform.machine())
+    folder = workers / sys.stdin.buffer.readline().decode().strip()
+    workers.mkdir(parents=True, exist_ok=True)
+    say(installed=folder.is_dir())
+    if sys.stdin.buffer.readline().strip() == b"install":
+        install(python, folder)
+    os.utime(folder)
+    for old in workers.glob("[!.]*"):
+        if old.stat().st_mtime < time.time() - UNUSED:
+            shutil.rmtree(old, ignore_errors=True)
+    say(python=str(folder / "bin" / "python"), ports=free_ports())
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (OSError, tarfile.TarError, subprocess.CalledProcessError) as error:
+        sys.exit(f"The worker could not be installed: {error}")

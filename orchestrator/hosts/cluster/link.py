@@ -1,0 +1,162 @@
+"""Dask's client, and our own scheduler, behind calls that any thread can make."""
+
+import asyncio
+import logging
+import threading
+import warnings
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+import dask
+from distributed import Client, Scheduler
+from distributed.security import Security
+from distributed.versions import VersionMismatchWarning
+
+from orchestrator.hosts.cluster import service, tls
+from orchestrator.hosts.cluster.calls import Envelope
+from orchestrator.model.errors import Trouble
+
+T = TypeVar("T")
+LOOPBACK = "127.0.0.1"
+
+
+class Loop:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+
+    def start(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+
+@contextmanager
+def running_loop() -> Iterator[Loop]:
+    """Dask's logs are held back meanwhile: a lost worker is news that we give ourselves, in a line."""
+    loggers = [logging.getLogger(name) for name in ("distributed", "dask_jobqueue", "tornado")]
+    before = [(logger.handlers, logger.propagate) for logger in loggers]
+    for logger in loggers:
+        logger.handlers, logger.propagate = [logging.NullHandler()], False
+    warnings.filterwarnings("ignore", category=VersionMismatchWarning)
+    ready: Future[tuple[asyncio.AbstractEventLoop, asyncio.Event]] = Future()
+
+    async def wait() -> None:
+        asyncio.get_running_loop().set_exception_handler(lambda *_: None)
+        ready.set_result((asyncio.get_running_loop(), over := asyncio.Event()))
+        await over.wait()
+
+    thread = threading.Thread(target=asyncio.run, args=(wait(),), daemon=True)
+    thread.start()
+    loop, over = ready.result()
+    try:
+        yield Loop(loop)
+    finally:
+        loop.call_soon_threadsafe(over.set)
+        thread.join(5)
+        for logger, (handlers, propagate) in zip(loggers, before, strict=True):
+            logger.handlers, logger.propagate = handlers, propagate
+
+
+class Link:
+    """To the workers of one scheduler."""
+
+    def __init__(self, loop: Loop, address: str, security: Security | None) -> None:
+        async def connect() -> Any:
+            options = {"asynchronous": True, "set_as_default": False, "direct_to_workers": False}
+            return await Client(address, security=security, timeout=15, **options)  # type: ignore[no-untyped-call]
+
+        self._loop = loop
+        try:
+            self._client = loop.start(connect()).result()
+        except (OSError, RuntimeError, TypeError) as error:
+            raise Trouble(f"Cannot connect to the scheduler: {error}") from error
+
+    def send(self, worker: str, envelope: Envelope, *, as_task: bool) -> Future[Envelope]:
+        """A task holds one of the worker's threads, and is cancelled if this client dies."""
+
+        async def ask() -> Any:
+            if not as_task:
+                return (await self._client.run(service.out_of_band, envelope, workers=[worker]))[worker]
+            future = self._client.submit(service.as_task, envelope, workers=[worker], pure=False)
+            try:
+                return await future
+            finally:
+                future.release()
+
+        return self._loop.start(ask())
+
+    def follow(self, topic: str, hear: Callable[[Any], None]) -> None:
+        async def subscribe() -> None:
+            self._client.subscribe_topic(topic, lambda event: hear(event[1]))
+
+        self._loop.start(subscribe()).result()
+
+    def threads(self) -> dict[str, int]:
+        """Of each worker, by its address."""
+
+        async def ask() -> Any:
+            return await self._client.nthreads()
+
+        try:
+            return dict(self._loop.start(ask()).result(60))
+        except (OSError, AttributeError) as error:
+            raise Trouble("The scheduler does not answer.") from error
+
+    def close(self) -> None:
+        async def close() -> None:
+            await self._client.close()
+
+        with suppress(OSError):
+            self._loop.start(close()).result(5)
+
+
+class _Scheduler(Scheduler):
+    def start_http_server(self, *args: Any, **kwargs: Any) -> None:
+        """Dask's would serve anyone, with no certificate."""
+
+
+class Hub:
+    """The scheduler of this job. It listens on loopback alone, until a queue's nodes need more."""
+
+    def __init__(self, loop: Loop) -> None:
+        self.loop, self.key = loop, tls.new_key()
+        self._security = tls.security(self.key)
+
+        async def start() -> Any:
+            with dask.config.set({"distributed.scheduler.work-stealing": False}):
+                return await _Scheduler(
+                    host=LOOPBACK,
+                    port=0,
+                    protocol="tls",
+                    security=self._security,
+                    dashboard=False,
+                    worker_ttl=90,
+                )
+
+        self._scheduler = loop.start(start()).result()
+        self.port: int = self._scheduler.port
+        self.link = Link(loop, self._scheduler.address, self._security)
+
+    def listen(self, host: str) -> int:
+        """Gives the port."""
+
+        async def listen() -> Any:
+            await self._scheduler.listen(
+                f"tls://{host}:0",
+                allow_offload=False,
+                handshake_overrides={"pickle-protocol": 4, "compression": None},
+                **self._security.get_listen_args("scheduler"),  # type: ignore[no-untyped-call]
+            )
+            return self._scheduler.listeners[-1].get_host_port()[1]
+
+        return int(self.loop.start(listen()).result())
+
+    def address_of(self, name: str) -> str | None:
+        """None until that worker has joined, and once it has gone."""
+        address: str | None = self._scheduler.aliases.get(name)
+        return address
+
+    def close(self) -> None:
+        self.link.close()
+        with suppress(OSError):
+            self.loop.start(self._scheduler.close()).result(5)

@@ -1,0 +1,83 @@
+"""The program that an ssh host or a queue's job runs: a Dask worker that lasts as long as its client."""
+
+import argparse
+import asyncio
+import logging
+import os
+import signal
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+
+from distributed import Worker
+from distributed.comm.addressing import get_address_host
+from distributed.utils import get_ip
+
+from orchestrator.hosts.cluster import service, tls
+
+
+class _Worker(Worker):
+    def start_http_server(self, *args: Any, **kwargs: Any) -> None:
+        """Dask's would serve anyone, with no certificate."""
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    parser.add_argument("scheduler")
+    parser.add_argument("--name", required=True)
+    parser.add_argument(
+        "--key", required=True, help="A file, or - for standard input, which is then a lifeline."
+    )
+    parser.add_argument("--port", type=int, default=0)
+    parser.add_argument("--contact", help="The address at which the scheduler finds us, through a tunnel.")
+    # dask-jobqueue adds sizes, which are for work that runs inside the worker's own process.
+    options, _ = parser.parse_known_args()
+    logging.getLogger("distributed").setLevel(logging.ERROR)
+    asyncio.run(_serve(options))
+
+
+async def _serve(options: argparse.Namespace) -> None:
+    loop, over = asyncio.get_running_loop(), asyncio.Event()
+    if options.key == "-":
+        key = tls.from_line(sys.stdin.readline())
+        threading.Thread(target=_when_input_ends, args=(loop, over), daemon=True).start()
+    else:
+        key = tls.from_line(Path(options.key).read_text())
+    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+        loop.add_signal_handler(number, over.set)
+    worker = _Worker(
+        options.scheduler,
+        name=options.name,
+        security=tls.security(key),
+        protocol="tls",
+        host=get_ip(get_address_host(options.scheduler)),  # type: ignore[no-untyped-call]
+        port=options.port,
+        contact_address=options.contact,
+        nthreads=1024,  # a ceiling: the session's slots are the limit
+        memory_limit=0,
+        death_timeout=60,
+        dashboard=False,
+    )
+
+    async def work() -> None:
+        await worker
+        await worker.finished()  # type: ignore[no-untyped-call]
+
+    working = asyncio.create_task(work())
+    await asyncio.wait([working, asyncio.create_task(over.wait())], return_when=asyncio.FIRST_COMPLETED)
+    failure = working.exception() if working.done() else None
+    service.close_all()
+    if failure:
+        sys.stderr.write(f"The worker could not reach the client at {options.scheduler}: {failure}\n")
+    # Dask's own way out waits for a scheduler that may be gone.
+    os._exit(bool(failure))
+
+
+def _when_input_ends(loop: asyncio.AbstractEventLoop, over: asyncio.Event) -> None:
+    sys.stdin.read()
+    loop.call_soon_threadsafe(over.set)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,80 @@
+"""A job's threads: running work in parallel, reporting what each is doing, and stopping them all."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+from orchestrator.model.events import Activity, Listener, Note
+from orchestrator.system.watch import Watch
+
+T = TypeVar("T")
+R = TypeVar("R")
+RESOLVERS = 8
+MOST_THREADS = 4096
+"""They start only when needed. Callers set the real limits, as slots can grow while a job runs."""
+
+
+class Crew:
+    def __init__(self, listener: Listener) -> None:
+        self.emit = listener
+        self.cancelled = False
+        self._notes: set[str] = set()
+        self._watches: dict[int, Watch] = {}
+        self._threads = ThreadPoolExecutor(MOST_THREADS)
+
+    def note(self, text: str) -> None:
+        if text not in self._notes:
+            self._notes.add(text)
+            self.emit(Note(text))
+
+    def submit(self, work: Callable[[], R]) -> Future[R]:
+        return self._threads.submit(work)
+
+    def each(self, work: Callable[[T], R], items: Iterable[T], at_once: int = RESOLVERS) -> list[R]:
+        """In parallel, with the results in order."""
+        numbered = list(enumerate(items))[::-1]
+        results: dict[int, R] = {}
+
+        def drain() -> None:
+            while True:
+                try:
+                    position, item = numbered.pop()
+                except IndexError:
+                    return
+                try:
+                    results[position] = work(item)
+                except BaseException:
+                    numbered.clear()
+                    raise
+
+        try:
+            for future in [self.submit(drain) for _ in range(min(at_once, len(numbered)))]:
+                future.result()
+        finally:
+            numbered.clear()
+        return [results[position] for position in range(len(results))]
+
+    @contextmanager
+    def watching(self, task: str, cancelled: threading.Event | None = None) -> Iterator[Watch]:
+        watch = Watch(lambda doing: self.emit(Activity(task, doing)), cancelled or threading.Event())
+        self._watches[id(watch)] = watch
+        try:
+            if self.cancelled:
+                watch.cancelled.set()
+            watch.check()
+            yield watch
+        finally:
+            del self._watches[id(watch)]
+            self.emit(Activity(task, None))
+
+    def cancel(self) -> None:
+        """Stop all work. Whatever is asked for from now on raises Cancelled."""
+        self.cancelled = True
+        for watch in list(self._watches.values()):
+            watch.cancelled.set()
+
+    def close(self) -> None:
+        self.cancel()
+        self._threads.shutdown(cancel_futures=True)

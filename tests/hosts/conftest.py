@@ -1,0 +1,10 @@
+import pytest
+
+from tests.rigs.signals import Signals
+from tests.rigs.slurm import slurm, slurm_daemons  # noqa: F401
+from tests.rigs.sshd import boxes, sshd  # noqa: F401
+
+
+@pytest.fixture
+def signals(tmp_path):
+    return Signals(tmp_path / "signals")

@@ -1,0 +1,262 @@
+"""Against two real ssh servers. Only the GPUs are stand-ins."""
+
+import json
+import socket
+import ssl
+import subprocess
+
+import psutil
+import pytest
+
+from tests.rigs import docker_images, wheels
+from tests.rigs.command import alive, until
+from tests.rigs.matrices import by_cell, run_scripts, shown
+
+pytestmark = [pytest.mark.rigs, pytest.mark.usefixtures("boxes")]
+HOSTS = "--hosts hosts.toml"
+
+
+def matrix(firstbad, source, versions, more=""):
+    firstbad.write("case.py", source)
+    firstbad.write("matrix.toml", f'cases = ["case.py"]\n{more}\n[axes]\nlib = {json.dumps(versions)}\n')
+
+
+def test_a_matrix_over_two_hosts_gives_the_local_grid(firstbad, lib, sshd, monkeypatch):
+    matrix(firstbad, "import beside, lib\nlib.work()\n", [f"1.{n}" for n in range(2, 8)])
+    firstbad.write("beside.py", "")
+    there = firstbad.json("run matrix.toml", HOSTS, code=1)
+    assert "the bug" in shown(firstbad, there, -1)["log"]
+    assert firstbad.json("run matrix.toml", HOSTS, code=1).fresh == []
+    monkeypatch.setenv("FIRSTBAD_STORE", "local")
+    here = firstbad.json("run matrix.toml", code=1)
+
+    assert by_cell(there) == by_cell(here) == {f"1.{n}": "fail" if n >= 5 else "pass" for n in range(2, 8)}
+    assert by_cell(there, "signature") == by_cell(here, "signature")
+    assert {probe["host"] for probe in there.fresh} == {"gpu1", "gpu2"}
+    assert all(list(server.cache.glob("wheels/lib-*")) and not server.workers for server in sshd)
+    assert "gpu1 ran" in there.err
+
+
+def test_a_worker_that_is_killed_loses_no_cell_and_leaves_no_orphan(firstbad, lib, sshd, signals):
+    matrix(firstbad, f"{signals.prelude}\nhang() if first() else announce()", ["1.0", "1.1", "1.2"])
+    command = firstbad.spawn("run matrix.toml --json", HOSTS)
+    pids = signals.hanging(command)
+    above = psutil.Process(pids[0]).parents()
+    (worker,) = [one for server in sshd for one in server.workers if one in above]
+    worker.kill()
+    out, err = command.communicate(timeout=180)
+
+    assert command.returncode == 0, err
+    probes = json.loads(out)["probes"]
+    assert sorted((probe["cell"]["lib"], probe["outcome"]) for probe in probes) == [
+        (version, "pass") for version in ("1.0", "1.1", "1.2")
+    ]
+    assert len(signals.all) == 4
+    assert "Lost gpu" in err and "Traceback" not in err
+    until(lambda: not any(map(alive, pids)))
+
+
+def test_nothing_listens_openly_or_shows_a_secret_and_nothing_outlives_the_client(
+    firstbad, lib, index, sshd, signals, monkeypatch
+):
+    index.login = "me:index-password"
+    monkeypatch.setenv("UV_DEFAULT_INDEX", index.url.replace("//", f"//{index.login}@"))
+    monkeypatch.setenv("WORD", "secret-word")
+    matrix(firstbad, f"{signals.prelude}\nassert len(os.environ['WORD']) == 11\nhang()", ["1.0"])
+    command = firstbad.spawn("run matrix.toml --secret WORD", HOSTS)
+    pids = signals.hanging(command)
+    client, workers = psutil.Process(command.pid), [one for server in sshd for one in server.workers]
+    ours = [client, *client.children(recursive=True), *(one.parent() for one in workers), *workers]
+
+    lines = " ".join(word for one in ours for word in one.cmdline())
+    assert not any(word in lines for word in ("secret-word", "index-password", "PRIVATE KEY"))
+    listening = [one.laddr for each in ours for one in each.net_connections() if one.status == "LISTEN"]
+    assert len(listening) == 7  # the scheduler; and for each host the worker and one end of both tunnels
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    for address in listening:
+        assert address.ip == "127.0.0.1"
+        with (
+            context.wrap_socket(socket.create_connection(address, timeout=60)) as stranger,
+            pytest.raises((ssl.SSLError, ConnectionResetError)),
+        ):
+            # Dask greets first, so a peer that it accepted would read something.
+            if not stranger.recv(1):
+                raise ConnectionResetError
+
+    command.kill()
+    until(lambda: not any(alive(pid) for pid in (*pids, *(one.pid for one in workers))))
+
+
+def test_no_two_probes_hold_the_same_gpu(firstbad, lib, sshd, signals):
+    sshd[0].give_gpus(3)
+    firstbad.write("hosts.toml", '[[ssh]]\nhost = "gpu1"\nslots = 6\n')
+    source = f"""{signals.prelude}
+held = [folder / f"gpu{{n}}" for n in os.environ["CUDA_VISIBLE_DEVICES"].split(",")]
+for one in held:
+    one.mkdir()
+meet(2)
+time.sleep(0.5)
+for one in held:
+    one.rmdir()
+"""
+    cases = {"one": ("gpus = 1", source), "two": ("gpus = 2", source), "four": ("gpus = 4", source)}
+    done = run_scripts(firstbad, cases, '[axes]\nlib = ["1.0", "1.1", "1.2", "1.3"]', HOSTS, code=0)
+
+    assert {(cell["case"], cell["outcome"]) for cell in done["cells"]} == {
+        *[("one", "pass"), ("two", "pass"), ("four", "skip")]
+    }
+    assert sorted(len(one["gpus"].split(",")) for one in signals.all) == [1] * 4 + [2] * 4
+
+
+def test_a_bisection_uses_every_slot_of_one_kind_and_cancels_what_no_longer_matters(firstbad, index, signals):
+    # With both ends and then 1.3 and 1.6 running at once, the failure of 1.3 makes 1.6 pointless.
+    steps = {"1.0": "meet(2)", "1.9": "meet(2)", "1.3": "meet(4)", "1.6": "hang()"}
+    index.series(
+        "lib",
+        [f"1.{n}" for n in range(10)],
+        lambda version: f"{signals.prelude}\n{steps.get(version, '')}\nassert {version < '1.3'}, 'the bug'",
+    )
+    firstbad.write("repro.py", "import lib")
+    done = firstbad.json("bisect repro.py --package lib --good 1.0 --bad 1.9 --no-fix", HOSTS)
+
+    assert (done["last_good"], done["first_bad"]) == ("1.2", "1.3")
+    assert {probe["host"] for probe in done.fresh} == {"gpu1", "gpu2"}
+    (cancelled,) = [one for one in signals.all if "daemon" in one]
+    assert not alive(cancelled["pid"]) and not alive(cancelled["daemon"])
+    assert "1.6" not in {probe["cell"]["lib"] for probe in done.fresh}
+
+
+def test_a_bisection_stays_on_one_kind_while_a_matrix_uses_both(firstbad, lib, sshd):
+    sshd[0].give_gpus(1)
+    sshd[1].give_gpus(2, model="NVIDIA H100 80GB HBM3", capability="9.0")
+    firstbad.write("hosts.toml", '[[ssh]]\nhost = "gpu1"\n[[ssh]]\nhost = "gpu2"\nslots = 2\n')
+    done = firstbad.json("bisect repro.py --package lib --good 1.3 --bad 1.6 --no-fix", HOSTS)
+    assert done["first_bad"] == "1.5"
+    assert {probe["host"] for probe in done.fresh} == {"gpu2"}
+    assert "stays on one kind of host: NVIDIA H100" in done.err
+
+    matrix(firstbad, "", [f"1.{n}" for n in range(8)])
+    kinds = by_cell(firstbad.json("run matrix.toml", HOSTS), "host_kind")
+    assert {kind.split()[1] for kind in kinds.values()} == {"A100-SXM4-80GB,", "H100"}
+
+
+def test_a_host_that_keeps_failing_is_set_aside_and_its_probes_run_elsewhere(firstbad, lib):
+    firstbad.write(
+        "hosts.toml",
+        """
+        [[ssh]]
+        host = "gpu1"
+        slots = 1
+        [[ssh]]
+        host = "gpu2"
+        slots = 1
+        setup = "export HF_HUB_BROKEN=1"
+        [[ssh]]
+        host = "nowhere"
+        """,
+    )
+    source = """
+        import os, time
+        if os.environ.get("HF_HUB_BROKEN"):
+            raise OSError(28, "No space left on device")
+        time.sleep(0.3)
+    """
+    matrix(
+        firstbad, source, [f"1.{n}" for n in range(8)], "[[case]]\nname = 'twin'\ncommand = 'python case.py'"
+    )
+    done = firstbad.json("run matrix.toml", HOSTS)
+
+    assert {(probe["outcome"], probe["host"]) for probe in done["probes"]} == {("pass", "gpu1")}
+    summary = done.err[done.err.index("gpu1 ran 16 probes") :]
+    assert "Set aside gpu2: It failed 3 probes in a row" in summary
+    assert "Set aside nowhere: ssh: connect to host" in summary
+
+
+def test_the_project_a_local_repository_and_data_reach_the_hosts(firstbad, index, sshd, tmp_path):
+    for folder, name in [("project", "mine"), ("repository", "theirs")]:
+        for path, text in wheels.project(name, "1.0", f"NAME = {name!r}").items():
+            firstbad.write(f"{folder}/{path}", text)
+    repository = firstbad.folder / "repository"
+    for words in ("init -q -b main", "add .", "-c user.name=a -c user.email=a@localhost commit -q -m one"):
+        subprocess.run(["git", "-C", repository, *words.split()], check=True)
+    for folder, text in [("data", "here"), ("copy", "copy"), ("stale", "of another size")]:
+        firstbad.write(f"{folder}/rows.txt", text)
+    firstbad.write("other/rows.txt", "")
+    # The hosts are this machine, so each gets an empty folder mounted over what only the client should see.
+    hide = f"mount -t tmpfs none {repository} && mount -t tmpfs none {tmp_path}/cache"
+    here = firstbad.folder
+    firstbad.write(
+        "hosts.toml",
+        f"""
+        [[ssh]]
+        host = "gpu1"
+        data = {{ "{here}/data" = "{here}/stale", "{here}/other" = "{here}/absent" }}
+        [[ssh]]
+        host = "gpu2"
+        data = {{ "{here}/data" = "{here}/copy", "{here}/other" = "{here}/absent" }}
+        setup = "{hide}"
+        """,
+    )
+    source = "import mine, theirs\nassert open('data/rows.txt').read() == 'copy'"
+    spec = f'project = "./project"\nwith = ["theirs @ git+{repository.as_uri()}@main"]'
+    done = run_scripts(
+        firstbad, {"a": ('data = ["data"]', source), "b": ('data = ["other"]', "")}, spec, HOSTS
+    )
+
+    assert by_cell(done) == {"a": "pass", "b": "skip"}, done.err
+    assert by_cell(done, "host")["a"] == "gpu2"
+    assert f"does not have {here}/absent" in by_cell(done, "reason")["b"]
+    assert str(sshd[1].cache) not in json.dumps(shown(firstbad, done)["lock"])
+
+
+def test_a_probe_goes_to_the_host_that_has_its_heavy_package(firstbad, index):
+    index.add("lib", "1.0", size=90_000_000)
+    firstbad.write("second.toml", '[[ssh]]\nhost = "gpu2"\n')
+    matrix(firstbad, "", ["1.0"])
+    firstbad("run matrix.toml --hosts second.toml")
+    done = firstbad.json("run matrix.toml --rerun", HOSTS)
+
+    assert [probe["host"] for probe in done.fresh] == ["gpu2"]
+    assert index.downloads == ["lib-1.0-py3-none-any.whl"]
+
+
+def test_doctor_checks_each_host_and_refuses_an_unknown_key(firstbad, index, sshd):
+    sshd[0].give_gpus(2)
+    firstbad.write(
+        "hosts.toml",
+        """
+        [[ssh]]
+        host = "gpu1"
+        [[ssh]]
+        host = "stranger"
+        [[ssh]]
+        host = "gpu2"
+        setup = ["module load cuda"]
+        """,
+    )
+    found = {
+        (one["host"], one["subject"]): one["found"]
+        for one in firstbad.json("doctor", HOSTS, code=4)["checks"]
+    }
+
+    assert found["gpu1", "GPUs"] == "2 × NVIDIA A100-SXM4-80GB"
+    assert found["gpu1", "driver"] == "580.65.06"
+    assert str(sshd[0].cache) in found["gpu1", "disk"]
+    assert "host key is unknown" in found["stranger", "worker"]
+    assert "module: command not found" in found["gpu2", "worker"]
+
+
+def test_a_container_probe_goes_to_the_host_with_an_engine(firstbad, lib, containers):
+    image = containers.push("base:1", docker_images.plain())
+    engine = f'setup = "export DOCKER_HOST={containers.engine.address}"'
+    firstbad.write("hosts.toml", f'[[ssh]]\nhost = "gpu1"\n[[ssh]]\nhost = "gpu2"\n{engine}\n')
+    firstbad.write("case.py", "import lib, os\nassert os.path.exists('/.dockerenv')\nlib.work()")
+    firstbad.write("matrix.toml", f'cases = ["case.py"]\n[axes]\nimage = ["{image}"]\nlib = ["1.4", "1.5"]')
+    done = firstbad.json("run matrix.toml", HOSTS, code=1)
+
+    assert [(cell["outcome"], cell["signature"], cell["host"]) for cell in done["cells"]] == [
+        ("pass", None, "gpu2"),
+        ("fail", "ValueError: the bug", "gpu2"),
+    ]
+    assert containers.left == []
