@@ -21,6 +21,13 @@ def split(url: str) -> tuple[str, str | None, str]:
     return found[1] if found else address, found[2] if found else None, sharp + fragment
 
 
+def address(origin: str) -> str:
+    """A path, or `git@host:path`, in the form that a requirement takes."""
+    if short := re.fullmatch(r"([\w.-]+@[\w.-]+):/?(.*)", origin):
+        return f"ssh://{short[1]}/{short[2]}"
+    return origin if "://" in origin else Path(origin).as_uri()
+
+
 def run(*arguments: str, folder: Path, watch: Watch) -> str:
     code, printed = attempt(*arguments, folder=folder, watch=watch)
     if code:

@@ -9,13 +9,16 @@ from orchestrator.cli.terminal import outcome_text, plain, say, say_facts, say_j
 from orchestrator.model.cell import describe
 from orchestrator.model.finding import Finding
 from orchestrator.model.probe import Probe
+from orchestrator.model.recipe import Launch
 from orchestrator.report.data import finding_json, probe_json
 from orchestrator.report.upstream import bug_report
+from orchestrator.report.wording import abbreviated, first_few
 from orchestrator.store.store import Store
 from orchestrator.system import folders
 from orchestrator.system.snapshots import Snapshots
 
 LOG_LINES = 30
+MOST_MODULES = 5
 
 
 def say_probe(probe: Probe, log: str) -> None:
@@ -74,7 +77,7 @@ def say_evidence(store: Store, finding: Finding) -> None:
             (
                 plain(one.id[:8], "dim"),
                 step.phase,
-                step.value,
+                abbreviated(step.value),
                 outcome_text(one.outcome),
                 plain(one.summary[:120], "dim"),
             )
@@ -103,8 +106,19 @@ def say_as_json(store: Store, finding: Finding | None, probe: Probe | None) -> N
 
 
 def say_bug_report(finding: Finding | None, probe: Probe | None) -> None:
-    launch, snapshots = probe.launch if probe else None, Snapshots(folders.cache_folder())
-    script = None
-    if launch and launch.script and snapshots.has(launch.snapshot):
-        script = (snapshots.path(launch.snapshot) / launch.script).read_text(errors="replace")
-    click.echo(bug_report(finding, probe, script), nl=False)
+    launch = probe.launch if probe else None
+    click.echo(bug_report(finding, probe, _sources(launch) if launch and launch.script else {}), nl=False)
+
+
+def _sources(launch: Launch) -> dict[str, str]:
+    """The script and the modules that it imports. Its other files are data, which may be private."""
+    snapshots = Snapshots(folders.cache_folder())
+    if not snapshots.has(launch.snapshot):
+        click.echo(f"{launch.script} has left the cache: paste it into the report yourself.", err=True)
+        return {}
+    folder = snapshots.path(launch.snapshot)
+    others = sorted(path for path, _ in folders.walk(folder) if path != launch.script)
+    shown = [launch.script or "", *[path for path in others if path.endswith(".py")][:MOST_MODULES]]
+    if left := [path for path in others if path not in shown]:
+        click.echo(f"The report leaves out {first_few(left)}: attach what is needed.", err=True)
+    return {path: (folder / path).read_text(errors="replace") for path in shown}

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
+from orchestrator.catalog import torch_index
 from orchestrator.jobs import preflight
 from orchestrator.jobs.bisection import Bisection, Search
 from orchestrator.jobs.history import History
@@ -34,7 +35,11 @@ def names_commits(prober: Prober, base: Cell, span: Span, search: Search) -> boo
         if re.fullmatch(r"[0-9a-f]{7,40}|HEAD([~^]\d*)*", end):
             return not (as_version(end) and released(end))
         if as_version(end.removeprefix("==")):
-            return bool(search.repo) and not prober.catalog.releases(span.axis)
+            return (
+                bool(search.repo)
+                and span.axis not in torch_index.CORE
+                and not released(end.removeprefix("=="))
+            )
         return search.commits and end.lower() not in ("latest", "nightly") and not read_date(end)
 
     ends = [end.strip() for end in (span.good, span.bad) if end]

@@ -50,14 +50,20 @@ def find_culprits(prober: Prober, machine: Machine, mixes: Mixes, finding: Findi
 
     traced = [_trace(prober, machine, mixes, minimal, group) for group in minimal.culprits]
     names = [one.culprit.name for one in traced]
-    notes = [note for one in traced for note in one.notes]
+    notes = [note for one in traced for note in (*one.notes, *_origin(mixes, one.culprit))]
+    # Of packages that only move together, the one that is named is a guess until a release bears it out.
+    guessed = any(
+        len(group) > 1 and not one.culprit.first_bad
+        for group, one in zip(minimal.culprits, traced, strict=True)
+    )
     if minimal.unclear:
         notes.append(f"{_names(minimal.unclear)} may be culprits too: no mix without them could be judged.")
     found = {(one.path, one.function): one for each in traced for one in changes(prober, *each.pair)}
     finding = replace(
         finding,
-        result=Verdict.RANGE if minimal.unclear else Verdict.FOUND,
-        incomplete=any(one.incomplete for one in traced),
+        result=Verdict.RANGE if minimal.unclear or guessed else Verdict.FOUND,
+        incomplete=any(one.incomplete for one in traced)
+        or (mixes.errors and len(minimal.items) > len(names)),
         culprit=_plain(names[0]),
         culprits=tuple(replace(one.culprit, name=_plain(one.culprit.name)) for one in traced),
         companions=tuple(map(_plain, sorted(minimal.items.difference(names, minimal.unclear)))),
@@ -104,7 +110,8 @@ def _trace(
         culprit.good,
         (mixes.probe(mix.difference(group)), mixes.probe(mix)),
         tuple(replace(step, value=f"{one.axis} {step.value}") for one in attempts for step in one.steps),
-        (f"{_names(group)} could only be moved together.",) * (len(group) > 1),
+        (f"{_names(group)} could only be moved together, so any of them may hold the cause.",)
+        * (len(group) > 1),
         bool(attempts) and attempts[-1].incomplete,
     )
     return _narrowed(prober, traced, attempts[-1]) if attempts and attempts[-1].axis == name else traced
@@ -132,7 +139,21 @@ def _narrowed(prober: Prober, traced: _Traced, release: Finding) -> _Traced:
             traced, notes=(*traced.notes, f"The failure appears with {name} {failing}, but {cause}.")
         )
     pair = prober.store.probe(release.good_probe), prober.store.probe(release.bad_probe)
-    return replace(traced, culprit=replace(traced.culprit, first_bad=failing), pair=pair)
+    alone = all(move.name == name for move in release.moved) or any(
+        step.value == name and step.mark is Mark.BAD for step in release.steps
+    )
+    notes = () if alone else traced.notes
+    return replace(traced, culprit=replace(traced.culprit, first_bad=failing), pair=pair, notes=notes)
+
+
+def _origin(mixes: Mixes, culprit: Culprit) -> list[str]:
+    """Why a package came or went, as nobody may have asked for that."""
+    before, after = mixes.dependants(culprit.name)
+    if culprit.bad is None and before and not after:
+        return [f"{culprit.name} used to come with {listed(before)}, and nothing requires it now."]
+    if culprit.good is None and after:
+        return [f"{culprit.name} comes with {listed(after)}."]
+    return []
 
 
 def _with_way_out(finding: Finding, way: Repair | None) -> Finding:

@@ -44,11 +44,17 @@ def frozen(cell: Cell, distributions: Iterable[Distribution]) -> Cell:
 
 def loosened(cell: Cell, lock: Lock, pinned: Collection[str] = ()) -> Cell:
     """The packages of a lock, free to move as far as a change to one of them requires."""
-    cell = frozen(cell, lock.distributions)
+    cell = _on_build(frozen(cell, lock.distributions), lock)
     movable = {dist.name: dist.version for dist in lock.distributions if value_of(dist) == dist.version}
     exact = [line for line in cell.frozen or () if name_of(line) not in movable or name_of(line) in pinned]
     case = replace(cell.case, requirements=(), constraints=())
     return replace(cell, case=case, frozen=None, extra=merged(list(movable), exact), prefer=movable)
+
+
+def _on_build(cell: Cell, lock: Lock) -> Cell:
+    """A build of torch that only a pin's `+cpu` asked for would be lost along with that pin."""
+    torch = lock.get("torch")
+    return cell.at("cuda", lock.cuda) if torch and lock.cuda and "+" in torch.version else cell
 
 
 def same_failure(found: Signature | None, target: Signature, expect: str | None) -> bool:
@@ -114,9 +120,9 @@ class Mixes:
         }
         # The date matters only to what is built from source, which gets the tools of its own side.
         built = [name for name, dist in chosen.items() if dist.kind != "wheel"]
-        return replace(
-            cell, values=values, variables=variables, as_of=side(built[0]).as_of if built else None
-        )
+        as_of = side(built[0]).as_of if built else None
+        cell = replace(cell, values=values, variables=variables, as_of=as_of)
+        return _on_build(cell, self.locks["torch" in mix])
 
     def probe(self, mix: Set[str], repeat: int = 0) -> Probe:
         return self._prober.probe(self.cell(mix), repeat)
@@ -182,6 +188,18 @@ class Mixes:
             for need in required
             if (pair := {owner, canonicalize_name(need.name)})
         )
+
+    def dependants(self, name: str) -> tuple[list[str], list[str]]:
+        """On each side, the packages that require this one."""
+        good, bad = (
+            [
+                f"{owner} {lock.versions[owner]}"
+                for owner, required in sorted(needs.required.items())
+                if owner in lock.versions and any(canonicalize_name(one.name) == name for one in required)
+            ]
+            for needs, lock in zip(self._needs, self.locks, strict=True)
+        )
+        return good, bad
 
     def leader(self, group: Iterable[str]) -> str:
         """Which of the packages that only move together is likeliest to be to blame."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -175,6 +176,11 @@ def _choose_python(
 
 def _installed(prober: Prober, machine: Machine, python: str) -> str | None:
     """That very patch if we have it, else its minor."""
+    with prober.watching("Python") as watch, suppress(Unmet):
+        # Listing every interpreter is slow where they sit behind shims.
+        default = prober.fleet.target(machine, None, None, watch).interpreter
+        if python in (default.version, default.minor):
+            return python
     minor = ".".join(python.split(".")[:2])
     have = {name for one in prober.fleet.interpreters(machine) for name in (one.version, one.minor)}
     return next((name for name in (python, minor) if name in have), None)

@@ -1,12 +1,11 @@
 """A package's commits as values of its axis."""
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 
+from orchestrator.catalog import git
 from orchestrator.catalog.clone import Clone, Commit, locate
 from orchestrator.catalog.repository import repository_in, tag_of
 from orchestrator.hosts.local import LocalHost
@@ -79,13 +78,7 @@ def open_source(
         os.utime(folder.parent.parent)
     # Other hosts and containers cannot see our clone.
     here = isinstance(prober.fleet, LocalHost) and base.values.get("image", ABSENT) == ABSENT
-    yield Source(name, clone, subdirectory, folder.as_uri() if here else _address(clone.public))
-
-
-def _address(origin: str) -> str:
-    if short := re.fullmatch(r"([\w.-]+@[\w.-]+):/?(.*)", origin):
-        return f"ssh://{short[1]}/{short[2]}"
-    return origin if "://" in origin else Path(origin).as_uri()
+    yield Source(name, clone, subdirectory, folder.as_uri() if here else git.address(clone.public))
 
 
 def _declared(prober: Prober, machine: Machine, base: Cell, name: str) -> str:

@@ -99,7 +99,7 @@ class _Mixes(Generic[Item]):
 
     def shed(self, needed: frozenset[Item]) -> frozenset[Item]:
         """Take out ever smaller runs of what only `close` brought in, while the mix still fails."""
-        mix = self.closed(needed)
+        mix: frozenset[Item] = self.closed(needed)
         size = 2 * len(mix - needed)
         while size > 1:
             items = self.ordered(mix - needed)

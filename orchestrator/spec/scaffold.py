@@ -16,20 +16,36 @@ _DISTRIBUTIONS = {
     "dateutil": "python-dateutil",
     "functorch": "torch",
     "skimage": "scikit-image",
+    "pkg_resources": "setuptools",
+    "bs4": "beautifulsoup4",
+    "jwt": "pyjwt",
+    "dotenv": "python-dotenv",
     "sklearn": "scikit-learn",
     "yaml": "pyyaml",
 }
-_BODY = '''"""{summary}"""
+_BODY = '''"""What goes wrong, in a line."""
 
 # The smallest code that shows the failure goes here. Raise to fail, return to pass, exit with 125 to skip.
 raise SystemExit(125)
+'''
+_TEST = '''"""What goes wrong, in a line."""
+
+import pytest
+
+
+def test_case():
+    pytest.exit("The smallest code that shows the failure goes here.", returncode=125)
 '''
 
 
 def scaffold(log: str = "", failure: Signature | None = None) -> str:
     """A script whose header holds what the log shows. It skips until it is filled in."""
     paths = [frame.path for frame in failure.frames] if failure else []
-    modules = [path.partition("/")[0].removesuffix(".py") for path in paths if f"-packages/{path}" in log]
+    modules = [
+        path.partition("/")[0].removesuffix(".py")
+        for path in paths
+        if f"-packages/{path}" in log.replace("\\", "/")
+    ]
     launcher = _launcher(log)
     packages = _packages(
         [
@@ -39,7 +55,7 @@ def scaffold(log: str = "", failure: Signature | None = None) -> str:
             ),
         ]
     )
-    # PyPI's apex is an unrelated project.
+    # The apex on the default index is an unrelated project.
     lines = [
         f"dependencies = {json.dumps([name for name in packages if name != 'apex'])}",
         "",
@@ -59,7 +75,7 @@ def scaffold(log: str = "", failure: Signature | None = None) -> str:
         lines += ["", "[tool.firstbad.build.apex]", 'source = "git+https://github.com/NVIDIA/apex"']
         lines.append('env = { APEX_CPP_EXT = "1", APEX_CUDA_EXT = "1" }')
     header = "\n".join(f"# {line}".rstrip() for line in ["/// script", *lines, "///"])
-    return f"{header}\n{_BODY.format(summary='What goes wrong, in a line.')}"
+    return f"{header}\n{_TEST if launcher == 'pytest' else _BODY}"
 
 
 def _packages(modules: Iterable[str]) -> list[str]:

@@ -1,5 +1,6 @@
 from itertools import combinations
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -41,10 +42,11 @@ item = st.sampled_from(ITEMS)
 ties = st.dictionaries(item, st.sets(item, max_size=2), max_size=4)
 
 
-@settings(max_examples=150, deadline=None)
-@given(st.sets(item, min_size=1, max_size=3), ties, st.lists(item, max_size=3))
-def test_with_true_metadata_it_finds_what_brute_force_does(culprits, needs, suspects):
-    world = World(culprits, needs)
+@pytest.mark.parametrize("count", [1, 2, 3])
+@settings(max_examples=80, deadline=None)
+@given(st.permutations(ITEMS), ties, st.lists(item, max_size=3))
+def test_with_true_metadata_it_finds_what_brute_force_does(count, shuffled, needs, suspects):
+    world = World(shuffled[:count], needs)
     found = minimise(ITEMS, world.test, world.close, suspects)
 
     assert found.items == next(mix for mix in subsets(ITEMS) if world.mark(mix) is Mark.BAD)
@@ -63,6 +65,25 @@ def test_with_wrong_metadata_the_mix_is_minimal_and_no_bystander_is_blamed(culpr
     assert all(world.mark(found.items - {one}) is not Mark.BAD for one in found.items)
     assert all(world.mark(found.items - set(group)) is Mark.GOOD for group in found.culprits)
     assert found.culprits or found.unclear
+
+
+@settings(max_examples=150, deadline=None)
+@given(st.lists(st.sampled_from(Mark), min_size=30, max_size=30), st.lists(st.integers(0, 4), max_size=2))
+def test_whatever_the_mixes_do_each_claim_rests_on_one(marks, suspects):
+    table = dict(zip(subsets(range(5)), [Mark.GOOD, *marks, Mark.BAD], strict=True))
+    found = minimise(range(5), table.__getitem__, suspects=suspects)
+
+    assert table[found.items] is Mark.BAD
+    assert all(table[found.items - {one}] is not Mark.BAD for one in found.items)
+    assert all(table[found.items - set(group)] is Mark.GOOD for group in found.culprits)
+
+
+def test_many_exact_pins_are_shed_at_once():
+    libraries = {f"nvidia{number}" for number in range(15)}
+    world = World({"torch"}, {})
+    said = {"torch": libraries} | {name: {"torch"} for name in libraries}
+    found = minimise(["torch", *sorted(libraries), "other"], world.test, closure(said))
+    assert (found, len(world.mixes)) == (Minimal((("torch",),), (), ()), 2)
 
 
 def test_one_culprit_on_the_failing_stack_takes_few_mixes():

@@ -4,6 +4,7 @@ from typing import Any
 import click
 
 from orchestrator.cli import options
+from orchestrator.model.errors import BadInput
 
 
 @click.command("blame", cls=options.WithCommand)
@@ -27,7 +28,12 @@ def command(good: str, bad: str, constraints: Path | None, **given: Any) -> int:
     from orchestrator.cli.answers import say_answer, say_preview
     from orchestrator.cli.given import case_of, settings_of
     from orchestrator.jobs.blame import blame, preview_blame
+    from orchestrator.spec.constraints import with_constraints
 
+    if constraints and (constraints.is_dir() or not constraints.parent.is_dir()):
+        raise BadInput(
+            f"--constraints: {constraints} cannot be written. Name a file in a folder that exists."
+        )
     case, held = case_of(given)
     if given["dry_run"]:
         with settings_of(given) as settings:
@@ -35,9 +41,13 @@ def command(good: str, bad: str, constraints: Path | None, **given: Any) -> int:
         return say_preview(preview, as_json=given["as_json"])
     with settings_of(given) as settings:
         answer = blame(case, good, bad, held=held, settings=settings)
-    if constraints and answer.finding.constraints:
-        # Appended, as the file may hold the user's own constraints.
-        old = constraints.read_text() if constraints.exists() else ""
-        new = "".join(f"{line}\n" for line in answer.finding.constraints if line not in old.splitlines())
-        constraints.write_text(old + "\n" * (bool(old) and not old.endswith("\n")) + new)
-    return say_answer(answer, as_json=given["as_json"])
+    code = say_answer(answer, as_json=given["as_json"])
+    if constraints and (lines := answer.finding.constraints):
+        old = constraints.read_text(errors="surrogateescape") if constraints.exists() else ""
+        constraints.write_text(with_constraints(old, lines), errors="surrogateescape")
+        click.echo(f"Wrote the way out to {constraints}.", err=True)
+    elif answer.finding.constraints and not given["as_json"]:
+        click.echo(
+            "\n".join(["\n# constraints.txt (--constraints FILE writes it)", *answer.finding.constraints])
+        )
+    return code

@@ -29,6 +29,13 @@ def command(name: Path, from_log: Path | None) -> None:
         raise BadInput(
             f"{from_log} shows no traceback or crash. Leave out --from-log to start from an empty case."
         )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(scaffold(log, failure), encoding="utf-8")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(scaffold(log, failure), encoding="utf-8")
+    except OSError as error:
+        raise BadInput(f"{path} cannot be written: {error.strerror}.") from None
     click.echo(f"Wrote {path}. Put the failing code in it, then run: firstbad blame {path} --good DATE")
+    if failure:
+        click.echo(
+            "Check its dependencies first: they are guessed from the names of the modules on the stack."
+        )

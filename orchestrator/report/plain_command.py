@@ -1,0 +1,82 @@
+"""The shell commands that run a probe again without firstbad, on the very versions of its lock."""
+
+import shlex
+from collections.abc import Iterator
+
+from orchestrator.catalog import git
+from orchestrator.catalog.indexes import TORCH_INDEX
+from orchestrator.model.lock import Distribution, Lock
+from orchestrator.model.recipe import Launch
+from orchestrator.model.requirement import SNAPSHOT
+
+PORT = "29500"
+
+
+def plain_command(lock: Lock, launch: Launch, repository: str | None = None) -> str:
+    """`repository` stands in for our own clone of it."""
+    variables = [f"{name}={shlex.quote(value)}" for name, value in launch.variables.items()]
+    run = " ".join([*variables, shlex.join([*_start(launch), *launch.command]).replace("{port}", PORT)])
+    remarks = [
+        *(f"# Needs the variable {name}." for name in launch.secrets),
+        *(f"# Needs {name} in this folder." for name in launch.data),
+        *(
+            f"# {name} has several builds of this version. This was {dist.filename}."
+            for name in lock.other_wheels
+            if (dist := lock.get(name))
+        ),
+    ]
+    if lock.image:
+        inside = " && ".join([*_installs(lock, repository, ["pip", "install"]), run])
+        flags = f'--rm{" --gpus all" * bool(launch.gpus)} -v "$PWD":/work -w /work'
+        return "\n".join([*remarks, f"docker run {flags} {lock.image.reference} sh -c {shlex.quote(inside)}"])
+    venv = [f"uv venv --python {lock.python.rsplit('.', 1)[0]} repro-env", ". repro-env/bin/activate"]
+    return "\n".join([*remarks, *venv, *_installs(lock, repository, ["uv", "pip", "install"]), run])
+
+
+def _start(launch: Launch) -> list[str]:
+    starts = {
+        "python": ["python"],
+        "pytest": ["python", "-m", "pytest"],
+        "torchrun": ["torchrun", "--standalone", f"--nproc_per_node={launch.nproc}"],
+        "deepspeed": ["deepspeed", f"--num_gpus={launch.nproc}"],
+    }
+    return [*starts[launch.launcher], launch.script] if launch.script else []
+
+
+def _installs(lock: Lock, repository: str | None, install: list[str]) -> Iterator[str]:
+    def line(dists: list[Distribution], *options: str) -> str:
+        return shlex.join([*install, "--no-deps", *options, *(_pin(dist, repository) for dist in dists)])
+
+    ordinary = [dist for dist in lock.distributions if dist.name not in lock.builds]
+    # Pins alone give today's build tools. The date goes only on what is built, as it would hide a later pin.
+    as_of = lock.as_of if "uv" in install else None
+    dated = [dist for dist in ordinary if as_of and dist.kind != "wheel"]
+    if undated := [dist for dist in ordinary if dist not in dated]:
+        yield line(undated, *_torch_source(lock, "uv" in install))
+    if dated:
+        exempt = (f"--exclude-newer-package={dist.name}=false" for dist in dated)
+        yield line(dated, f"--exclude-newer={as_of:%Y-%m-%dT%H:%M:%SZ}", *exempt)
+    for dist in lock.distributions:
+        if build := lock.builds.get(dist.name):
+            yield shlex.join([*install, "setuptools", "wheel", "packaging", "ninja", *build.requires])
+            variables = "".join(f"{name}={shlex.quote(value)} " for name, value in build.env.items())
+            yield variables + line([dist], "--no-build-isolation", f"--no-binary={dist.name}")
+
+
+def _torch_source(lock: Lock, with_uv: bool) -> list[str]:
+    torch = lock.get("torch")
+    if not torch or "+" not in torch.version:
+        return []
+    index = f"--extra-index-url={TORCH_INDEX}/{'nightly/' * ('.dev' in torch.version)}{lock.cuda}"
+    return [index, "--index-strategy=unsafe-best-match"] if with_uv else [index]
+
+
+def _pin(dist: Distribution, repository: str | None) -> str:
+    if dist.url.startswith(SNAPSHOT):
+        return f"./{dist.filename}" if dist.filename else "."
+    if dist.kind != "git":
+        return f"{dist.name}=={dist.version}"
+    origin, commit, fragment = git.split(dist.url)
+    if repository and "/clones/" in origin:
+        origin = git.address(repository)
+    return f"{dist.name} @ git+{origin}@{commit}{fragment}"
