@@ -71,6 +71,7 @@ class Progress:
                     took = "stored" if probe.reused else f"{probe.seconds:.1f} s" if probe.seconds else ""
                     line = plain("  ") + outcome_text(probe.outcome) + plain(f"  {probe.case}")
                     line += plain(f": {describe(probe.cell)}" if probe.cell else "")
+                    line += plain(f" (run {probe.repeat + 1})" if probe.repeat else "")
                     line += plain(f"  {took}  {probe.summary[:160]}".rstrip(), "dim")
                     line.no_wrap, line.overflow = True, "ellipsis" if self._live else "ignore"
                     self._console.print(line, soft_wrap=not self._live)
