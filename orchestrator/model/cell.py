@@ -1,5 +1,6 @@
 """A case with one value on each axis."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -11,6 +12,8 @@ SETTING_AXES = ("python", "cuda", "image", "env")
 
 ABSENT = "none"
 """The value of a package that is not installed, and of the image of a venv cell."""
+
+_COMMIT, _SHORT = re.compile(r"^git\+\S+@([0-9a-f]{10})[0-9a-f]{30}(#.*)?$"), r"\1"
 
 
 @dataclass(frozen=True)
@@ -47,4 +50,4 @@ class Cell:
 
 
 def describe(values: Mapping[str, str]) -> str:
-    return ", ".join(f"{axis} {value}" for axis, value in values.items())
+    return ", ".join(f"{axis} {_COMMIT.sub(_SHORT, value)}" for axis, value in values.items())
