@@ -62,7 +62,7 @@ class Installer:
         elif dist.kind == "wheel" and (shared := os.environ.get("FIRSTBAD_UV_CACHE")):
             # Copied, so that no reproducer can edit the user's own cache through a link.
             cache, arguments[-1] = Path(shared).expanduser().absolute(), "--link-mode=copy"
-        elif dist.kind != "wheel" and lock.as_of:
+        elif dist.kind in ("sdist", "git") and lock.as_of:
             arguments.append(f"--exclude-newer={lock.as_of.isoformat()}")
         uv.run(
             [*arguments, "--no-sources", *self.source(dist)],

@@ -20,6 +20,7 @@ class Difference:
     """Edited in place, and so in every tree that links to it."""
     bytecode: list[str] = field(default_factory=list)
     """Compiled here and not shared yet."""
+    shared_bytecode: set[str] = field(default_factory=set)
 
 
 def place(source: Path, paths: Iterable[str], target: Path, *, copy: bool = False) -> None:
@@ -58,6 +59,8 @@ def compare(folder: Path, manifest: Mapping[str, list[int]]) -> Difference:
             found.changed.append(path)
         elif status.st_nlink == 1:
             found.bytecode.append(path)
+        else:
+            found.shared_bytecode.add(path)
     found.changed.extend(unseen)
     return found
 

@@ -7,7 +7,7 @@ So its cache lasts for one installation, and the pool is what stays.
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -117,10 +117,12 @@ class Pool:
             item = self.cache.folder / name
             manifests[name] = self.manifest(name)
             links.place(item / "files", manifests[name], venv, copy=copy)
-            links.place(
-                item / "bytecode", [path for path, _ in folders.walk(item / "bytecode")], venv, copy=copy
-            )
         return manifests
+
+    def link_bytecode(self, name: str, venv: Path, present: Container[str]) -> None:
+        bytecode = self.cache.folder / name / "bytecode"
+        with suppress(FileNotFoundError):
+            links.place(bytecode, [path for path, _ in folders.walk(bytecode) if path not in present], venv)
 
     def keep_bytecode(self, name: str, paths: list[str], venv: Path) -> None:
         """The sources are the same files in every environment, so what one compiled is valid in all."""
@@ -167,7 +169,8 @@ class Pool:
             venv = installer.create(folder / "venv")
             if dist.name in lock.builds:
                 beside = [one for one in lock.distributions if one.name not in lock.builds]
-                self.link([item_name(one, lock) for one in beside], venv)
+                for item in self.link([item_name(one, lock) for one in beside], venv):
+                    self.link_bytecode(item, venv, ())
             paths = installer.install(dist, lock, venv)
             (folder / "item").mkdir()
             links.place(venv, paths, folder / "item" / "files")

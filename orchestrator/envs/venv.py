@@ -3,11 +3,12 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from orchestrator.catalog import interpreters
 from orchestrator.envs import links
+from orchestrator.envs.environment import Invocation
 from orchestrator.envs.install import Installer, site_packages
 from orchestrator.envs.links import Manifest
 from orchestrator.envs.pool import Pool, item_name
@@ -19,6 +20,7 @@ from orchestrator.model.recipe import Indexes
 from orchestrator.model.size import KB
 from orchestrator.model.versions import same_version
 from orchestrator.system import folders
+from orchestrator.system.process import Exit, Stop
 from orchestrator.system.watch import Watch
 
 # Not pytest's rewritten files, which hold their environment's path.
@@ -70,6 +72,7 @@ class Venv(Prefix):
         self._items = {item_name(dist, lock): dist.name for dist in lock.distributions}
         self._files: Manifest = {}
         self._owners: dict[str, str] = {}
+        self._linked_bytecode: set[str] = set()
 
     def assemble(self, installer: Installer) -> bool:
         """False if the pool turned out to hold an edited file."""
@@ -90,6 +93,12 @@ class Venv(Prefix):
             return False
         self._load(json.loads((self.folder / "manifests.json").read_text()))
         return not self._check().changed
+
+    def run(self, invocation: Invocation, output: Callable[[bytes], None], stop: Stop) -> Exit:
+        # Only now, as other probes may have compiled torch while this one waited for its turn.
+        for item in () if self._private else self._items:
+            self._pool.link_bytecode(item, self._root, self._linked_bytecode)
+        return super().run(invocation, output, stop)
 
     def owner(self, path: str) -> str | None:
         return self._items.get(self._owners.get(site_packages(self._lock.python) + path, ""))
@@ -122,6 +131,7 @@ class Venv(Prefix):
     def _check(self) -> links.Difference:
         """Discards this venv if it has changed, and any download that changed with it."""
         difference = links.compare(self._root, self._files)
+        self._linked_bytecode = difference.shared_bytecode
         if difference.changed:
             self._pool.cache.discard(self._name)
             for item in {self._owners.get(path) for path in difference.changed}:

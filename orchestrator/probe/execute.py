@@ -30,11 +30,14 @@ def execute(
     jit.mkdir(parents=True, exist_ok=True)
     unfinished.touch()
     timed_out = False
+    started: float | None = None
     failed_at: float | None = None
 
     def stop() -> signal.Signals | None:
-        nonlocal timed_out, failed_at
+        nonlocal timed_out, started, failed_at
         now = time.monotonic()
+        # First asked once the command is under way, so that an engine's slow start is not held against it.
+        started = started or now
         if output.failing_line is not None:
             failed_at = failed_at or now
             if now > failed_at + LAST_WORDS:
@@ -48,9 +51,9 @@ def execute(
 
     with prepared(order, share, snapshots, jit) as invocation:
         watch.say("running")
-        started = time.monotonic()
+        called = time.monotonic()
         ended = environment.run(invocation, output.feed, stop)
-        seconds = time.monotonic() - started
+        seconds = time.monotonic() - (started or called)
     if ended.stopped:
         watch.check()
     elif ended.signal is None:

@@ -41,7 +41,7 @@ def stamp(lock: Lock, recipe: Recipe) -> Lock:
                 toolkit and f"CUDA toolkit {toolkit}",
                 exact[:12],
             ]
-        elif lock.as_of:
+        elif lock.as_of and dist.kind != "project":
             # What builds with the Cython of its day may not build with today's.
             parts.append(f"tools as of {lock.as_of.isoformat()}")
         return replace(dist, build=", ".join(filter(None, parts)))

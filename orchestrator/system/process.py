@@ -58,6 +58,7 @@ def run(
         try:
             order = ([program, *argv[1:]], dict(variables), str(scratch or ""))
             supervisor.stdin.write(marshal.dumps(order))
+            stop()  # starts the caller's clock
             with selectors.DefaultSelector() as selector:
                 selector.register(supervisor.stdout, selectors.EVENT_READ)
                 selector.register(supervisor.stderr, selectors.EVENT_READ)
