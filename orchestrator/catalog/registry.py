@@ -1,10 +1,12 @@
 """Asking an image registry for its tags, and for what a tag is now."""
 
+import base64
 import hashlib
 import os
 import platform
 import re
 import time
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -45,6 +47,7 @@ def login(registry: str) -> dict[str, str] | None:
     import docker.errors
 
     # A credential helper that is missing or locked must not keep public images from us.
+    warnings.filterwarnings("ignore", module="docker.credentials")
     with suppress(docker.errors.DockerException):
         stored = docker.auth.load_config().resolve_authconfig(registry or None) or {}
         fields = {name.lower(): value for name, value in stored.items() if value}
@@ -134,8 +137,6 @@ class Repository:
         return self._request("GET", url, self._authorization if ours else None)
 
     def _authorize(self, challenge: str) -> str:
-        import base64
-
         user = login(self._reference.registry) or {}
         pair = f"{user.get('username')}:{user.get('password')}".encode()
         basic = f"Basic {base64.b64encode(pair).decode()}" if "password" in user else None

@@ -111,3 +111,6 @@ def _write_wheel(folder: Path, name: str, version: str, target: Target, needs: l
     with zipfile.ZipFile(folder / f"{stem}-999-{tag}.whl", "w") as wheel:
         lines = [*fields, *(f"Requires-Dist: {line}" for line in needs), ""]
         wheel.writestr(f"{stem}.dist-info/METADATA", "\n".join(lines))
+        wheel.writestr(f"{stem}.dist-info/WHEEL", f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {tag}\n")
+        listed = (f"{stem}.dist-info/{file},,\n" for file in ("METADATA", "WHEEL", "RECORD"))
+        wheel.writestr(f"{stem}.dist-info/RECORD", "".join(listed))

@@ -1,6 +1,6 @@
 """A real Docker engine and a real registry on loopback, both the tests' own.
 
-Import the fixtures `engine`, `registry` and `containers` into a test module, and ask for `containers`:
+Ask for the fixture `containers`:
 
     containers.push("nvidia/pytorch:24.01-py3", docker_images.ngc("24.01", "2.2.0a0+81ea7a4"))
     firstbad("bisect repro.py --package lib --image 24.01")

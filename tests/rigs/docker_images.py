@@ -7,7 +7,6 @@ import re
 import shutil
 import subprocess
 import sys
-import sysconfig
 import tarfile
 import zipfile
 from dataclasses import dataclass
@@ -85,9 +84,13 @@ def cuda(version):
     return Image((base(), layer(files)), {"PATH": "/usr/local/bin:/opt/tools", "CUDA_VERSION": version})
 
 
-@cache
 def site():
-    asked = "import sysconfig; print(sysconfig.get_path('purelib'))"
+    return _folder("purelib")
+
+
+@cache
+def _folder(name):
+    asked = f"import sysconfig; print(sysconfig.get_path({name!r}))"
     return subprocess.check_output([PYTHON, "-I", "-c", asked], text=True).strip()
 
 
@@ -96,7 +99,7 @@ def base():
     """Python, a shell and the libraries that they and uv link to."""
     from uv import find_uv_bin
 
-    library = Path(sysconfig.get_path("stdlib"))
+    library = Path(_folder("stdlib"))
     files = {
         str(path): path
         for path in library.rglob("*")

@@ -1,12 +1,33 @@
+import os
+import socket
+from pathlib import Path
+
 import pytest
 
 from orchestrator.model.errors import Unmet
 from orchestrator.system import engine as docker_engine
+from orchestrator.system import folders
 
 
 def test_no_engine_says_what_to_do(firstbad):
     with pytest.raises(Unmet, match="No Docker engine is running at unix:.*start Docker"):
         docker_engine.version()
+
+
+def test_no_permission_says_what_to_do(firstbad, monkeypatch):
+    with pytest.raises(Unmet):
+        docker_engine.version()  # loads the SDK while we may still read it
+    user = os.geteuid()
+    with socket.socket(socket.AF_UNIX) as server, folders.scratch(inside=Path("/tmp")) as folder:
+        server.bind(str(folder / "sock"))
+        (folder / "sock").chmod(0)
+        monkeypatch.setenv("DOCKER_HOST", f"unix://{folder}/sock")
+        os.seteuid(user or 65534)
+        try:
+            with pytest.raises(Unmet, match="You may not use the Docker engine.*usermod"):
+                docker_engine.version()
+        finally:
+            os.seteuid(user)
 
 
 def test_an_engine_over_ssh_is_sent_to_the_hosts_file(firstbad, monkeypatch):

@@ -27,7 +27,6 @@ from orchestrator.model.size import MB
 from orchestrator.system.watch import Watch
 
 PYTHON_SIZE = 200 * MB
-SURVEY_LIMIT = 120.0
 
 
 @dataclass(frozen=True)
@@ -176,7 +175,7 @@ def _look_into(image: str, watch: Watch) -> Survey | None:
     for entrypoint in (True, False) if has_entrypoint else (False,):
         for python in ("python", "python3"):
             try:
-                facts = running.ask(Start(image, python, entrypoint), (), watch, SURVEY_LIMIT)
+                facts = running.ask(Start(image, python, entrypoint), (), watch)
             except NotStarted as error:
                 if error.slow and not entrypoint:
                     raise

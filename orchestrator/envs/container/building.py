@@ -64,6 +64,7 @@ def build(
         "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"
     )
     with engine.connected() as api:
+        _withhold_logins(api)
 
         def events() -> Any:
             return api.build(
@@ -99,6 +100,13 @@ def keep(cache: Cache, item: str, base: str, links: Sequence[str] = ()) -> None:
         (inspect(name) or {}).get("Size", 0) for name in (leftovers.tag(cache.folder, item), base)
     )
     cache.record(item, max(whole - below, 4096), links)
+
+
+def _withhold_logins(api: Any) -> None:
+    """The base is there already. Left alone, the SDK runs every credential helper, and fails if one does."""
+    from docker.auth import AuthConfig
+
+    api._auth_configs = AuthConfig({"auths": {"firstbad.invalid": {}}})
 
 
 def _archive(context: Context) -> Iterator[bytes]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from orchestrator.catalog.releases import Catalog
 from orchestrator.envs.cache import Cache
 from orchestrator.envs.container import leftovers, running
-from orchestrator.envs.container.bases import SURVEY_LIMIT, Bases
+from orchestrator.envs.container.bases import Bases
 from orchestrator.envs.container.layering import Layering, layered_item
 from orchestrator.envs.container.packages import Packages
 from orchestrator.envs.container.running import Command, Start
@@ -74,7 +74,9 @@ class Containers:
             start = layering.survey.start(layering.ready(lock, lease.scratch))
             (folder := self._cache.folder / lease.own).mkdir(exist_ok=True)
             try:
-                yield Container(folder, start, layering.paths(lock), watch)
+                yield Container(
+                    folder, start, Path(layering.survey.prefix, "bin"), layering.paths(lock), watch
+                )
             finally:
                 self._cache.record(lease.own, folders.disk_use(folder))
 
@@ -101,18 +103,21 @@ class Containers:
 class Container:
     folder: Path
     start: Start
+    programs: Path
     paths: Mapping[str, Sequence[str]]
     watch: Watch
 
     def run(self, invocation: Invocation, output: Callable[[bytes], None], stop: Stop) -> Exit:
-        return running.run(self.start, self._command(invocation), lambda _, chunk: output(chunk), stop)
+        return running.run(
+            self.start, self._command(invocation), lambda _, chunk: output(chunk), stop, self.watch
+        )
 
     def enter(self, invocation: Invocation) -> int:
         def show(stream: int, chunk: bytes) -> None:
             while chunk:
                 chunk = chunk[os.write(stream, chunk) :]
 
-        ended = running.run(self.start, self._command(invocation), show, None)
+        ended = running.run(self.start, self._command(invocation), show, None, self.watch)
         return -ended.signal if ended.signal else ended.code or 0
 
     def owner(self, path: str) -> str | None:
@@ -121,7 +126,7 @@ class Container:
         return next((name for name, paths in reversed(list(self.paths.items())) if wanted & set(paths)), None)
 
     def read(self, patterns: Sequence[str]) -> dict[str, str]:
-        return running.ask(self.start, patterns, self.watch, SURVEY_LIMIT) if patterns else {}
+        return running.ask(self.start, patterns, self.watch) if patterns else {}
 
     def settle(self) -> bool:
         """Whatever a probe edits goes with its container."""
@@ -138,6 +143,7 @@ class Container:
             {**names, **invocation.variables},
             read=invocation.outside,
             write=[self.folder],
+            programs=[self.programs],
             gpus=invocation.gpus,
             network=True,
             is_probe=True,

@@ -63,7 +63,7 @@ class Packages:
             installer = install.Installer(
                 folder, interpreters.own(), self.catalog.indexes, self.cache.folder, watch
             )
-            source = _checkout(dist, folder, watch) if dist.kind == "git" else installer._source(dist)
+            source = _checkout(dist, folder, watch) if dist.kind == "git" else installer.source(dist)
             arguments = ["pip", "install", "--prefix=prefix", "--no-sources", *source]
             if builder:
                 self._build(dist, lock, arguments, builder, folder, watch)
@@ -79,7 +79,7 @@ class Packages:
             if found is None:
                 raise Trouble(f"uv reported success, but {dist.name} is not installed.")
             if dist.name in lock.builds:
-                install._check_needs(dist, found, lock)
+                install.check_needs(dist, found, lock)
             self.cache.discard(name)
             files.parent.rename(self.cache.folder / name)
             self.cache.record(name, folders.disk_use(self.cache.folder / name))

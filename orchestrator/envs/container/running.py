@@ -28,6 +28,7 @@ SCRIPTS = (INSIDE, *Path(__file__).with_name("scripts").glob("*.py"))
 CONTROL = "/firstbad"
 """Where a container sees the scripts."""
 GRACE = 5.0
+START_LIMIT = 120.0
 
 _refused: set[int] = set()
 """Which of `limits.ULIMITS` the engine has refused."""
@@ -71,7 +72,9 @@ class Command:
     is_probe: bool = False
 
 
-def run(start: Start, command: Command, output: Callable[[int, bytes], None], stop: Stop | None) -> Exit:
+def run(
+    start: Start, command: Command, output: Callable[[int, bytes], None], stop: Stop | None, watch: Watch
+) -> Exit:
     """`output` gets the stream's number and a chunk. With no `stop`, the command has the user's terminal."""
     marker, interactive = f"\0firstbad-{secrets.token_hex(8)}\0", stop is None
     variables, read, written = limits.named_by(command.variables)
@@ -93,7 +96,7 @@ def run(start: Start, command: Command, output: Callable[[int, bytes], None], st
         if stop is None:
             stopped = _interact(api, control.name, connection, streams)
         else:
-            stopped = _supervise(streams, control, stop)
+            stopped = _supervise(streams, control, stop, watch)
         if command.gpus and "compatibility mode is UNAVAILABLE" in streams.banner:
             raise Unmet("The image's banner says that it needs a newer NVIDIA driver than this host has.")
         if not streams.begun:
@@ -113,21 +116,19 @@ def capture(start: Start, command: Command, watch: Watch, limit: float) -> tuple
     def stop() -> signal.Signals | None:
         return signal.SIGKILL if watch.cancelled.is_set() or time.monotonic() > deadline else None
 
-    try:
-        ended = run(start, command, keep, stop)
-    finally:
-        watch.check()
+    ended = run(start, command, keep, stop, watch)
+    watch.check()
     if ended.code is None or ended.stopped:
         how = f"did not finish in {limit / 60:.0f} minutes" if ended.stopped else "was killed"
         raise Trouble(f"{Path(command.argv[0]).name} {how} in its container.")
     return ended.code, printed.decode(errors="replace")
 
 
-def ask(start: Start, patterns: Sequence[str], watch: Watch, limit: float) -> dict[str, Any]:
+def ask(start: Start, patterns: Sequence[str], watch: Watch) -> dict[str, Any]:
     """What `survey.py` answers."""
     with folders.scratch() as scratch:
         command = Command(["python", "-s", "-B", f"{CONTROL}/survey.py", *patterns], scratch, scratch)
-        code, printed = capture(start, command, watch, limit)
+        code, printed = capture(start, command, watch, 600)
         if code:
             raise Trouble(f"Could not look into the image: {printed.strip().rpartition(chr(10))[2]}")
         answer: dict[str, Any] = json.loads((scratch / "answer.json").read_text())
@@ -207,17 +208,19 @@ def _remove(api: "APIClient", name: str) -> None:
         api.remove_container(name, force=True, v=True)
 
 
-def _supervise(streams: Streams, control: Path, stop: Stop) -> bool:
-    """Whether we stopped it."""
-    deadline = None
+def _supervise(streams: Streams, control: Path, stop: Stop, watch: Watch) -> bool:
+    """Whether we stopped it. `stop` is not asked until the entrypoint has done its work."""
+    deadline, stopped = time.monotonic() + START_LIMIT, False
     while streams.read():
-        if deadline is None and (number := stop()):
+        if not streams.begun:
+            watch.check()
+        elif not stopped and (number := stop()):
             (control / "stop.new").write_text(str(int(number)))
             (control / "stop.new").rename(control / "stop")
-            deadline = time.monotonic() + GRACE * streams.begun
-        if deadline and time.monotonic() > deadline:
-            break
-    return deadline is not None
+            deadline, stopped = time.monotonic() + GRACE, True
+        if (stopped or not streams.begun) and time.monotonic() > deadline:
+            return True
+    return stopped
 
 
 def _interact(api: "APIClient", name: str, connection: socket.socket, streams: Streams) -> bool:

@@ -91,4 +91,18 @@ def test_venv_and_container_cells_make_one_grid(firstbad, index, containers):
     }
     assert len({cell["signature"] for cell in cells if cell["outcome"] == "fail"}) == 1
     assert "has no tag 24.03-py3. The nearest is 24.02-py3." in " ".join(drawn.split())
-    print(drawn)
+    assert "image → venv 24.01 24.03" in " ".join(drawn.split())
+
+
+def test_an_image_is_a_side_of_blame_and_a_tag_that_moved_is_run_again(firstbad, index, containers):
+    index.add("lib", "1.0", WORKS)
+    index.add("lib", "1.1", BROKEN)
+    image = containers.push("app:prod", images.plain([("lib", "1.1", BROKEN)]))
+    firstbad.write("repro.py", "import lib\nlib.work()\n")
+    firstbad.write("good.txt", "lib==1.0\n")
+
+    done = firstbad.json("blame repro.py --good good.txt --bad", image)
+
+    assert [(one["name"], one["bad"]) for one in done["culprits"]] == [("lib", "1.1")]
+    containers.push("app:prod", images.plain([("lib", "1.0", WORKS)]))
+    assert firstbad.json("blame repro.py --good good.txt --bad", image, code=3)["result"] == "not-reproduced"

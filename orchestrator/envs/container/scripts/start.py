@@ -76,7 +76,8 @@ def memory_kills():
 
 
 def run(order):
-    path = os.pathsep.join([search_path(order["variables"].get("PATH")), *order["programs"]])
+    path = search_path(order["variables"].get("PATH"))
+    path = os.pathsep.join([one for one in order["programs"] if one not in path.split(os.pathsep)] + [path])
     variables = {**os.environ, **order["variables"], "PATH": path}
     program, *arguments = order["argv"]
     os.chdir(order["folder"])

@@ -8,6 +8,7 @@ import glob
 import json
 import os
 import re
+import site
 import sys
 import sysconfig
 from email.parser import HeaderParser
@@ -53,7 +54,9 @@ def libraries():
 
 def survey():
     facts, infos = inside.facts(), inside.infos()
-    paths = sysconfig.get_paths()
+    # Ubuntu 20.04's sysconfig names a folder that its Python never looks in.
+    folders, wanted = site.getsitepackages(), sysconfig.get_path("purelib")
+    packages = wanted if wanted in folders or not folders else folders[0]
     return {
         **facts,
         "glibc": facts["libc"][1] if facts["libc"][0] == "glibc" else "",
@@ -62,8 +65,8 @@ def survey():
             name: sorted({"/".join(path.split("/")[:2]) for path in files_of(info) if path[0] not in "./"})
             for name, info in infos.items()
         },
-        "site": paths["purelib"],
-        "prefix": os.path.dirname(paths["scripts"]),
+        "site": packages,
+        "prefix": os.path.normpath(packages + "/../../.."),
         "cuda": toolkit(),
         "libraries": libraries(),
     }

@@ -1,0 +1,146 @@
+"""What a probe finds in its container, and how the container ends."""
+
+import json
+import os
+import pty
+import select
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.rigs import docker_images as images
+from tests.rigs import gpus
+from tests.rigs.command import until
+from tests.rigs.matrices import by_cell, run_scripts, shown
+
+pytestmark = pytest.mark.rigs
+IN_NGC = '[axes]\nimage = ["24.01"]'
+
+
+@pytest.fixture
+def ngc(containers, index):
+    return containers.push("nvidia/pytorch:24.01-py3", images.ngc("24.01", "2.2.0a0+81ea7a4"))
+
+
+def waiting(firstbad, containers, tmp_path, *options):
+    """A command in mid-probe, and that probe's container."""
+    (started := tmp_path / "hub" / "started").unlink(missing_ok=True)
+    firstbad.write("wait.py", f"import time\nopen({str(started)!r}, 'w')\ntime.sleep(500)\n")
+    firstbad.write("wait.toml", f'cases = ["wait.py"]\n{IN_NGC}')
+    command = firstbad.spawn("run wait.toml", *options)
+    until(lambda: started.exists() or command.poll() is not None, 200)
+    (container,) = containers.engine.api.containers(filters={"label": "firstbad.owner"})
+    return command, containers.engine.api.inspect_container(container)
+
+
+def test_a_probe_has_the_images_set_up_and_read_only_data(firstbad, ngc, monkeypatch):
+    monkeypatch.setenv("TOKEN", "hunter2-hunter2")
+    monkeypatch.setenv("LD_LIBRARY_PATH", "/of/the/host")
+    firstbad.write("corpus/a.txt", "text")
+    script = """
+import os, resource, shutil
+assert os.environ["ENTRYPOINT_RAN"] and "torch/lib" in os.environ["LD_LIBRARY_PATH"]
+assert os.environ["NVIDIA_VISIBLE_DEVICES"] == "void"
+assert "init" in open("/proc/1/comm").read()
+assert shutil.disk_usage("/dev/shm").total > 2**28
+assert resource.getrlimit(resource.RLIMIT_STACK)[0] == 2**26
+assert open("corpus/a.txt").read() == "text" and not os.access("corpus/a.txt", os.W_OK)
+open("output", "w").close()
+print("token", os.environ["TOKEN"])
+"""
+    done = run_scripts(firstbad, {"look": ('data = ["corpus"]\nsecrets = ["TOKEN"]', script)}, IN_NGC)
+
+    log = shown(firstbad, done)["log"]
+    assert by_cell(done) == {"24.01": "pass"}, log
+    assert log.startswith("token ") and "hunter2" not in log and "NVIDIA" not in log
+
+
+def test_a_crash_a_hang_and_a_kill_for_memory_are_told_apart(firstbad, containers, ngc, monkeypatch):
+    monkeypatch.setenv("FIRSTBAD_CONTAINER_MEMORY", "150MB")
+    scripts = {
+        "aborts": "import os\nos.abort()",
+        "exits": "raise SystemExit(3)",
+        "hangs": ("timeout = 8", "import time\ndef stuck():\n    time.sleep(500)\nstuck()"),
+        "greedy": "held = [b'x' * 10**7 + b'%d' % n for n in range(60)]",
+        "skips": "print('needs a moon')\nraise SystemExit(125)",
+    }
+    done = run_scripts(firstbad, scripts, IN_NGC, "--jobs 1")
+
+    outcomes = dict(zip(scripts, (cell["outcome"] for cell in done["cells"]), strict=True))
+    assert outcomes == {
+        "aborts": "fail",
+        "exits": "fail",
+        "hangs": "fail",
+        "greedy": "error",
+        "skips": "skip",
+    }
+    said = by_cell(done, "signature")
+    assert "SIGABRT" in said["aborts 24.01"] and "3" in said["exits 24.01"] and "NVIDIA" not in done.out
+    assert "TIMEOUT" in said["hangs 24.01"] and "stuck" in shown(firstbad, done, 2)["log"]
+    assert "the container ran out of memory" in shown(firstbad, done, 3)["reason"]
+    assert not containers.left
+
+
+def test_ctrl_c_removes_the_container_and_a_kill_is_swept_by_the_next_run(
+    firstbad, containers, ngc, tmp_path, monkeypatch
+):
+    api = containers.engine.api
+    monkeypatch.setenv("TOKEN", "hunter2-hunter2")
+    command, container = waiting(firstbad, containers, tmp_path, "--secret TOKEN")
+    assert not container["HostConfig"]["Privileged"] and "hunter2" not in json.dumps(container)
+    run_scripts(firstbad, {"quick": ""}, IN_NGC, code=0)
+    assert api.inspect_container(container)["State"]["Running"], "another command's container was swept"
+    command.send_signal(signal.SIGINT)
+    assert command.wait(60) == 130
+    assert not containers.left
+
+    command, container = waiting(firstbad, containers, tmp_path)
+    users_own = api.create_container(container["Image"], "true", labels=container["Config"]["Labels"])
+    command.kill()
+    until(lambda: not api.inspect_container(container)["State"]["Running"])
+    run_scripts(firstbad, {"quick": ""}, IN_NGC, code=0)
+    assert [one["Id"] for one in containers.left] == [users_own["Id"]]
+    assert not list((tmp_path / "tmp").glob("firstbad-*"))
+
+
+def test_the_assigned_gpu_is_asked_for_and_a_missing_runtime_is_a_skip(
+    firstbad, containers, ngc, tmp_path, monkeypatch
+):
+    if "nvidia" in containers.engine.api.info()["Runtimes"] or Path("/dev/nvidiactl").exists():
+        pytest.skip("needs a machine without NVIDIA's runtime")
+    gpus.stand_in(tmp_path / "bin", 2)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
+    api, asked = type(containers.engine.api), []
+    start = api.start
+
+    def noting(self, name):
+        asked.extend(self.inspect_container(name)["HostConfig"]["DeviceRequests"] or ())
+        start(self, name)
+
+    monkeypatch.setattr(api, "start", noting)
+    done = run_scripts(firstbad, {"repro": ""}, '[axes]\nimage = ["venv", "24.01"]')
+
+    assert by_cell(done) == {"none": "pass", "24.01": "skip"}
+    assert "Install the NVIDIA Container Toolkit" in shown(firstbad, done, 1)["reason"]
+    assert {tuple(one["DeviceIDs"]) for one in asked} == {("GPU-00000001-0000-0000-0000-000000000000",)}
+    checks = {check["subject"]: check["rules_out"] for check in firstbad.json("doctor", code=None)["checks"]}
+    assert checks["Docker"] is None and "Container Toolkit" in checks["NVIDIA runtime"]
+
+
+def test_a_shell_on_a_terminal_is_in_the_probes_folder(firstbad, ngc):
+    probe = run_scripts(firstbad, {"repro": ""}, IN_NGC)["cells"][0]["probe"]
+    ours, theirs = pty.openpty()
+    command = firstbad.spawn("shell", probe, stdin=theirs, stdout=theirs, stderr=theirs)
+    printed = bytearray()
+
+    def shows(text):
+        printed.extend(os.read(ours, 4096) if select.select([ours], [], [], 0)[0] else b"")
+        return text in printed
+
+    until(lambda: shows(b") $ "))
+    os.write(ours, b"[ -t 0 ] && ls; exit 5\r")
+    until(lambda: shows(b"repro.py"))
+    assert command.wait(60) == 5 and b"NVIDIA" not in printed
+    os.close(ours)
+    os.close(theirs)
