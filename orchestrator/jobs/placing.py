@@ -60,7 +60,8 @@ class Placer:
     @contextmanager
     def on_one_kind(self, case: Case, kind: HostKind | None) -> Iterator[Machine]:
         before, machines = (self.fleet, self.pinned), self.machines()
-        fitting = [one for one in machines if len(machines) > 1 and self._suits(one, case)] or machines
+        fitness = {one.name: self._fitness(one, case) if len(machines) > 1 else 0 for one in machines}
+        fitting = [one for one in machines if fitness[one.name] == max(fitness.values())]
         # What is resolved for the oldest system, which has the fewest tags, installs on the others too.
         chosen = min(
             fitting, key=lambda one: (one.kind != kind, -self._slots(one.kind), len(one.platforms), one.name)
@@ -109,11 +110,15 @@ class Placer:
     def _slots(self, kind: HostKind) -> int:
         return among(self.fleet, lambda one: one.kind == kind).slots
 
-    def _suits(self, machine: Machine, case: Case) -> bool:
+    def _fitness(self, machine: Machine, case: Case) -> int:
+        """1 with the GPUs and the data, and 2 with the Python as well."""
+        fitness = 0
         with self._crew.watching(case.name) as watch, suppress(*REFUSALS):
             self._check(machine, self._recipes.launch(Cell(case, {})), watch)
-            return bool(self.fleet.target(machine, case.python, None, watch))
-        return False
+            fitness += 1
+            self.fleet.target(machine, case.python, None, watch)
+            fitness += 1
+        return fitness
 
     def _check(self, machine: Machine, launch: Launch, watch: Watch) -> None:
         if len(machine.gpus) < (launch.gpus or 0):

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from orchestrator.model.errors import BadInput
-from orchestrator.model.size import read_size
+from orchestrator.model.size import read_duration, read_size
 from orchestrator.spec import tables
 from orchestrator.spec.tables import Table, Text, at, checked
 from orchestrator.spec.text import read_text
@@ -68,6 +68,18 @@ def _address(text: str) -> str:
     return text
 
 
+def _walltime(value: object) -> float:
+    """Slurm reads 30 and 30:00 as minutes, and PBS reads 30 as seconds, so neither is guessed at."""
+    if clock := re.fullmatch(r"(?:(\d{1,4})-)?(\d{1,4}):([0-5]\d):([0-5]\d)", text := str(value).strip()):
+        text = "{}d{}h{}m{}s".format(*clock.groups("0"))
+    elif not text[-1:].isalpha():
+        raise BadInput(
+            f"{text!r} could mean several things. Give it with its unit, as in 4h, or as 04:00:00."
+        )
+    return read_duration(text)
+
+
+Walltime = Annotated[float, BeforeValidator(checked(_walltime), json_schema_input_type=str)]
 Word = Annotated[Text, AfterValidator(checked(_word))]
 Absolute = Annotated[Text, AfterValidator(checked(_absolute))]
 Program = Annotated[Text, AfterValidator(checked(_program))]
@@ -115,8 +127,8 @@ class QueueTable(SiteTable):
     """For each job."""
     memory: Size | None = None
     """For each job, such as 64GB."""
-    walltime: tables.Seconds | None = None
-    """For each job, such as 4h."""
+    walltime: Walltime | None = None
+    """For each job, such as 4h or 04:00:00."""
     account: Word | None = None
     directives: Directives = Field(default_factory=list)
     """More options for sbatch or qsub."""
@@ -162,12 +174,7 @@ def read_hosts(path: Path) -> HostsTable:
                 raise BadInput(
                     f"{where}: {key}[{number}]: {name} is named twice. For more probes, raise `slots`."
                 )
-    for key, queues in [("slurm", hosts.slurm), ("pbs", hosts.pbs)]:
-        for number, queue in enumerate(queues):
-            if queue.walltime and queue.walltime < 60:
-                raise BadInput(
-                    f"{where}: {key}[{number}].walltime: It is under a minute. Give a unit, as in 4h."
-                )
+
     schedulers = []
     for number, one in enumerate(hosts.dask):
         with at(where, f"dask[{number}]"):

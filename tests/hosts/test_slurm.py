@@ -9,7 +9,8 @@ from tests.rigs import wheels
 from tests.rigs.command import alive, until
 from tests.rigs.matrices import by_cell, run_scripts
 
-pytestmark = pytest.mark.rigs
+# Dask gives this warning if it looks for a route to the internet, as the rig has none.
+pytestmark = [pytest.mark.rigs, pytest.mark.filterwarnings("error:Couldn't detect a suitable IP")]
 HOSTS = "--hosts hosts.toml"
 NO_INTERNET = (
     "export ALL_PROXY=http://127.0.0.1:9 HTTP_PROXY=http://127.0.0.1:9 http_proxy=http://127.0.0.1:9"
@@ -27,8 +28,7 @@ def test_a_bisection_finds_the_version_and_leaves_the_queue_empty(slurm, firstba
     assert (done["result"], done["last_good"], done["first_bad"]) == ("found", "1.4", "1.5")
     assert {probe["signature"] for probe in done["probes"]} == {None, "ValueError: the bug"}
     assert {one["gpus"] for one in signals.all} == {"0", "1"}
-    assert set(slurm.queue.values()) <= {"COMPLETING"}
-    until(lambda: not slurm.queue)
+    assert slurm.queue == {}
     assert list((tmp_path / "cache" / "queues").iterdir()) == []
 
 

@@ -1,6 +1,9 @@
 """Against two real ssh servers. Only the GPUs are stand-ins."""
 
 import json
+import os
+import shutil
+import signal
 import socket
 import ssl
 import subprocess
@@ -260,3 +263,28 @@ def test_a_container_probe_goes_to_the_host_with_an_engine(firstbad, lib, contai
         ("fail", "ValueError: the bug", "gpu2"),
     ]
     assert containers.left == []
+
+
+def test_an_open_control_master_is_used_and_left_with_no_tunnel_after_ctrl_c(firstbad, index, sshd, signals):
+    shared = f"-o ControlPath={sshd[0].folder}/master"
+    firstbad.write("bin/ssh", f'#!/bin/sh\nexec {shutil.which("ssh")} {shared} "$@"').chmod(0o755)
+    firstbad.write("hosts.toml", '[[ssh]]\nhost = "gpu1"')
+    firstbad.write("case.py", f"{signals.prelude}\nhang()")
+    firstbad.write("matrix.toml", 'cases = ["case.py"]')
+
+    with subprocess.Popen(["ssh", *shared.split(), "-M", "-N", "gpu1"]) as master:
+        try:
+            until((sshd[0].folder / "master").exists)
+            variables = {**os.environ, "PATH": f"{firstbad.folder}/bin:{os.environ['PATH']}"}
+            command = firstbad.spawn("run matrix.toml", HOSTS, env=variables, start_new_session=True)
+            pids, (worker,) = signals.hanging(command), sshd[0].workers
+            sockets = psutil.Process(master.pid).net_connections
+            assert "LISTEN" in {one.status for one in sockets()}
+            os.killpg(command.pid, signal.SIGINT)
+            err = command.communicate(timeout=120)[1]
+
+            assert command.returncode == 130 and "Traceback" not in err
+            assert not any(map(alive, (*pids, worker.pid)))
+            assert "LISTEN" not in {one.status for one in sockets()}
+        finally:
+            master.terminate()

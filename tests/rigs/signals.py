@@ -9,7 +9,8 @@ import json, os, pathlib, subprocess, sys, time
 folder = pathlib.Path({folder!r})
 def announce(**more):
     draft = folder / f".{{os.getpid()}}"
-    draft.write_text(json.dumps({{"pid": os.getpid(), "gpus": os.environ["CUDA_VISIBLE_DEVICES"], **more}}))
+    gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    draft.write_text(json.dumps({{"pid": os.getpid(), "gpus": gpus, **more}}))
     draft.rename(folder / f"{{os.getpid()}}.json")
 def hang():
     daemon = subprocess.Popen(["sleep", "300"], start_new_session=True)

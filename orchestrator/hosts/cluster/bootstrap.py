@@ -94,6 +94,14 @@ def install(python: str, folder: Path) -> None:
         shutil.rmtree(staging, ignore_errors=True)
 
 
+def release() -> str:
+    """Of macOS or of glibc. On an old Python, `platform.libc_ver` gives what it was built against."""
+    try:
+        return platform.mac_ver()[0] or (os.confstr("CS_GNU_LIBC_VERSION") or "").replace("glibc ", "")
+    except (OSError, ValueError):
+        return ""
+
+
 def free_ports() -> "list[int]":
     with socket.socket() as first, socket.socket() as second:
         for one in (first, second):
@@ -105,8 +113,7 @@ def main() -> None:
     asked = json.loads(sys.stdin.buffer.readline().decode())
     version, python = find(asked["python"], asked["minor"])
     workers = cache(asked["cache"]) / "workers"
-    system = platform.mac_ver()[0] if sys.platform == "darwin" else platform.libc_ver()[1]
-    say(python=python, version=version, system=sys.platform, release=system, machine=platform.machine())
+    say(python=python, version=version, system=sys.platform, release=release(), machine=platform.machine())
     folder = workers / sys.stdin.buffer.readline().decode().strip()
     workers.mkdir(parents=True, exist_ok=True)
     say(installed=folder.is_dir())

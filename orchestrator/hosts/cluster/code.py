@@ -3,12 +3,11 @@
 from functools import cache
 from pathlib import Path
 
-import orchestrator
 from orchestrator.model import plain
 from orchestrator.system import folders
 from orchestrator.system.snapshots import file_hash
 
-PACKAGE = Path(orchestrator.__file__).parent
+PACKAGE = Path(__file__).parents[2]
 
 
 def files() -> dict[str, Path]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import socket
 import threading
 import warnings
 from collections.abc import Callable, Coroutine, Iterator
@@ -137,19 +138,21 @@ class Hub:
         self.port: int = self._scheduler.port
         self.link = Link(loop, self._scheduler.address, self._security)
 
-    def listen(self, host: str) -> int:
-        """Gives the port."""
+    def listen(self, host: str | None) -> str:
+        """On one more address, or on all of them. Gives the address for workers."""
+        name = host or socket.gethostname()
 
         async def listen() -> Any:
             await self._scheduler.listen(
-                f"tls://{host}:0",
+                f"tls://{host or '0.0.0.0'}:0",
+                default_host=name,  # else Dask finds one by a route to a public address
                 allow_offload=False,
                 handshake_overrides={"pickle-protocol": 4, "compression": None},
                 **self._security.get_listen_args("scheduler"),  # type: ignore[no-untyped-call]
             )
             return self._scheduler.listeners[-1].get_host_port()[1]
 
-        return int(self.loop.start(listen()).result())
+        return f"tls://{name}:{self.loop.start(listen()).result()}"
 
     def address_of(self, name: str) -> str | None:
         """None until that worker has joined, and once it has gone."""

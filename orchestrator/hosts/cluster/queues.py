@@ -6,7 +6,6 @@ import re
 import secrets
 import shlex
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
@@ -115,6 +114,11 @@ class Queue:
             self._hub.loop.start(submitted.close()).result()
             with suppress(OSError):
                 (self._folder / f"{submitted.job_id}.released").touch()
+            # So that whoever looks next finds the queue empty. A slow epilogue is not waited for.
+            for pause in (0.2, 0.5, 1, 2, 4, 4):
+                time.sleep(pause)
+                if self._state(submitted.job_id) is None:
+                    break
 
         def why(usual: str) -> str:
             return f"Job {submitted.job_id} {usual}. {self._last_words(name)}".strip()
@@ -166,7 +170,7 @@ class Queue:
             host = get_ip_interface(self.table.interface) if self.table.interface else None  # type: ignore[no-untyped-call]
         except ValueError as error:
             raise Trouble(str(error)) from error
-        self._address = f"tls://{host or socket.gethostname()}:{self._hub.listen(host or '0.0.0.0')}"
+        self._address = self._hub.listen(host)
         (self.cache / "queues").mkdir(parents=True, exist_ok=True)
         # Only we can read this folder. The key cannot be in the script, which the queue keeps and may show.
         self._folder = Path(tempfile.mkdtemp(dir=self.cache / "queues"))

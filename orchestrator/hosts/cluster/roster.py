@@ -273,7 +273,7 @@ class Roster:
 
     def _dismiss_if_spare(self, seat: Seat) -> None:
         with self._change:
-            spare = seat.site.source.queued and len(self.live(lambda site, _: site is seat.site)) > 1
+            spare = seat.site.source.queued and len(self.live(lambda *_: True)) > 1
             seat.dismissed |= spare and not seat.calls and time.monotonic() > seat.used + IDLE
 
     def _fail(self, site: Site, why: str) -> None:

@@ -24,6 +24,7 @@ from orchestrator.hosts.cluster.link import LOOPBACK, Hub
 from orchestrator.hosts.cluster.source import Worker
 from orchestrator.model.errors import Trouble
 from orchestrator.spec.hosts import SshTable
+from orchestrator.system import process
 from orchestrator.system.watch import Watch
 
 PATIENCE = 180
@@ -35,6 +36,7 @@ OPTIONS = {
     "ServerAliveInterval": "10",
     "ServerAliveCountMax": "6",
     # These undo what a config may have for interactive use.
+    "ControlMaster": "no",  # one that is open is still used
     "RemoteCommand": "none",
     "RequestTTY": "no",
     "ClearAllForwardings": "no",
@@ -126,6 +128,7 @@ class Login:
         options = [word for name, value in OPTIONS.items() for word in ("-o", f"{name}={value}")]
         script = "\n".join([*(f"{line} || exit" for line in table.setup), f"exec {command}"])
         pipe = subprocess.PIPE
+        self._untunnel = ["ssh", "-O", "cancel", *tunnels, "--", table.host] if tunnels else None
         try:
             # A session of its own, so that Ctrl-C leaves us the time to stop the probes.
             self._process = subprocess.Popen(
@@ -180,6 +183,9 @@ class Login:
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
+        if self._untunnel:
+            # The user's ControlMaster, if there is one, would keep them open.
+            process.ask(*self._untunnel)
 
     def _hear_answers(self) -> None:
         """A login shell may print a greeting first."""

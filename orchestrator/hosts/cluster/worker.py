@@ -12,9 +12,13 @@ from typing import Any
 
 from distributed import Worker
 from distributed.comm.addressing import get_address_host
+from distributed.core import Status
 from distributed.utils import get_ip
 
 from orchestrator.hosts.cluster import service, tls
+
+SILENCE = 120
+"""Seconds without an answer after which the client counts as gone."""
 
 
 class _Worker(Worker):
@@ -62,14 +66,17 @@ async def _serve(options: argparse.Namespace) -> None:
 
     async def work() -> None:
         await worker
-        await worker.finished()  # type: ignore[no-untyped-call]
+        # A connection that drops with no word stays open for hours, and so would the probes.
+        while worker.status not in (Status.closing, Status.closed):
+            await asyncio.wait_for(worker.scheduler.echo(data=None), SILENCE)
+            await asyncio.sleep(2)
 
     working = asyncio.create_task(work())
     await asyncio.wait([working, asyncio.create_task(over.wait())], return_when=asyncio.FIRST_COMPLETED)
     failure = working.exception() if working.done() else None
     service.close_all()
     if failure:
-        sys.stderr.write(f"The worker could not reach the client at {options.scheduler}: {failure}\n")
+        sys.stderr.write(f"The worker could not reach the client at {options.scheduler}: {failure!r}\n")
     # Dask's own way out waits for a scheduler that may be gone.
     os._exit(bool(failure))
 
