@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import lru_cache
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 
@@ -38,13 +38,13 @@ def _satisfies(value: str, condition: str) -> bool:
     if value == condition:
         return True
     version = as_version(value)
-    try:
-        wanted = SpecifierSet(condition if condition.startswith(tuple("<>=!~")) else f"=={condition}")
-    except InvalidSpecifier:
-        return False
     if version is None:
         return False
-    # A nightly or an image's 2.10.0a0 has what 2.10 has, though it sorts before it.
-    if version.is_prerelease and not wanted.prereleases:
-        version = Version(version.base_version)
-    return wanted.contains(version, prereleases=True)
+    try:
+        wanted = SpecifierSet(condition if condition.startswith(tuple("<>=!~")) else f"=={condition}")
+        # A nightly or an image's 2.10.0a0 has what 2.10 has, though it sorts before it.
+        if version.is_prerelease and not wanted.prereleases:
+            version = Version(version.base_version)
+        return wanted.contains(version, prereleases=True)
+    except ValueError:
+        return False

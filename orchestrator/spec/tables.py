@@ -110,6 +110,8 @@ def parse(text: str, where: str) -> dict[str, Any]:
         hint = " Use straight quotes." if re.search("[“”‘’]", shown) else hint
         if "Unescaped '\\'" in str(error):
             hint = " Put text with backslashes in 'single quotes'."
+        elif shown.startswith("```"):
+            hint = " Remove the Markdown fences."
         elif odd := re.search(r"[^\S \t]|[\u200b-\u200f\u2060\ufeff]", written):
             hint = f" It holds the invisible character U+{ord(odd[0]):04X}; retype the line."
         shown = without_credentials(shown)[:120]

@@ -92,7 +92,7 @@ def version_range(text: str) -> str:
     cleaned = re.sub(r"(?<=[\w*]) (?=[<>=!~])", ",", re.sub(r"\.x\b", ".*", cleaned))
     cleaned = re.sub(r"(?<![^<>=, ])v(?=\d)", "", cleaned)
     try:
-        if "===" in cleaned or not cleaned.isascii():
+        if "===" in cleaned or not cleaned.isascii() or re.search(r"\d{100}", cleaned):
             raise ValueError(text)
         found = SpecifierSet(f"=={cleaned}" if cleaned[:1].isdigit() else cleaned)
         return ",".join(sorted(map(str, found)))
