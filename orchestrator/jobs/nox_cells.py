@@ -1,6 +1,8 @@
 """A matrix's cells, for users who run them in their own nox sessions."""
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -33,7 +35,11 @@ class NoxCell:
 def nox_cells(matrix: Path | str, settings: Settings | None = None) -> list[NoxCell]:
     """The venv cells of a matrix, with ranges and `latest` looked up and exclusions applied."""
     spec = read_matrix(matrix, needs_cases=False)
-    with folders.scratch() as store, open_prober(replace(settings or Settings(), store=store), []) as prober:
+    with (
+        _quiet(),
+        folders.scratch() as store,
+        open_prober(replace(settings or Settings(), store=store), []) as prober,
+    ):
         cells = expand(prober, spec)[1]
     several = len(spec.cases) > 1
     return [_for_nox(cell, several) for cell in cells if cell.values.get("image", ABSENT) == ABSENT]
@@ -45,6 +51,17 @@ def nox_parametrize(matrix: Path | str, settings: Settings | None = None) -> Cal
 
     cells = nox_cells(matrix, settings)
     return nox.parametrize("python,cell", [nox.param(cell.python, cell, id=cell.id) for cell in cells])
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """nox shows every library's debug log, which would be a line for each request to the index."""
+    before = logging.root.manager.disable
+    logging.disable(max(before, logging.DEBUG))
+    try:
+        yield
+    finally:
+        logging.disable(before)
 
 
 def _for_nox(cell: Cell, several_cases: bool) -> NoxCell:

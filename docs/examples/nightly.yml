@@ -1,0 +1,74 @@
+# Copy this to .github/workflows/, fill in FIRSTBAD_SOURCE, and set the repository's Pages source to GitHub Actions.
+name: Nightly matrix
+
+on:
+  schedule:
+    - cron: "17 3 * * *"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+# Two runs at once would each save a store that lacks the other's results.
+concurrency: firstbad-nightly
+
+env:
+  # firstbad is on no index: give its git address, or the path of a checkout.
+  FIRSTBAD_SOURCE: git+https://github.com/OWNER/firstbad@main
+  FIRSTBAD_STORE: ~/firstbad-store
+  MATRIX: matrix/nightly.toml
+
+jobs:
+  run:
+    runs-on: ubuntu-latest
+    timeout-minutes: 350
+    outputs:
+      site: ${{ steps.site.outcome }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - name: Install firstbad
+        run: python -m pip install "$FIRSTBAD_SOURCE"
+      - name: Restore the newest store
+        uses: actions/cache/restore@v4
+        with:
+          path: ${{ env.FIRSTBAD_STORE }}
+          key: firstbad-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: firstbad-
+      - name: Run what is new
+        run: firstbad run "$MATRIX" --fail-on new --bisect-new --max-time 5h --max-age 14d
+      # Apart from restoring, as the plain cache action saves nothing on a red night.
+      - name: Save the store
+        if: always()
+        uses: actions/cache/save@v4
+        with:
+          path: ${{ env.FIRSTBAD_STORE }}
+          key: firstbad-${{ github.run_id }}-${{ github.run_attempt }}
+      - name: Write the summary and the site
+        if: ${{ !cancelled() }}
+        run: |
+          firstbad report "$MATRIX" --format markdown >> "$GITHUB_STEP_SUMMARY"
+          firstbad report "$MATRIX" --out "$RUNNER_TEMP/site"
+      - id: site
+        if: ${{ !cancelled() }}
+        uses: actions/upload-pages-artifact@v4
+        with:
+          path: ${{ runner.temp }}/site
+
+  publish:
+    needs: run
+    if: ${{ !cancelled() && needs.run.outputs.site == 'success' }}
+    runs-on: ubuntu-latest
+    permissions:
+      pages: write
+      id-token: write
+    environment:
+      name: github-pages
+      url: ${{ steps.pages.outputs.page_url }}
+    steps:
+      - id: pages
+        uses: actions/deploy-pages@v4

@@ -1,0 +1,77 @@
+"""The recipes for nightly runs."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.rigs.manual import DOCS, blocks
+from tests.rigs.nights import matrix
+
+EXAMPLES = DOCS / "examples"
+
+
+@pytest.fixture
+def shell(firstbad, lib):
+    matrix(firstbad, 'lib = ["1.5"]', 'cases = "../repro.py"', name="matrix/nightly.toml")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+
+    def shell(script, **variables):
+        variables = os.environ | {"PATH": path} | {name: str(value) for name, value in variables.items()}
+        return subprocess.run(["bash", "-e", "-c", script], env=variables, capture_output=True, text=True)
+
+    return shell
+
+
+def steps(workflow, job):
+    return [
+        step["run"] for step in workflow["jobs"][job]["steps"] if step.get("run", "").startswith("firstbad")
+    ]
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint")
+def test_the_workflows_pass_actionlint():
+    done = subprocess.run(["actionlint", *EXAMPLES.glob("*.yml")], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("name", ["nightly.yml", "sharded.yml"])
+def test_a_red_night_of_a_workflow_still_writes_the_summary_and_the_site(shell, tmp_path, name):
+    workflow = yaml.safe_load((EXAMPLES / name).read_text())
+    runner = {
+        "HOME": tmp_path,
+        "RUNNER_TEMP": tmp_path,
+        "GITHUB_STEP_SUMMARY": tmp_path / "summary",
+        "SHARD": "1/1",
+    }
+    first, *rest = steps(workflow, "run")
+    assert shell(first, **workflow["env"], **runner).returncode == 1
+    if not rest:
+        (tmp_path / "shards").mkdir()
+        (tmp_path / "firstbad-store").rename(tmp_path / "shards/store-1")
+    done = shell("\n".join(rest + steps(workflow, "publish")), **workflow["env"], **runner)
+    assert done.returncode == 0, done.stderr
+    assert "ValueError: the bug" in (tmp_path / "summary").read_text()
+    assert (tmp_path / "site/index.html").exists()
+
+
+def test_the_cron_script_speaks_only_on_a_night_that_is_not_green(shell, tmp_path):
+    night = f"{EXAMPLES}/nightly.sh matrix/nightly.toml {tmp_path}/site"
+    red, green = shell(night), shell(night)
+    assert red.returncode == 1 and "ValueError: the bug" in red.stdout
+    assert (green.returncode, green.stdout, green.stderr) == (0, "", "")
+    assert (tmp_path / "site/index.html").exists()
+
+
+def test_the_commands_on_the_page_run(firstbad, lib, monkeypatch):
+    matrix(firstbad, 'lib = ["1.0"]', 'cases = "../repro.py"', name="matrix/nightly.toml")
+    for line in "".join(blocks("nightly.md", "sh")).splitlines():
+        setting, _, words = line.partition("firstbad ")
+        with monkeypatch.context() as patch:
+            if setting:
+                patch.setenv(*setting.strip().split("="))
+            firstbad(words)
