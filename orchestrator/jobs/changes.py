@@ -22,29 +22,40 @@ def changes(prober: Prober, good: Probe, bad: Probe) -> tuple[Change, ...]:
     frames = [frame for frame in bad.signature.frames if frame.distribution in moved]
     if not frames:
         return ()
-    patterns = sorted({glob.escape(frame.path) for frame in frames})
+    # The last is in every environment, and so tells a file that is new from one that could not be read.
+    patterns = [*sorted({glob.escape(frame.path) for frame in frames}), "*.dist-info/WHEEL"]
     old_files, new_files = prober.read(good, patterns), prober.read(bad, patterns)
     old, new = (
-        {path: dict(_functions(text)) for path, text in files.items()} for files in (old_files, new_files)
+        {path: list(_functions(text)) for path, text in files.items() if path.endswith(".py")}
+        for files in (old_files, new_files)
     )
     found = {}
-    for frame in frames:
-        around = {name: node for name, node in new.get(frame.path, {}).items() if frame.line in _lines(node)}
-        if not around or not old_files:
+    for frame in frames if old_files else ():
+        around = [(name, node) for name, node in new.get(frame.path, ()) if frame.line in _lines(node)]
+        if not around:
             continue
-        name = max(around, key=lambda one: around[one].lineno)
-        before = old.get(frame.path, {}).get(name)
-        if before is None or ast.unparse(before) != ast.unparse(around[name]):
-            diff = difflib.unified_diff(
-                _source(old_files.get(frame.path, ""), before),
-                _source(new_files[frame.path], around[name]),
-                fromfile=f"{frame.distribution} {good.lock.versions.get(frame.distribution or '')}",
-                tofile=f"{frame.distribution} {bad.lock.versions.get(frame.distribution or '')}",
-                lineterm="",
-            )
-            text = "\n".join(list(diff)[:MOST_LINES])
-            found[frame.path, name] = Change(frame.distribution or "", frame.path, name, text)
+        name, after = max(around, key=lambda one: one[1].lineno)
+        # A property's getter and setter share a name, as do overloads.
+        namesakes = [node for other, node in old.get(frame.path, ()) if other == name]
+        if ast.unparse(after) in map(ast.unparse, namesakes):
+            continue
+        before = min(
+            reversed(namesakes), key=lambda node: _decorators(node) != _decorators(after), default=None
+        )
+        owner = frame.distribution or ""
+        diff = difflib.unified_diff(
+            _source(old_files.get(frame.path, ""), before),
+            _source(new_files[frame.path], after),
+            fromfile=f"{owner} {good.lock.versions.get(owner, 'absent')}",
+            tofile=f"{owner} {bad.lock.versions.get(owner)}",
+            lineterm="",
+        )
+        found[frame.path, name] = Change(owner, frame.path, name, "\n".join(list(diff)[:MOST_LINES]))
     return tuple(found.values())
+
+
+def _decorators(node: Function) -> list[str]:
+    return list(map(ast.unparse, node.decorator_list))
 
 
 def _functions(source: str) -> Iterator[tuple[str, Function]]:

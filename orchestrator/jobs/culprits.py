@@ -166,7 +166,7 @@ def _with_way_out(finding: Finding, way: Repair | None) -> Finding:
         finding,
         constraints=way.constraints,
         constraint=way.constraints[0] if len(way.constraints) == 1 and not way.actions else None,
-        ways_out=(listed([*way.constraints, *way.actions]),),
+        ways_out=(listed(way.steps),),
         steps=(*finding.steps, Step("way out", way.probe.id, Mark.GOOD, "way out")),
         notes=(*finding.notes, *([also] if way.beyond else [])),
     )

@@ -119,7 +119,7 @@ class Mixes:
             if (value := side(VARIABLE + name).variables.get(name)) is not None
         }
         # The date matters only to what is built from source, which gets the tools of its own side.
-        built = [name for name, dist in chosen.items() if dist.kind != "wheel"]
+        built = [name for name, dist in chosen.items() if dist.kind in ("sdist", "git")]
         as_of = side(built[0]).as_of if built else None
         cell = replace(cell, values=values, variables=variables, as_of=as_of)
         return _on_build(cell, self.locks["torch" in mix])

@@ -24,6 +24,10 @@ class Repair:
     beyond: tuple[str, ...] = ()
     """Differences that had to be put back as well, though no culprit needs that."""
 
+    @property
+    def steps(self) -> list[str]:
+        return [*(line for line in self.constraints if f"install {line}" not in self.actions), *self.actions]
+
 
 def repair(prober: Prober, mixes: Mixes, passing: Mapping[str, str | None]) -> Repair | None:
     """`passing` has each culprit, with the release nearest to the bad one that is known to pass."""
@@ -77,5 +81,5 @@ def _package_changes(bad: Lock, mended: Lock) -> tuple[list[str], list[str]]:
         else:
             constraints.append(f"{dist.name}=={dist.version}")
             # A constraint installs nothing.
-            actions += [] if before else [f"install {dist.name}"]
+            actions += [] if before else [f"install {constraints[-1]}"]
     return constraints, actions

@@ -50,7 +50,7 @@ def _installs(lock: Lock, repository: str | None, install: list[str]) -> Iterato
     ordinary = [dist for dist in lock.distributions if dist.name not in lock.builds]
     # Pins alone give today's build tools. The date goes only on what is built, as it would hide a later pin.
     as_of = lock.as_of if "uv" in install else None
-    dated = [dist for dist in ordinary if as_of and dist.kind != "wheel"]
+    dated = [dist for dist in ordinary if as_of and dist.kind in ("sdist", "git")]
     if undated := [dist for dist in ordinary if dist not in dated]:
         yield line(undated, *_torch_source(lock, "uv" in install))
     if dated:

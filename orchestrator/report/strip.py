@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from orchestrator.model.finding import Finding, Mark
+from orchestrator.report.wording import abbreviated
 
 SHORTEST_GAP = 3
 """Fewer unprobed versions than this are drawn one by one."""
@@ -36,11 +37,11 @@ def strip(finding: Finding) -> list[Stop]:
     edges = {finding.first_bad, finding.first_fixed} if finding.result.answered else set()
     if edges and finding.untested:
         edges.add(finding.untested[0])
-    probed = [step.value for step in finding.steps]
-    notable = {*probed, *roles}
+    # Crossings, commits and nightlies are steps of the search too, but lie on other axes.
+    notable = {*(step.value for step in finding.steps), *roles}
 
     stops = []
-    for shown, group in groupby(dict.fromkeys([*finding.values, *probed]), notable.__contains__):
+    for shown, group in groupby(finding.values, notable.__contains__):
         values = tuple(group)
         if not shown and len(values) >= SHORTEST_GAP:
             stops.append(Stop(values, "unprobed"))
@@ -48,7 +49,13 @@ def strip(finding: Finding) -> list[Stop]:
         for value in values:
             steps = {n: step.mark for n, step in enumerate(finding.steps, 1) if step.value == value}
             stops.append(
-                Stop((value,), _kind(set(steps.values())), tuple(steps), roles.get(value, ""), value in edges)
+                Stop(
+                    (abbreviated(value),),
+                    _kind(set(steps.values())),
+                    tuple(steps),
+                    roles.get(value, ""),
+                    value in edges,
+                )
             )
     return stops
 

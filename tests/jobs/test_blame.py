@@ -26,6 +26,14 @@ def words(text):
     return " ".join(text.split())
 
 
+@pytest.fixture(autouse=True)
+def few_interpreters(firstbad, monkeypatch, tmp_path):
+    """Looking through all of pyenv's takes longer than the searches do."""
+    path = [folder for folder in os.environ["PATH"].split(os.pathsep) if "pyenv" not in folder]
+    monkeypatch.setenv("PATH", os.pathsep.join(path))
+    monkeypatch.setenv("PYENV_ROOT", str(tmp_path))
+
+
 @pytest.fixture
 def pair(firstbad, index):
     """`lib` 1 passes and 2 fails; `other` is a bystander."""
@@ -104,8 +112,27 @@ def test_the_way_out_also_mends_a_second_problem(firstbad, pair, index):
 
     done = firstbad.json(LISTS)
     assert culprits(done) == [("lib", "1", "2", "2")]
-    assert done["ways_out"] == ["lib==1, needed==1 and install needed"]
+    assert done["ways_out"] == ["lib==1 and install needed==1"]
     assert "another problem" in done["notes"][-1]
+
+
+def test_a_package_that_no_longer_comes_along(firstbad, index):
+    index.add("six", "1")
+    index.add("lib", "1", requires=["six"])
+    index.add("lib", "2", uploaded="2022-01-01")
+    firstbad.write("repro.py", "import lib, six\n")
+
+    done = firstbad.json("blame repro.py --with lib --good 2021-01-01")
+    assert (culprits(done), done["ways_out"]) == ([("six", "1", None, None)], ["install six==1"])
+    assert done["notes"] == ["six used to come with lib 1, and nothing requires it now."]
+
+
+def test_setuptools_is_not_blamed_because_pip_freeze_hides_it(firstbad, pair, index):
+    index.add("setuptools", "1", files={"pkg_resources.py": ""})
+    index.add("setuptools", "2", uploaded="2021-06-01")
+    firstbad.write("repro.py", "import pkg_resources, lib\nlib.work()\n")
+    lists(firstbad, "lib==1", "lib==2")
+    assert culprits(firstbad.json(LISTS)) == [("lib", "1", "2", "2")]
 
 
 def test_stored_probes_that_differ_in_a_variable(firstbad, pair):

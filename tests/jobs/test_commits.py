@@ -2,10 +2,9 @@
 
 import pytest
 
-from tests.rigs import wheels
-from tests.rigs.repositories import BAD, GOOD, Repository
+from tests.rigs.repositories import BAD, GOOD, Repository, project
 
-RELEASES = "bisect repro.py -p lib --good 1.0 --bad 2.0 --commits --as-of today"
+RELEASES = "bisect repro.py -p lib --good 1.0 --bad 2.0 --commits --as-of today --jobs 1"
 
 
 @pytest.fixture
@@ -14,13 +13,13 @@ def repo(firstbad, index, tmp_path):
     return Repository(tmp_path / "repo")
 
 
-def release(index, repo, **fields):
+def release(index, repo):
     for version, code in (("1.0", GOOD), ("2.0", BAD)):
-        index.add("lib", version, code, urls=[f"Source Code, {repo.folder.as_uri()}"], **fields)
+        index.add("lib", version, code, urls=[f"Source Code, {repo.folder.as_uri()}"])
 
 
 def between(firstbad, repo, good, bad, code=0):
-    options = f"bisect repro.py -p lib --good {good} --bad {bad} --as-of today --repo"
+    options = f"bisect repro.py -p lib --good {good} --bad {bad} --as-of today --jobs 1 --repo"
     return firstbad.json(options, repo.folder, code=code)
 
 
@@ -111,9 +110,6 @@ def test_finds_a_fix_in_a_folder_of_a_monorepo(firstbad, index, tmp_path):
 
 
 def test_each_commit_gets_the_dependencies_that_it_asks_for(firstbad, index, repo):
-    def needing(version):
-        return {"PKG-INFO": wheels.core_metadata("lib", "0.dev0", [f"core=={version}"])}
-
     def code(version, body):
         return f"from core import api{version}\n{body}"
 
@@ -123,7 +119,7 @@ def test_each_commit_gets_the_dependencies_that_it_asks_for(firstbad, index, rep
     repo.start(code(1, GOOD), requires=["core==1"])
     repo.git("tag", "v1.0")
     culprit = repo.commit("Break it", code(1, BAD))
-    repo.commit("Move to core 2", code(2, BAD), files=needing(2), tag="v2.0")
+    repo.commit("Move to core 2", files=project(code(2, BAD), ["core==2"]), tag="v2.0")
 
     assert firstbad.json(RELEASES, "--repo", repo.folder)["commit"] == culprit
 

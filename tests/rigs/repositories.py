@@ -13,6 +13,15 @@ IDENTITY = {
 }
 
 
+def project(code, requires=()):
+    """With static metadata, which saves a build for each commit."""
+    files = wheels.project("lib", "0.dev0", code, requires=requires)
+    files["pyproject.toml"] += (
+        f'[project]\nname = "lib"\nversion = "0.dev0"\ndependencies = {list(requires)}\n'
+    )
+    return files
+
+
 class Repository:
     def __init__(self, folder, inside=""):
         """`inside` is the folder of the package's project."""
@@ -27,10 +36,8 @@ class Repository:
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
 
-    def start(self, code=GOOD, **fields):
-        files = wheels.project("lib", "0.dev0", code, **fields)
-        files["pyproject.toml"] += '\n[tool.backend]\nname = "lib"\n'
-        return self.commit("Start", files=files)
+    def start(self, code=GOOD, requires=()):
+        return self.commit("Start", files=project(code, requires))
 
     def commit(self, title, code=None, *, files=None, builds=None, tag=None):
         files = {**(files or {}), **({"src/lib/__init__.py": code} if code else {})}

@@ -1,0 +1,10 @@
+"""An optional field that is left out."""
+
+import pydantic
+
+
+class User(pydantic.BaseModel):
+    name: str | None
+
+
+User()
