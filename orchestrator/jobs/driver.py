@@ -51,7 +51,8 @@ class Driver:
             wait([future for future, _ in running.values()], return_when=FIRST_COMPLETED)
             for ask in [ask for ask, (future, _) in running.items() if future.done()]:
                 future, cancelled = running.pop(ask)
-                if not (cancelled.is_set() and isinstance(future.exception(), Cancelled)):
+                unwanted = cancelled.is_set() and not self._prober.cancelled
+                if not (unwanted and isinstance(future.exception(), Cancelled)):
                     self._tell(ask, future.result())
         done.set()
         for _, cancelled in running.values():
