@@ -54,8 +54,8 @@ def _last_words(ran: "Ran") -> Iterator[str]:
     )
     if any(entry.probe is None for entry in run.entries):
         yield "Time ran out. The next run goes on with the cells that were not run."
-    if run.part and not ran.first:
-        yield "This was part of the matrix, so the next whole run is what brings it into `report` and `diff`."
+    if run.part:
+        yield "This was part of the matrix. `report` and `diff` show the last whole run, if there is one."
 
 
 def _say_grids(run: Run) -> None:

@@ -1,6 +1,6 @@
 """Explaining a run's new failures, once for each signature."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 
@@ -25,9 +25,10 @@ RUNS_BACK = 30
 
 @dataclass(frozen=True)
 class _Start:
-    """A stored pass that a search can start from."""
+    """A failing cell, and the stored pass that a search for its cause starts from."""
 
-    probe: Probe
+    failing: Entry
+    passed: Probe
     commit: str | None
 
 
@@ -38,15 +39,15 @@ def explained(
     by_place = {entry.place: cell for entry, cell in zip(run.entries, cells, strict=True)}
     findings, postponed = [], _still_waiting(run, before)
     for mark, failing in _unexplained(prober, run, before, comparison).items():
-        found = next(((entry, start) for entry in failing for start in _starts(prober, run, entry)), None)
-        cell = by_place[found[0].place if found else failing[0].place]
+        start = _start(prober, run, failing)
+        cell = by_place[start.failing.place if start else failing[0].place]
         name = f"{cell.case.name} at {cell.label}" if cell.values else cell.case.name
-        if not found:
+        if not start:
             prober.note(f"{name} was not bisected, as no older cell has passed. Try `firstbad bisect`.")
             continue
         try:
             prober.note(f"Looking for what broke {name}.")
-            finding = _explain(prober, cell, *found, run.commit)
+            finding = _explain(prober, cell, start, run.commit)
         except BadInput as error:
             prober.note(f"{name} could not be bisected. {error}")
         except (Cancelled, Trouble) as error:
@@ -97,21 +98,22 @@ def _mark(entry: Entry) -> str:
     return failure.mark if failure and not entry.known else ""
 
 
-def _starts(prober: Prober, run: Run, failing: Entry) -> Iterator[_Start]:
-    """The cell's own last pass, or the nearest older cell that passes: from the newest run that has one."""
-    passing = [entry for entry in run.entries if entry.outcome is Outcome.PASS and entry.case == failing.case]
-    today = replace(run, entries=(*passing, failing))
+def _start(prober: Prober, run: Run, failing: Sequence[Entry]) -> _Start | None:
+    """One cell's own last pass, or the nearest older cell that passes: from the newest run that has one."""
+    passing = [entry for entry in run.entries if entry.outcome is Outcome.PASS]
+    today = replace(run, entries=(*passing, *failing))
     for earlier in chain(islice(joined_runs(prober.store, run.matrix, run.part), RUNS_BACK), [None]):
         for shift in compare(earlier, today).newly_failing:
             entry = shift.neighbour or shift.before
             if entry and entry.probe and entry.outcome is Outcome.PASS:
-                # A probe is shared by all cells with its lock, and carries the values of the first.
                 source = earlier if earlier and entry not in passing else run
-                yield _Start(replace(entry.probe, cell=entry.cell), source.commit)
+                # A probe is shared by all cells with its lock, and carries the values of the first.
+                return _Start(shift.after, replace(entry.probe, cell=entry.cell), source.commit)
+    return None
 
 
-def _explain(prober: Prober, cell: Cell, failing: Entry, start: _Start, commit: str | None) -> Finding:
-    passed, failed = start.probe, failing.probe
+def _explain(prober: Prober, cell: Cell, start: _Start, commit: str | None) -> Finding:
+    passed, failed = start.passed, start.failing.probe
     assert failed and failed.lock
     with prober.on_one_kind(cell.case, failed.kind) as machine:
         good = good_side(prober, cell, passed, failed, (start.commit, commit))

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import count
 
 from orchestrator.jobs.mixes import frozen, mark_of
 from orchestrator.jobs.prober import Plan, Prober
@@ -102,7 +103,10 @@ def _earlier_project(prober: Prober, today: Plan, passed: Probe) -> Probe | None
         return None
     lock = replace(today.lock, distributions=passed.lock.distributions)
     launch = replace(passed.launch, secrets=today.launch.secrets)
-    return prober.run(replace(today, launch=launch, lock=lock, key=new_id()))
+    plan = replace(today, launch=launch, lock=lock)
+    plan = replace(plan, key=plan.key_on(plan.machine))
+    # Only a run of today says anything about today's data and services.
+    return prober.run(plan, next(repeat for repeat in count() if not prober.stored(plan, repeat)))
 
 
 def _as_it_was(cell: Cell, passed: Probe, failed: Probe) -> Cell:

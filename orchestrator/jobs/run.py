@@ -75,7 +75,7 @@ def run(
             result = Run(
                 new_id(), matrix.name, started, axes, entries, about, matrix.spec, commit, select.shard
             )
-            result = replace(result, part=select.part)
+            result = replace(result, part=select.part, postponed=before.postponed if before else ())
             comparison = compare(before, result)
             if bisect_new:
                 from orchestrator.jobs.nightly import explained

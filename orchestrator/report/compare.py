@@ -205,7 +205,7 @@ def _join(shards: dict[int, Run], count: int) -> Run:
         cases={name: about for run in reversed(runs) for name, about in run.cases.items()},
         shard=None if len(runs) == count else runs[0].shard,
         findings=tuple(finding for run in runs for finding in run.findings),
-        postponed=tuple(mark for run in runs for mark in run.postponed),
+        postponed=tuple(sorted({mark for run in runs for mark in run.postponed})),
     )
 
 

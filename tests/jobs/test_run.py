@@ -163,7 +163,7 @@ def test_running_some_cells_neither_replaces_the_table_nor_uses_up_the_news(firs
     assert "only part of the matrix has been run" in firstbad("report --format markdown").out
     firstbad("run m.toml")
     index.add("lib", "2", BAD)
-    assert "next whole run" in firstbad("run m.toml --cell lib=2 --fail-on new", code=1).out
+    assert "last whole run" in firstbad("run m.toml --cell lib=2 --fail-on new", code=1).out
     firstbad("run m.toml --cell lib=2 --fail-on new")
     (table,) = firstbad("report --format json")["matrices"]
     assert (outcomes(table), table["complete"]) == ({"1": "pass"}, True)
