@@ -83,9 +83,12 @@ class LocalHost:
         launch = order.launch
         while True:
             private = launch.digest in self._editors
-            with self._open(order.lock, watch, private=private) as environment:
-                with self._seats.take(launch, watch) as share:
-                    result = execute(order, environment, _as_seen(share, order.lock), self._snapshots, watch)
+            with (
+                self._open(order.lock, watch, private=private) as environment,
+                self._seats.take(launch, watch) as share,
+            ):
+                result = execute(order, environment, _as_seen(share, order.lock), self._snapshots, watch)
+                # Before the seat is free, so that the next probe finds the bytecode that this one compiled.
                 if environment.settle():
                     break
             # Whether this probe made the edit or only saw it, copies give it a result that stands.

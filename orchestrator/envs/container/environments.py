@@ -1,6 +1,5 @@
 """Containers behind the same interface as venvs."""
 
-import getpass
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -134,7 +133,7 @@ class Container:
 
     def _command(self, invocation: Invocation) -> Command:
         # The image does not know our user, and torch.compile asks for a name.
-        names = inherit.inherited(*inherit.IDENTITY, "TZ") or {"USER": getpass.getuser()}
+        names = {"USER": "firstbad", **inherit.inherited(*inherit.IDENTITY, "TZ")}
         scratch = invocation.scratch
         return Command(
             invocation.argv,

@@ -3,12 +3,16 @@
 import json
 import os
 import pty
+import re
 import select
 import signal
 from pathlib import Path
 
 import pytest
 
+from orchestrator.envs.cache import Cache
+from orchestrator.envs.container.bases import Bases
+from orchestrator.system.watch import Watch
 from tests.rigs import docker_images as images
 from tests.rigs import gpus
 from tests.rigs.command import until
@@ -126,6 +130,13 @@ def test_the_assigned_gpu_is_asked_for_and_a_missing_runtime_is_a_skip(
     assert {tuple(one["DeviceIDs"]) for one in asked} == {("GPU-00000001-0000-0000-0000-000000000000",)}
     checks = {check["subject"]: check["rules_out"] for check in firstbad.json("doctor", code=None)["checks"]}
     assert checks["Docker"] is None and "Container Toolkit" in checks["NVIDIA runtime"]
+
+
+def test_a_pull_says_how_far_it_is(ngc):
+    said = []
+    Bases(Cache()).target("24.01", Watch(said.append))
+    assert said[0] == f"pulling {ngc}" and f"unpacking {ngc}" in said
+    assert any(re.search(r", \d+% of \d+ MB", line) for line in said)
 
 
 def test_a_shell_on_a_terminal_is_in_the_probes_folder(firstbad, ngc):
