@@ -20,8 +20,8 @@ def shell(firstbad, lib):
     matrix(firstbad, 'lib = ["1.5"]', 'cases = "../repro.py"', name="matrix/nightly.toml")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
-    def shell(script, **variables):
-        variables = os.environ | {"PATH": path} | {name: str(value) for name, value in variables.items()}
+    def shell(script):
+        variables = os.environ | {"PATH": path}
         return subprocess.run(["bash", "-e", "-c", script], env=variables, capture_output=True, text=True)
 
     return shell
@@ -40,22 +40,25 @@ def test_the_workflows_pass_actionlint():
 
 
 @pytest.mark.parametrize("name", ["nightly.yml", "sharded.yml"])
-def test_a_red_night_of_a_workflow_still_writes_the_summary_and_the_site(shell, tmp_path, name):
+def test_a_red_night_of_a_workflow_still_writes_the_summary_and_the_site(
+    firstbad, shell, tmp_path, monkeypatch, name
+):
     workflow = yaml.safe_load((EXAMPLES / name).read_text())
-    runner = {
-        "HOME": tmp_path,
-        "RUNNER_TEMP": tmp_path,
-        "GITHUB_STEP_SUMMARY": tmp_path / "summary",
-        "SHARD": "1/1",
-    }
+    runner = {"HOME": tmp_path, "RUNNER_TEMP": tmp_path, "GITHUB_STEP_SUMMARY": os.devnull, "SHARD": "1/1"}
+    for variable, value in (workflow["env"] | runner).items():
+        monkeypatch.setenv(variable, str(value))
+
+    def play(script, code=0):
+        """The shell expands the words, and the command runs in this process, which is quicker."""
+        told = shell(f'firstbad() {{ echo "$@" >&2; }}\n{script}').stderr
+        return "".join(firstbad(line, code=code).out for line in told.splitlines())
+
     first, *rest = steps(workflow, "run")
-    assert shell(first, **workflow["env"], **runner).returncode == 1
+    play(first, code=1)
     if not rest:
         (tmp_path / "shards").mkdir()
         (tmp_path / "firstbad-store").rename(tmp_path / "shards/store-1")
-    done = shell("\n".join(rest + steps(workflow, "publish")), **workflow["env"], **runner)
-    assert done.returncode == 0, done.stderr
-    assert "ValueError: the bug" in (tmp_path / "summary").read_text()
+    assert "**A**: ValueError: the bug" in play("\n".join(rest + steps(workflow, "publish")))
     assert (tmp_path / "site/index.html").exists()
 
 

@@ -1,10 +1,13 @@
 """`run --bisect-new`."""
 
 import shutil
+import threading
+
+import pytest
 
 from orchestrator.jobs.run import run
 from orchestrator.jobs.settings import Settings
-from orchestrator.model.events import Note
+from orchestrator.model.events import Activity, Note
 from tests.rigs import wheels
 from tests.rigs.nights import BAD, GOOD, commit, matrix
 
@@ -121,3 +124,21 @@ def test_a_search_that_the_index_cuts_short_is_taken_up_the_next_night(firstbad,
     index.mend()
     assert list(map(boundary, firstbad.json(NIGHT)["findings"])) == [("lib", "1", "2")]
     assert firstbad.json(NIGHT)["findings"] == []
+
+
+@pytest.mark.timeout(120)
+def test_a_search_that_time_cuts_short_stops_and_is_taken_up_the_next_night(firstbad, index, monkeypatch):
+    index.add("lib", "1", GOOD)
+    matrix(firstbad, 'lib = "latest"')
+    firstbad(NIGHT)
+    index.series("lib", "23", lambda _: BAD)
+    timers = []
+    monkeypatch.setattr(threading.Timer, "start", lambda timer: timers.append(timer))
+
+    def time_runs_out(event):
+        if isinstance(event, Activity) and "lib 2" in event.task and event.doing:
+            timers[0].function()
+
+    cut = run("m.toml", max_time=3600, bisect_new=True, settings=Settings(listener=time_runs_out))
+    assert cut.failed("new") and cut.run.findings == ()
+    assert list(map(boundary, firstbad.json(NIGHT)["findings"])) == [("lib", "1", "2")]

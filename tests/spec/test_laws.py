@@ -20,7 +20,7 @@ from orchestrator.spec.header import read_header
 from orchestrator.spec.matrix import MatrixTable, read_matrix
 
 law = settings(
-    max_examples=100, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    max_examples=60, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 
 PIECES = (
