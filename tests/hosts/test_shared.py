@@ -15,7 +15,8 @@ pytestmark = pytest.mark.rigs
 
 
 @pytest.fixture
-def worker(firstbad, index, tmp_path):
+def worker(firstbad, index, tmp_path, monkeypatch):
+    monkeypatch.setenv("DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED", "False")
     for name, text in zip(("key.pem", "cert.pem"), tls.new_key(), strict=True):
         firstbad.write(name, text)
     with socket.socket() as trial:

@@ -21,6 +21,11 @@ from orchestrator.model.errors import Trouble
 
 T = TypeVar("T")
 LOOPBACK = "127.0.0.1"
+SETTINGS = {
+    "distributed.scheduler.work-stealing": False,
+    # Python 3.11 can deadlock if a thread starts while the profiler reads the stacks, and we start many.
+    "distributed.worker.profile.enabled": False,
+}
 
 
 class Loop:
@@ -124,7 +129,7 @@ class Hub:
         self._security = tls.security(self.key)
 
         async def start() -> Any:
-            with dask.config.set({"distributed.scheduler.work-stealing": False}):
+            with dask.config.set(SETTINGS):
                 return await _Scheduler(
                     host=LOOPBACK,
                     port=0,

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import faulthandler
 import logging
 import os
 import signal
@@ -10,12 +11,13 @@ import threading
 from pathlib import Path
 from typing import Any
 
+import dask
 from distributed import Worker
 from distributed.comm.addressing import get_address_host
 from distributed.core import Status
 from distributed.utils import get_ip
 
-from orchestrator.hosts.cluster import service, tls
+from orchestrator.hosts.cluster import link, service, tls
 
 SILENCE = 120
 """Seconds without an answer after which the client counts as gone."""
@@ -38,7 +40,8 @@ def main() -> None:
     # dask-jobqueue adds sizes, which are for work that runs inside the worker's own process.
     options, _ = parser.parse_known_args()
     logging.getLogger("distributed").setLevel(logging.ERROR)
-    asyncio.run(_serve(options))
+    with dask.config.set(link.SETTINGS):
+        asyncio.run(_serve(options))
 
 
 async def _serve(options: argparse.Namespace) -> None:
@@ -66,9 +69,11 @@ async def _serve(options: argparse.Namespace) -> None:
 
     async def work() -> None:
         await worker
-        # A connection that drops with no word stays open for hours, and so would the probes.
+        nowhere = os.open(os.devnull, os.O_WRONLY)
         while worker.status not in (Status.closing, Status.closed):
-            await asyncio.wait_for(worker.scheduler.echo(data=None), SILENCE)
+            # A connection that drops with no word stays open for hours. This timer works even if Python hangs.
+            faulthandler.dump_traceback_later(SILENCE, exit=True, file=nowhere)
+            await worker.scheduler.echo(data=None)
             await asyncio.sleep(2)
 
     working = asyncio.create_task(work())
