@@ -45,11 +45,10 @@ def bisect_releases(
         (alone, Search(as_of="today", fix=False)),
         (loosened(replace(alone, as_of=None), lock, others), Search(fix=False)),
     ]
-    # One at a time on a small machine, where a second slot saves less than its extra environments cost.
-    slots = 1 if prober.fleet.slots <= 2 else None
     found = []
     for base, search in reversed(attempts) if tied or mixes.is_pinned(culprit.name) else attempts:
-        finding = conduct(prober, Bisection(base, axis, good, bad, machine), search, slots)
+        # Halving takes the fewest environments, and so the fewest downloads. Repeats still run side by side.
+        finding = conduct(prober, Bisection(base, axis, good, bad, machine), search, slots=1)
         if not same_failure(finding.signature, mixes.target, alone.case.expect):
             finding = replace(finding, result=Verdict.INCONCLUSIVE)
         found.append(finding)
