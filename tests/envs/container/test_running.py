@@ -132,7 +132,9 @@ def test_the_assigned_gpu_is_asked_for_and_a_missing_runtime_is_a_skip(
     assert checks["Docker"] is None and "Container Toolkit" in checks["NVIDIA runtime"]
 
 
-def test_a_pull_says_how_far_it_is(ngc):
+def test_a_pull_says_how_far_it_is(containers):
+    # With a layer that no other test has brought into the engine.
+    ngc = containers.push("nvidia/pytorch:24.01-py3", images.plain(files={"/new": containers.prefix}))
     said = []
     Bases(Cache()).target("24.01", Watch(said.append))
     assert said[0] == f"pulling {ngc}" and f"unpacking {ngc}" in said
