@@ -49,6 +49,8 @@ class Near:
         self.started += 1
 
         def send(address, envelope, as_task):
+            if self.down:
+                return Future()
             quiet = SimpleNamespace(log_event=lambda *_: None)
             reply = from_json(Reply, service._answer(envelope, quiet, lambda: False).text)
             if facts := reply.facts:
