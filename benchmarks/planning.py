@@ -15,8 +15,8 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 
-from orchestrator.jobs.expand import expand
-from orchestrator.jobs.prober import open_prober
+from orchestrator.jobs.matrices.expand import expand
+from orchestrator.jobs.probing.prober import open_prober
 from orchestrator.jobs.settings import Settings
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe

@@ -13,8 +13,8 @@ from orchestrator.report.data import finding_json
 from orchestrator.report.wording import counted, facts, headline
 
 if TYPE_CHECKING:
-    from orchestrator.jobs.bisect import Answer
-    from orchestrator.jobs.preview import Preview
+    from orchestrator.jobs.bisecting.bisect import Answer
+    from orchestrator.jobs.probing.preview import Preview
 
 
 def say_answer(answer: "Answer", *, as_json: bool) -> Exit:

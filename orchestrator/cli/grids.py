@@ -19,7 +19,7 @@ from orchestrator.report.look import Legend, State, look, state, tally
 from orchestrator.report.wording import counted, first_few, listed
 
 if TYPE_CHECKING:
-    from orchestrator.jobs.run import Ran
+    from orchestrator.jobs.matrices.run import Ran
 
 MOST = 20
 

@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from orchestrator.jobs.bisect import Answer, bisect
-from orchestrator.jobs.bisection import Search
-from orchestrator.jobs.blame import blame
-from orchestrator.jobs.nox_cells import NoxCell, nox_cells, nox_parametrize
-from orchestrator.jobs.preview import Preview
-from orchestrator.jobs.run import Ran, preview_run, run
-from orchestrator.jobs.selection import Selection
+from orchestrator.jobs.bisecting.bisect import Answer, bisect
+from orchestrator.jobs.bisecting.bisection import Search
+from orchestrator.jobs.blaming.blame import blame
+from orchestrator.jobs.matrices.nox_cells import NoxCell, nox_cells, nox_parametrize
+from orchestrator.jobs.matrices.run import Ran, preview_run, run
+from orchestrator.jobs.matrices.selection import Selection
+from orchestrator.jobs.probing.preview import Preview
 from orchestrator.jobs.settings import Settings
 from orchestrator.model.case import Case
 from orchestrator.model.errors import BadInput, Declined, FirstbadError, Trouble

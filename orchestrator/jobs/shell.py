@@ -8,7 +8,7 @@ from orchestrator.catalog import indexes
 from orchestrator.catalog.releases import Catalog
 from orchestrator.envs.cache import Cache
 from orchestrator.hosts.local import LocalHost
-from orchestrator.jobs.downloads import Downloads
+from orchestrator.jobs.probing.downloads import Downloads
 from orchestrator.jobs.settings import Settings
 from orchestrator.model.errors import BadInput
 from orchestrator.model.events import Note

@@ -5,7 +5,7 @@ import pytest
 
 from orchestrator.catalog import references, registry
 from orchestrator.catalog.registry import Repository
-from orchestrator.jobs import image_axes
+from orchestrator.jobs.probing import image_axes
 from orchestrator.model.errors import BadInput, Trouble, Unmet
 from tests.rigs.matrices import by_cell, run_scripts
 from tests.rigs.registry import Listing

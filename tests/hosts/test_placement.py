@@ -17,7 +17,7 @@ from orchestrator.hosts.cluster.calls import Envelope, Reply, Terms
 from orchestrator.hosts.cluster.fleet import Cluster
 from orchestrator.hosts.cluster.roster import Need, Roster, Site
 from orchestrator.hosts.cluster.source import Worker
-from orchestrator.jobs.prober import Prober
+from orchestrator.jobs.probing.prober import Prober
 from orchestrator.jobs.settings import Settings
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import Cancelled, Trouble

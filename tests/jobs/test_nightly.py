@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from orchestrator.jobs.run import run
+from orchestrator.jobs.matrices.run import run
 from orchestrator.jobs.settings import Settings
 from orchestrator.model.events import Activity, Note
 from tests.rigs import wheels

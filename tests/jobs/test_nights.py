@@ -2,7 +2,7 @@
 
 import shutil
 
-from orchestrator.jobs.run import run
+from orchestrator.jobs.matrices.run import run
 from orchestrator.jobs.settings import Settings
 from orchestrator.store.store import Store
 from tests.rigs import gpus

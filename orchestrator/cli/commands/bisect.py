@@ -49,8 +49,8 @@ def command(
     """
     from orchestrator.cli.answers import say_answer, say_preview
     from orchestrator.cli.given import case_of, settings_of
-    from orchestrator.jobs.bisect import bisect, preview_bisect
-    from orchestrator.jobs.bisection import Search
+    from orchestrator.jobs.bisecting.bisect import bisect, preview_bisect
+    from orchestrator.jobs.bisecting.bisection import Search
     from orchestrator.spec.dates import read_date
 
     if package and axis:

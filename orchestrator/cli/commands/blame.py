@@ -27,7 +27,7 @@ def command(good: str, bad: str, constraints: Path | None, **given: Any) -> int:
     """
     from orchestrator.cli.answers import say_answer, say_preview
     from orchestrator.cli.given import case_of, settings_of
-    from orchestrator.jobs.blame import blame, preview_blame
+    from orchestrator.jobs.blaming.blame import blame, preview_blame
     from orchestrator.spec.constraints import with_constraints
 
     if constraints and (constraints.is_dir() or not constraints.parent.is_dir()):

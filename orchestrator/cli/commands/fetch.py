@@ -16,7 +16,7 @@ def command(matrix: str, as_json: bool, **given: Any) -> int:
     """Download and build what a matrix needs, for nodes that share this cache and have no internet."""
     from orchestrator.cli.given import settings_of
     from orchestrator.cli.terminal import say, say_json
-    from orchestrator.jobs.fetch import fetch
+    from orchestrator.jobs.matrices.fetch import fetch
     from orchestrator.model.cell import describe
     from orchestrator.model.outcome import Outcome
     from orchestrator.report.wording import counted

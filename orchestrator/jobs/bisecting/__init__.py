@@ -1,0 +1,1 @@
+"""Finding the first bad value of one axis, and explaining it."""

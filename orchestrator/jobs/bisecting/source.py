@@ -1,0 +1,99 @@
+"""A package's commits as values of its axis."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from orchestrator.catalog import git
+from orchestrator.catalog.clone import Clone, Commit, locate
+from orchestrator.catalog.repository import repository_in, tag_of
+from orchestrator.hosts.local import LocalHost
+from orchestrator.jobs.probing.axes import ERA, Axis
+from orchestrator.jobs.probing.prober import Prober
+from orchestrator.model.cell import ABSENT, Cell
+from orchestrator.model.errors import BadInput
+from orchestrator.model.machine import Machine
+from orchestrator.model.plain import digest
+from orchestrator.model.versions import as_version
+from orchestrator.system.uv import without_credentials
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    clone: Clone
+    subdirectory: str | None
+    """None if the user did not say."""
+    installed_from: str
+
+    def commit(self, end: str) -> str:
+        """Of a release, or of anything that git can name."""
+        tag = None
+        if as_version(end):
+            folder = self.subdirectory or self.clone.project_folder(self.name, "HEAD")
+            tag = tag_of(self.name, end, self.clone.tags(), folder)
+        if commit := self.clone.resolve(f"refs/tags/{tag}" if tag else end):
+            return commit
+        if as_version(end):
+            raise BadInput(
+                f"{self.clone.public} has no tag for {self.name} {end}. Give --good and --bad as commits."
+            )
+        raise BadInput(f"{self.clone.public} has no commit, tag or branch called {end}.")
+
+    def axis(self, line: Sequence[Commit]) -> Axis:
+        def folder(commit: Commit) -> str:
+            return self.subdirectory or self.clone.project_folder(self.name, commit.id)
+
+        # A project seldom moves inside its repository, so the commits between are asked only if it has.
+        first, last = folder(line[0]), folder(line[-1])
+        folders = [first] * len(line) if first == last else map(folder, line)
+        eras = {
+            f"git+{self.installed_from}@{commit.id}" + f"#subdirectory={inside}" * bool(inside): commit.made
+            + ERA
+            for commit, inside in zip(line, folders, strict=True)
+        }
+        return Axis(self.name, tuple(eras), eras=eras)
+
+
+def commit_in(value: str) -> str:
+    """The commit that a value of the axis stands for."""
+    return value.partition("#")[0].rpartition("@")[2]
+
+
+@contextmanager
+def open_source(
+    prober: Prober, machine: Machine, base: Cell, name: str, repo: str | None
+) -> Iterator[Source]:
+    """With no `repo`, the one named by the release that `base` holds, or by the newest."""
+    repo = repo or _declared(prober, machine, base, name)
+    with prober.watching(name) as watch:
+        origin, subdirectory = locate(repo, watch)
+        # Beside uv's own checkouts, so that it is counted, evicted and cleared with them.
+        folder = prober.cache.folder / "resolver" / "clones" / digest(without_credentials(origin))[:16]
+        clone = Clone(folder, origin, watch)
+        watch.say(f"fetching {clone.public}")
+        with prober.cache.locked(f"clone-{folder.name}", watch):
+            clone.update()
+        os.utime(folder.parent.parent)
+    # Other hosts and containers cannot see our clone.
+    here = isinstance(prober.fleet, LocalHost) and base.values.get("image", ABSENT) == ABSENT
+    yield Source(name, clone, subdirectory, folder.as_uri() if here else git.address(clone.public))
+
+
+def _declared(prober: Prober, machine: Machine, base: Cell, name: str) -> str:
+    settings = {axis: value for axis, value in base.values.items() if axis not in base.packages}
+    lines = [f"{name}=={base.values[name]}"] if name in base.values else []
+    for line in (*lines, name) if prober.catalog.releases(name) else ():
+        if lock := prober.plan(replace(base, values=settings, frozen=(line,), as_of=None)).lock:
+            with prober.watching(f"{name}: reading its metadata") as watch:
+                files = prober.fleet.read(machine, lock, [_metadata_of(name)], watch)
+            if found := next(filter(None, map(repository_in, files.values())), None):
+                return found
+    raise BadInput(f"No metadata of {name} names its repository. Give it with --repo.")
+
+
+def _metadata_of(name: str) -> str:
+    """Older wheels keep the capitals and dots of the name."""
+    spelt = "".join("?" if letter == "-" else f"[{letter}{letter.upper()}]" for letter in name)
+    return f"{spelt}-*.dist-info/METADATA"

@@ -1,0 +1,1 @@
+"""Finding the packages to blame between two environments."""

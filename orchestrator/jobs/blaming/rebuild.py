@@ -1,0 +1,100 @@
+"""From a description of an environment to the cells that it may stand for."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from orchestrator.jobs.probing.axes import ERA
+from orchestrator.jobs.probing.prober import Prober
+from orchestrator.model.cell import Cell
+from orchestrator.model.outcome import Outcome
+from orchestrator.model.requirement import merged, name_of
+from orchestrator.model.versions import as_version
+from orchestrator.report.wording import first_few
+from orchestrator.spec.freezes import Freeze
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One way to take a description."""
+
+    cell: Cell
+    note: str = ""
+    """What had to be assumed."""
+
+
+def readings(prober: Prober, cell: Cell, freeze: Freeze, pins: dict[str, str]) -> list[Reading]:
+    """Likeliest first. There are several where a description leaves out packages that it needs."""
+    name = cell.values["env"]
+    lines = merged(freeze.loose, [f"{package}=={version}" for package, version in pins.items()])
+    today = _with_build(
+        prober, replace(cell, variables=freeze.variables, wheels=freeze.wheels, extra=lines), freeze.cuda
+    )
+    own = [line for line in merged(cell.case.requirements, lines) if line in lines or name_of(line) is None]
+    listed = replace(today, extra=(), frozen=tuple(own))
+    plan = prober.plan(today)
+    if plan.refusal and plan.refusal.outcome is Outcome.UNINSTALLABLE and pins:
+        note = f"The {name} environment was installed just as listed, despite this: {plan.refusal.reason}"
+        return [Reading(today)] if freeze.loose and not freeze.complete else [Reading(listed, note)]
+    added = sorted(plan.lock.versions.keys() - pins.keys()) if plan.lock else []
+    if not added:
+        return [Reading(today)]
+
+    def filled(as_of: datetime | None) -> Reading:
+        when = f"{as_of:%Y-%m-%d}" if as_of else "today"
+        note = f"The {name} environment does not pin {first_few(added)}: resolved as of {when}."
+        return Reading(replace(today, as_of=as_of), note)
+
+    then = era(prober, pins)
+    guesses = [filled(day) for day in dict.fromkeys([then, None] if name == "good" else [None, then])]
+    # Only of an environment that exists is it certain that what is not listed is not there.
+    if freeze.interpreter:
+        return [Reading(listed), *guesses]
+    return [*guesses, *([Reading(listed)] if freeze.complete else [])]
+
+
+def available(prober: Prober, freeze: Freeze, other: Freeze | None) -> tuple[dict[str, str], list[str]]:
+    """The pins and the problems. What no index has gets a stand-in, lest its absence be taken for the culprit."""
+    names = sorted(freeze.pins.keys() | freeze.unavailable.keys())
+    pins, problems = {}, []
+    for name, releases in zip(names, prober.each(prober.catalog.releases, names), strict=True):
+        offered = {release.version for release in releases}
+        listed = freeze.pins.get(name)
+        if listed and (as_version(listed) in offered or (name.startswith("torch") and ".dev" in listed)):
+            pins[name] = listed
+            continue
+        stand_in = next((one for one in _stand_ins(name, listed, other) if as_version(one) in offered), None)
+        why = freeze.unavailable.get(name) or f"{listed} is on no index"
+        problems.append(
+            f"{name} cannot be installed ({why.rstrip('.')}); "
+            + (f"{stand_in} stands in." if stand_in else "it is left out.")
+        )
+        pins |= {name: stand_in} if stand_in else {}
+    return pins, problems
+
+
+def era(prober: Prober, pins: dict[str, str]) -> datetime | None:
+    """The earliest day on which all of these could be had."""
+    dates = [
+        release.uploaded
+        for name, version in pins.items()
+        for release in prober.catalog.releases(name)
+        if release.uploaded and release.version == as_version(version)
+    ]
+    return max(dates) + ERA if dates else None
+
+
+def _with_build(prober: Prober, cell: Cell, build: str | None) -> Cell:
+    """The default index is asked first, as most reports of `cu128` come from its wheel."""
+    torch = next((line for line in cell.extra if name_of(line) == "torch"), None)
+    if not build or not torch or "cuda" in cell.values:
+        return cell
+    lock = prober.plan(replace(cell, case=replace(cell.case, requirements=()), extra=(torch,))).lock
+    return cell if lock and lock.cuda in (build, None) else cell.at("cuda", build)
+
+
+def _stand_ins(name: str, listed: str | None, other: Freeze | None) -> Iterator[str]:
+    if version := as_version(listed or ""):
+        yield version.base_version
+    if other and name in other.pins:
+        yield other.pins[name]

@@ -1,0 +1,219 @@
+"""The good and the bad environment of a blame, from however the user describes them."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from orchestrator.jobs.bisecting.mixes import frozen
+from orchestrator.jobs.blaming.rebuild import Reading, available, era, readings
+from orchestrator.jobs.probing import preflight
+from orchestrator.jobs.probing.prober import Prober
+from orchestrator.model.cell import Cell
+from orchestrator.model.errors import BadInput, Unmet
+from orchestrator.model.lock import unseen
+from orchestrator.model.machine import Machine
+from orchestrator.model.probe import Probe
+from orchestrator.model.versions import as_version, satisfies
+from orchestrator.report.wording import counted
+from orchestrator.spec.dates import read_date
+from orchestrator.spec.freezes import Freeze, read_freeze
+from orchestrator.spec.values import image_value
+
+FEW = 5
+
+
+@dataclass(frozen=True)
+class Side:
+    readings: Sequence[Reading]
+    """Likeliest first."""
+    original: Path | str | None = None
+    """The interpreter or the image of an environment that exists."""
+    unavailable: tuple[str, ...] = ()
+    """What could not be rebuilt."""
+    notes: tuple[str, ...] = ()
+    is_date: bool = False
+    may_hide_setuptools: bool = False
+    """Before Python 3.12, every venv had it and `pip freeze` left it out."""
+    era: datetime | None = None
+
+    @property
+    def cell(self) -> Cell:
+        return self.readings[0].cell
+
+
+def sides(prober: Prober, machine: Machine, base: Cell, good: str, bad: str) -> tuple[Side, Side]:
+    described = [_describe(prober, machine, base, text) for text in (good, bad)]
+    freezes = [one if isinstance(one, Freeze) else None for one in described]
+    stated = (_installed(prober, machine, text) for one in described if (text := _stated_python(one)))
+    python = (
+        base.case.python
+        or next(filter(None, stated), None)
+        or _choose_python(prober, machine, base, described)
+    )
+    preflight.check_python(prober, python)
+    base = replace(base, case=replace(base.case, python=python))
+    found = []
+    for name, text, one, other in zip(
+        ("good", "bad"), (good, bad), described, reversed(freezes), strict=True
+    ):
+        cell = base.at("env", name)
+        if isinstance(one, Freeze):
+            side = _rebuilt(prober, machine, cell, one, other)
+            image = None if Path(text).exists() else image_value(text.removeprefix("image:"))
+            found.append(replace(side, original=one.interpreter or image))
+        elif isinstance(one, Probe):
+            found.append(Side([Reading(_as_stored(cell, one))]))
+        else:
+            as_of = one if one < datetime.now(UTC) else None
+            found.append(Side([Reading(replace(cell, as_of=as_of))], is_date=True, era=as_of))
+    return found[0], found[1]
+
+
+def with_setuptools(prober: Prober, good: Side, bad: Side) -> tuple[Side, Side] | None:
+    """For a good side that turns out to need it. Two lists get the same version, so it is never to blame."""
+    if not (good.is_date or good.may_hide_setuptools):
+        return None
+    lock = prober.plan(replace(good.cell, frozen=("setuptools",), as_of=good.era)).lock
+    if not lock:
+        return None
+    pin = f"setuptools=={lock.versions['setuptools']}"
+
+    def given(side: Side) -> Side:
+        if not (side.is_date or side.may_hide_setuptools):
+            return side
+        line = "setuptools" if side.is_date else pin
+        cells = [
+            replace(cell, extra=(*cell.extra, line), frozen=cell.frozen and (*cell.frozen, line))
+            for cell in (one.cell for one in side.readings)
+        ]
+        note = f"{line} was added to the {side.cell.values['env']} environment, as the case needs it."
+        return replace(
+            side,
+            readings=[replace(one, cell=cell) for one, cell in zip(side.readings, cells, strict=True)],
+            notes=(*side.notes, note),
+        )
+
+    return given(good), given(bad)
+
+
+def _stated_python(described: Freeze | Probe | datetime) -> str | None:
+    if isinstance(described, Freeze):
+        return described.python or described.assumed_python
+    return described.lock.python if isinstance(described, Probe) and described.lock else None
+
+
+def _describe(prober: Prober, machine: Machine, base: Cell, text: str) -> Freeze | Probe | datetime:
+    if not text.strip() or "\n" in text or len(text) > 255:
+        raise BadInput(
+            "Give each environment as a date, a path, an image or an id. Put pasted text in a file."
+        )
+    if Path(text).exists():
+        return read_freeze(Path(text), base.case.python if as_version(base.case.python or "") else None)
+    if day := read_date(text):
+        if not base.case.requirements:
+            raise BadInput(
+                f"{base.case.name} has no requirements to resolve as of {text}. Give them with --with or -r."
+            )
+        return day
+    if re.fullmatch(r"[0-9a-f]{4,12}", text):
+        stored = prober.store.find(text)
+        if not isinstance(stored, Probe) or not stored.lock:
+            raise BadInput(f"{text} is not a probe that had an environment.")
+        return stored
+    if ":" in text or re.fullmatch(r"\d\d\.\d\d", text):
+        with prober.watching(text) as watch:
+            image = image_value(text.removeprefix("image:"))
+            try:
+                prober.downloads.announce(prober.fleet.missing(machine, unseen(image)), text)
+                target = prober.fleet.target(machine, None, image, watch)
+            except Unmet as error:
+                raise BadInput(str(error)) from None
+        assert target.image
+        return Freeze(
+            "an image", pins=target.image.contents, complete=True, python=target.interpreter.version
+        )
+    raise BadInput(
+        f"There is no file or folder called {text}, and it is not a date such as 2025-06-01, "
+        "an image with its tag, or a probe's id."
+    )
+
+
+def _choose_python(
+    prober: Prober, machine: Machine, base: Cell, described: list[Freeze | Probe | datetime]
+) -> str:
+    """One that both sides have wheels for. A date rules out the Pythons that came out after it."""
+    pins = {pin for one in described if isinstance(one, Freeze) for pin in one.pins.items()}
+    listings = dict(
+        zip(
+            names := sorted({name for name, _ in pins}),
+            prober.each(prober.catalog.releases, names),
+            strict=True,
+        )
+    )
+    needed = [
+        release
+        for name, version in pins
+        for release in listings[name]
+        if release.version == as_version(version)
+    ]
+    needed += preflight.check_requirements(prober, base.case, names, [base.values.get("cuda", "default")])
+    case = base.case
+    if dates := [one for one in described if isinstance(one, datetime)]:
+        # Python 3.N has come out in October of 2011 + N since 3.8, and wheels follow within months.
+        bounds = ",".join(filter(None, [case.requires_python, f"<3.{min(dates).year - 2011}"]))
+        try:
+            python = preflight.choose_python(prober, machine, replace(case, requires_python=bounds), needed)
+        except BadInput:
+            python = preflight.choose_python(prober, machine, case, needed)
+    else:
+        python = preflight.choose_python(prober, machine, case, needed)
+    prober.note(f"Using Python {python}.")
+    return python
+
+
+def _installed(prober: Prober, machine: Machine, python: str) -> str | None:
+    """That very patch if we have it, else its minor."""
+    with prober.watching("Python") as watch, suppress(Unmet):
+        # Listing every interpreter is slow where they sit behind shims.
+        default = prober.fleet.target(machine, None, None, watch).interpreter
+        if python in (default.version, default.minor):
+            return python
+    minor = ".".join(python.split(".")[:2])
+    have = {name for one in prober.fleet.interpreters(machine) for name in (one.version, one.minor)}
+    return next((name for name in (python, minor) if name in have), None)
+
+
+def _as_stored(cell: Cell, probe: Probe) -> Cell:
+    assert probe.lock
+    settings = {
+        axis: value for axis, value in probe.cell.items() if axis in ("cuda", "image", *cell.case.params)
+    }
+    values = cell.values | settings | ({} if probe.lock.image else {"python": probe.lock.python})
+    given = probe.launch.variables if probe.launch else {}
+    variables = {name: value for name, value in given.items() if not name.startswith("FIRSTBAD_PARAM_")}
+    cell = replace(cell, values=values, variables=variables, as_of=probe.lock.as_of)
+    return frozen(cell, probe.lock.distributions)
+
+
+def _rebuilt(prober: Prober, machine: Machine, cell: Cell, freeze: Freeze, other: Freeze | None) -> Side:
+    name = cell.values["env"]
+    pins, unavailable = available(prober, freeze, other)
+    if python := freeze.python and _installed(prober, machine, freeze.python):
+        cell = cell.at("python", python)
+    elif freeze.python:
+        unavailable.append(f"Python {freeze.python} is not installed here; {cell.case.python} stands in.")
+    notes = [f"Not understood in the {name} environment: {line}" for line in freeze.not_understood[:FEW]]
+    if (more := len(freeze.not_understood) - FEW) > 0:
+        notes.append(f"In the {name} environment, {counted(more, 'more line')} could not be understood.")
+    notes += [f"In the {name} environment, {line}" for line in unavailable]
+    old_python = not satisfies(freeze.python or "", ">=3.12")
+    return Side(
+        readings(prober, cell, freeze, pins),
+        unavailable=tuple(unavailable),
+        notes=tuple(notes),
+        may_hide_setuptools=old_python and not freeze.interpreter and "setuptools" not in pins,
+        era=era(prober, pins),
+    )

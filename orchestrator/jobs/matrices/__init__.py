@@ -1,0 +1,1 @@
+"""Running a matrix, night after night."""

@@ -1,0 +1,1 @@
+"""The one path from a cell to a stored probe, which every job takes."""

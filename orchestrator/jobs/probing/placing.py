@@ -1,0 +1,192 @@
+"""From a cell to a plan: choosing its machine, and resolving it for that machine."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+
+from orchestrator.catalog import gpus
+from orchestrator.catalog.release import allows
+from orchestrator.hosts.fleet import Fleet, Many, among
+from orchestrator.jobs.probing.crew import Crew
+from orchestrator.jobs.probing.recipes import Recipes
+from orchestrator.model.case import Case
+from orchestrator.model.cell import ABSENT, Cell
+from orchestrator.model.errors import Trouble, Uninstallable, Unmet
+from orchestrator.model.lock import Lock, unseen
+from orchestrator.model.machine import HostKind, Machine, Target
+from orchestrator.model.outcome import Outcome
+from orchestrator.model.plain import digest, to_json
+from orchestrator.model.probe import Result
+from orchestrator.model.recipe import Launch, Recipe
+from orchestrator.report.wording import counted
+from orchestrator.resolve.torch_build import wants_nightly
+from orchestrator.store.store import new_id
+from orchestrator.system.watch import Watch
+
+REFUSALS = (Uninstallable, Unmet, Trouble, OSError)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A cell that is ready to run, or has a `refusal` that says why it cannot."""
+
+    cell: Cell
+    launch: Launch
+    machine: Machine
+    key: str
+    lock: Lock | None = None
+    refusal: Result | None = None
+
+    def key_on(self, machine: Machine) -> str:
+        """The key of its result if this machine runs it, which may have another compiler or other variables."""
+        return _key(self.launch, self.lock, machine) if self.lock and not self.refusal else self.key
+
+
+class Placer:
+    def __init__(self, fleet: Fleet, recipes: Recipes, crew: Crew) -> None:
+        self.fleet = fleet
+        """During a search, only the hosts of its kind."""
+        self.pinned: Machine | None = None
+        """The machine that a search resolves for."""
+        self._recipes, self._crew = recipes, crew
+        self._locks: dict[str, Lock | Uninstallable] = {}
+        self._busy: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+
+    def machines(self) -> list[Machine]:
+        return [self.pinned] if self.pinned else sorted(self.fleet.machines(), key=lambda one: one.name)
+
+    @contextmanager
+    def on_one_kind(self, case: Case, kind: HostKind | None) -> Iterator[Machine]:
+        before, machines = (self.fleet, self.pinned), self.machines()
+        fitness = {one.name: self._fitness(one, case) if len(machines) > 1 else 0 for one in machines}
+        fitting = [one for one in machines if fitness[one.name] == max(fitness.values())]
+        # What is resolved for the oldest system, which has the fewest tags, installs on the others too.
+        chosen = min(
+            fitting, key=lambda one: (one.kind != kind, -self._slots(one.kind), len(one.platforms), one.name)
+        )
+        if len({one.kind for one in machines}) > 1:
+            self._crew.note(f"The search stays on one kind of host: {chosen.kind}.")
+        self.fleet, self.pinned = among(self.fleet, lambda one: one.kind == chosen.kind), chosen
+        try:
+            yield chosen
+        finally:
+            self.fleet, self.pinned = before
+
+    def plan(self, cell: Cell, cancelled: threading.Event | None = None, *, pull: bool = False) -> Plan:
+        launch, recipe = self._recipes.launch(cell), self._recipes.recipe(cell)
+        plans = []
+        with self._crew.watching(task_of(cell), cancelled) as watch:
+            for machine in self._in_turn(cell):
+                plans.append(self._plan_on(machine, cell, launch, recipe, watch, pull=pull))
+                if not plans[-1].refusal or plans[-1].refusal.outcome is Outcome.UNINSTALLABLE:
+                    return plans[-1]
+        # A host that failed us may have had what the others lack.
+        return min(plans, key=lambda plan: not (plan.refusal and plan.refusal.outcome is Outcome.ERROR))
+
+    def default_build(self, cell: Cell) -> str:
+        newest = self.plan(
+            Cell(replace(cell.case, requirements=("torch",), constraints=(), builds={}, gpus=0), {})
+        )
+        if newest.refusal and newest.refusal.outcome is Outcome.ERROR:
+            raise Trouble(newest.refusal.reason)
+        return (newest.lock and newest.lock.cuda) or "cpu"
+
+    def _in_turn(self, cell: Cell) -> list[Machine]:
+        """A cell keeps to its kind of host from night to night, so that its results can be reused and compared.
+
+        Each slot draws a lot, so kinds get cells by their size, and a host that is away moves few others' cells.
+        """
+        if len(machines := self.machines()) == 1:
+            return machines
+        place = cell.case.name, cell.values
+        lots = {
+            kind: min(digest(place, str(kind), slot) for slot in range(self._slots(kind)))
+            for kind in {one.kind for one in machines}
+        }
+        return sorted(machines, key=lambda one: (lots[one.kind], digest(place, one.name)))
+
+    def _slots(self, kind: HostKind) -> int:
+        return among(self.fleet, lambda one: one.kind == kind).slots
+
+    def _fitness(self, machine: Machine, case: Case) -> int:
+        """1 with the GPUs and the data, and 2 with the Python as well."""
+        fitness = 0
+        with self._crew.watching(case.name) as watch, suppress(*REFUSALS):
+            self._check(machine, self._recipes.launch(Cell(case, {})), watch)
+            fitness += 1
+            self.fleet.target(machine, case.python, None, watch)
+            fitness += 1
+        return fitness
+
+    def _check(self, machine: Machine, launch: Launch, watch: Watch) -> None:
+        if len(machine.gpus) < (launch.gpus or 0):
+            needed = counted(launch.gpus or 0, "NVIDIA GPU")
+            raise Unmet(f"It needs {needed}, and the host has {len(machine.gpus) or 'none'}.")
+        if isinstance(self.fleet, Many) and (lack := self.fleet.lacks(machine, launch, watch)):
+            raise Unmet(lack)
+
+    def _plan_on(
+        self, machine: Machine, cell: Cell, launch: Launch, recipe: Recipe, watch: Watch, *, pull: bool
+    ) -> Plan:
+        lock = None
+        try:
+            self._check(machine, launch, watch)
+            image = cell.values.get("image", ABSENT)
+            # An image has its own Python, which only an axis may insist on.
+            python = cell.values.get("python") or (cell.case.python if image == ABSENT else None)
+            if image != ABSENT and not pull and self.fleet.missing(machine, unseen(image)):
+                return Plan(cell, launch, machine, new_id(), unseen(image))
+            target = self.fleet.target(machine, python, None if image == ABSENT else image, watch)
+            if not allows(cell.case.requires_python, target.interpreter.version):
+                raise Unmet(f"It needs Python {cell.case.requires_python}, not {target.interpreter.minor}.")
+            if recipe.cuda == "default" and wants_nightly(recipe):
+                recipe = replace(recipe, cuda=self.default_build(cell))
+            lock = self._resolve(machine, recipe, target, watch)
+            if launch.gpus != 0 and (unfit := gpus.unmet(lock, machine)):
+                raise Unmet(
+                    unfit + " If the case needs no GPU, say so with --gpus 0." * (launch.gpus is None)
+                )
+        except REFUSALS as error:
+            refusal = refusal_of(error)
+            key = digest(launch.digest, to_json(recipe), cell.values, str(machine.kind), refusal.reason)
+            return Plan(cell, launch, machine, key, lock, refusal)
+        return Plan(cell, launch, machine, _key(launch, lock, machine), lock)
+
+    def _resolve(self, machine: Machine, recipe: Recipe, target: Target, watch: Watch) -> Lock:
+        image = target.image and (target.image.reference, target.image.digest)
+        key = digest(
+            to_json(recipe),
+            target.interpreter.build,
+            target.platforms[0],
+            image,
+            machine.compiler,
+            machine.toolkit,
+        )
+        with self._busy[key]:
+            if key not in self._locks:
+                try:
+                    self._locks[key] = self.fleet.resolve(machine, recipe, target, watch)
+                except Uninstallable as refusal:
+                    self._locks[key] = refusal
+        found = self._locks[key]
+        if isinstance(found, Uninstallable):
+            raise Uninstallable(str(found), found.log)
+        return found
+
+
+def task_of(cell: Cell) -> str:
+    return f"{cell.case.name}: {cell.label}" if cell.values else cell.case.name
+
+
+def refusal_of(error: Exception) -> Result:
+    if isinstance(error, Uninstallable):
+        return Result(Outcome.UNINSTALLABLE, reason=str(error), log=error.log)
+    return Result(Outcome.SKIP if isinstance(error, Unmet) else Outcome.ERROR, reason=str(error))
+
+
+def _key(launch: Launch, lock: Lock, machine: Machine) -> str:
+    # A container brings its own compiler and toolkit.
+    tools = None if lock.image else (machine.compiler, machine.toolkit)
+    return digest(launch.digest, lock.digest, vars(machine.kind), machine.settings, tools)

@@ -1,0 +1,87 @@
+"""Finding bad input, and a Python that suits, before anything is downloaded."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from packaging.requirements import Requirement
+
+from orchestrator.catalog import interpreters, torch_index
+from orchestrator.catalog.release import Release, allows
+from orchestrator.jobs.probing.axes import package_axis
+from orchestrator.jobs.probing.prober import Prober
+from orchestrator.model.case import Case
+from orchestrator.model.errors import BadInput, Unmet
+from orchestrator.model.machine import Interpreter, Machine
+from orchestrator.model.requirement import name_of
+
+
+def check_python(prober: Prober, wanted: str) -> Interpreter:
+    problem = None
+    for machine in prober.fleet.machines():
+        with prober.watching("Python") as watch:
+            try:
+                return prober.fleet.target(machine, wanted, None, watch).interpreter
+            except Unmet as error:
+                problem = error
+    raise BadInput(str(problem))
+
+
+def check_requirements(
+    prober: Prober, case: Case, overridden: Iterable[str], cuda: Sequence[str]
+) -> list[Release]:
+    """Refuses a package or a pinned version that does not exist. Gives the releases that are pinned."""
+    skipped = set(overridden)
+
+    def check(line: str) -> Release | None:
+        wanted = Requirement(line)
+        if wanted.url or wanted.marker or wanted.name in skipped:
+            return None
+        pins = [one.version for one in wanted.specifier if one.operator == "==" and "*" not in one.version]
+        if wanted.name in torch_index.CORE and any("+" in pin or ".dev" in pin for pin in pins):
+            return None
+        try:
+            axis = package_axis(prober, wanted.name, cuda, pre=True)
+            local = pins and any(release.version.local for release in axis.releases.values())
+            return axis.releases[axis.values[axis.index(pins[0])]] if pins and not local else None
+        except BadInput as error:
+            raise BadInput(f"{case.name} requires {line}: {error}") from None
+
+    return list(filter(None, prober.each(check, [line for line in case.requirements if name_of(line)])))
+
+
+def choose_python(
+    prober: Prober, machine: Machine, case: Case, needed: Sequence[Release], wished: Sequence[Release] = ()
+) -> str:
+    """The minor version on which most of the `needed` releases have wheels, and then most of the `wished`."""
+
+    def gaps(interpreter: Interpreter) -> tuple[int, ...]:
+        return tuple(
+            sum(_gap(release, interpreter, machine) for release in releases) for releases in (needed, wished)
+        )
+
+    def allowed(interpreter: Interpreter) -> bool:
+        return allows(case.requires_python, interpreter.version)
+
+    with prober.watching("Python") as watch, suppress(Unmet):
+        default = prober.fleet.target(machine, None, None, watch).interpreter
+        if allowed(default) and not any(gaps(default)):
+            return default.minor
+    available = prober.fleet.interpreters(machine)
+    if not any(map(allowed, available)):
+        found = ", ".join(dict.fromkeys(one.minor for one in available))
+        raise BadInput(
+            f"{case.name} needs Python {case.requires_python}, and only {found} were found. "
+            "Install one, for example with `uv python install`."
+        )
+    best = min(filter(allowed, available), key=gaps)
+    return best.minor if interpreters.choose(best.minor, available) == best else best.version
+
+
+def _gap(release: Release, interpreter: Interpreter, machine: Machine) -> int:
+    """0 if it installs as well here as anywhere, 1 if it needs a build, 2 if it cannot be installed."""
+    usable = [file for file in release.files if allows(file.requires_python, interpreter.version)]
+    if release.wheels(interpreter.version, machine.platforms):
+        return 0
+    if all(file.is_wheel for file in usable):
+        return 2
+    return int(any(file.is_wheel for file in release.files))

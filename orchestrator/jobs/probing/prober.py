@@ -1,0 +1,204 @@
+"""The one path from a cell to a probe: place it, resolve it, ask the store, run it, store it."""
+
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from orchestrator.catalog import indexes
+from orchestrator.catalog.releases import Catalog
+from orchestrator.envs.cache import Cache
+from orchestrator.hosts.fleet import Fleet, among
+from orchestrator.hosts.local import LocalHost
+from orchestrator.jobs.probing.crew import RESOLVERS, Crew
+from orchestrator.jobs.probing.downloads import LARGE, Downloads
+from orchestrator.jobs.probing.fleets import open_fleet
+from orchestrator.jobs.probing.placing import REFUSALS, Placer, Plan, refusal_of, task_of
+from orchestrator.jobs.probing.recipes import Recipes
+from orchestrator.jobs.settings import Settings
+from orchestrator.model.case import Case
+from orchestrator.model.cell import Cell
+from orchestrator.model.errors import BadInput
+from orchestrator.model.events import Probed
+from orchestrator.model.lock import Lock
+from orchestrator.model.machine import HostKind, Machine
+from orchestrator.model.outcome import Outcome
+from orchestrator.model.probe import Probe, Result
+from orchestrator.model.recipe import Launch
+from orchestrator.probe.logs.trouble import trouble
+from orchestrator.probe.workspace import Order
+from orchestrator.store.store import Store, new_id
+from orchestrator.system.snapshots import Snapshots
+
+__all__ = ["REFUSALS", "RESOLVERS", "Plan", "Prober", "open_prober"]
+
+
+@contextmanager
+def open_prober(settings: Settings, cases: Iterable[Case]) -> Iterator["Prober"]:
+    cases = list(cases)
+    for name in {name for case in cases for name in case.secrets} - os.environ.keys():
+        raise BadInput(f"The secret {name} is not set. Export it before you run firstbad.")
+    cache = Cache(settings.cache.resolve() if settings.cache else None)
+    catalog = Catalog(indexes.configured(settings.index, settings.torch_index), cache.folder)
+    with ExitStack() as stack:
+        store = stack.enter_context(Store(settings.store))
+        fleet = stack.enter_context(open_fleet(settings, cases, catalog, cache))
+        prober = Prober(settings, store, catalog, fleet, cache)
+        stack.callback(prober.close)
+        yield prober
+
+
+class Prober(Crew):
+    def __init__(
+        self, settings: Settings, store: Store, catalog: Catalog, fleet: Fleet, cache: Cache
+    ) -> None:
+        super().__init__(settings.listener)
+        self.store, self.catalog, self.cache = store, catalog, cache
+        self.recipes = Recipes(Snapshots(cache.folder), [store.folder, cache.folder])
+        self.downloads = Downloads(settings)
+        age = 0.0 if settings.rerun else settings.max_age
+        self.since = None if age is None else datetime.now(UTC) - timedelta(seconds=age)
+        self._placer = Placer(fleet, self.recipes, self)
+        self._probes: dict[object, Probe] = {}
+        self._busy: defaultdict[object, threading.Lock] = defaultdict(threading.Lock)
+
+    @property
+    def fleet(self) -> Fleet:
+        return self._placer.fleet
+
+    @property
+    def probes(self) -> tuple[Probe, ...]:
+        """All that this job has run or reused."""
+        return tuple(self._probes.values())
+
+    def probe(self, cell: Cell, repeat: int = 0, cancelled: threading.Event | None = None) -> Probe:
+        return self.run(self.plan(cell, cancelled), repeat, cancelled)
+
+    def on_one_kind(self, case: Case, kind: HostKind | None = None) -> AbstractContextManager[Machine]:
+        """A search stays on one kind of host, so that hardware is never mistaken for a version."""
+        return self._placer.on_one_kind(case, kind)
+
+    def plan(self, cell: Cell, cancelled: threading.Event | None = None, *, pull: bool = False) -> Plan:
+        """Without `pull`, an image that the hosts do not have is left unseen, for `run` to fetch."""
+        return self._placer.plan(cell, cancelled, pull=pull)
+
+    def default_build(self, cell: Cell) -> str:
+        """Nightlies have no default build, so they take that of the newest release."""
+        return self._placer.default_build(cell)
+
+    def stored(self, plan: Plan, repeat: int = 0) -> Probe | None:
+        peers = [one for one in self._fleet_for(plan, repeat).machines() if one.kind == plan.machine.kind]
+        for key in dict.fromkeys([plan.key, *map(plan.key_on, peers)]):
+            found = self.store.reusable(key, repeat, self.since)
+            if found and not (found.signature and trouble(found.signature, plan.launch.expect)):
+                return replace(found, cell=plan.cell.values, lock=plan.lock, reused=True)
+        return None
+
+    def run(self, plan: Plan, repeat: int = 0, cancelled: threading.Event | None = None) -> Probe:
+        if plan.lock and plan.lock.is_unseen:
+            with suppress(*REFUSALS):
+                self.downloads.announce(self.fleet.missing(plan.machine, plan.lock), plan.cell.label)
+            plan = self.plan(plan.cell, cancelled, pull=True)
+        with self._busy[plan.key, repeat]:
+            probe = self.stored(plan, repeat) or self._run(plan, repeat, cancelled)
+        return self._seen(probe)
+
+    def probe_existing(self, cell: Cell, python: Path) -> Probe:
+        """In one of the user's environments on this machine. Nothing says what is in it, so it is never reused."""
+        host = LocalHost(self.catalog, self.cache)
+        plan = Plan(cell, self.recipes.launch(cell), host.machine, key=new_id())
+        with self.watching(task_of(cell)) as watch:
+            started = datetime.now(UTC)
+            result = host.probe_existing(python, _order(Lock("", "", ()), plan.launch), watch)
+        return self._seen(self._keep(plan, 0, started, result))
+
+    def fetch_ahead(self, plan: Plan, cancelled: threading.Event) -> None:
+        """Download what may be needed soon, unless it is large enough for the user to care."""
+        if plan.lock and not plan.refusal and not self.stored(plan):
+            missing = self.fleet.missing(plan.machine, plan.lock)
+            if (
+                missing
+                and sum(missing.values()) < LARGE
+                and all(one.kind == "wheel" for one in plan.lock.distributions)
+            ):
+                with self.watching(f"{task_of(plan.cell)} (ahead)", cancelled) as watch:
+                    self.fleet.fetch(plan.machine, plan.lock, watch)
+
+    def read(self, probe: Probe, patterns: Sequence[str]) -> dict[str, str]:
+        """Files from a probe's site-packages. They only add detail, so what cannot be had is left out."""
+        machine = min(
+            self._placer.machines(), key=lambda one: (one.kind != probe.kind, one.name != probe.host)
+        )
+        with self.watching(f"{probe.case}: reading files") as watch, suppress(*REFUSALS):
+            return self.fleet.read(machine, probe.lock, patterns, watch) if probe.lock else {}
+        return {}
+
+    def _seen(self, probe: Probe) -> Probe:
+        if (seen := (probe.id, *probe.cell.values())) not in self._probes:
+            self._probes[seen] = probe
+            self.emit(Probed(probe))
+        for warning in probe.warnings:
+            self.note(warning)
+        return self._probes[seen]
+
+    def _fleet_for(self, plan: Plan, repeat: int) -> Fleet:
+        """Repeats are what confirm a boundary, so they keep to hosts with one compiler, toolkit and settings."""
+
+        def alike(machine: Machine) -> bool:
+            return plan.key_on(machine) == plan.key
+
+        return among(self.fleet, alike) if repeat and any(map(alike, self.fleet.machines())) else self.fleet
+
+    def _run(self, plan: Plan, repeat: int, cancelled: threading.Event | None) -> Probe:
+        started = datetime.now(UTC)
+        result = plan.refusal or self._attempt(plan, repeat, cancelled)
+        if result.outcome is Outcome.ERROR and not plan.refusal:
+            if all(one.name != plan.machine.name for one in self._placer.machines()):
+                moved = self.plan(plan.cell, cancelled, pull=True)
+                plan = plan if moved.refusal else moved
+            result = self._attempt(plan, repeat, cancelled)
+        ran = [one for one in self.fleet.machines() if one.name == result.host != plan.machine.name]
+        if ran:
+            plan = replace(plan, machine=ran[0], key=plan.key_on(ran[0]))
+        return self._keep(plan, repeat, started, result)
+
+    def _keep(self, plan: Plan, repeat: int, started: datetime, result: Result) -> Probe:
+        probe = Probe(
+            id=new_id(),
+            case=plan.cell.case.name,
+            cell=plan.cell.values,
+            outcome=result.outcome,
+            started=started,
+            signature=result.signature,
+            reason=result.reason,
+            seconds=result.seconds,
+            lock=plan.lock,
+            launch=plan.launch,
+            host=result.host or plan.machine.name,
+            kind=plan.machine.kind,
+            toolkit=plan.lock.image.cuda if plan.lock and plan.lock.image else plan.machine.toolkit,
+            warnings=result.warnings,
+            key=plan.key,
+            repeat=repeat,
+        )
+        self.store.add_probe(probe, result.log)
+        return probe
+
+    def _attempt(self, plan: Plan, repeat: int, cancelled: threading.Event | None) -> Result:
+        assert plan.lock
+        order = _order(plan.lock, plan.launch)
+        with self.watching(task_of(plan.cell) + f" (run {repeat + 1})" * (repeat > 0), cancelled) as watch:
+            try:
+                self.downloads.announce(self.fleet.missing(plan.machine, plan.lock), plan.cell.label)
+                return self._fleet_for(plan, repeat).probe(plan.machine, order, watch)
+            except REFUSALS as error:
+                watch.check()
+                return refusal_of(error)
+
+
+def _order(lock: Lock, launch: Launch) -> Order:
+    return Order(lock, launch, {name: os.environ[name] for name in launch.secrets})
