@@ -54,6 +54,9 @@ class Cache:
         self.folder = folder or folders.cache_folder()
         setting = os.environ.get("FIRSTBAD_DISK_BUDGET")
         self._budget = budget or (read_size(setting, "FIRSTBAD_DISK_BUDGET") if setting else None)
+        self._measured: dict[Path, int] = {}
+        self.used = False
+        """Whether anything was leased, and so may have grown."""
         try:
             for name in (*KINDS, "leases", "locks", "tmp"):
                 (self.folder / name).mkdir(parents=True, exist_ok=True)
@@ -87,8 +90,10 @@ class Cache:
         ]
         for path in (*self.folder.glob("snapshots/*"), *self.folder.glob("resolver")):
             with suppress(FileNotFoundError):
+                if path not in self._measured:
+                    self._measured[path] = folders.disk_use(path)
                 found.append(
-                    Item(str(path.relative_to(self.folder)), folders.disk_use(path), path.stat().st_mtime)
+                    Item(str(path.relative_to(self.folder)), self._measured[path], path.stat().st_mtime)
                 )
         return sorted(found, key=lambda item: item.used)
 
@@ -126,6 +131,7 @@ class Cache:
 
         `own` is a prefix and a size: it adds the first of `PREFIX-0`, `PREFIX-1`... that nobody else holds.
         """
+        self.used = True
         token = secrets.token_hex(8)
         file = self.folder / "leases" / f"{token}.json"
         alive = FileLock(file.with_suffix(".lock"), thread_local=False)
@@ -164,6 +170,7 @@ class Cache:
                     self._evict(item, items, held)
 
     def trim(self) -> None:
+        self._measured.clear()
         with self.locked("cache", Watch()):
             held, items = self._held(), self.items()
             used = sum(item.size for item in items)
@@ -174,11 +181,13 @@ class Cache:
         items = self.items()
         sizes = {item.name: item.size for item in items}
         used = sum(sizes.values())
-        # What is half downloaded is gone from the free space, though its reservation counts it too.
-        budget = self.budget(used + folders.disk_use(self.folder / "tmp"))
         alone = sum(sizes.get(name, size) for name, size in mine.items())
         wanted = held | mine
-        excess = used + sum(size for name, size in wanted.items() if name not in sizes) - budget
+        needed = used + sum(size for name, size in wanted.items() if name not in sizes)
+        if needed > (budget := self.budget(used)) and budget != self._budget:
+            # What is half downloaded is gone from the free space, though its reservation counts it too.
+            budget = self.budget(used + folders.disk_use(self.folder / "tmp"))
+        excess = needed - budget
         if excess <= sum(item.size for item in items if _evictable(item, wanted)):
             self._free(excess, items, wanted)
             return True

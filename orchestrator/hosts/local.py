@@ -125,7 +125,8 @@ class LocalHost:
         return code
 
     def close(self) -> None:
-        self._cache.trim()
+        if self._cache.used:
+            self._cache.trim()
         self._containers.close()
 
     @contextmanager
