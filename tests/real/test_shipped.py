@@ -74,3 +74,27 @@ def test_apex_layer_norm_is_skipped_without_a_gpu(firstbad):
     done = firstbad.json("bisect --case apex_layer_norm", code=4)
     assert {probe["outcome"] for probe in done["probes"]} == {"skip"}
     assert "needs 1 NVIDIA GPU" in done["reason"]
+
+
+def test_apex_layer_norm_cause_shows_with_gcc_7_only(firstbad, tmp_path):
+    need("g++", "micromamba")
+    create = ["micromamba", "create", "--yes", f"--prefix={tmp_path}/gcc", "--channel=conda-forge"]
+    subprocess.run([*create, "gxx_linux-64=7.5.0"], check=True)
+    firstbad.write(
+        "matrix.toml",
+        f"""
+        cases = "apex_layer_norm_cause"
+        python = "3.11"
+        [axes]
+        torch = ["2.1.2", "2.2.0"]
+        env = {{ new = {{}}, old = {{ CXX = "{tmp_path}/gcc/bin/x86_64-conda-linux-gnu-g++" }} }}
+        """,
+    )
+    failures = {
+        cell: text
+        for cell, text in by_cell(firstbad.json("run matrix.toml", code=1), "signature").items()
+        if text
+    }
+    assert failures == {
+        "2.2.0 old": "RuntimeError: memory format option is only supported by strided tensors"
+    }
