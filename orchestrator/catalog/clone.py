@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 
 from orchestrator.catalog import git
+from orchestrator.model.addresses import without_credentials
 from orchestrator.model.errors import BadInput, Trouble
-from orchestrator.system.uv import without_credentials
 from orchestrator.system.watch import Watch
 
 _BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")

@@ -5,9 +5,9 @@ import re
 import shutil
 from pathlib import Path
 
+from orchestrator.model.addresses import without_credentials
 from orchestrator.model.errors import Trouble, Uninstallable
 from orchestrator.system import process
-from orchestrator.system.uv import without_credentials
 from orchestrator.system.watch import Watch
 
 _REDIRECTING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
 
+from orchestrator.model.addresses import without_credentials
 from orchestrator.model.errors import BadInput
 from orchestrator.model.recipe import Indexes
-from orchestrator.system.uv import without_credentials
 
 TORCH_INDEX = "https://download.pytorch.org/whl"
 

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 from urllib.request import url2pathname
 
+from orchestrator.model.addresses import without_credentials
 from orchestrator.model.errors import Trouble
 from orchestrator.model.plain import digest
 from orchestrator.model.recipe import Indexes
 from orchestrator.system import folders
-from orchestrator.system.uv import without_credentials
 
 if TYPE_CHECKING:
     import requests

@@ -11,10 +11,10 @@ from packaging.version import Version
 
 from orchestrator.catalog.pages import Page, Pages
 from orchestrator.catalog.release import File, Release
+from orchestrator.model.addresses import without_credentials
 from orchestrator.model.errors import Trouble
 from orchestrator.model.recipe import Indexes
 from orchestrator.model.versions import as_version
-from orchestrator.system.uv import without_credentials
 
 if TYPE_CHECKING:
     import pypi_simple

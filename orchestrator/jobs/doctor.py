@@ -11,6 +11,7 @@ from orchestrator.catalog.releases import Catalog
 from orchestrator.envs.cache import Cache
 from orchestrator.envs.container.limits import TOOLKIT
 from orchestrator.jobs.settings import Settings
+from orchestrator.model.addresses import without_credentials
 from orchestrator.model.errors import Trouble, Unmet
 from orchestrator.model.machine import Machine
 from orchestrator.model.size import GB, show_size
@@ -118,4 +119,4 @@ def _index_checks(catalog: Catalog) -> Iterator[Check]:
         except Trouble as error:
             yield Check(subject, str(error), loss, essential=subject == "index")
         else:
-            yield Check(subject, uv.without_credentials(shown))
+            yield Check(subject, without_credentials(shown))

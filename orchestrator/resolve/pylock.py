@@ -9,13 +9,13 @@ from urllib.request import url2pathname
 import tomli_w
 
 from orchestrator.catalog.release import File, fitting
+from orchestrator.model.addresses import without_credentials
 from orchestrator.model.errors import Uninstallable
 from orchestrator.model.lock import Distribution
 from orchestrator.model.machine import Target
 from orchestrator.model.recipe import Local, Recipe
 from orchestrator.model.requirement import SNAPSHOT
 from orchestrator.system.snapshots import file_hash
-from orchestrator.system.uv import without_credentials
 
 LOCAL_VERSION = "local"
 

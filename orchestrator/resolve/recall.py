@@ -15,6 +15,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from orchestrator.catalog.pages import Page, Pages
+from orchestrator.model.addresses import without_credentials
 from orchestrator.model.errors import Trouble
 from orchestrator.model.plain import digest
 from orchestrator.model.recipe import Indexes
@@ -70,7 +71,7 @@ class Compiler:
 
     def _key(self, arguments: Sequence[str], folder: Path, target: object) -> str:
         inputs = {file.name: file.read_text() for file in folder.iterdir() if file.is_file()}
-        urls = [uv.without_credentials(url).removeprefix(folder.as_uri()) for url in self.indexes.urls]
+        urls = [without_credentials(url).removeprefix(folder.as_uri()) for url in self.indexes.urls]
         program = Path(uv.binary()).stat()
         return digest(arguments, inputs, urls, self.indexes.merge, target, program.st_size, program.st_mtime)
 

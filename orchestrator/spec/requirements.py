@@ -11,6 +11,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
+from orchestrator.model.addresses import redacted
 from orchestrator.model.errors import BadInput
 from orchestrator.spec.text import is_pipe, read_text
 
@@ -39,7 +40,7 @@ def package_name(text: str) -> str:
     """The name under which an index knows a package."""
     if not re.fullmatch(NAME, text.strip()):
         raise BadInput(
-            f"{without_credentials(text)!r} is not a package name. "
+            f"{redacted(text)!r} is not a package name. "
             "A name holds letters and digits, with '-', '_' or '.' between them."
         )
     name = canonicalize_name(text.strip())
@@ -56,7 +57,7 @@ def requirement(text: str, base: Path) -> str:
             return _existing(*local, base)
         return remote_requirement(typed)
     except ValueError:
-        raise BadInput(f"{without_credentials(text.strip())!r} is not a requirement. {_FORMS}") from None
+        raise BadInput(f"{redacted(text.strip())!r} is not a requirement. {_FORMS}") from None
 
 
 def local_target(text: str) -> tuple[str, str] | None:
@@ -120,12 +121,6 @@ def logical_lines(text: str) -> Iterator[tuple[int, str]]:
             start, parts = number + 1, []
 
 
-def without_credentials(text: str) -> str:
-    """Text with the user, password and query taken out of every address in it."""
-    text = re.sub(r"(?<=://)(?!git@[^/\s@]*/)[^/\s]*@", "", text)
-    return re.sub(r"(://[^\s?]*)\?[^\s#]*", r"\1", text)
-
-
 def _collect(path: Path, kind: str, found: dict[str, list[str]], seen: set[tuple[str, str]]) -> None:
     text = read_text(path)
     if (visit := (os.path.realpath(path), kind)) in seen:
@@ -140,23 +135,23 @@ def _collect(path: Path, kind: str, found: dict[str, list[str]], seen: set[tuple
             if FENCE.fullmatch(line):
                 outside = paired and not outside
             elif outside:
-                found["ignored"].append(without_credentials(line))
+                found["ignored"].append(redacted(line))
             elif include := INCLUDE.fullmatch(line):
                 inner = "constraints" if include["flag"] in ("-c", "--constraint") else kind
                 _collect(_included(include["file"], path), inner, found, seen)
             elif re.match(r"--[a-z]|-[if]", line) and not EDITABLE.match(line):
-                found["ignored"].append(without_credentials(line))
+                found["ignored"].append(redacted(line))
             else:
                 wanted, *options = re.split(r"\s(?=--[a-z])", line, maxsplit=1)
                 found[kind].append(_listed(wanted, path))
-                found["ignored"].extend(map(without_credentials, options))
+                found["ignored"].extend(map(redacted, options))
         except BadInput as error:
             raise BadInput(f"{path}, line {number}: {error}") from None
 
 
 def _included(name: str, parent: Path) -> Path:
     if "://" in name:
-        raise BadInput(f"{without_credentials(name)} is an address. Download it and include the file.")
+        raise BadInput(f"{redacted(name)} is an address. Download it and include the file.")
     return (Path() if is_pipe(parent) else parent.parent) / _unquoted(name)
 
 

@@ -8,9 +8,9 @@ from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
 
+from orchestrator.model.addresses import redacted
 from orchestrator.model.errors import BadInput, nearest
 from orchestrator.model.size import read_duration
-from orchestrator.spec.requirements import without_credentials
 
 MAX_SPEC_BYTES = 1_000_000
 
@@ -114,7 +114,7 @@ def parse(text: str, where: str) -> dict[str, Any]:
             hint = " Remove the Markdown fences."
         elif odd := re.search(r"[^\S \t]|[\u200b-\u200f\u2060\ufeff]", written):
             hint = f" It holds the invisible character U+{ord(odd[0]):04X}; retype the line."
-        shown = without_credentials(shown)[:120]
+        shown = redacted(shown)[:120]
         raise BadInput(f"{where} is not valid TOML: {error}{f': {shown}' if shown else '.'}{hint}") from None
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
+from orchestrator.model.addresses import without_credentials
 from orchestrator.model.errors import Trouble, Uninstallable
 from orchestrator.model.recipe import Indexes
 from orchestrator.system import inherit, process
@@ -103,10 +104,6 @@ def failure(printed: str) -> Trouble | Uninstallable:
     if not _THEIRS.search(report):
         return Trouble(f"uv failed: {_sentence(report.splitlines()[:4])}")
     return Uninstallable(_reason(report), printed)
-
-
-def without_credentials(text: str) -> str:
-    return re.sub(r"(https?://)[^/\s]*@", r"\1", text)
 
 
 def _reason(report: str) -> str:

@@ -8,9 +8,9 @@ from typing import IO, Any, cast
 
 from orchestrator.envs.cache import Cache
 from orchestrator.envs.container import leftovers
+from orchestrator.model.addresses import without_credentials
 from orchestrator.model.errors import Trouble
 from orchestrator.system import engine, folders, inherit
-from orchestrator.system.uv import without_credentials
 from orchestrator.system.watch import Watch
 
 Context = Mapping[str, Path | bytes | None]

@@ -19,6 +19,7 @@ from orchestrator.envs import install
 from orchestrator.envs.cache import Cache
 from orchestrator.envs.container import running
 from orchestrator.envs.container.running import Command, Start
+from orchestrator.model.addresses import without_credentials
 from orchestrator.model.errors import Trouble
 from orchestrator.model.lock import Distribution, Lock
 from orchestrator.model.plain import digest
@@ -117,7 +118,7 @@ class Packages:
             )
             code, printed = running.capture(builder, command, watch, limit)
             if code:
-                raise uv.failure(uv.without_credentials(printed))
+                raise uv.failure(without_credentials(printed))
 
         if build := lock.builds.get(dist.name):
             if tools := [

@@ -21,12 +21,13 @@ from orchestrator.envs.cache import Cache
 from orchestrator.hosts.cluster import belongings, code
 from orchestrator.hosts.cluster.calls import Call, Envelope, Facts, Health, Refusal, Reply, Terms
 from orchestrator.hosts.local import LocalHost
+from orchestrator.model.addresses import without_credentials
 from orchestrator.model.errors import FirstbadError, Trouble, Unmet
 from orchestrator.model.machine import Target
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.plain import from_json, to_json
 from orchestrator.model.recipe import Indexes
-from orchestrator.system import engine, uv
+from orchestrator.system import engine
 from orchestrator.system.snapshots import Snapshots
 from orchestrator.system.watch import Watch
 
@@ -244,7 +245,7 @@ def _usable(indexes: Indexes) -> Indexes:
     for url in indexes.urls:
         if url.startswith("file:") and not Path(url2pathname(urlsplit(url).path)).is_dir():
             raise Trouble(
-                f"The index {uv.without_credentials(url)} is a folder that it does not have. "
+                f"The index {without_credentials(url)} is a folder that it does not have. "
                 "Copy it there, or choose other indexes with --index."
             )
     return indexes if os.access(indexes.ca_bundle or "", os.R_OK) else replace(indexes, ca_bundle=None)

@@ -11,12 +11,12 @@ from orchestrator.catalog.repository import repository_in, tag_of
 from orchestrator.hosts.local import LocalHost
 from orchestrator.jobs.probing.axes import ERA, Axis
 from orchestrator.jobs.probing.prober import Prober
+from orchestrator.model.addresses import without_credentials
 from orchestrator.model.cell import ABSENT, Cell
 from orchestrator.model.errors import BadInput
 from orchestrator.model.machine import Machine
 from orchestrator.model.plain import digest
 from orchestrator.model.versions import as_version
-from orchestrator.system.uv import without_credentials
 
 
 @dataclass(frozen=True)

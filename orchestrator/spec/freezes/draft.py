@@ -7,11 +7,11 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from orchestrator.model.addresses import redacted
 from orchestrator.model.errors import BadInput
 from orchestrator.spec.freezes.entry import Entry, Rank
 from orchestrator.spec.freezes.freeze import Freeze
 from orchestrator.spec.freezes.markers import Markers
-from orchestrator.spec.requirements import without_credentials
 
 _LONGEST_NOTE = 200
 
@@ -44,7 +44,7 @@ class Draft:
         return bool(found)
 
     def pass_over(self, text: str) -> None:
-        line = without_credentials(" ".join(text.split()))
+        line = redacted(" ".join(text.split()))
         self.not_understood.append(line if len(line) <= _LONGEST_NOTE else f"{line[:_LONGEST_NOTE]}...")
 
     def finish(self) -> Freeze:

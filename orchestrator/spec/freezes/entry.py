@@ -8,7 +8,8 @@ from urllib.parse import unquote
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
-from orchestrator.spec.requirements import package_name, remote_requirement, without_credentials
+from orchestrator.model.addresses import redacted
+from orchestrator.spec.requirements import package_name, remote_requirement
 
 _TORCH_BUILD = re.compile(r"cpu|cu\d+|rocm\d+(?:\.\d+)*|xpu")
 _TORCH_FAMILY = re.compile(r"torch(?:vision|audio|text|data|ao|codec|rec|tune)?|xformers|fbgemm-gpu")
@@ -60,7 +61,7 @@ def release(name: str, version: str, rank: Rank = Rank.PIP) -> Entry:
 
 
 def unavailable(name: str, reason: str) -> Entry:
-    return Entry(package_name(name), reason=without_credentials(reason))
+    return Entry(package_name(name), reason=redacted(reason))
 
 
 def editable(name: str, where: str) -> Entry:
