@@ -13,7 +13,8 @@ from orchestrator.model.errors import Trouble, Uninstallable
 from orchestrator.model.lock import Distribution, Lock
 from orchestrator.model.machine import Interpreter
 from orchestrator.model.recipe import Indexes
-from orchestrator.model.requirement import SNAPSHOT, name_of
+from orchestrator.model.requirement import SNAPSHOT, name_of, split_snapshot
+from orchestrator.model.versions import minor_of
 from orchestrator.system import inherit, uv
 from orchestrator.system.snapshots import Snapshots
 from orchestrator.system.watch import Watch
@@ -24,7 +25,7 @@ BUILD_LIMIT = 6 * 3600.0
 
 def site_packages(python: str) -> str:
     """Relative to a venv."""
-    return f"lib/python{python.rsplit('.', 1)[0]}/site-packages/"
+    return f"lib/python{minor_of(python)}/site-packages/"
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ class Installer:
 
     def source(self, dist: Distribution) -> list[str]:
         if dist.url.startswith(SNAPSHOT):
-            snapshot, _, inside = dist.url.removeprefix(SNAPSHOT).partition("/")
+            snapshot, inside = split_snapshot(dist.url)
             Snapshots(self.cache).copy(snapshot, self.folder / "source")
             return ["--no-deps", f"./source/{inside}"]
         if dist.kind == "git":

@@ -55,7 +55,7 @@ class Seats:
                     taken = []
                     for gpu in self._machine.gpus:
                         with suppress(Timeout):
-                            path = self._locks / f"gpu-{(gpu.uuid or gpu.id).replace('/', '-')}"
+                            path = self._locks / f"gpu-{gpu.device.replace('/', '-')}"
                             trial.enter_context(FileLock(path, blocking=False))
                             taken.append(gpu)
                         if len(taken) == count:

@@ -10,6 +10,8 @@ from orchestrator.model.requirement import merged
 Launcher = Literal["python", "torchrun", "deepspeed", "pytest"]
 
 DEFAULT_TIMEOUT = 600.0
+PARAM_PREFIX = "FIRSTBAD_PARAM_"
+"""Starts the name of the variable that holds a parameter's value."""
 
 
 @dataclass(frozen=True)

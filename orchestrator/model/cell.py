@@ -42,6 +42,16 @@ class Cell:
         }
 
     @property
+    def cuda(self) -> str:
+        return self.values.get("cuda", "default")
+
+    @property
+    def image(self) -> str | None:
+        """None for a venv."""
+        image = self.values.get("image", ABSENT)
+        return None if image == ABSENT else image
+
+    @property
     def label(self) -> str:
         return describe(self.values) or self.case.name
 

@@ -1,6 +1,6 @@
 """What a search concluded, with the probes that prove it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
 
@@ -125,3 +125,6 @@ class Finding:
     commit_title: str = ""
     commit_range: tuple[str, ...] = ()
     """The nearest commits on either side of the change, older first, when no one commit can be named."""
+
+    def noted(self, note: str) -> "Finding":
+        return replace(self, notes=(*self.notes, note))

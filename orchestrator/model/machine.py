@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from orchestrator.model.versions import minor_of
+
 TORCH_FAMILY = ("torch", "torchvision", "torchaudio", "torchtext", "triton", "pytorch-triton")
 
 
@@ -13,6 +15,11 @@ class Gpu:
     memory: int | None = None
     capability: str | None = None
     uuid: str = ""
+
+    @property
+    def device(self) -> str:
+        """The name that holds whichever GPUs are visible, if it has one."""
+        return self.uuid or self.id
 
 
 @dataclass(frozen=True)
@@ -36,7 +43,7 @@ class Interpreter:
 
     @property
     def minor(self) -> str:
-        return ".".join(self.version.split(".")[:2])
+        return minor_of(self.version)
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,10 @@ class Probe:
     """Whether this job took it from the store."""
 
     @property
+    def failure(self) -> Signature | None:
+        return self.signature if self.outcome is Outcome.FAIL else None
+
+    @property
     def summary(self) -> str:
         """The failure or the reason, in a line."""
         return self.signature.text if self.signature else self.reason

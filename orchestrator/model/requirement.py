@@ -25,6 +25,12 @@ def split_extras(path: str) -> tuple[str, str]:
     return (path[: found.start()], found[0]) if found else (path, "")
 
 
+def split_snapshot(url: str) -> tuple[str, str]:
+    """`snapshot:DIGEST/PATH` as its digest and its path."""
+    snapshot, _, inside = url.removeprefix(SNAPSHOT).partition("/")
+    return snapshot, inside
+
+
 def merged(first: Sequence[str], second: Sequence[str]) -> tuple[str, ...]:
     """Where the second says which version of a package, that replaces what the first said. Extras add up."""
     decided = {

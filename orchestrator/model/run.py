@@ -6,6 +6,10 @@ from datetime import datetime
 from orchestrator.model.finding import Finding
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe
+from orchestrator.model.signature import Signature
+
+Place = tuple[str, tuple[tuple[str, str], ...]]
+"""A case and its axis values, which name a cell from run to run."""
 
 
 @dataclass(frozen=True)
@@ -30,8 +34,15 @@ class Entry:
         return self.probe.outcome if self.probe else None
 
     @property
-    def place(self) -> tuple[str, tuple[tuple[str, str], ...]]:
-        """Names this cell from run to run."""
+    def measured(self) -> bool:
+        return self.probe is not None and self.probe.outcome.measured
+
+    @property
+    def failure(self) -> Signature | None:
+        return self.probe.failure if self.probe else None
+
+    @property
+    def place(self) -> Place:
         return self.case, tuple(sorted(self.cell.items()))
 
 

@@ -14,6 +14,15 @@ def as_version(value: str) -> Version | None:
         return None
 
 
+def is_version(value: str) -> bool:
+    return as_version(value) is not None
+
+
+def cuda_build(toolkit: str) -> str:
+    """`cu121` for `12.1` or `12.1.105`."""
+    return "cu" + "".join(toolkit.split(".")[:2])
+
+
 def minor_of(version: str) -> str:
     """`3.11` of `3.11.7`."""
     return ".".join(version.split(".")[:2])

@@ -48,7 +48,7 @@ def badge(publication: Publication) -> Badge:
     label = tables[0].run.matrix if len(tables) == 1 else "firstbad"
     if not tables:
         return Badge(label, counted(len(publication.findings), "finding"), BLUE)
-    if not any(entry.outcome and entry.outcome.measured for entry in entries):
+    if not any(entry.measured for entry in entries):
         return Badge(label, "nothing measured", GREY)
     counts = tally(entries)
     passing = f"{counts.get(State.PASS, 0):,} passing"

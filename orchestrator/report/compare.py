@@ -9,11 +9,9 @@ from itertools import pairwise, product
 from orchestrator.model.cell import ABSENT
 from orchestrator.model.lock import Move, moves
 from orchestrator.model.outcome import Outcome
-from orchestrator.model.run import Entry, Run
+from orchestrator.model.run import Entry, Place, Run
 from orchestrator.report.order import oldest_first
 from orchestrator.store.store import Store
-
-Place = tuple[str, tuple[tuple[str, str], ...]]
 
 _BETWEEN_SHARD_IDS = "+"
 
@@ -120,7 +118,7 @@ def compare(before: Run | None, after: Run) -> Comparison:
         if old and _result(old) == _result(entry):
             continue
         if entry.outcome is Outcome.FAIL and not entry.known:
-            was_measured = same and same.outcome and same.outcome.measured
+            was_measured = same and same.measured
             failing.append(shift if was_measured else Shift(same, entry, neighbours.nearest(entry)))
         elif old is None or old.outcome is None:
             continue
@@ -179,8 +177,7 @@ def _has_result(entry: Entry) -> bool:
 
 
 def _result(entry: Entry) -> tuple[Outcome | None, str | None]:
-    signature = entry.probe.signature if entry.probe and entry.outcome is Outcome.FAIL else None
-    return entry.outcome, signature.mark if signature else None
+    return entry.outcome, entry.failure.mark if entry.failure else None
 
 
 def _join(shards: dict[int, Run], count: int) -> Run:
@@ -214,7 +211,7 @@ class _Neighbours:
 
     def __init__(self, before: Run | None, after: Run) -> None:
         entries = [*(before.entries if before else ()), *after.entries]
-        newest = {entry.place: entry for entry in entries if entry.outcome and entry.outcome.measured}
+        newest = {entry.place: entry for entry in entries if entry.measured}
         self._passing = [entry for entry in newest.values() if entry.outcome is Outcome.PASS]
         self._old_axes = (before or after).axes
         values = {axis: [*self._old_axes.get(axis, ()), *given] for axis, given in after.axes.items()}

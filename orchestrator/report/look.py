@@ -82,8 +82,7 @@ def state(entry: Entry) -> State:
 
 def look(entry: Entry) -> Look:
     probe = entry.probe
-    signature = probe.signature if probe and probe.outcome is Outcome.FAIL else None
-    return Look(state(entry), signature, bool(probe and probe.lock and probe.lock.overridden))
+    return Look(state(entry), entry.failure, bool(probe and probe.lock and probe.lock.overridden))
 
 
 def tally(entries: Iterable[Entry]) -> dict[State, int]:

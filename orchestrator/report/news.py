@@ -31,7 +31,7 @@ class Item:
 def news_headline(table: Table) -> str:
     comparison = table.comparison
     unmeasured = sum(state(entry) in (State.ERROR, State.NOT_RUN) for entry in table.run.entries)
-    if not any(entry.outcome and entry.outcome.measured for entry in table.run.entries):
+    if not any(entry.measured for entry in table.run.entries):
         return "Nothing was measured"
     if table.previous is None:
         outcomes = [entry.outcome for entry in table.run.entries]
@@ -90,7 +90,7 @@ def _where(shifts: Sequence[Shift], table: Table) -> str:
     chosen = [shift.after for shift in shifts]
     entries = table.cases[chosen[0].case]
     now = chosen[0].outcome
-    unlike = [entry for entry in entries if entry.outcome and entry.outcome.measured and entry.outcome != now]
+    unlike = [entry for entry in entries if entry.measured and entry.outcome != now]
     return where(chosen, unlike, entries, axes_of(entries, table.run.axes))
 
 

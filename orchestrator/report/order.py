@@ -2,17 +2,10 @@
 
 from collections.abc import Iterable
 
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from orchestrator.model.cell import ABSENT
-
-
-def is_version(value: str) -> bool:
-    try:
-        Version(value)
-    except InvalidVersion:
-        return False
-    return True
+from orchestrator.model.versions import is_version
 
 
 def oldest_first(values: Iterable[str]) -> tuple[str, ...]:

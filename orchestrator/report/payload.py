@@ -9,9 +9,10 @@ from orchestrator.model.lock import Lock
 from orchestrator.model.plain import digest
 from orchestrator.model.probe import Probe
 from orchestrator.model.run import Entry
+from orchestrator.model.versions import is_version
 from orchestrator.report.grid import Grid, headings
 from orchestrator.report.look import Legend, Look, State, look
-from orchestrator.report.order import is_version, oldest_first
+from orchestrator.report.order import oldest_first
 from orchestrator.report.publication import Table
 
 HOST_AXIS = "host kind"

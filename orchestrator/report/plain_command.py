@@ -8,6 +8,7 @@ from orchestrator.catalog.indexes import TORCH_INDEX
 from orchestrator.model.lock import Distribution, Lock
 from orchestrator.model.recipe import Launch
 from orchestrator.model.requirement import SNAPSHOT
+from orchestrator.model.versions import minor_of
 
 PORT = "29500"
 
@@ -29,7 +30,7 @@ def plain_command(lock: Lock, launch: Launch, repository: str | None = None) -> 
         inside = " && ".join([*_installs(lock, repository, ["pip", "install"]), run])
         flags = f'--rm{" --gpus all" * bool(launch.gpus)} -v "$PWD":/work -w /work'
         return "\n".join([*remarks, f"docker run {flags} {lock.image.reference} sh -c {shlex.quote(inside)}"])
-    venv = [f"uv venv --python {lock.python.rsplit('.', 1)[0]} repro-env", ". repro-env/bin/activate"]
+    venv = [f"uv venv --python {minor_of(lock.python)} repro-env", ". repro-env/bin/activate"]
     return "\n".join([*remarks, *venv, *_installs(lock, repository, ["uv", "pip", "install"]), run])
 
 

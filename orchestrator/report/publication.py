@@ -9,8 +9,8 @@ from itertools import islice, tee
 from orchestrator.model.errors import BadInput, nearest
 from orchestrator.model.finding import Finding
 from orchestrator.model.probe import Probe
-from orchestrator.model.run import Entry, Run
-from orchestrator.report.compare import Comparison, Place, compare, filled, joined_runs
+from orchestrator.model.run import Entry, Place, Run
+from orchestrator.report.compare import Comparison, compare, filled, joined_runs
 from orchestrator.report.look import Legend, Look, look
 from orchestrator.report.scrub import Scrubber
 from orchestrator.store.store import Store

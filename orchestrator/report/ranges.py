@@ -8,8 +8,9 @@ from itertools import groupby
 from orchestrator.model.cell import ABSENT
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.run import Entry
+from orchestrator.model.versions import is_version
 from orchestrator.report.look import Failure, Legend, State, look, tally
-from orchestrator.report.order import is_version, oldest_first
+from orchestrator.report.order import oldest_first
 from orchestrator.report.wording import counted, listed
 
 Axes = Mapping[str, Sequence[str]]

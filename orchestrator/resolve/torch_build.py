@@ -12,7 +12,7 @@ from orchestrator.catalog.releases import Catalog
 from orchestrator.model.errors import Uninstallable
 from orchestrator.model.lock import Distribution
 from orchestrator.model.recipe import Indexes, Recipe
-from orchestrator.model.versions import as_version, same_version
+from orchestrator.model.versions import as_version, cuda_build, same_version
 
 
 @dataclass(frozen=True)
@@ -73,5 +73,5 @@ def build_of(found: Sequence[Distribution]) -> str | None:
         return local[1]
     for name, version in versions.items():
         if re.fullmatch(r"nvidia-cuda-runtime(-cu\d+)?", name):
-            return "cu" + "".join(version.split(".")[:2])
+            return cuda_build(version)
     return None

@@ -26,7 +26,7 @@ from orchestrator.system.watch import Watch
 
 def renumbered(gpus: Sequence[Gpu]) -> list[Gpu]:
     """As a container sees them, which has no others."""
-    return [replace(gpu, id=str(number), uuid=gpu.uuid or gpu.id) for number, gpu in enumerate(gpus)]
+    return [replace(gpu, id=str(number), uuid=gpu.device) for number, gpu in enumerate(gpus)]
 
 
 class Containers:

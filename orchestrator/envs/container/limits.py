@@ -37,7 +37,7 @@ def resources(gpus: Sequence[Gpu], ulimits: Mapping[str, int]) -> dict[str, Any]
     """A probe's part of the container's host configuration."""
     from docker.types import DeviceRequest, Ulimit
 
-    devices = [gpu.uuid or gpu.id for gpu in gpus]
+    devices = [gpu.device for gpu in gpus]
     return {
         # As much as a host's own /dev/shm has. Docker's 64 MB is too little for a data loader.
         "shm_size": psutil.virtual_memory().total // 2,

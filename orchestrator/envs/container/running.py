@@ -138,7 +138,7 @@ def ask(start: Start, patterns: Sequence[str], watch: Watch) -> dict[str, Any]:
 def _options(api: "APIClient", start: Start, command: Command, *, interactive: bool) -> dict[str, Any]:
     words = [start.python, "-I", "-S", f"{CONTROL}/start.py"]
     # NGC's images ask for all GPUs, and get them wherever NVIDIA's runtime is the default.
-    visible = ",".join(gpu.uuid or gpu.id for gpu in command.gpus) or "void"
+    visible = ",".join(gpu.device for gpu in command.gpus) or "void"
     return {
         "image": start.image,
         **({"command": words} if start.entrypoint else {"entrypoint": words[:1], "command": words[1:]}),

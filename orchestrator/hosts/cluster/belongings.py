@@ -13,7 +13,7 @@ from orchestrator.catalog import git
 from orchestrator.hosts.cluster.calls import Call
 from orchestrator.model.plain import digest, to_json
 from orchestrator.model.recipe import Launch
-from orchestrator.model.requirement import SNAPSHOT
+from orchestrator.model.requirement import SNAPSHOT, split_snapshot
 from orchestrator.system import folders
 from orchestrator.system.snapshots import Snapshots
 from orchestrator.system.watch import Watch
@@ -32,7 +32,7 @@ class Belongings:
         """The call, with the names of all that the worker must have for it."""
         lock = call.order.lock if call.order else call.lock
         urls = [dist.url for dist in lock.distributions] if lock else []
-        names = [url.removeprefix(SNAPSHOT).partition("/")[0] for url in urls if url.startswith(SNAPSHOT)]
+        names = [split_snapshot(url)[0] for url in urls if url.startswith(SNAPSHOT)]
         names += [call.order.launch.snapshot] if call.order else []
         names += [one.snapshot for one in call.recipe.local] if call.recipe else []
         paths = _REPOSITORY.findall(" ".join([*urls, to_json(call.recipe) if call.recipe else ""]))

@@ -21,7 +21,7 @@ def double_check(prober: Prober, finding: Finding, cell: Cell, passed: Probe) ->
     steps, tried = list(finding.steps), []
     for variant, parts, flags in _variants(cell, passed.lock, finding.axis):
         probe = prober.probe(variant)
-        found = probe.signature if probe.outcome is Outcome.FAIL else None
+        found = probe.failure
         fails = found is not None and (not expect or found.matches(expect))
         again = prober.probe(variant, 1).signature if fails else None
         confirmed = bool(found and again and again.mark == found.mark)

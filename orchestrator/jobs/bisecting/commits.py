@@ -12,7 +12,7 @@ from orchestrator.jobs.bisecting.source import Source, open_source
 from orchestrator.jobs.probing import preflight
 from orchestrator.jobs.probing.prober import Prober
 from orchestrator.model.case import Span
-from orchestrator.model.cell import ABSENT, SETTING_AXES, Cell
+from orchestrator.model.cell import SETTING_AXES, Cell
 from orchestrator.model.errors import BadInput, Trouble, Uninstallable
 from orchestrator.model.finding import Finding, Mark, Verdict
 from orchestrator.model.machine import Machine
@@ -70,15 +70,15 @@ def down_to_commit(prober: Prober, bisection: Bisection, finding: Finding, searc
     if not (finding.result.answered and finding.good_probe and finding.bad_probe):
         return finding
     if finding.culprit not in (name, None):
-        return _noted(
-            finding, f"No commit was sought, as the culprit is {finding.culprit}: bisect that instead."
+        return finding.noted(
+            f"No commit was sought, as the culprit is {finding.culprit}: bisect that instead."
         )
     try:
         return _down_to_commit(prober, bisection, finding, search)
     except (BadInput, Uninstallable) as problem:
-        return _noted(finding, f"No commit was sought. {problem}")
+        return finding.noted(f"No commit was sought. {problem}")
     except Trouble as trouble:
-        return replace(_noted(finding, f"No commit was found. {trouble}"), incomplete=True)
+        return replace(finding.noted(f"No commit was found. {trouble}"), incomplete=True)
 
 
 def _down_to_commit(prober: Prober, bisection: Bisection, finding: Finding, search: Search) -> Finding:
@@ -157,14 +157,10 @@ def _with_python(prober: Prober, machine: Machine, base: Cell, span: Span, searc
     if search.scan:
         raise BadInput("--scan runs releases, not commits. Leave it out, or give releases as the ends.")
     case = base.case
-    if base.values.get("image", ABSENT) == ABSENT:
-        cuda = [base.values.get("cuda", "default")]
+    if base.image is None:
+        cuda = [base.cuda]
         pinned = preflight.check_requirements(prober, case, [span.axis, *base.values], cuda)
         python = case.python or preflight.choose_python(prober, machine, case, pinned)
         preflight.check_python(prober, python)
         case = replace(case, python=python)
     return replace(base, case=case, as_of=None if isinstance(search.as_of, str) else search.as_of)
-
-
-def _noted(finding: Finding, note: str) -> Finding:
-    return replace(finding, notes=(*finding.notes, note))

@@ -84,7 +84,7 @@ class History:
                 return self._descend(replace(branch, steps=finding.steps, incomplete=finding.incomplete))
             if self._all_changed(branch, fork, parent):
                 note = f"The branch that {after[:10]} merges has behaved so ever since it forked, at {fork[:10]}."
-                finding = replace(finding, notes=(*finding.notes, note))
+                finding = finding.noted(note)
             elif _marks(branch.steps, parent) != {self._marks[0]}:
                 unjudged.append(parent)
         if finding.result is Verdict.FOUND and not unjudged:

@@ -8,6 +8,8 @@ from email.parser import HeaderParser
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from orchestrator.model.versions import minor_of
+
 
 @dataclass(frozen=True)
 class Needs:
@@ -28,7 +30,7 @@ def read_needs(metadata: Iterable[str], python: str) -> Needs:
                 parsed.append(Requirement(line))
 
     def applies(need: Requirement, extras: Iterable[str] = ()) -> bool:
-        setting = {"python_full_version": python, "python_version": python.rsplit(".", 1)[0]}
+        setting = {"python_full_version": python, "python_version": minor_of(python)}
         with suppress(ValueError):
             return not need.marker or any(
                 need.marker.evaluate({**setting, "extra": extra}) for extra in ("", *extras)

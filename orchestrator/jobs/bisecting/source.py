@@ -12,7 +12,7 @@ from orchestrator.hosts.local import LocalHost
 from orchestrator.jobs.probing.axes import ERA, Axis
 from orchestrator.jobs.probing.prober import Prober
 from orchestrator.model.addresses import without_credentials
-from orchestrator.model.cell import ABSENT, Cell
+from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput
 from orchestrator.model.machine import Machine
 from orchestrator.model.plain import digest
@@ -77,7 +77,7 @@ def open_source(
             clone.update()
         os.utime(folder.parent.parent)
     # Other hosts and containers cannot see our clone.
-    here = isinstance(prober.fleet, LocalHost) and base.values.get("image", ABSENT) == ABSENT
+    here = isinstance(prober.fleet, LocalHost) and base.image is None
     yield Source(name, clone, subdirectory, folder.as_uri() if here else git.address(clone.public))
 
 

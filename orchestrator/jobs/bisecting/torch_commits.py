@@ -36,21 +36,21 @@ def down_to_nightly(prober: Prober, bisection: Bisection, finding: Finding, sear
         if not between_nightlies(finding):
             finding, nearest = _with_nightlies(prober, bisection, finding, search)
     except BadInput as problem:
-        finding = _noted(finding, f"No nightly was tried. {problem}")
+        finding = finding.noted(f"No nightly was tried. {problem}")
     except Trouble as trouble:
-        finding = replace(_noted(finding, f"No nightly was tried. {trouble}"), incomplete=True)
+        finding = replace(finding.noted(f"No nightly was tried. {trouble}"), incomplete=True)
 
     probes = [nearest.good_probe, nearest.bad_probe][:: -1 if _is_fix(nearest) else 1]
     commits = tuple(filter(None, (_built_from(prober, name, probe or "") for probe in probes)))
     if len(commits) < 2:
-        return _noted(finding, f"These builds of {name} do not say which commit they were made from.")
+        return finding.noted(f"These builds of {name} do not say which commit they were made from.")
     finding = replace(finding, commit_range=commits, repository=REPOSITORIES[name])
     if between_nightlies(nearest) and search.repo:
         return _on_main(prober, bisection, finding, search.repo)
-    finding = _noted(finding, f"The changes: {REPOSITORIES[name]}/compare/{'...'.join(commits)}")
+    finding = finding.noted(f"The changes: {REPOSITORIES[name]}/compare/{'...'.join(commits)}")
     if between_nightlies(nearest):
         hint = "Those two are commits of the nightly branch. With --repo, they are traced to the main branch."
-        return _noted(finding, hint)
+        return finding.noted(hint)
     return finding
 
 
@@ -62,7 +62,7 @@ def _with_nightlies(
     old, new = (Version(value).release[:2] for value in _boundary(finding))
     if old == new:
         raise BadInput("Nightlies come from the main branch, and both releases from one release branch.")
-    axis = nightly_axis(prober, base, name, [base.values.get("cuda", "default")])
+    axis = nightly_axis(prober, base, name, [base.cuda])
     within = [n for n, value in enumerate(axis.values) if old <= Version(value).release[:2] <= new]
     if len(within) < 2:
         raise BadInput(f"The PyTorch index keeps only recent ones: its oldest is {axis.values[0]}.")
@@ -76,16 +76,16 @@ def _with_nightlies(
     )
     assert finding.signature
     if not nightly.result.answered:
-        return _noted(
-            finding, f"The nightlies that the index still has do not settle it: {nightly.reason}"
+        return finding.noted(
+            f"The nightlies that the index still has do not settle it: {nightly.reason}"
         ), finding
     if nightly.culprit not in (name, None) or not same_failure(
         nightly.signature, finding.signature, base.case.expect
     ):
-        return _noted(finding, "The nightlies fail for another reason."), finding
+        return finding.noted("The nightlies fail for another reason."), finding
     before, after = _boundary(nightly)
-    return _noted(
-        finding, f"Among nightlies, the change comes after {before} and no later than {after}."
+    return finding.noted(
+        f"Among nightlies, the change comes after {before} and no later than {after}."
     ), nightly
 
 
@@ -95,7 +95,7 @@ def _on_main(prober: Prober, bisection: Bisection, finding: Finding, repo: str) 
         with open_source(prober, bisection.machine, bisection.base, bisection.axis.name, repo) as source:
             titles = [source.clone.title(source.commit(commit)) for commit in finding.commit_range]
     except (BadInput, Trouble) as problem:
-        return _noted(finding, f"Those two are commits of the nightly branch. {problem}")
+        return finding.noted(f"Those two are commits of the nightly branch. {problem}")
     named = tuple(found[1] for title in titles if (found := re.search(r"\(([0-9a-f]{40})\)", title)))
     commits = named if len(named) == 2 else finding.commit_range
     return replace(finding, commit_range=commits, repository=source.clone.public)
@@ -123,7 +123,3 @@ def _boundary(finding: Finding) -> list[str]:
 
 def _is_nightly(value: str) -> bool:
     return nightly_date(Version(value)) is not None
-
-
-def _noted(finding: Finding, note: str) -> Finding:
-    return replace(finding, notes=(*finding.notes, note))

@@ -153,7 +153,7 @@ def _in_original(prober: Prober, side: Side) -> Probe:
 
 
 def _fails(probe: Probe, case: Case) -> bool:
-    found = probe.signature if probe.outcome is Outcome.FAIL else None
+    found = probe.failure
     return found is not None and (not case.expect or found.matches(case.expect))
 
 

@@ -158,9 +158,7 @@ def _origin(mixes: Mixes, culprit: Culprit) -> list[str]:
 
 def _with_way_out(finding: Finding, way: Repair | None) -> Finding:
     if not way:
-        return replace(
-            finding, notes=(*finding.notes, "No change to the bad environment was found that passes.")
-        )
+        return finding.noted("No change to the bad environment was found that passes.")
     also = f"The bad environment has another problem: it passes only with {_names(way.beyond)} put back too."
     return replace(
         finding,

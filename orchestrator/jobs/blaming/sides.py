@@ -11,12 +11,13 @@ from orchestrator.jobs.bisecting.mixes import frozen
 from orchestrator.jobs.blaming.rebuild import Reading, available, era, readings
 from orchestrator.jobs.probing import preflight
 from orchestrator.jobs.probing.prober import Prober
+from orchestrator.model.case import PARAM_PREFIX
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput, Unmet
 from orchestrator.model.lock import unseen
 from orchestrator.model.machine import Machine
 from orchestrator.model.probe import Probe
-from orchestrator.model.versions import as_version, satisfies
+from orchestrator.model.versions import as_version, minor_of, satisfies
 from orchestrator.report.wording import counted
 from orchestrator.spec.dates import read_date
 from orchestrator.spec.freezes import Freeze, read_freeze
@@ -159,7 +160,7 @@ def _choose_python(
         for release in listings[name]
         if release.version == as_version(version)
     ]
-    needed += preflight.check_requirements(prober, base.case, names, [base.values.get("cuda", "default")])
+    needed += preflight.check_requirements(prober, base.case, names, [base.cuda])
     case = base.case
     if dates := [one for one in described if isinstance(one, datetime)]:
         # Python 3.N has come out in October of 2011 + N since 3.8, and wheels follow within months.
@@ -181,7 +182,7 @@ def _installed(prober: Prober, machine: Machine, python: str) -> str | None:
         default = prober.fleet.target(machine, None, None, watch).interpreter
         if python in (default.version, default.minor):
             return python
-    minor = ".".join(python.split(".")[:2])
+    minor = minor_of(python)
     have = {name for one in prober.fleet.interpreters(machine) for name in (one.version, one.minor)}
     return next((name for name in (python, minor) if name in have), None)
 
@@ -193,7 +194,7 @@ def _as_stored(cell: Cell, probe: Probe) -> Cell:
     }
     values = cell.values | settings | ({} if probe.lock.image else {"python": probe.lock.python})
     given = probe.launch.variables if probe.launch else {}
-    variables = {name: value for name, value in given.items() if not name.startswith("FIRSTBAD_PARAM_")}
+    variables = {name: value for name, value in given.items() if not name.startswith(PARAM_PREFIX)}
     cell = replace(cell, values=values, variables=variables, as_of=probe.lock.as_of)
     return frozen(cell, probe.lock.distributions)
 

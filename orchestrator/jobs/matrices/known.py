@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 from orchestrator.model.cell import SETTING_AXES, Cell
 from orchestrator.model.errors import nearest
-from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe
 from orchestrator.model.run import Entry
 from orchestrator.model.versions import holds, minor_of
@@ -14,7 +13,7 @@ def entry_of(cell: Cell, probe: Probe | None, *, flaky: bool) -> Entry:
     case = cell.case
     facts = _facts(cell, probe) if case.known else {}
     rules = [rule for rule in case.known if holds(rule.where, facts)]
-    failure = probe.signature if probe and probe.outcome is Outcome.FAIL else None
+    failure = probe.failure if probe else None
     met = [rule for rule in rules if failure and failure.matches(rule.expect or case.expect or "")]
     remark = next((rule.reason for rule in met or rules if rule.reason), "")
     return Entry(case.name, cell.values, probe, bool(rules), bool(met), flaky, remark)

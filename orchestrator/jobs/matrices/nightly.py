@@ -88,14 +88,13 @@ def _unexplained(
 
 def _still_waiting(run: Run, before: Run | None) -> set[str]:
     """What was postponed, and whose cells this run did not reach."""
-    unreached = {entry.place for entry in run.entries if not (entry.outcome and entry.outcome.measured)}
+    unreached = {entry.place for entry in run.entries if not entry.measured}
     marks = {_mark(entry) for entry in (before.entries if before else ()) if entry.place in unreached}
     return marks.intersection(before.postponed if before else ()) - set(map(_mark, run.entries))
 
 
 def _mark(entry: Entry) -> str:
-    failure = entry.probe.signature if entry.probe and entry.outcome is Outcome.FAIL else None
-    return failure.mark if failure and not entry.known else ""
+    return entry.failure.mark if entry.failure and not entry.known else ""
 
 
 def _start(prober: Prober, run: Run, failing: Sequence[Entry]) -> _Start | None:
@@ -126,9 +125,7 @@ def _explain(prober: Prober, cell: Cell, start: _Start, commit: str | None) -> F
                 cell = cell.at("python", minor_of(failed.lock.python))
             finding = _with_boundary(between(prober, machine, good, cell))
     if passed.kind != failed.kind and not finding.result.answered:
-        return replace(
-            finding, notes=(*finding.notes, f"It passed on {passed.kind}, and fails on {failed.kind}.")
-        )
+        return finding.noted(f"It passed on {passed.kind}, and fails on {failed.kind}.")
     return finding
 
 

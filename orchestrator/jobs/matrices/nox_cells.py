@@ -11,7 +11,7 @@ from orchestrator.jobs.matrices.expand import expand
 from orchestrator.jobs.probing.prober import open_prober
 from orchestrator.jobs.probing.recipes import command_of, requirement_lines, variables_of
 from orchestrator.jobs.settings import Settings
-from orchestrator.model.cell import ABSENT, Cell
+from orchestrator.model.cell import Cell
 from orchestrator.spec.matrix import read_matrix
 from orchestrator.system import folders
 
@@ -42,7 +42,7 @@ def nox_cells(matrix: Path | str, settings: Settings | None = None) -> list[NoxC
     ):
         cells = expand(prober, spec)[1]
     several = len(spec.cases) > 1
-    return [_for_nox(cell, several) for cell in cells if cell.values.get("image", ABSENT) == ABSENT]
+    return [_for_nox(cell, several) for cell in cells if cell.image is None]
 
 
 def nox_parametrize(matrix: Path | str, settings: Settings | None = None) -> Callable[[Any], Any]:
@@ -65,7 +65,7 @@ def _quiet() -> Iterator[None]:
 
 
 def _for_nox(cell: Cell, several_cases: bool) -> NoxCell:
-    case, build = cell.case, cell.values.get("cuda", "default")
+    case, build = cell.case, cell.cuda
     words = [f"{axis}-{value}" for axis, value in cell.values.items()]
     script = ("python", str(case.root / case.script)) if case.script else ()
     return NoxCell(

@@ -6,12 +6,13 @@ from itertools import count
 
 from orchestrator.jobs.bisecting.mixes import frozen, mark_of
 from orchestrator.jobs.probing.prober import Plan, Prober
+from orchestrator.model.case import PARAM_PREFIX
 from orchestrator.model.cell import Cell
 from orchestrator.model.finding import Culprit, Finding, Mark, Step, Verdict
 from orchestrator.model.lock import Distribution, Lock, moves
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe
-from orchestrator.model.requirement import SNAPSHOT
+from orchestrator.model.requirement import SNAPSHOT, split_snapshot
 from orchestrator.model.versions import minor_of
 from orchestrator.store.store import new_id
 from orchestrator.system.snapshots import Snapshots
@@ -98,7 +99,7 @@ def _earlier_project(prober: Prober, today: Plan, passed: Probe) -> Probe | None
     """What passed, run again on this host; if its files are still in the cache."""
     assert today.lock and passed.lock and passed.launch
     local = [dist.url for dist in passed.lock.distributions if dist.url.startswith(SNAPSHOT)]
-    needed = [passed.launch.snapshot, *(url.removeprefix(SNAPSHOT).partition("/")[0] for url in local)]
+    needed = [passed.launch.snapshot, *(split_snapshot(url)[0] for url in local)]
     if not all(map(Snapshots(prober.cache.folder).has, needed)):
         return None
     lock = replace(today.lock, distributions=passed.lock.distributions)
@@ -116,7 +117,7 @@ def _as_it_was(cell: Cell, passed: Probe, failed: Probe) -> Cell:
     variables = {
         name: value
         for name, value in passed.launch.variables.items()
-        if not name.startswith("FIRSTBAD_PARAM_")
+        if not name.startswith(PARAM_PREFIX)
         and not (same_set and name in cell.case.env and name not in cell.variables)
     }
     values = {axis: passed.cell.get(axis, value) for axis, value in cell.values.items()}

@@ -89,8 +89,8 @@ def axis_for(prober: Prober, base: Cell, name: str, ends: Sequence[str], *, pre:
         case "env":
             raise BadInput("Sets of variables have no order. Compare them with `firstbad run`.")
     if name in torch_index.CORE and any(map(_is_nightly, ends)):
-        return nightly_axis(prober, base, name, [base.values.get("cuda", "default")])
-    return package_axis(prober, name, [base.values.get("cuda", "default")], pre=pre, keep=ends)
+        return nightly_axis(prober, base, name, [base.cuda])
+    return package_axis(prober, name, [base.cuda], pre=pre, keep=ends)
 
 
 def cleaned_end(name: str, text: str) -> str:

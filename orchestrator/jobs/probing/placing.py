@@ -12,7 +12,7 @@ from orchestrator.hosts.fleet import Fleet, Many, among
 from orchestrator.jobs.probing.crew import Crew
 from orchestrator.jobs.probing.recipes import Recipes
 from orchestrator.model.case import Case
-from orchestrator.model.cell import ABSENT, Cell
+from orchestrator.model.cell import Cell
 from orchestrator.model.errors import Trouble, Uninstallable, Unmet
 from orchestrator.model.lock import Lock, unseen
 from orchestrator.model.machine import HostKind, Machine, Target
@@ -133,12 +133,12 @@ class Placer:
         lock = None
         try:
             self._check(machine, launch, watch)
-            image = cell.values.get("image", ABSENT)
+            image = cell.image
             # An image has its own Python, which only an axis may insist on.
-            python = cell.values.get("python") or (cell.case.python if image == ABSENT else None)
-            if image != ABSENT and not pull and self.fleet.missing(machine, unseen(image)):
+            python = cell.values.get("python") or (cell.case.python if image is None else None)
+            if image is not None and not pull and self.fleet.missing(machine, unseen(image)):
                 return Plan(cell, launch, machine, new_id(), unseen(image))
-            target = self.fleet.target(machine, python, None if image == ABSENT else image, watch)
+            target = self.fleet.target(machine, python, image, watch)
             if not allows(cell.case.requires_python, target.interpreter.version):
                 raise Unmet(f"It needs Python {cell.case.requires_python}, not {target.interpreter.minor}.")
             if recipe.cuda == "default" and wants_nightly(recipe):

@@ -6,11 +6,11 @@ import threading
 from collections.abc import Collection
 from pathlib import Path
 
-from orchestrator.model.case import Build, Case
+from orchestrator.model.case import PARAM_PREFIX, Build, Case
 from orchestrator.model.cell import ABSENT, Cell
 from orchestrator.model.errors import BadInput
 from orchestrator.model.recipe import Launch, Local, Recipe
-from orchestrator.model.requirement import SNAPSHOT, merged, name_of, split_extras
+from orchestrator.model.requirement import SNAPSHOT, merged, name_of, split_extras, split_snapshot
 from orchestrator.model.versions import as_version
 from orchestrator.spec import files
 from orchestrator.system.snapshots import Snapshots
@@ -82,7 +82,7 @@ class Recipes:
     def _snapshot(self, line: str, case: Case) -> Local:
         place, extras = split_extras(line)
         if place.startswith(SNAPSHOT):
-            snapshot, _, inside = place.removeprefix(SNAPSHOT).partition("/")
+            snapshot, inside = split_snapshot(place)
             return Local(snapshot, inside, extras)
         path = Path(place).resolve()
         with self._mutex:
@@ -103,7 +103,7 @@ def command_of(cell: Cell) -> tuple[str, ...]:
 
 
 def variables_of(cell: Cell) -> dict[str, str]:
-    params = {f"FIRSTBAD_PARAM_{name.upper()}": value for name, value in _params(cell).items()}
+    params = {PARAM_PREFIX + name.upper(): value for name, value in _params(cell).items()}
     return cell.case.env | cell.variables | params
 
 
@@ -135,6 +135,6 @@ def _is_local(line: str) -> bool:
 
 def _build(cell: Cell, lines: Collection[str]) -> str:
     """`torch==2.9.0+cu126`, as a freeze has it, names its build too."""
-    chosen = cell.values.get("cuda", "default")
+    chosen = cell.cuda
     labels = (re.fullmatch(r"torch==[\w.]+\+(cpu|xpu|cu\d+|rocm[\d.]+)", line) for line in lines)
     return next((label[1] for label in labels if label), chosen) if chosen == "default" else chosen

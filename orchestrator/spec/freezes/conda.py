@@ -6,9 +6,10 @@ from dataclasses import replace
 import yaml
 
 from orchestrator.model.errors import BadInput
+from orchestrator.model.versions import cuda_build
 from orchestrator.spec.freezes.conda_names import index_name
 from orchestrator.spec.freezes.draft import Draft
-from orchestrator.spec.freezes.entry import Entry, Rank, cuda_build, release, unavailable
+from orchestrator.spec.freezes.entry import Entry, Rank, release, unavailable
 from orchestrator.spec.freezes.pip_lines import read_requirement
 from orchestrator.spec.requirements import NAME, package_name, remote_requirement
 

@@ -95,8 +95,3 @@ def from_address(name: str, url: str) -> Entry:
         return Entry(package_name(name), loose=remote_requirement(f"{name} @ {url}"))
     except ValueError:
         return unavailable(name, f"installed from {url}, which is not a git or HTTP address")
-
-
-def cuda_build(toolkit: str) -> str:
-    """`cu121` for `12.1` or `12.1.105`."""
-    return "cu" + "".join(toolkit.split(".")[:2])

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.model.errors import BadInput
+from orchestrator.model.versions import cuda_build, minor_of
 from orchestrator.spec.freezes.draft import Draft
 from orchestrator.spec.freezes.entry import (
     Entry,
     Rank,
-    cuda_build,
     editable,
     from_address,
     from_git,
@@ -81,7 +81,7 @@ def _sites(folder: Path, draft: Draft) -> list[Path]:
     patterns = (*_SITES, "Lib/site-packages")
     sites = sorted({site.resolve() for pattern in patterns for site in folder.glob(pattern)})
     # Changing the Python of a conda environment leaves the old folder behind.
-    minors = {".".join(python.split(".")[:2]) for _, python in draft.pythons}
+    minors = {minor_of(python) for _, python in draft.pythons}
     return [site for site in sites if site.parent.name.strip("python") in minors] or sites
 
 

@@ -2,9 +2,10 @@
 
 import re
 
+from orchestrator.model.versions import cuda_build
 from orchestrator.spec.freezes.conda import CONDA_NAME, add_package
 from orchestrator.spec.freezes.draft import Draft
-from orchestrator.spec.freezes.entry import Rank, cuda_build, release
+from orchestrator.spec.freezes.entry import Rank, release
 from orchestrator.spec.freezes.pip_lines import read_requirement
 from orchestrator.spec.requirements import NAME
 
