@@ -11,13 +11,11 @@ from orchestrator.report.data import comparison_json, entry_json, finding_json
 from orchestrator.report.frame import runs_frame
 from orchestrator.report.junit import junit
 from orchestrator.report.look import tally
-from orchestrator.report.markdown import markdown, update_between_markers
+from orchestrator.report.markdown import markdown
 from orchestrator.report.publication import Publication, Table, gather
 from orchestrator.report.ranges import bad_ranges
 from orchestrator.report.stack import newest_stack
 from orchestrator.store.store import Store
-
-__all__ = ["FORMATS", "render", "results_json", "update_between_markers"]
 
 SCHEMA = 1
 

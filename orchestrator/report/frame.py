@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import pandas as pd
 
 from orchestrator.model.run import Run
-from orchestrator.report.compare import joined_runs
 from orchestrator.report.data import entry_json
 from orchestrator.report.publication import chosen_matrices
+from orchestrator.report.series import joined_runs
 from orchestrator.store.store import Store
 
 LEADING = ("matrix", "case")

@@ -1,14 +1,10 @@
 """Markdown for a README or a CI step summary."""
 
 import re
-import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
 from datetime import UTC
-from pathlib import Path
 
 from orchestrator.model.cell import describe
-from orchestrator.model.errors import BadInput
 from orchestrator.model.finding import Finding
 from orchestrator.model.run import Entry
 from orchestrator.report.grid import Grid, default_grid
@@ -19,9 +15,6 @@ from orchestrator.report.ranges import bad_ranges, without_failures
 from orchestrator.report.stack import newest_stack
 from orchestrator.report.wording import facts, headline
 
-START = "<!-- firstbad:start -->"
-END = "<!-- firstbad:end -->"
-
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=www)\.", re.IGNORECASE)
 
 
@@ -30,31 +23,6 @@ def markdown(publication: Publication) -> str:
     if publication.findings:
         blocks += ["### Findings", *map(_finding, publication.findings)]
     return "\n\n".join(blocks) + "\n"
-
-
-def update_between_markers(path: Path, markdown: str) -> None:
-    """Replace what lies between the two markers. The rest of the file keeps its bytes."""
-    target = path.resolve()
-    try:
-        old = target.read_bytes()
-    except OSError as error:
-        raise BadInput(f"Cannot read {path}: {error.strerror}.") from error
-    start, end = START.encode(), END.encode()
-    if old.count(start) != 1 or old.count(end) != 1 or old.index(end) < old.index(start):
-        raise BadInput(
-            f"{path} must hold {START} and then {END}, once each. Put them where the table belongs."
-        )
-    head, tail = old[: old.index(start) + len(start)], old[old.index(end) :]
-    ending = b"\r\n" if old.partition(b"\n")[0].endswith(b"\r") else b"\n"
-    body = ending.join([b"", b"", *markdown.strip().encode().splitlines(), b"", b""])
-    try:
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".firstbad-") as folder:
-            draft = Path(folder, target.name)
-            draft.write_bytes(head + body + tail)
-            shutil.copymode(target, draft)
-            draft.replace(target)
-    except OSError as error:
-        raise BadInput(f"Cannot write {path}: {error.strerror}.") from error
 
 
 def _text(text: str) -> str:

@@ -4,7 +4,8 @@ import sys
 import pytest
 
 from orchestrator.model.outcome import Outcome
-from orchestrator.report.compare import baseline, compare, latest_runs
+from orchestrator.report.compare import compare
+from orchestrator.report.series import baseline, latest_runs
 from tests.report.stores import entry, lock, night, run
 
 

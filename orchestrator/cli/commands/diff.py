@@ -12,9 +12,10 @@ def command(matrix: str | None, as_json: bool) -> int:
     """List what changed between the last two runs of a matrix, or of each."""
     from orchestrator.cli.grids import say_comparison
     from orchestrator.cli.terminal import say, say_json
-    from orchestrator.report.compare import compare, incompleteness, latest_runs
+    from orchestrator.report.compare import compare, incompleteness
     from orchestrator.report.data import comparison_json
     from orchestrator.report.names import matrix_name
+    from orchestrator.report.series import latest_runs
     from orchestrator.store.store import Store
 
     with Store(create=False) as store:

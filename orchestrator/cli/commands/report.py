@@ -25,7 +25,8 @@ FORMATS = ("html", "markdown", "csv", "json", "junit", "badge")
 )
 def command(matrix: str | None, out: Path, kind: str | None, with_logs: bool, update: Path | None) -> None:
     """Write the stored results as a site, a table or a badge: of one matrix, or of everything."""
-    from orchestrator.report.formats import render, update_between_markers
+    from orchestrator.report.formats import render
+    from orchestrator.report.markers import update_between_markers
     from orchestrator.report.names import matrix_name
     from orchestrator.report.site import write_site
     from orchestrator.store.store import Store

@@ -17,7 +17,8 @@ from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe
 from orchestrator.model.run import Entry, Run
 from orchestrator.model.versions import as_version, minor_of
-from orchestrator.report.compare import Comparison, compare, joined_runs
+from orchestrator.report.compare import Comparison, compare
+from orchestrator.report.series import joined_runs
 
 RUNS_BACK = 30
 """How far to look for a cell that passed."""

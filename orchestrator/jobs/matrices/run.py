@@ -21,7 +21,8 @@ from orchestrator.model.events import Remaining
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe
 from orchestrator.model.run import About, Entry, Place, Run
-from orchestrator.report.compare import Comparison, baseline, compare, incompleteness
+from orchestrator.report.compare import Comparison, compare, incompleteness
+from orchestrator.report.series import baseline
 from orchestrator.report.wording import counted
 from orchestrator.spec import files
 from orchestrator.spec.matrix import Matrix, read_matrix
