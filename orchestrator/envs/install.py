@@ -9,6 +9,7 @@ import tomli_w
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from orchestrator.model.case import BUILD_TOOLS
 from orchestrator.model.errors import Trouble, Uninstallable
 from orchestrator.model.lock import Distribution, Lock
 from orchestrator.model.machine import Interpreter
@@ -19,7 +20,6 @@ from orchestrator.system import inherit, uv
 from orchestrator.system.snapshots import Snapshots
 from orchestrator.system.watch import Watch
 
-BUILD_TOOLS = ("setuptools", "wheel", "packaging", "ninja")
 BUILD_LIMIT = 6 * 3600.0
 
 

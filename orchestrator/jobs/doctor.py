@@ -85,8 +85,7 @@ def container_checks(host: Machine) -> Iterator[Check]:
         return
     yield Check("Docker", info["ServerVersion"])
     if host.gpus:
-        # The toolkit's hook is enough for --gpus, whether or not the runtime is registered.
-        found = "nvidia" in (info.get("Runtimes") or ()) or shutil.which("nvidia-container-runtime-hook")
+        found = engine.gives_gpus(info)
         yield Check(
             "NVIDIA runtime",
             "installed" if found else "not found",

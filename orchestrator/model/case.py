@@ -10,6 +10,7 @@ from orchestrator.model.requirement import merged
 Launcher = Literal["python", "torchrun", "deepspeed", "pytest"]
 
 DEFAULT_TIMEOUT = 600.0
+BUILD_TOOLS = ("setuptools", "wheel", "packaging", "ninja")
 PARAM_PREFIX = "FIRSTBAD_PARAM_"
 """Starts the name of the variable that holds a parameter's value."""
 
@@ -32,7 +33,7 @@ class Build:
     """A git address. Without one, the index's source distribution is built."""
     env: dict[str, str] = field(default_factory=dict)
     requires: tuple[str, ...] = ()
-    """What the build needs beside the cell's packages, setuptools, wheel, packaging and ninja."""
+    """What the build needs beside the cell's packages and BUILD_TOOLS."""
 
 
 @dataclass(frozen=True)

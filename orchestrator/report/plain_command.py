@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from orchestrator.catalog import git
 from orchestrator.catalog.indexes import TORCH_INDEX
+from orchestrator.model.case import BUILD_TOOLS
 from orchestrator.model.lock import Distribution, Lock
 from orchestrator.model.recipe import Launch
 from orchestrator.model.requirement import SNAPSHOT
@@ -59,7 +60,7 @@ def _installs(lock: Lock, repository: str | None, install: list[str]) -> Iterato
         yield line(dated, f"--exclude-newer={as_of:%Y-%m-%dT%H:%M:%SZ}", *exempt)
     for dist in lock.distributions:
         if build := lock.builds.get(dist.name):
-            yield shlex.join([*install, "setuptools", "wheel", "packaging", "ninja", *build.requires])
+            yield shlex.join([*install, *BUILD_TOOLS, *build.requires])
             variables = "".join(f"{name}={shlex.quote(value)} " for name, value in build.env.items())
             yield variables + line([dist], "--no-build-isolation", f"--no-binary={dist.name}")
 

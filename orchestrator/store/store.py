@@ -120,10 +120,6 @@ class Store:
         """All that runs with this key have come to."""
         return {Outcome(row[0]) for row in self._rows("SELECT outcome FROM probes WHERE key = ?", key)}
 
-    def history(self, case: str, cell: Mapping[str, str], limit: int = 20) -> list[Probe]:
-        """The probes of one cell, newest first."""
-        return self._probes("place = ? ORDER BY started DESC LIMIT ?", _place(case, cell), limit)
-
     def of_launch(self, launch: Launch, since: datetime | None = None, limit: int = 5000) -> list[Probe]:
         """The newest evidence about one reproducer, in whatever environments."""
         where = "launch = ? AND outcome != 'error' AND started >= ? ORDER BY started DESC LIMIT ?"

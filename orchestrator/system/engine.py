@@ -2,10 +2,11 @@
 
 import os
 import queue
+import shutil
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from orchestrator.model.errors import Trouble, Unmet
 from orchestrator.system.watch import Watch
@@ -49,6 +50,11 @@ def connected() -> Iterator["APIClient"]:
         raise Trouble(f"Lost the Docker engine: {error}") from error
     finally:
         api.close()
+
+
+def gives_gpus(info: Mapping[str, Any]) -> bool:
+    """From the engine's `info`. The toolkit's hook is enough, whether or not its runtime is registered."""
+    return "nvidia" in (info.get("Runtimes") or ()) or bool(shutil.which("nvidia-container-runtime-hook"))
 
 
 def follow(start: Callable[[], Iterable[T]], watch: Watch) -> Iterator[T]:

@@ -33,8 +33,8 @@ def walk(folder: Path | str, prefix: str = "") -> Iterator[tuple[str, os.DirEntr
                 yield prefix + entry.name, entry
 
 
-def disk_use(folder: Path, *, shared: bool = True) -> int:
-    """Bytes on disk, with hard links counted once; or, without `shared`, not at all."""
+def disk_use(folder: Path) -> int:
+    """Bytes on disk, with hard links counted once."""
     seen: set[int] = set()
     folders: set[str] = set()
     total = 0
@@ -42,7 +42,7 @@ def disk_use(folder: Path, *, shared: bool = True) -> int:
         with suppress(FileNotFoundError):
             found = entry.stat(follow_symlinks=False)
             folders.add(path.rpartition("/")[0])
-            if found.st_nlink == 1 or (shared and found.st_ino not in seen):
+            if found.st_nlink == 1 or found.st_ino not in seen:
                 seen.add(found.st_ino)
                 total += found.st_blocks * 512
     return total + 4096 * len(folders)

@@ -16,17 +16,8 @@ from orchestrator.system.watch import Watch
 
 LIMIT = 3600.0
 _PASSED = (
-    *(
-        "HOME",
-        "TMPDIR",
-        "NETRC",
-        "SSH_AUTH_SOCK",
-        "GIT_SSH*",
-        "GIT_CONFIG*",
-        "XDG_*",
-        "MAX_JOBS",
-        "UV_HTTP_*",
-    ),
+    *("HOME", "TMPDIR", "NETRC", "SSH_AUTH_SOCK", "GIT_SSH*", "GIT_CONFIG*", "XDG_*"),
+    *("MAX_JOBS", "UV_HTTP_*"),
     *("UV_NATIVE_TLS", "UV_SYSTEM_CERTS", "UV_INSECURE_HOST", "UV_KEYRING_PROVIDER", "UV_CREDENTIALS_DIR"),
 )
 # uv exits with 1 and says "No solution found" for several of these, just as for a real conflict.

@@ -5,7 +5,6 @@ stored result found, long after the image has left the engine.
 """
 
 import platform
-import secrets
 import threading
 from collections import defaultdict
 from contextlib import suppress
@@ -24,6 +23,7 @@ from orchestrator.model.errors import Trouble, Unmet
 from orchestrator.model.machine import Image, Interpreter, Target
 from orchestrator.model.plain import digest, from_json, to_json
 from orchestrator.model.size import MB
+from orchestrator.system import folders
 from orchestrator.system.watch import Watch
 
 PYTHON_SIZE = 200 * MB
@@ -145,10 +145,7 @@ class Bases:
         raise _no_python(image)
 
     def _keep(self, image: Image, survey: Survey) -> Survey:
-        file = self._file(image)
-        file.parent.mkdir(exist_ok=True)
-        (draft := file.with_suffix(f".{secrets.token_hex(4)}")).write_text(to_json(survey))
-        draft.replace(file)
+        folders.replace_file(self._file(image), to_json(survey).encode())
         self._surveys[image.digest] = survey
         return survey
 

@@ -20,6 +20,7 @@ from orchestrator.envs.cache import Cache
 from orchestrator.envs.container import running
 from orchestrator.envs.container.running import Command, Start
 from orchestrator.model.addresses import without_credentials
+from orchestrator.model.case import BUILD_TOOLS
 from orchestrator.model.errors import Trouble
 from orchestrator.model.lock import Distribution, Lock
 from orchestrator.model.plain import digest
@@ -121,9 +122,7 @@ class Packages:
                 raise uv.failure(without_credentials(printed))
 
         if build := lock.builds.get(dist.name):
-            if tools := [
-                one for one in (*install.BUILD_TOOLS, *build.requires) if name_of(one) not in lock.versions
-            ]:
+            if tools := [one for one in (*BUILD_TOOLS, *build.requires) if name_of(one) not in lock.versions]:
                 run(["pip", "install", "--target=tools", *tools], uv.LIMIT)
             variables |= {"PYTHONPATH": str(folder / "tools"), **build.env}
             run([*arguments, "--no-build-isolation"], install.BUILD_LIMIT)

@@ -17,6 +17,7 @@ from packaging import tags
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from orchestrator.catalog.platforms import OLD_NAMES, nearest_glibc
 from orchestrator.hosts.cluster import code
 from orchestrator.model.errors import Trouble, Uninstallable
 from orchestrator.model.plain import digest
@@ -25,8 +26,6 @@ from orchestrator.system import folders, uv
 from orchestrator.system.watch import Watch
 
 CLIENT_ONLY = ("numpy", "pandas", "rich")
-_OLD_NAMES = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
-_UV_GLIBCS = (17, 28, *range(31, 41))
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ class Platform:
             names = list(tags.mac_platforms((int(self.release.split(".")[0]), 0), self.machine))
         elif glibc := self._glibc():
             names = [f"manylinux_2_{minor}_{self.machine}" for minor in range(5, glibc + 1)]
-            names += [f"{name}_{self.machine}" for minor, name in _OLD_NAMES.items() if minor <= glibc]
+            names += [f"{name}_{self.machine}" for minor, name in OLD_NAMES.items() if minor <= glibc]
         else:
             names = [f"musllinux_1_{minor}_{self.machine}" for minor in (1, 2)]
         version, abi = self.version[:2], f"cp{self.version[0]}{self.version[1]}"
@@ -58,7 +57,7 @@ class Platform:
         if self.system == "darwin":
             return f"{self.machine.replace('arm64', 'aarch64')}-apple-darwin"
         if glibc := self._glibc():
-            return f"{self.machine}-manylinux_2_{max((n for n in _UV_GLIBCS if n <= glibc), default=17)}"
+            return f"{self.machine}-manylinux_2_{nearest_glibc(glibc)}"
         return f"{self.machine}-unknown-linux-musl"
 
     def markers(self) -> dict[str, str]:

@@ -253,9 +253,7 @@ def _usable(indexes: Indexes) -> Indexes:
 
 def _has_gpu_runtime() -> bool:
     with suppress(Unmet, Trouble), engine.connected() as api:
-        return "nvidia" in (api.info().get("Runtimes") or ()) or bool(
-            shutil.which("nvidia-container-runtime-hook")
-        )
+        return engine.gives_gpus(api.info())
     return False
 
 

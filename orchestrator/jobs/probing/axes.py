@@ -155,27 +155,9 @@ def python_axis(prober: Prober, ends: Sequence[str] = ()) -> Axis:
 
 
 _COMMON = (
-    *(
-        "torch",
-        "torchvision",
-        "torchaudio",
-        "transformers",
-        "deepspeed",
-        "accelerate",
-        "datasets",
-        "diffusers",
-    ),
-    *(
-        "huggingface-hub",
-        "tokenizers",
-        "peft",
-        "numpy",
-        "pandas",
-        "scipy",
-        "scikit-learn",
-        "pydantic",
-        "click",
-    ),
+    *("torch", "torchvision", "torchaudio", "transformers", "deepspeed", "accelerate"),
+    *("datasets", "diffusers", "huggingface-hub", "tokenizers", "peft", "numpy"),
+    *("pandas", "scipy", "scikit-learn", "pydantic", "click"),
 )
 
 

@@ -14,7 +14,7 @@ from orchestrator.catalog.releases import Catalog
 from orchestrator.envs.cache import Cache
 from orchestrator.hosts.fleet import Fleet, among
 from orchestrator.hosts.local import LocalHost
-from orchestrator.jobs.probing.crew import RESOLVERS, Crew
+from orchestrator.jobs.probing.crew import Crew
 from orchestrator.jobs.probing.downloads import LARGE, Downloads
 from orchestrator.jobs.probing.fleets import open_fleet
 from orchestrator.jobs.probing.placing import REFUSALS, Placer, Plan, refusal_of, task_of
@@ -34,7 +34,7 @@ from orchestrator.probe.workspace import Order
 from orchestrator.store.store import Store, new_id
 from orchestrator.system.snapshots import Snapshots
 
-__all__ = ["REFUSALS", "RESOLVERS", "Plan", "Prober", "open_prober"]
+__all__ = ["REFUSALS", "Plan", "Prober", "open_prober"]
 
 
 @contextmanager
