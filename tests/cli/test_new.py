@@ -6,7 +6,7 @@ from orchestrator.spec.case import find_case
 SITE = "/opt/env/lib/python3.11/site-packages"
 TRACEBACK = f"""\
 Traceback (most recent call last):
-  File "/work/train.py", line 9, in <module>
+  File "/srv/train.py", line 9, in <module>
     main()
   File "{SITE}/sklearn/base.py", line 20, in fit
     return step()
