@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from itertools import islice
 
 from orchestrator.model.signature import Frame, Signature
 from orchestrator.probe.logs.normalise import normalise, shorten
@@ -17,6 +18,9 @@ _WRAPPERS = re.compile(
 _WRAPPED = re.compile(rf"(?:^|raised:?\s)({ERROR_NAME}(?::.*)?)$", re.MULTILINE)
 _WRAPPED_REPR = re.compile(rf": got ({ERROR_NAME})\(['\"](.*)['\"]\)$", re.MULTILINE)
 _VALIDATION = re.compile(r"\d+ validation errors? for ")
+# What follows these is the compiler's command line, which says nothing of the fault.
+_BUILDING = re.compile(r"Error building extension '[^']*'|C\+\+ compile error")
+_COMPILER = re.compile(r"(?:: (?:fatal )?error:|nvcc fatal\s*:) (.*)")
 # Words that a comparison prints whatever it compared.
 _ANY_COMPARISON = re.compile(
     r"(?:Arrays|Items|Tensor-likes|Scalars) are not|Not equal to tolerance|(?:False|True|None) is not \w+$"
@@ -80,8 +84,12 @@ def _first_cause(chain: list[Raised]) -> Raised:
         if chain[at].link is not Link.CAUSED:
             break
         cause = chain[at - 1]
-        # A StopIteration or a queue.Empty says less than what was made of it.
-        if cause.message or cause.name == "AssertionError" or not root.message:
+        # A StopIteration, a queue.Empty or a child's exit status says less than what was made of it.
+        if (
+            (cause.message and _short_name(cause.name) != "CalledProcessError")
+            or cause.name == "AssertionError"
+            or not root.message
+        ):
             root = cause
     return root
 
@@ -106,6 +114,9 @@ def _gist(message: list[str]) -> str:
         return ""
     if _VALIDATION.match(lines[0]):
         return " ".join(line.partition(" [type=")[0] for line in lines[:3])
+    if building := _BUILDING.match(lines[0]):
+        complaints = (found[1] for line in lines if (found := _COMPILER.search(line)))
+        return ": ".join([building[0], *islice(complaints, 1)])
     if "Last error:" in lines[:-1]:  # NCCL
         return f"{lines[0]} {lines[lines.index('Last error:') + 1]}"
     return " ".join(lines[:2]) if lines[0].endswith(":") else lines[0]
