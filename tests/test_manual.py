@@ -27,7 +27,7 @@ def blocks(kind):
 
 @pytest.mark.parametrize("block", blocks("(?:sh|console)"))
 def test_commands_and_flags_exist(block):
-    for line in re.findall(r"(?:^|[ /])firstbad ([a-z].*)", re.sub(r"\s#.*|\\\n", "", block), re.MULTILINE):
+    for line in re.findall(r"(?:^| |bin/)firstbad ([a-z].*)", re.sub(r"\s#.*|\\\n", "", block), re.MULTILINE):
         lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
         lexer.whitespace_split = True
         words = list(lexer)
