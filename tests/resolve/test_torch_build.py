@@ -77,3 +77,18 @@ def test_the_default_wheel_tells_its_cuda_by_what_it_depends_on():
     assert build_of(lock(torch="2.9.0", nvidia_cuda_runtime_cu12="12.8.90")) == "cu128"
     assert build_of(lock(torch="2.11.0", nvidia_cuda_runtime="13.0.96")) == "cu130"
     assert build_of(lock(torch="1.11.0")) is None
+
+
+def test_the_shipped_nightly_matrix_expands_over_all_four_axes(firstbad, index):
+    for name, versions in {"transformers": ["4.57.6", "5.0.0"], "deepspeed": ["0.20.3"]}.items():
+        index.series(name, versions, lambda _: "")
+    for name in ("numpy", "setuptools"):
+        index.add(name, "1.0")
+    index.add("torch", "2.16.0")
+    for build in ("cpu", "cu130"):
+        index.add("torch", f"2.16.0+{build}", at=build)
+        index.add("torch", f"2.17.0.dev20261224+{build}", at=f"nightly/{build}")
+    cells = firstbad.json("run nightly --dry-run --case vmap_mask_train --case cublas_ld_path")["cells"]
+    assert len(cells) == 2 * 3 * (2 * 2 + 1)
+    assert {cell["cell"]["cuda"] for cell in cells if cell["outcome"]} == {"cu126"}
+    assert {cell["cell"]["torch"] for cell in cells} == {"2.16.0", "2.17.0.dev20261224"}
