@@ -47,7 +47,7 @@ class Prefix:
 
     def _refuse_outside_tool(self, name: str, path: str) -> None:
         """The system's pytest would test the system's packages, and pass or fail for every version alike."""
-        program = None if os.sep in name else shutil.which(name, path=path)
+        program = None if os.sep in name and not name.startswith(os.sep) else shutil.which(name, path=path)
         if program and not Path(program).is_relative_to(self._root):
             with Path(program).open("rb") as file:
                 first = file.readline(200)
@@ -56,8 +56,10 @@ class Prefix:
                 and b"python" in first
                 and not first.rstrip().endswith((b" python", b" python3"))
             )
-            if not foreign and not re.fullmatch(r"python[\d.]*", name):
+            if not foreign and not re.fullmatch(r"python[\d.]*", Path(name).name):
                 return
+            if os.sep in name:
+                raise Trouble(f"{name} would run outside the environment. Write just `{Path(name).name}`.")
         elif program or os.sep in name:
             return
         raise Trouble(

@@ -4,8 +4,8 @@ import re
 
 
 def without_credentials(text: str) -> str:
-    """For what is stored or fetched: an HTTP address loses its login, and still names the same file."""
-    return re.sub(r"(https?://)[^/\s]*@", r"\1", text)
+    """For what is stored or fetched: an HTTP address loses its login, and any other its password."""
+    return re.sub(r"(://[^/\s:@]*):[^/\s]*@", r"\1@", re.sub(r"(https?://)[^/\s]*@", r"\1", text))
 
 
 def redacted(text: str) -> str:

@@ -126,5 +126,5 @@ class Finding:
     commit_range: tuple[str, ...] = ()
     """The nearest commits on either side of the change, older first, when no one commit can be named."""
 
-    def noted(self, note: str) -> "Finding":
-        return replace(self, notes=(*self.notes, note))
+    def noted(self, *notes: str) -> "Finding":
+        return replace(self, notes=(*self.notes, *notes))

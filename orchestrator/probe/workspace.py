@@ -83,6 +83,7 @@ def _fixed(scratch: Path, share: Share, port: int) -> dict[str, str]:
         "PYTHONUNBUFFERED": "1",
         "PYTHONFAULTHANDLER": "1",
         "PYTHONNOUSERSITE": "1",
+        "PYTEST_ADDOPTS": "-rap",  # names the tests that passed, so that a skipped one is not taken for one
         "MASTER_ADDR": launchers.LOOPBACK,
         "MASTER_PORT": str(port),
         "GLOO_SOCKET_IFNAME": launchers.LOOPBACK_DEVICE,

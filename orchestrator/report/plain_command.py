@@ -14,7 +14,9 @@ from orchestrator.model.versions import minor_of
 PORT = "29500"
 
 
-def plain_command(lock: Lock, launch: Launch, repository: str | None = None) -> str:
+def plain_command(
+    lock: Lock, launch: Launch, repository: str | None = None, *, gpu_host: bool = False
+) -> str:
     """`repository` stands in for our own clone of it."""
     variables = [f"{name}={shlex.quote(value)}" for name, value in launch.variables.items()]
     run = " ".join([*variables, shlex.join([*_start(launch), *launch.command]).replace("{port}", PORT)])
@@ -29,7 +31,7 @@ def plain_command(lock: Lock, launch: Launch, repository: str | None = None) -> 
     ]
     if lock.image:
         inside = " && ".join([*_installs(lock, repository, ["pip", "install"]), run])
-        flags = f'--rm{" --gpus all" * bool(launch.gpus)} -v "$PWD":/work -w /work'
+        flags = f'--rm{" --gpus all" * (gpu_host and launch.gpus != 0)} -v "$PWD":/work -w /work'
         return "\n".join([*remarks, f"docker run {flags} {lock.image.reference} sh -c {shlex.quote(inside)}"])
     venv = [f"uv venv --python {minor_of(lock.python)} repro-env", ". repro-env/bin/activate"]
     return "\n".join([*remarks, *venv, *_installs(lock, repository, ["uv", "pip", "install"]), run])

@@ -14,7 +14,12 @@ def bug_report(finding: Finding | None, probe: Probe | None, sources: Mapping[st
     """`probe` is the failing one, and `sources` are the files of its reproducer, by name."""
     command = None
     if probe and probe.lock and probe.launch:
-        command = plain_command(probe.lock, probe.launch, finding.repository if finding else None)
+        command = plain_command(
+            probe.lock,
+            probe.launch,
+            finding.repository if finding else None,
+            gpu_host=bool(probe.kind and probe.kind.gpu),
+        )
     material = finding, probe, tuple(sources.items()), command
     return "\n\n".join(_parts(*Scrubber([probe] if probe else []).value(material))) + "\n"
 

@@ -9,11 +9,13 @@ from typing import Any
 
 from orchestrator.catalog import interpreters, platforms
 from orchestrator.catalog.releases import Catalog
+from orchestrator.catalog.torch_index import FAMILY
 from orchestrator.model.errors import Uninstallable, Unmet
 from orchestrator.model.lock import Lock
 from orchestrator.model.machine import Target
 from orchestrator.model.recipe import Recipe
 from orchestrator.model.requirement import name_of
+from orchestrator.model.versions import as_version
 from orchestrator.resolve import builds, pylock, recall
 from orchestrator.resolve.in_image import Inside
 from orchestrator.resolve.torch_build import TorchSource, build_of
@@ -42,6 +44,25 @@ class Resolver:
     def resolve(self, recipe: Recipe, target: Target, watch: Watch) -> Lock:
         """Raises Uninstallable for a conflict, and Trouble when an index cannot be asked."""
         watch.say("resolving")
+        lock = self._resolve(recipe, target, watch)
+        for name, pin in recipe.pins.items():
+            dist = lock.get(name)
+            if dist and dist.kind == "project":
+                raise Uninstallable(
+                    f"{name} {pin} cannot be installed beside your project, which is {name} too."
+                )
+            if dist and self._hides(dist.version, name, pin, recipe):
+                constraints = (*recipe.constraints, f"{name}!={dist.version}")
+                return self.resolve(replace(recipe, constraints=constraints), target, watch)
+        return lock
+
+    def _hides(self, found: str, name: str, pin: str, recipe: Recipe) -> bool:
+        """`==1.1` prefers 1.1+corp, which is another release where the index has both."""
+        if "+" not in found or "+" in pin or (name in FAMILY and recipe.cuda != "default"):
+            return False
+        return any(release.version == as_version(pin) for release in self._catalog.releases(name))
+
+    def _resolve(self, recipe: Recipe, target: Target, watch: Watch) -> Lock:
         with folders.scratch() as folder:
             inside = Inside.of(recipe, target, folder / "image")
             torch = TorchSource.of(recipe, self._catalog, folder / "index")

@@ -3,10 +3,15 @@
 import ast
 import os
 import re
+import tempfile
+import tomllib
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
+
+from packaging.utils import canonicalize_name
 
 from orchestrator.model.case import Case
 from orchestrator.model.errors import BadInput
@@ -15,6 +20,7 @@ from orchestrator.model.size import GB, show_size
 from orchestrator.system import folders, process
 
 MAX_BYTES = 2 * GB
+MOST_STAMPS = 20_000
 _CLUTTER = (
     ".git",
     "__pycache__",
@@ -32,6 +38,9 @@ def case_files(case: Case, without: Collection[Path]) -> tuple[dict[str, Path], 
     without = [*without, *map(Path, case.data.values())]
     if case.script:
         paths = set(_with_imports(case.root / case.script, case.root, without))
+        arguments = (Path(word.rpartition("=")[2]) for word in case.command if len(word) < 256)
+        inside = (case.root / one for one in arguments if not one.is_absolute() and ".." not in one.parts)
+        paths.update(one for one in inside if one.is_file() and not any(map(one.is_relative_to, without)))
     else:
         paths = set(_unignored(case.root, without))
     for pattern in case.files:
@@ -52,6 +61,36 @@ def project_files(root: Path, without: Collection[Path]) -> dict[str, Path | str
     return {**_version_file(root), **copies}
 
 
+def project_name(root: Path) -> str | None:
+    try:
+        return canonicalize_name(tomllib.loads((root / "pyproject.toml").read_text())["project"]["name"])
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return None
+
+
+def named_paths(words: Iterable[str]) -> tuple[str, ...]:
+    """The files and folders that arguments or variables name by their absolute paths."""
+    parts = {
+        part for word in words for part in (word, *re.split(r"[=:,\s'\"]", word)) if part.startswith(os.sep)
+    }
+    wide = {Path(os.sep), Path(tempfile.gettempdir())}
+    devices = ("/dev/", "/proc/", "/sys/", "//")
+    return tuple(
+        sorted(
+            one
+            for one in parts
+            if os.access(one, os.F_OK) and Path(one) not in wide and not one.startswith(devices)
+        )
+    )
+
+
+def named_stamp(paths: Collection[str]) -> str:
+    """Nobody declared these as data, so a huge folder is looked at only in part."""
+    return (
+        digest([sorted(islice(_stamps(Path(path), set()), MOST_STAMPS)) for path in paths]) if paths else ""
+    )
+
+
 def data_stamp(paths: Collection[str]) -> str:
     """Sizes and times only, as data can be terabytes."""
     return digest([sorted(_stamps(Path(path), set())) for path in paths]) if paths else ""
@@ -66,6 +105,8 @@ def commit_of(root: Path) -> str | None:
 
 def _stamps(path: Path, seen: set[Path]) -> Iterator[tuple[str, int, int]]:
     for one in _below(path) if path.is_dir() else [path]:
+        if "__pycache__" in one.parts:
+            continue
         with suppress(OSError):
             if not one.is_dir():
                 status = one.stat()
@@ -104,6 +145,10 @@ def _unignored(folder: Path, without: Collection[Path]) -> Iterator[Path]:
         with folders.scratch() as empty:
             process.ask("git", "init", "--bare", "--template=", str(empty))
             names = process.ask("git", "-C", str(folder), f"--git-dir={empty}", "--work-tree=.", *listing)
+    if names is None and (folder / ".gitignore").exists():
+        raise BadInput(
+            f"git is needed to leave out what {folder / '.gitignore'} names, and did not answer. Install it."
+        )
     listed = _below(folder) if names is None else (folder / name for name in names.split("\0") if name)
     for path in _wanted(listed, folder, without):
         if path.is_symlink() or path.is_file():
@@ -117,7 +162,7 @@ def _below(folder: Path) -> Iterator[Path]:
 
 
 def _wanted(paths: Iterator[Path], folder: Path, without: Collection[Path]) -> Iterator[Path]:
-    """Not venvs and caches, nor the files that our own output is going to."""
+    """Not venvs, caches and our sites, nor the files that our own output is going to."""
     streams = {(status.st_dev, status.st_ino) for status in map(os.fstat, (1, 2))}
     verdicts = {folder: True}
 
@@ -125,7 +170,7 @@ def _wanted(paths: Iterator[Path], folder: Path, without: Collection[Path]) -> I
         if path not in verdicts:
             clutter = path.name in _CLUTTER or path.suffix == ".egg-info" or path in without
             environment = path.is_dir() and any(
-                (path / name).exists() for name in ("pyvenv.cfg", "conda-meta")
+                (path / name).exists() for name in ("pyvenv.cfg", "conda-meta", "firstbad-files.json")
             )
             verdicts[path] = kept(path.parent) and not clutter and not environment
         return verdicts[path]

@@ -105,7 +105,10 @@ def _reason(report: str) -> str:
     if "No solution found" in lines[0]:
         lines = lines[1:]
     text = re.sub(r",? we can conclude that your requirements are unsatisfiable", "", _sentence(lines, " "))
-    return re.sub(r"\bBecause ", "", text, count=1).replace("And because you", "You")
+    text = re.sub(r"\bBecause ", "", text, count=1).replace("And because you", "You")
+    return re.sub(r"^(there|only|all|you)\b", lambda word: word[0].title(), text).replace(
+        "we can conclude that", "so"
+    )
 
 
 def _sentence(lines: "Sequence[str] | Mapping[str, None]", between: str = ": ") -> str:

@@ -2,6 +2,8 @@
 
 import gzip
 import math
+import os
+import sys
 
 import pytest
 
@@ -113,6 +115,10 @@ def test_bisects_a_command_in_a_project_of_many_files(firstbad, lib, index, tmp_
 def test_a_tool_from_outside_the_environment_is_never_run(firstbad, lib):
     done = firstbad.json(f"bisect {PAIR} -- pytest", code=4)
     assert "--with pytest" in done["reason"]
+    assert (
+        "outside the environment"
+        in firstbad.json(f"bisect {PAIR} --", [sys.executable, "repro.py"], code=4)["reason"]
+    )
 
 
 def test_a_case_declares_its_own_bisection(firstbad, lib):
@@ -183,3 +189,45 @@ def test_bad_input_gets_one_message_before_any_download(firstbad, lib, index, ar
     done = firstbad(f"bisect {arguments}", code=2)
     assert words in done.err and len(done.err.splitlines()) == 1
     assert (done.out, index.downloads) == ("", [])
+
+
+def test_files_that_are_named_but_not_declared_count_too(firstbad, lib, tmp_path):
+    firstbad.write("repro.py", "import sys, lib, shared\n[open(name) for name in sys.argv[1:]]\nlib.work()")
+    named = [firstbad.write(name, "") for name in ("near.txt", "../far.txt", "../modules/shared.py")]
+    command = f"{PAIR} --env PYTHONPATH={tmp_path}/modules repro.py -- near.txt {tmp_path}/far.txt"
+    assert firstbad.json(f"bisect {command}")["first_bad"] == "1.5"
+    for file in named:
+        assert firstbad.json(f"bisect --dry-run {command}")["to_run"] == 0
+        before = file.stat()
+        file.write_text("# edited")
+        assert firstbad.json(f"bisect --dry-run {command}")["to_run"] == 2
+        file.write_text("")
+        os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def test_writing_the_site_into_the_project_does_not_defeat_reuse(firstbad, lib):
+    firstbad(f"bisect {PAIR} -- python repro.py")
+    firstbad("report")
+    assert firstbad.json(f"bisect {PAIR} -- python repro.py").fresh == []
+
+
+@pytest.mark.parametrize(
+    ("file", "source", "hint"),
+    [
+        ("cfg.txt", "open('cfg.txt')", "--data cfg.txt"),
+        ("src/mine/__init__.py", "import mine", "`--with .`"),
+        ("lib/__init__.py", "import lib", "in place of the lib under test"),
+    ],
+)
+def test_a_slip_in_giving_the_case_gets_a_hint(firstbad, lib, file, source, hint):
+    firstbad.write(file, "")
+    firstbad.write("repro.py", source)
+    assert hint in firstbad(f"bisect repro.py {PAIR} --as-of today", code=3).out
+
+
+def test_the_project_itself_is_never_tested_as_one_of_its_releases(firstbad, lib):
+    for path, text in wheels.project("lib", "1.5").items():
+        firstbad.write(path, text)
+    assert "which is lib too" in firstbad(f"bisect repro.py {PAIR} --with . --as-of today", code=None).out
+    firstbad.write("pyproject.toml", "[project]\nname = 'Lib'")
+    assert "lib itself" in firstbad(f"bisect repro.py {PAIR} --with .", code=2).err

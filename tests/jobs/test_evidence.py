@@ -171,3 +171,21 @@ def test_contradictory_results_switch_to_a_noisy_search(bisect, tmp_path, index)
 def test_a_failure_that_comes_and_goes_on_every_version_has_no_culprit(bisect, tmp_path):
     done = bisect([two_runs_in_three(tmp_path / "runs")] * 2, "--good 1.0 --flaky", code=3)
     assert (done["first_bad"], done["culprit"]) == (None, None)
+
+
+def test_a_run_that_skipped_the_failing_test_is_not_a_pass(firstbad, index):
+    index.add_installed("pytest")
+    index.add("lib", "1.0", files={"lib/fast.py": PASS})
+    index.add("lib", "1.1")
+    index.add("lib", "1.2", files={"lib/fast.py": BUG})
+    firstbad.write(
+        "test_a.py",
+        "import pytest\ndef test_a(): pass\ndef test_b(): pytest.importorskip('lib.fast')\ndef test_c(): pytest.skip()",
+    )
+    done = firstbad.json("bisect -p lib --good 1.0 --with pytest --as-of today --jobs 1 -- pytest -q")
+    assert (*boundary(done), done["untested"]) == ("range", "1.0", "1.2", ["1.1"])
+
+
+def test_a_local_version_is_not_taken_for_the_public_one(bisect, index):
+    index.add("lib", "1.1+corp", BUG)
+    assert boundary(bisect([PASS, PASS, BUG])) == ("found", "1.1", "1.1+corp")

@@ -29,6 +29,7 @@ def command(good: str, bad: str, constraints: Path | None, **given: Any) -> int:
     from orchestrator.cli.given import case_of, settings_of
     from orchestrator.jobs.blaming.blame import blame, preview_blame
     from orchestrator.spec.constraints import with_constraints
+    from orchestrator.system.folders import replace_file
 
     if constraints and (constraints.is_dir() or not constraints.parent.is_dir()):
         raise BadInput(
@@ -44,7 +45,7 @@ def command(good: str, bad: str, constraints: Path | None, **given: Any) -> int:
     code = say_answer(answer, as_json=given["as_json"])
     if constraints and (lines := answer.finding.constraints):
         old = constraints.read_text(errors="surrogateescape") if constraints.exists() else ""
-        constraints.write_text(with_constraints(old, lines), errors="surrogateescape")
+        replace_file(constraints.resolve(), with_constraints(old, lines).encode(errors="surrogateescape"))
         click.echo(f"Wrote the way out to {constraints}.", err=True)
     elif answer.finding.constraints and not given["as_json"]:
         click.echo(

@@ -11,6 +11,7 @@ from orchestrator.jobs.bisecting.changes import changes
 from orchestrator.jobs.bisecting.cross import cross
 from orchestrator.jobs.bisecting.driver import Driver
 from orchestrator.jobs.bisecting.findings import finding_of
+from orchestrator.jobs.bisecting.hints import hints
 from orchestrator.jobs.bisecting.mixes import Mixes
 from orchestrator.jobs.bisecting.way_out import add_way_out
 from orchestrator.jobs.probing import preflight
@@ -77,7 +78,8 @@ def prepare(prober: Prober, machine: Machine, base: Cell, span: Span, search: Se
             f"The good and the bad end are both {name} {axis.values[bad]}. Give two different ones."
         )
     first, last = sorted((bad if good is None else good, bad))
-    if not case.python and name != "python" and not in_image:
+    chosen = not case.python
+    if chosen and name != "python" and not in_image:
         between = [axis.releases[value] for value in axis.values[first : last + 1] if value in axis.releases]
         case = replace(
             case,
@@ -85,7 +87,11 @@ def prepare(prober: Prober, machine: Machine, base: Cell, span: Span, search: Se
                 prober, machine, case, [*pinned, *between[:1], *between[-1:]], between
             ),
         )
-    on = "" if name == "python" or in_image else f", on Python {case.python}"
+    on = (
+        ""
+        if name == "python" or in_image
+        else f", on Python {case.python}" + ", which suits their wheels" * chosen
+    )
     extent = (
         f"back from {axis.values[bad]}"
         if good is None
@@ -111,6 +117,10 @@ def conduct(prober: Prober, bisection: Bisection, search: Search, slots: int | N
     )
     driver = Driver(prober, bisection.machine, base, axis, question)
     conclusion = driver.conclude()
+    if conclusion.target and conclusion.target.tests:
+        # Only now is it known which tests matter. What has run is stored, so this costs only what is new.
+        driver = Driver(prober, bisection.machine, base, axis, question, conclusion.target)
+        conclusion = driver.conclude()
     skipped_fix = False
     if conclusion.first_bad is not None and conclusion.first_fixed is None and search.fix is not False:
         later = range(bisection.bad + 1, len(axis.values))
@@ -125,8 +135,10 @@ def conduct(prober: Prober, bisection: Bisection, search: Search, slots: int | N
             conclusion = driver.conclude()
     finding = finding_of(conclusion, question, base, axis, driver.probes)
     if skipped_fix:
-        finding = replace(
-            finding, notes=(*finding.notes, "Later versions were not tried for a fix: --fix does that.")
+        finding = finding.noted("Later versions were not tried for a fix: --fix does that.")
+    if not finding.result.answered:
+        finding = finding.noted(
+            *hints(base.case, axis.name if axis.releases else None, driver.probes.values())
         )
     return _explained(prober, finding, conclusion, driver, base, bisection.bad)
 

@@ -15,11 +15,11 @@ def cross(finding: Finding, mixes: Mixes) -> Finding:
     if mixes.differences.keys() <= {suspect} or suspect not in mixes.differences:
         return replace(finding, culprit=finding.axis)
     if finding.confidence is not None:
-        return _noted(
-            finding, "Other packages differ too, and a flaky failure cannot be crossed. Pin them with --with."
+        return finding.noted(
+            "Other packages differ too, and a flaky failure cannot be crossed. Pin them with --with."
         )
     culprit, note = _culprit(suspect, mixes)
-    finding = _noted(finding, note)
+    finding = finding.noted(note)
     return replace(
         finding,
         culprit=finding.axis if culprit == suspect else culprit,
@@ -54,7 +54,3 @@ def _culprit(suspect: str, mixes: Mixes) -> tuple[str | None, str]:
 def _pinned_by(suspect: str, mixes: Mixes) -> set[str]:
     """Parts of the suspect, such as torch's CUDA libraries, which nobody can choose apart from it."""
     return {name for name in mixes.bundle({suspect}) if all(lock.get(name) for lock in mixes.locks)}
-
-
-def _noted(finding: Finding, note: str) -> Finding:
-    return replace(finding, notes=(*finding.notes, note))

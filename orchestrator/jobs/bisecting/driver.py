@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 
 from orchestrator.envs.pool import single
+from orchestrator.jobs.bisecting.hollow import weighed
 from orchestrator.jobs.probing.axes import Axis
 from orchestrator.jobs.probing.prober import REFUSALS, Prober
 from orchestrator.model.cell import Cell
@@ -14,6 +15,7 @@ from orchestrator.model.errors import Cancelled
 from orchestrator.model.events import Remaining
 from orchestrator.model.machine import Machine
 from orchestrator.model.probe import Probe
+from orchestrator.model.signature import Signature
 from orchestrator.model.size import MB
 from orchestrator.model.versions import same_version
 from orchestrator.search.plan import Ask, Conclusion, Question, Seen
@@ -24,7 +26,17 @@ COST_OF_DOWNLOAD, COST_OF_BUILD = 10.0, 4.0
 
 
 class Driver:
-    def __init__(self, prober: Prober, machine: Machine, base: Cell, axis: Axis, question: Question) -> None:
+    def __init__(
+        self,
+        prober: Prober,
+        machine: Machine,
+        base: Cell,
+        axis: Axis,
+        question: Question,
+        tests: Signature | None = None,
+    ) -> None:
+        """A run passes only if one of `tests` did."""
+        self._tests = tests
         self.probes: dict[Ask, Probe] = {}
         self._prober, self._machine, self._base, self._axis = prober, machine, base, axis
         self._likely = self._likely_stored()
@@ -42,6 +54,10 @@ class Driver:
         done = threading.Event()
         while wanted := self.planner.wanted():
             self._prober.emit(Remaining(self.planner.phase, self.planner.steps_left))
+            if self.planner.question.policies[0] != wanted[0].policy and self.planner.phase != "stored":
+                self._prober.note(
+                    "Today's dependencies cannot settle it: trying those of each version's own era."
+                )
             if self._read_stored([ask for ask in wanted if ask not in running and not self._cost(ask)]):
                 continue
             for ask in running.keys() - wanted:
@@ -90,6 +106,7 @@ class Driver:
     def _tell(self, ask: Ask, probe: Probe) -> None:
         self.probes[ask] = probe
         self._costs.pop(ask.index, None)
+        probe = weighed(self._prober.store, probe, self._tests)
         self.planner.tell(ask, Seen(probe.outcome, probe.signature, probe.reason))
 
     def _fetch_ahead(self, done: threading.Event) -> None:

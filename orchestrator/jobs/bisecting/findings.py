@@ -106,8 +106,9 @@ def _notes(conclusion: Conclusion, question: Question, axis: Axis) -> Iterator[s
         cause = f" ({_text(conclusion.obstacle).rstrip('.')})" if conclusion.obstacle else ""
         yield f"Today's dependencies could not settle it{cause}, so each version ran with those of its own era."
     if conclusion.displaced:
+        failure = conclusion.displaced.text.rstrip(".")
         yield (
-            f"With today's dependencies, {axis.values[question.bad]} fails in another way: {conclusion.displaced.text} "
+            f"With today's dependencies, {axis.values[question.bad]} fails in another way: {failure}. "
             "If that is your failure, `firstbad blame` with a date finds the dependency."
         )
     if conclusion.reason in (Reason.BAD_END_PASSES, Reason.ENDS_SWAPPED):
@@ -115,6 +116,8 @@ def _notes(conclusion: Conclusion, question: Question, axis: Axis) -> Iterator[s
     if conclusion.fix_untested:
         unjudged = listed([axis.values[index] for index in conclusion.fix_untested], "or")
         yield f"The fix may be in {unjudged}, which could not be judged."
+    if conclusion.fix_confidence is not None:
+        yield f"The fix is named with a confidence of {conclusion.fix_confidence:.1%}."
     if conclusion.unfixed is not None:
         yield f"No fix was found: {axis.values[conclusion.unfixed]} still fails."
     if conclusion.result is Verdict.RANGE and conclusion.target:

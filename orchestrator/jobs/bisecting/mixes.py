@@ -7,6 +7,7 @@ from functools import cached_property
 
 from packaging.utils import canonicalize_name
 
+from orchestrator.jobs.bisecting.hollow import weighed
 from orchestrator.jobs.bisecting.needs import Needs, is_exact, outwards, read_needs
 from orchestrator.jobs.probing.prober import Prober
 from orchestrator.model.cell import ABSENT, Cell
@@ -132,7 +133,7 @@ class Mixes:
             return Mark.UNKNOWN
         probe = self.probe(mix, repeat)
         mark = (
-            mark_of(probe, self.target, self.cells[1].case.expect)
+            mark_of(weighed(self._prober.store, probe, self.target), self.target, self.cells[1].case.expect)
             if self._is_faithful(mix, probe)
             else Mark.UNKNOWN
         )

@@ -7,6 +7,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from orchestrator.jobs.bisecting.bisect import Answer
+from orchestrator.jobs.bisecting.hints import hints
+from orchestrator.jobs.bisecting.hollow import weighed
 from orchestrator.jobs.bisecting.mixes import Mixes, mark_of
 from orchestrator.jobs.blaming.culprits import find_culprits
 from orchestrator.jobs.blaming.rebuild import Reading
@@ -95,7 +97,9 @@ def _blame(prober: Prober, machine: Machine, good: Side, bad: Side) -> Finding:
         return _unanswered(replace(finding, notes=hint + finding.notes), failing, "The bad environment")
     assert failing.signature
     finding = replace(finding, signature=failing.signature, bad_probe=failing.id)
+    passing = weighed(prober.store, passing, failing.signature)
     if passing.outcome is not Outcome.PASS:
+        finding = finding.noted(*hints(case, None, [passing]))
         if good.original and passing.outcome.measured and _in_original(prober, good).outcome is Outcome.PASS:
             return replace(finding, reason=_not_rebuilt(good, passing))
         if mark_of(passing, failing.signature, case.expect) is Mark.BAD:

@@ -1,7 +1,9 @@
 """Finding bad input, and a Python that suits, before anything is downloaded."""
 
+import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from packaging.requirements import Requirement
 
@@ -12,7 +14,8 @@ from orchestrator.jobs.probing.prober import Prober
 from orchestrator.model.case import Case
 from orchestrator.model.errors import BadInput, Unmet
 from orchestrator.model.machine import Interpreter, Machine
-from orchestrator.model.requirement import name_of
+from orchestrator.model.requirement import name_of, split_extras
+from orchestrator.spec import files
 
 
 def check_python(prober: Prober, wanted: str) -> Interpreter:
@@ -31,6 +34,12 @@ def check_requirements(
 ) -> list[Release]:
     """Refuses a package or a pinned version that does not exist. Gives the releases that are pinned."""
     skipped = set(overridden)
+    for line in case.requirements:
+        if line.startswith(os.sep) and (own := files.project_name(Path(split_extras(line)[0]))) in skipped:
+            raise BadInput(
+                f"{line} is {own} itself, so other versions of {own} cannot be installed beside it. "
+                "Leave it out to test releases; `bisect --repo .` searches its commits."
+            )
 
     def check(line: str) -> Release | None:
         wanted = Requirement(line)

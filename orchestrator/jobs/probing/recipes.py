@@ -23,25 +23,27 @@ class Recipes:
         self._snapshots = snapshots
         self._without = [path.resolve() for path in without]
         self._cases: dict[object, tuple[str, dict[str, str], str]] = {}
+        self._stamps: dict[str, str] = {}
         self._local: dict[Path, Local] = {}
         self._mutex = threading.Lock()
 
     def launch(self, cell: Cell) -> Launch:
         case = cell.case
         snapshot, data, stamp = self._files(case)
+        command, variables = command_of(cell), variables_of(cell)
         return Launch(
             case=case.name,
             snapshot=snapshot,
             script=case.script,
-            command=command_of(cell),
+            command=command,
             launcher=case.launcher,
             nproc=case.nproc,
             gpus=case.gpus,
             timeout=float(case.timeout),
-            variables=variables_of(cell),
+            variables=variables,
             secrets=tuple(sorted(set(case.secrets))),
             data=data,
-            data_stamp=stamp,
+            data_stamp=stamp + self._named(command, variables),
             pass_on=case.pass_on,
             fail_on_text=case.fail_on_text,
             expect=case.expect,
@@ -71,8 +73,17 @@ class Recipes:
             variables={**case.env, **cell.variables} if builds else {},
         )
 
+    def _named(self, command: tuple[str, ...], variables: dict[str, str]) -> str:
+        """By word, and once a job, so that what a probe writes there does not make its repeats differ."""
+        words = [word for word in (*command, *variables.values()) if os.sep in word]
+        with self._mutex:
+            for word in words:
+                if word not in self._stamps:
+                    self._stamps[word] = files.named_stamp(files.named_paths([word]))
+            return "".join(self._stamps[word] for word in words)
+
     def _files(self, case: Case) -> tuple[str, dict[str, str], str]:
-        key = case.root, case.script, case.files, tuple(case.data.items())
+        key = case.root, case.script, case.command, case.files, tuple(case.data.items())
         with self._mutex:
             if key not in self._cases:
                 copies, links = files.case_files(case, self._without)

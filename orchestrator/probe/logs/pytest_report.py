@@ -4,6 +4,7 @@ import re
 from collections import defaultdict, deque
 
 from orchestrator.probe.logs.cleaning import Line
+from orchestrator.probe.logs.normalise import normalise
 from orchestrator.probe.logs.raised import MARKERS, Call, Link, Raised, read_headline
 from orchestrator.probe.logs.suites import FailedTest, Suite
 from orchestrator.probe.logs.tracebacks import read_tracebacks
@@ -13,6 +14,7 @@ _TITLE = re.compile(r"_+ (?!_ )(?:ERROR (?:at \w+ of|collecting) )?(.+?) _+")
 _CAPTURED = re.compile(r"-+ (?:Captured|generated|coverage).* -+")
 _CONFTEST = re.compile(r"\w+ while loading conftest '.*'\.")
 _SUMMARY = re.compile(r"(?:FAILED|ERROR|SUBFAILED\S*) ([^\s\[]+(?:\[.*?\])?)(?: - (.*))?")
+_PASSED = re.compile(r"(?:PASSED|XPASS) (\S+::[^\s\[]+(?:\[.*\])?)|(\S+::.*) PASSED\b")
 _TOTALS = re.compile(r"(?:=+ )?((?:\d+ [a-z ]+, )*\d+ [a-z ]+|no tests ran) in \d[\d.]* ?s(?:econds)?\b.*")
 _COUNTED = re.compile(r"passed|failed|error|skipped|deselected|warning|no tests")
 _PROGRESS = re.compile(r"([.sFExX]+) +\[ *\d+%\]")
@@ -34,6 +36,16 @@ def read_pytest(lines: list[Line]) -> Suite:
     failures += [FailedTest(title, _read_section(body)) for title, left in sections.items() for body in left]
     misuse = (found[1] or found[2] for line in lines if (found := _MISUSE.search(line.text[:300])))
     return Suite(tuple(failures), _idle(lines), next(misuse, ""))
+
+
+def left_out(lines: list[Line], names: list[str]) -> bool:
+    """Whether a run that skipped tests names none of these among those that passed. A name may be a file's."""
+    totals = [found[1] for line in lines if (found := _TOTALS.fullmatch(line.text))]
+    if not any(re.search("skipped|xfailed|deselected", one) for one in totals):
+        return False
+    passed = [normalise(found[1] or found[2]) for line in lines if (found := _PASSED.match(line.text))]
+    # With a -r of the user's own, pytest does not say which passed.
+    return bool(passed) and not any(f"{test}::".startswith(f"{name}::") for test in passed for name in names)
 
 
 def _split(lines: list[Line]) -> tuple[dict[str, deque[list[Line]]], list[tuple[str, str]]]:

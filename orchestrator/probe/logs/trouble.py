@@ -35,6 +35,14 @@ _KINDS = {
         r"|Could not resolve host|Network is unreachable|No route to host|Tunnel connection failed"
         r"|(?:Cannot|Unable to) connect to proxy|couldn't connect to 'http"
     ),
+    # These name no host. To bisect one against a server of the reproducer's own, expect it.
+    "A download broke off": (
+        r"IncompleteRead|ChunkedEncodingError|ContentTooShortError|RemoteDisconnected|Connection aborted\."
+        r"|^(?:httpx|httpcore)\.(?:Read|Connect|Write|Pool)(?:Timeout|Error)|peer closed connection without"
+        r"|urlopen error .*(?:timed out|reset by peer)|The (?:read|handshake) operation timed out"
+        r"|ClientPayloadError|Consistency check failed: file should be of size"
+    ),
+    "A model hub wants a login": r"GatedRepoError|^[\w.]*(?:RepositoryNotFound|HfHubHTTP)Error: 40[13]\b",
 }
 _PATTERNS = {sentence: re.compile(pattern) for sentence, pattern in _KINDS.items()}
 
@@ -49,6 +57,7 @@ _UNREACHED = re.compile(
 )
 _HOST = re.compile(r"(?:host='|https?://|connect to host )(\[[^\]]*\]|[\w.-]+)")
 _OWN_HOST = re.compile(r"localhost|127\.[\d.]+|0\.0\.0\.0|\[::1?\]|testserver|test")
+_FETCHING = re.compile(r"(?:^|/)http/client\.py$")
 _CLIENT = re.compile(r"ConnectionPool\(host=|Cannot connect to host")
 
 
@@ -59,6 +68,9 @@ def trouble(signature: Signature, expect: str | None) -> str | None:
     for error in _errors(signature):
         if sentence := _blame(error):
             return f"{sentence}: {shorten(error)}"
+    fetching = any(_FETCHING.search(frame.path) for frame in signature.frames)
+    if fetching and signature.text.startswith(("ConnectionResetError", "TimeoutError")):
+        return f"A download broke off: {signature.text}"
     return None
 
 

@@ -53,6 +53,20 @@ def test_an_ordinary_regression_is_not_trouble(error):
     assert trouble(root_failure(raised(error)), None) is None
 
 
+@pytest.mark.parametrize(
+    "error",
+    [
+        "http.client.IncompleteRead: IncompleteRead(5 bytes read, 5 more expected)",
+        "urllib.error.URLError: <urlopen error [Errno 110] Connection timed out>",
+        "requests.exceptions.ConnectionError: ('Connection aborted.', ConnectionResetError(104, 'reset'))",
+        "httpx.ReadTimeout: timed out",
+        "huggingface_hub.errors.GatedRepoError: 401 Client Error.",
+    ],
+)
+def test_a_download_that_broke_off_is_not_a_regression(error):
+    assert trouble(root_failure(raised(error)), None)
+
+
 def test_trouble_anywhere_in_the_chain_counts():
     marker = "\nDuring handling of the above exception, another exception occurred:\n\n"
     log = raised(POOL.format("hub.example")) + marker + raised("OSError: no such model")
