@@ -1,6 +1,11 @@
 """The project's tasks. `nox -l` lists them, and arguments after `--` go to pytest."""
 
+import os
+
 import nox
+
+# One more than the cores, as tests also wait.
+PARALLEL = f"--numprocesses={min((os.cpu_count() or 1) + 1, 8)}"
 
 nox.options.sessions = ["tests", "lint"]
 nox.options.default_venv_backend = "uv|virtualenv"
@@ -10,7 +15,7 @@ nox.options.reuse_venv = "yes"
 @nox.session
 def tests(session: nox.Session) -> None:
     """The hermetic tests: real uv and real processes, against an index on loopback."""
-    _pytest(session, "--numprocesses=auto", "--maxprocesses=8", "--dist=worksteal")
+    _pytest(session, PARALLEL, "--dist=worksteal")
 
 
 @nox.session
@@ -44,7 +49,7 @@ def heavy(session: nox.Session) -> None:
 @nox.session
 def soak(session: nox.Session) -> None:
     """Fifty rounds of killing commands at random moments."""
-    _pytest(session, "-m", "soak", "--numprocesses=auto", "--maxprocesses=8")
+    _pytest(session, "-m", "soak", PARALLEL)
 
 
 @nox.session

@@ -6,6 +6,7 @@ import re
 import sys
 import tomllib
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -13,6 +14,7 @@ from urllib.parse import quote, urlsplit
 from orchestrator.model.addresses import without_credentials
 from orchestrator.model.errors import BadInput
 from orchestrator.model.recipe import Indexes
+from orchestrator.system import process, uv
 
 TORCH_INDEX = "https://download.pytorch.org/whl"
 
@@ -36,7 +38,13 @@ def configured(given: Sequence[str] = (), torch: str | None = None) -> Indexes:
     )
 
 
+@cache
 def _default() -> str:
+    """uv says its own sooner than pypi-simple can be imported."""
+    question = ["pip", "compile", os.devnull, "--emit-index-url", "--no-config", "--offline", "--no-cache"]
+    printed = process.ask(uv.binary(), *question, f"--python={sys.executable}", variables={})
+    if found := re.search(r"^--index-url (\S+)", printed or "", re.MULTILINE):
+        return found[1]
     from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
     return PYPI_SIMPLE_ENDPOINT

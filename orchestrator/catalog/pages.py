@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 
 PAUSES = (0.3, 1.0, 3.0)
 TIMEOUT = 60
-CONNECTIONS = 16
+CONNECTIONS = 6
+"""To one host. Each loads the CA bundle, which costs more than a page does."""
 ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.01"
 
 
@@ -140,7 +141,9 @@ class Pages:
         with self._asking["session"]:
             if not self._connected:
                 self._connected = requests.Session()
-                self._connected.mount("https://", requests.adapters.HTTPAdapter(pool_maxsize=CONNECTIONS))
+                self._connected.mount(
+                    "https://", requests.adapters.HTTPAdapter(pool_maxsize=CONNECTIONS, pool_block=True)
+                )
             return self._connected
 
     def _login(self, url: str) -> tuple[str, str] | None:

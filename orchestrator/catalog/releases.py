@@ -1,11 +1,12 @@
 """Listing a package's releases through the simple API, in JSON or HTML."""
 
 import json
+import re
 import threading
 from collections import defaultdict
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+from urllib.parse import urljoin
 
 from packaging.version import Version
 
@@ -15,9 +16,6 @@ from orchestrator.model.addresses import without_credentials
 from orchestrator.model.errors import Trouble
 from orchestrator.model.recipe import Indexes
 from orchestrator.model.versions import as_version
-
-if TYPE_CHECKING:
-    import pypi_simple
 
 
 class Catalog:
@@ -42,52 +40,71 @@ class Catalog:
     def page(self, index: str, name: str) -> tuple[Release, ...]:
         with self._reading[index, name]:
             if (index, name) not in self._read:
-                self._read[index, name] = _releases(_packages(name, self.pages.get(index, name)))
+                self._read[index, name] = _releases(name, _files(name, self.pages.get(index, name)))
             return self._read[index, name]
 
     def size(self, url: str) -> int | None:
         return self.pages.size(url)
 
 
-def _packages(name: str, page: Page) -> "list[pypi_simple.DistributionPackage]":
+def _files(name: str, page: Page) -> list[File]:
+    try:
+        return _from_json(page) if page.is_json else _from_html(name, page) if page.body else []
+    except (ValueError, LookupError, TypeError) as error:
+        raise Trouble(f"Cannot read the listing at {page.url}: {error!r}.") from error
+
+
+def _from_json(page: Page) -> list[File]:
+    # Not through pypi-simple, whose import alone is a tenth of a run in which nothing has changed.
+    return [
+        File(
+            name=one["filename"],
+            url=without_credentials(urljoin(page.url, one["url"]).partition("#")[0]),
+            sha256=one["hashes"].get("sha256", ""),
+            size=one.get("size"),
+            uploaded=_moment(one.get("upload-time")),
+            yanked=one.get("yanked") not in (None, False),
+            requires_python=one.get("requires-python"),
+            has_metadata=bool(one.get("core-metadata") or one.get("dist-info-metadata")),
+        )
+        for one in json.loads(page.body)["files"]
+    ]
+
+
+def _from_html(name: str, page: Page) -> list[File]:
     import pypi_simple
 
     try:
-        if page.is_json:
-            return pypi_simple.ProjectPage.from_json_data(json.loads(page.body), page.url).packages
-        return _from_html(name, page.body, page.url) if page.body else []
-    except (ValueError, pypi_simple.UnsupportedRepoVersionError) as error:
-        raise Trouble(f"Cannot read the listing at {page.url}: {str(error).splitlines()[0]}.") from error
+        links = pypi_simple.RepositoryPage.from_html(page.body, page.url).links
+    except pypi_simple.UnsupportedRepoVersionError as error:
+        raise ValueError(error) from error
+    return [
+        File(
+            name=one.filename,
+            url=without_credentials(one.url),
+            sha256=one.digests.get("sha256", ""),
+            # Not part of the standard, but uv reads it, and the two must agree on dates.
+            uploaded=_moment(link.get_str_attrib("data-upload-time")),
+            yanked=one.is_yanked,
+            requires_python=one.requires_python,
+            has_metadata=bool(one.has_metadata),
+        )
+        for link in links
+        for one in [pypi_simple.DistributionPackage.from_link(link, name)]
+    ]
 
 
-def _from_html(name: str, page: bytes, url: str) -> "list[pypi_simple.DistributionPackage]":
-    import pypi_simple
-
-    found = []
-    for link in pypi_simple.RepositoryPage.from_html(page, url).links:
-        package = pypi_simple.DistributionPackage.from_link(link, name)
-        # Not part of the standard, but uv reads it, and the two must agree on dates.
-        if uploaded := link.get_str_attrib("data-upload-time"):
-            package.upload_time = datetime.fromisoformat(uploaded).astimezone(UTC)
-        found.append(package)
-    return found
+def _moment(text: str | None) -> datetime | None:
+    return datetime.fromisoformat(text).astimezone(UTC) if text else None
 
 
-def _releases(packages: "list[pypi_simple.DistributionPackage]") -> tuple[Release, ...]:
-    files: defaultdict[Version, list[File]] = defaultdict(list)
-    for one in packages:
-        version = as_version((one.version or "").replace("_", "-"))
-        if version and one.package_type in ("wheel", "sdist"):
-            files[version].append(
-                File(
-                    name=one.filename,
-                    url=without_credentials(one.url),
-                    sha256=one.digests.get("sha256", ""),
-                    size=one.size,
-                    uploaded=one.upload_time,
-                    yanked=one.is_yanked,
-                    requires_python=one.requires_python,
-                    has_metadata=bool(one.has_metadata),
-                )
-            )
-    return tuple(Release(version, tuple(files[version])) for version in sorted(files))
+def _releases(name: str, files: list[File]) -> tuple[Release, ...]:
+    """Of wheels and source distributions. Eggs and installers are left out."""
+    spelt = "[-_.]+".join(map(re.escape, re.split("[-_.]+", name)))
+    named = re.compile(rf"{spelt}-(?:([^-]+)-.+\.whl|(.+)\.(?:zip|tgz|tar\.\w+))", re.IGNORECASE)
+    by_version: defaultdict[Version, list[File]] = defaultdict(list)
+    for file in files:
+        found = named.fullmatch(file.name)
+        if found and (version := as_version((found[1] or found[2]).replace("_", "-"))):
+            by_version[version].append(file)
+    return tuple(Release(version, tuple(by_version[version])) for version in sorted(by_version))
