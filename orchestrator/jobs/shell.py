@@ -11,7 +11,7 @@ from orchestrator.hosts.local import LocalHost
 from orchestrator.jobs.probing.downloads import Downloads
 from orchestrator.jobs.settings import Settings
 from orchestrator.model.errors import BadInput
-from orchestrator.model.events import Note
+from orchestrator.model.events import Activity, Note
 from orchestrator.model.finding import Finding
 from orchestrator.model.probe import Probe
 from orchestrator.probe.workspace import Order
@@ -38,7 +38,8 @@ def shell(prefix: str, command: Sequence[str], settings: Settings) -> int:
     )
     variables = {**inherit.inherited("TERM", "COLORTERM"), "COLUMNS": "", "PS1": f"({probe.id[:8]}) $ "}
     default = ["sh", "-c", "command -v bash >/dev/null && exec bash --norc || exec sh"]
-    return host.enter(order, command or default, variables, Watch())
+    watch = Watch(lambda doing: settings.listener(Activity(probe.case, doing)))
+    return host.enter(order, command or default, variables, watch)
 
 
 def probe_of(store: Store, found: Probe | Finding) -> Probe | None:
