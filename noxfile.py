@@ -42,7 +42,7 @@ def real(session: nox.Session) -> None:
 
 @nox.session
 def heavy(session: nox.Session) -> None:
-    """The shipped cases that need several torch releases (25 GB of downloads)."""
+    """The shipped cases that need several torch releases."""
     _pytest(session, "-m", "heavy", "-rs")
 
 

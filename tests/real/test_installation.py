@@ -15,7 +15,7 @@ def output(*command):
     return subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
-@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.heavy)])
+@pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_shipped_case_works_from_any_folder(tmp_path, source):
     if source == "wheel":
         output(sys.executable, "-m", "uv", "build", "--quiet", f"--out-dir={tmp_path}/dist", ROOT)
