@@ -2,7 +2,7 @@
 
     nox -s benchmark -- peers [--rounds 3] [--only grid bisect light help] [--folder DIR]
 
-Downloads are warm for all, and all may write bytecode. It takes 16 GB in the folder, and about ten minutes
+Downloads are warm for all, and all may write bytecode. It takes 16 GB in the folder, and about nine minutes
 a round on two cores. Exits 1 if a target is missed.
 """
 
