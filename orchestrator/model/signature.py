@@ -28,7 +28,9 @@ class Signature:
     frames: tuple[Frame, ...] = ()
     """The root error's stack, outermost first."""
     tests: tuple[str, ...] = ()
-    """For pytest, each failing test with its normalised error, sorted."""
+    """For pytest and unittest, each failing test with its normalised error, sorted."""
+    left_out: int = 0
+    """How many other tests that run skipped. It is no part of the failure's identity."""
 
     @property
     def mark(self) -> str:

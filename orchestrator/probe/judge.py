@@ -3,12 +3,12 @@
 import signal
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
 
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Result
 from orchestrator.model.recipe import Launch
 from orchestrator.model.signature import Frame, Signature
+from orchestrator.probe.launchers import is_pytest
 from orchestrator.probe.logs.chains import frames_of
 from orchestrator.probe.logs.cleaning import Line, clean
 from orchestrator.probe.logs.crashes import read_crash
@@ -83,14 +83,11 @@ def _without_verdict(status: int, suite: Suite, launch: Launch) -> Result | None
     """The result of a test run that judged nothing."""
     if suite.failures:
         return None
-    is_pytest = launch.launcher == "pytest" or any(
-        PurePosixPath(word).name == "pytest" for word in launch.command[:3]
-    )
     if status == _PYTEST_MISUSED and suite.misuse:
         return Result(Outcome.ERROR, reason=f"pytest refused its command line: {suite.misuse}")
     if status in (0, _NO_TESTS) and suite.idle:
         return Result(Outcome.SKIP, reason=suite.idle)
-    if status == _NO_TESTS and is_pytest:
+    if status == _NO_TESTS and is_pytest(launch):
         return Result(Outcome.SKIP, reason="pytest collected no test.")
     return None
 
@@ -101,7 +98,7 @@ def _signature(
     if ending.out_of_memory and status != 0:
         return Signature("signal", "killed by SIGKILL: the container ran out of memory", "OOMKilled")
     if suite.failures and status is not None and status != -signal.SIGKILL:
-        return suite_signature(suite.failures)
+        return suite_signature(suite)
     if ending.failing_line is not None:
         return failure_at(lines, ending.failing_line)
     if status is not None:

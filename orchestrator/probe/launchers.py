@@ -2,11 +2,13 @@
 
 import base64
 import json
+import re
 import socket
 import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import PurePosixPath
 
 from orchestrator.model.machine import Gpu
 from orchestrator.model.recipe import Launch
@@ -36,6 +38,8 @@ def free_port() -> Iterator[int]:
 
 def command_line(launch: Launch, port: int, gpus: Sequence[Gpu]) -> list[str]:
     words = [word.replace("{port}", str(port)) for word in launch.command]
+    if is_pytest(launch):
+        words = _listing_passes(words)
     if launch.script is None:
         return words
     script = [f"./{launch.script}" if launch.script.startswith("-") else launch.script, *words]
@@ -53,3 +57,18 @@ def command_line(launch: Launch, port: int, gpus: Sequence[Gpu]) -> list[str]:
             slots = [gpus[rank % len(gpus)].id if gpus else rank for rank in range(launch.nproc)]
             world = base64.urlsafe_b64encode(json.dumps({"localhost": slots}).encode()).decode()
             return ["python", "-m", "deepspeed.launcher.launch", f"--world_info={world}", *meeting, *script]
+
+
+def is_pytest(launch: Launch) -> bool:
+    return launch.launcher == "pytest" or any(
+        PurePosixPath(word).name == "pytest" for word in launch.command[:4]
+    )
+
+
+def _listing_passes(words: list[str]) -> list[str]:
+    """A -r on pytest's command line replaces the one in PYTEST_ADDOPTS, so it has to ask for as much."""
+    listing = []
+    for previous, word in zip(["", *words], words, strict=False):
+        chooses = re.fullmatch(r"-[vqsxl]*r[fEsxXpPaANw]+", previous + word if previous == "-r" else word)
+        listing.append(f"{word}fEp" if chooses else word)
+    return listing

@@ -12,6 +12,7 @@ from orchestrator.model.machine import Gpu
 from orchestrator.model.plain import digest
 from orchestrator.model.recipe import Launch
 from orchestrator.probe import launchers
+from orchestrator.probe.logs.boxes import COLUMNS
 from orchestrator.system import folders, inherit
 from orchestrator.system.snapshots import Snapshots
 
@@ -79,7 +80,7 @@ def _fixed(scratch: Path, share: Share, port: int) -> dict[str, str]:
     return {
         "HOME": str(scratch / "home"),
         "TMPDIR": str(scratch / "tmp"),
-        "COLUMNS": "200",
+        "COLUMNS": str(COLUMNS),
         "PYTHONUNBUFFERED": "1",
         "PYTHONFAULTHANDLER": "1",
         "PYTHONNOUSERSITE": "1",

@@ -182,7 +182,7 @@ def test_a_run_that_skipped_the_failing_test_is_not_a_pass(firstbad, index):
         "test_a.py",
         "import pytest\ndef test_a(): pass\ndef test_b(): pytest.importorskip('lib.fast')\ndef test_c(): pytest.skip()",
     )
-    done = firstbad.json("bisect -p lib --good 1.0 --with pytest --as-of today --jobs 1 -- pytest -q")
+    done = firstbad.json("bisect -p lib --good 1.0 --with pytest --as-of today --jobs 1 -- pytest -qx -rs")
     assert (*boundary(done), done["untested"]) == ("range", "1.0", "1.2", ["1.1"])
 
 

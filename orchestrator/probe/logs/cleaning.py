@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from orchestrator.probe.logs.boxes import Box
+
 HEADER = "Traceback (most recent call last):"
 
 # Every later pattern sees lines no longer than this, which keeps the whole reading linear.
@@ -27,9 +29,6 @@ _PLAIN_LABEL = rf"(?m)^ {{0,4}}([\w.-]{{1,60}}): +(?:{_RANK} +)?"
 _LABELLED_HEADER = re.compile(_PLAIN_LABEL + re.escape(HEADER))
 _LABELLED_FRAME = re.compile(_PLAIN_LABEL + 'File "')
 
-_BOX_FRAME = re.compile(r"│ (\S+):(\d+) in (\S+) *│")
-_BOX_SOURCE = re.compile(r"│ ❱ +\d+ (.*)│")
-
 
 class Line(NamedTuple):
     number: int
@@ -43,21 +42,25 @@ def clean(log: str) -> list[Line]:
     log = _ESCAPE.sub("", log).replace("\r", "\n")
     labels = set(_LABELLED_HEADER.findall(log)) & set(_LABELLED_FRAME.findall(log))
     lines: list[Line] = []
-    boxed: set[str] = set()
+    boxes: dict[str, Box] = {}
+    last: dict[str, int] = {}
     for raw in log.split("\n"):
         writer, rest = _unlabel(raw, labels)
         for piece in _unglue(rest):
             own, text = _unlabel(piece[:_LONGEST], set())
             own = own or writer
-            text = text.rstrip()
+            box = boxes.get(own)
             if text.startswith("╭─") and HEADER[:-1] in text:
-                boxed.add(own)
-                text = HEADER
-            elif own in boxed:
-                if text.startswith("╰─"):
-                    boxed.remove(own)
-                text = _unbox(text)
-            if text:
+                boxes[own], text = Box(len(text.rstrip())), HEADER
+            elif box and not box.closed:
+                text = box.inside(text)
+            elif box and (more := box.continued(text)):
+                begun = lines[last[own]]
+                lines[begun.number], text = begun._replace(text=(begun.text + more)[:_LONGEST]), ""
+            elif box and box.ended:
+                del boxes[own]
+            if text := text.rstrip():
+                last[own] = len(lines)
                 lines.append(Line(len(lines), own, text))
     return lines
 
@@ -91,11 +94,3 @@ def _unglue(text: str) -> Iterator[str]:
             yield text[start : found.start()]
             start = found.start()
     yield text[start:]
-
-
-def _unbox(text: str) -> str:
-    if frame := _BOX_FRAME.fullmatch(text):
-        return f'  File "{frame[1]}", line {frame[2]}, in {frame[3]}'
-    if source := _BOX_SOURCE.fullmatch(text):
-        return "    " + source[1].strip("│ ")
-    return "" if text.startswith(("│", "╰")) else text

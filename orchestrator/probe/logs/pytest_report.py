@@ -1,10 +1,9 @@
 """pytest's terminal report, at any verbosity and in any `--tb` style."""
 
 import re
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 
 from orchestrator.probe.logs.cleaning import Line
-from orchestrator.probe.logs.normalise import normalise
 from orchestrator.probe.logs.raised import MARKERS, Call, Link, Raised, read_headline
 from orchestrator.probe.logs.suites import FailedTest, Suite
 from orchestrator.probe.logs.tracebacks import read_tracebacks
@@ -18,6 +17,8 @@ _PASSED = re.compile(r"(?:PASSED|XPASS) (\S+::[^\s\[]+(?:\[.*\])?)|(\S+::.*) PAS
 _TOTALS = re.compile(r"(?:=+ )?((?:\d+ [a-z ]+, )*\d+ [a-z ]+|no tests ran) in \d[\d.]* ?s(?:econds)?\b.*")
 _COUNTED = re.compile(r"passed|failed|error|skipped|deselected|warning|no tests")
 _PROGRESS = re.compile(r"([.sFExX]+) +\[ *\d+%\]")
+_COUNT = re.compile(r"(\d{1,9}) (?:subtests )?([a-z]+)")
+_MARKS = {".": "passed", "s": "skipped", "F": "failed", "E": "error", "x": "xfailed", "X": "xpassed"}
 _MISUSE = re.compile(
     r"ERROR: ((?:file or directory|module or package) not found.*|not found: .*|Wrong expression.*)"
     r"|\S*(?:pytest|py\.test|__main__\.py)\S*: error: (.*)"
@@ -35,17 +36,14 @@ def read_pytest(lines: list[Line]) -> Suite:
         failures.append(FailedTest(name, chain or ([_raised(message)] if message else [])))
     failures += [FailedTest(title, _read_section(body)) for title, left in sections.items() for body in left]
     misuse = (found[1] or found[2] for line in lines if (found := _MISUSE.search(line.text[:300])))
-    return Suite(tuple(failures), _idle(lines), next(misuse, ""))
-
-
-def left_out(lines: list[Line], names: list[str]) -> bool:
-    """Whether a run that skipped tests names none of these among those that passed. A name may be a file's."""
-    totals = [found[1] for line in lines if (found := _TOTALS.fullmatch(line.text))]
-    if not any(re.search("skipped|xfailed|deselected", one) for one in totals):
-        return False
-    passed = [normalise(found[1] or found[2]) for line in lines if (found := _PASSED.match(line.text))]
-    # With a -r of the user's own, pytest does not say which passed.
-    return bool(passed) and not any(f"{test}::".startswith(f"{name}::") for test in passed for name in names)
+    passed = tuple(found[1] or found[2] for line in lines if (found := _PASSED.match(line.text)))
+    counts, totals = _counts(lines)
+    ran = any(counts[word] for word in ("passed", "xpassed", "failed", "xfailed", "error", "errors"))
+    idle = f"pytest ran no test ({totals})." if totals and not ran else ""
+    left_out = counts["skipped"] + counts["xfailed"] + counts["deselected"]
+    # A long log loses its middle, and some of the list with it.
+    listed = len(passed) >= max(1, counts["passed"])
+    return Suite(tuple(failures), idle, next(misuse, ""), left_out, passed if listed else None)
 
 
 def _split(lines: list[Line]) -> tuple[dict[str, deque[list[Line]]], list[tuple[str, str]]]:
@@ -142,12 +140,15 @@ def _calls(texts: list[str]) -> list[Call]:
     return calls
 
 
-def _idle(lines: list[Line]) -> str:
+def _counts(lines: list[Line]) -> tuple[Counter[str], str]:
+    """How many tests had each result, over all runs in the log; and the last totals in words."""
+    counts: Counter[str] = Counter()
     found = (last[1] for line in lines if (last := _TOTALS.fullmatch(line.text)))
-    totals = [text for text in found if _COUNTED.search(text)]
-    if totals:
-        ran = any(word in text for text in totals for word in ("passed", "failed", "error"))
-        return "" if ran else f"pytest ran no test ({totals[-1]})."
+    if totals := [text for text in found if _COUNTED.search(text)]:
+        for number, word in _COUNT.findall(", ".join(totals)):
+            counts[word] += int(number)
+        return counts, totals[-1]
     # -qq prints no totals.
     marks = "".join(progress[1] for line in lines if (progress := _PROGRESS.fullmatch(line.text)))
-    return f"pytest ran no test ({len(marks)} skipped)." if set(marks) == {"s"} else ""
+    counts.update(_MARKS[mark] for mark in marks)
+    return counts, ", ".join(f"{number} {word}" for word, number in counts.items())

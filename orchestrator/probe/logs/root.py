@@ -44,8 +44,8 @@ class _Role(Enum):
 def root_failure(log: str) -> Signature | None:
     """The failure in a log whose exit status is not known, such as one pasted into a report."""
     lines = clean(log)
-    if failures := read_suite(lines).failures:
-        return suite_signature(failures)
+    if (suite := read_suite(lines)).failures:
+        return suite_signature(suite)
     status = child_status(lines)
     if status is not None and status < 0:
         return failure_of(lines, status)
@@ -110,7 +110,7 @@ def read_suite(lines: list[Line]) -> Suite:
     """What pytest or unittest reported; under a launcher, on the first rank that has failures."""
     suites = [read(stream) for stream in by_writer(lines) for read in (read_pytest, read_unittest)]
     failing = (suite for suite in suites if suite.failures)
-    telling = (suite for suite in suites if suite.idle or suite.misuse)
+    telling = (suite for suite in suites if suite.idle or suite.misuse or suite.left_out)
     return next(failing, None) or next(telling, Suite())
 
 

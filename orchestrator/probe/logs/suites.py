@@ -24,9 +24,14 @@ class Suite:
     """If no test ran: why, in a sentence."""
     misuse: str = ""
     """The runner's complaint about its command line."""
+    left_out: int = 0
+    """How many tests were skipped, deselected or expected to fail."""
+    passed: tuple[str, ...] | None = None
+    """The names of those that passed, if the report lists them."""
 
 
-def suite_signature(failures: tuple[FailedTest, ...]) -> Signature:
+def suite_signature(suite: Suite) -> Signature:
+    failures = suite.failures
     errors = [
         signature_of(test.chain) if test.chain else Signature("exception", "failed") for test in failures
     ]
@@ -35,4 +40,5 @@ def suite_signature(failures: tuple[FailedTest, ...]) -> Signature:
     )
     more = f" (and {len(tests) - 1} more)" if len(tests) > 1 else ""
     printed = "\n".join(dict.fromkeys(error.printed for error in errors))
-    return Signature("tests", shorten(tests[0]) + more, printed[:_PRINTED], errors[0].frames, tuple(tests))
+    text = shorten(tests[0]) + more
+    return Signature("tests", text, printed[:_PRINTED], errors[0].frames, tuple(tests), suite.left_out)

@@ -9,24 +9,26 @@ from orchestrator.probe.logs.tracebacks import read_tracebacks
 _OPENS = "=" * 70
 _RULE = "-" * 70
 _TITLE = re.compile(r"(?:FAIL|ERROR): (\S+) \(([^()]+)\)(.*)")
+_STARTED = re.compile(r"(\w+) \(([\w.]+)\)(?: \.\.\..*)?")
 _RAN = re.compile(r"Ran (\d{1,9}) tests? in [\d.]+s")
 _ALL_WELL = re.compile(r"(?:OK|NO TESTS RAN)(?: \(skipped=(\d{1,9})\))?")
+_LEFT_OUT = re.compile(r"(?:skipped|expected failures)=(\d{1,9})")
 
 
 def read_unittest(lines: list[Line]) -> Suite:
     sections: list[tuple[str, list[Line]]] = []
     body: list[Line] | None = None
     idle = []
+    left_out = 0
     previous = ""
     for line in lines:
         if previous == _OPENS and (title := _TITLE.fullmatch(line.text)):
-            # Python 3.11 added the method's name to the class's.
-            name = f"{title[2].removesuffix('.' + title[1])}.{title[1]}{title[3]}"
             body = []
-            sections.append((name.removeprefix("__main__."), body))
+            sections.append((_name(title) + title[3], body))
         elif ran := _RAN.fullmatch(previous):
             verdict = _ALL_WELL.fullmatch(line.text)
             idle.append(verdict is not None and int(verdict[1] or 0) >= int(ran[1]))
+            left_out += sum(map(int, _LEFT_OUT.findall(line.text)))
         elif _RAN.fullmatch(line.text):
             body = None
         elif body is not None and line.text not in (_OPENS, _RULE):
@@ -36,4 +38,23 @@ def read_unittest(lines: list[Line]) -> Suite:
     for name, section in sections:
         tracebacks = read_tracebacks(section)
         failures.append(FailedTest(name, tracebacks[0].chain if tracebacks else []))
-    return Suite(tuple(failures), "unittest ran no test." if idle and all(idle) else "")
+    why = "unittest ran no test." if idle and all(idle) else ""
+    return Suite(tuple(failures), why, left_out=left_out, passed=_passed(lines) or None)
+
+
+def _passed(lines: list[Line]) -> tuple[str, ...]:
+    """What -v lists. A test's docstring or output comes between its name and its result."""
+    passed = []
+    running = ""
+    for line in lines:
+        if started := _STARTED.fullmatch(line.text):
+            running = _name(started)
+        if running and (line.text == "ok" or line.text.endswith(" ... ok")):
+            passed.append(running)
+            running = ""
+    return tuple(passed)
+
+
+def _name(found: re.Match[str]) -> str:
+    # Python 3.11 added the method's name to the class's.
+    return f"{found[2].removesuffix('.' + found[1])}.{found[1]}".removeprefix("__main__.")

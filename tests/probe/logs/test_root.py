@@ -1,5 +1,6 @@
 import io
 import random
+import runpy
 
 import pytest
 from hypothesis import given, settings
@@ -7,6 +8,7 @@ from hypothesis import strategies as st
 from rich.console import Console
 
 from orchestrator.model.recipe import Launch
+from orchestrator.model.signature import Frame
 from orchestrator.probe.judge import Ending, judge
 from orchestrator.probe.logs.root import root_failure
 
@@ -127,15 +129,21 @@ def test_ranks_in_step_fail_as_one_does(pieces):
     assert root_failure("".join(piece * 3 for piece in pieces)).text == root_failure("".join(pieces)).text
 
 
-def test_a_rich_traceback_is_read_like_a_plain_one():
-    console = Console(file=io.StringIO(), width=200, force_terminal=True)
-    try:
-        {}["speaker"]
-    except KeyError:
-        console.print_exception(extra_lines=0)
-    signature = root_failure(console.file.getvalue())
-    assert signature.text == "KeyError: 'speaker'"
-    assert signature.frames[-1].function == "test_a_rich_traceback_is_read_like_a_plain_one"
+@pytest.mark.parametrize("width", [80, 200])
+def test_a_rich_traceback_is_read_like_a_plain_one_wherever_it_wraps(tmp_path, width):
+    for extra in range(100):
+        path = tmp_path / ("d" * extra) / "site-packages/sonic/conv.py"
+        message = "x" * (extra % 50 + 1) + " is not one of the known speakers" * 7
+        path.parent.mkdir(parents=True)
+        path.write_text("def pick_speaker(text):\n    raise ValueError(text)\n")
+        console = Console(file=io.StringIO(), width=width, height=25, force_terminal=True)
+        try:
+            runpy.run_path(str(path))["pick_speaker"](message)
+        except ValueError:
+            console.print_exception(extra_lines=0, suppress=[runpy.__file__, __file__])
+        signature = root_failure(console.file.getvalue() + "Shutting down.\n")
+        assert signature.frames[-1] == Frame("sonic/conv.py", 2, "pick_speaker")
+        assert signature.text == root_failure(traceback(f"ValueError: {message}")).text
 
 
 def test_a_comparison_that_always_says_the_same_is_told_apart_by_its_caller():
