@@ -14,7 +14,7 @@ from urllib.parse import unquote, urlsplit
 from urllib.request import url2pathname
 
 from orchestrator.model.addresses import without_credentials
-from orchestrator.model.errors import Trouble
+from orchestrator.model.errors import Trouble, root_cause
 from orchestrator.model.plain import digest
 from orchestrator.model.recipe import Indexes
 from orchestrator.system import folders
@@ -88,7 +88,7 @@ class Pages:
             return self._revalidate(url)
         except (OSError, ValueError) as error:
             if not pauses or isinstance(error, SSLError):
-                raise Trouble(f"Cannot list {url}: {_cause(error)}.") from error
+                raise Trouble(f"Cannot list {url}: {without_credentials(root_cause(error))}.") from error
         time.sleep(pauses[0])
         return self._fetch(url, pauses[1:])
 
@@ -157,14 +157,6 @@ class Pages:
             return None
         _, parts = max(logins, key=lambda login: login[0])
         return unquote(parts.username or ""), unquote(parts.password or "")
-
-
-def _cause(error: BaseException) -> str:
-    while inner := error.__cause__ or error.__context__:
-        error = inner
-    return without_credentials(
-        str(error).partition(" for url")[0].splitlines()[0] if str(error) else repr(error)
-    )
 
 
 def _path(url: str) -> Path:

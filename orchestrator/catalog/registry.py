@@ -15,7 +15,7 @@ from urllib.parse import urljoin, urlsplit
 
 from orchestrator.catalog import references
 from orchestrator.catalog.references import Reference
-from orchestrator.model.errors import Trouble, Unmet
+from orchestrator.model.errors import Trouble, Unmet, root_cause
 
 if TYPE_CHECKING:
     import requests
@@ -184,7 +184,7 @@ class Repository:
                 )
             except requests.RequestException as error:
                 if pause is None or isinstance(error, requests.exceptions.SSLError):
-                    raise Trouble(f"Cannot reach the registry {self._host}: {_cause(error)}.") from error
+                    raise Trouble(f"Cannot reach the registry {self._host}: {root_cause(error)}.") from error
                 time.sleep(pause)
                 continue
             if answer.status_code != 429 and answer.status_code < 500:
@@ -215,9 +215,3 @@ class Repository:
         way = f"`docker login {self._host}`" + ", or set NGC_API_KEY" * is_ngc
         whom = "your login" if login(self._reference.registry) else "anonymous users"
         return Denied(f"{self._host} does not show {self._path} to {whom}. Check the name, and run {way}.")
-
-
-def _cause(error: BaseException) -> str:
-    while inner := error.__cause__ or error.__context__:
-        error = inner
-    return str(error).partition("\n")[0] or type(error).__name__

@@ -9,7 +9,7 @@ from orchestrator.model.cell import describe
 from orchestrator.model.finding import Finding
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.size import show_size
-from orchestrator.report.data import finding_json
+from orchestrator.report.data import finding_json, hosts_json
 from orchestrator.report.wording import counted, facts, headline
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def say_answer(answer: "Answer", *, as_json: bool) -> Exit:
     finding = answer.finding
     if as_json:
-        say_json(finding_json(finding), answer.probes)
+        say_json({**finding_json(finding), "set_aside": hosts_json(answer.set_aside)}, answer.probes)
     else:
         say_finding(finding)
     if finding.incomplete:

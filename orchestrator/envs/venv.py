@@ -18,7 +18,6 @@ from orchestrator.model.lock import Lock
 from orchestrator.model.machine import Interpreter
 from orchestrator.model.recipe import Indexes
 from orchestrator.model.size import KB
-from orchestrator.model.versions import same_version
 from orchestrator.system import folders
 from orchestrator.system.process import Exit, Stop
 from orchestrator.system.watch import Watch
@@ -143,17 +142,7 @@ class Venv(Prefix):
         facts = interpreters.inspect(self._root / "bin" / "python")
         if not facts or facts["build"] != self._lock.python_build:
             raise Trouble(f"The new environment does not run Python {self._lock.python}.")
-        found = facts["distributions"]
-        for dist in self._lock.distributions:
-            version = found.get(dist.name)
-            # A build may add a local part, as deepspeed does, and only a build knows a checkout's version.
-            expected = version if dist.kind in ("git", "project") else dist.version
-            if not version or not any(
-                same_version(one, expected) for one in (version, version.partition("+")[0])
-            ):
-                raise Trouble(
-                    f"The lock has {dist.name} {dist.version}, but the environment has {version or 'none'}."
-                )
+        self._lock.check(facts["distributions"], "the environment")
 
     def _record(self) -> None:
         directories = len({path.rpartition("/")[0] for path in self._files})

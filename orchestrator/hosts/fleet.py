@@ -50,6 +50,11 @@ class Many(Fleet, Protocol):
     def lacks(self, machine: Machine, launch: Launch, watch: Watch) -> str | None:
         """Why this machine cannot run this, whatever the lock is."""
 
+    def has_engine(self, machine: Machine) -> bool: ...
+
+    def set_aside(self) -> dict[str, str]:
+        """The hosts that are no longer used, with why."""
+
 
 def among(fleet: Fleet, keep: Callable[[Machine], bool]) -> Fleet:
     """`keep` must hold for at least one of the fleet's machines."""

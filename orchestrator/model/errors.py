@@ -41,3 +41,10 @@ def nearest(word: str, known: Iterable[str]) -> str:
     by_lower = {name.lower(): name for name in known}
     close = difflib.get_close_matches(word.lower(), by_lower, n=1)
     return f" Did you mean {by_lower[close[0]]}?" if close else ""
+
+
+def root_cause(error: BaseException) -> str:
+    """The first line of the innermost error, which is the one that says what went wrong with a connection."""
+    while inner := error.__cause__ or error.__context__:
+        error = inner
+    return str(error).partition("\n")[0].partition(" for url")[0] or type(error).__name__

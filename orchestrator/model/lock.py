@@ -1,13 +1,16 @@
 """What a cell resolves to."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from typing import Literal
 
 from orchestrator.model.case import Build
+from orchestrator.model.errors import Trouble
 from orchestrator.model.machine import Image
 from orchestrator.model.plain import digest
+from orchestrator.model.versions import same_version
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,19 @@ class Lock:
 
     def get(self, name: str) -> Distribution | None:
         return next((dist for dist in self.distributions if dist.name == name), None)
+
+    def check(self, installed: Mapping[str, str], where: str) -> None:
+        """Raises Trouble unless these are its versions."""
+        for dist in self.distributions:
+            version = installed.get(dist.name, "")
+            # A build may add a local part, as deepspeed does, and only a build knows a checkout's version.
+            expected = version if dist.kind in ("git", "project") else dist.version
+            if not version or not any(
+                same_version(one, expected) for one in (version, version.partition("+")[0])
+            ):
+                raise Trouble(
+                    f"The lock has {dist.name} {dist.version}, but {where} has {version or 'none'}."
+                )
 
 
 def unseen(image: str) -> Lock:

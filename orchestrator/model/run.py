@@ -73,3 +73,5 @@ class Run:
     """The `--case` and `--cell` options of a run that is not of the whole matrix."""
     postponed: tuple[str, ...] = ()
     """The marks of new failures whose search was cut short, and is left to the next run."""
+    overlong: tuple[Place, ...] = ()
+    """The cells that used up most of a bounded run, and have not finished since."""

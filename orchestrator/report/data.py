@@ -1,5 +1,6 @@
 """Findings, probes and cells as JSON-ready dictionaries. Nothing here scrubs."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -104,3 +105,7 @@ def _shift_json(shift: Shift) -> dict[str, Any]:
         "neighbour": entry_json(shift.neighbour) if shift.neighbour else None,
         "moves": [asdict(move) for move in shift.moves],
     }
+
+
+def hosts_json(reasons: Mapping[str, str]) -> list[dict[str, str]]:
+    return [{"host": host, "reason": reason} for host, reason in reasons.items()]

@@ -102,4 +102,5 @@ def _join(shards: dict[int, Run], count: int) -> Run:
         shard=None if len(runs) == count else runs[0].shard,
         findings=tuple(finding for run in runs for finding in run.findings),
         postponed=tuple(sorted({mark for run in runs for mark in run.postponed})),
+        overlong=tuple(dict.fromkeys(place for run in runs for place in run.overlong)),
     )

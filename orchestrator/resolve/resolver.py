@@ -18,6 +18,7 @@ from orchestrator.model.requirement import name_of
 from orchestrator.model.versions import as_version
 from orchestrator.resolve import builds, pylock, recall
 from orchestrator.resolve.in_image import Inside
+from orchestrator.resolve.projects import Projects
 from orchestrator.resolve.torch_build import TorchSource, build_of
 from orchestrator.system import folders
 from orchestrator.system.snapshots import Snapshots
@@ -66,23 +67,28 @@ class Resolver:
         with folders.scratch() as folder:
             inside = Inside.of(recipe, target, folder / "image")
             torch = TorchSource.of(recipe, self._catalog, folder / "index")
-            local = {
-                self._snapshots.shared_copy(one.snapshot, self._cache / "projects") / one.path: one
-                for one in recipe.local
-            }
-            wanted = [*recipe.requirements, *(path.as_uri() + one.extras for path, one in local.items())]
+            projects = Projects(recipe.local, self._snapshots, self._cache)
             # A cut-off must not hide the user's own pins, and the PyTorch index's dates mean nothing.
-            pinned = (name_of(line) for line in wanted if "==" in line.partition(";")[0] and "*" not in line)
+            pinned = (
+                name_of(line)
+                for line in recipe.requirements
+                if "==" in line.partition(";")[0] and "*" not in line
+            )
             relief = _Relief(undated=frozenset(filter(None, pinned)).union(torch.pages))
             while True:
+                wanted = [*recipe.requirements, *projects.requirements]
                 try:
                     packages = self._compile(wanted, recipe, target, torch, inside, relief, folder, watch)
                     break
                 except Uninstallable as refusal:
+                    python = self._for_python(target)[0]
+                    if recipe.as_of and projects.prebuild(refusal, python, self._catalog.indexes, watch):
+                        continue
                     if (further := _relieve(relief, recipe, inside, refusal)) == relief:
                         raise inside.explained(refusal) from None
                     relief = further
-        found, others = pylock.distributions(inside.additions(packages, recipe), recipe, target, local)
+        packages = inside.additions(projects.restored(packages), recipe)
+        found, others = pylock.distributions(packages, recipe, target, projects.places)
         found += [builds.unread(name, recipe, self._catalog, watch) for name in sorted(relief.unread)]
         if present := [dist.name for dist in found if dist.name in recipe.absent]:
             raise Uninstallable(f"{present[0]} is set to none, but another package requires it.")

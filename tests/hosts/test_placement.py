@@ -46,6 +46,7 @@ class Near:
         if self.down:
             raise Trouble(self.down)
         traits = {"name": self.name, **self.traits[min(self.started, len(self.traits) - 1)]}
+        engine = traits.pop("engine", None)
         self.started += 1
 
         def send(address, envelope, as_task):
@@ -54,7 +55,8 @@ class Near:
             quiet = SimpleNamespace(log_event=lambda *_: None)
             reply = from_json(Reply, service._answer(envelope, quiet, lambda: False).text)
             if facts := reply.facts:
-                reply = replace(reply, facts=replace(facts, machine=replace(facts.machine, **traits)))
+                facts = replace(facts, machine=replace(facts.machine, **traits), engine=engine)
+                reply = replace(reply, facts=facts)
             (answer := Future()).set_result(Envelope(to_json(reply)))
             return answer
 
@@ -101,6 +103,13 @@ def test_repeats_keep_to_one_compiler_and_a_result_is_filed_under_the_host_that_
         assert (machine.name, first.host, prober.run(plan, 1).host) == ("a", "b", "a")
         assert "waiting for a free slot" in waits
         assert first.key != plan.key and prober.stored(plan).id == first.id
+
+
+def test_a_search_in_images_takes_a_kind_of_host_that_has_an_engine(probing, case):
+    prober = probing(Near("a", {"kind": OLD}), Near("b", {"kind": NEW, "engine": "28.2"}))
+    for images, kind in ((False, OLD), (True, NEW)):
+        with prober.on_one_kind(case, images=images) as machine:
+            assert machine.kind == kind
 
 
 def test_a_cell_keeps_its_kind_when_a_host_of_another_is_away_and_moves_when_its_own_is_lost(probing, case):

@@ -174,6 +174,7 @@ def test_a_host_that_keeps_failing_is_set_aside_and_its_probes_run_elsewhere(fir
     summary = done.err[done.err.index("gpu1 ran 16 probes") :]
     assert "Set aside gpu2: It failed 3 probes in a row" in summary
     assert "Set aside nowhere: ssh: connect to host" in summary
+    assert [one["host"] for one in done["set_aside"]] == ["gpu2", "nowhere"]
 
 
 def test_the_project_a_local_repository_and_data_reach_the_hosts(firstbad, index, sshd, tmp_path):

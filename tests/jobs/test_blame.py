@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator.system import uv
+from tests.rigs import wheels
 from tests.rigs.repositories import BAD, GOOD
 
 LISTS = "blame repro.py --good good.txt --bad bad.txt"
@@ -91,6 +92,33 @@ def test_a_date_finds_a_dependency_that_is_tied_to_its_core(firstbad, index):
     done = firstbad.json(f"blame repro.py --with app --good 2021-06-01 --python {sys.executable}")
     assert (culprits(done), done["companions"]) == ([("lib", "1", "3", "3")], ["core"])
     assert done["constraints"] == ["core==2", "lib==2"]
+
+
+def test_a_date_holds_back_a_projects_dependencies_but_not_its_build_tools(firstbad, pair, index):
+    index.add("tool", "1", "raise ValueError('unknown key')", uploaded="2020-01-01")
+    index.add("tool", "2", uploaded="2023-01-01")
+    files = wheels.project(
+        "mine", "1", "from lib import work", requires=["lib", "tool"], before_build="import tool"
+    )
+    files["pyproject.toml"] = files["pyproject.toml"].replace("[]", '["tool"]')
+    files["setup.cfg"] = files.pop("PKG-INFO")  # which uv would read in place of building
+    files["backend.py"] = files["backend.py"].replace("PKG-INFO", "setup.cfg")
+    for name, text in files.items():
+        firstbad.write(f"mine/{name}", text)
+    firstbad.write("repro.py", "import mine\nmine.work()\n")
+
+    done = firstbad.json("blame repro.py --with ./mine --good 2021-06-01")
+    assert culprits(done) == [("lib", "1", "2", "2")]
+    good = firstbad.json("show", next(one["id"] for one in done["probes"] if one["cell"] == {"env": "good"}))
+    versions = {one["name"]: one["version"] for one in good["lock"]["distributions"]}
+    assert versions == {"lib": "1", "mine": "local", "tool": "1"}
+
+
+def test_a_way_out_that_the_users_own_bounds_forbid_says_so(firstbad, pair):
+    lists(firstbad, "lib==1 other==1", "lib==2 other==2")
+    done = firstbad.json(LISTS, "--with lib>=2 --with other")
+    assert done["constraints"] == ["lib==1"]
+    assert "Your own lib>=2 does not allow lib 1. Loosen it to take the way out." in done["notes"]
 
 
 def test_an_addition_and_a_downgrade_that_only_fail_together(firstbad, index):

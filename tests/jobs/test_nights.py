@@ -94,6 +94,27 @@ def test_when_time_runs_out_the_rest_is_not_run_and_comes_next(firstbad, index, 
     assert outcomes(firstbad.json("run m.toml --max-time 1h")) == {"1": "pass"}
 
 
+def test_cells_that_are_longer_than_the_night_go_last(firstbad, index, tmp_path):
+    hang = tmp_path / "hang"
+    hang.touch()
+    index.series(
+        "lib",
+        "12",
+        lambda _: f"import os, time\nwhile os.path.exists('{hang}'):\n    time.sleep(0.1)\n{GOOD}",
+    )
+    index.series("lib", "34", lambda _: GOOD)
+    matrix(firstbad, "lib = [1, 2, 3, 4]")
+    firstbad("run m.toml --dry-run")
+    # On a slow machine, resolving takes over half of a short night.
+    nights = (run("m.toml", max_time=seconds, settings=Settings(jobs=1)) for seconds in (2, 6, 20))
+    starved = next(night for night in nights if night.run.overlong)
+    assert [dict(cell)["lib"] for _, cell in starved.run.overlong] == ["1", "2"]
+    hang.unlink()
+    night = run("m.toml", max_time=3600, settings=Settings(jobs=1))
+    order = [probe.cell["lib"] for probe in sorted(night.probes, key=lambda probe: probe.started)]
+    assert (set(order[:2]), night.run.overlong) == ({"3", "4"}, ())
+
+
 def test_a_bounded_night_takes_new_releases_first_and_then_the_stalest(firstbad, index):
     index.series("lib", "1234", lambda _: GOOD)
     for values in ("4", "3", "2"):

@@ -42,7 +42,7 @@ def command(matrix: str, fail_on: Literal["any", "new"], shard: str | None, **gi
     from orchestrator.cli.terminal import say_json
     from orchestrator.jobs.matrices.run import preview_run, run
     from orchestrator.jobs.matrices.selection import Selection
-    from orchestrator.report.data import comparison_json, entry_json, finding_json
+    from orchestrator.report.data import comparison_json, entry_json, finding_json, hosts_json
     from orchestrator.spec.matrix import read_matrix
 
     cell: dict[str, list[str]] = {}
@@ -67,6 +67,7 @@ def command(matrix: str, fail_on: Literal["any", "new"], shard: str | None, **gi
             "findings": [finding_json(finding) for finding in ran.run.findings],
             "changes": comparison_json(ran.comparison),
             "incomplete": ran.incomplete,
+            "set_aside": hosts_json(ran.set_aside),
         }
         say_json(fields, ran.probes)
     else:

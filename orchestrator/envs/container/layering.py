@@ -15,7 +15,6 @@ from orchestrator.model.errors import Trouble, Uninstallable
 from orchestrator.model.lock import Lock
 from orchestrator.model.machine import Image
 from orchestrator.model.size import MB, show_size
-from orchestrator.model.versions import same_version
 from orchestrator.system.watch import Watch
 
 
@@ -163,12 +162,4 @@ def _for_python(script: Path, python: str) -> Path | bytes:
 
 def _verify(lock: Lock, log: str) -> None:
     listed = re.search(r"firstbad: holds (\{.*\})", log)
-    found = json.loads(listed[1]) if listed else {}
-    for dist in lock.distributions:
-        version = found.get(dist.name, "")
-        # A build may add a local part, as deepspeed does, and only a build knows a checkout's version.
-        expected = version if dist.kind in ("git", "project") else dist.version
-        if not version or not any(
-            same_version(one, expected) for one in (version, version.partition("+")[0])
-        ):
-            raise Trouble(f"The lock has {dist.name} {dist.version}, but the image has {version or 'none'}.")
+    lock.check(json.loads(listed[1]) if listed else {}, "the image")

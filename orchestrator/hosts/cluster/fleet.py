@@ -76,6 +76,12 @@ class Cluster:
         self._measure(site, facts, launch, watch)
         return self._lacks(site, facts, launch)
 
+    def has_engine(self, machine: Machine) -> bool:
+        return self._find(machine)[1].engine is not None
+
+    def set_aside(self) -> dict[str, str]:
+        return dict(sorted(self.roster.aside.items()))
+
     def target(self, machine: Machine, python: str | None, image: str | None, watch: Watch) -> Target:
         # Two hosts may hold different images under one tag, so the first answer stands for its whole kind.
         key = machine.kind if image else machine.name, python, image

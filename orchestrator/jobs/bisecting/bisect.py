@@ -1,7 +1,7 @@
 """Finding the first bad value of one axis."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from orchestrator.catalog.clone import locate
 from orchestrator.jobs.bisecting.bisection import Search, conduct, prepare
@@ -14,7 +14,7 @@ from orchestrator.jobs.bisecting.commits import (
 )
 from orchestrator.jobs.bisecting.torch_commits import REPOSITORIES, between_nightlies, down_to_nightly
 from orchestrator.jobs.probing.preview import Preview, preview
-from orchestrator.jobs.probing.prober import Prober, open_prober
+from orchestrator.jobs.probing.prober import Prober, searching
 from orchestrator.jobs.settings import Settings
 from orchestrator.model.case import Case, Span
 from orchestrator.model.cell import Cell
@@ -29,6 +29,8 @@ from orchestrator.spec.values import axis_name
 class Answer:
     finding: Finding
     probes: tuple[Probe, ...]
+    set_aside: Mapping[str, str] = field(default_factory=dict)
+    """The hosts that could not be used, with why."""
 
 
 def bisect(
@@ -46,11 +48,11 @@ def bisect(
     With no `bad` that is the newest value, and with no `good` the search goes back until one passes.
     A package's ends may also be commits. `held` gives other axes a fixed value.
     """
-    search = _settled(search)
-    with open_prober(settings or Settings(), [case]) as prober, prober.on_one_kind(case) as machine:
-        finding = _bisect(prober, machine, Cell(case, dict(held or {})), _span(case, axis, good, bad), search)
+    base, span = Cell(case, dict(held or {})), _span(case, axis, good, bad)
+    with searching(base, settings, span.axis) as (prober, machine):
+        finding = _bisect(prober, machine, base, span, _settled(search))
         prober.store.add_finding(finding)
-        return Answer(finding, prober.probes)
+        return Answer(finding, prober.probes, prober.set_aside)
 
 
 def preview_bisect(
@@ -65,7 +67,7 @@ def preview_bisect(
 ) -> Preview:
     """Resolve the ends of a bisection, and install nothing."""
     question = Cell(case, dict(held or {})), _span(case, axis, good, bad), _settled(search)
-    with open_prober(settings or Settings(), [case]) as prober, prober.on_one_kind(case) as machine:
+    with searching(question[0], settings, question[1].axis) as (prober, machine):
         if names_commits(prober, *question):
             return preview(prober, commit_ends(prober, machine, *question))
         one = prepare(prober, machine, *question)

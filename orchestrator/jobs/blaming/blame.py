@@ -14,7 +14,7 @@ from orchestrator.jobs.blaming.culprits import find_culprits
 from orchestrator.jobs.blaming.rebuild import Reading
 from orchestrator.jobs.blaming.sides import Side, sides, with_setuptools
 from orchestrator.jobs.probing.preview import Preview, preview
-from orchestrator.jobs.probing.prober import Prober, open_prober
+from orchestrator.jobs.probing.prober import Prober, searching
 from orchestrator.jobs.settings import Settings
 from orchestrator.model.case import Case
 from orchestrator.model.cell import Cell
@@ -36,10 +36,11 @@ def blame(
     settings: Settings | None = None,
 ) -> Answer:
     """Each side is a date, the path of a freeze, a lock or an environment, an image, or a probe's id."""
-    with open_prober(settings or Settings(), [case]) as prober, prober.on_one_kind(case) as machine:
-        finding = _blame(prober, machine, *sides(prober, machine, Cell(case, dict(held or {})), good, bad))
+    base = Cell(case, dict(held or {}))
+    with searching(base, settings) as (prober, machine):
+        finding = _blame(prober, machine, *sides(prober, machine, base, good, bad))
         prober.store.add_finding(finding)
-        return Answer(finding, prober.probes)
+        return Answer(finding, prober.probes, prober.set_aside)
 
 
 def preview_blame(
@@ -51,8 +52,9 @@ def preview_blame(
     settings: Settings | None = None,
 ) -> Preview:
     """Resolve both sides, and install nothing."""
-    with open_prober(settings or Settings(), [case]) as prober, prober.on_one_kind(case) as machine:
-        both = sides(prober, machine, Cell(case, dict(held or {})), good, bad)
+    base = Cell(case, dict(held or {}))
+    with searching(base, settings) as (prober, machine):
+        both = sides(prober, machine, base, good, bad)
         for note in (one for side in both for one in (*side.notes, side.readings[0].note) if one):
             prober.note(note)
         return preview(prober, [side.cell for side in both])

@@ -160,13 +160,16 @@ def _with_way_out(finding: Finding, way: Repair | None) -> Finding:
     if not way:
         return finding.noted("No change to the bad environment was found that passes.")
     also = f"The bad environment has another problem: it passes only with {_names(way.beyond)} put back too."
+    clashes = [
+        f"Your own {line} does not allow {pin}. Loosen it to take the way out." for line, pin in way.forbidden
+    ]
     return replace(
         finding,
         constraints=way.constraints,
         constraint=way.constraints[0] if len(way.constraints) == 1 and not way.actions else None,
         ways_out=(listed(way.steps),),
         steps=(*finding.steps, Step("way out", way.probe.id, Mark.GOOD, "way out")),
-        notes=(*finding.notes, *([also] if way.beyond else [])),
+        notes=(*finding.notes, *([also] if way.beyond else []), *clashes),
     )
 
 

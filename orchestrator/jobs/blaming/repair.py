@@ -1,7 +1,9 @@
 """The smallest change to a bad environment that makes it pass."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+
+from packaging.requirements import Requirement
 
 from orchestrator.jobs.bisecting.mixes import VARIABLE, Mixes, loosened, value_of
 from orchestrator.jobs.probing.prober import Prober
@@ -10,6 +12,7 @@ from orchestrator.model.finding import Mark
 from orchestrator.model.lock import Lock, moves
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe
+from orchestrator.model.requirement import name_of
 from orchestrator.model.versions import as_version
 from orchestrator.search.minimise import grow
 
@@ -23,6 +26,8 @@ class Repair:
     """What a constraints file cannot say, such as `remove six`."""
     beyond: tuple[str, ...] = ()
     """Differences that had to be put back as well, though no culprit needs that."""
+    forbidden: tuple[tuple[str, str], ...] = ()
+    """Each of the user's own requirements that it goes against, with the package and version that does."""
 
     @property
     def steps(self) -> list[str]:
@@ -63,7 +68,19 @@ def _described(mixes: Mixes, cell: Cell, probe: Probe, beyond: tuple[str, ...] =
         variable = name.removeprefix(VARIABLE)
         if variable != name and (value := cell.variables.get(variable)) != difference.bad:
             actions.append(f"unset {variable}" if value is None else f"set {variable}={value}")
-    return Repair(probe, tuple(constraints), tuple(actions), beyond)
+    case = mixes.cells[1].case
+    forbidden = _forbidden((*case.requirements, *case.constraints), mixes.locks[1], probe.lock)
+    return Repair(probe, tuple(constraints), tuple(actions), beyond, tuple(forbidden))
+
+
+def _forbidden(lines: Iterable[str], bad: Lock, mended: Lock) -> Iterator[tuple[str, str]]:
+    for line in lines:
+        name = name_of(line) or ""
+        before, after = (as_version(lock.versions.get(name, "")) for lock in (bad, mended))
+        if before and after:
+            bounds = Requirement(line).specifier
+            if bounds.contains(before, prereleases=True) and not bounds.contains(after, prereleases=True):
+                yield line, f"{name} {after}"
 
 
 def _package_changes(bad: Lock, mended: Lock) -> tuple[list[str], list[str]]:

@@ -115,7 +115,7 @@ def _start(prober: Prober, run: Run, failing: Sequence[Entry]) -> _Start | None:
 def _explain(prober: Prober, cell: Cell, start: _Start, commit: str | None) -> Finding:
     passed, failed = start.passed, start.failing.probe
     assert failed and failed.lock
-    with prober.on_one_kind(cell.case, failed.kind) as machine:
+    with prober.on_one_kind(cell.case, failed.kind, images=cell.image is not None) as machine:
         good = good_side(prober, cell, passed, failed, (start.commit, commit))
         if isinstance(good, Finding):
             finding = good

@@ -1,9 +1,10 @@
 """Running a matrix."""
 
 import threading
-from collections.abc import Iterator, Set
+import time
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
@@ -11,6 +12,8 @@ from typing import Literal
 from orchestrator.jobs.matrices import known
 from orchestrator.jobs.matrices.expand import Axes, expand
 from orchestrator.jobs.matrices.selection import Selection, narrowed, shard_of
+from orchestrator.jobs.matrices.turns import in_order, place_of
+from orchestrator.jobs.probing.placing import task_of
 from orchestrator.jobs.probing.preview import Preview, missing, preview
 from orchestrator.jobs.probing.prober import Plan, Prober, open_prober
 from orchestrator.jobs.settings import Settings
@@ -39,6 +42,8 @@ class Ran:
     probes: tuple[Probe, ...]
     first: bool
     """Whether there was no run before."""
+    set_aside: Mapping[str, str] = field(default_factory=dict)
+    """The hosts that could not be used, with why."""
 
     def failed(self, on: Literal["any", "new"] = "any") -> bool:
         """Whether a cell fails that is not declared `known`; for `new`, and did not fail that way last run."""
@@ -69,21 +74,23 @@ def run(
         axes, cells = _cells(prober, matrix, select)
         before = baseline(prober.store, matrix.name, select.part)
         with _bounded(prober, started, max_time):
-            entries = _entries(prober, cells, before, by_age=max_time is not None)
+            entries, overlong = _entries(prober, cells, before, max_time)
             for remark in known.misspelt(cells, entries) if not select.part else ():
                 prober.note(remark)
             about = {case.name: About(case.summary, case.source) for case in matrix.cases}
             result = Run(
                 new_id(), matrix.name, started, axes, entries, about, matrix.spec, commit, select.shard
             )
-            result = replace(result, part=select.part, postponed=before.postponed if before else ())
+            result = replace(
+                result, part=select.part, postponed=before.postponed if before else (), overlong=overlong
+            )
             comparison = compare(before, result)
             if bisect_new:
                 from orchestrator.jobs.matrices.nightly import explained
 
                 result = explained(prober, result, before, comparison, cells)
         prober.store.add_run(result)
-        return Ran(result, comparison, prober.probes, first=before is None)
+        return Ran(result, comparison, prober.probes, before is None, prober.set_aside)
 
 
 def preview_run(
@@ -121,8 +128,12 @@ def _bounded(prober: Prober, started: datetime, seconds: float | None) -> Iterat
         timer.cancel()
 
 
-def _entries(prober: Prober, cells: list[Cell], before: Run | None, *, by_age: bool) -> tuple[Entry, ...]:
+def _entries(
+    prober: Prober, cells: list[Cell], before: Run | None, max_time: float | None
+) -> tuple[tuple[Entry, ...], tuple[Place, ...]]:
+    """Each cell's entry, and the cells that are too long for `max_time`."""
     earlier = {entry.place: entry.outcome for entry in (before.entries if before else ())}
+    overlong = set(before.overlong if before else ())
     probes: dict[Place, Probe] = {}
 
     def look_up(cell: Cell) -> Plan | None:
@@ -130,20 +141,27 @@ def _entries(prober: Prober, cells: list[Cell], before: Run | None, *, by_age: b
             plan = prober.plan(cell)
             if not plan.refusal and not prober.stored(plan):
                 return plan
-            probes[_place(cell)] = prober.run(plan)
+            probes[place_of(cell)] = prober.run(plan)
         return None
 
     def execute(plan: Plan) -> None:
-        with suppress(Cancelled):
-            probe = probes[_place(plan.cell)] = prober.run(plan)
+        begun = time.monotonic()
+        try:
+            probe = probes[place_of(plan.cell)] = prober.run(plan)
             # A cell that has just turned red will page someone, so see whether it stays red.
-            if probe.outcome is Outcome.FAIL and earlier.get(_place(plan.cell)) is Outcome.PASS:
+            if probe.outcome is Outcome.FAIL and earlier.get(place_of(plan.cell)) is Outcome.PASS:
                 prober.probe(plan.cell, repeat=1)
             if left := len(cells) - len(probes):
                 prober.emit(Remaining("run", left))
+        except Cancelled:
+            if max_time and place_of(plan.cell) not in probes and time.monotonic() - begun > max_time / 2:
+                overlong.add(place_of(plan.cell))
+                prober.note(
+                    f"{task_of(plan.cell)} took most of the time and did not finish. Next time it goes last."
+                )
 
     def entry(cell: Cell) -> Entry:
-        probe = probes.get(_place(cell))
+        probe = probes.get(place_of(cell))
         flaky = probe is not None and {Outcome.PASS, Outcome.FAIL} <= prober.store.outcomes(probe.key)
         return known.entry_of(cell, probe, flaky=flaky)
 
@@ -152,27 +170,7 @@ def _entries(prober: Prober, cells: list[Cell], before: Run | None, *, by_age: b
         with suppress(Cancelled):
             prober.downloads.announce(missing(prober, waiting), counted(len(waiting), "cell"))
         # One more than the slots, so that the next environment is ready when a probe ends.
-        prober.each(execute, _ordered(prober, waiting, earlier.keys(), by_age), prober.fleet.slots + 1)
-    return tuple(map(entry, cells))
-
-
-def _ordered(prober: Prober, plans: list[Plan], old: Set[Place], by_age: bool) -> list[Plan]:
-    """Each heavy stack in one stretch, so that it is fetched once.
-
-    With `by_age`: cells that are new to the matrix, then those that never ran, then the stalest.
-    """
-    stacks: dict[object, list[tuple[float, Plan]]] = {}
-    for plan in plans:
-        assert plan.lock
-        torch, age = plan.lock.get("torch"), 0.0
-        if by_age:
-            last = prober.store.last_run_of(plan.cell.case.name, plan.cell.values)
-            age = last or (0.0 if _place(plan.cell) in old else -1.0)
-        stack = min(age, 1.0), plan.lock.image and plan.lock.image.reference, torch and torch.identity
-        stacks.setdefault(stack, []).append((age, plan))
-    stretches = [sorted(stack, key=lambda pair: pair[0]) for stack in stacks.values()]
-    return [plan for stretch in sorted(stretches, key=lambda one: one[0][0]) for _, plan in stretch]
-
-
-def _place(cell: Cell) -> Place:
-    return Entry(cell.case.name, cell.values).place
+        ordered = in_order(prober, waiting, before, by_age=max_time is not None)
+        prober.each(execute, ordered, prober.fleet.slots + 1)
+    places = [place_of(cell) for cell in cells]
+    return tuple(map(entry, cells)), tuple(one for one in places if one in overlong and one not in probes)

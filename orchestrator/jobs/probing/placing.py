@@ -58,9 +58,11 @@ class Placer:
         return [self.pinned] if self.pinned else sorted(self.fleet.machines(), key=lambda one: one.name)
 
     @contextmanager
-    def on_one_kind(self, case: Case, kind: HostKind | None) -> Iterator[Machine]:
+    def on_one_kind(self, case: Case, kind: HostKind | None, *, images: bool) -> Iterator[Machine]:
         before, machines = (self.fleet, self.pinned), self.machines()
-        fitness = {one.name: self._fitness(one, case) if len(machines) > 1 else 0 for one in machines}
+        fitness = {
+            one.name: self._fitness(one, case, images=images) if len(machines) > 1 else 0 for one in machines
+        }
         fitting = [one for one in machines if fitness[one.name] == max(fitness.values())]
         # What is resolved for the oldest system, which has the fewest tags, installs on the others too.
         chosen = min(
@@ -110,12 +112,14 @@ class Placer:
     def _slots(self, kind: HostKind) -> int:
         return among(self.fleet, lambda one: one.kind == kind).slots
 
-    def _fitness(self, machine: Machine, case: Case) -> int:
-        """1 with the GPUs and the data, and 2 with the Python as well."""
+    def _fitness(self, machine: Machine, case: Case, *, images: bool) -> int:
+        """1 with the GPUs and the data, and 2 with the Python or the Docker engine as well."""
         fitness = 0
         with self._crew.watching(case.name) as watch, suppress(*REFUSALS):
             self._check(machine, self._recipes.launch(Cell(case, {})), watch)
             fitness += 1
+            if images and isinstance(self.fleet, Many):
+                return fitness + self.fleet.has_engine(machine)
             self.fleet.target(machine, case.python, None, watch)
             fitness += 1
         return fitness

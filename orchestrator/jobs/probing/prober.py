@@ -12,7 +12,7 @@ from pathlib import Path
 from orchestrator.catalog import indexes
 from orchestrator.catalog.releases import Catalog
 from orchestrator.envs.cache import Cache
-from orchestrator.hosts.fleet import Fleet, among
+from orchestrator.hosts.fleet import Fleet, Many, among
 from orchestrator.hosts.local import LocalHost
 from orchestrator.jobs.probing.crew import Crew
 from orchestrator.jobs.probing.downloads import LARGE, Downloads
@@ -34,7 +34,7 @@ from orchestrator.probe.workspace import Order
 from orchestrator.store.store import Store, new_id
 from orchestrator.system.snapshots import Snapshots
 
-__all__ = ["REFUSALS", "Plan", "Prober", "open_prober"]
+__all__ = ["REFUSALS", "Plan", "Prober", "open_prober", "searching"]
 
 
 @contextmanager
@@ -50,6 +50,17 @@ def open_prober(settings: Settings, cases: Iterable[Case]) -> Iterator["Prober"]
         prober = Prober(settings, store, catalog, fleet, cache)
         stack.callback(prober.close)
         yield prober
+
+
+@contextmanager
+def searching(base: Cell, settings: Settings | None, axis: str = "") -> Iterator[tuple["Prober", Machine]]:
+    """A prober that keeps to one kind of host, and the machine that it resolves for."""
+    images = axis == "image" or base.image is not None
+    with (
+        open_prober(settings or Settings(), [base.case]) as prober,
+        prober.on_one_kind(base.case, images=images) as machine,
+    ):
+        yield prober, machine
 
 
 class Prober(Crew):
@@ -75,12 +86,18 @@ class Prober(Crew):
         """All that this job has run or reused."""
         return tuple(self._probes.values())
 
+    @property
+    def set_aside(self) -> dict[str, str]:
+        return self.fleet.set_aside() if isinstance(self.fleet, Many) else {}
+
     def probe(self, cell: Cell, repeat: int = 0, cancelled: threading.Event | None = None) -> Probe:
         return self.run(self.plan(cell, cancelled), repeat, cancelled)
 
-    def on_one_kind(self, case: Case, kind: HostKind | None = None) -> AbstractContextManager[Machine]:
+    def on_one_kind(
+        self, case: Case, kind: HostKind | None = None, *, images: bool = False
+    ) -> AbstractContextManager[Machine]:
         """A search stays on one kind of host, so that hardware is never mistaken for a version."""
-        return self._placer.on_one_kind(case, kind)
+        return self._placer.on_one_kind(case, kind, images=images)
 
     def plan(self, cell: Cell, cancelled: threading.Event | None = None, *, pull: bool = False) -> Plan:
         """Without `pull`, an image that the hosts do not have is left unseen, for `run` to fetch."""

@@ -1,0 +1,38 @@
+"""The order in which a matrix's cells run."""
+
+import random
+
+from orchestrator.jobs.probing.prober import Plan, Prober
+from orchestrator.model.cell import Cell
+from orchestrator.model.run import Entry, Place, Run
+
+
+def in_order(prober: Prober, plans: list[Plan], before: Run | None, *, by_age: bool) -> list[Plan]:
+    """Each heavy stack in one stretch, so that it is fetched once.
+
+    With `by_age`: cells that are new to the matrix, then those that never ran, then the stalest,
+    and last those that used up a night without finishing.
+    """
+    old = {entry.place for entry in before.entries} if before else set()
+    overlong = set(before.overlong if before and by_age else ())
+    stacks: dict[object, list[tuple[float, Plan]]] = {}
+    last = []
+    for plan in plans:
+        assert plan.lock
+        if place_of(plan.cell) in overlong:
+            last.append(plan)
+            continue
+        torch, age = plan.lock.get("torch"), 0.0
+        if by_age:
+            ran = prober.store.last_run_of(plan.cell.case.name, plan.cell.values)
+            age = ran or (0.0 if place_of(plan.cell) in old else -1.0)
+        stack = min(age, 1.0), plan.lock.image and plan.lock.image.reference, torch and torch.identity
+        stacks.setdefault(stack, []).append((age, plan))
+    stretches = [sorted(stack, key=lambda pair: pair[0]) for stack in stacks.values()]
+    # One of them may only have waited behind another, so they take turns.
+    random.shuffle(last)
+    return [plan for stretch in sorted(stretches, key=lambda one: one[0][0]) for _, plan in stretch] + last
+
+
+def place_of(cell: Cell) -> Place:
+    return Entry(cell.case.name, cell.values).place

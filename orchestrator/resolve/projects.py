@@ -1,0 +1,70 @@
+"""The user's own projects in a resolve.
+
+A date is for their dependencies. uv applies it to their build tools too, which may be too old to read today's
+pyproject.toml. Then a wheel that today's tools built stands in for the project, to tell what it requires.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import parse_wheel_filename
+
+from orchestrator.model.errors import Uninstallable
+from orchestrator.model.plain import digest
+from orchestrator.model.recipe import Indexes, Local
+from orchestrator.system import folders, uv
+from orchestrator.system.snapshots import Snapshots
+from orchestrator.system.watch import Watch
+
+
+class Projects:
+    def __init__(self, local: Iterable[Local], snapshots: Snapshots, cache: Path) -> None:
+        self._snapshots, self._cache = snapshots, cache
+        self.places: Mapping[Path, Local] = {
+            snapshots.shared_copy(one.snapshot, cache / "projects") / one.path: one for one in local
+        }
+        self._wheels: dict[Path, Path] = {}
+
+    @property
+    def requirements(self) -> list[str]:
+        return [self._wheels.get(path, path).as_uri() + one.extras for path, one in self.places.items()]
+
+    def prebuild(self, refusal: Uninstallable, python: str, indexes: Indexes, watch: Watch) -> bool:
+        """Whether the refusal was about a project, and wheels now stand in."""
+        another = re.search(r"Failed to (?:download and )?build `[\w.-]+(?:==| @ (?!file:))", refusal.log)
+        if self._wheels or another or not re.search("Failed to build|build backend", refusal.log):
+            return False
+        for path in filter(Path.is_dir, self.places):
+            self._wheels[path] = self._wheel(self.places[path], python, indexes, watch)
+        return bool(self._wheels)
+
+    def restored(self, packages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """With each project back in the place of its wheel."""
+        paths = {str(parse_wheel_filename(wheel.name)[0]): path for path, wheel in self._wheels.items()}
+        return [
+            {"name": one["name"], "directory": {"path": str(paths[one["name"]])}}
+            if one["name"] in paths
+            else one
+            for one in packages
+        ]
+
+    def _wheel(self, project: Local, python: str, indexes: Indexes, watch: Watch) -> Path:
+        kept = self._cache / "projects" / f"wheel-{digest(project.snapshot, project.path, python)[:16]}"
+        if not any(kept.glob("*.whl")):
+            watch.say("building your project with today's tools")
+            with folders.scratch() as folder:
+                self._snapshots.copy(project.snapshot, folder / "source")
+                arguments = [
+                    "build",
+                    "--wheel",
+                    "--no-sources",
+                    python,
+                    "--out-dir=out",
+                    f"source/{project.path}",
+                ]
+                uv.run(arguments, folder=folder, cache=self._cache, watch=watch, indexes=indexes)
+                built = next(folder.glob("out/*.whl"))
+                folders.replace_file(kept / built.name, built.read_bytes())
+        return min(kept.glob("*.whl"))
