@@ -1,12 +1,12 @@
 """Which indexes the user has set up for uv or pip."""
 
 import configparser
+import functools
 import os
 import re
 import sys
 import tomllib
 from collections.abc import Iterator, Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -19,15 +19,15 @@ from orchestrator.system import process, uv
 TORCH_INDEX = "https://download.pytorch.org/whl"
 
 
-def configured(given: Sequence[str] = (), torch: str | None = None) -> Indexes:
+def configured(given: Sequence[str] = (), torch: str | None = None, cache: Path | None = None) -> Indexes:
     """`given` alone if there are any, else uv's settings, else pip's, else the default index."""
     pip = _pip_settings()
     urls, merge = list(given), False
     if not urls:
-        urls, merge = _from_uv()
+        urls, merge = _from_uv(cache)
     if not urls:
         # pip pools the releases of all its indexes. The main one goes first, as it has the upload times.
-        urls = [pip.get("index-url") or _default(), *pip.get("extra-index-url", "").split()]
+        urls = [pip.get("index-url") or _default(cache), *pip.get("extra-index-url", "").split()]
         merge = len(urls) > 1
     bundles = [os.environ.get("SSL_CERT_FILE"), pip.get("cert"), os.environ.get("REQUESTS_CA_BUNDLE")]
     return Indexes(
@@ -38,11 +38,13 @@ def configured(given: Sequence[str] = (), torch: str | None = None) -> Indexes:
     )
 
 
-@cache
-def _default() -> str:
+@functools.cache
+def _default(cache: Path | None) -> str:
     """uv says its own sooner than pypi-simple can be imported."""
-    question = ["pip", "compile", os.devnull, "--emit-index-url", "--no-config", "--offline", "--no-cache"]
-    printed = process.ask(uv.binary(), *question, f"--python={sys.executable}", variables={})
+    question = ["pip", "compile", os.devnull, "--emit-index-url", "--no-config", "--offline"]
+    # With a cache, uv does not start the interpreter to ask what it is.
+    question += [f"--python={sys.executable}", f"--cache-dir={cache / 'resolver'}" if cache else "--no-cache"]
+    printed = process.ask(uv.binary(), *question, variables={})
     if found := re.search(r"^--index-url (\S+)", printed or "", re.MULTILINE):
         return found[1]
     from pypi_simple import PYPI_SIMPLE_ENDPOINT
@@ -58,7 +60,7 @@ def _address(url: str) -> str:
     raise BadInput(f"The index {without_credentials(url)!r} is neither an http(s) address nor a folder.")
 
 
-def _from_uv() -> tuple[list[str], bool]:
+def _from_uv(cache: Path | None) -> tuple[list[str], bool]:
     env = os.environ.get
     named = [*env("UV_INDEX", "").split(), *env("UV_EXTRA_INDEX_URL", "").split()]
     extras = [_logged_in(*_split_name(one)) for one in named]
@@ -79,7 +81,7 @@ def _from_uv() -> tuple[list[str], bool]:
             strategy = strategy or table.get("index-strategy")
     if not extras and not defaults:
         return [], False
-    return [*extras, defaults[0] if defaults else _default()], (strategy or "").startswith("unsafe")
+    return [*extras, defaults[0] if defaults else _default(cache)], (strategy or "").startswith("unsafe")
 
 
 def _split_name(text: str) -> tuple[str | None, str]:

@@ -17,6 +17,7 @@ from orchestrator.model.addresses import without_credentials
 from orchestrator.model.errors import Trouble, root_cause
 from orchestrator.model.plain import digest
 from orchestrator.model.recipe import Indexes
+from orchestrator.model.size import MB
 from orchestrator.system import folders
 
 if TYPE_CHECKING:
@@ -99,7 +100,8 @@ class Pages:
             "Cache-Control": "max-age=0",
             **({"If-None-Match": etag} if kept else {}),
         }
-        answer = self._request("GET", url, headers, TIMEOUT)
+        with self._request("GET", url, headers, TIMEOUT) as answer:
+            body = b"".join(answer.iter_content(MB))  # `content` reads 10 kB at a time
         if answer.status_code == 304 and kept:
             return kept
         if answer.status_code == 404:
@@ -110,7 +112,7 @@ class Pages:
                 "Check its address and your credentials."
             )
         answer.raise_for_status()
-        page = Page(answer.url, answer.content, "json" in answer.headers.get("Content-Type", ""))
+        page = Page(answer.url, body, "json" in answer.headers.get("Content-Type", ""))
         if self._folder and (etag := answer.headers.get("ETag", "")):
             head = json.dumps([etag, page.url, page.is_json]).encode()
             with suppress(OSError):
@@ -132,6 +134,7 @@ class Pages:
             headers=headers,
             auth=self._login(url),
             timeout=timeout,
+            stream=method == "GET",
             verify=self._indexes.ca_bundle or True,
         )
 

@@ -4,8 +4,10 @@ import json
 import re
 import threading
 from collections import defaultdict
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 from urllib.parse import urljoin
 
 from packaging.version import Version
@@ -14,8 +16,13 @@ from orchestrator.catalog.pages import Page, Pages
 from orchestrator.catalog.release import File, Release
 from orchestrator.model.addresses import without_credentials
 from orchestrator.model.errors import Trouble
+from orchestrator.model.plain import digest
 from orchestrator.model.recipe import Indexes
 from orchestrator.model.versions import as_version
+from orchestrator.system import folders
+
+Entry = dict[str, Any]
+"""A file, as the JSON form of the API lists it."""
 
 
 class Catalog:
@@ -24,6 +31,7 @@ class Catalog:
     def __init__(self, indexes: Indexes, cache: Path | None = None) -> None:
         self.indexes = indexes
         self.pages = Pages(indexes, cache / "resolver" / "listings" if cache else None)
+        self._converted = cache / "resolver" / "converted" if cache else None
         self._read: dict[tuple[str, str], tuple[Release, ...]] = {}
         self._reading: defaultdict[tuple[str, str], threading.Lock] = defaultdict(threading.Lock)
 
@@ -40,38 +48,49 @@ class Catalog:
     def page(self, index: str, name: str) -> tuple[Release, ...]:
         with self._reading[index, name]:
             if (index, name) not in self._read:
-                self._read[index, name] = _releases(name, _files(name, self.pages.get(index, name)))
+                self._read[index, name] = _releases(name, self._files(name, self.pages.get(index, name)))
             return self._read[index, name]
 
     def size(self, url: str) -> int | None:
         return self.pages.size(url)
 
+    def _files(self, name: str, page: Page) -> list[File]:
+        if not page.body:
+            return []
+        try:
+            entries = json.loads(page.body)["files"] if page.is_json else self._entries(name, page)
+            return [_file(entry, page.url) for entry in entries]
+        except (ValueError, LookupError, TypeError) as error:
+            raise Trouble(f"Cannot read the listing at {page.url}: {error!r}.") from error
 
-def _files(name: str, page: Page) -> list[File]:
-    try:
-        return _from_json(page) if page.is_json else _from_html(name, page) if page.body else []
-    except (ValueError, LookupError, TypeError) as error:
-        raise Trouble(f"Cannot read the listing at {page.url}: {error!r}.") from error
-
-
-def _from_json(page: Page) -> list[File]:
-    # Not through pypi-simple, whose import alone is a tenth of a run in which nothing has changed.
-    return [
-        File(
-            name=one["filename"],
-            url=without_credentials(urljoin(page.url, one["url"]).partition("#")[0]),
-            sha256=one["hashes"].get("sha256", ""),
-            size=one.get("size"),
-            uploaded=_moment(one.get("upload-time")),
-            yanked=one.get("yanked") not in (None, False),
-            requires_python=one.get("requires-python"),
-            has_metadata=bool(one.get("core-metadata") or one.get("dist-info-metadata")),
-        )
-        for one in json.loads(page.body)["files"]
-    ]
+    def _entries(self, name: str, page: Page) -> list[Entry]:
+        """An HTML page's. They are kept, as parsing it is a fifth of a run in which nothing has changed."""
+        memo = self._converted and self._converted / digest(page.url)
+        with suppress(OSError, ValueError, KeyError):
+            if memo and (kept := json.loads(memo.read_bytes()))["hash"] == page.hash:
+                return list(kept["files"])
+        entries = _from_html(name, page)
+        with suppress(OSError):
+            if memo:
+                folders.replace_file(memo, json.dumps({"hash": page.hash, "files": entries}).encode())
+        return entries
 
 
-def _from_html(name: str, page: Page) -> list[File]:
+def _file(entry: Entry, base: str) -> File:
+    url = entry["url"] if entry["url"].startswith(("https://", "http://")) else urljoin(base, entry["url"])
+    return File(
+        name=entry["filename"],
+        url=without_credentials(url.partition("#")[0]),
+        sha256=entry["hashes"].get("sha256", ""),
+        size=entry.get("size"),
+        uploaded=_moment(entry.get("upload-time")),
+        yanked=entry.get("yanked") not in (None, False),
+        requires_python=entry.get("requires-python"),
+        has_metadata=bool(entry.get("core-metadata") or entry.get("dist-info-metadata")),
+    )
+
+
+def _from_html(name: str, page: Page) -> list[Entry]:
     import pypi_simple
 
     try:
@@ -79,16 +98,16 @@ def _from_html(name: str, page: Page) -> list[File]:
     except pypi_simple.UnsupportedRepoVersionError as error:
         raise ValueError(error) from error
     return [
-        File(
-            name=one.filename,
-            url=without_credentials(one.url),
-            sha256=one.digests.get("sha256", ""),
+        {
+            "filename": one.filename,
+            "url": without_credentials(one.url),
+            "hashes": one.digests,
             # Not part of the standard, but uv reads it, and the two must agree on dates.
-            uploaded=_moment(link.get_str_attrib("data-upload-time")),
-            yanked=one.is_yanked,
-            requires_python=one.requires_python,
-            has_metadata=bool(one.has_metadata),
-        )
+            "upload-time": link.get_str_attrib("data-upload-time"),
+            "yanked": one.is_yanked,
+            "requires-python": one.requires_python,
+            "core-metadata": bool(one.has_metadata),
+        }
         for link in links
         for one in [pypi_simple.DistributionPackage.from_link(link, name)]
     ]

@@ -1,5 +1,7 @@
 """The `firstbad` command, and the one place where errors become exit codes."""
 
+import atexit
+import gc
 import json
 import signal
 import sys
@@ -59,6 +61,9 @@ for _module in (
 
 
 def main() -> NoReturn:
+    # Looking for cycles among freshly imported modules, and again at exit, is a fifth of a short run.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     # A scheduler's SIGTERM gets the same orderly stop as Ctrl-C.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)

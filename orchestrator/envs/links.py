@@ -2,11 +2,11 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-
-from orchestrator.system import folders
 
 Manifest = dict[str, list[int]]
 """Relative path to size, modification time, mode and inode."""
@@ -24,20 +24,24 @@ class Difference:
 
 
 def place(source: Path, paths: Iterable[str], target: Path, *, copy: bool = False) -> None:
-    # Strings, not Paths: a torch environment has 20,000 files.
-    made: set[str] = set()
-    put = shutil.copy2 if copy else os.link
+    # A torch environment has 20,000 files, so these are strings, and each folder is looked up only once.
+    by_folder = defaultdict(list)
     for path in paths:
-        origin, to = f"{source}/{path}", f"{target}/{path}"
-        if (parent := to.rpartition("/")[0]) not in made:
-            os.makedirs(parent, exist_ok=True)  # noqa: PTH103
-            made.add(parent)
-        try:
-            put(origin, to)
-        except FileExistsError:
-            # Two distributions can ship one path, such as nvidia/__init__.py.
-            Path(to).unlink()
-            put(origin, to)
+        folder, _, name = path.rpartition("/")
+        by_folder[folder].append(name)
+    for folder, names in by_folder.items():
+        _make(f"{target}/{folder}")
+        with _opened(f"{source}/{folder}") as origin, _opened(f"{target}/{folder}") as to:
+            for name in names:
+                if copy:
+                    shutil.copy2(f"{source}/{folder}/{name}", f"{target}/{folder}/{name}")
+                    continue
+                try:
+                    os.link(name, name, src_dir_fd=origin, dst_dir_fd=to)
+                except FileExistsError:
+                    # Two distributions can ship one path, such as nvidia/__init__.py.
+                    os.unlink(name, dir_fd=to)
+                    os.link(name, name, src_dir_fd=origin, dst_dir_fd=to)
 
 
 def describe(folder: Path, paths: Iterable[str]) -> Manifest:
@@ -47,13 +51,17 @@ def describe(folder: Path, paths: Iterable[str]) -> Manifest:
 def compare(folder: Path, manifest: Mapping[str, list[int]]) -> Difference:
     found = Difference()
     unseen = set(manifest)
-    for path, entry in folders.walk(folder):
-        status = entry.stat(follow_symlinks=False)
+    for path, status in _statuses(str(folder), ""):
         if expected := manifest.get(path):
             unseen.remove(path)
-            if _facts(status)[:3] != expected[:3]:
+            if (
+                status.st_mtime_ns != expected[1]
+                or status.st_size != expected[0]
+                or status.st_mode != expected[2]
+            ):
                 found.changed.append(path)
-                if status.st_ino == expected[3]:
+                # In a cache that was copied or restored, the inodes are no longer those on record.
+                if status.st_ino == expected[3] or status.st_nlink > 1:
                     found.edited.append(path)
         elif "/__pycache__/" not in path:
             found.changed.append(path)
@@ -67,3 +75,36 @@ def compare(folder: Path, manifest: Mapping[str, list[int]]) -> Difference:
 
 def _facts(status: os.stat_result) -> list[int]:
     return [status.st_size, status.st_mtime_ns, status.st_mode, status.st_ino]
+
+
+def _statuses(folder: str, prefix: str) -> list[tuple[str, os.stat_result]]:
+    found, inner = [], []
+    with (
+        suppress(FileNotFoundError, NotADirectoryError, PermissionError),
+        _opened(folder) as opened,
+        os.scandir(opened) as entries,
+    ):
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                inner.append(entry.name)
+            else:
+                found.append((prefix + entry.name, entry.stat(follow_symlinks=False)))
+    for name in inner:
+        found += _statuses(f"{folder}/{name}", f"{prefix}{name}/")
+    return found
+
+
+def _make(folder: str) -> None:
+    try:
+        os.mkdir(folder)  # noqa: PTH102
+    except (FileNotFoundError, FileExistsError):
+        os.makedirs(folder, exist_ok=True)  # noqa: PTH103
+
+
+@contextmanager
+def _opened(folder: str) -> Iterator[int]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)

@@ -7,6 +7,7 @@ So its cache lasts for one installation, and the pool is what stays.
 import json
 import os
 import re
+import threading
 from collections.abc import Container, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -56,6 +57,9 @@ class Pool:
         self.cache = cache
         self._catalog = catalog
         self._fetching: set[Path] = set()
+        self._intact: set[str] = set()
+        self.linking = threading.BoundedSemaphore(max(1, (os.cpu_count() or 1) // 2))
+        """More at once only fight over the interpreter, and then no environment is ready early."""
 
     def wait_until_idle(self, watch: Watch) -> None:
         """So that fetching ahead does not take bandwidth from what is needed now."""
@@ -137,6 +141,15 @@ class Pool:
         if item and added:
             with suppress(FileNotFoundError):
                 self.cache.record(name, item.size + added)
+
+    def is_intact(self, name: str) -> bool:
+        """Checked once a job. A later edit is found by the check that follows every probe."""
+        if name not in self._intact:
+            self.discard_if_edited(name)
+            if not self.cache.has(name):
+                return False
+            self._intact.add(name)
+        return True
 
     def discard_if_edited(self, name: str) -> None:
         with suppress(FileNotFoundError):

@@ -4,7 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 from orchestrator.catalog import interpreters
 from orchestrator.envs import links
@@ -78,9 +78,15 @@ class Venv(Prefix):
         self._pool.cache.discard(self._name)
         installer.create(self._root)
         own = links.describe(self._root, [path for path, _ in folders.walk(self._root)])
-        manifests = {"": own} | self._pool.link(self._items, self._root, copy=self._private)
+        with nullcontext() if self._private else self._pool.linking:
+            installer.watch.check()
+            if [item for item in self._items if not self._pool.is_intact(item)]:
+                return False
+            manifests = {"": own} | self._pool.link(self._items, self._root, copy=self._private)
         self._load(manifests)
-        if self._check().changed:
+        self._linked_bytecode = set()
+        # Copies are not checked after their probe.
+        if self._private and self._check().changed:
             return False
         self._verify()
         (self.folder / "manifests.json").write_text(json.dumps(manifests))

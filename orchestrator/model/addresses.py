@@ -5,6 +5,8 @@ import re
 
 def without_credentials(text: str) -> str:
     """For what is stored or fetched: an HTTP address loses its login, and any other its password."""
+    if "@" not in text:
+        return text
     return re.sub(r"(://[^/\s:@]*):[^/\s]*@", r"\1@", re.sub(r"(https?://)[^/\s]*@", r"\1", text))
 
 

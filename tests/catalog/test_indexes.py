@@ -1,8 +1,11 @@
 """Listing and installing use the user's own index settings, and the same ones."""
 
+import sys
+
 import pytest
 
 from orchestrator.catalog.indexes import configured
+from orchestrator.catalog.releases import Catalog
 from tests.rigs.index import CUT_OFF, Index
 from tests.rigs.matrices import by_cell, run_scripts, shown
 
@@ -94,3 +97,17 @@ def test_a_passing_fault_is_retried_and_stored_results_read_with_the_index_down(
     for command in ("report", "report --format csv", "diff", f"show {done['probes'][0]['id']}"):
         assert firstbad(command).out
     assert index.requests == []
+
+
+def test_an_html_listing_is_parsed_again_only_when_it_changes(index, tmp_path, monkeypatch):
+    def listed():
+        return Catalog(configured(), tmp_path).releases("lib")
+
+    index.html_only = True
+    index.add("lib", "1", yanked=True, python=">=3.9")
+    first = listed()
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "pypi_simple", None)
+        assert listed() == first
+    index.add("lib", "2")
+    assert [(str(one.version), one.yanked) for one in listed()] == [("1", True), ("2", False)]

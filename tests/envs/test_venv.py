@@ -1,5 +1,6 @@
 """Nothing leaks between probes, though their environments share files."""
 
+import shutil
 import subprocess
 import sys
 
@@ -42,6 +43,28 @@ def test_an_edit_between_commands_is_noticed_too(firstbad, lib, tmp_path):
     with installed.open("a") as file:
         file.write("raise KeyError")
     assert by_cell(firstbad.json("run matrix.toml --rerun")) == {"1.0": "pass"}
+
+
+def test_an_edit_to_a_download_is_noticed_before_anything_runs_on_it(firstbad, lib, tmp_path):
+    run_scripts(firstbad, {"a": "import lib"}, "[axes]\nlib = 1.0", code=0)
+    firstbad("cache clear --envs")
+    (installed,) = tmp_path.glob("cache/wheels/*/files/lib/*/site-packages/lib/__init__.py")
+    with installed.open("a") as file:
+        file.write("raise KeyError")
+    done = firstbad.json("run matrix.toml --rerun")
+    assert by_cell(done) == {"1.0": "pass"} and "edited installed files" not in done.err
+
+
+def test_an_edit_in_a_cache_that_was_restored_from_a_copy_is_an_edit_too(
+    firstbad, lib, tmp_path, monkeypatch
+):
+    run_scripts(firstbad, {"a": "import lib"}, "[axes]\nlib = 1.0", code=0)
+    firstbad("cache clear --envs")
+    monkeypatch.setenv(
+        "FIRSTBAD_CACHE", str(shutil.copytree(tmp_path / "cache", tmp_path / "restored", symlinks=True))
+    )
+    done = run_scripts(firstbad, {"a": VANDAL}, "[axes]\nlib = 1.0", code=0)
+    assert "edited installed files" in done.err
 
 
 def test_a_wheel_that_is_not_the_version_it_claims_is_never_measured(firstbad, index):

@@ -43,7 +43,7 @@ def open_prober(settings: Settings, cases: Iterable[Case]) -> Iterator["Prober"]
     for name in {name for case in cases for name in case.secrets} - os.environ.keys():
         raise BadInput(f"The secret {name} is not set. Export it before you run firstbad.")
     cache = Cache(settings.cache.resolve() if settings.cache else None)
-    catalog = Catalog(indexes.configured(settings.index, settings.torch_index), cache.folder)
+    catalog = Catalog(indexes.configured(settings.index, settings.torch_index, cache.folder), cache.folder)
     with ExitStack() as stack:
         store = stack.enter_context(Store(settings.store))
         fleet = stack.enter_context(open_fleet(settings, cases, catalog, cache))
