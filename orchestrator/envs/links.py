@@ -48,6 +48,15 @@ def describe(folder: Path, paths: Iterable[str]) -> Manifest:
     return {path: _facts(os.lstat(f"{folder}/{path}")) for path in paths}
 
 
+def with_inodes(folder: Path, manifest: Manifest) -> Manifest:
+    """In a cache that was restored from a copy, the files are those on record, but their inodes are not."""
+    with suppress(OSError, StopIteration):
+        sample = next(iter(manifest))
+        if os.lstat(f"{folder}/{sample}").st_ino != manifest[sample][3]:
+            return {path: [*manifest[path][:3], now[3]] for path, now in describe(folder, manifest).items()}
+    return manifest
+
+
 def compare(folder: Path, manifest: Mapping[str, list[int]]) -> Difference:
     found = Difference()
     unseen = set(manifest)
@@ -60,8 +69,7 @@ def compare(folder: Path, manifest: Mapping[str, list[int]]) -> Difference:
                 or status.st_mode != expected[2]
             ):
                 found.changed.append(path)
-                # In a cache that was copied or restored, the inodes are no longer those on record.
-                if status.st_ino == expected[3] or status.st_nlink > 1:
+                if status.st_ino == expected[3]:
                     found.edited.append(path)
         elif "/__pycache__/" not in path:
             found.changed.append(path)

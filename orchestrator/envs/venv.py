@@ -130,6 +130,7 @@ class Venv(Prefix):
         return not difference.edited
 
     def _load(self, manifests: dict[str, Manifest]) -> None:
+        manifests = {item: links.with_inodes(self._root, manifest) for item, manifest in manifests.items()}
         self._files = {path: facts for manifest in manifests.values() for path, facts in manifest.items()}
         self._owners = {path: item for item, manifest in manifests.items() for path in manifest}
 

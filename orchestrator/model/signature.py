@@ -29,8 +29,9 @@ class Signature:
     """The root error's stack, outermost first."""
     tests: tuple[str, ...] = ()
     """For pytest and unittest, each failing test with its normalised error, sorted."""
+    reached: int = 0
     left_out: int = 0
-    """How many other tests that run skipped. It is no part of the failure's identity."""
+    """How many tests that run came to, and skipped. They are no part of the failure's identity."""
 
     @property
     def mark(self) -> str:

@@ -186,6 +186,23 @@ def test_a_run_that_skipped_the_failing_test_is_not_a_pass(firstbad, index):
     assert (*boundary(done), done["untested"]) == ("range", "1.0", "1.2", ["1.1"])
 
 
+def test_nor_is_one_that_ran_another_test_in_its_place(firstbad, index):
+    index.series("lib", ["1.0", "1.1"], lambda version: f"NEW = {version == '1.1'}")
+    firstbad.write(
+        "test_a.py",
+        """
+        import lib, unittest
+        class A(unittest.TestCase):
+            @unittest.skipIf(lib.NEW, "")
+            def test_old(self): pass
+            @unittest.skipUnless(lib.NEW, "")
+            def test_new(self): assert False
+        """,
+    )
+    done = firstbad.json("bisect -p lib --good 1.0 --as-of today -- python -m unittest", code=None)
+    assert done["first_bad"] is None and "test_new did not run" in done["reason"]
+
+
 def test_a_local_version_is_not_taken_for_the_public_one(bisect, index):
     index.add("lib", "1.1+corp", BUG)
     assert boundary(bisect([PASS, PASS, BUG])) == ("found", "1.1", "1.1+corp")

@@ -21,7 +21,7 @@ class Speech(unittest.TestCase):
     @unittest.skipIf(STATE == "skips it", "too old")
     def test_decode(self):
         "Decodes a wave."
-        print("decoding")
+        print("decoding", end="")
         assert STATE != "fails"
         with self.subTest(rate=8000):
             assert STATE != "subtest fails"
@@ -66,6 +66,26 @@ def test_a_pass_is_doubted_when_the_failing_test_may_not_have_run(log, command, 
     assert bool(doubt(log(command, "skips another"), target)) is not listed
 
 
-@pytest.mark.parametrize("state", ["set-up fails", "subtest fails", "import fails"])
-def test_a_failure_of_more_or_less_than_one_test_is_answered_by_the_tests_that_passed(log, state):
-    assert not doubt(log("unittest -v", "passes"), root_failure(log("unittest -v", state)))
+@pytest.mark.parametrize(
+    ("command", "state"),
+    [
+        *(("unittest -v", state) for state in ("set-up fails", "subtest fails", "import fails")),
+        ("unittest", "import fails"),
+        ("unittest -f", "fails"),
+        ("pytest -v -rap", "subtest fails"),
+    ],
+)
+def test_a_failure_of_more_or_less_than_one_test_is_answered_by_a_pass(log, command, state):
+    assert not doubt(log(command, "passes"), root_failure(log(command, state)))
+
+
+@pytest.mark.parametrize("name", ["conftest.py", "more/conftest.py", "more/test_b.py"])
+def test_so_is_a_failure_of_a_conftest_or_of_a_test_with_a_colon_in_its_id(log, tmp_path, name):
+    check = "assert os.environ['STATE'] != 'breaks'"
+    (tmp_path / "more").mkdir()
+    (tmp_path / "more/test_b.py").write_text(
+        f"import os, pytest\n@pytest.mark.parametrize('a', ['k: v'])\ndef test_b(a): {check}"
+    )
+    if "conftest" in name:
+        (tmp_path / name).write_text(f"import os\n{check}")
+    assert not doubt(log("pytest -rap", "passes"), root_failure(log("pytest -rap", "breaks")))

@@ -105,14 +105,14 @@ def test_cells_that_are_longer_than_the_night_go_last(firstbad, index, tmp_path)
     index.series("lib", "34", lambda _: GOOD)
     matrix(firstbad, "lib = [1, 2, 3, 4]")
     firstbad("run m.toml --dry-run")
-    # On a slow machine, resolving takes over half of a short night.
-    nights = (run("m.toml", max_time=seconds, settings=Settings(jobs=1)) for seconds in (2, 6, 20))
-    starved = next(night for night in nights if night.run.overlong)
-    assert [dict(cell)["lib"] for _, cell in starved.run.overlong] == ["1", "2"]
+    # On a slow machine, getting ready takes over half of a short night.
+    nights = (run("m.toml", max_time=seconds, settings=Settings(jobs=1)) for seconds in (3, 8, 30))
+    # Two start at once, and the one that only waited for the slot is not to blame.
+    ((_, cell),) = next(night.run.overlong for night in nights if night.run.overlong)
     hang.unlink()
     night = run("m.toml", max_time=3600, settings=Settings(jobs=1))
     order = [probe.cell["lib"] for probe in sorted(night.probes, key=lambda probe: probe.started)]
-    assert (set(order[:2]), night.run.overlong) == ({"3", "4"}, ())
+    assert dict(cell)["lib"] in {"1", "2"} & set(order[2:]) and night.run.overlong == ()
 
 
 def test_a_bounded_night_takes_new_releases_first_and_then_the_stalest(firstbad, index):

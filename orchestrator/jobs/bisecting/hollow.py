@@ -8,6 +8,7 @@ from orchestrator.model.probe import Probe
 from orchestrator.model.signature import Signature
 from orchestrator.probe.logs.cleaning import clean
 from orchestrator.probe.logs.normalise import normalise
+from orchestrator.probe.logs.pytest_report import title_of
 from orchestrator.probe.logs.root import read_suite
 from orchestrator.store.store import Store
 
@@ -26,17 +27,22 @@ def doubt(log: str, target: Signature) -> str:
     suite = read_suite(clean(log))
     if not suite.left_out:
         return ""
-    names = [test.partition(": ")[0] for test in target.tests]
+    name = target.tests[0].partition(": ")[0]
     if suite.passed is not None:
         passed = [normalise(test) for test in suite.passed]
-        ran = any(_covers(name, test) for name in names for test in passed)
-        return "" if ran else f"{names[0]} did not run: it was skipped, or expected to fail."
-    if suite.left_out <= target.left_out:
+        ran = any(_covers(failure, test) for failure in target.tests for test in passed)
+        return "" if ran else f"{name} did not run: it was skipped, or expected to fail."
+    # A run that stopped early never came to the tests that are always skipped.
+    if suite.left_out <= target.left_out or suite.reached > target.reached:
         return ""
-    return f"It skipped more tests than the failing run, perhaps {names[0]}. Run the tests with -v to tell."
+    return f"It skipped more tests than the failing run, perhaps {name}. Run the tests with -v to tell."
 
 
-def _covers(failed: str, test: str) -> bool:
-    """What failed may be a whole file, module or class, or one subtest."""
-    whole = _WRAPPING.sub("", failed)
-    return test.startswith((f"{whole}::", f"{whole}.")) or f"{failed} ".startswith(f"{test} ")
+def _covers(failure: str, test: str) -> bool:
+    """What failed may be a whole folder, file, module or class, or one subtest."""
+    whole = _WRAPPING.sub("", failure.partition(": ")[0])
+    return (
+        whole == "conftest.py"
+        or test.startswith((f"{whole}::", f"{whole}.", f"{whole}/"))
+        or any(failure.startswith((f"{name}: ", f"{name} ")) for name in (test, title_of(test)))
+    )

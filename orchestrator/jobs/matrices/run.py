@@ -1,7 +1,6 @@
 """Running a matrix."""
 
 import threading
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -145,7 +144,6 @@ def _entries(
         return None
 
     def execute(plan: Plan) -> None:
-        begun = time.monotonic()
         try:
             probe = probes[place_of(plan.cell)] = prober.run(plan)
             # A cell that has just turned red will page someone, so see whether it stays red.
@@ -154,11 +152,10 @@ def _entries(
             if left := len(cells) - len(probes):
                 prober.emit(Remaining("run", left))
         except Cancelled:
-            if max_time and place_of(plan.cell) not in probes and time.monotonic() - begun > max_time / 2:
+            task = task_of(plan.cell)
+            if max_time and place_of(plan.cell) not in probes and prober.at_work(task) > max_time / 2:
                 overlong.add(place_of(plan.cell))
-                prober.note(
-                    f"{task_of(plan.cell)} took most of the time and did not finish. Next time it goes last."
-                )
+                prober.note(f"{task} took most of the time and did not finish. Next time it goes last.")
 
     def entry(cell: Cell) -> Entry:
         probe = probes.get(place_of(cell))

@@ -1,7 +1,5 @@
 """The order in which a matrix's cells run."""
 
-import random
-
 from orchestrator.jobs.probing.prober import Plan, Prober
 from orchestrator.model.cell import Cell
 from orchestrator.model.run import Entry, Place, Run
@@ -29,8 +27,6 @@ def in_order(prober: Prober, plans: list[Plan], before: Run | None, *, by_age: b
         stack = min(age, 1.0), plan.lock.image and plan.lock.image.reference, torch and torch.identity
         stacks.setdefault(stack, []).append((age, plan))
     stretches = [sorted(stack, key=lambda pair: pair[0]) for stack in stacks.values()]
-    # One of them may only have waited behind another, so they take turns.
-    random.shuffle(last)
     return [plan for stretch in sorted(stretches, key=lambda one: one[0][0]) for _, plan in stretch] + last
 
 

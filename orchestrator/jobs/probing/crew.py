@@ -1,6 +1,7 @@
 """A job's threads: running work in parallel, reporting what each is doing, and stopping them all."""
 
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -22,6 +23,7 @@ class Crew:
         self.cancelled = False
         self._notes: set[str] = set()
         self._watches: dict[int, Watch] = {}
+        self._working: dict[str, float] = {}
         self._threads = ThreadPoolExecutor(MOST_THREADS)
 
     def note(self, text: str) -> None:
@@ -58,7 +60,15 @@ class Crew:
 
     @contextmanager
     def watching(self, task: str, cancelled: threading.Event | None = None) -> Iterator[Watch]:
-        watch = Watch(lambda doing: self.emit(Activity(task, doing)), cancelled or threading.Event())
+        def say(doing: str) -> None:
+            if doing.startswith("waiting"):
+                self._working.pop(task, None)
+            else:
+                self._working.setdefault(task, time.monotonic())
+            self.emit(Activity(task, doing))
+
+        self._working.pop(task, None)
+        watch = Watch(say, cancelled or threading.Event())
         self._watches[id(watch)] = watch
         try:
             if self.cancelled:
@@ -68,6 +78,10 @@ class Crew:
         finally:
             del self._watches[id(watch)]
             self.emit(Activity(task, None))
+
+    def at_work(self, task: str) -> float:
+        """The seconds since a task began, or last had to wait for its turn."""
+        return time.monotonic() - self._working.get(task, time.monotonic())
 
     def cancel(self) -> None:
         """Stop all work. Whatever is asked for from now on raises Cancelled."""

@@ -39,7 +39,7 @@ class Line(NamedTuple):
 
 def clean(log: str) -> list[Line]:
     """The lines that say something, without colours, rank prefixes or rich's boxes."""
-    log = _ESCAPE.sub("", log).replace("\r", "\n")
+    log = _ESCAPE.sub("", log).replace("\r\n", "\n").replace("\r", "\n")
     labels = set(_LABELLED_HEADER.findall(log)) & set(_LABELLED_FRAME.findall(log))
     lines: list[Line] = []
     boxes: dict[str, Box] = {}

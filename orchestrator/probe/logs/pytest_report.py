@@ -31,7 +31,7 @@ def read_pytest(lines: list[Line]) -> Suite:
     sections, summary = _split(lines)
     failures = []
     for name, message in summary:
-        waiting = sections[_title_of(name)]
+        waiting = sections[title_of(name)]
         chain = _read_section(waiting.popleft()) if waiting else []
         failures.append(FailedTest(name, chain or ([_raised(message)] if message else [])))
     failures += [FailedTest(title, _read_section(body)) for title, left in sections.items() for body in left]
@@ -41,9 +41,10 @@ def read_pytest(lines: list[Line]) -> Suite:
     ran = any(counts[word] for word in ("passed", "xpassed", "failed", "xfailed", "error", "errors"))
     idle = f"pytest ran no test ({totals})." if totals and not ran else ""
     left_out = counts["skipped"] + counts["xfailed"] + counts["deselected"]
+    reached = counts.total() - counts["warning"] - counts["warnings"]
     # A long log loses its middle, and some of the list with it.
     listed = len(passed) >= max(1, counts["passed"])
-    return Suite(tuple(failures), idle, next(misuse, ""), left_out, passed if listed else None)
+    return Suite(tuple(failures), idle, next(misuse, ""), reached, left_out, passed if listed else None)
 
 
 def _split(lines: list[Line]) -> tuple[dict[str, deque[list[Line]]], list[tuple[str, str]]]:
@@ -70,7 +71,7 @@ def _split(lines: list[Line]) -> tuple[dict[str, deque[list[Line]]], list[tuple[
     return sections, summary
 
 
-def _title_of(name: str) -> str:
+def title_of(name: str) -> str:
     """`a.py::TestB::test_c[d]` has its section under `TestB.test_c[d]`."""
     test, bracket, parameters = name.partition("[")
     return ".".join(test.split("::")[1:] or [test]) + bracket + parameters

@@ -24,6 +24,8 @@ class Suite:
     """If no test ran: why, in a sentence."""
     misuse: str = ""
     """The runner's complaint about its command line."""
+    reached: int = 0
+    """How many tests the run came to, whatever their results."""
     left_out: int = 0
     """How many tests were skipped, deselected or expected to fail."""
     passed: tuple[str, ...] | None = None
@@ -41,4 +43,6 @@ def suite_signature(suite: Suite) -> Signature:
     more = f" (and {len(tests) - 1} more)" if len(tests) > 1 else ""
     printed = "\n".join(dict.fromkeys(error.printed for error in errors))
     text = shorten(tests[0]) + more
-    return Signature("tests", text, printed[:_PRINTED], errors[0].frames, tuple(tests), suite.left_out)
+    return Signature(
+        "tests", text, printed[:_PRINTED], errors[0].frames, tuple(tests), suite.reached, suite.left_out
+    )

@@ -10,6 +10,7 @@ _OPENS = "=" * 70
 _RULE = "-" * 70
 _TITLE = re.compile(r"(?:FAIL|ERROR): (\S+) \(([^()]+)\)(.*)")
 _STARTED = re.compile(r"(\w+) \(([\w.]+)\)(?: \.\.\..*)?")
+_NOT_OK = re.compile(r"""(?:skipped ['"].*|expected failure|(?:^| \.\.\. )(?:FAIL|ERROR))$""")
 _RAN = re.compile(r"Ran (\d{1,9}) tests? in [\d.]+s")
 _ALL_WELL = re.compile(r"(?:OK|NO TESTS RAN)(?: \(skipped=(\d{1,9})\))?")
 _LEFT_OUT = re.compile(r"(?:skipped|expected failures)=(\d{1,9})")
@@ -19,7 +20,7 @@ def read_unittest(lines: list[Line]) -> Suite:
     sections: list[tuple[str, list[Line]]] = []
     body: list[Line] | None = None
     idle = []
-    left_out = 0
+    reached = left_out = 0
     previous = ""
     for line in lines:
         if previous == _OPENS and (title := _TITLE.fullmatch(line.text)):
@@ -28,6 +29,7 @@ def read_unittest(lines: list[Line]) -> Suite:
         elif ran := _RAN.fullmatch(previous):
             verdict = _ALL_WELL.fullmatch(line.text)
             idle.append(verdict is not None and int(verdict[1] or 0) >= int(ran[1]))
+            reached += int(ran[1])
             left_out += sum(map(int, _LEFT_OUT.findall(line.text)))
         elif _RAN.fullmatch(line.text):
             body = None
@@ -39,19 +41,23 @@ def read_unittest(lines: list[Line]) -> Suite:
         tracebacks = read_tracebacks(section)
         failures.append(FailedTest(name, tracebacks[0].chain if tracebacks else []))
     why = "unittest ran no test." if idle and all(idle) else ""
-    return Suite(tuple(failures), why, left_out=left_out, passed=_passed(lines) or None)
+    passed = _passed(lines)
+    listed = len(passed) >= max(1, reached - left_out) and any(" ... " in line.text for line in lines)
+    return Suite(tuple(failures), why, "", reached, left_out, passed if listed else None)
 
 
 def _passed(lines: list[Line]) -> tuple[str, ...]:
     """What -v lists. A test's docstring or output comes between its name and its result."""
     passed = []
-    running = ""
+    running = False
     for line in lines:
         if started := _STARTED.fullmatch(line.text):
-            running = _name(started)
-        if running and (line.text == "ok" or line.text.endswith(" ... ok")):
-            passed.append(running)
-            running = ""
+            passed.append(_name(started))
+            running = True
+        if running and _NOT_OK.search(line.text):
+            passed.pop()
+            running = False
+        running &= line.text != "ok" and not line.text.endswith(" ... ok")
     return tuple(passed)
 
 
