@@ -84,7 +84,8 @@ def _fixed(scratch: Path, share: Share, port: int) -> dict[str, str]:
         "PYTHONUNBUFFERED": "1",
         "PYTHONFAULTHANDLER": "1",
         "PYTHONNOUSERSITE": "1",
-        "PYTEST_ADDOPTS": "-rap",  # names the tests that passed, so that a skipped one is not taken for one
+        # Names the tests that passed and the subtests that did not run, so that no skip is taken for a pass.
+        "PYTEST_ADDOPTS": "-rap -o verbosity_subtests=1",
         "MASTER_ADDR": launchers.LOOPBACK,
         "MASTER_PORT": str(port),
         "GLOO_SOCKET_IFNAME": launchers.LOOPBACK_DEVICE,

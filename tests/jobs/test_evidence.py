@@ -186,6 +186,23 @@ def test_a_run_that_skipped_the_failing_test_is_not_a_pass(firstbad, index):
     assert (*boundary(done), done["untested"]) == ("range", "1.0", "1.2", ["1.1"])
 
 
+def test_nor_is_one_that_skipped_the_failing_subtest(firstbad, index):
+    index.add_installed("pytest")
+    index.series("lib", ["1.0", "1.1"], lambda version: f"NEW = {version == '1.1'}")
+    firstbad.write(
+        "test_a.py",
+        """
+        import lib, pytest
+        def test_a(subtests):
+            with subtests.test(rate=8000):
+                assert not lib.NEW
+                pytest.skip()
+        """,
+    )
+    done = firstbad.json("bisect -p lib --good 1.0 --with pytest --as-of today -- pytest", code=None)
+    assert done["first_bad"] is None and "skipped more subtests" in done["reason"]
+
+
 def test_nor_is_one_that_ran_another_test_in_its_place(firstbad, index):
     index.series("lib", ["1.0", "1.1"], lambda version: f"NEW = {version == '1.1'}")
     firstbad.write(

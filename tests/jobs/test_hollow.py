@@ -24,6 +24,8 @@ class Speech(unittest.TestCase):
         print("decoding", end="")
         assert STATE != "fails"
         with self.subTest(rate=8000):
+            if STATE == "skips the subtest":
+                self.skipTest("too old")
             assert STATE != "subtest fails"
 
     @unittest.skipIf(STATE == "skips another", "too old")
@@ -89,3 +91,11 @@ def test_so_is_a_failure_of_a_conftest_or_of_a_test_with_a_colon_in_its_id(log, 
     if "conftest" in name:
         (tmp_path / name).write_text(f"import os\n{check}")
     assert not doubt(log("pytest -rap", "passes"), root_failure(log("pytest -rap", "breaks")))
+
+
+@pytest.mark.parametrize("command", ["unittest -v", "pytest -v -rap", "pytest -q -rap"])
+def test_a_pass_that_skipped_the_failing_subtest_is_doubted(log, command):
+    target = root_failure(log(command, "subtest fails"))
+    assert "subtests" in doubt(log(command, "skips the subtest"), target)
+    assert not doubt(log(command, "skips another"), target)
+    assert not doubt(log(command, "skips the subtest"), root_failure(log(command, "fails")))

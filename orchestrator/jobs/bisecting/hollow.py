@@ -12,6 +12,7 @@ from orchestrator.probe.logs.pytest_report import title_of
 from orchestrator.probe.logs.root import read_suite
 from orchestrator.store.store import Store
 
+_SUBTEST = re.compile(r"([\w.]+(?:\[.*?\])?) [(\[]")
 _WRAPPING = re.compile(r"^unittest\.loader\._FailedTest\.|\.(?:setUp|tearDown)(?:Class|Module)$")
 
 
@@ -28,6 +29,9 @@ def doubt(log: str, target: Signature) -> str:
     if not suite.left_out:
         return ""
     name = target.tests[0].partition(": ")[0]
+    subtest = next(filter(None, map(_SUBTEST.match, target.tests)), None)
+    if subtest and suite.skipped_subtests and suite.left_out > target.left_out:
+        return f"It skipped more subtests than the failing run, perhaps of {subtest[1]}."
     if suite.passed is not None:
         passed = [normalise(test) for test in suite.passed]
         ran = any(_covers(failure, test) for failure in target.tests for test in passed)

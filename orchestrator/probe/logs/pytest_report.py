@@ -17,7 +17,7 @@ _PASSED = re.compile(r"(?:PASSED|XPASS) (\S+::[^\s\[]+(?:\[.*\])?)|(\S+::.*) PAS
 _TOTALS = re.compile(r"(?:=+ )?((?:\d+ [a-z ]+, )*\d+ [a-z ]+|no tests ran) in \d[\d.]* ?s(?:econds)?\b.*")
 _COUNTED = re.compile(r"passed|failed|error|skipped|deselected|warning|no tests")
 _PROGRESS = re.compile(r"([.sFExX]+) +\[ *\d+%\]")
-_COUNT = re.compile(r"(\d{1,9}) (?:subtests )?([a-z]+)")
+_COUNT = re.compile(r"(\d{1,9}) ([a-z]+)")
 _MARKS = {".": "passed", "s": "skipped", "F": "failed", "E": "error", "x": "xfailed", "X": "xpassed"}
 _MISUSE = re.compile(
     r"ERROR: ((?:file or directory|module or package) not found.*|not found: .*|Wrong expression.*)"
@@ -44,7 +44,10 @@ def read_pytest(lines: list[Line]) -> Suite:
     reached = counts.total() - counts["warning"] - counts["warnings"]
     # A long log loses its middle, and some of the list with it.
     listed = len(passed) >= max(1, counts["passed"])
-    return Suite(tuple(failures), idle, next(misuse, ""), reached, left_out, passed if listed else None)
+    in_part = any(line.text.startswith("SUBSKIP") for line in lines)
+    return Suite(
+        tuple(failures), idle, next(misuse, ""), reached, left_out, passed if listed else None, in_part
+    )
 
 
 def _split(lines: list[Line]) -> tuple[dict[str, deque[list[Line]]], list[tuple[str, str]]]:

@@ -30,6 +30,8 @@ class Suite:
     """How many tests were skipped, deselected or expected to fail."""
     passed: tuple[str, ...] | None = None
     """The names of those that passed, if the report lists them."""
+    skipped_subtests: bool = False
+    """Whether a test that is listed as passed may have run only in part."""
 
 
 def suite_signature(suite: Suite) -> Signature:

@@ -11,6 +11,7 @@ _RULE = "-" * 70
 _TITLE = re.compile(r"(?:FAIL|ERROR): (\S+) \(([^()]+)\)(.*)")
 _STARTED = re.compile(r"(\w+) \(([\w.]+)\)(?: \.\.\..*)?")
 _NOT_OK = re.compile(r"""(?:skipped ['"].*|expected failure|(?:^| \.\.\. )(?:FAIL|ERROR))$""")
+_SUBTEST = re.compile(r"  \w+ \([\w.]+\) [(\[]")
 _RAN = re.compile(r"Ran (\d{1,9}) tests? in [\d.]+s")
 _ALL_WELL = re.compile(r"(?:OK|NO TESTS RAN)(?: \(skipped=(\d{1,9})\))?")
 _LEFT_OUT = re.compile(r"(?:skipped|expected failures)=(\d{1,9})")
@@ -43,7 +44,9 @@ def read_unittest(lines: list[Line]) -> Suite:
     why = "unittest ran no test." if idle and all(idle) else ""
     passed = _passed(lines)
     listed = len(passed) >= max(1, reached - left_out) and any(" ... " in line.text for line in lines)
-    return Suite(tuple(failures), why, "", reached, left_out, passed if listed else None)
+    # -v names a subtest only if it did not pass.
+    in_part = any(_SUBTEST.match(line.text) for line in lines)
+    return Suite(tuple(failures), why, "", reached, left_out, passed if listed else None, in_part)
 
 
 def _passed(lines: list[Line]) -> tuple[str, ...]:
@@ -54,6 +57,7 @@ def _passed(lines: list[Line]) -> tuple[str, ...]:
         if started := _STARTED.fullmatch(line.text):
             passed.append(_name(started))
             running = True
+        running &= not _SUBTEST.match(line.text)
         if running and _NOT_OK.search(line.text):
             passed.pop()
             running = False
