@@ -15,11 +15,11 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 
-from orchestrator.jobs.matrices.expand import expand
-from orchestrator.jobs.probing.prober import open_prober
-from orchestrator.jobs.settings import Settings
+from orchestrator.matrices.expand import expand
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe
+from orchestrator.runner.runner import open_runner
+from orchestrator.runner.settings import Settings
 from orchestrator.spec.matrix import read_matrix
 from orchestrator.store.store import new_id
 from tests.rigs.index import Index
@@ -35,13 +35,13 @@ def fill(folder, index, cells):
     (folder / "matrix.toml").write_text('cases = "case.py"\n[axes]\nlib = "all"\n')
     matrix = read_matrix(folder / "matrix.toml")
     settings = Settings(index=[index.url], store=folder / ".firstbad", cache=folder / "cache")
-    with open_prober(settings, matrix.cases) as prober:
-        prober.store._db.execute("PRAGMA synchronous = OFF")
-        for plan in map(prober.plan, expand(prober, matrix)[1]):
+    with open_runner(settings, matrix.cases) as runner:
+        runner.store._db.execute("PRAGMA synchronous = OFF")
+        for plan in map(runner.plan, expand(runner, matrix)[1]):
             for repeat in range(PROBES_A_CELL):
                 facts = {"lock": plan.lock, "launch": plan.launch, "key": plan.key, "repeat": repeat}
                 made_up = Probe(new_id(), "case", plan.cell.values, Outcome.PASS, datetime.now(UTC), **facts)
-                prober.store.add_probe(made_up)
+                runner.store.add_probe(made_up)
 
 
 def plan(folder, index, cells):

@@ -8,13 +8,14 @@ from orchestrator.cli.terminal import outcome_text, plain, say, say_facts, say_j
 from orchestrator.model.cell import describe
 from orchestrator.model.finding import Finding
 from orchestrator.model.outcome import Outcome
+from orchestrator.model.phrases import counted
 from orchestrator.model.size import show_size
 from orchestrator.report.data import finding_json, hosts_json
-from orchestrator.report.wording import counted, facts, headline
+from orchestrator.report.wording import facts, headline
 
 if TYPE_CHECKING:
     from orchestrator.jobs.bisecting.bisect import Answer
-    from orchestrator.jobs.probing.preview import Preview
+    from orchestrator.runner.preview import Preview
 
 
 def say_answer(answer: "Answer", *, as_json: bool) -> Exit:

@@ -8,11 +8,12 @@ from orchestrator.cli.answers import say_finding
 from orchestrator.cli.terminal import outcome_text, plain, say, say_facts, say_json, say_table
 from orchestrator.model.cell import describe
 from orchestrator.model.finding import Finding
+from orchestrator.model.phrases import first_few
 from orchestrator.model.probe import Probe
 from orchestrator.model.recipe import Launch
 from orchestrator.report.data import finding_json, probe_json
 from orchestrator.report.upstream import bug_report
-from orchestrator.report.wording import abbreviated, first_few
+from orchestrator.report.wording import abbreviated
 from orchestrator.store.store import Store
 from orchestrator.system import folders
 from orchestrator.system.snapshots import Snapshots

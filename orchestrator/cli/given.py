@@ -10,9 +10,9 @@ import click
 
 from orchestrator.cli.options import Given
 from orchestrator.cli.progress import Progress
-from orchestrator.jobs.settings import Settings
 from orchestrator.model.case import Case
 from orchestrator.model.errors import BadInput, nearest
+from orchestrator.runner.settings import Settings
 from orchestrator.spec import tables, values
 from orchestrator.spec.case import command_case, data_links, find_case
 from orchestrator.spec.requirements import read_requirements, requirement

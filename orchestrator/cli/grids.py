@@ -12,14 +12,14 @@ from orchestrator.cli.terminal import STYLES, plain, say, say_table
 from orchestrator.model.cell import ABSENT, describe
 from orchestrator.model.lock import Move
 from orchestrator.model.outcome import Outcome
+from orchestrator.model.phrases import counted, first_few, listed
 from orchestrator.model.run import Entry, Run
 from orchestrator.report.compare import Comparison, Shift
 from orchestrator.report.grid import headings, layout
 from orchestrator.report.look import Legend, State, look, state, tally
-from orchestrator.report.wording import counted, first_few, listed
 
 if TYPE_CHECKING:
-    from orchestrator.jobs.matrices.run import Ran
+    from orchestrator.matrices.run import Ran
 
 MOST = 20
 

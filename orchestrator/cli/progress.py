@@ -10,8 +10,8 @@ from orchestrator.cli.exits import interrupted
 from orchestrator.cli.terminal import console, outcome_text, plain
 from orchestrator.model.cell import describe
 from orchestrator.model.events import Activity, Event, Note, Probed, Remaining
+from orchestrator.model.phrases import counted
 from orchestrator.model.size import show_size
-from orchestrator.report.wording import counted
 
 if TYPE_CHECKING:
     from rich.live import Live

@@ -6,11 +6,9 @@ from typing import TYPE_CHECKING, Literal
 from orchestrator.jobs.bisecting.bisect import Answer, bisect
 from orchestrator.jobs.bisecting.bisection import Search
 from orchestrator.jobs.blaming.blame import blame
-from orchestrator.jobs.matrices.nox_cells import NoxCell, nox_cells, nox_parametrize
-from orchestrator.jobs.matrices.run import Ran, preview_run, run
-from orchestrator.jobs.matrices.selection import Selection
-from orchestrator.jobs.probing.preview import Preview
-from orchestrator.jobs.settings import Settings
+from orchestrator.matrices.nox_cells import NoxCell, nox_cells, nox_parametrize
+from orchestrator.matrices.run import Ran, preview_run, run
+from orchestrator.matrices.selection import Selection
 from orchestrator.model.case import Case
 from orchestrator.model.errors import BadInput, Declined, FirstbadError, Trouble
 from orchestrator.model.events import Activity, Event, Note, Probed, Remaining
@@ -21,6 +19,8 @@ from orchestrator.model.run import Entry, Run
 from orchestrator.report.compare import Comparison
 from orchestrator.report.names import matrix_name
 from orchestrator.report.wording import headline
+from orchestrator.runner.preview import Preview
+from orchestrator.runner.settings import Settings
 from orchestrator.spec.case import command_case, find_case
 from orchestrator.store.store import Store
 

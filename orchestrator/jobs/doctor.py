@@ -10,11 +10,11 @@ from orchestrator.catalog import gpus, indexes, interpreters, machine
 from orchestrator.catalog.releases import Catalog
 from orchestrator.envs.cache import Cache
 from orchestrator.envs.container.limits import TOOLKIT
-from orchestrator.jobs.settings import Settings
 from orchestrator.model.addresses import without_credentials
 from orchestrator.model.errors import Trouble, Unmet
 from orchestrator.model.machine import Machine
 from orchestrator.model.size import GB, show_size
+from orchestrator.runner.settings import Settings
 from orchestrator.system import engine, process, uv
 
 TORCH_STACK = 9 * GB

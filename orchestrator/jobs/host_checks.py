@@ -13,9 +13,9 @@ from orchestrator.hosts.cluster.calls import Call
 from orchestrator.hosts.cluster.opening import Demand, open_cluster
 from orchestrator.hosts.cluster.roster import Seat
 from orchestrator.jobs.doctor import Check, disk_check, machine_checks
-from orchestrator.jobs.settings import Settings
 from orchestrator.model.errors import Trouble
-from orchestrator.report.wording import counted
+from orchestrator.model.phrases import counted
+from orchestrator.runner.settings import Settings
 from orchestrator.spec.hosts import QueueTable, read_hosts
 from orchestrator.system.watch import Watch
 

@@ -8,13 +8,13 @@ from orchestrator.catalog import indexes
 from orchestrator.catalog.releases import Catalog
 from orchestrator.envs.cache import Cache
 from orchestrator.hosts.local import LocalHost
-from orchestrator.jobs.probing.downloads import Downloads
-from orchestrator.jobs.settings import Settings
 from orchestrator.model.errors import BadInput
 from orchestrator.model.events import Activity, Note
 from orchestrator.model.finding import Finding
 from orchestrator.model.probe import Probe
 from orchestrator.probe.workspace import Order
+from orchestrator.runner.downloads import Downloads
+from orchestrator.runner.settings import Settings
 from orchestrator.store.store import Store
 from orchestrator.system import inherit
 from orchestrator.system.snapshots import Snapshots

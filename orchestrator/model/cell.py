@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from orchestrator.model.case import Case
+from orchestrator.model.checks import Scope
 
 SETTING_AXES = ("python", "cuda", "image", "env")
 """Every other axis is a package, or a parameter of the case."""
@@ -32,6 +33,7 @@ class Cell:
     """Versions to keep wherever the requirements allow."""
     wheels: dict[str, str] = field(default_factory=dict)
     """Package to the file name to install, where a release has several builds."""
+    scope: Scope = field(default_factory=Scope)
 
     @property
     def packages(self) -> dict[str, str]:

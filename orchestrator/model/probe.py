@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from orchestrator.model.checks import Checks
 from orchestrator.model.lock import Lock
 from orchestrator.model.machine import HostKind
 from orchestrator.model.outcome import Outcome
@@ -22,6 +23,7 @@ class Result:
     log: str = ""
     host: str = ""
     warnings: tuple[str, ...] = ()
+    checks: Checks = field(default_factory=Checks)
 
 
 @dataclass(frozen=True)

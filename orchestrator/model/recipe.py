@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from orchestrator.model.case import DEFAULT_TIMEOUT, Build, Launcher
+from orchestrator.model.checks import Scope
 from orchestrator.model.plain import digest
 
 
@@ -71,8 +72,13 @@ class Launch:
     pass_on: str | None = None
     fail_on_text: str | None = None
     expect: str | None = None
+    scope: Scope = field(default_factory=Scope)
 
     @property
     def digest(self) -> str:
-        """Covers all that can change a run. `expect` only reads one."""
-        return digest({name: value for name, value in vars(self).items() if name != "expect"})
+        """Hash all that can change a run. Stored results are found by this, so no field may be renamed."""
+        # `expect` only reads a run. The default scope is left out, as format-1 stores have none.
+        parts = {name: value for name, value in vars(self).items() if name not in ("expect", "scope")}
+        if self.scope != Scope():
+            parts["scope"] = vars(self.scope)
+        return digest(parts)

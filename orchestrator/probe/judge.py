@@ -4,6 +4,7 @@ import signal
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from orchestrator.model.normalise import shorten
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Result
 from orchestrator.model.recipe import Launch
@@ -14,7 +15,6 @@ from orchestrator.probe.logs.cleaning import Line, clean
 from orchestrator.probe.logs.crashes import read_crash
 from orchestrator.probe.logs.last_words import remarks
 from orchestrator.probe.logs.launchers import child_status, through_shell
-from orchestrator.probe.logs.normalise import shorten
 from orchestrator.probe.logs.root import failure_at, failure_of, own_lines, read_suite
 from orchestrator.probe.logs.suites import Suite, suite_signature
 from orchestrator.probe.logs.trouble import trouble

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from html import escape
 
 from orchestrator.model.outcome import Outcome
+from orchestrator.model.phrases import counted
 from orchestrator.report.look import State, tally
 from orchestrator.report.publication import Publication
-from orchestrator.report.wording import counted
 
 GREEN, AMBER, RED, GREY, BLUE = "1a7f4b", "946200", "c4302b", "6b7280", "2457c5"
 LETTER_WIDTH = 6.4

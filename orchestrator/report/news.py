@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from orchestrator.model.finding import Finding
 from orchestrator.model.outcome import Outcome
+from orchestrator.model.phrases import counted, first_few
 from orchestrator.model.run import Entry
 from orchestrator.report.compare import Shift
 from orchestrator.report.look import Failure, State, look, state
 from orchestrator.report.publication import Publication, Table
 from orchestrator.report.ranges import axes_of, where
-from orchestrator.report.wording import counted, first_few
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from itertools import groupby
 
 from orchestrator.model.cell import ABSENT
 from orchestrator.model.outcome import Outcome
+from orchestrator.model.phrases import counted, listed
 from orchestrator.model.run import Entry
 from orchestrator.model.versions import is_version
 from orchestrator.report.look import Failure, Legend, State, look, tally
 from orchestrator.report.order import oldest_first
-from orchestrator.report.wording import counted, listed
 
 Axes = Mapping[str, Sequence[str]]
 Box = dict[str, set[str]]

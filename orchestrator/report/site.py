@@ -14,6 +14,7 @@ from urllib.parse import quote
 import jinja2
 
 from orchestrator.model.finding import Finding
+from orchestrator.model.phrases import counted
 from orchestrator.model.run import About, Entry
 from orchestrator.report.badge import badge
 from orchestrator.report.folder import replace_site
@@ -26,7 +27,7 @@ from orchestrator.report.publication import Publication, Table, gather
 from orchestrator.report.ranges import BadRange, bad_ranges, without_failures
 from orchestrator.report.stack import newest_stack
 from orchestrator.report.strip import strip
-from orchestrator.report.wording import counted, facts, headline
+from orchestrator.report.wording import facts, headline
 from orchestrator.store.store import Store
 
 EARLIER_RUNS = 6

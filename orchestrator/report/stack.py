@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from packaging.utils import canonicalize_name
 
 from orchestrator.model.cell import ABSENT, SETTING_AXES
+from orchestrator.model.phrases import counted, listed
 from orchestrator.model.run import Entry
 from orchestrator.model.versions import is_version
 from orchestrator.report.look import State, state
 from orchestrator.report.order import oldest_first
 from orchestrator.report.publication import Table
-from orchestrator.report.wording import counted, listed
 
 _UNMEASURED = {State.SKIP, State.ERROR, State.NOT_RUN}
 

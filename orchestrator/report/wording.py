@@ -1,13 +1,13 @@
 """A finding in plain words, for the terminal and the site alike."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from orchestrator.model.cell import SETTING_AXES
 from orchestrator.model.finding import Culprit, Finding, Stretch, Verdict
+from orchestrator.model.phrases import first_few, listed
 from orchestrator.model.versions import as_version
 
-_FEW = 8
 _COMMIT = re.compile(r"(?:git\+\S+@|\b)([0-9a-f]{10})[0-9a-f]{30}\b(?:#subdirectory=[\w./-]*\w)?")
 _NOUNS = {"cuda": "build", "image": "image", "env": "set of variables"}
 _UNANSWERED = {
@@ -29,21 +29,6 @@ def facts(finding: Finding) -> list[tuple[str, str]]:
     """Labelled lines. A label comes several times where there are several of its kind."""
     parts = (_boundary, _culprits, _gaps, _surroundings, _advice)
     return [fact for part in parts for fact in part(finding)]
-
-
-def listed(words: Sequence[str], last: str = "and") -> str:
-    """`a, b and c`."""
-    return f"{', '.join(words[:-1])} {last} {words[-1]}" if len(words) > 1 else "".join(words)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def first_few(words: Sequence[str]) -> str:
-    """Two images, or two CUDA builds, differ in too many packages for a line."""
-    more = len(words) - _FEW
-    return ", ".join(words[:_FEW]) + (f" and {more} more" if more > 0 else "")
 
 
 def abbreviated(text: str) -> str:

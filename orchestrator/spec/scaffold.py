@@ -5,8 +5,8 @@ import re
 import sys
 from collections.abc import Iterable
 
-from orchestrator.model.likeness import literal
 from orchestrator.model.signature import Signature
+from orchestrator.model.signature_matching import literal
 
 _DISTRIBUTIONS = {
     "PIL": "pillow",

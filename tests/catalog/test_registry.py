@@ -5,8 +5,8 @@ import pytest
 
 from orchestrator.catalog import references, registry
 from orchestrator.catalog.registry import Repository
-from orchestrator.jobs.probing import image_axes
 from orchestrator.model.errors import BadInput, Trouble, Unmet
+from orchestrator.runner import image_axes
 from tests.rigs.matrices import by_cell, run_scripts
 from tests.rigs.registry import Listing
 

@@ -17,12 +17,12 @@ from orchestrator.hosts.cluster.calls import Envelope, Reply, Terms
 from orchestrator.hosts.cluster.fleet import Cluster
 from orchestrator.hosts.cluster.roster import Need, Roster, Site
 from orchestrator.hosts.cluster.source import Worker
-from orchestrator.jobs.probing.prober import Prober
-from orchestrator.jobs.settings import Settings
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import Cancelled, Trouble
 from orchestrator.model.machine import HostKind
 from orchestrator.model.plain import from_json, to_json
+from orchestrator.runner.runner import Runner
+from orchestrator.runner.settings import Settings
 from orchestrator.spec.case import find_case
 from orchestrator.spec.hosts import SiteTable
 from orchestrator.store.store import Store
@@ -74,9 +74,9 @@ def probing(firstbad, index, tmp_path_factory):
         stack.callback(roster.close)
         roster.open(lambda: False)
         cluster = Cluster(roster, Belongings(snapshots), {}, print)
-        prober = Prober(Settings(), stack.enter_context(Store(None)), catalog, cluster, cache)
-        stack.callback(prober.close)
-        return prober
+        runner = Runner(Settings(), stack.enter_context(Store(None)), catalog, cluster, cache)
+        stack.callback(runner.close)
+        return runner
 
     with ExitStack() as stack:
         yield start
@@ -88,44 +88,44 @@ def case(firstbad):
 
 
 def test_repeats_keep_to_one_compiler_and_a_result_is_filed_under_the_host_that_gave_it(probing, case):
-    prober = probing(Near("a", {"compiler": "gcc 9"}), Near("b", {"compiler": "gcc 14"}))
-    with prober.on_one_kind(case) as machine:
-        plan = prober.plan(Cell(case, {}))
-        with prober.fleet.roster.seated(Need(lambda _, facts: facts.machine == machine, gpus=0), Watch()):
-            first = prober.run(plan)
+    runner = probing(Near("a", {"compiler": "gcc 9"}), Near("b", {"compiler": "gcc 14"}))
+    with runner.on_one_kind(case) as machine:
+        plan = runner.plan(Cell(case, {}))
+        with runner.fleet.roster.seated(Need(lambda _, facts: facts.machine == machine, gpus=0), Watch()):
+            first = runner.run(plan)
             waits, cancelled = [], threading.Event()
-            prober.emit = lambda event: (
+            runner.emit = lambda event: (
                 waits.append(getattr(event, "doing", None)),
                 waits[-1] and cancelled.set(),
             )
             with pytest.raises(Cancelled):
-                prober.run(plan, 1, cancelled)
-        assert (machine.name, first.host, prober.run(plan, 1).host) == ("a", "b", "a")
+                runner.run(plan, 1, cancelled)
+        assert (machine.name, first.host, runner.run(plan, 1).host) == ("a", "b", "a")
         assert "waiting for a free slot" in waits
-        assert first.key != plan.key and prober.stored(plan).id == first.id
+        assert first.key != plan.key and runner.stored(plan).id == first.id
 
 
 def test_a_search_in_images_takes_a_kind_of_host_that_has_an_engine(probing, case):
-    prober = probing(Near("a", {"kind": OLD}), Near("b", {"kind": NEW, "engine": "28.2"}))
+    runner = probing(Near("a", {"kind": OLD}), Near("b", {"kind": NEW, "engine": "28.2"}))
     for images, kind in ((False, OLD), (True, NEW)):
-        with prober.on_one_kind(case, images=images) as machine:
+        with runner.on_one_kind(case, images=images) as machine:
             assert machine.kind == kind
 
 
 def test_a_cell_keeps_its_kind_when_a_host_of_another_is_away_and_moves_when_its_own_is_lost(probing, case):
-    def kinds(prober):
-        return [prober.plan(Cell(case, {"n": n})).machine.kind for n in case.params["n"]]
+    def kinds(runner):
+        return [runner.plan(Cell(case, {"n": n})).machine.kind for n in case.params["n"]]
 
     old = Near("old", {"kind": OLD})
     with_all = kinds(probing(Near("a", {"kind": NEW}), Near("b", {"kind": NEW}), old))
-    prober = probing(Near("b", {"kind": NEW}), old)
+    runner = probing(Near("b", {"kind": NEW}), old)
     assert set(with_all) == {OLD, NEW}
-    assert {now for before, now in zip(with_all, kinds(prober), strict=True) if before == OLD} == {OLD}
+    assert {now for before, now in zip(with_all, kinds(runner), strict=True) if before == OLD} == {OLD}
 
-    plan = prober.plan(Cell(case, {"n": str(with_all.index(OLD))}))
-    prober.fleet.roster.sites[1].failures = 3  # so that no time goes on starting it again
+    plan = runner.plan(Cell(case, {"n": str(with_all.index(OLD))}))
+    runner.fleet.roster.sites[1].failures = 3  # so that no time goes on starting it again
     old.down = "The power is off."
-    probe = prober.run(plan)
+    probe = runner.run(plan)
     assert (probe.outcome, probe.host, probe.kind) == ("pass", "b", NEW)
 
 

@@ -19,7 +19,7 @@ def test_dask_is_not_imported_without_a_hosts_file(firstbad, index):
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     modules = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
 
-    assert "orchestrator.jobs.probing.prober" in modules
+    assert "orchestrator.runner.runner" in modules
     assert not modules & {"dask", "distributed", "dask_jobqueue", "orchestrator.hosts.cluster"}
 
 

@@ -5,9 +5,9 @@ import threading
 
 import pytest
 
-from orchestrator.jobs.matrices.run import run
-from orchestrator.jobs.settings import Settings
+from orchestrator.matrices.run import run
 from orchestrator.model.events import Activity, Note
+from orchestrator.runner.settings import Settings
 from tests.rigs import wheels
 from tests.rigs.nights import BAD, GOOD, commit, matrix
 

@@ -2,8 +2,8 @@
 
 import shutil
 
-from orchestrator.jobs.matrices.run import run
-from orchestrator.jobs.settings import Settings
+from orchestrator.matrices.run import run
+from orchestrator.runner.settings import Settings
 from orchestrator.store.store import Store
 from tests.rigs import gpus
 from tests.rigs.nights import BAD, GOOD, changed, matrix, outcomes

@@ -16,10 +16,10 @@ def command(matrix: str, as_json: bool, **given: Any) -> int:
     """Download and build what a matrix needs, for nodes that share this cache and have no internet."""
     from orchestrator.cli.given import settings_of
     from orchestrator.cli.terminal import say, say_json
-    from orchestrator.jobs.matrices.fetch import fetch
+    from orchestrator.matrices.fetch import fetch
     from orchestrator.model.cell import describe
     from orchestrator.model.outcome import Outcome
-    from orchestrator.report.wording import counted
+    from orchestrator.model.phrases import counted
 
     with settings_of(given) as settings:
         fetched = fetch(matrix, settings=settings)

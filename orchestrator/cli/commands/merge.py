@@ -11,7 +11,7 @@ def command(stores: tuple[Path, ...]) -> None:
     """Copy other stores' results into this one, such as those of the shards of a run."""
     from contextlib import ExitStack
 
-    from orchestrator.report.wording import counted
+    from orchestrator.model.phrases import counted
     from orchestrator.store.store import Store, store_at
 
     with ExitStack() as stack:

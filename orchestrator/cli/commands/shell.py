@@ -13,8 +13,8 @@ from orchestrator.cli import options
 def command(prefix: str, words: tuple[str, ...], **given: Any) -> int:
     """Open a shell, or run a command, in a probe's environment and working folder."""
     from orchestrator.cli.progress import Progress
-    from orchestrator.jobs.settings import Settings
     from orchestrator.jobs.shell import shell
+    from orchestrator.runner.settings import Settings
 
     # Never entered, so it draws plain lines and leaves the terminal to the shell.
     progress = Progress(ask=not given["yes"])

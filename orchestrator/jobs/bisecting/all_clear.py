@@ -4,26 +4,26 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 
-from orchestrator.jobs.probing.prober import Prober
 from orchestrator.model.cell import Cell
 from orchestrator.model.finding import Finding, Mark, Step, Verdict
 from orchestrator.model.lock import Lock
 from orchestrator.model.outcome import Outcome
+from orchestrator.model.phrases import listed
 from orchestrator.model.probe import Probe
-from orchestrator.report.wording import listed
+from orchestrator.runner.runner import Runner
 from orchestrator.system import inherit
 
 
-def double_check(prober: Prober, finding: Finding, cell: Cell, passed: Probe) -> Finding:
+def double_check(runner: Runner, finding: Finding, cell: Cell, passed: Probe) -> Finding:
     """`cell` is the bad end, which passed."""
     assert finding.axis and passed.lock
     value, expect = cell.values[finding.axis], cell.case.expect
     steps, tried = list(finding.steps), []
     for variant, parts, flags in _variants(cell, passed.lock, finding.axis):
-        probe = prober.probe(variant)
+        probe = runner.probe(variant)
         found = probe.failure
         fails = found is not None and (not expect or found.matches(expect))
-        again = prober.probe(variant, 1).signature if fails else None
+        again = runner.probe(variant, 1).signature if fails else None
         confirmed = bool(found and again and again.mark == found.mark)
         mark = Mark.BAD if confirmed else Mark.GOOD if probe.outcome is Outcome.PASS else Mark.UNKNOWN
         steps.append(Step(value, probe.id, mark, "variants"))

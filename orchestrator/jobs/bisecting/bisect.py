@@ -13,15 +13,15 @@ from orchestrator.jobs.bisecting.commits import (
     names_commits,
 )
 from orchestrator.jobs.bisecting.torch_commits import REPOSITORIES, between_nightlies, down_to_nightly
-from orchestrator.jobs.probing.preview import Preview, preview
-from orchestrator.jobs.probing.prober import Prober, searching
-from orchestrator.jobs.settings import Settings
 from orchestrator.model.case import Case, Span
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput
 from orchestrator.model.finding import Finding
 from orchestrator.model.machine import Machine
 from orchestrator.model.probe import Probe
+from orchestrator.runner.preview import Preview, preview
+from orchestrator.runner.runner import Runner, searching
+from orchestrator.runner.settings import Settings
 from orchestrator.spec.values import axis_name
 
 
@@ -49,10 +49,10 @@ def bisect(
     A package's ends may also be commits. `held` gives other axes a fixed value.
     """
     base, span = Cell(case, dict(held or {})), _span(case, axis, good, bad)
-    with searching(base, settings, span.axis) as (prober, machine):
-        finding = _bisect(prober, machine, base, span, _settled(search))
-        prober.store.add_finding(finding)
-        return Answer(finding, prober.probes, prober.set_aside)
+    with searching(base, settings, span.axis) as (runner, machine):
+        finding = _bisect(runner, machine, base, span, _settled(search))
+        runner.store.add_finding(finding)
+        return Answer(finding, runner.probes, runner.set_aside)
 
 
 def preview_bisect(
@@ -67,28 +67,28 @@ def preview_bisect(
 ) -> Preview:
     """Resolve the ends of a bisection, and install nothing."""
     question = Cell(case, dict(held or {})), _span(case, axis, good, bad), _settled(search)
-    with searching(question[0], settings, question[1].axis) as (prober, machine):
-        if names_commits(prober, *question):
-            return preview(prober, commit_ends(prober, machine, *question))
-        one = prepare(prober, machine, *question)
+    with searching(question[0], settings, question[1].axis) as (runner, machine):
+        if names_commits(runner, *question):
+            return preview(runner, commit_ends(runner, machine, *question))
+        one = prepare(runner, machine, *question)
         return preview(
-            prober, [one.axis.cell(one.base, end) for end in (one.good, one.bad) if end is not None]
+            runner, [one.axis.cell(one.base, end) for end in (one.good, one.bad) if end is not None]
         )
 
 
-def _bisect(prober: Prober, machine: Machine, base: Cell, span: Span, search: Search) -> Finding:
+def _bisect(runner: Runner, machine: Machine, base: Cell, span: Span, search: Search) -> Finding:
     if search.commits and not has_commits(base, span.axis):
         raise BadInput(f"--commits is for a package, and {span.axis} is not one.")
     if search.repo:
-        with prober.watching(span.axis) as watch:
+        with runner.watching(span.axis) as watch:
             locate(search.repo, watch)
-    if names_commits(prober, base, span, search):
-        return between_commits(prober, machine, base, span, search)
-    bisection = prepare(prober, machine, base, span, search)
-    finding = conduct(prober, bisection, search)
+    if names_commits(runner, base, span, search):
+        return between_commits(runner, machine, base, span, search)
+    bisection = prepare(runner, machine, base, span, search)
+    finding = conduct(runner, bisection, search)
     if span.axis in REPOSITORIES and (search.commits or between_nightlies(finding)):
-        return down_to_nightly(prober, bisection, finding, search)
-    return down_to_commit(prober, bisection, finding, search) if search.commits else finding
+        return down_to_nightly(runner, bisection, finding, search)
+    return down_to_commit(runner, bisection, finding, search) if search.commits else finding
 
 
 def _settled(search: Search | None) -> Search:

@@ -14,15 +14,15 @@ from orchestrator.jobs.bisecting.findings import finding_of
 from orchestrator.jobs.bisecting.hints import hints
 from orchestrator.jobs.bisecting.mixes import Mixes
 from orchestrator.jobs.bisecting.way_out import add_way_out
-from orchestrator.jobs.probing import preflight
-from orchestrator.jobs.probing.axes import Axis, axis_for, cleaned_end
-from orchestrator.jobs.probing.prober import Prober
 from orchestrator.model.case import Span
 from orchestrator.model.cell import ABSENT, Cell
 from orchestrator.model.errors import BadInput
 from orchestrator.model.finding import Finding
 from orchestrator.model.machine import Machine
 from orchestrator.model.probe import Probe
+from orchestrator.runner import preflight
+from orchestrator.runner.axes import Axis, axis_for, cleaned_end
+from orchestrator.runner.runner import Runner
 from orchestrator.search.plan import Conclusion, Policy, Question, Reason
 from orchestrator.spec.values import axis_name
 
@@ -57,19 +57,19 @@ class Bisection:
     machine: Machine
 
 
-def prepare(prober: Prober, machine: Machine, base: Cell, span: Span, search: Search) -> Bisection:
+def prepare(runner: Runner, machine: Machine, base: Cell, span: Span, search: Search) -> Bisection:
     case, name = base.case, span.axis
     good_text, bad_text = (end and cleaned_end(name, end) for end in (span.good, span.bad))
     ends = [end for end in (good_text, bad_text) if end]
-    axis = axis_for(prober, base, name, ends, pre=search.pre)
+    axis = axis_for(runner, base, name, ends, pre=search.pre)
     in_image = name == "image" or base.values.get("image", ABSENT) != ABSENT
     pinned = (
-        preflight.check_requirements(prober, case, [name, *base.values], [base.values.get("cuda", "default")])
+        preflight.check_requirements(runner, case, [name, *base.values], [base.values.get("cuda", "default")])
         if not in_image
         else []
     )
     for python in ends if name == "python" else filter(None, [None if in_image else case.python]):
-        interpreter = preflight.check_python(prober, python)
+        interpreter = preflight.check_python(runner, python)
         if not bad_text and name != "python":
             axis = _installable(axis, interpreter.version, ends)
     good, bad = axis.index(good_text) if good_text else None, axis.index(bad_text or "latest")
@@ -84,7 +84,7 @@ def prepare(prober: Prober, machine: Machine, base: Cell, span: Span, search: Se
         case = replace(
             case,
             python=preflight.choose_python(
-                prober, machine, case, [*pinned, *between[:1], *between[-1:]], between
+                runner, machine, case, [*pinned, *between[:1], *between[-1:]], between
             ),
         )
     on = (
@@ -97,13 +97,13 @@ def prepare(prober: Prober, machine: Machine, base: Cell, span: Span, search: Se
         if good is None
         else f"{axis.values[first]} to {axis.values[last]}: {last - first + 1} candidates"
     )
-    prober.note(f"Bisecting {name} {extent}{on}.")
+    runner.note(f"Bisecting {name} {extent}{on}.")
     wheels = {axis_name(file.partition("-")[0]): file for file in search.wheels}
     as_of = search.as_of if isinstance(search.as_of, datetime) else None
     return Bisection(replace(base, case=case, as_of=as_of, wheels=wheels), axis, good, bad, machine)
 
 
-def conduct(prober: Prober, bisection: Bisection, search: Search, slots: int | None = None) -> Finding:
+def conduct(runner: Runner, bisection: Bisection, search: Search, slots: int | None = None) -> Finding:
     base, axis = bisection.base, bisection.axis
     question = Question(
         size=len(axis.values),
@@ -113,13 +113,13 @@ def conduct(prober: Prober, bisection: Bisection, search: Search, slots: int | N
         policies=_policies(search, axis),
         flaky=search.flaky,
         scan=search.scan,
-        slots=slots or prober.fleet.slots,
+        slots=slots or runner.fleet.slots,
     )
-    driver = Driver(prober, bisection.machine, base, axis, question)
+    driver = Driver(runner, bisection.machine, base, axis, question)
     conclusion = driver.conclude()
     if conclusion.target and conclusion.target.tests:
         # Only now is it known which tests matter. What has run is stored, so this costs only what is new.
-        driver = Driver(prober, bisection.machine, base, axis, question, conclusion.target)
+        driver = Driver(runner, bisection.machine, base, axis, question, conclusion.target)
         conclusion = driver.conclude()
     skipped_fix = False
     if conclusion.first_bad is not None and conclusion.first_fixed is None and search.fix is not False:
@@ -128,7 +128,7 @@ def conduct(prober: Prober, bisection: Bisection, search: Search, slots: int | N
             bool(later) and not search.fix and (not axis.releases or any(map(driver.is_heavy, later)))
         )
         if later and not skipped_fix:
-            prober.note(
+            runner.note(
                 f"{axis.name} {axis.values[conclusion.first_bad]} is bad. Looking for a fix in later versions."
             )
             driver.planner.seek_fix()
@@ -140,25 +140,25 @@ def conduct(prober: Prober, bisection: Bisection, search: Search, slots: int | N
         finding = finding.noted(
             *hints(base.case, axis.name if axis.releases else None, driver.probes.values())
         )
-    return _explained(prober, finding, conclusion, driver, base, bisection.bad)
+    return _explained(runner, finding, conclusion, driver, base, bisection.bad)
 
 
 def _explained(
-    prober: Prober, finding: Finding, conclusion: Conclusion, driver: Driver, base: Cell, bad: int
+    runner: Runner, finding: Finding, conclusion: Conclusion, driver: Driver, base: Cell, bad: int
 ) -> Finding:
     def side(index: int) -> tuple[Cell, Probe]:
         return driver.cell(conclusion.proofs[index]), driver.probes[conclusion.proofs[index]]
 
     if conclusion.reason == Reason.BAD_END_PASSES:
-        return double_check(prober, finding, *side(bad))
+        return double_check(runner, finding, *side(bad))
     if not conclusion.pair:
         return finding
     passing, failing = map(side, conclusion.pair)
-    mixes = Mixes(prober, passing, failing)
-    finding = replace(cross(finding, mixes), changes=changes(prober, passing[1], failing[1]))
+    mixes = Mixes(runner, passing, failing)
+    finding = replace(cross(finding, mixes), changes=changes(runner, passing[1], failing[1]))
     ends = [(finding.last_good, conclusion.last_good), (finding.first_fixed, conclusion.first_fixed)]
     cells = {value: side(index)[0] for value, index in ends if value and index is not None}
-    return add_way_out(prober, finding, base, cells, mixes)
+    return add_way_out(runner, finding, base, cells, mixes)
 
 
 def _installable(axis: Axis, python: str, ends: list[str]) -> Axis:

@@ -6,16 +6,16 @@ import glob
 import warnings
 from collections.abc import Iterator
 
-from orchestrator.jobs.probing.prober import Prober
 from orchestrator.model.finding import Change
 from orchestrator.model.lock import moves
 from orchestrator.model.probe import Probe
+from orchestrator.runner.runner import Runner
 
 MOST_LINES = 400
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
-def changes(prober: Prober, good: Probe, bad: Probe) -> tuple[Change, ...]:
+def changes(runner: Runner, good: Probe, bad: Probe) -> tuple[Change, ...]:
     if not (good.lock and bad.lock and bad.signature):
         return ()
     moved = {move.name for move in moves(good.lock, bad.lock)}
@@ -24,7 +24,7 @@ def changes(prober: Prober, good: Probe, bad: Probe) -> tuple[Change, ...]:
         return ()
     # The last is in every environment, and so tells a file that is new from one that could not be read.
     patterns = [*sorted({glob.escape(frame.path) for frame in frames}), "*.dist-info/WHEEL"]
-    old_files, new_files = prober.read(good, patterns), prober.read(bad, patterns)
+    old_files, new_files = runner.read(good, patterns), runner.read(bad, patterns)
     old, new = (
         {path: list(_functions(text)) for path, text in files.items() if path.endswith(".py")}
         for files in (old_files, new_files)

@@ -9,15 +9,16 @@ from orchestrator.jobs.bisecting.bisection import Bisection, Search
 from orchestrator.jobs.bisecting.history import History
 from orchestrator.jobs.bisecting.mixes import frozen, loosened
 from orchestrator.jobs.bisecting.source import Source, open_source
-from orchestrator.jobs.probing import preflight
-from orchestrator.jobs.probing.prober import Prober
 from orchestrator.model.case import Span
 from orchestrator.model.cell import SETTING_AXES, Cell
 from orchestrator.model.errors import BadInput, Trouble, Uninstallable
 from orchestrator.model.finding import Finding, Mark, Verdict
 from orchestrator.model.machine import Machine
+from orchestrator.model.phrases import counted, first_few
 from orchestrator.model.versions import as_version
-from orchestrator.report.wording import abbreviated, counted, first_few
+from orchestrator.report.wording import abbreviated
+from orchestrator.runner import preflight
+from orchestrator.runner.runner import Runner
 from orchestrator.spec.dates import read_date
 
 
@@ -25,11 +26,11 @@ def has_commits(base: Cell, axis: str) -> bool:
     return axis not in SETTING_AXES and axis not in base.case.params
 
 
-def names_commits(prober: Prober, base: Cell, span: Span, search: Search) -> bool:
+def names_commits(runner: Runner, base: Cell, span: Span, search: Search) -> bool:
     """Whether the ends are commits, as opposed to releases on the index."""
 
     def released(end: str) -> bool:
-        return any(one.version == as_version(end) for one in prober.catalog.releases(span.axis))
+        return any(one.version == as_version(end) for one in runner.catalog.releases(span.axis))
 
     def is_commit(end: str) -> bool:
         if re.fullmatch(r"[0-9a-f]{7,40}|HEAD([~^]\d*)*", end):
@@ -46,25 +47,25 @@ def names_commits(prober: Prober, base: Cell, span: Span, search: Search) -> boo
     return has_commits(base, span.axis) and any(map(is_commit, ends))
 
 
-def commit_ends(prober: Prober, machine: Machine, base: Cell, span: Span, search: Search) -> list[Cell]:
+def commit_ends(runner: Runner, machine: Machine, base: Cell, span: Span, search: Search) -> list[Cell]:
     """The two cells that a search between commits is about."""
-    base = _with_python(prober, machine, base, span, search)
-    with open_source(prober, machine, base, span.axis, search.repo) as source:
+    base = _with_python(runner, machine, base, span, search)
+    with open_source(runner, machine, base, span.axis, search.repo) as source:
         lines = [source.clone.line(commit, commit) for commit in _commits(source, span)]
         return [source.axis(line).cell(base, 0) for line in lines]
 
 
-def between_commits(prober: Prober, machine: Machine, base: Cell, span: Span, search: Search) -> Finding:
-    base = _with_python(prober, machine, base, span, search)
-    with open_source(prober, machine, base, span.axis, search.repo) as source:
+def between_commits(runner: Runner, machine: Machine, base: Cell, span: Span, search: Search) -> Finding:
+    base = _with_python(runner, machine, base, span, search)
+    with open_source(runner, machine, base, span.axis, search.repo) as source:
         good, bad = _commits(source, span)
         fixing = source.clone.fork(good, bad) == bad
-        history = History(prober, machine, source, base, replace(search, fix=False), fixing)
+        history = History(runner, machine, source, base, replace(search, fix=False), fixing)
         finding = history.bisect(*((bad, good) if fixing else (good, bad)))
         return replace(finding, repository=source.clone.public)
 
 
-def down_to_commit(prober: Prober, bisection: Bisection, finding: Finding, search: Search) -> Finding:
+def down_to_commit(runner: Runner, bisection: Bisection, finding: Finding, search: Search) -> Finding:
     """Whatever goes wrong here, the answer about releases stands."""
     name = bisection.axis.name
     if not (finding.result.answered and finding.good_probe and finding.bad_probe):
@@ -74,18 +75,18 @@ def down_to_commit(prober: Prober, bisection: Bisection, finding: Finding, searc
             f"No commit was sought, as the culprit is {finding.culprit}: bisect that instead."
         )
     try:
-        return _down_to_commit(prober, bisection, finding, search)
+        return _down_to_commit(runner, bisection, finding, search)
     except (BadInput, Uninstallable) as problem:
         return finding.noted(f"No commit was sought. {problem}")
     except Trouble as trouble:
         return replace(finding.noted(f"No commit was found. {trouble}"), incomplete=True)
 
 
-def _down_to_commit(prober: Prober, bisection: Bisection, finding: Finding, search: Search) -> Finding:
+def _down_to_commit(runner: Runner, bisection: Bisection, finding: Finding, search: Search) -> Finding:
     name, machine = bisection.axis.name, bisection.machine
     fixing = finding.first_bad is None or finding.last_good is None
     old, new = (finding.last_bad, finding.first_fixed) if fixing else (finding.last_good, finding.first_bad)
-    lock = prober.store.probe(finding.bad_probe or "").lock
+    lock = runner.store.probe(finding.bad_probe or "").lock
     assert old and new and lock
     base = replace(bisection.base, as_of=lock.as_of)
     # Held still, only the commit differs, and no bound can object to the version that a checkout gives
@@ -94,11 +95,11 @@ def _down_to_commit(prober: Prober, bisection: Bisection, finding: Finding, sear
     if any(move.name != name for move in finding.moved):
         bases.reverse()
     search = replace(search, fix=False, scan=False, as_of="today" if lock.as_of else search.as_of)
-    with open_source(prober, machine, base.at(name, new), name, search.repo) as source:
+    with open_source(runner, machine, base.at(name, new), name, search.repo) as source:
         ends = source.commit(old), source.commit(new)
         attempts = []
         for cell in bases:
-            history = History(prober, machine, source, cell, search, fixing, finding.signature)
+            history = History(runner, machine, source, cell, search, fixing, finding.signature)
             attempts.append(history.bisect(*ends))
             if (
                 attempts[-1].commit
@@ -151,7 +152,7 @@ def _commits(source: Source, span: Span) -> tuple[str, str]:
     return good, bad
 
 
-def _with_python(prober: Prober, machine: Machine, base: Cell, span: Span, search: Search) -> Cell:
+def _with_python(runner: Runner, machine: Machine, base: Cell, span: Span, search: Search) -> Cell:
     if not span.good:
         raise BadInput("A search between commits needs --good as well.")
     if search.scan:
@@ -159,8 +160,8 @@ def _with_python(prober: Prober, machine: Machine, base: Cell, span: Span, searc
     case = base.case
     if base.image is None:
         cuda = [base.cuda]
-        pinned = preflight.check_requirements(prober, case, [span.axis, *base.values], cuda)
-        python = case.python or preflight.choose_python(prober, machine, case, pinned)
-        preflight.check_python(prober, python)
+        pinned = preflight.check_requirements(runner, case, [span.axis, *base.values], cuda)
+        python = case.python or preflight.choose_python(runner, machine, case, pinned)
+        preflight.check_python(runner, python)
         case = replace(case, python=python)
     return replace(base, case=case, as_of=None if isinstance(search.as_of, str) else search.as_of)

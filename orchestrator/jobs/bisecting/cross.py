@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from orchestrator.jobs.bisecting.mixes import Mixes
 from orchestrator.model.finding import Finding, Mark
-from orchestrator.report.wording import listed
+from orchestrator.model.phrases import listed
 from orchestrator.search.minimise import minimise
 
 

@@ -8,8 +8,6 @@ from functools import partial
 
 from orchestrator.envs.pool import single
 from orchestrator.jobs.bisecting.hollow import weighed
-from orchestrator.jobs.probing.axes import Axis
-from orchestrator.jobs.probing.prober import REFUSALS, Prober
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import Cancelled
 from orchestrator.model.events import Remaining
@@ -18,6 +16,8 @@ from orchestrator.model.probe import Probe
 from orchestrator.model.signature import Signature
 from orchestrator.model.size import MB
 from orchestrator.model.versions import same_version
+from orchestrator.runner.axes import Axis
+from orchestrator.runner.runner import REFUSALS, Runner
 from orchestrator.search.plan import Ask, Conclusion, Question, Seen
 from orchestrator.search.planner import Planner
 
@@ -28,7 +28,7 @@ COST_OF_DOWNLOAD, COST_OF_BUILD = 10.0, 4.0
 class Driver:
     def __init__(
         self,
-        prober: Prober,
+        runner: Runner,
         machine: Machine,
         base: Cell,
         axis: Axis,
@@ -38,7 +38,7 @@ class Driver:
         """A run passes only if one of `tests` did."""
         self._tests = tests
         self.probes: dict[Ask, Probe] = {}
-        self._prober, self._machine, self._base, self._axis = prober, machine, base, axis
+        self._runner, self._machine, self._base, self._axis = runner, machine, base, axis
         self._likely = self._likely_stored()
         self._missed: set[Ask] = set()
         self._costs: dict[int, float] = {}
@@ -53,9 +53,9 @@ class Driver:
         running: dict[Ask, tuple[Future[Probe], threading.Event]] = {}
         done = threading.Event()
         while wanted := self.planner.wanted():
-            self._prober.emit(Remaining(self.planner.phase, self.planner.steps_left))
+            self._runner.emit(Remaining(self.planner.phase, self.planner.steps_left))
             if self.planner.question.policies[0] != wanted[0].policy and self.planner.phase != "stored":
-                self._prober.note(
+                self._runner.note(
                     "Today's dependencies cannot settle it: trying those of each version's own era."
                 )
             if self._read_stored([ask for ask in wanted if ask not in running and not self._cost(ask)]):
@@ -67,7 +67,7 @@ class Driver:
             wait([future for future, _ in running.values()], return_when=FIRST_COMPLETED)
             for ask in [ask for ask, (future, _) in running.items() if future.done()]:
                 future, cancelled = running.pop(ask)
-                unwanted = cancelled.is_set() and not self._prober.cancelled
+                unwanted = cancelled.is_set() and not self._runner.cancelled
                 if not (unwanted and isinstance(future.exception(), Cancelled)):
                     self._tell(ask, future.result())
         done.set()
@@ -85,20 +85,20 @@ class Driver:
         self, wanted: Sequence[Ask], running: dict[Ask, tuple[Future[Probe], threading.Event]]
     ) -> None:
         waiting = [ask for ask in wanted if ask not in running]
-        while waiting and len(running) < self._prober.fleet.slots:
+        while waiting and len(running) < self._runner.fleet.slots:
             # A repeat that waits for its turn finds its environment ready.
             ask = min(waiting, key=lambda one: any(other.index == one.index for other in running))
             waiting.remove(ask)
             cancelled = threading.Event()
             running[ask] = (
-                self._prober.submit(partial(self._prober.probe, self.cell(ask), ask.repeat, cancelled)),
+                self._runner.submit(partial(self._runner.probe, self.cell(ask), ask.repeat, cancelled)),
                 cancelled,
             )
 
     def _read_stored(self, asks: Sequence[Ask]) -> bool:
-        for ask, plan in zip(asks, self._prober.each(self._prober.plan, map(self.cell, asks)), strict=True):
-            if self._prober.stored(plan, ask.repeat):
-                self._tell(ask, self._prober.run(plan, ask.repeat))
+        for ask, plan in zip(asks, self._runner.each(self._runner.plan, map(self.cell, asks)), strict=True):
+            if self._runner.stored(plan, ask.repeat):
+                self._tell(ask, self._runner.run(plan, ask.repeat))
             else:
                 self._missed.add(ask)
         return bool(asks)
@@ -106,7 +106,7 @@ class Driver:
     def _tell(self, ask: Ask, probe: Probe) -> None:
         self.probes[ask] = probe
         self._costs.pop(ask.index, None)
-        probe = weighed(self._prober.store, probe, self._tests)
+        probe = weighed(self._runner.store, probe, self._tests)
         self.planner.tell(ask, Seen(probe.outcome, probe.signature, probe.reason))
 
     def _fetch_ahead(self, done: threading.Event) -> None:
@@ -119,9 +119,9 @@ class Driver:
         def fetch() -> None:
             with suppress(Cancelled, *REFUSALS):
                 for ask in asks:
-                    self._prober.fetch_ahead(self._prober.plan(self.cell(ask), done), done)
+                    self._runner.fetch_ahead(self._runner.plan(self.cell(ask), done), done)
 
-        self._fetching = self._prober.submit(fetch) if asks else None
+        self._fetching = self._runner.submit(fetch) if asks else None
 
     def _cost(self, ask: Ask) -> float:
         if (ask.index, ask.repeat) in self._likely and ask not in self._missed:
@@ -144,7 +144,7 @@ class Driver:
         if (wheels[0].size or HEAVY * (self._axis.name == "torch")) < HEAVY:
             return 1.0
         with suppress(*REFUSALS):
-            if not self._prober.fleet.missing(self._machine, single(self._axis.name, wheels[0], python)):
+            if not self._runner.fleet.missing(self._machine, single(self._axis.name, wheels[0], python)):
                 return 1.0
         return COST_OF_DOWNLOAD
 
@@ -155,7 +155,7 @@ class Driver:
         cells = [self._base.at(name, value) for value in self._base.case.params.get(name, ())] or [self._base]
         likely = set()
         for cell in cells:
-            for probe in self._prober.store.of_launch(self._prober.recipes.launch(cell), self._prober.since):
+            for probe in self._runner.store.of_launch(self._runner.recipes.launch(cell), self._runner.since):
                 values = (probe.lock.versions if probe.lock else {}) | probe.cell
                 if values.get(name) in positions and all(
                     same_version(values.get(k, v), v) for k, v in others.items()

@@ -4,13 +4,13 @@ import shlex
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 
-from orchestrator.jobs.probing.axes import Axis
 from orchestrator.model.cell import Cell
 from orchestrator.model.finding import Finding, Step, Stretch, Verdict
-from orchestrator.model.likeness import alike, joining_expect
 from orchestrator.model.lock import Lock, moves
+from orchestrator.model.phrases import listed
 from orchestrator.model.probe import Probe
-from orchestrator.report.wording import listed
+from orchestrator.model.signature_matching import alike, joining_expect
+from orchestrator.runner.axes import Axis
 from orchestrator.search.plan import Ask, Conclusion, Question, Reason, Seen
 from orchestrator.store.store import new_id
 

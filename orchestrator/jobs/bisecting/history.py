@@ -12,18 +12,19 @@ from orchestrator.catalog.clone import Commit
 from orchestrator.jobs.bisecting.bisection import Bisection, Search, conduct
 from orchestrator.jobs.bisecting.mixes import same_failure
 from orchestrator.jobs.bisecting.source import Source, commit_in
-from orchestrator.jobs.probing.prober import Prober
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput
 from orchestrator.model.finding import Finding, Mark, Step, Verdict
 from orchestrator.model.machine import Machine
+from orchestrator.model.phrases import counted
 from orchestrator.model.signature import Signature
-from orchestrator.report.wording import abbreviated, counted
+from orchestrator.report.wording import abbreviated
+from orchestrator.runner.runner import Runner
 
 
 @dataclass(frozen=True)
 class History:
-    prober: Prober
+    runner: Runner
     machine: Machine
     source: Source
     base: Cell
@@ -46,11 +47,11 @@ class History:
     def _along(self, ancestor: str, tip: str) -> Finding:
         line = self.source.clone.line(ancestor, tip)
         axis = self.source.axis(line)
-        self.prober.note(
+        self.runner.note(
             f"Bisecting {axis.name} from {ancestor[:10]} to {tip[:10]}: {counted(len(line), 'commit')} in a line."
         )
         good, bad = (len(line) - 1, 0) if self.fixing else (0, len(line) - 1)
-        finding = conduct(self.prober, Bisection(self.base, axis, good, bad, self.machine), self.search)
+        finding = conduct(self.runner, Bisection(self.base, axis, good, bad, self.machine), self.search)
         finding = _in_commits(finding)
         expect = self.base.case.expect
         if self.target and finding.signature and not same_failure(finding.signature, self.target, expect):

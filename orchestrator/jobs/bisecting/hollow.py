@@ -3,11 +3,11 @@
 import re
 from dataclasses import replace
 
+from orchestrator.model.normalise import normalise
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe
 from orchestrator.model.signature import Signature
 from orchestrator.probe.logs.cleaning import clean
-from orchestrator.probe.logs.normalise import normalise
 from orchestrator.probe.logs.pytest_report import title_of
 from orchestrator.probe.logs.root import read_suite
 from orchestrator.store.store import Store

@@ -9,7 +9,6 @@ from packaging.utils import canonicalize_name
 
 from orchestrator.jobs.bisecting.hollow import weighed
 from orchestrator.jobs.bisecting.needs import Needs, is_exact, outwards, read_needs
-from orchestrator.jobs.probing.prober import Prober
 from orchestrator.model.cell import ABSENT, Cell
 from orchestrator.model.finding import Culprit, Mark, Step
 from orchestrator.model.lock import Distribution, Lock, moves
@@ -18,6 +17,7 @@ from orchestrator.model.probe import Probe
 from orchestrator.model.requirement import SNAPSHOT, merged, name_of
 from orchestrator.model.signature import Signature
 from orchestrator.model.versions import as_version
+from orchestrator.runner.runner import Runner
 
 VARIABLE = "$"
 """Starts the name of a difference that is an environment variable."""
@@ -72,8 +72,8 @@ def mark_of(probe: Probe, target: Signature, expect: str | None) -> Mark:
 class Mixes:
     """A mix is the set of differences that is taken from the bad side. The rest comes from the good one."""
 
-    def __init__(self, prober: Prober, good: tuple[Cell, Probe], bad: tuple[Cell, Probe]) -> None:
-        self._prober = prober
+    def __init__(self, runner: Runner, good: tuple[Cell, Probe], bad: tuple[Cell, Probe]) -> None:
+        self._runner = runner
         self.cells, self.probes = (good[0], bad[0]), (good[1], bad[1])
         assert good[1].lock and bad[1].lock and bad[1].signature
         self.locks = good[1].lock, bad[1].lock
@@ -126,14 +126,14 @@ class Mixes:
         return _on_build(cell, self.locks["torch" in mix])
 
     def probe(self, mix: Set[str], repeat: int = 0) -> Probe:
-        return self._prober.probe(self.cell(mix), repeat)
+        return self._runner.probe(self.cell(mix), repeat)
 
     def test(self, mix: Set[str], repeat: int = 0) -> Mark:
         if self._needs_a_build(mix):
             return Mark.UNKNOWN
         probe = self.probe(mix, repeat)
         mark = (
-            mark_of(weighed(self._prober.store, probe, self.target), self.target, self.cells[1].case.expect)
+            mark_of(weighed(self._runner.store, probe, self.target), self.target, self.cells[1].case.expect)
             if self._is_faithful(mix, probe)
             else Mark.UNKNOWN
         )
@@ -263,7 +263,7 @@ class Mixes:
     @cached_property
     def _needs(self) -> tuple[Needs, Needs]:
         good, bad = (
-            read_needs(self._prober.read(probe, ["*.dist-info/METADATA"]).values(), lock.python)
+            read_needs(self._runner.read(probe, ["*.dist-info/METADATA"]).values(), lock.python)
             for probe, lock in zip(self.probes, self.locks, strict=True)
         )
         return good, bad
@@ -273,10 +273,10 @@ class Mixes:
         """Of each side, the wheels that have no counterpart for the Python of the other."""
         if "python" not in self.differences:
             return set(), set()
-        machine = min(self._prober.fleet.machines(), key=lambda one: one.kind != self.probes[1].kind)
+        machine = min(self._runner.fleet.machines(), key=lambda one: one.kind != self.probes[1].kind)
 
         def bound(dist: Distribution, python: str) -> bool:
-            releases = self._prober.catalog.releases(dist.name) if dist.kind == "wheel" else ()
+            releases = self._runner.catalog.releases(dist.name) if dist.kind == "wheel" else ()
             release = next((one for one in releases if one.version == as_version(dist.version)), None)
             return release is not None and not release.wheels(python, machine.platforms)
 

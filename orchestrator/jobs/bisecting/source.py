@@ -9,14 +9,14 @@ from orchestrator.catalog import git
 from orchestrator.catalog.clone import Clone, Commit, locate
 from orchestrator.catalog.repository import repository_in, tag_of
 from orchestrator.hosts.local import LocalHost
-from orchestrator.jobs.probing.axes import ERA, Axis
-from orchestrator.jobs.probing.prober import Prober
 from orchestrator.model.addresses import without_credentials
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput
 from orchestrator.model.machine import Machine
 from orchestrator.model.plain import digest
 from orchestrator.model.versions import as_version
+from orchestrator.runner.axes import ERA, Axis
+from orchestrator.runner.runner import Runner
 
 
 @dataclass(frozen=True)
@@ -63,31 +63,31 @@ def commit_in(value: str) -> str:
 
 @contextmanager
 def open_source(
-    prober: Prober, machine: Machine, base: Cell, name: str, repo: str | None
+    runner: Runner, machine: Machine, base: Cell, name: str, repo: str | None
 ) -> Iterator[Source]:
     """With no `repo`, the one named by the release that `base` holds, or by the newest."""
-    repo = repo or _declared(prober, machine, base, name)
-    with prober.watching(name) as watch:
+    repo = repo or _declared(runner, machine, base, name)
+    with runner.watching(name) as watch:
         origin, subdirectory = locate(repo, watch)
         # Beside uv's own checkouts, so that it is counted, evicted and cleared with them.
-        folder = prober.cache.folder / "resolver" / "clones" / digest(without_credentials(origin))[:16]
+        folder = runner.cache.folder / "resolver" / "clones" / digest(without_credentials(origin))[:16]
         clone = Clone(folder, origin, watch)
         watch.say(f"fetching {clone.public}")
-        with prober.cache.locked(f"clone-{folder.name}", watch):
+        with runner.cache.locked(f"clone-{folder.name}", watch):
             clone.update()
         os.utime(folder.parent.parent)
     # Other hosts and containers cannot see our clone.
-    here = isinstance(prober.fleet, LocalHost) and base.image is None
+    here = isinstance(runner.fleet, LocalHost) and base.image is None
     yield Source(name, clone, subdirectory, folder.as_uri() if here else git.address(clone.public))
 
 
-def _declared(prober: Prober, machine: Machine, base: Cell, name: str) -> str:
+def _declared(runner: Runner, machine: Machine, base: Cell, name: str) -> str:
     settings = {axis: value for axis, value in base.values.items() if axis not in base.packages}
     lines = [f"{name}=={base.values[name]}"] if name in base.values else []
-    for line in (*lines, name) if prober.catalog.releases(name) else ():
-        if lock := prober.plan(replace(base, values=settings, frozen=(line,), as_of=None)).lock:
-            with prober.watching(f"{name}: reading its metadata") as watch:
-                files = prober.fleet.read(machine, lock, [_metadata_of(name)], watch)
+    for line in (*lines, name) if runner.catalog.releases(name) else ():
+        if lock := runner.plan(replace(base, values=settings, frozen=(line,), as_of=None)).lock:
+            with runner.watching(f"{name}: reading its metadata") as watch:
+                files = runner.fleet.read(machine, lock, [_metadata_of(name)], watch)
             if found := next(filter(None, map(repository_in, files.values())), None):
                 return found
     raise BadInput(f"No metadata of {name} names its repository. Give it with --repo.")

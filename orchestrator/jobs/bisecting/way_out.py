@@ -3,15 +3,15 @@
 from dataclasses import replace
 
 from orchestrator.jobs.bisecting.mixes import Mixes
-from orchestrator.jobs.probing.prober import Prober
 from orchestrator.model.cell import Cell
 from orchestrator.model.finding import Finding, Mark, Verdict
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.versions import as_version
+from orchestrator.runner.runner import Runner
 
 
 def add_way_out(
-    prober: Prober, finding: Finding, base: Cell, cells: dict[str, Cell], mixes: Mixes
+    runner: Runner, finding: Finding, base: Cell, cells: dict[str, Cell], mixes: Mixes
 ) -> Finding:
     """`cells` has the passing cell of `last_good` and of `first_fixed`."""
     name = finding.axis
@@ -31,7 +31,7 @@ def add_way_out(
     if value := finding.first_fixed:
         ways.append(f"{name}=={value}" if value in finding.yanked else f"{name}>={value}")
     for value, cell in cells.items():
-        if cell.as_of and (base.as_of or prober.probe(replace(cell, as_of=None)).outcome is not Outcome.PASS):
+        if cell.as_of and (base.as_of or runner.probe(replace(cell, as_of=None)).outcome is not Outcome.PASS):
             notes.append(
                 f"{name} {value} passed with the dependencies of its time: "
                 f"install it with `uv pip install --exclude-newer {cell.as_of:%Y-%m-%dT%H:%M:%SZ}`."

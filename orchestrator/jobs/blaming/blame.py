@@ -13,15 +13,15 @@ from orchestrator.jobs.bisecting.mixes import Mixes, mark_of
 from orchestrator.jobs.blaming.culprits import find_culprits
 from orchestrator.jobs.blaming.rebuild import Reading
 from orchestrator.jobs.blaming.sides import Side, sides, with_setuptools
-from orchestrator.jobs.probing.preview import Preview, preview
-from orchestrator.jobs.probing.prober import Prober, searching
-from orchestrator.jobs.settings import Settings
 from orchestrator.model.case import Case
 from orchestrator.model.cell import Cell
 from orchestrator.model.finding import Finding, Mark, Step, Verdict
 from orchestrator.model.machine import Machine
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe
+from orchestrator.runner.preview import Preview, preview
+from orchestrator.runner.runner import Runner, searching
+from orchestrator.runner.settings import Settings
 from orchestrator.store.store import new_id
 
 _LACKS_SETUPTOOLS = re.compile(r"No module named '(pkg_resources|setuptools)'")
@@ -37,10 +37,10 @@ def blame(
 ) -> Answer:
     """Each side is a date, the path of a freeze, a lock or an environment, an image, or a probe's id."""
     base = Cell(case, dict(held or {}))
-    with searching(base, settings) as (prober, machine):
-        finding = _blame(prober, machine, *sides(prober, machine, base, good, bad))
-        prober.store.add_finding(finding)
-        return Answer(finding, prober.probes, prober.set_aside)
+    with searching(base, settings) as (runner, machine):
+        finding = _blame(runner, machine, *sides(runner, machine, base, good, bad))
+        runner.store.add_finding(finding)
+        return Answer(finding, runner.probes, runner.set_aside)
 
 
 def preview_blame(
@@ -53,34 +53,34 @@ def preview_blame(
 ) -> Preview:
     """Resolve both sides, and install nothing."""
     base = Cell(case, dict(held or {}))
-    with searching(base, settings) as (prober, machine):
-        both = sides(prober, machine, base, good, bad)
+    with searching(base, settings) as (runner, machine):
+        both = sides(runner, machine, base, good, bad)
         for note in (one for side in both for one in (*side.notes, side.readings[0].note) if one):
-            prober.note(note)
-        return preview(prober, [side.cell for side in both])
+            runner.note(note)
+        return preview(runner, [side.cell for side in both])
 
 
-def between(prober: Prober, machine: Machine, good: Cell, bad: Cell) -> Finding:
-    return _blame(prober, machine, Side([Reading(good)]), Side([Reading(bad)]))
+def between(runner: Runner, machine: Machine, good: Cell, bad: Cell) -> Finding:
+    return _blame(runner, machine, Side([Reading(good)]), Side([Reading(bad)]))
 
 
-def _blame(prober: Prober, machine: Machine, good: Side, bad: Side) -> Finding:
+def _blame(runner: Runner, machine: Machine, good: Side, bad: Side) -> Finding:
     case = bad.cell.case
     finding = Finding(new_id(), case.name, Verdict.INCONCLUSIVE, datetime.now(UTC))
-    original = _in_original(prober, bad) if bad.original else None
+    original = _in_original(runner, bad) if bad.original else None
     if original and not _fails(original, case):
         return _unanswered(
             replace(finding, notes=good.notes + bad.notes), original, "The bad environment itself"
         )
-    first = prober.each(prober.probe, [good.cell, bad.cell])[0]
+    first = runner.each(runner.probe, [good.cell, bad.cell])[0]
     if _LACKS_SETUPTOOLS.search(first.summary):
-        good, bad = with_setuptools(prober, good, bad) or (good, bad)
+        good, bad = with_setuptools(runner, good, bad) or (good, bad)
 
     def reproduces(probe: Probe) -> bool:
         like = original.signature if original else None
         return mark_of(probe, like, case.expect) is Mark.BAD if like else _fails(probe, case)
 
-    ends = _end(prober, good, lambda probe: probe.outcome is Outcome.PASS), _end(prober, bad, reproduces)
+    ends = _end(runner, good, lambda probe: probe.outcome is Outcome.PASS), _end(runner, bad, reproduces)
     (before, passing), (after, failing) = ends
     finding = replace(
         finding,
@@ -99,29 +99,29 @@ def _blame(prober: Prober, machine: Machine, good: Side, bad: Side) -> Finding:
         return _unanswered(replace(finding, notes=hint + finding.notes), failing, "The bad environment")
     assert failing.signature
     finding = replace(finding, signature=failing.signature, bad_probe=failing.id)
-    passing = weighed(prober.store, passing, failing.signature)
+    passing = weighed(runner.store, passing, failing.signature)
     if passing.outcome is not Outcome.PASS:
         finding = finding.noted(*hints(case, None, [passing]))
-        if good.original and passing.outcome.measured and _in_original(prober, good).outcome is Outcome.PASS:
+        if good.original and passing.outcome.measured and _in_original(runner, good).outcome is Outcome.PASS:
             return replace(finding, reason=_not_rebuilt(good, passing))
         if mark_of(passing, failing.signature, case.expect) is Mark.BAD:
             return replace(finding, result=Verdict.NO_GOOD_VERSION, reason=_both_fail(good))
         return _unanswered(finding, passing, "The good environment")
-    mixes = Mixes(prober, (before.cell, passing), (after.cell, failing))
+    mixes = Mixes(runner, (before.cell, passing), (after.cell, failing))
     if not mixes.differences or passing.repeat or failing.repeat:
         return replace(
             finding, reason="The same environment gave different results, so the failure is flaky."
         )
-    return find_culprits(prober, machine, mixes, finding)
+    return find_culprits(runner, machine, mixes, finding)
 
 
-def _end(prober: Prober, side: Side, hoped: Callable[[Probe], bool]) -> tuple[Reading, Probe]:
+def _end(runner: Runner, side: Side, hoped: Callable[[Probe], bool]) -> tuple[Reading, Probe]:
     """The first reading that does as the user says. If none does, the likeliest is run again."""
     for reading in side.readings:
-        if hoped(probe := prober.probe(reading.cell)) or probe.outcome is Outcome.ERROR:
+        if hoped(probe := runner.probe(reading.cell)) or probe.outcome is Outcome.ERROR:
             return reading, probe
-    probe = prober.probe(side.cell)
-    return side.readings[0], prober.probe(side.cell, 1) if probe.outcome.measured else probe
+    probe = runner.probe(side.cell)
+    return side.readings[0], runner.probe(side.cell, 1) if probe.outcome.measured else probe
 
 
 def _mark(probe: Probe, reproduces: Callable[[Probe], bool]) -> Mark:
@@ -149,13 +149,13 @@ def _both_fail(good: Side) -> str:
     )
 
 
-def _in_original(prober: Prober, side: Side) -> Probe:
+def _in_original(runner: Runner, side: Side) -> Probe:
     if isinstance(side.original, Path):
-        return prober.probe_existing(
+        return runner.probe_existing(
             side.cell.at("env", f"{side.cell.values['env']} (existing)"), side.original
         )
     case = replace(side.cell.case, requirements=())
-    return prober.probe(Cell(case, {"image": str(side.original)}))
+    return runner.probe(Cell(case, {"image": str(side.original)}))
 
 
 def _fails(probe: Probe, case: Case) -> bool:

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 from orchestrator.jobs.bisecting.bisection import Bisection, Search, conduct
 from orchestrator.jobs.bisecting.mixes import VARIABLE, Mixes, loosened, same_failure
-from orchestrator.jobs.probing.axes import axis_for
-from orchestrator.jobs.probing.prober import Prober
 from orchestrator.model.errors import BadInput
 from orchestrator.model.finding import Culprit, Finding, Verdict
 from orchestrator.model.machine import Machine
 from orchestrator.model.versions import as_version
+from orchestrator.runner.axes import axis_for
+from orchestrator.runner.runner import Runner
 
 
 def bisect_releases(
-    prober: Prober,
+    runner: Runner,
     machine: Machine,
     mixes: Mixes,
     mix: Set[str],
@@ -34,13 +34,13 @@ def bisect_releases(
         return []
     alone = mixes.cell(mix)
     try:
-        axis = axis_for(prober, alone, culprit.name, names)
+        axis = axis_for(runner, alone, culprit.name, names)
         good, bad = map(axis.index, names)
     except BadInput:
         return []
     if good == bad:
         return []
-    prober.note(f"Bisecting {culprit.name} from {names[0]} to {names[1]}.")
+    runner.note(f"Bisecting {culprit.name} from {names[0]} to {names[1]}.")
     attempts = [
         (alone, Search(as_of="today", fix=False)),
         (loosened(replace(alone, as_of=None), lock, others), Search(fix=False)),
@@ -48,7 +48,7 @@ def bisect_releases(
     found = []
     for base, search in reversed(attempts) if tied or mixes.is_pinned(culprit.name) else attempts:
         # Halving takes the fewest environments, and so the fewest downloads. Repeats still run side by side.
-        finding = conduct(prober, Bisection(base, axis, good, bad, machine), search, slots=1)
+        finding = conduct(runner, Bisection(base, axis, good, bad, machine), search, slots=1)
         if not same_failure(finding.signature, mixes.target, alone.case.expect):
             finding = replace(finding, result=Verdict.INCONCLUSIVE)
         found.append(finding)

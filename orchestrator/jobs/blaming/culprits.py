@@ -8,12 +8,12 @@ from orchestrator.jobs.bisecting.findings import held
 from orchestrator.jobs.bisecting.mixes import VARIABLE, Mixes
 from orchestrator.jobs.blaming.culprit_release import bisect_releases
 from orchestrator.jobs.blaming.repair import Repair, repair
-from orchestrator.jobs.probing.prober import Prober
 from orchestrator.model.finding import Culprit, Finding, Mark, Step, Verdict
 from orchestrator.model.lock import moves
 from orchestrator.model.machine import Machine
+from orchestrator.model.phrases import counted, listed
 from orchestrator.model.probe import Probe
-from orchestrator.report.wording import counted, listed
+from orchestrator.runner.runner import Runner
 from orchestrator.search.minimise import Minimal, minimise
 
 
@@ -31,7 +31,7 @@ class _Traced:
     incomplete: bool
 
 
-def find_culprits(prober: Prober, machine: Machine, mixes: Mixes, finding: Finding) -> Finding:
+def find_culprits(runner: Runner, machine: Machine, mixes: Mixes, finding: Finding) -> Finding:
     """Fills in a finding whose two ends have been run."""
     finding = replace(
         finding,
@@ -41,14 +41,14 @@ def find_culprits(prober: Prober, machine: Machine, mixes: Mixes, finding: Findi
         moved=moves(*mixes.locks),
         held=held(*mixes.locks),
     )
-    prober.note(f"The two environments have {counted(len(mixes.differences), 'difference')}.")
+    runner.note(f"The two environments have {counted(len(mixes.differences), 'difference')}.")
     minimal = minimise(mixes.ranked(), mixes.test, mixes.close)
     doubt = _doubt(mixes, minimal)
     finding = replace(finding, steps=(*finding.steps, *mixes.steps))
     if doubt:
         return replace(finding, reason=doubt, incomplete=mixes.errors)
 
-    traced = [_trace(prober, machine, mixes, minimal, group) for group in minimal.culprits]
+    traced = [_trace(runner, machine, mixes, minimal, group) for group in minimal.culprits]
     names = [one.culprit.name for one in traced]
     notes = [note for one in traced for note in (*one.notes, *_origin(mixes, one.culprit))]
     # Of packages that only move together, the one that is named is a guess until a release bears it out.
@@ -58,7 +58,7 @@ def find_culprits(prober: Prober, machine: Machine, mixes: Mixes, finding: Findi
     )
     if minimal.unclear:
         notes.append(f"{_names(minimal.unclear)} may be culprits too: no mix without them could be judged.")
-    found = {(one.path, one.function): one for each in traced for one in changes(prober, *each.pair)}
+    found = {(one.path, one.function): one for each in traced for one in changes(runner, *each.pair)}
     finding = replace(
         finding,
         result=Verdict.RANGE if minimal.unclear or guessed else Verdict.FOUND,
@@ -71,7 +71,7 @@ def find_culprits(prober: Prober, machine: Machine, mixes: Mixes, finding: Findi
         changes=tuple(found.values()),
         notes=(*finding.notes, *notes),
     )
-    return _with_way_out(finding, repair(prober, mixes, {one.culprit.name: one.passing for one in traced}))
+    return _with_way_out(finding, repair(runner, mixes, {one.culprit.name: one.passing for one in traced}))
 
 
 def _doubt(mixes: Mixes, minimal: Minimal[str]) -> str | None:
@@ -89,14 +89,14 @@ def _doubt(mixes: Mixes, minimal: Minimal[str]) -> str | None:
 
 
 def _trace(
-    prober: Prober, machine: Machine, mixes: Mixes, minimal: Minimal[str], group: tuple[str, ...]
+    runner: Runner, machine: Machine, mixes: Mixes, minimal: Minimal[str], group: tuple[str, ...]
 ) -> _Traced:
     mix = minimal.items
     others = [name for one in minimal.culprits if one != group for name in one]
 
     def bisect(name: str) -> list[Finding]:
         culprit = mixes.differences[name]
-        return bisect_releases(prober, machine, mixes, mix, culprit, others=others, tied=len(group) > 1)
+        return bisect_releases(runner, machine, mixes, mix, culprit, others=others, tied=len(group) > 1)
 
     name = mixes.leader(group)
     attempts = bisect(name)
@@ -114,10 +114,10 @@ def _trace(
         * (len(group) > 1),
         bool(attempts) and attempts[-1].incomplete,
     )
-    return _narrowed(prober, traced, attempts[-1]) if attempts and attempts[-1].axis == name else traced
+    return _narrowed(runner, traced, attempts[-1]) if attempts and attempts[-1].axis == name else traced
 
 
-def _narrowed(prober: Prober, traced: _Traced, release: Finding) -> _Traced:
+def _narrowed(runner: Runner, traced: _Traced, release: Finding) -> _Traced:
     name = traced.culprit.name
     if not (release.result.answered and release.good_probe and release.bad_probe):
         why = release.reason or "The releases between fail in another way."
@@ -138,7 +138,7 @@ def _narrowed(prober: Prober, traced: _Traced, release: Finding) -> _Traced:
         return replace(
             traced, notes=(*traced.notes, f"The failure appears with {name} {failing}, but {cause}.")
         )
-    pair = prober.store.probe(release.good_probe), prober.store.probe(release.bad_probe)
+    pair = runner.store.probe(release.good_probe), runner.store.probe(release.bad_probe)
     alone = all(move.name == name for move in release.moved) or any(
         step.value == name and step.mark is Mark.BAD for step in release.steps
     )

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from orchestrator.jobs.probing.axes import ERA
-from orchestrator.jobs.probing.prober import Prober
 from orchestrator.model.cell import Cell
 from orchestrator.model.outcome import Outcome
+from orchestrator.model.phrases import first_few
 from orchestrator.model.requirement import merged, name_of
 from orchestrator.model.versions import as_version
-from orchestrator.report.wording import first_few
+from orchestrator.runner.axes import ERA
+from orchestrator.runner.runner import Runner
 from orchestrator.spec.freezes import Freeze
 
 
@@ -23,16 +23,16 @@ class Reading:
     """What had to be assumed."""
 
 
-def readings(prober: Prober, cell: Cell, freeze: Freeze, pins: dict[str, str]) -> list[Reading]:
+def readings(runner: Runner, cell: Cell, freeze: Freeze, pins: dict[str, str]) -> list[Reading]:
     """Likeliest first. There are several where a description leaves out packages that it needs."""
     name = cell.values["env"]
     lines = merged(freeze.loose, [f"{package}=={version}" for package, version in pins.items()])
     today = _with_build(
-        prober, replace(cell, variables=freeze.variables, wheels=freeze.wheels, extra=lines), freeze.cuda
+        runner, replace(cell, variables=freeze.variables, wheels=freeze.wheels, extra=lines), freeze.cuda
     )
     own = [line for line in merged(cell.case.requirements, lines) if line in lines or name_of(line) is None]
     listed = replace(today, extra=(), frozen=tuple(own))
-    plan = prober.plan(today)
+    plan = runner.plan(today)
     if plan.refusal and plan.refusal.outcome is Outcome.UNINSTALLABLE and pins:
         note = f"The {name} environment was installed just as listed, despite this: {plan.refusal.reason}"
         return [Reading(today)] if freeze.loose and not freeze.complete else [Reading(listed, note)]
@@ -45,7 +45,7 @@ def readings(prober: Prober, cell: Cell, freeze: Freeze, pins: dict[str, str]) -
         note = f"The {name} environment does not pin {first_few(added)}: resolved as of {when}."
         return Reading(replace(today, as_of=as_of), note)
 
-    then = era(prober, pins)
+    then = era(runner, pins)
     guesses = [filled(day) for day in dict.fromkeys([then, None] if name == "good" else [None, then])]
     # Only of an environment that exists is it certain that what is not listed is not there.
     if freeze.interpreter:
@@ -53,11 +53,11 @@ def readings(prober: Prober, cell: Cell, freeze: Freeze, pins: dict[str, str]) -
     return [*guesses, *([Reading(listed)] if freeze.complete else [])]
 
 
-def available(prober: Prober, freeze: Freeze, other: Freeze | None) -> tuple[dict[str, str], list[str]]:
+def available(runner: Runner, freeze: Freeze, other: Freeze | None) -> tuple[dict[str, str], list[str]]:
     """The pins and the problems. What no index has gets a stand-in, lest its absence be taken for the culprit."""
     names = sorted(freeze.pins.keys() | freeze.unavailable.keys())
     pins, problems = {}, []
-    for name, releases in zip(names, prober.each(prober.catalog.releases, names), strict=True):
+    for name, releases in zip(names, runner.each(runner.catalog.releases, names), strict=True):
         offered = {release.version for release in releases}
         listed = freeze.pins.get(name)
         if listed and (as_version(listed) in offered or (name.startswith("torch") and ".dev" in listed)):
@@ -73,23 +73,23 @@ def available(prober: Prober, freeze: Freeze, other: Freeze | None) -> tuple[dic
     return pins, problems
 
 
-def era(prober: Prober, pins: dict[str, str]) -> datetime | None:
+def era(runner: Runner, pins: dict[str, str]) -> datetime | None:
     """The earliest day on which all of these could be had."""
     dates = [
         release.uploaded
         for name, version in pins.items()
-        for release in prober.catalog.releases(name)
+        for release in runner.catalog.releases(name)
         if release.uploaded and release.version == as_version(version)
     ]
     return max(dates) + ERA if dates else None
 
 
-def _with_build(prober: Prober, cell: Cell, build: str | None) -> Cell:
+def _with_build(runner: Runner, cell: Cell, build: str | None) -> Cell:
     """The default index is asked first, as most reports of `cu128` come from its wheel."""
     torch = next((line for line in cell.extra if name_of(line) == "torch"), None)
     if not build or not torch or "cuda" in cell.values:
         return cell
-    lock = prober.plan(replace(cell, case=replace(cell.case, requirements=()), extra=(torch,))).lock
+    lock = runner.plan(replace(cell, case=replace(cell.case, requirements=()), extra=(torch,))).lock
     return cell if lock and lock.cuda in (build, None) else cell.at("cuda", build)
 
 

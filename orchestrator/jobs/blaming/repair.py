@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from packaging.requirements import Requirement
 
 from orchestrator.jobs.bisecting.mixes import VARIABLE, Mixes, loosened, value_of
-from orchestrator.jobs.probing.prober import Prober
 from orchestrator.model.cell import Cell
 from orchestrator.model.finding import Mark
 from orchestrator.model.lock import Lock, moves
@@ -14,6 +13,7 @@ from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe
 from orchestrator.model.requirement import name_of
 from orchestrator.model.versions import as_version
+from orchestrator.runner.runner import Runner
 from orchestrator.search.minimise import grow
 
 
@@ -34,15 +34,15 @@ class Repair:
         return [*(line for line in self.constraints if f"install {line}" not in self.actions), *self.actions]
 
 
-def repair(prober: Prober, mixes: Mixes, passing: Mapping[str, str | None]) -> Repair | None:
+def repair(runner: Runner, mixes: Mixes, passing: Mapping[str, str | None]) -> Repair | None:
     """`passing` has each culprit, with the release nearest to the bad one that is known to pass."""
     everything, bad = mixes.differences.keys(), mixes.locks[1]
-    plans = [plan for plan in prober.each(prober.plan, _candidates(mixes, passing)) if plan.lock]
+    plans = [plan for plan in runner.each(runner.plan, _candidates(mixes, passing)) if plan.lock]
     for plan in sorted(plans, key=lambda plan: len(moves(bad, plan.lock or bad))):
-        if (probe := prober.run(plan)).outcome is Outcome.PASS:
+        if (probe := runner.run(plan)).outcome is Outcome.PASS:
             return _described(mixes, plan.cell, probe)
 
-    prober.note("Putting a culprit back is not enough. Looking for what else is in the way.")
+    runner.note("Putting a culprit back is not enough. Looking for what else is in the way.")
     order = list(dict.fromkeys([*passing, *mixes.ranked()]))
     undone = grow(order, lambda some: mixes.test(everything - mixes.close_backwards(some)) is Mark.GOOD)
     rest = everything - mixes.close_backwards(undone)

@@ -9,16 +9,16 @@ from pathlib import Path
 
 from orchestrator.jobs.bisecting.mixes import frozen
 from orchestrator.jobs.blaming.rebuild import Reading, available, era, readings
-from orchestrator.jobs.probing import preflight
-from orchestrator.jobs.probing.prober import Prober
 from orchestrator.model.case import PARAM_PREFIX
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput, Unmet
 from orchestrator.model.lock import unseen
 from orchestrator.model.machine import Machine
+from orchestrator.model.phrases import counted
 from orchestrator.model.probe import Probe
 from orchestrator.model.versions import as_version, minor_of, satisfies
-from orchestrator.report.wording import counted
+from orchestrator.runner import preflight
+from orchestrator.runner.runner import Runner
 from orchestrator.spec.dates import read_date
 from orchestrator.spec.freezes import Freeze, read_freeze
 from orchestrator.spec.values import image_value
@@ -45,16 +45,16 @@ class Side:
         return self.readings[0].cell
 
 
-def sides(prober: Prober, machine: Machine, base: Cell, good: str, bad: str) -> tuple[Side, Side]:
-    described = [_describe(prober, machine, base, text) for text in (good, bad)]
+def sides(runner: Runner, machine: Machine, base: Cell, good: str, bad: str) -> tuple[Side, Side]:
+    described = [_describe(runner, machine, base, text) for text in (good, bad)]
     freezes = [one if isinstance(one, Freeze) else None for one in described]
-    stated = (_installed(prober, machine, text) for one in described if (text := _stated_python(one)))
+    stated = (_installed(runner, machine, text) for one in described if (text := _stated_python(one)))
     python = (
         base.case.python
         or next(filter(None, stated), None)
-        or _choose_python(prober, machine, base, described)
+        or _choose_python(runner, machine, base, described)
     )
-    preflight.check_python(prober, python)
+    preflight.check_python(runner, python)
     base = replace(base, case=replace(base.case, python=python))
     found = []
     for name, text, one, other in zip(
@@ -62,7 +62,7 @@ def sides(prober: Prober, machine: Machine, base: Cell, good: str, bad: str) -> 
     ):
         cell = base.at("env", name)
         if isinstance(one, Freeze):
-            side = _rebuilt(prober, machine, cell, one, other)
+            side = _rebuilt(runner, machine, cell, one, other)
             image = None if Path(text).exists() else image_value(text.removeprefix("image:"))
             found.append(replace(side, original=one.interpreter or image))
         elif isinstance(one, Probe):
@@ -73,11 +73,11 @@ def sides(prober: Prober, machine: Machine, base: Cell, good: str, bad: str) -> 
     return found[0], found[1]
 
 
-def with_setuptools(prober: Prober, good: Side, bad: Side) -> tuple[Side, Side] | None:
+def with_setuptools(runner: Runner, good: Side, bad: Side) -> tuple[Side, Side] | None:
     """For a good side that turns out to need it. Two lists get the same version, so it is never to blame."""
     if not (good.is_date or good.may_hide_setuptools):
         return None
-    lock = prober.plan(replace(good.cell, frozen=("setuptools",), as_of=good.era)).lock
+    lock = runner.plan(replace(good.cell, frozen=("setuptools",), as_of=good.era)).lock
     if not lock:
         return None
     pin = f"setuptools=={lock.versions['setuptools']}"
@@ -106,7 +106,7 @@ def _stated_python(described: Freeze | Probe | datetime) -> str | None:
     return described.lock.python if isinstance(described, Probe) and described.lock else None
 
 
-def _describe(prober: Prober, machine: Machine, base: Cell, text: str) -> Freeze | Probe | datetime:
+def _describe(runner: Runner, machine: Machine, base: Cell, text: str) -> Freeze | Probe | datetime:
     if not text.strip() or "\n" in text or len(text) > 255:
         raise BadInput(
             "Give each environment as a date, a path, an image or an id. Put pasted text in a file."
@@ -120,16 +120,16 @@ def _describe(prober: Prober, machine: Machine, base: Cell, text: str) -> Freeze
             )
         return day
     if re.fullmatch(r"[0-9a-f]{4,12}", text):
-        stored = prober.store.find(text)
+        stored = runner.store.find(text)
         if not isinstance(stored, Probe) or not stored.lock:
             raise BadInput(f"{text} is not a probe that had an environment.")
         return stored
     if ":" in text or re.fullmatch(r"\d\d\.\d\d", text):
-        with prober.watching(text) as watch:
+        with runner.watching(text) as watch:
             image = image_value(text.removeprefix("image:"))
             try:
-                prober.downloads.announce(prober.fleet.missing(machine, unseen(image)), text)
-                target = prober.fleet.target(machine, None, image, watch)
+                runner.downloads.announce(runner.fleet.missing(machine, unseen(image)), text)
+                target = runner.fleet.target(machine, None, image, watch)
             except Unmet as error:
                 raise BadInput(str(error)) from None
         assert target.image
@@ -143,14 +143,14 @@ def _describe(prober: Prober, machine: Machine, base: Cell, text: str) -> Freeze
 
 
 def _choose_python(
-    prober: Prober, machine: Machine, base: Cell, described: list[Freeze | Probe | datetime]
+    runner: Runner, machine: Machine, base: Cell, described: list[Freeze | Probe | datetime]
 ) -> str:
     """One that both sides have wheels for. A date rules out the Pythons that came out after it."""
     pins = {pin for one in described if isinstance(one, Freeze) for pin in one.pins.items()}
     listings = dict(
         zip(
             names := sorted({name for name, _ in pins}),
-            prober.each(prober.catalog.releases, names),
+            runner.each(runner.catalog.releases, names),
             strict=True,
         )
     )
@@ -160,30 +160,30 @@ def _choose_python(
         for release in listings[name]
         if release.version == as_version(version)
     ]
-    needed += preflight.check_requirements(prober, base.case, names, [base.cuda])
+    needed += preflight.check_requirements(runner, base.case, names, [base.cuda])
     case = base.case
     if dates := [one for one in described if isinstance(one, datetime)]:
         # Python 3.N has come out in October of 2011 + N since 3.8, and wheels follow within months.
         bounds = ",".join(filter(None, [case.requires_python, f"<3.{min(dates).year - 2011}"]))
         try:
-            python = preflight.choose_python(prober, machine, replace(case, requires_python=bounds), needed)
+            python = preflight.choose_python(runner, machine, replace(case, requires_python=bounds), needed)
         except BadInput:
-            python = preflight.choose_python(prober, machine, case, needed)
+            python = preflight.choose_python(runner, machine, case, needed)
     else:
-        python = preflight.choose_python(prober, machine, case, needed)
-    prober.note(f"Using Python {python}.")
+        python = preflight.choose_python(runner, machine, case, needed)
+    runner.note(f"Using Python {python}.")
     return python
 
 
-def _installed(prober: Prober, machine: Machine, python: str) -> str | None:
+def _installed(runner: Runner, machine: Machine, python: str) -> str | None:
     """That very patch if we have it, else its minor."""
-    with prober.watching("Python") as watch, suppress(Unmet):
+    with runner.watching("Python") as watch, suppress(Unmet):
         # Listing every interpreter is slow where they sit behind shims.
-        default = prober.fleet.target(machine, None, None, watch).interpreter
+        default = runner.fleet.target(machine, None, None, watch).interpreter
         if python in (default.version, default.minor):
             return python
     minor = minor_of(python)
-    have = {name for one in prober.fleet.interpreters(machine) for name in (one.version, one.minor)}
+    have = {name for one in runner.fleet.interpreters(machine) for name in (one.version, one.minor)}
     return next((name for name in (python, minor) if name in have), None)
 
 
@@ -199,10 +199,10 @@ def _as_stored(cell: Cell, probe: Probe) -> Cell:
     return frozen(cell, probe.lock.distributions)
 
 
-def _rebuilt(prober: Prober, machine: Machine, cell: Cell, freeze: Freeze, other: Freeze | None) -> Side:
+def _rebuilt(runner: Runner, machine: Machine, cell: Cell, freeze: Freeze, other: Freeze | None) -> Side:
     name = cell.values["env"]
-    pins, unavailable = available(prober, freeze, other)
-    if python := freeze.python and _installed(prober, machine, freeze.python):
+    pins, unavailable = available(runner, freeze, other)
+    if python := freeze.python and _installed(runner, machine, freeze.python):
         cell = cell.at("python", python)
     elif freeze.python:
         unavailable.append(f"Python {freeze.python} is not installed here; {cell.case.python} stands in.")
@@ -212,9 +212,9 @@ def _rebuilt(prober: Prober, machine: Machine, cell: Cell, freeze: Freeze, other
     notes += [f"In the {name} environment, {line}" for line in unavailable]
     old_python = not satisfies(freeze.python or "", ">=3.12")
     return Side(
-        readings(prober, cell, freeze, pins),
+        readings(runner, cell, freeze, pins),
         unavailable=tuple(unavailable),
         notes=tuple(notes),
         may_hide_setuptools=old_python and not freeze.interpreter and "setuptools" not in pins,
-        era=era(prober, pins),
+        era=era(runner, pins),
     )

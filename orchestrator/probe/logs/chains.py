@@ -4,9 +4,9 @@ import re
 from dataclasses import replace
 from itertools import islice
 
+from orchestrator.model.normalise import normalise, shorten
+from orchestrator.model.paths import frame_path, is_own
 from orchestrator.model.signature import Frame, Signature
-from orchestrator.probe.logs.normalise import normalise, shorten
-from orchestrator.probe.logs.paths import frame_path, is_own
 from orchestrator.probe.logs.raised import ERROR_NAME, Call, Link, Raised, read_headline
 
 _PRINTED = 20_000

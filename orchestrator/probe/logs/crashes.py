@@ -4,11 +4,11 @@ import re
 import signal
 from dataclasses import dataclass
 
+from orchestrator.model.normalise import normalise, shorten
+from orchestrator.model.paths import frame_path, is_in_work
 from orchestrator.model.signature import Signature
 from orchestrator.probe.logs.chains import frames_of
 from orchestrator.probe.logs.cleaning import Line
-from orchestrator.probe.logs.normalise import normalise, shorten
-from orchestrator.probe.logs.paths import frame_path, is_in_work
 from orchestrator.probe.logs.raised import Call
 
 _WORDS: dict[int, str] = {

@@ -2,10 +2,10 @@
 
 import re
 
+from orchestrator.model.normalise import normalise, shorten
 from orchestrator.model.signature import Signature
 from orchestrator.probe.logs.cleaning import Line
 from orchestrator.probe.logs.noise import is_noise
-from orchestrator.probe.logs.normalise import normalise, shorten
 
 _COMPLAINT = re.compile(
     r"(?i)error|fail|fatal|cannot|can't|could not|unable|not found|no such|invalid|expected|mismatch|wrong"

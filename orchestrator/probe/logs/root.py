@@ -5,13 +5,13 @@ import signal
 from dataclasses import replace
 from enum import Enum, auto
 
+from orchestrator.model.normalise import normalise, shorten
 from orchestrator.model.signature import Signature
 from orchestrator.probe.logs.chains import roots_of, signature_of
 from orchestrator.probe.logs.cleaning import Line, by_writer, clean
 from orchestrator.probe.logs.crashes import crash_signature, read_crash
 from orchestrator.probe.logs.last_words import exit_signature, is_sign_off, remarks
 from orchestrator.probe.logs.launchers import before_launcher, child_status
-from orchestrator.probe.logs.normalise import normalise, shorten
 from orchestrator.probe.logs.pytest_report import read_pytest
 from orchestrator.probe.logs.raised import ERROR_NAME, read_headline
 from orchestrator.probe.logs.suites import Suite, suite_signature

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from orchestrator.model.normalise import normalise, shorten
 from orchestrator.model.signature import Signature
 from orchestrator.probe.logs.chains import signature_of
-from orchestrator.probe.logs.normalise import normalise, shorten
 from orchestrator.probe.logs.raised import Raised
 
 _PRINTED = 200_000

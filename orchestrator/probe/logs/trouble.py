@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from orchestrator.model.normalise import shorten
 from orchestrator.model.signature import Signature
-from orchestrator.probe.logs.normalise import shorten
 from orchestrator.probe.logs.raised import read_headline
 
 _KINDS = {

@@ -9,28 +9,28 @@ from packaging.requirements import Requirement
 
 from orchestrator.catalog import interpreters, torch_index
 from orchestrator.catalog.release import Release, allows
-from orchestrator.jobs.probing.axes import package_axis
-from orchestrator.jobs.probing.prober import Prober
 from orchestrator.model.case import Case
 from orchestrator.model.errors import BadInput, Unmet
 from orchestrator.model.machine import Interpreter, Machine
 from orchestrator.model.requirement import name_of, split_extras
+from orchestrator.runner.axes import package_axis
+from orchestrator.runner.runner import Runner
 from orchestrator.spec import files
 
 
-def check_python(prober: Prober, wanted: str) -> Interpreter:
+def check_python(runner: Runner, wanted: str) -> Interpreter:
     problem = None
-    for machine in prober.fleet.machines():
-        with prober.watching("Python") as watch:
+    for machine in runner.fleet.machines():
+        with runner.watching("Python") as watch:
             try:
-                return prober.fleet.target(machine, wanted, None, watch).interpreter
+                return runner.fleet.target(machine, wanted, None, watch).interpreter
             except Unmet as error:
                 problem = error
     raise BadInput(str(problem))
 
 
 def check_requirements(
-    prober: Prober, case: Case, overridden: Iterable[str], cuda: Sequence[str]
+    runner: Runner, case: Case, overridden: Iterable[str], cuda: Sequence[str]
 ) -> list[Release]:
     """Refuses a package or a pinned version that does not exist. Gives the releases that are pinned."""
     skipped = set(overridden)
@@ -49,17 +49,17 @@ def check_requirements(
         if wanted.name in torch_index.CORE and any("+" in pin or ".dev" in pin for pin in pins):
             return None
         try:
-            axis = package_axis(prober, wanted.name, cuda, pre=True)
+            axis = package_axis(runner, wanted.name, cuda, pre=True)
             local = pins and any(release.version.local for release in axis.releases.values())
             return axis.releases[axis.values[axis.index(pins[0])]] if pins and not local else None
         except BadInput as error:
             raise BadInput(f"{case.name} requires {line}: {error}") from None
 
-    return list(filter(None, prober.each(check, [line for line in case.requirements if name_of(line)])))
+    return list(filter(None, runner.each(check, [line for line in case.requirements if name_of(line)])))
 
 
 def choose_python(
-    prober: Prober, machine: Machine, case: Case, needed: Sequence[Release], wished: Sequence[Release] = ()
+    runner: Runner, machine: Machine, case: Case, needed: Sequence[Release], wished: Sequence[Release] = ()
 ) -> str:
     """The minor version on which most of the `needed` releases have wheels, and then most of the `wished`."""
 
@@ -71,11 +71,11 @@ def choose_python(
     def allowed(interpreter: Interpreter) -> bool:
         return allows(case.requires_python, interpreter.version)
 
-    with prober.watching("Python") as watch, suppress(Unmet):
-        default = prober.fleet.target(machine, None, None, watch).interpreter
+    with runner.watching("Python") as watch, suppress(Unmet):
+        default = runner.fleet.target(machine, None, None, watch).interpreter
         if allowed(default) and not any(gaps(default)):
             return default.minor
-    available = prober.fleet.interpreters(machine)
+    available = runner.fleet.interpreters(machine)
     if not any(map(allowed, available)):
         found = ", ".join(dict.fromkeys(one.minor for one in available))
         raise BadInput(

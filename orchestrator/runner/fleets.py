@@ -9,12 +9,12 @@ from orchestrator.catalog.releases import Catalog
 from orchestrator.envs.cache import Cache
 from orchestrator.hosts.fleet import Fleet
 from orchestrator.hosts.local import LocalHost
-from orchestrator.jobs.settings import Settings
 from orchestrator.model.case import Case
 from orchestrator.model.errors import Trouble
 from orchestrator.model.events import Note
 from orchestrator.model.machine import Gpu, HostKind
-from orchestrator.report.wording import counted
+from orchestrator.model.phrases import counted
+from orchestrator.runner.settings import Settings
 
 if TYPE_CHECKING:
     from orchestrator.hosts.cluster.roster import Roster

@@ -8,24 +8,24 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
-from orchestrator.jobs.matrices import known
-from orchestrator.jobs.matrices.expand import Axes, expand
-from orchestrator.jobs.matrices.selection import Selection, narrowed, shard_of
-from orchestrator.jobs.matrices.turns import in_order, place_of
-from orchestrator.jobs.probing.placing import task_of
-from orchestrator.jobs.probing.preview import Preview, missing, preview
-from orchestrator.jobs.probing.prober import Plan, Prober, open_prober
-from orchestrator.jobs.settings import Settings
+from orchestrator.matrices import known
+from orchestrator.matrices.expand import Axes, expand
+from orchestrator.matrices.run_order import in_order, place_of
+from orchestrator.matrices.selection import Selection, narrowed, shard_of
 from orchestrator.model.case import Case
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import Cancelled
 from orchestrator.model.events import Remaining
 from orchestrator.model.outcome import Outcome
+from orchestrator.model.phrases import counted
 from orchestrator.model.probe import Probe
 from orchestrator.model.run import About, Entry, Place, Run
 from orchestrator.report.compare import Comparison, compare, incompleteness
 from orchestrator.report.series import baseline
-from orchestrator.report.wording import counted
+from orchestrator.runner.placing import task_of
+from orchestrator.runner.preview import Preview, missing, preview
+from orchestrator.runner.runner import Plan, Runner, open_runner
+from orchestrator.runner.settings import Settings
 from orchestrator.spec import files
 from orchestrator.spec.matrix import Matrix, read_matrix
 from orchestrator.store.store import new_id
@@ -67,15 +67,15 @@ def run(
     """Run the cells that have no stored result. After `max_time` seconds, the rest are marked as not run."""
     select, started = select or Selection(), datetime.now(UTC)
     matrix = _read(matrix, select)
-    with open_prober(settings or Settings(), matrix.cases) as prober:
+    with open_runner(settings or Settings(), matrix.cases) as runner:
         # Asked before the files are copied, as a commit may land while the cells run.
         commit = None if all(map(_is_shipped, matrix.cases)) else files.commit_of(matrix.root)
-        axes, cells = _cells(prober, matrix, select)
-        before = baseline(prober.store, matrix.name, select.part)
-        with _bounded(prober, started, max_time):
-            entries, overlong = _entries(prober, cells, before, max_time)
+        axes, cells = _cells(runner, matrix, select)
+        before = baseline(runner.store, matrix.name, select.part)
+        with _bounded(runner, started, max_time):
+            entries, overlong = _entries(runner, cells, before, max_time)
             for remark in known.misspelt(cells, entries) if not select.part else ():
-                prober.note(remark)
+                runner.note(remark)
             about = {case.name: About(case.summary, case.source) for case in matrix.cases}
             result = Run(
                 new_id(), matrix.name, started, axes, entries, about, matrix.spec, commit, select.shard
@@ -85,11 +85,11 @@ def run(
             )
             comparison = compare(before, result)
             if bisect_new:
-                from orchestrator.jobs.matrices.nightly import explained
+                from orchestrator.matrices.nightly import explained
 
-                result = explained(prober, result, before, comparison, cells)
-        prober.store.add_run(result)
-        return Ran(result, comparison, prober.probes, before is None, prober.set_aside)
+                result = explained(runner, result, before, comparison, cells)
+        runner.store.add_run(result)
+        return Ran(result, comparison, runner.probes, before is None, runner.set_aside)
 
 
 def preview_run(
@@ -98,8 +98,8 @@ def preview_run(
     """Resolve every cell, and install nothing."""
     select = select or Selection()
     matrix = _read(matrix, select)
-    with open_prober(settings or Settings(), matrix.cases) as prober:
-        return preview(prober, _cells(prober, matrix, select)[1])
+    with open_runner(settings or Settings(), matrix.cases) as runner:
+        return preview(runner, _cells(runner, matrix, select)[1])
 
 
 def _read(matrix: Matrix | Path | str, select: Selection) -> Matrix:
@@ -111,14 +111,14 @@ def _is_shipped(case: Case) -> bool:
     return case.shipped and not any(Path(line).is_absolute() for line in case.requirements)
 
 
-def _cells(prober: Prober, matrix: Matrix, select: Selection) -> tuple[Axes, list[Cell]]:
-    axes, cells = expand(prober, matrix)
+def _cells(runner: Runner, matrix: Matrix, select: Selection) -> tuple[Axes, list[Cell]]:
+    axes, cells = expand(runner, matrix)
     return axes, shard_of(cells, *select.shard) if select.shard else cells
 
 
 @contextmanager
-def _bounded(prober: Prober, started: datetime, seconds: float | None) -> Iterator[None]:
-    timer = threading.Timer((seconds or 0) - (datetime.now(UTC) - started).total_seconds(), prober.cancel)
+def _bounded(runner: Runner, started: datetime, seconds: float | None) -> Iterator[None]:
+    timer = threading.Timer((seconds or 0) - (datetime.now(UTC) - started).total_seconds(), runner.cancel)
     if seconds is not None:
         timer.start()
     try:
@@ -128,7 +128,7 @@ def _bounded(prober: Prober, started: datetime, seconds: float | None) -> Iterat
 
 
 def _entries(
-    prober: Prober, cells: list[Cell], before: Run | None, max_time: float | None
+    runner: Runner, cells: list[Cell], before: Run | None, max_time: float | None
 ) -> tuple[tuple[Entry, ...], tuple[Place, ...]]:
     """Each cell's entry, and the cells that are too long for `max_time`."""
     earlier = {entry.place: entry.outcome for entry in (before.entries if before else ())}
@@ -137,37 +137,37 @@ def _entries(
 
     def look_up(cell: Cell) -> Plan | None:
         with suppress(Cancelled):
-            plan = prober.plan(cell)
-            if not plan.refusal and not prober.stored(plan):
+            plan = runner.plan(cell)
+            if not plan.refusal and not runner.stored(plan):
                 return plan
-            probes[place_of(cell)] = prober.run(plan)
+            probes[place_of(cell)] = runner.run(plan)
         return None
 
     def execute(plan: Plan) -> None:
         try:
-            probe = probes[place_of(plan.cell)] = prober.run(plan)
+            probe = probes[place_of(plan.cell)] = runner.run(plan)
             # A cell that has just turned red will page someone, so see whether it stays red.
             if probe.outcome is Outcome.FAIL and earlier.get(place_of(plan.cell)) is Outcome.PASS:
-                prober.probe(plan.cell, repeat=1)
+                runner.probe(plan.cell, repeat=1)
             if left := len(cells) - len(probes):
-                prober.emit(Remaining("run", left))
+                runner.emit(Remaining("run", left))
         except Cancelled:
             task = task_of(plan.cell)
-            if max_time and place_of(plan.cell) not in probes and prober.at_work(task) > max_time / 2:
+            if max_time and place_of(plan.cell) not in probes and runner.at_work(task) > max_time / 2:
                 overlong.add(place_of(plan.cell))
-                prober.note(f"{task} took most of the time and did not finish. Next time it goes last.")
+                runner.note(f"{task} took most of the time and did not finish. Next time it goes last.")
 
     def entry(cell: Cell) -> Entry:
         probe = probes.get(place_of(cell))
-        flaky = probe is not None and {Outcome.PASS, Outcome.FAIL} <= prober.store.outcomes(probe.key)
+        flaky = probe is not None and {Outcome.PASS, Outcome.FAIL} <= runner.store.outcomes(probe.key)
         return known.entry_of(cell, probe, flaky=flaky)
 
-    if waiting := list(filter(None, prober.each(look_up, cells))):
-        prober.emit(Remaining("run", len(waiting)))
+    if waiting := list(filter(None, runner.each(look_up, cells))):
+        runner.emit(Remaining("run", len(waiting)))
         with suppress(Cancelled):
-            prober.downloads.announce(missing(prober, waiting), counted(len(waiting), "cell"))
+            runner.downloads.announce(missing(runner, waiting), counted(len(waiting), "cell"))
         # One more than the slots, so that the next environment is ready when a probe ends.
-        ordered = in_order(prober, waiting, before, by_age=max_time is not None)
-        prober.each(execute, ordered, prober.fleet.slots + 1)
+        ordered = in_order(runner, waiting, before, by_age=max_time is not None)
+        runner.each(execute, ordered, runner.fleet.slots + 1)
     places = [place_of(cell) for cell in cells]
     return tuple(map(entry, cells)), tuple(one for one in places if one in overlong and one not in probes)

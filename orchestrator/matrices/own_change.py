@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 from itertools import count
 
 from orchestrator.jobs.bisecting.mixes import frozen, mark_of
-from orchestrator.jobs.probing.prober import Plan, Prober
 from orchestrator.model.case import PARAM_PREFIX
 from orchestrator.model.cell import Cell
 from orchestrator.model.finding import Culprit, Finding, Mark, Step, Verdict
@@ -14,6 +13,7 @@ from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe
 from orchestrator.model.requirement import SNAPSHOT, split_snapshot
 from orchestrator.model.versions import minor_of
+from orchestrator.runner.runner import Plan, Runner
 from orchestrator.store.store import new_id
 from orchestrator.system.snapshots import Snapshots
 
@@ -21,19 +21,19 @@ PROJECT = "your project"
 Commits = tuple[str | None, str | None]
 
 
-def good_side(prober: Prober, cell: Cell, passed: Probe, failed: Probe, commits: Commits) -> Cell | Finding:
+def good_side(runner: Runner, cell: Cell, passed: Probe, failed: Probe, commits: Commits) -> Cell | Finding:
     """Today's project on the lock that passed; or, if that does not pass, the finding that no package did it."""
     assert passed.lock and passed.launch and failed.lock and failed.signature
     then = _as_it_was(cell, passed, failed)
     own = _own(failed.lock, cell)
     exact = frozen(then, ({dist.name: dist for dist in passed.lock.distributions} | own).values())
-    if prober.recipes.launch(exact).digest == passed.launch.digest and own == _own(passed.lock, cell):
+    if runner.recipes.launch(exact).digest == passed.launch.digest and own == _own(passed.lock, cell):
         return exact
-    prober.note("Your files changed too, so they are tried first, on the lock that passed.")
+    runner.note("Your files changed too, so they are tried first, on the lock that passed.")
     steps = []
     # Today's project may need a package that the old lock lacks.
     for candidate in (exact, replace(then, prefer=passed.lock.versions)):
-        probe = prober.probe(candidate)
+        probe = runner.probe(candidate)
         mark = mark_of(probe, failed.signature, None)
         if mark is Mark.GOOD:
             assert probe.lock
@@ -55,25 +55,25 @@ def good_side(prober: Prober, cell: Cell, passed: Probe, failed: Probe, commits:
     if mark is not Mark.BAD:
         reason = f"On the lock that passed, today's project has another result: {probe.summary}"
         return replace(finding, reason=reason, incomplete=probe.outcome is Outcome.ERROR)
-    return _confirmed(prober, finding, candidate, passed, commits)
+    return _confirmed(runner, finding, candidate, passed, commits)
 
 
-def _confirmed(prober: Prober, finding: Finding, cell: Cell, passed: Probe, commits: Commits) -> Finding:
+def _confirmed(runner: Runner, finding: Finding, cell: Cell, passed: Probe, commits: Commits) -> Finding:
     assert finding.signature and passed.lock
-    target, plan = finding.signature, prober.plan(cell)
+    target, plan = finding.signature, runner.plan(cell)
     assert plan.lock
 
     def step(value: str, probe: Probe) -> Step:
         return Step(value, probe.id, mark_of(probe, target, None), "project")
 
-    repeats = [step(finding.steps[-1].value, prober.run(plan, repeat)) for repeat in (1, 2)]
+    repeats = [step(finding.steps[-1].value, runner.run(plan, repeat)) for repeat in (1, 2)]
     finding = replace(finding, steps=(*finding.steps, *repeats), moved=moves(passed.lock, plan.lock))
     if any(one.mark is not Mark.BAD for one in repeats):
         return replace(
             finding, reason="The same environment gave different results, so the failure may be flaky."
         )
     notes = ["Today's project fails in the same way on the lock that passed, so no new release did it."]
-    if earlier := _earlier_project(prober, plan, passed):
+    if earlier := _earlier_project(runner, plan, passed):
         finding = replace(finding, steps=(*finding.steps, step("earlier project", earlier)))
         if finding.steps[-1].mark is Mark.BAD:
             reason = (
@@ -95,19 +95,19 @@ def _confirmed(prober: Prober, finding: Finding, cell: Cell, passed: Probe, comm
     return replace(finding, result=Verdict.RANGE, culprits=(Culprit(PROJECT, old, new),), notes=tuple(notes))
 
 
-def _earlier_project(prober: Prober, today: Plan, passed: Probe) -> Probe | None:
+def _earlier_project(runner: Runner, today: Plan, passed: Probe) -> Probe | None:
     """What passed, run again on this host; if its files are still in the cache."""
     assert today.lock and passed.lock and passed.launch
     local = [dist.url for dist in passed.lock.distributions if dist.url.startswith(SNAPSHOT)]
     needed = [passed.launch.snapshot, *(split_snapshot(url)[0] for url in local)]
-    if not all(map(Snapshots(prober.cache.folder).has, needed)):
+    if not all(map(Snapshots(runner.cache.folder).has, needed)):
         return None
     lock = replace(today.lock, distributions=passed.lock.distributions)
     launch = replace(passed.launch, secrets=today.launch.secrets)
     plan = replace(today, launch=launch, lock=lock)
     plan = replace(plan, key=plan.key_on(plan.machine))
     # Only a run of today says anything about today's data and services.
-    return prober.run(plan, next(repeat for repeat in count() if not prober.stored(plan, repeat)))
+    return runner.run(plan, next(repeat for repeat in count() if not runner.stored(plan, repeat)))
 
 
 def _as_it_was(cell: Cell, passed: Probe, failed: Probe) -> Cell:

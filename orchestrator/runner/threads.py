@@ -17,7 +17,7 @@ MOST_THREADS = 4096
 """They start only when needed. Callers set the real limits, as slots can grow while a job runs."""
 
 
-class Crew:
+class Threads:
     def __init__(self, listener: Listener) -> None:
         self.emit = listener
         self.cancelled = False

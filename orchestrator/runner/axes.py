@@ -9,11 +9,11 @@ from packaging.version import Version
 
 from orchestrator.catalog import torch_index
 from orchestrator.catalog.release import Release, nightly_date
-from orchestrator.jobs.probing import image_axes
-from orchestrator.jobs.probing.prober import Prober
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput, nearest
 from orchestrator.model.versions import as_version, same_version
+from orchestrator.runner import image_axes
+from orchestrator.runner.runner import Runner
 from orchestrator.spec import values
 from orchestrator.spec.dates import read_date
 
@@ -73,13 +73,13 @@ class Axis:
         return nearest(text, self.values) or f" Its values run from {self.values[0]} to {self.values[-1]}."
 
 
-def axis_for(prober: Prober, base: Cell, name: str, ends: Sequence[str], *, pre: bool = False) -> Axis:
+def axis_for(runner: Runner, base: Cell, name: str, ends: Sequence[str], *, pre: bool = False) -> Axis:
     """All the candidates of a bisection with these ends."""
     if name in base.case.params:
         return Axis(name, base.case.params[name])
     match name:
         case "python":
-            return python_axis(prober, ends)
+            return python_axis(runner, ends)
         case "cuda":
             builds = {*torch_index.CUDA_BUILDS, *(end for end in ends if torch_index.cuda_version(end))}
             return Axis(name, tuple(sorted(builds, key=lambda build: torch_index.cuda_version(build) or ())))
@@ -89,8 +89,8 @@ def axis_for(prober: Prober, base: Cell, name: str, ends: Sequence[str], *, pre:
         case "env":
             raise BadInput("Sets of variables have no order. Compare them with `firstbad run`.")
     if name in torch_index.CORE and any(map(_is_nightly, ends)):
-        return nightly_axis(prober, base, name, [base.cuda])
-    return package_axis(prober, name, [base.cuda], pre=pre, keep=ends)
+        return nightly_axis(runner, base, name, [base.cuda])
+    return package_axis(runner, name, [base.cuda], pre=pre, keep=ends)
 
 
 def cleaned_end(name: str, text: str) -> str:
@@ -98,14 +98,14 @@ def cleaned_end(name: str, text: str) -> str:
 
 
 def package_axis(
-    prober: Prober, name: str, builds: Sequence[str] = (), *, pre: bool = False, keep: Iterable[str] = ()
+    runner: Runner, name: str, builds: Sequence[str] = (), *, pre: bool = False, keep: Iterable[str] = ()
 ) -> Axis:
     """Pre-releases only with `pre`, or if they are among `keep`."""
-    found = {release.version: release for release in prober.catalog.releases(name)}
+    found = {release.version: release for release in runner.catalog.releases(name)}
     eras = {str(version): release.uploaded + ERA for version, release in found.items() if release.uploaded}
     chosen = [build for build in builds if build != "default"] if name in torch_index.CORE else []
     for build in chosen:
-        for release in torch_index.releases(prober.catalog, name, build):
+        for release in torch_index.releases(runner.catalog, name, build):
             version = Version(release.version.public)
             # Their own files, which tell what a probe would download; but not their dates, which mean nothing.
             found[version] = Release(version, release.files)
@@ -121,13 +121,13 @@ def package_axis(
     return Axis(name, tuple(map(str, kept)), {str(version): found[version] for version in kept}, eras)
 
 
-def nightly_axis(prober: Prober, base: Cell, name: str, builds: Sequence[str]) -> Axis:
+def nightly_axis(runner: Runner, base: Cell, name: str, builds: Sequence[str]) -> Axis:
     """The nightlies that all these builds have, leaving out builds that have none."""
-    concrete = [prober.default_build(base) if build == "default" else build for build in builds]
+    concrete = [runner.default_build(base) if build == "default" else build for build in builds]
     pages = [
         {Version(one.version.public): one for one in page if nightly_date(one.version)}
         for build in concrete
-        if (page := torch_index.releases(prober.catalog, name, build, nightly=True))
+        if (page := torch_index.releases(runner.catalog, name, build, nightly=True))
     ]
     shared = [version for version in pages[0] if all(version in page for page in pages)] if pages else []
     if not (versions := sorted(shared or (pages[0] if pages else ()))):
@@ -139,9 +139,9 @@ def nightly_axis(prober: Prober, base: Cell, name: str, builds: Sequence[str]) -
     return Axis(name, tuple(releases), releases, eras)
 
 
-def python_axis(prober: Prober, ends: Sequence[str] = ()) -> Axis:
+def python_axis(runner: Runner, ends: Sequence[str] = ()) -> Axis:
     """Minors that are not installed stay in, so that a search says that it could not test them."""
-    installed = [one for machine in prober.fleet.machines() for one in prober.fleet.interpreters(machine)]
+    installed = [one for machine in runner.fleet.machines() for one in runner.fleet.interpreters(machine)]
     versions = [Version(one.minor) for one in installed]
     named = [version for end in ends if (version := as_version(end))]
     if len(named) == 2 and named[0].minor == named[1].minor:

@@ -9,14 +9,14 @@ from packaging.version import Version
 
 from orchestrator.catalog import references, torch_index
 from orchestrator.catalog.release import nightly_date
-from orchestrator.jobs.probing import image_axes, preflight
-from orchestrator.jobs.probing.axes import Axis, nightly_axis, package_axis, python_axis
-from orchestrator.jobs.probing.prober import Prober
 from orchestrator.model.case import Case
 from orchestrator.model.cell import ABSENT, Cell
 from orchestrator.model.errors import BadInput
 from orchestrator.model.requirement import merged
 from orchestrator.model.versions import as_version, holds, satisfies
+from orchestrator.runner import image_axes, preflight
+from orchestrator.runner.axes import Axis, nightly_axis, package_axis, python_axis
+from orchestrator.runner.runner import Runner
 from orchestrator.spec.matrix import Matrix, Range
 from orchestrator.spec.tables import at
 
@@ -24,24 +24,24 @@ MAX_CELLS = 100_000
 Axes = dict[str, tuple[str, ...]]
 
 
-def expand(prober: Prober, matrix: Matrix) -> tuple[Axes, list[Cell]]:
+def expand(runner: Runner, matrix: Matrix) -> tuple[Axes, list[Cell]]:
     """Every axis with its values, and the cells that no rule excludes."""
     _refuse_too_many(matrix, matrix.axes)
     builds = [one for one in matrix.axes.get("cuda", ["default"]) if isinstance(one, str)]
 
     def listed(name: str) -> tuple[str, ...]:
         with at(matrix.spec, f"axes.{name}"):
-            return _values(prober, matrix, name, builds)
+            return _values(runner, matrix, name, builds)
 
-    axes = dict(zip(matrix.axes, prober.each(listed, matrix.axes), strict=True))
+    axes = dict(zip(matrix.axes, runner.each(listed, matrix.axes), strict=True))
     _refuse_too_many(matrix, axes)
     if matrix.python:
         with at(matrix.spec, "python"):
-            preflight.check_python(prober, matrix.python)
+            preflight.check_python(runner, matrix.python)
     cells = []
     for case in matrix.cases:
         own = _axes_of(matrix, case, axes)
-        case = _checked(prober, matrix, case, own, builds)
+        case = _checked(runner, matrix, case, own, builds)
         for combination in product(*own.values()):
             values = dict(zip(own, combination, strict=True))
             facts = {**values, "case": case.name}
@@ -74,35 +74,35 @@ def _refuse_too_many(matrix: Matrix, axes: Mapping[str, Sequence[object]]) -> No
         )
 
 
-def _checked(prober: Prober, matrix: Matrix, case: Case, axes: Axes, builds: Sequence[str]) -> Case:
+def _checked(runner: Runner, matrix: Matrix, case: Case, axes: Axes, builds: Sequence[str]) -> Case:
     """The case with a Python, unless an axis gives it one."""
     case = replace(case, python=case.python or matrix.python)
     if ABSENT not in axes.get("image", [ABSENT]):
         return case
     with at(matrix.spec, "cases"):
-        pinned = preflight.check_requirements(prober, case, axes, builds)
+        pinned = preflight.check_requirements(runner, case, axes, builds)
     if case.python or "python" in axes:
         return case
     releases = [
         release
         for name, given in Cell(case, dict.fromkeys(axes, "")).packages.items()
-        for release in prober.catalog.releases(name)
+        for release in runner.catalog.releases(name)
         if str(release.version) in axes[name]
     ]
-    python = preflight.choose_python(prober, prober.fleet.machines()[0], case, pinned, releases)
-    prober.note(f"{case.name} runs on Python {python}.")
+    python = preflight.choose_python(runner, runner.fleet.machines()[0], case, pinned, releases)
+    runner.note(f"{case.name} runs on Python {python}.")
     return replace(case, python=python)
 
 
-def _values(prober: Prober, matrix: Matrix, name: str, builds: Sequence[str]) -> tuple[str, ...]:
+def _values(runner: Runner, matrix: Matrix, name: str, builds: Sequence[str]) -> tuple[str, ...]:
     found: list[str] = []
     for given in matrix.axes[name]:
         if isinstance(given, Range) and name == "image":
             found += _images(given)
         elif isinstance(given, Range):
-            found += _in_range(_axis(prober, matrix, name, given, builds), given)
+            found += _in_range(_axis(runner, matrix, name, given, builds), given)
         elif name == "python":
-            preflight.check_python(prober, given)
+            preflight.check_python(runner, given)
             found.append(given)
         elif name == "image" and given.lower() == "latest":
             found += _images(Range(last=1))
@@ -112,21 +112,21 @@ def _values(prober: Prober, matrix: Matrix, name: str, builds: Sequence[str]) ->
         elif name in ("cuda", "image", "env") or any(name in case.params for case in matrix.cases):
             found.append(given)
         else:
-            found.append(_package_value(prober, matrix, name, given, builds))
+            found.append(_package_value(runner, matrix, name, given, builds))
     return tuple(dict.fromkeys(found))
 
 
-def _axis(prober: Prober, matrix: Matrix, name: str, given: Range, builds: Sequence[str]) -> Axis:
+def _axis(runner: Runner, matrix: Matrix, name: str, given: Range, builds: Sequence[str]) -> Axis:
     if name == "python":
         installed = {
-            one.minor for machine in prober.fleet.machines() for one in prober.fleet.interpreters(machine)
+            one.minor for machine in runner.fleet.machines() for one in runner.fleet.interpreters(machine)
         }
-        return Axis(name, tuple(value for value in python_axis(prober).values if value in installed))
+        return Axis(name, tuple(value for value in python_axis(runner).values if value in installed))
     if given.pick != "nightly":
-        return package_axis(prober, name, builds, pre=given.pre)
+        return package_axis(runner, name, builds, pre=given.pre)
     if name not in torch_index.CORE:
         raise BadInput(f"Only {', '.join(torch_index.CORE)} have nightlies. For {name}, give a git+ address.")
-    return nightly_axis(prober, Cell(matrix.cases[0], {}), name, builds)
+    return nightly_axis(runner, Cell(matrix.cases[0], {}), name, builds)
 
 
 def _images(given: Range) -> list[str]:
@@ -137,14 +137,14 @@ def _images(given: Range) -> list[str]:
     return [image for image, version in versions.items() if version in chosen]
 
 
-def _package_value(prober: Prober, matrix: Matrix, name: str, given: str, builds: Sequence[str]) -> str:
+def _package_value(runner: Runner, matrix: Matrix, name: str, given: str, builds: Sequence[str]) -> str:
     version = as_version(given)
     if given == "nightly":
-        return _axis(prober, matrix, name, Range(pick="nightly"), builds).values[-1]
+        return _axis(runner, matrix, name, Range(pick="nightly"), builds).values[-1]
     if name in torch_index.CORE and version and (version.local or nightly_date(version)):
         return given
     if version or given == "latest":
-        axis = package_axis(prober, name, builds, keep=[given])
+        axis = package_axis(runner, name, builds, keep=[given])
         return axis.values[axis.index(given)]
     return given
 

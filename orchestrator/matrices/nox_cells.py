@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from orchestrator.jobs.matrices.expand import expand
-from orchestrator.jobs.probing.prober import open_prober
-from orchestrator.jobs.probing.recipes import command_of, requirement_lines, variables_of
-from orchestrator.jobs.settings import Settings
+from orchestrator.matrices.expand import expand
 from orchestrator.model.cell import Cell
+from orchestrator.runner.recipes import command_of, requirement_lines, variables_of
+from orchestrator.runner.runner import open_runner
+from orchestrator.runner.settings import Settings
 from orchestrator.spec.matrix import read_matrix
 from orchestrator.system import folders
 
@@ -38,9 +38,9 @@ def nox_cells(matrix: Path | str, settings: Settings | None = None) -> list[NoxC
     with (
         _quiet(),
         folders.scratch() as store,
-        open_prober(replace(settings or Settings(), store=store), []) as prober,
+        open_runner(replace(settings or Settings(), store=store), []) as runner,
     ):
-        cells = expand(prober, spec)[1]
+        cells = expand(runner, spec)[1]
     several = len(spec.cases) > 1
     return [_for_nox(cell, several) for cell in cells if cell.image is None]
 

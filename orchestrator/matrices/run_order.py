@@ -1,11 +1,11 @@
 """The order in which a matrix's cells run."""
 
-from orchestrator.jobs.probing.prober import Plan, Prober
 from orchestrator.model.cell import Cell
 from orchestrator.model.run import Entry, Place, Run
+from orchestrator.runner.runner import Plan, Runner
 
 
-def in_order(prober: Prober, plans: list[Plan], before: Run | None, *, by_age: bool) -> list[Plan]:
+def in_order(runner: Runner, plans: list[Plan], before: Run | None, *, by_age: bool) -> list[Plan]:
     """Each heavy stack in one stretch, so that it is fetched once.
 
     With `by_age`: cells that are new to the matrix, then those that never ran, then the stalest,
@@ -22,7 +22,7 @@ def in_order(prober: Prober, plans: list[Plan], before: Run | None, *, by_age: b
             continue
         torch, age = plan.lock.get("torch"), 0.0
         if by_age:
-            ran = prober.store.last_run_of(plan.cell.case.name, plan.cell.values)
+            ran = runner.store.last_run_of(plan.cell.case.name, plan.cell.values)
             age = ran or (0.0 if place_of(plan.cell) in old else -1.0)
         stack = min(age, 1.0), plan.lock.image and plan.lock.image.reference, torch and torch.identity
         stacks.setdefault(stack, []).append((age, plan))

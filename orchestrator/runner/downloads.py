@@ -3,10 +3,10 @@
 import threading
 from collections.abc import Mapping
 
-from orchestrator.jobs.settings import Settings
 from orchestrator.model.errors import Declined
 from orchestrator.model.events import Note
 from orchestrator.model.size import GB, MB, show_size
+from orchestrator.runner.settings import Settings
 
 LARGE = 100 * MB
 ASK_ABOVE = GB

@@ -14,12 +14,6 @@ from orchestrator.catalog.releases import Catalog
 from orchestrator.envs.cache import Cache
 from orchestrator.hosts.fleet import Fleet, Many, among
 from orchestrator.hosts.local import LocalHost
-from orchestrator.jobs.probing.crew import Crew
-from orchestrator.jobs.probing.downloads import LARGE, Downloads
-from orchestrator.jobs.probing.fleets import open_fleet
-from orchestrator.jobs.probing.placing import REFUSALS, Placer, Plan, refusal_of, task_of
-from orchestrator.jobs.probing.recipes import Recipes
-from orchestrator.jobs.settings import Settings
 from orchestrator.model.case import Case
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput
@@ -31,14 +25,20 @@ from orchestrator.model.probe import Probe, Result
 from orchestrator.model.recipe import Launch
 from orchestrator.probe.logs.trouble import trouble
 from orchestrator.probe.workspace import Order
+from orchestrator.runner.downloads import LARGE, Downloads
+from orchestrator.runner.fleets import open_fleet
+from orchestrator.runner.placing import REFUSALS, Placer, Plan, refusal_of, task_of
+from orchestrator.runner.recipes import Recipes
+from orchestrator.runner.settings import Settings
+from orchestrator.runner.threads import Threads
 from orchestrator.store.store import Store, new_id
 from orchestrator.system.snapshots import Snapshots
 
-__all__ = ["REFUSALS", "Plan", "Prober", "open_prober", "searching"]
+__all__ = ["REFUSALS", "Plan", "Runner", "open_runner", "searching"]
 
 
 @contextmanager
-def open_prober(settings: Settings, cases: Iterable[Case]) -> Iterator["Prober"]:
+def open_runner(settings: Settings, cases: Iterable[Case]) -> Iterator["Runner"]:
     cases = list(cases)
     for name in {name for case in cases for name in case.secrets} - os.environ.keys():
         raise BadInput(f"The secret {name} is not set. Export it before you run firstbad.")
@@ -47,23 +47,23 @@ def open_prober(settings: Settings, cases: Iterable[Case]) -> Iterator["Prober"]
     with ExitStack() as stack:
         store = stack.enter_context(Store(settings.store))
         fleet = stack.enter_context(open_fleet(settings, cases, catalog, cache))
-        prober = Prober(settings, store, catalog, fleet, cache)
-        stack.callback(prober.close)
-        yield prober
+        runner = Runner(settings, store, catalog, fleet, cache)
+        stack.callback(runner.close)
+        yield runner
 
 
 @contextmanager
-def searching(base: Cell, settings: Settings | None, axis: str = "") -> Iterator[tuple["Prober", Machine]]:
-    """A prober that keeps to one kind of host, and the machine that it resolves for."""
+def searching(base: Cell, settings: Settings | None, axis: str = "") -> Iterator[tuple["Runner", Machine]]:
+    """A runner that keeps to one kind of host, and the machine that it resolves for."""
     images = axis == "image" or base.image is not None
     with (
-        open_prober(settings or Settings(), [base.case]) as prober,
-        prober.on_one_kind(base.case, images=images) as machine,
+        open_runner(settings or Settings(), [base.case]) as runner,
+        runner.on_one_kind(base.case, images=images) as machine,
     ):
-        yield prober, machine
+        yield runner, machine
 
 
-class Prober(Crew):
+class Runner(Threads):
     def __init__(
         self, settings: Settings, store: Store, catalog: Catalog, fleet: Fleet, cache: Cache
     ) -> None:

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orchestrator.jobs.matrices.expand import expand
-from orchestrator.jobs.probing.placing import REFUSALS, Plan, refusal_of, task_of
-from orchestrator.jobs.probing.preview import Prospect, missing
-from orchestrator.jobs.probing.prober import Prober, open_prober
-from orchestrator.jobs.settings import Settings
+from orchestrator.matrices.expand import expand
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Result
+from orchestrator.runner.placing import REFUSALS, Plan, refusal_of, task_of
+from orchestrator.runner.preview import Prospect, missing
+from orchestrator.runner.runner import Runner, open_runner
+from orchestrator.runner.settings import Settings
 from orchestrator.spec.matrix import Matrix, read_matrix
 
 AT_ONCE = 2
@@ -28,31 +28,31 @@ def fetch(matrix: Matrix | Path | str, *, settings: Settings | None = None) -> F
     """For nodes that share this cache, so what the cases need to run (GPUs, secrets) is not asked of this machine."""
     matrix = matrix if isinstance(matrix, Matrix) else read_matrix(matrix)
     matrix = replace(matrix, cases=tuple(replace(case, gpus=0, secrets=()) for case in matrix.cases))
-    with open_prober(replace(settings or Settings(), hosts=None), matrix.cases) as prober:
-        plans = prober.each(prober.plan, expand(prober, matrix)[1])
-        prober.downloads.announce(missing(prober, plans), f"{len(plans)} cells")
-        fetched = prober.each(lambda plan: _fetched(prober, plan), plans, AT_ONCE)
+    with open_runner(replace(settings or Settings(), hosts=None), matrix.cases) as runner:
+        plans = runner.each(runner.plan, expand(runner, matrix)[1])
+        runner.downloads.announce(missing(runner, plans), f"{len(plans)} cells")
+        fetched = runner.each(lambda plan: _fetched(runner, plan), plans, AT_ONCE)
         left = [
             Prospect(plan.cell.case.name, plan.cell.values, result.outcome, result.reason)
             for plan in fetched
-            if (result := plan.refusal or _evicted(prober, plan))
+            if (result := plan.refusal or _evicted(runner, plan))
         ]
-        return Fetched(len(plans) - len(left), tuple(left), prober.cache.folder)
+        return Fetched(len(plans) - len(left), tuple(left), runner.cache.folder)
 
 
-def _fetched(prober: Prober, plan: Plan) -> Plan:
+def _fetched(runner: Runner, plan: Plan) -> Plan:
     if plan.lock and plan.lock.is_unseen:
-        plan = prober.plan(plan.cell, pull=True)
-    if plan.lock and not plan.refusal and prober.fleet.missing(plan.machine, plan.lock):
-        with prober.watching(task_of(plan.cell)) as watch:
+        plan = runner.plan(plan.cell, pull=True)
+    if plan.lock and not plan.refusal and runner.fleet.missing(plan.machine, plan.lock):
+        with runner.watching(task_of(plan.cell)) as watch:
             try:
-                prober.fleet.fetch(plan.machine, plan.lock, watch)
+                runner.fleet.fetch(plan.machine, plan.lock, watch)
             except REFUSALS as error:
                 return replace(plan, refusal=refusal_of(error))
     return plan
 
 
-def _evicted(prober: Prober, plan: Plan) -> Result | None:
-    if plan.lock and prober.fleet.missing(plan.machine, plan.lock):
+def _evicted(runner: Runner, plan: Plan) -> Result | None:
+    if plan.lock and runner.fleet.missing(plan.machine, plan.lock):
         return Result(Outcome.ERROR, reason="It was evicted for later cells. Raise FIRSTBAD_DISK_BUDGET.")
     return None

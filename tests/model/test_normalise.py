@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.probe.logs.normalise import normalise
+from orchestrator.model.normalise import normalise
 
 SAME = [
     ("no attribute 'bool'. Did you mean: 'bool_'?", "no attribute 'bool'."),

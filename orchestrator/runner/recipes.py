@@ -47,6 +47,7 @@ class Recipes:
             pass_on=case.pass_on,
             fail_on_text=case.fail_on_text,
             expect=case.expect,
+            scope=cell.scope,
         )
 
     def recipe(self, cell: Cell) -> Recipe:

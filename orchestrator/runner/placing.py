@@ -9,19 +9,19 @@ from dataclasses import dataclass, replace
 from orchestrator.catalog import gpus
 from orchestrator.catalog.release import allows
 from orchestrator.hosts.fleet import Fleet, Many, among
-from orchestrator.jobs.probing.crew import Crew
-from orchestrator.jobs.probing.recipes import Recipes
 from orchestrator.model.case import Case
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import Trouble, Uninstallable, Unmet
 from orchestrator.model.lock import Lock, unseen
 from orchestrator.model.machine import HostKind, Machine, Target
 from orchestrator.model.outcome import Outcome
+from orchestrator.model.phrases import counted
 from orchestrator.model.plain import digest, to_json
 from orchestrator.model.probe import Result
 from orchestrator.model.recipe import Launch, Recipe
-from orchestrator.report.wording import counted
 from orchestrator.resolve.torch_build import wants_nightly
+from orchestrator.runner.recipes import Recipes
+from orchestrator.runner.threads import Threads
 from orchestrator.store.store import new_id
 from orchestrator.system.watch import Watch
 
@@ -45,12 +45,12 @@ class Plan:
 
 
 class Placer:
-    def __init__(self, fleet: Fleet, recipes: Recipes, crew: Crew) -> None:
+    def __init__(self, fleet: Fleet, recipes: Recipes, threads: Threads) -> None:
         self.fleet = fleet
         """During a search, only the hosts of its kind."""
         self.pinned: Machine | None = None
         """The machine that a search resolves for."""
-        self._recipes, self._crew = recipes, crew
+        self._recipes, self._threads = recipes, threads
         self._locks: dict[str, Lock | Uninstallable] = {}
         self._busy: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
@@ -69,7 +69,7 @@ class Placer:
             fitting, key=lambda one: (one.kind != kind, -self._slots(one.kind), len(one.platforms), one.name)
         )
         if len({one.kind for one in machines}) > 1:
-            self._crew.note(f"The search stays on one kind of host: {chosen.kind}.")
+            self._threads.note(f"The search stays on one kind of host: {chosen.kind}.")
         self.fleet, self.pinned = among(self.fleet, lambda one: one.kind == chosen.kind), chosen
         try:
             yield chosen
@@ -79,7 +79,7 @@ class Placer:
     def plan(self, cell: Cell, cancelled: threading.Event | None = None, *, pull: bool = False) -> Plan:
         launch, recipe = self._recipes.launch(cell), self._recipes.recipe(cell)
         plans = []
-        with self._crew.watching(task_of(cell), cancelled) as watch:
+        with self._threads.watching(task_of(cell), cancelled) as watch:
             for machine in self._in_turn(cell):
                 plans.append(self._plan_on(machine, cell, launch, recipe, watch, pull=pull))
                 if not plans[-1].refusal or plans[-1].refusal.outcome is Outcome.UNINSTALLABLE:
@@ -115,7 +115,7 @@ class Placer:
     def _fitness(self, machine: Machine, case: Case, *, images: bool) -> int:
         """1 with the GPUs and the data, and 2 with the Python or the Docker engine as well."""
         fitness = 0
-        with self._crew.watching(case.name) as watch, suppress(*REFUSALS):
+        with self._threads.watching(case.name) as watch, suppress(*REFUSALS):
             self._check(machine, self._recipes.launch(Cell(case, {})), watch)
             fitness += 1
             if images and isinstance(self.fleet, Many):

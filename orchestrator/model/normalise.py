@@ -6,8 +6,8 @@ Whole numbers, names and quoted text stay: they are what tells one shape, attrib
 import re
 from collections.abc import Callable
 
+from orchestrator.model.paths import stable_path
 from orchestrator.model.plain import digest
-from orchestrator.probe.logs.paths import stable_path
 
 _READ = 2000
 _SHOWN = 300

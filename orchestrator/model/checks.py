@@ -1,0 +1,46 @@
+"""These types say which tests a probe is to run, and what became of each."""
+
+from dataclasses import dataclass, field
+
+from orchestrator.model.signature import Signature
+
+
+@dataclass(frozen=True)
+class Scope:
+    """A scope tells the agent how to depart from the user's own command. The default changes nothing."""
+
+    keep_going: bool = False
+    """Run on past a failing test or a file that cannot be collected, whatever `-x` says."""
+    only: tuple[str, ...] = ()
+    """Run only these checks, if any are named. A little more may run, such as a test's other parameters."""
+    without: tuple[str, ...] = ()
+    """Leave these checks out."""
+
+
+@dataclass(frozen=True)
+class Checks:
+    """This is what pytest or unittest did in one probe. It is empty if neither ran.
+
+    A check is a test, a subtest, or a group that can fail as a whole: a file or folder that is collected,
+    a `conftest.py`, or a `setUpClass`. Each has the runner's own name for it, such as `test_a.py::test_b[1]`,
+    and is in at most one of `passed`, `skipped` and `failed`. A check that is in none was absent.
+    """
+
+    passed: frozenset[str] = frozenset()
+    skipped: frozenset[str] = frozenset()
+    """These were skipped, deselected by the user's command, or expected to fail."""
+    failed: dict[str, Signature] = field(default_factory=dict)
+    """Each has its own error, in the order in which they ran. The error's text does not name the check."""
+    groups: frozenset[str] = frozenset()
+    """These checks are groups. One that fails hides the tests inside it, and one that passes was loaded."""
+    crashed: frozenset[str] = frozenset()
+    """These failed checks took the runner down with them, by a signal, an exit or the time limit."""
+    troubled: dict[str, str] = field(default_factory=dict)
+    """These failed checks are the host's or the network's fault. Each has a sentence that says why."""
+    stopped_early: bool = False
+    """Whether the runner gave up after a failure, where `Scope.keep_going` would have made it go on."""
+    names_passes: bool = True
+    """This is false if they were read from a log that does not name every check that passed."""
+    reached: int = 0
+    left_out: int = 0
+    """These count the tests that the run came to, and that it skipped. A log gives them without the names."""

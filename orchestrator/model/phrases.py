@@ -1,0 +1,21 @@
+"""These functions put lists and counts into English."""
+
+from collections.abc import Sequence
+
+_FEW = 8
+
+
+def listed(words: Sequence[str], last: str = "and") -> str:
+    """Join words as in `a, b and c`."""
+    return f"{', '.join(words[:-1])} {last} {words[-1]}" if len(words) > 1 else "".join(words)
+
+
+def counted(number: int, noun: str) -> str:
+    """Return `1 test` or `2 tests`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def first_few(words: Sequence[str], most: int = _FEW) -> str:
+    """Join as many words as fit in a line, and count the rest."""
+    more = len(words) - most
+    return ", ".join(words[:most]) + (f" and {more} more" if more > 0 else "")
