@@ -1,0 +1,66 @@
+"""The released JSON keys are still printed, and hold the same types."""
+
+from tests.released.pins import assert_kept
+from tests.rigs.nights import BAD, GOOD, matrix
+
+OTHER = "def work():\n    raise KeyError('another bug')\n"
+
+
+def key_facts(value, path):
+    """A null says only that its key exists, as a later release may have something to put there."""
+    yield path
+    if isinstance(value, dict):
+        yield f"{path}: object"
+        for key, child in value.items():
+            yield from key_facts(child, f"{path}.{key}")
+    elif isinstance(value, list):
+        yield f"{path}: array"
+        for child in value:
+            yield from key_facts(child, f"{path}[]")
+    elif isinstance(value, bool):
+        yield f"{path}: boolean"
+    elif value is not None:
+        yield f"{path}: {'string' if isinstance(value, str) else 'number'}"
+
+
+def assert_keys_kept(name, outputs):
+    assert {done["schema"] for done in outputs.values()} == {1}
+    assert_kept(name, [fact for label, done in outputs.items() for fact in key_facts(done.json, label)])
+
+
+def test_bisect_blame_and_show_keep_their_keys(firstbad, index):
+    sources = {"1": GOOD, "2": OTHER, "3": GOOD, "4": BAD}
+    index.series("lib", sources, sources.get)
+    firstbad.write("repro.py", "import lib\nlib.work()\n")
+    firstbad.write("good.txt", "lib==3\n")
+    firstbad.write("bad.txt", "lib==4\n")
+    bisect, blame = "bisect repro.py -p lib --good 1 --bad 4", "blame repro.py --good good.txt --bad bad.txt"
+    outputs = {
+        "bisect-dry-run": firstbad.json(bisect, "--dry-run"),
+        "blame-dry-run": firstbad.json(blame, "--dry-run"),
+        "bisect": firstbad.json(bisect),
+        "scan": firstbad.json(bisect, "--scan"),
+        "blame": firstbad.json(blame),
+        "error": firstbad.json("bisect missing.py -p lib", code=2),
+    }
+    outputs["show-finding"] = firstbad.json("show", outputs["blame"]["id"])
+    outputs["show-probe"] = firstbad.json("show", outputs["bisect"]["bad_probe"])
+    assert_keys_kept("json-searches", outputs)
+
+
+def test_run_diff_and_report_keep_their_keys(firstbad, index):
+    index.add("lib", "1", GOOD)
+    matrix(firstbad, 'lib = { pick = "minor" }')
+    firstbad("run m.toml")
+    index.add("lib", "2", BAD)
+    outputs = {
+        "run": firstbad.json("run m.toml --bisect-new", code=1),
+        "run-dry-run": firstbad.json("run m.toml --dry-run"),
+        "diff": firstbad.json("diff", code=1),
+        "report": firstbad("report --format json"),
+        "cases": firstbad.json("cases"),
+        "cache": firstbad.json("cache"),
+        "fetch": firstbad.json("fetch m.toml"),
+    }
+    assert_keys_kept("json-matrices", outputs)
+    assert_kept("csv-columns", firstbad("report --format csv").out.splitlines()[0].split(","))
