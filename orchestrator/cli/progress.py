@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 from orchestrator.cli.exits import interrupted
 from orchestrator.cli.terminal import console, outcome_text, plain
 from orchestrator.model.cell import describe
-from orchestrator.model.events import Activity, Event, Note, Probed, Remaining
+from orchestrator.model.events import Activity, Event, Note, Probed, Remaining, Stage
 from orchestrator.model.phrases import counted
 from orchestrator.model.size import show_size
 
@@ -28,22 +28,14 @@ _PHASES = {
     "scan": "Scanning",
     "fix": "Looking for the fix",
 }
-_WORTH_A_LINE = (
-    "running",
-    "downloading",
-    "building",
-    "pulling",
-    "cloning",
-    "waiting for room",
-    "waiting for the",
-)
+_WORTH_A_LINE = {Stage.BLOCKED, Stage.DOWNLOADING, Stage.PULLING, Stage.BUILDING, Stage.RUNNING}
 
 
 class Progress:
     def __init__(self, *, ask: bool) -> None:
         self._console = console(stderr=True)
         self._ask = ask and sys.stderr.isatty() and sys.stdin is not None and sys.stdin.isatty()
-        self._tasks: dict[str, tuple[str, float]] = {}
+        self._tasks: dict[str, tuple[Activity, float]] = {}
         self._remaining: Remaining | None = None
         self._mutex = threading.RLock()
         self._live: Live | None = None
@@ -77,11 +69,11 @@ class Progress:
                     self._console.print(line, soft_wrap=not self._live)
                 case Activity(task, None):
                     self._tasks.pop(task, None)
-                case Activity(task, str(doing)):
-                    before, since = self._tasks.get(task, ("", 0.0))
-                    new = before.split(" ")[0] != doing.split(" ")[0]
-                    self._tasks[task] = doing, time.monotonic() if new else since
-                    if new and not self._live and doing.startswith(_WORTH_A_LINE) and "(ahead)" not in task:
+                case Activity(task, doing, stage, ahead):
+                    before, since = self._tasks.get(task, (None, 0.0))
+                    new = before is None or _is_new_step(before, event)
+                    self._tasks[task] = event, time.monotonic() if new else since
+                    if new and not self._live and stage in _WORTH_A_LINE and not ahead:
                         self._console.print(plain(f"  {task}: {doing}"))
                 case Remaining(phase):
                     if not self._live and phase != "stored" and event != self._remaining:
@@ -105,11 +97,16 @@ class Progress:
     def _board(self) -> "Text":
         board = plain(_heading(self._remaining) if self._remaining else "", "bold")
         board.no_wrap, board.overflow = True, "ellipsis"
-        for task, (doing, since) in list(self._tasks.items())[:MOST_TASKS]:
+        for task, (activity, since) in list(self._tasks.items())[:MOST_TASKS]:
             board += plain(f"\n  {task}  ", "not bold") + plain(
-                f"{doing}, {time.monotonic() - since:.0f} s", "not bold cyan"
+                f"{activity.doing}, {time.monotonic() - since:.0f} s", "not bold cyan"
             )
         return board
+
+
+def _is_new_step(before: Activity, now: Activity) -> bool:
+    """Return False for an update to a step that goes on, such as the next percentage of a download."""
+    return before != now if now.stage is Stage.PREPARING else before.stage is not now.stage
 
 
 def _heading(remaining: Remaining) -> str:

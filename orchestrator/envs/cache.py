@@ -20,6 +20,7 @@ from filelock import FileLock, Timeout
 
 from orchestrator.envs.container import leftovers
 from orchestrator.model.errors import Trouble
+from orchestrator.model.events import Stage
 from orchestrator.model.size import MB, read_size, show_size
 from orchestrator.system import folders
 from orchestrator.system.watch import Watch
@@ -149,7 +150,7 @@ class Cache:
                         file.write_text(json.dumps(mine))
                         scratch.mkdir()
                         break
-                watch.say("waiting for room in the disk budget")
+                watch.say("waiting for room in the disk budget", Stage.BLOCKED)
                 watch.sleep(0.5)
             for item in mine:
                 with suppress(FileNotFoundError):

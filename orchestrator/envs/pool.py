@@ -18,6 +18,7 @@ from orchestrator.catalog.releases import Catalog
 from orchestrator.envs import install, links
 from orchestrator.envs.cache import Cache
 from orchestrator.envs.links import Manifest
+from orchestrator.model.events import Stage
 from orchestrator.model.lock import Distribution, Lock
 from orchestrator.model.machine import Interpreter
 from orchestrator.model.plain import digest
@@ -94,7 +95,8 @@ class Pool:
                 verb = "downloading" if first.kind == "wheel" else "building"
                 size = sum(now.values())
                 watch.say(
-                    f"{verb} {first.name} {first.version}{more}" + f", {show_size(size)}" * (size >= MB)
+                    f"{verb} {first.name} {first.version}{more}" + f", {show_size(size)}" * (size >= MB),
+                    Stage.DOWNLOADING if first.kind == "wheel" else Stage.BUILDING,
                 )
 
         def add(dist: Distribution) -> None:
@@ -108,7 +110,10 @@ class Pool:
                 pass
         for dist in wanted:
             if dist.name in lock.builds:
-                watch.say(f"building {dist.name} {dist.version} against torch {lock.versions.get('torch')}")
+                watch.say(
+                    f"building {dist.name} {dist.version} against torch {lock.versions.get('torch')}",
+                    Stage.BUILDING,
+                )
                 self._add(dist, lock, interpreter, scratch, watch)
 
     def manifest(self, name: str) -> Manifest:

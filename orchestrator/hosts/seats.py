@@ -7,6 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from orchestrator.model.events import Stage
 from orchestrator.model.machine import Gpu, Machine
 from orchestrator.model.recipe import Launch
 from orchestrator.model.size import GB
@@ -61,7 +62,7 @@ class Seats:
                         if len(taken) == count:
                             held.enter_context(trial.pop_all())
                             return taken
-                watch.say("waiting for a GPU")
+                watch.say("waiting for a GPU", Stage.WAITING)
                 watch.sleep(0.05)
         finally:
             self._turn.release()
@@ -70,4 +71,4 @@ class Seats:
 def _wait_for(lock: "threading.Semaphore | threading.Lock", doing: str, watch: Watch) -> None:
     while not lock.acquire(timeout=0.1):
         watch.check()
-        watch.say(doing)
+        watch.say(doing, Stage.WAITING)

@@ -38,7 +38,7 @@ def shell(prefix: str, command: Sequence[str], settings: Settings) -> int:
     )
     variables = {**inherit.inherited("TERM", "COLORTERM"), "COLUMNS": "", "PS1": f"({probe.id[:8]}) $ "}
     default = ["sh", "-c", "command -v bash >/dev/null && exec bash --norc || exec sh"]
-    watch = Watch(lambda doing: settings.listener(Activity(probe.case, doing)))
+    watch = Watch(lambda doing, stage: settings.listener(Activity(probe.case, doing, stage)))
     return host.enter(order, command or default, variables, watch)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import StrEnum
 
 from orchestrator.model.probe import Probe
 
@@ -13,12 +14,35 @@ class Note:
     text: str
 
 
+class Stage(StrEnum):
+    """A stage is the kind of work that a task is doing. Code reads this, and never the words beside it."""
+
+    PREPARING = "preparing"
+    """This is any short step that has no stage of its own, such as resolving or linking."""
+    WAITING = "waiting"
+    """The task waits for its turn at a slot, a GPU or a host."""
+    BLOCKED = "blocked"
+    """The task waits for something that the user should hear of: disk space, or a batch queue."""
+    DOWNLOADING = "downloading"
+    PULLING = "pulling"
+    BUILDING = "building"
+    RUNNING = "running"
+
+    @property
+    def is_idle(self) -> bool:
+        return self in (Stage.WAITING, Stage.BLOCKED)
+
+
 @dataclass(frozen=True)
 class Activity:
-    """What one task is doing now; `None` when it has ended."""
+    """An activity reports what one task is doing now."""
 
     task: str
     doing: str | None
+    """This describes the work to the user. It is `None` when the task has ended."""
+    stage: Stage = Stage.PREPARING
+    ahead: bool = False
+    """Whether the task is a prefetch, which nothing is waiting for yet."""
 
 
 @dataclass(frozen=True)

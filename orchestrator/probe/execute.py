@@ -5,6 +5,7 @@ import time
 from dataclasses import replace
 
 from orchestrator.envs.environment import Environment
+from orchestrator.model.events import Stage
 from orchestrator.model.probe import Result
 from orchestrator.probe.judge import Ending, judge
 from orchestrator.probe.output import Output
@@ -50,7 +51,7 @@ def execute(
         return signal.SIGTERM if watch.cancelled.is_set() else None
 
     with prepared(order, share, snapshots, jit) as invocation:
-        watch.say("running")
+        watch.say("running", Stage.RUNNING)
         called = time.monotonic()
         ended = environment.run(invocation, output.feed, stop)
         seconds = time.monotonic() - (started or called)

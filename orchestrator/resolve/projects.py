@@ -12,6 +12,7 @@ from typing import Any
 from packaging.utils import parse_wheel_filename
 
 from orchestrator.model.errors import Uninstallable
+from orchestrator.model.events import Stage
 from orchestrator.model.plain import digest
 from orchestrator.model.recipe import Indexes, Local
 from orchestrator.system import folders, uv
@@ -53,7 +54,7 @@ class Projects:
     def _wheel(self, project: Local, python: str, indexes: Indexes, watch: Watch) -> Path:
         kept = self._cache / "projects" / f"wheel-{digest(project.snapshot, project.path, python)[:16]}"
         if not any(kept.glob("*.whl")):
-            watch.say("building your project with today's tools")
+            watch.say("building your project with today's tools", Stage.BUILDING)
             with folders.scratch() as folder:
                 self._snapshots.copy(project.snapshot, folder / "source")
                 arguments = [

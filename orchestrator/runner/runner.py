@@ -142,7 +142,7 @@ class Runner(Threads):
                 and sum(missing.values()) < LARGE
                 and all(one.kind == "wheel" for one in plan.lock.distributions)
             ):
-                with self.watching(f"{task_of(plan.cell)} (ahead)", cancelled) as watch:
+                with self.watching(f"{task_of(plan.cell)} (ahead)", cancelled, ahead=True) as watch:
                     self.fleet.fetch(plan.machine, plan.lock, watch)
 
     def read(self, probe: Probe, patterns: Sequence[str]) -> dict[str, str]:

@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
-from orchestrator.model.events import Activity, Listener, Note
+from orchestrator.model.events import Activity, Listener, Note, Stage
 from orchestrator.system.watch import Watch
 
 T = TypeVar("T")
@@ -59,13 +59,17 @@ class Threads:
         return [results[position] for position in range(len(results))]
 
     @contextmanager
-    def watching(self, task: str, cancelled: threading.Event | None = None) -> Iterator[Watch]:
-        def say(doing: str) -> None:
-            if doing.startswith("waiting"):
+    def watching(
+        self, task: str, cancelled: threading.Event | None = None, *, ahead: bool = False
+    ) -> Iterator[Watch]:
+        """Give a task a `Watch` that reports to the listener. Set `ahead` for a prefetch."""
+
+        def say(doing: str, stage: Stage) -> None:
+            if stage.is_idle:
                 self._working.pop(task, None)
             else:
                 self._working.setdefault(task, time.monotonic())
-            self.emit(Activity(task, doing))
+            self.emit(Activity(task, doing, stage, ahead))
 
         self._working.pop(task, None)
         watch = Watch(say, cancelled or threading.Event())

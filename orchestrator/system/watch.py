@@ -1,16 +1,20 @@
-"""How long work reports what it is doing, and learns that it should stop."""
+"""Slow work uses a `Watch` to report its progress, and to learn that it has been cancelled."""
 
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from orchestrator.model.errors import Cancelled
+from orchestrator.model.events import Stage
 
 
 @dataclass(frozen=True)
 class Watch:
-    say: Callable[[str], None] = lambda _: None
+    listener: Callable[[str, Stage], None] = lambda _doing, _stage: None
     cancelled: threading.Event = field(default_factory=threading.Event)
+
+    def say(self, doing: str, stage: Stage = Stage.PREPARING) -> None:
+        self.listener(doing, stage)
 
     def check(self) -> None:
         if self.cancelled.is_set():

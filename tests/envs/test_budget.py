@@ -40,7 +40,7 @@ def test_never_evicts_what_is_in_use_but_waits_for_it(tmp_path):
     waiting = threading.Event()
 
     def reserve():
-        with cache.lease({"wheels/b": 6 * MB}, Watch(say=lambda _: waiting.set())):
+        with cache.lease({"wheels/b": 6 * MB}, Watch(lambda *_: waiting.set())):
             pass
 
     with cache.lease({"wheels/a": 0}, Watch()):

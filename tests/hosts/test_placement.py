@@ -19,6 +19,7 @@ from orchestrator.hosts.cluster.roster import Need, Roster, Site
 from orchestrator.hosts.cluster.source import Worker
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import Cancelled, Trouble
+from orchestrator.model.events import Activity, Stage
 from orchestrator.model.machine import HostKind
 from orchestrator.model.plain import from_json, to_json
 from orchestrator.runner.runner import Runner
@@ -48,19 +49,22 @@ class Near:
         traits = {"name": self.name, **self.traits[min(self.started, len(self.traits) - 1)]}
         engine = traits.pop("engine", None)
         self.started += 1
+        topics = {}
 
         def send(address, envelope, as_task):
             if self.down:
                 return Future()
-            quiet = SimpleNamespace(log_event=lambda *_: None)
-            reply = from_json(Reply, service._answer(envelope, quiet, lambda: False).text)
+            dask_worker = SimpleNamespace(log_event=lambda topic, event: topics[topic](event))
+            reply = from_json(Reply, service._answer(envelope, dask_worker, lambda: False).text)
             if facts := reply.facts:
                 facts = replace(facts, machine=replace(facts.machine, **traits), engine=engine)
                 reply = replace(reply, facts=facts)
             (answer := Future()).set_result(Envelope(to_json(reply)))
             return answer
 
-        return Worker(SimpleNamespace(send=send, follow=lambda *_: None), "", lambda: self.down, lambda: None)
+        return Worker(
+            SimpleNamespace(send=send, follow=topics.__setitem__), "", lambda: self.down, lambda: None
+        )
 
 
 @pytest.fixture
@@ -105,6 +109,14 @@ def test_repeats_keep_to_one_compiler_and_a_result_is_filed_under_the_host_that_
         assert first.key != plan.key and runner.stored(plan).id == first.id
 
 
+def test_a_workers_progress_arrives_with_its_stage(probing, case):
+    runner, events = probing(Near("far")), []
+    runner.emit = events.append
+    runner.probe(Cell(case, {}))
+    stages = {event.doing: event.stage for event in events if isinstance(event, Activity)}
+    assert stages["running on far"] is Stage.RUNNING
+
+
 def test_a_search_in_images_takes_a_kind_of_host_that_has_an_engine(probing, case):
     runner = probing(Near("a", {"kind": OLD}), Near("b", {"kind": NEW, "engine": "28.2"}))
     for images, kind in ((False, OLD), (True, NEW)):
@@ -135,7 +147,7 @@ def test_a_queue_submits_a_job_only_for_a_probe_that_waits_and_may_run(probing):
     assert (queue.started, fleet.slots) == (1, 2)
     with fleet.roster.seated(ANY, Watch()) as first, fleet.roster.seated(ANY, Watch()) as second:
         cancelled = threading.Event()
-        with pytest.raises(Cancelled), fleet.roster.seated(ANY, Watch(lambda _: cancelled.set(), cancelled)):
+        with pytest.raises(Cancelled), fleet.roster.seated(ANY, Watch(lambda *_: cancelled.set(), cancelled)):
             pass
         assert first is not second and queue.started == 2
 

@@ -12,6 +12,7 @@ from orchestrator.envs.container.bases import Bases, Survey, tools
 from orchestrator.envs.container.packages import SHEBANG, Packages, item_name
 from orchestrator.envs.pool import AT_ONCE, UNPACKED
 from orchestrator.model.errors import Trouble, Uninstallable
+from orchestrator.model.events import Stage
 from orchestrator.model.lock import Lock
 from orchestrator.model.machine import Image
 from orchestrator.model.size import MB, show_size
@@ -67,7 +68,8 @@ class Layering:
             more, size = f" and {len(wanted) - 1} more" * (len(wanted) > 1), sum(sizes.values())
             self.watch.say(
                 f"downloading {wanted[0].name} {wanted[0].version}{more}"
-                + f", {show_size(size)}" * (size >= MB)
+                + f", {show_size(size)}" * (size >= MB),
+                Stage.DOWNLOADING,
             )
             with ThreadPoolExecutor(AT_ONCE) as threads:
                 list(
@@ -92,7 +94,9 @@ class Layering:
         for dist in sorted(lock.distributions, key=lambda dist: dist.name in lock.builds):
             if not self.cache.has(item_name(dist, lock)):
                 builder = self.ready(_without_builds(lock), scratch) if dist.name in lock.builds else base
-                self.watch.say(f"building {dist.name} {dist.version} in {self.image.reference}")
+                self.watch.say(
+                    f"building {dist.name} {dist.version} in {self.image.reference}", Stage.BUILDING
+                )
                 self.packages.add(dist, lock, self.survey.start(builder), scratch, self.watch)
 
     def _layer(self, lock: Lock, item: str, base: str) -> None:

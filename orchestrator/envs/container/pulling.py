@@ -8,6 +8,7 @@ from orchestrator.catalog.references import Reference
 from orchestrator.catalog.registry import Manifest, Repository
 from orchestrator.envs.container.building import inspect
 from orchestrator.model.errors import Trouble, Unmet
+from orchestrator.model.events import Stage
 from orchestrator.model.size import show_size
 from orchestrator.system import engine
 from orchestrator.system.watch import Watch
@@ -42,7 +43,7 @@ def present(reference: Reference, digest: str) -> str | None:
 
 def pull(reference: Reference, manifest: Manifest, watch: Watch) -> str:
     """By digest, which moves none of the user's tags and cannot bring another image than the lock's."""
-    watch.say(f"pulling {reference}")
+    watch.say(f"pulling {reference}", Stage.PULLING)
     sizes = {digest.partition(":")[2][:12]: size for digest, size in manifest.layers.items()}
     done: dict[str, int] = {}
     login = registry.login(reference.registry) or {}
@@ -72,8 +73,10 @@ def pull(reference: Reference, manifest: Manifest, watch: Watch) -> str:
                 percent = 100 * sum(done.values()) // total // 5 * 5
                 if percent != said:
                     said = percent
-                    doing = f"pulling {reference}, {percent}% of {show_size(total)}"
-                    watch.say(doing if percent < 100 else f"unpacking {reference}")
+                    if percent < 100:
+                        watch.say(f"pulling {reference}, {percent}% of {show_size(total)}", Stage.PULLING)
+                    else:
+                        watch.say(f"unpacking {reference}")
     if found := present(reference, manifest.digest):
         return found
     raise Trouble(f"The engine pulled {reference}, but does not have it.")

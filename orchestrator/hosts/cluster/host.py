@@ -4,7 +4,7 @@ import secrets
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Sequence
 from concurrent.futures import CancelledError, Future, wait
 from contextlib import suppress
 from dataclasses import replace
@@ -12,6 +12,7 @@ from dataclasses import replace
 from orchestrator.hosts.cluster.calls import Call, Envelope, Reply, Terms
 from orchestrator.hosts.cluster.source import Worker
 from orchestrator.model.errors import Cancelled, FirstbadError, Trouble
+from orchestrator.model.events import Stage
 from orchestrator.model.plain import from_json, to_json
 from orchestrator.system.snapshots import Snapshots
 from orchestrator.system.watch import Watch
@@ -31,9 +32,9 @@ class Host:
         self.lost: str | None = None
         self._worker, self._snapshots = worker, snapshots
         self._session = f"firstbad-{secrets.token_hex(8)}"
-        self._hearers: dict[str, Callable[[str], None]] = {}
+        self._watches: dict[str, Watch] = {}
         self._sending = threading.Lock()
-        worker.wire.follow(self._session, lambda said: self._hearers.get(said[0], lambda _: None)(said[1]))
+        worker.wire.follow(self._session, self._relay_progress)
         facts = self.ask(Call("open", terms=terms), watch).facts
         assert facts
         self.facts = replace(facts, slots=min(facts.slots, worker.threads or facts.slots))
@@ -66,6 +67,11 @@ class Host:
         if not self.lost:
             wait([self._send(Call("close"))], LAST_WORD)
 
+    def _relay_progress(self, event: Sequence[str]) -> None:
+        call_id, doing, stage = event
+        if watch := self._watches.get(call_id):
+            watch.say(f"{doing} on {self.name}", Stage(stage))
+
     def _send(self, call: Call, attachment: bytes = b"") -> Future[Envelope]:
         envelope = Envelope(to_json(replace(call, session=self._session)), attachment)
         return self._worker.wire.send(self._worker.address, envelope, as_task=call.verb == "probe")
@@ -73,14 +79,12 @@ class Host:
     def _exchange(self, call: Call, watch: Watch, attachment: bytes = b"") -> Reply:
         watch.check()
         call = replace(call, id=secrets.token_hex(8))
-        self._hearers[call.id] = lambda doing: watch.say(
-            doing if self.name in doing else f"{doing} on {self.name}"
-        )
+        self._watches[call.id] = watch
         answer = self._send(call, attachment)
         try:
             reply = self._wait(call, answer, watch)
         finally:
-            del self._hearers[call.id]
+            del self._watches[call.id]
             answer.cancel()
         error: FirstbadError | None = reply.refusal.error() if reply.refusal else None
         if isinstance(error, Cancelled):

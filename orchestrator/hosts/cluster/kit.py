@@ -20,6 +20,7 @@ from packaging.utils import canonicalize_name
 from orchestrator.catalog.platforms import OLD_NAMES, nearest_glibc
 from orchestrator.hosts.cluster import code
 from orchestrator.model.errors import Trouble, Uninstallable
+from orchestrator.model.events import Stage
 from orchestrator.model.plain import digest
 from orchestrator.model.recipe import Indexes
 from orchestrator.system import folders, uv
@@ -116,7 +117,9 @@ class Kits:
         scratch: Path,
         watch: Watch,
     ) -> Path:
-        watch.say(f"downloading the worker's compiled packages for Python {platform.minor}")
+        watch.say(
+            f"downloading the worker's compiled packages for Python {platform.minor}", Stage.DOWNLOADING
+        )
         (scratch / "pins.txt").write_text(
             "".join(f"{name}=={dist.version}\n" for name, dist in needed.items() if dist)
         )

@@ -65,7 +65,7 @@ def open_cluster(
     @contextmanager
     def watching(task: str, cancelled: threading.Event) -> Iterator[Watch]:
         try:
-            yield Watch(lambda doing: listener(Activity(task, doing)), cancelled)
+            yield Watch(lambda doing, stage: listener(Activity(task, doing, stage)), cancelled)
         finally:
             listener(Activity(task, None))
 

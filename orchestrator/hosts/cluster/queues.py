@@ -26,6 +26,7 @@ from orchestrator.hosts.cluster.calls import Terms
 from orchestrator.hosts.cluster.link import Hub
 from orchestrator.hosts.cluster.source import Worker
 from orchestrator.model.errors import Trouble
+from orchestrator.model.events import Stage
 from orchestrator.spec.hosts import QueueTable
 from orchestrator.system.watch import Watch
 
@@ -125,7 +126,7 @@ class Queue:
 
         try:
             began = asked = time.monotonic()
-            watch.say(f"waiting for the queue to start job {submitted.job_id}")
+            watch.say(f"waiting for the queue to start job {submitted.job_id}", Stage.BLOCKED)
             while not (address := self._hub.address_of(name)):
                 watch.sleep(0.05)
                 # Less and less often: a queue's controller serves everyone.
@@ -133,7 +134,9 @@ class Queue:
                     asked = now
                     if (state := self._state(submitted.job_id)) is None:
                         raise Trouble(why("ended before its worker joined"))
-                    watch.say(f"waiting for the queue to start job {submitted.job_id}: {state}")
+                    watch.say(
+                        f"waiting for the queue to start job {submitted.job_id}: {state}", Stage.BLOCKED
+                    )
         except BaseException:
             release()
             raise

@@ -11,6 +11,7 @@ from orchestrator.hosts.cluster.calls import Facts, Terms
 from orchestrator.hosts.cluster.host import Host
 from orchestrator.hosts.cluster.source import Source
 from orchestrator.model.errors import Cancelled, FirstbadError, Trouble
+from orchestrator.model.events import Stage
 from orchestrator.system.snapshots import Snapshots
 from orchestrator.system.watch import Watch
 
@@ -185,7 +186,7 @@ class Roster:
                         swaps += self._make_room(site)
                 if not live and (not sites or swaps > STRIKES):
                     raise Trouble(self._why_none(need))
-                watch.say("waiting for a free slot" if live else "waiting for a host")
+                watch.say("waiting for a free slot" if live else "waiting for a host", Stage.WAITING)
                 self._change.wait(0.1)
         finally:
             for site in counted:

@@ -23,6 +23,7 @@ from orchestrator.hosts.cluster.calls import Call, Envelope, Facts, Health, Refu
 from orchestrator.hosts.local import LocalHost
 from orchestrator.model.addresses import without_credentials
 from orchestrator.model.errors import FirstbadError, Trouble, Unmet
+from orchestrator.model.events import Stage
 from orchestrator.model.machine import Target
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.plain import from_json, to_json
@@ -81,7 +82,7 @@ def _answer(envelope: Envelope, worker: Any, abandoned: Callable[[], bool]) -> E
         reply = session.answer(
             call,
             envelope.attachment,
-            lambda doing: worker.log_event(call.session, [call.id, doing]),
+            lambda doing, stage: worker.log_event(call.session, [call.id, doing, stage.value]),
             abandoned,
         )
     except (FirstbadError, OSError) as error:
@@ -114,7 +115,7 @@ class Session:
         self._arriving: dict[str, IO[bytes]] = {}
 
     def answer(
-        self, call: Call, attachment: bytes, say: Callable[[str], None], abandoned: Callable[[], bool]
+        self, call: Call, attachment: bytes, say: Callable[[str, Stage], None], abandoned: Callable[[], bool]
     ) -> Reply:
         match call.verb:
             case "cancel":
@@ -139,17 +140,17 @@ class Session:
                 event.set()
             self._change.wait_for(lambda: not self._running, 10)
 
-    def _watched(self, call: Call, say: Callable[[str], None], abandoned: Callable[[], bool]) -> Reply:
+    def _watched(self, call: Call, say: Callable[[str, Stage], None], abandoned: Callable[[], bool]) -> Reply:
         cancelled, done, said = (
             self._cancelled.setdefault(call.id, threading.Event()),
             threading.Event(),
             [""],
         )
 
-        def tell(doing: str) -> None:
+        def tell(doing: str, stage: Stage) -> None:
             if doing != said[0]:
                 said[0] = doing
-                say(doing)
+                say(doing, stage)
 
         def guard() -> None:
             while not done.wait(0.2):
