@@ -11,8 +11,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
-from urllib.request import url2pathname
 
+from orchestrator.catalog.retries import with_retries
 from orchestrator.model.addresses import without_credentials
 from orchestrator.model.errors import Trouble, root_cause
 from orchestrator.model.plain import digest
@@ -23,7 +23,6 @@ from orchestrator.system import folders
 if TYPE_CHECKING:
     import requests
 
-PAUSES = (0.3, 1.0, 3.0)
 TIMEOUT = 60
 CONNECTIONS = 6
 """To one host. Each loads the CA bundle, which costs more than a page does."""
@@ -62,11 +61,11 @@ class Pages:
     def get(self, index: str, name: str, *, retry: bool = True) -> Page:
         url = f"{without_credentials(index)}/{name}/"
         if url.startswith("file:"):
-            path = _path(url) / "index.html"
+            path = folders.path_of(url) / "index.html"
             return Page(url, path.read_bytes() if path.exists() else b"", fetched=0)
         with self._asking[url]:
             if url not in self._pages:
-                self._pages[url] = self._fetch(url, PAUSES if retry else ())
+                self._pages[url] = self._fetch(url, retry=retry)
             return self._pages[url]
 
     def size(self, url: str) -> int | None:
@@ -74,7 +73,7 @@ class Pages:
         if url not in self._sizes:
             try:
                 if url.startswith("file:"):
-                    self._sizes[url] = _path(url).stat().st_size
+                    self._sizes[url] = folders.path_of(url).stat().st_size
                 else:
                     answer = self._request("HEAD", url, {}, timeout=10)
                     self._sizes[url] = int(answer.headers["Content-Length"]) if answer.ok else None
@@ -82,26 +81,26 @@ class Pages:
                 self._sizes[url] = None
         return self._sizes[url]
 
-    def _fetch(self, url: str, pauses: tuple[float, ...]) -> Page:
-        from requests.exceptions import SSLError
-
+    def _fetch(self, url: str, *, retry: bool) -> Page:
         try:
-            return self._revalidate(url)
+            return self._revalidate(url, retry=retry)
         except (OSError, ValueError) as error:
-            if not pauses or isinstance(error, SSLError):
-                raise Trouble(f"Cannot list {url}: {without_credentials(root_cause(error))}.") from error
-        time.sleep(pauses[0])
-        return self._fetch(url, pauses[1:])
+            raise Trouble(f"Cannot list {url}: {without_credentials(root_cause(error))}.") from error
 
-    def _revalidate(self, url: str) -> Page:
+    def _revalidate(self, url: str, *, retry: bool) -> Page:
         etag, kept = self._kept(url)
-        headers = {
-            "Accept": ACCEPT,
-            "Cache-Control": "max-age=0",
-            **({"If-None-Match": etag} if kept else {}),
-        }
-        with self._request("GET", url, headers, TIMEOUT) as answer:
-            body = b"".join(answer.iter_content(MB))  # `content` reads 10 kB at a time
+        headers = {"Accept": ACCEPT, "Cache-Control": "max-age=0"}
+        if kept:
+            headers["If-None-Match"] = etag
+        body = b""
+
+        def download() -> "requests.Response":
+            nonlocal body
+            with self._request("GET", url, headers, TIMEOUT) as answer:
+                body = b"".join(answer.iter_content(MB))  # `content` reads 10 kB at a time
+            return answer
+
+        answer = with_retries(download) if retry else download()
         if answer.status_code == 304 and kept:
             return kept
         if answer.status_code == 404:
@@ -160,7 +159,3 @@ class Pages:
             return None
         _, parts = max(logins, key=lambda login: login[0])
         return unquote(parts.username or ""), unquote(parts.password or "")
-
-
-def _path(url: str) -> Path:
-    return Path(url2pathname(urlsplit(url).path))

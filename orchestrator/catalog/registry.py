@@ -5,22 +5,22 @@ import hashlib
 import os
 import platform
 import re
-import time
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urljoin, urlsplit
 
 from orchestrator.catalog import references
 from orchestrator.catalog.references import Reference
+from orchestrator.catalog.retries import BUSY, with_retries
 from orchestrator.model.errors import Trouble, Unmet, root_cause
 
 if TYPE_CHECKING:
     import requests
 
-PAUSES = (0.3, 1.0, 3.0)
 TIMEOUT = 60
 LONGEST_WAIT = 30
 _ACCEPTED = (
@@ -171,31 +171,14 @@ class Repository:
             return request
 
         headers = {"Accept": f"{_ACCEPTED}, application/json"}
-        for pause in (*PAUSES, None):
-            try:
-                answer = requests.request(
-                    method,
-                    url,
-                    headers=headers,
-                    auth=sign,
-                    timeout=TIMEOUT,
-                    verify=self._certificates(),
-                    **more,
-                )
-            except requests.RequestException as error:
-                if pause is None or isinstance(error, requests.exceptions.SSLError):
-                    raise Trouble(f"Cannot reach the registry {self._host}: {root_cause(error)}.") from error
-                time.sleep(pause)
-                continue
-            if answer.status_code != 429 and answer.status_code < 500:
-                return answer
-            if pause is None:
-                raise Trouble(
-                    f"{self._host} keeps answering {answer.status_code} {answer.reason}. Try later."
-                )
-            asked = answer.headers.get("Retry-After", "")
-            time.sleep(min(int(asked), LONGEST_WAIT) if asked.isdigit() else pause)
-        raise AssertionError
+        more |= {"headers": headers, "auth": sign, "timeout": TIMEOUT, "verify": self._certificates()}
+        try:
+            answer = with_retries(partial(requests.request, method, url, **more), LONGEST_WAIT)
+        except requests.RequestException as error:
+            raise Trouble(f"Cannot reach the registry {self._host}: {root_cause(error)}.") from error
+        if answer.status_code in BUSY:
+            raise Trouble(f"{self._host} keeps answering {answer.status_code} {answer.reason}. Try later.")
+        return answer
 
     def _certificates(self) -> str | bool:
         """A private registry's authority, where the engine keeps it."""

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 import platformdirs
 
@@ -21,6 +22,11 @@ def shipped(name: str) -> Path:
     package = Path(__file__).parent.parent
     inside = package / "shipped" / name
     return inside if inside.is_dir() else package.parent / name
+
+
+def path_of(url: str) -> Path:
+    """Return the path that a `file:` URL names."""
+    return Path(unquote(urlsplit(url).path))
 
 
 def walk(folder: Path | str, prefix: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:

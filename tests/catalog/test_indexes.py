@@ -6,6 +6,7 @@ import pytest
 
 from orchestrator.catalog.indexes import configured
 from orchestrator.catalog.releases import Catalog
+from orchestrator.model.errors import Trouble
 from tests.rigs.index import CUT_OFF, Index
 from tests.rigs.matrices import by_cell, run_scripts, shown
 
@@ -75,7 +76,7 @@ def test_a_conflict_is_uninstallable_with_the_reason_in_a_sentence(firstbad, ind
 @pytest.mark.parametrize("fault", [403, 429, 503, CUT_OFF])
 @pytest.mark.parametrize("where", ["/simple/lib/$", "/simple/dep/$", r"dep.*\.whl$"])
 def test_an_index_fault_is_an_error_that_is_never_reused(firstbad, index, monkeypatch, fault, where):
-    monkeypatch.setattr("orchestrator.catalog.pages.PAUSES", (0, 0))
+    monkeypatch.setattr("orchestrator.catalog.retries.BACKOFF", 0)
     monkeypatch.setenv("UV_HTTP_RETRIES", "0")
     index.add("dep", "1.0")
     index.add("lib", "1.0", requires=["dep"])
@@ -97,6 +98,17 @@ def test_a_passing_fault_is_retried_and_stored_results_read_with_the_index_down(
     for command in ("report", "report --format csv", "diff", f"show {done['probes'][0]['id']}"):
         assert firstbad(command).out
     assert index.requests == []
+
+
+@pytest.mark.parametrize("fault", [429, 503, CUT_OFF])
+def test_a_listing_is_asked_for_four_times_at_most(index, monkeypatch, fault):
+    monkeypatch.setattr("orchestrator.catalog.retries.BACKOFF", 0)
+    index.add("lib", "1")
+    index.fail("/simple/lib/$", fault, times=7)
+    with pytest.raises(Trouble, match="Cannot list"):
+        Catalog(configured()).releases("lib")
+    assert len(index.requests) == 4
+    assert [str(one.version) for one in Catalog(configured()).releases("lib")] == ["1"]
 
 
 def test_an_html_listing_is_parsed_again_only_when_it_changes(index, tmp_path, monkeypatch):

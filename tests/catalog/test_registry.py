@@ -20,7 +20,7 @@ def ngc(index, tmp_path, monkeypatch):
     monkeypatch.setenv("FIRSTBAD_NGC_REGISTRY", server.address)
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
     (tmp_path / "config.json").write_text("{}")
-    monkeypatch.setattr(registry, "PAUSES", (0, 0))
+    monkeypatch.setattr("orchestrator.catalog.retries.BACKOFF", 0)
     for name in ("NGC_API_KEY", "NGC_CLI_API_KEY"):
         monkeypatch.delenv(name, raising=False)
     yield server
@@ -39,7 +39,7 @@ def test_tags_are_listed_across_pages_with_anonymous_tokens_that_expire(ngc):
 def test_a_busy_registry_is_asked_again_but_not_for_ever(ngc):
     ngc.faults = [429, 503]
     assert listed() == TAGS
-    ngc.faults = [503] * 3
+    ngc.faults = [503] * 4
     with pytest.raises(Trouble, match="keeps answering 503"):
         listed()
 
