@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
+from typing import Literal
 
 from packaging import tags
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
+
+from orchestrator.model.lock import Distribution
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,11 @@ class File:
     @property
     def is_wheel(self) -> bool:
         return self.name.endswith(".whl")
+
+    def as_distribution(self, name: str, version: str, url: str | None = None) -> Distribution:
+        """Return the entry of a lock that installs this file."""
+        kind: Literal["wheel", "sdist"] = "wheel" if self.is_wheel else "sdist"
+        return Distribution(name, version, kind, url or self.url, self.sha256, self.name, self.size)
 
 
 @dataclass(frozen=True)

@@ -40,10 +40,7 @@ def item_name(dist: Distribution, lock: Lock) -> str:
 
 def single(name: str, wheel: File, python: str) -> Lock:
     """A lock of one wheel, to ask whether a host has it."""
-    version = wheel.name.split("-")[1]
-    return Lock(
-        python, "", (Distribution(name, version, "wheel", wheel.url, wheel.sha256, wheel.name, wheel.size),)
-    )
+    return Lock(python, "", (wheel.as_distribution(name, wheel.name.split("-")[1]),))
 
 
 def forget_bytecode(cache: Cache) -> None:

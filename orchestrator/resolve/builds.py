@@ -61,7 +61,5 @@ def unread(name: str, recipe: Recipe, catalog: Catalog, watch: Watch) -> Distrib
         unusual = (release.yanked or release.version.is_prerelease) and name not in recipe.pins
         source = next((file for file in release.files if not file.is_wheel), None)
         if source and not unusual and all(one.specifier.contains(release.version, True) for one in wanted):
-            return Distribution(
-                name, str(release.version), "sdist", source.url, source.sha256, source.name, source.size
-            )
+            return source.as_distribution(name, str(release.version))
     raise Uninstallable(f"The index has no source distribution for {', '.join(map(str, wanted)) or name}.")

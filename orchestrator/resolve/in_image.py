@@ -9,8 +9,9 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
+from packaging.pylock import Package
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
@@ -46,15 +47,14 @@ class Inside:
     def constraints(self) -> dict[str, str]:
         return {name: f"{name}=={version}" for name, version in self.kept.items() if name in self.versions}
 
-    def additions(self, packages: list[dict[str, Any]], recipe: Recipe) -> list[dict[str, Any]]:
+    def additions(self, packages: list[Package], recipe: Recipe) -> list[Package]:
         """Those of uv's choices that the image does not have yet."""
         added = [
             one
             for one in packages
-            if not (one.keys() & {"wheels", "sdist"})
-            or not same_version(one.get("version", ""), self.versions.get(one["name"], "none"))
+            if one.is_direct or not same_version(str(one.version), self.versions.get(one.name, "none"))
         ]
-        for name in [one["name"] for one in added] + list(recipe.builds):
+        for name in (*(one.name for one in added), *recipe.builds):
             if name in self.kept:
                 raise Uninstallable(self._never(name))
         return added

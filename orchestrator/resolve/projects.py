@@ -7,8 +7,8 @@ pyproject.toml. Then a wheel that today's tools built stands in for the project,
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
+from packaging.pylock import Package, PackageDirectory
 from packaging.utils import parse_wheel_filename
 
 from orchestrator.model.errors import Uninstallable
@@ -41,12 +41,12 @@ class Projects:
             self._wheels[path] = self._wheel(self.places[path], python, indexes, watch)
         return bool(self._wheels)
 
-    def restored(self, packages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    def restored(self, packages: list[Package]) -> list[Package]:
         """With each project back in the place of its wheel."""
-        paths = {str(parse_wheel_filename(wheel.name)[0]): path for path, wheel in self._wheels.items()}
+        paths = {parse_wheel_filename(wheel.name)[0]: str(path) for path, wheel in self._wheels.items()}
         return [
-            {"name": one["name"], "directory": {"path": str(paths[one["name"]])}}
-            if one["name"] in paths
+            Package(name=one.name, directory=PackageDirectory(path=paths[one.name]))
+            if one.name in paths
             else one
             for one in packages
         ]

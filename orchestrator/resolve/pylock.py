@@ -1,90 +1,113 @@
-"""Reading uv's pylock.toml: exactly one file for each package."""
+"""Reads the pylock.toml that uv writes, and chooses exactly one file for each package."""
 
-from collections.abc import Mapping
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 from urllib.parse import unquote, urlsplit
-from urllib.request import url2pathname
 
 import tomli_w
+from packaging.pylock import (
+    Package,
+    PackageArchive,
+    PackageSdist,
+    PackageWheel,
+    Pylock,
+    PylockValidationError,
+)
 
 from orchestrator.catalog.release import File, fitting
 from orchestrator.model.addresses import without_credentials
-from orchestrator.model.errors import Uninstallable
+from orchestrator.model.errors import Trouble, Uninstallable
 from orchestrator.model.lock import Distribution
 from orchestrator.model.machine import Target
 from orchestrator.model.recipe import Local, Recipe
 from orchestrator.model.requirement import SNAPSHOT
+from orchestrator.system import folders
 from orchestrator.system.snapshots import file_hash
 
 LOCAL_VERSION = "local"
 
 
+def read(text: str) -> list[Package]:
+    """Parse a lock that uv wrote.
+
+    uv accepts old sdist names that packaging rejects, such as `a-1.0.tar.bz2` and `a-1.0-1.tar.gz`. It also
+    lists files without a hash if the index gives none. Both get a placeholder that passes validation.
+    """
+    lock = tomllib.loads(text)
+    sdist_names = {}
+    for package in lock.setdefault("packages", []):
+        for file in filter(None, [package.get("archive"), package.get("sdist"), *package.get("wheels", [])]):
+            file["hashes"] = file.get("hashes") or {"sha256": ""}
+        if sdist := package.get("sdist"):
+            sdist_names[package["name"]] = sdist.get("name")
+            sdist["name"] = f"{package['name']}-{package['version']}.tar.gz"
+    try:
+        packages = Pylock.from_dict(lock).packages
+    except PylockValidationError as error:
+        raise Trouble(f"Cannot read the lock that uv wrote: {error}.") from error
+    return [
+        replace(one, sdist=replace(one.sdist, name=sdist_names[one.name])) if one.sdist else one
+        for one in packages
+    ]
+
+
 def distributions(
-    packages: list[dict[str, Any]], recipe: Recipe, target: Target, local: Mapping[Path, Local]
+    packages: Sequence[Package], recipe: Recipe, target: Target, local: Mapping[Path, Local]
 ) -> tuple[list[Distribution], dict[str, tuple[str, ...]]]:
-    """The chosen files, and the other builds that would have fitted."""
-    found, others = [], {}
+    """Return the chosen distributions, and the names of the wheels that differ only in their build number."""
+    found, others = [], dict[str, tuple[str, ...]]()
     for package in packages:
-        name, version = package["name"], package.get("version", LOCAL_VERSION)
-        if vcs := package.get("vcs"):
-            inside = f"#subdirectory={vcs['subdirectory']}" if "subdirectory" in vcs else ""
-            url = f"git+{without_credentials(vcs['url'])}@{vcs['commit-id']}{inside}"
-            found.append(Distribution(name, version, "git", url, vcs["commit-id"]))
-        elif "directory" in package:
-            url, snapshot = _snapshot(package["directory"]["path"], local)
+        name, version = package.name, str(package.version or LOCAL_VERSION)
+        if vcs := package.vcs:
+            inside = f"#subdirectory={vcs.subdirectory}" if vcs.subdirectory else ""
+            url = f"git+{without_credentials(vcs.url or '')}@{vcs.commit_id}{inside}"
+            found.append(Distribution(name, version, "git", url, vcs.commit_id))
+        elif package.directory:
+            url, snapshot = _snapshot(package.directory.path, local)
             found.append(Distribution(name, version, "project", url, snapshot))
         else:
-            chosen, *rest = _files(package, recipe, target)
-            url = _snapshot(chosen.url, local)[0] if "path" in package.get("archive", {}) else chosen.url
-            found.append(
-                Distribution(
-                    name,
-                    version,
-                    "wheel" if chosen.is_wheel else "sdist",
-                    url,
-                    chosen.sha256,
-                    chosen.name,
-                    chosen.size,
-                )
-            )
-            if builds := tuple(file.name for file in rest if _tags(file) == _tags(chosen)):
+            file, *rest = _files(package, recipe, target)
+            url = _snapshot(file.url, local)[0] if package.archive and package.archive.path else file.url
+            found.append(file.as_distribution(name, version, url))
+            if builds := tuple(other.name for other in rest if _tags(other) == _tags(file)):
                 others[name] = builds
     return found, others
 
 
 def preferring(versions: Mapping[str, str]) -> str:
+    """Return a lock that lists only versions. uv keeps the versions in its output file where it can."""
     packages = [{"name": name, "version": version} for name, version in versions.items()]
     return tomli_w.dumps({"lock-version": "1.0", "created-by": "firstbad", "packages": packages})
 
 
-def _files(package: dict[str, Any], recipe: Recipe, target: Target) -> list[File]:
-    name = package["name"]
-    if "archive" in package:
-        return [_file(package["archive"])]
-    offered = [] if name in recipe.builds else [_file(wheel) for wheel in package.get("wheels", [])]
+def _files(package: Package, recipe: Recipe, target: Target) -> list[File]:
+    """Return the files that the target can install, best first."""
+    if package.archive:
+        return [_file(package.archive)]
+    offered = [] if package.name in recipe.builds else [_file(wheel) for wheel in package.wheels or ()]
     wheels = fitting(offered, target.interpreter.version, target.platforms)
     if cut_off := recipe.as_of:
         wheels.sort(key=lambda wheel: wheel.uploaded is not None and wheel.uploaded > cut_off)
-    if wanted := recipe.wheels.get(name):
+    if wanted := recipe.wheels.get(package.name):
         wheels.sort(key=lambda wheel: wheel.name != wanted)
     if wheels:
         return wheels
-    if "sdist" in package:
-        return [_file(package["sdist"])]
+    if package.sdist:
+        return [_file(package.sdist)]
     raise Uninstallable(
-        f"{name} {package['version']} has no file for Python {target.interpreter.minor} here."
+        f"{package.name} {package.version} has no file for Python {target.interpreter.minor} here."
     )
 
 
-def _file(entry: dict[str, Any]) -> File:
-    url = without_credentials(entry.get("url") or Path(entry["path"]).as_uri())
-    path = urlsplit(url).path
-    sha256 = entry.get("hashes", {}).get("sha256", "")
+def _file(entry: PackageArchive | PackageSdist | PackageWheel) -> File:
+    url = without_credentials(entry.url or Path(entry.path or "").as_uri())
+    sha256 = entry.hashes.get("sha256", "")
     if not sha256 and url.startswith("file:"):
-        sha256 = file_hash(Path(url2pathname(path)))
-    name = entry.get("name") or unquote(path.rpartition("/")[2])
-    return File(name, url, sha256, entry.get("size"), entry.get("upload-time"))
+        sha256 = file_hash(folders.path_of(url))
+    name = getattr(entry, "name", None) or unquote(urlsplit(url).path.rpartition("/")[2])
+    return File(name, url, sha256, entry.size, entry.upload_time)
 
 
 def _tags(wheel: File) -> list[str]:
@@ -92,7 +115,8 @@ def _tags(wheel: File) -> list[str]:
 
 
 def _snapshot(place: str, local: Mapping[Path, Local]) -> tuple[str, str]:
-    path = Path(url2pathname(urlsplit(place).path) if place.startswith("file:") else place)
+    """Return the `snapshot:` URL of a path in one of the user's projects, and the snapshot's digest."""
+    path = folders.path_of(place) if place.startswith("file:") else Path(place)
     for known, one in local.items():
         if path.is_relative_to(known):
             inside = Path(one.path, path.relative_to(known)).as_posix()

@@ -5,7 +5,6 @@ job, so a new release is never missed; but once for all its cells, which is what
 """
 
 import json
-import re
 import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,19 +18,12 @@ from orchestrator.model.addresses import without_credentials
 from orchestrator.model.errors import Trouble
 from orchestrator.model.plain import digest
 from orchestrator.model.recipe import Indexes
+from orchestrator.resolve import pylock, trace
 from orchestrator.system import folders, uv
 from orchestrator.system.watch import Watch
 
 OUTPUT = "pylock.toml"
 AT_ONCE = 4
-
-# Also names the packages that were tried and dropped, whose next release can change the answer too.
-_TRACE = {"RUST_LOG": "uv_resolver::resolver=debug"}
-_CONSULTED = re.compile(
-    r"^DEBUG (?:Searching for a compatible version of|Adding .*dependency.*?:) ([a-z0-9-]+)", re.M
-)
-# What lies behind an address can change while every listing stays the same.
-_ADDRESS = re.compile(r"^DEBUG .* @ (?!file:\S*/resolver/projects/)|^(vcs|archive) = \{.*\burl = ", re.M)
 
 
 @dataclass(frozen=True)
@@ -43,24 +35,22 @@ class Compiler:
 
     def compile(self, arguments: Sequence[str], folder: Path, target: object) -> str:
         """The text of OUTPUT. Its inputs are the files in `folder`, and `target` identifies the Python."""
-        memo = self.cache / "locks" / self._key(arguments, folder, target)
+        memo = self.cache / "recalled" / self._key(arguments, folder, target)
         with suppress(OSError, ValueError, KeyError, Trouble):
             kept = json.loads(memo.read_bytes())
             if {name: _hash(pages) for name, pages in self._listings(kept["read"]).items()} == kept["read"]:
                 return str(kept["lock"])
         started = time.monotonic()
-        trace = uv.run(
+        log = uv.run(
             arguments,
             folder=folder,
             cache=self.cache,
             watch=self.watch,
             indexes=self.indexes,
-            variables=_TRACE,
+            variables=trace.VARIABLES,
         )
         lock = (folder / OUTPUT).read_text()
-        names = {*_CONSULTED.findall(trace), *re.findall(r'^name = "(.+)"', lock, re.M)}
-        names -= set(re.findall(r"([a-z0-9-]+)\S* @ ", trace))  # the user's projects are no index's business
-        if "DEBUG Solving with" in trace and not _ADDRESS.search(f"{trace}\n{lock}"):
+        if (names := trace.consulted(log, pylock.read(lock))) is not None:
             with suppress(OSError, Trouble):
                 read = {
                     name: _hash(pages) if all(_as_uv_saw(page, started) for page in pages) else None

@@ -1,11 +1,11 @@
 """Asking uv for the lock of a recipe. Nothing is installed, and only metadata is downloaded."""
 
 import re
-import tomllib
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+
+from packaging.pylock import Package
 
 from orchestrator.catalog import interpreters, platforms
 from orchestrator.catalog.releases import Catalog
@@ -116,7 +116,7 @@ class Resolver:
         relief: _Relief,
         folder: Path,
         watch: Watch,
-    ) -> list[dict[str, Any]]:
+    ) -> list[Package]:
         wanted = [line for line in wanted if name_of(line) not in relief.unread]
         if not wanted:
             return []
@@ -132,7 +132,9 @@ class Resolver:
         (folder / "requirements.in").write_text("\n".join(wanted))
         arguments = ["pip", "compile", "requirements.in", "--output-file=pylock.toml", "--no-sources"]
         # Without --refresh, uv would trust a listing for as long as the index lets it.
-        arguments += ["--refresh", *self._for_python(target), *["--find-links=image"] * bool(inside.versions)]
+        arguments += ["--refresh", *self._for_python(target)]
+        if inside.versions:
+            arguments.append("--find-links=image")
         for option, lines in lists.items():
             if lines:
                 (folder / f"{option}.txt").write_text("\n".join(lines))
@@ -143,13 +145,10 @@ class Resolver:
         if recipe.as_of:
             arguments.append(f"--exclude-newer={recipe.as_of.isoformat()}")
             arguments += [f"--exclude-newer-package={name}=false" for name in sorted(relief.undated)]
-        # uv keeps the versions that it finds in its output file, where it can.
         (folder / "pylock.toml").write_text(pylock.preferring(recipe.prefer | inside.versions))
         compiler = recall.Compiler(self._catalog.pages, torch.indexes, self._cache, watch)
         identity = [target.interpreter.build, target.platforms[0], inside.versions, target.needs]
-        locked = tomllib.loads(compiler.compile(arguments, folder, identity))
-        packages: list[dict[str, Any]] = locked.get("packages", [])
-        return packages
+        return pylock.read(compiler.compile(arguments, folder, identity))
 
     def _for_python(self, target: Target) -> list[str]:
         if not target.image:

@@ -1,5 +1,6 @@
 """A remembered lock is used only while resolving again would give the same."""
 
+import re
 from datetime import UTC, datetime
 
 import pytest
@@ -18,13 +19,13 @@ def resolve(index, tmp_path, monkeypatch):
     real, folder = uv.run, tmp_path / "job"
     folder.mkdir()
 
-    def job(requirements="lib", meanwhile=lambda: None):
+    def job(requirements="lib", meanwhile=lambda: None, reword=lambda log: log):
         ran = []
 
         def run(*arguments, **options):
             printed = real(*arguments, **options)
             ran.append(meanwhile())
-            return printed
+            return reword(printed)
 
         monkeypatch.setattr(uv, "run", run)
         (folder / "in.txt").write_text(requirements)
@@ -54,6 +55,35 @@ def test_a_release_of_a_package_that_was_tried_and_dropped_is_seen(resolve, inde
     assert [resolve(), resolve()] == [(["1.0"], True), (["1.0"], False)]
     index.add("dep", "5.0")
     assert resolve() == (["5.0", "2.0"], True)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("DEBUG", "debug:"),
+        ("DEBUG .*", ""),
+        ("DEBUG Solving with.*", ""),
+        ("Searching for a compatible version of|Adding transitive dependency", "Considering"),
+        ("DEBUG (Searching|Adding transitive).*", ""),
+        ("DEBUG (Searching.* dep |Adding).*", ""),
+        (r"DEBUG .*\bdep\b.*", "DEBUG Nothing fits for `dep`"),
+        (r"DEBUG (.*\bdep\b)", r"INFO \1"),
+        (r"(version of|:) (lib|dep)\b", r"\1 package \2"),
+    ],
+)
+def test_nothing_is_recalled_if_uv_rewords_or_drops_lines_of_its_log(resolve, index, old, new):
+    index.add("lib", "1.0")
+    index.add("lib", "2.0", requires=["dep>=5"])
+    index.add("dep", "4.0")
+    assert [resolve(reword=lambda log: re.sub(old, new, log)), resolve()] == [(["1.0"], True)] * 2
+
+
+def test_extras_markers_and_yanked_releases_do_not_prevent_recall(resolve, index):
+    index.add("lib", "1.0", requires=["dep[fast]!=0.2; python_version >= '3'"])
+    index.add("lib", "2.0", python=">=4")
+    index.add("dep", "0.1")
+    index.add("dep", "0.3", yanked=True)
+    assert [resolve(), resolve()] == [(["0.1", "1.0"], True), (["0.1", "1.0"], False)]
 
 
 @pytest.mark.parametrize("uploaded", [None, f"{datetime.now(UTC):%Y-%m-%d}"])
