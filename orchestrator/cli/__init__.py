@@ -1,1 +1,1 @@
-"""The command line: arguments in, terminal output and exit codes out."""
+"""This package is the command line. It reads arguments, writes to the terminal and chooses exit codes."""

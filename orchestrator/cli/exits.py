@@ -1,4 +1,4 @@
-"""Exit codes, and the version of the JSON that commands print."""
+"""Define the exit codes, and the version of the JSON that commands print."""
 
 import threading
 from enum import IntEnum
@@ -6,7 +6,7 @@ from enum import IntEnum
 SCHEMA = 1
 
 interrupted = threading.Event()
-"""Set on Ctrl-C, which only the main thread hears of."""
+"""This is set on Ctrl-C, so that other threads can see it. Only the main thread gets the signal."""
 
 
 class Exit(IntEnum):

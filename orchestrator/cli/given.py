@@ -1,4 +1,4 @@
-"""From the shared options to a case and settings."""
+"""Build a case and settings from the options that commands share."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -20,7 +20,7 @@ from orchestrator.spec.requirements import read_requirements, requirement
 
 @contextmanager
 def settings_of(given: Given) -> Iterator[Settings]:
-    """Progress is on the screen for as long as they are in use."""
+    """Yield the settings, and show progress on the screen until the block ends."""
     with Progress(ask=not given.get("yes")) as progress:
         yield Settings(
             jobs=given.get("jobs"),
@@ -35,7 +35,7 @@ def settings_of(given: Given) -> Iterator[Settings]:
 
 
 def case_of(given: Given) -> tuple[Case, dict[str, str]]:
-    """The case, and the axes that the options hold at one value."""
+    """Return the case, and the axes that the options fix at one value."""
     if given["script"] and given["case"]:
         raise BadInput("Give a script or --case, not both. A command goes after `--`.")
     if name := given["script"] or given["case"]:

@@ -1,4 +1,4 @@
-"""Showing a run's grids, and what changed since the one before."""
+"""Print a run's grids, and what changed since the run before."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -14,18 +14,18 @@ from orchestrator.model.lock import Move
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.phrases import counted, first_few, listed
 from orchestrator.model.run import Entry, Run
+from orchestrator.report.cell_styles import Legend, State, look, state, tally
 from orchestrator.report.compare import Comparison, Shift
 from orchestrator.report.grid import headings, layout
-from orchestrator.report.look import Legend, State, look, state, tally
 
 if TYPE_CHECKING:
     from orchestrator.matrices.run import Ran
 
-MOST = 20
+MAX_LISTED = 20
 
 
 def say_ran(ran: "Ran") -> None:
-    """The grids first, so that what matters most is what stays on the screen."""
+    """Print a run. The grids come first, so that the news and the summary stay on the screen."""
     run = ran.run
     _say_grids(run)
     comparison = replace(ran.comparison, newly_failing=()) if ran.first else ran.comparison
@@ -36,22 +36,23 @@ def say_ran(ran: "Ran") -> None:
         say()
         say_finding(finding)
     say()
-    for line in _last_words(ran):
+    for line in _summary(ran):
         say(line)
     if ran.incomplete:
         say(f"This result is incomplete: {ran.incomplete}.", "bold")
 
 
-def _last_words(ran: "Ran") -> Iterator[str]:
+def _summary(ran: "Ran") -> Iterator[str]:
     run = ran.run
     counts = ", ".join(f"{count:,} {kind.plural}" for kind, count in tally(run.entries).items())
     stored = sum(bool(one.probe and one.probe.reused and one.probe.outcome.measured) for one in run.entries)
     shard = f"Shard {run.shard[0]}/{run.shard[1]}, " if run.shard else ""
-    yield (
-        f"{shard}{counted(len(run.entries), 'cell')}{f': {counts}' if counts else ''}."
-        + f" {stored:,} came from the store." * bool(stored)
-        + " Nothing fails that did not fail last run." * (ran.failed() and not ran.failed("new"))
-    )
+    line = f"{shard}{counted(len(run.entries), 'cell')}{f': {counts}' if counts else ''}."
+    if stored:
+        line += f" {stored:,} came from the store."
+    if ran.failed() and not ran.failed("new"):
+        line += " Nothing fails that did not fail last run."
+    yield line
     if any(entry.probe is None for entry in run.entries):
         yield "Time ran out. The next run goes on with the cells that were not run."
     if run.part:
@@ -68,14 +69,14 @@ def _say_grids(run: Run) -> None:
             say()
         say(case, "bold")
         _say_grid(entries, run, legend)
-    if key := list(_key(run, legend)):
+    if key := list(_legend_rows(run, legend)):
         say()
         say_table(key)
 
 
-def _key(run: Run, legend: Legend) -> Iterator[tuple[Text, Text]]:
-    """What the marks in the grids stand for."""
-    examples = {look(entry).signature: entry for entry in reversed(run.entries)}
+def _legend_rows(run: Run, legend: Legend) -> Iterator[tuple[Text, Text]]:
+    """Explain each letter and symbol in the grids."""
+    examples = {entry.failure: entry for entry in reversed(run.entries)}
     ids = {legend[one]: entry.probe.id[:8] for one, entry in examples.items() if one and entry.probe}
     for one in legend.among(run.entries):
         yield plain(one.letter, "bold red"), plain(one.text) + plain(f"  (firstbad show {ids[one]})", "dim")
@@ -84,7 +85,7 @@ def _key(run: Run, legend: Legend) -> Iterator[tuple[Text, Text]]:
         for entry in run.entries
         if (kind := state(entry)) not in (State.PASS, State.FAIL)
     )
-    for (kind, note), count in notes.most_common(MOST):
+    for (kind, note), count in notes.most_common(MAX_LISTED):
         yield (
             plain(kind.glyph, STYLES[kind]),
             plain(f"{kind.label}, {counted(count, 'cell')}{f': {note}' if note else ''}"),
@@ -96,7 +97,7 @@ def _key(run: Run, legend: Legend) -> Iterator[tuple[Text, Text]]:
 
 
 def say_comparison(comparison: Comparison) -> bool:
-    """False if there was nothing to say."""
+    """Print what changed between two runs. Return False if nothing did."""
     titles = {
         "Newly failing": comparison.newly_failing,
         "Newly fixed": comparison.newly_fixed,
@@ -108,7 +109,7 @@ def say_comparison(comparison: Comparison) -> bool:
         if shifts:
             say(f"{title}:", "bold")
         alike: dict[tuple[str, tuple[Move, ...]], list[Shift]] = {}
-        for shift in shifts[:MOST]:
+        for shift in shifts[:MAX_LISTED]:
             summary = shift.after.probe.summary if shift.after.probe else ""
             alike.setdefault((summary, shift.moves), []).append(shift)
         for (summary, moves), group in alike.items():
@@ -117,8 +118,8 @@ def say_comparison(comparison: Comparison) -> bool:
                 say(f"    {summary}")
             if moves:
                 say(f"    moved: {first_few([str(move) for move in moves])}", "dim")
-        if len(shifts) > MOST:
-            say(f"  and {len(shifts) - MOST} more, which --json lists")
+        if len(shifts) > MAX_LISTED:
+            say(f"  and {len(shifts) - MAX_LISTED} more, which --json lists")
     return any(titles.values())
 
 
@@ -128,12 +129,10 @@ def _row(shift: Shift) -> tuple[str, str, Text]:
     turn = f"{was or 'new'} -> {after.outcome}"
     if was is after.outcome:
         turn = "fails in another way" if was is Outcome.FAIL else "passed last run too"
+    if after.flaky:
+        turn += ", flaky"
     place = f"{after.case}: {describe(after.cell)}" if after.cell else after.case
-    return (
-        place,
-        f"({turn}{', flaky' * after.flaky})",
-        plain(after.probe.id[:8] if after.probe else "", "dim"),
-    )
+    return place, f"({turn})", plain(after.probe.id[:8] if after.probe else "", "dim")
 
 
 def _say_grid(entries: list[Entry], run: Run, legend: Legend) -> None:
@@ -168,6 +167,6 @@ def _square(entry: Entry | None, legend: Legend) -> Text:
         return plain("")
     seen = look(entry)
     return plain(
-        f"{seen.state.glyph} {legend.letter(seen.signature)}{'†' * seen.overridden}".rstrip(),
+        f"{seen.state.glyph} {legend.letter(seen.signature)}{'†' if seen.overridden else ''}".rstrip(),
         STYLES[seen.state],
     )

@@ -1,4 +1,4 @@
-"""The `firstbad` command, and the one place where errors become exit codes."""
+"""Define the `firstbad` command. This is the one place where errors become exit codes."""
 
 import atexit
 import gc
@@ -74,19 +74,19 @@ def main() -> NoReturn:
         sys.exit(firstbad.main(prog_name="firstbad", standalone_mode=False))
     except click.ClickException as error:
         error.show()
-        _leave(error.format_message(), Exit.BAD_INPUT, shown=True)
+        _exit_with(error.format_message(), Exit.BAD_INPUT, shown=True)
     except (click.Abort, KeyboardInterrupt):
-        _leave("Interrupted. The same command resumes.", Exit.INTERRUPTED)
+        _exit_with("Interrupted. The same command resumes.", Exit.INTERRUPTED)
     except Declined as error:
-        _leave(str(error), Exit.INTERRUPTED)
+        _exit_with(str(error), Exit.INTERRUPTED)
     except BadInput as error:
-        _leave(f"error: {error}", Exit.BAD_INPUT)
+        _exit_with(f"error: {error}", Exit.BAD_INPUT)
     except (FirstbadError, OSError) as error:
-        _leave(f"error: {error}", Exit.INCOMPLETE)
+        _exit_with(f"error: {error}", Exit.INCOMPLETE)
     except Exception as error:
         # Python's own exit code for this would read as a failing cell.
         sys.excepthook(type(error), error, error.__traceback__)
-        _leave("error: This is a bug in firstbad. The probes that finished are stored.", Exit.INCOMPLETE)
+        _exit_with("error: This is a bug in firstbad. The probes that finished are stored.", Exit.INCOMPLETE)
 
 
 def _interrupt(*_: object) -> None:
@@ -94,7 +94,7 @@ def _interrupt(*_: object) -> None:
     raise KeyboardInterrupt
 
 
-def _leave(message: str, code: Exit, *, shown: bool = False) -> NoReturn:
+def _exit_with(message: str, code: Exit, *, shown: bool = False) -> NoReturn:
     if not shown:
         click.echo(message, err=True)
     options = sys.argv[: sys.argv.index("--")] if "--" in sys.argv else sys.argv

@@ -1,4 +1,4 @@
-"""The options that several commands share."""
+"""Declare the options that several commands share."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -11,12 +11,12 @@ from orchestrator.model.size import read_duration
 
 F = TypeVar("F", bound=Callable[..., Any])
 Given = dict[str, Any]
-"""The values of the shared options, by name."""
+"""This holds the values of the shared options, by name."""
 PATH = click.Path(path_type=Path)
 
 
 class WithCommand(click.Command):
-    """Gives what follows `--` to the callback as `words`, apart from the arguments before it."""
+    """This command passes whatever follows `--` to its callback as `words`, apart from the other arguments."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         cut = args.index("--") if "--" in args else len(args)

@@ -1,4 +1,4 @@
-"""Progress on standard error: live on a terminal, and plain lines elsewhere."""
+"""Show progress on standard error: as a live display on a terminal, and as plain lines elsewhere."""
 
 import select
 import sys
@@ -116,7 +116,7 @@ def _heading(remaining: Remaining) -> str:
 
 
 def _answer() -> str:
-    """Ctrl-C goes to the main thread, so one that asks from elsewhere must not block for ever."""
+    """Read a line from the user. Poll for Ctrl-C meanwhile, because only the main thread gets the signal."""
     while not select.select([sys.stdin], [], [], 0.1)[0]:
         if interrupted.is_set():
             return "n"

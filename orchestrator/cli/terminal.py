@@ -1,4 +1,4 @@
-"""Writing to the terminal. What came from a log or a user is never read as markup."""
+"""Write to the terminal. Text from a log or from the user is never read as markup."""
 
 import json
 import re
@@ -11,8 +11,8 @@ from rich.text import Text
 from orchestrator.cli.exits import SCHEMA
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe
+from orchestrator.report.cell_styles import State
 from orchestrator.report.data import probe_json
-from orchestrator.report.look import State
 
 STYLES = {
     State.PASS: "green",
@@ -45,7 +45,7 @@ def outcome_text(outcome: Outcome) -> Text:
 
 
 def say_table(rows: Sequence[Sequence[str | Text]], indent: int = 2) -> None:
-    """Aligned columns that are never cut or wrapped, so that they can be copied."""
+    """Print aligned columns. They are never cut or wrapped, so that they can be copied."""
     texts = [[plain(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
     widths = [
         max(row[n].cell_len for row in texts if n < len(row)) for n in range(max(map(len, texts), default=0))

@@ -1,1 +1,1 @@
-"""Where probes run: this machine, or many through Dask."""
+"""This package runs probes on this machine, or on many hosts through Dask."""

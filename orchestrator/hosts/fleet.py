@@ -1,4 +1,4 @@
-"""What jobs need of the machines that they run on."""
+"""A fleet is the set of machines that a job runs on. These protocols say what a job can ask of it."""
 
 from collections.abc import Callable, Sequence
 from typing import Protocol, runtime_checkable
@@ -12,11 +12,14 @@ from orchestrator.system.watch import Watch
 
 
 class Fleet(Protocol):
-    """Calls block, and come from many threads. They raise Trouble, Unmet, Uninstallable or Cancelled."""
+    """A fleet resolves, installs and runs on behalf of a job.
+
+    Its methods block, and many threads call them at once. They raise Trouble, Unmet, Uninstallable or Cancelled.
+    """
 
     @property
     def slots(self) -> int:
-        """How many probes can run at once."""
+        """Return the number of probes that can run at once."""
 
     def machines(self) -> Sequence[Machine]: ...
 
@@ -27,35 +30,38 @@ class Fleet(Protocol):
     def resolve(self, machine: Machine, recipe: Recipe, target: Target, watch: Watch) -> Lock: ...
 
     def missing(self, machine: Machine, lock: Lock) -> dict[str, int]:
-        """What a probe of this lock would download first, by size."""
+        """Return the size of each download that a probe of this lock would need first."""
 
     def fetch(self, machine: Machine, lock: Lock, watch: Watch) -> None:
-        """Download ahead of need."""
+        """Download and build what the lock needs, without running anything."""
 
     def probe(self, machine: Machine, order: Order, watch: Watch) -> Result: ...
 
     def read(self, machine: Machine, lock: Lock, patterns: Sequence[str], watch: Watch) -> dict[str, str]:
-        """The files in the lock's site-packages that match these glob patterns."""
+        """Return the text of the files in the lock's site-packages that match these glob patterns."""
 
     def close(self) -> None: ...
 
 
 @runtime_checkable
 class Many(Fleet, Protocol):
-    """A fleet of several machines. The one that a call names stands for all of its kind that can do the work."""
+    """This fleet has several machines.
+
+    The machine that a call names is an example: any machine of the same kind may do the work, if it is able to.
+    """
 
     def among(self, keep: Callable[[Machine], bool]) -> "Many":
-        """The same fleet, but with only these machines."""
+        """Return a view of this fleet that uses only the machines for which `keep` is true."""
 
     def lacks(self, machine: Machine, launch: Launch, watch: Watch) -> str | None:
-        """Why this machine cannot run this, whatever the lock is."""
+        """Return the reason why this machine cannot run the launch with any lock, or None if it can."""
 
     def has_engine(self, machine: Machine) -> bool: ...
 
     def set_aside(self) -> dict[str, str]:
-        """The hosts that are no longer used, with why."""
+        """Return the hosts that are no longer used, each with the reason."""
 
 
 def among(fleet: Fleet, keep: Callable[[Machine], bool]) -> Fleet:
-    """`keep` must hold for at least one of the fleet's machines."""
+    """Narrow a fleet to some of its machines. `keep` must be true for at least one of them."""
     return fleet.among(keep) if isinstance(fleet, Many) else fleet

@@ -1,4 +1,4 @@
-"""This machine as a fleet of one. A Dask worker runs the same code."""
+"""`LocalHost` is the fleet that has only this machine. A Dask worker runs the same code."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ from orchestrator.envs.container.environments import Containers, renumbered
 from orchestrator.envs.environment import Environment
 from orchestrator.envs.existing import Existing
 from orchestrator.envs.pool import Pool
-from orchestrator.hosts.seats import Seats, default_slots, gpus_wanted, threads
+from orchestrator.hosts.slots import Slots, default_slots, gpus_wanted, threads
 from orchestrator.model.errors import Trouble, Unmet
 from orchestrator.model.lock import Lock
 from orchestrator.model.machine import Interpreter, Machine, Target
@@ -42,10 +42,10 @@ class LocalHost:
         self._pool = Pool(cache, catalog)
         self._containers = Containers(cache, catalog)
         self._resolver = Resolver(catalog, cache.folder)
-        self._seats = Seats(self.machine, self.slots, cache.folder / "locks")
+        self._slot_pool = Slots(self.machine, self.slots, cache.folder / "locks")
         self._snapshots = Snapshots(cache.folder)
         self._found: dict[str | None, Interpreter] = {}
-        self._editors: set[str] = set()
+        self._edit_installed_files: set[str] = set()
 
     def machines(self) -> Sequence[Machine]:
         return [self.machine]
@@ -82,17 +82,19 @@ class LocalHost:
 
         launch = order.launch
         while True:
-            private = launch.digest in self._editors
+            private = launch.digest in self._edit_installed_files
             with (
                 self._open(order.lock, watch, private=private) as environment,
-                self._seats.take(launch, watch) as share,
+                self._slot_pool.take(launch, watch) as share,
             ):
-                result = execute(order, environment, _as_seen(share, order.lock), self._snapshots, watch)
-                # Before the seat is free, so that the next probe finds the bytecode that this one compiled.
+                result = execute(
+                    order, environment, _as_probe_sees_it(share, order.lock), self._snapshots, watch
+                )
+                # Before the slot is free, so that the next probe finds the bytecode that this one compiled.
                 if environment.settle():
                     break
             # Whether this probe made the edit or only saw it, copies give it a result that stands.
-            self._editors.add(launch.digest)
+            self._edit_installed_files.add(launch.digest)
         caution = gpus.caution(order.lock, self.machine) if share.gpus else None
         edits = (
             "A reproducer edited installed files, so this probe ran in a private copy." if private else None
@@ -100,10 +102,10 @@ class LocalHost:
         return replace(result, host=self.machine.name, warnings=tuple(filter(None, [caution, edits])))
 
     def probe_existing(self, python: Path, order: Order, watch: Watch) -> Result:
-        """In one of the user's own environments, whatever the order's lock says."""
+        """Run a probe in one of the user's own environments, and ignore the order's lock."""
         from orchestrator.probe.execute import execute
 
-        with folders.scratch() as folder, self._seats.take(order.launch, watch) as share:
+        with folders.scratch() as folder, self._slot_pool.take(order.launch, watch) as share:
             return execute(order, Existing(python, folder), share, self._snapshots, watch)
 
     def read(self, machine: Machine, lock: Lock, patterns: Sequence[str], watch: Watch) -> dict[str, str]:
@@ -117,7 +119,7 @@ class LocalHost:
         share = Share(self.machine.gpus[: gpus_wanted(order.launch, self.machine)], threads(self.machine))
         with self._open(order.lock, watch) as environment:
             jit = jit_folder(environment.folder, order.launch)
-            with prepared(order, _as_seen(share, order.lock), self._snapshots, jit) as invocation:
+            with prepared(order, _as_probe_sees_it(share, order.lock), self._snapshots, jit) as invocation:
                 code = environment.enter(
                     replace(invocation, argv=argv, variables={**invocation.variables, **variables})
                 )
@@ -151,5 +153,5 @@ class LocalHost:
         )
 
 
-def _as_seen(share: Share, lock: Lock) -> Share:
+def _as_probe_sees_it(share: Share, lock: Lock) -> Share:
     return replace(share, gpus=renumbered(share.gpus)) if lock.image else share

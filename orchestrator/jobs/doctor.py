@@ -1,4 +1,4 @@
-"""What this machine has, and what each gap rules out."""
+"""Check what this machine has, and say what each missing part rules out."""
 
 import shutil
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ class Check:
     subject: str
     found: str
     rules_out: str | None = None
-    """None if nothing is missing."""
+    """This says what the user cannot do. It is None if nothing is missing."""
     essential: bool = False
 
 
@@ -105,17 +105,21 @@ def disk_check(folder: str, used: int, budget: int) -> Check:
 
 
 def _index_checks(catalog: Catalog) -> Iterator[Check]:
-    wanted = [
-        ("index", url, url, "pip", "Everything that installs packages.") for url in catalog.indexes.urls
-    ]
-    torch = catalog.indexes.torch
-    wanted.append(
-        ("PyTorch index", torch, f"{torch}/cpu", "torch", "Every `cuda` value but default, and nightlies.")
-    )
-    for subject, shown, url, package, loss in wanted:
-        try:
-            catalog.page(url, package)
-        except Trouble as error:
-            yield Check(subject, str(error), loss, essential=subject == "index")
+    for url in catalog.indexes.urls:
+        if problem := _index_problem(catalog, url, "pip"):
+            yield Check("index", problem, "Everything that installs packages.", essential=True)
         else:
-            yield Check(subject, without_credentials(shown))
+            yield Check("index", without_credentials(url))
+    torch = catalog.indexes.torch
+    if problem := _index_problem(catalog, f"{torch}/cpu", "torch"):
+        yield Check("PyTorch index", problem, "Every `cuda` value but default, and nightlies.")
+    else:
+        yield Check("PyTorch index", without_credentials(torch))
+
+
+def _index_problem(catalog: Catalog, url: str, package: str) -> str | None:
+    try:
+        catalog.page(url, package)
+    except Trouble as error:
+        return str(error)
+    return None

@@ -1,4 +1,4 @@
-"""From a matrix spec to its cells, with ranges and `latest` asked of the index."""
+"""Expand a matrix spec into its cells. Ranges and `latest` are looked up in the index."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -25,7 +25,7 @@ Axes = dict[str, tuple[str, ...]]
 
 
 def expand(runner: Runner, matrix: Matrix) -> tuple[Axes, list[Cell]]:
-    """Every axis with its values, and the cells that no rule excludes."""
+    """Return every axis with its values, and the cells that no rule excludes."""
     _refuse_too_many(matrix, matrix.axes)
     builds = [one for one in matrix.axes.get("cuda", ["default"]) if isinstance(one, str)]
 
@@ -59,7 +59,7 @@ def expand(runner: Runner, matrix: Matrix) -> tuple[Axes, list[Cell]]:
 
 
 def _axes_of(matrix: Matrix, case: Case, axes: Mapping[str, Sequence[object]]) -> dict[str, tuple[str, ...]]:
-    """An axis that is another case's parameter does not apply."""
+    """Return the axes that apply to a case. Another case's parameters do not."""
     foreign = {name for other in matrix.cases for name in other.params} - case.params.keys()
     own = {name: tuple(map(str, given)) for name, given in axes.items() if name not in foreign}
     return own | {name: options for name, options in case.params.items() if name not in own}
@@ -75,7 +75,7 @@ def _refuse_too_many(matrix: Matrix, axes: Mapping[str, Sequence[object]]) -> No
 
 
 def _checked(runner: Runner, matrix: Matrix, case: Case, axes: Axes, builds: Sequence[str]) -> Case:
-    """The case with a Python, unless an axis gives it one."""
+    """Check the case's requirements, and choose a Python for it unless it or an axis has one."""
     case = replace(case, python=case.python or matrix.python)
     if ABSENT not in axes.get("image", [ABSENT]):
         return case
@@ -85,7 +85,7 @@ def _checked(runner: Runner, matrix: Matrix, case: Case, axes: Axes, builds: Seq
         return case
     releases = [
         release
-        for name, given in Cell(case, dict.fromkeys(axes, "")).packages.items()
+        for name in Cell(case, dict.fromkeys(axes, "")).packages
         for release in runner.catalog.releases(name)
         if str(release.version) in axes[name]
     ]

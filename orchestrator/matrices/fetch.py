@@ -1,4 +1,4 @@
-"""Filling this machine's cache with all that a matrix needs, and running nothing."""
+"""Fill this machine's cache with all that a matrix needs, without running anything."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,7 +7,7 @@ from orchestrator.matrices.expand import expand
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Result
 from orchestrator.runner.placing import REFUSALS, Plan, refusal_of, task_of
-from orchestrator.runner.preview import Prospect, missing
+from orchestrator.runner.preview import PreviewCell, missing
 from orchestrator.runner.runner import Runner, open_runner
 from orchestrator.runner.settings import Settings
 from orchestrator.spec.matrix import Matrix, read_matrix
@@ -18,14 +18,14 @@ AT_ONCE = 2
 @dataclass(frozen=True)
 class Fetched:
     ready: int
-    """How many cells can now be installed with no download."""
-    left: tuple[Prospect, ...]
-    """The others, each with the reason."""
+    """This many cells can now be installed with no download."""
+    left: tuple[PreviewCell, ...]
+    """These are the other cells, each with the reason."""
     cache: Path
 
 
 def fetch(matrix: Matrix | Path | str, *, settings: Settings | None = None) -> Fetched:
-    """For nodes that share this cache, so what the cases need to run (GPUs, secrets) is not asked of this machine."""
+    """Fetch for nodes that share this cache. This machine does not need the cases' GPUs or secrets."""
     matrix = matrix if isinstance(matrix, Matrix) else read_matrix(matrix)
     matrix = replace(matrix, cases=tuple(replace(case, gpus=0, secrets=()) for case in matrix.cases))
     with open_runner(replace(settings or Settings(), hosts=None), matrix.cases) as runner:
@@ -33,7 +33,7 @@ def fetch(matrix: Matrix | Path | str, *, settings: Settings | None = None) -> F
         runner.downloads.announce(missing(runner, plans), f"{len(plans)} cells")
         fetched = runner.each(lambda plan: _fetched(runner, plan), plans, AT_ONCE)
         left = [
-            Prospect(plan.cell.case.name, plan.cell.values, result.outcome, result.reason)
+            PreviewCell(plan.cell.case.name, plan.cell.values, result.outcome, result.reason)
             for plan in fetched
             if (result := plan.refusal or _evicted(runner, plan))
         ]

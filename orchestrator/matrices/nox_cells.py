@@ -1,4 +1,4 @@
-"""A matrix's cells, for users who run them in their own nox sessions."""
+"""Export a matrix's cells, for users who run them in their own nox sessions."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -18,22 +18,22 @@ from orchestrator.system import folders
 
 @dataclass(frozen=True)
 class NoxCell:
-    """One cell, in the terms that a nox session takes."""
+    """This describes one cell in the terms that a nox session takes."""
 
     id: str
-    """Such as `torch-2.9.0-cuda-cpu`. The case comes first if there are several."""
+    """An id looks like `torch-2.9.0-cuda-cpu`. It starts with the case's name if there are several cases."""
     case: str
     values: dict[str, str]
     python: str | None
     install: tuple[str, ...]
-    """Arguments for `session.install`. A `cuda` value needs the uv backend."""
+    """Pass these to `session.install`. A `cuda` value needs the uv backend."""
     env: dict[str, str]
     command: tuple[str, ...]
-    """The case's command, or `python` with its script. Empty if the matrix has no cases."""
+    """This is the case's command, or `python` with its script. It is empty if the matrix has no cases."""
 
 
 def nox_cells(matrix: Path | str, settings: Settings | None = None) -> list[NoxCell]:
-    """The venv cells of a matrix, with ranges and `latest` looked up and exclusions applied."""
+    """Return the venv cells of a matrix, with ranges and `latest` looked up and exclusions applied."""
     spec = read_matrix(matrix, needs_cases=False)
     with (
         _quiet(),
@@ -46,7 +46,7 @@ def nox_cells(matrix: Path | str, settings: Settings | None = None) -> list[NoxC
 
 
 def nox_parametrize(matrix: Path | str, settings: Settings | None = None) -> Callable[[Any], Any]:
-    """A decorator that gives a session a `cell` argument, and runs it once for each cell, on the cell's Python."""
+    """Return a decorator that runs a session once for each cell, on the cell's Python, with a `cell` argument."""
     import nox
 
     cells = nox_cells(matrix, settings)
@@ -55,7 +55,7 @@ def nox_parametrize(matrix: Path | str, settings: Settings | None = None) -> Cal
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """nox shows every library's debug log, which would be a line for each request to the index."""
+    """Turn off debug logging. nox shows every library's, which would add a line for each request to the index."""
     before = logging.root.manager.disable
     logging.disable(max(before, logging.DEBUG))
     try:

@@ -1,4 +1,4 @@
-"""The order in which a matrix's cells run."""
+"""Decide the order in which a matrix's cells run."""
 
 from orchestrator.model.cell import Cell
 from orchestrator.model.run import Entry, Place, Run
@@ -6,10 +6,10 @@ from orchestrator.runner.runner import Plan, Runner
 
 
 def in_order(runner: Runner, plans: list[Plan], before: Run | None, *, by_age: bool) -> list[Plan]:
-    """Each heavy stack in one stretch, so that it is fetched once.
+    """Order the plans so that those with the same image and torch run together, and each is downloaded once.
 
-    With `by_age`: cells that are new to the matrix, then those that never ran, then the stalest,
-    and last those that used up a night without finishing.
+    With `by_age`, cells that are new to the matrix come first, then those that never ran, then those that ran
+    longest ago. Cells that used up a whole run without finishing come last.
     """
     old = {entry.place for entry in before.entries} if before else set()
     overlong = set(before.overlong if before and by_age else ())
@@ -26,8 +26,8 @@ def in_order(runner: Runner, plans: list[Plan], before: Run | None, *, by_age: b
             age = ran or (0.0 if place_of(plan.cell) in old else -1.0)
         stack = min(age, 1.0), plan.lock.image and plan.lock.image.reference, torch and torch.identity
         stacks.setdefault(stack, []).append((age, plan))
-    stretches = [sorted(stack, key=lambda pair: pair[0]) for stack in stacks.values()]
-    return [plan for stretch in sorted(stretches, key=lambda one: one[0][0]) for _, plan in stretch] + last
+    groups = [sorted(stack, key=lambda pair: pair[0]) for stack in stacks.values()]
+    return [plan for group in sorted(groups, key=lambda one: one[0][0]) for _, plan in group] + last
 
 
 def place_of(cell: Cell) -> Place:

@@ -1,4 +1,4 @@
-"""Choosing part of a matrix: some cases, some values, or a shard."""
+"""Choose part of a matrix: some cases, some values, or a shard."""
 
 import shlex
 from collections.abc import Mapping, Sequence
@@ -13,13 +13,13 @@ from orchestrator.spec.matrix import Matrix, axis_entry
 
 @dataclass(frozen=True)
 class Selection:
-    """The part of a matrix to run."""
+    """A selection says which part of a matrix to run."""
 
     cases: Sequence[str] = ()
     cell: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
-    """Values in place of all that these axes have."""
+    """These values replace all those that their axes have in the matrix."""
     shard: tuple[int, int] | None = None
-    """Which part, from 1, and of how many."""
+    """`(2, 4)` selects the second of four shards."""
 
     def __post_init__(self) -> None:
         if self.shard and not 1 <= self.shard[0] <= self.shard[1]:
@@ -27,7 +27,7 @@ class Selection:
 
     @property
     def part(self) -> str:
-        """As options. Empty for the whole matrix, and for a shard of it."""
+        """Return the selection as command-line options. It is empty for the whole matrix, and for a shard of it."""
         cells = [f"{axis}={value}" for axis, given in self.cell.items() for value in _listed(given)]
         options = [*(("--case", name) for name in _listed(self.cases)), *(("--cell", one) for one in cells)]
         return " ".join(map(shlex.join, sorted(options)))
@@ -55,7 +55,7 @@ def narrowed(matrix: Matrix, select: Selection) -> Matrix:
 
 
 def shard_of(cells: list[Cell], index: int, count: int) -> list[Cell]:
-    """Cut along the heavy stacks, so that few shards fetch the same one."""
+    """Return one shard's cells. Cells with the same image, CUDA build and torch stay together, to save downloads."""
     order = sorted(
         range(len(cells)),
         key=lambda n: [cells[n].values.get(axis, "") for axis in ("image", "cuda", "torch")],

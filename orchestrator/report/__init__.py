@@ -1,1 +1,1 @@
-"""From the store to pages, tables and badges."""
+"""This package turns stored results into pages, tables and badges."""

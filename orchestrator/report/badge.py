@@ -1,11 +1,11 @@
-"""A report's state in a few words, as an SVG and for shields.io."""
+"""Summarise a report as a badge, both as an SVG and as JSON for shields.io."""
 
 from dataclasses import dataclass
 from html import escape
 
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.phrases import counted
-from orchestrator.report.look import State, tally
+from orchestrator.report.cell_styles import State, tally
 from orchestrator.report.publication import Publication
 
 GREEN, AMBER, RED, GREY, BLUE = "1a7f4b", "946200", "c4302b", "6b7280", "2457c5"
@@ -20,7 +20,7 @@ class Badge:
     colour: str
 
     def endpoint(self) -> dict[str, object]:
-        """shields.io rejects a key that it does not know."""
+        """Return the JSON for a shields.io endpoint. Add no keys: shields.io rejects those it does not know."""
         return {"schemaVersion": 1, "label": self.label, "message": self.message, "color": self.colour}
 
     def svg(self) -> str:
@@ -43,7 +43,7 @@ class Badge:
 
 
 def badge(publication: Publication) -> Badge:
-    """Green only if every cell that can be installed was measured, and none fails unexpectedly."""
+    """Choose the badge. It is green only if every installable cell was measured, and none fails unexpectedly."""
     tables, entries = publication.tables, publication.entries
     label = tables[0].run.matrix if len(tables) == 1 else "firstbad"
     if not tables:

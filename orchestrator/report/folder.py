@@ -1,4 +1,4 @@
-"""Writing a site into a folder that may hold other things, and an earlier site."""
+"""Write a site into a folder that may already hold an earlier site, or the user's own files."""
 
 import json
 from collections.abc import Callable, Iterable, Mapping
@@ -8,7 +8,7 @@ from pathlib import Path
 from orchestrator.model.errors import BadInput
 
 MANIFEST = "firstbad-files.json"
-"""Not hidden, as CI artifacts and Pages drop hidden files."""
+"""This lists the files that we wrote. It is not a dotfile, because CI artifacts and Pages drop those."""
 
 
 def replace_site(out: Path, files: Mapping[str, Callable[[], str]]) -> None:

@@ -1,4 +1,4 @@
-"""The formats that are one piece of text."""
+"""Render the report formats that are a single piece of text."""
 
 import json
 from collections.abc import Callable
@@ -7,10 +7,10 @@ from typing import Any
 
 from orchestrator.model.errors import BadInput, nearest
 from orchestrator.report.badge import badge
+from orchestrator.report.cell_styles import tally
 from orchestrator.report.data import comparison_json, entry_json, finding_json
 from orchestrator.report.frame import runs_frame
 from orchestrator.report.junit import junit
-from orchestrator.report.look import tally
 from orchestrator.report.markdown import markdown
 from orchestrator.report.publication import Publication, Table, gather
 from orchestrator.report.ranges import bad_ranges
@@ -65,11 +65,11 @@ def _matrix_json(table: Table, publication: Publication) -> dict[str, Any]:
 
 def _csv(publication: Publication) -> str:
     frame = runs_frame([table.run for table in publication.tables])
-    return frame.map(_inert).rename(columns=_inert).to_csv(index=False, lineterminator="\n")
+    return frame.map(_escape_formula).rename(columns=_escape_formula).to_csv(index=False, lineterminator="\n")
 
 
-def _inert(value: Any) -> Any:
-    """A spreadsheet runs a field that starts like a formula, unless an apostrophe comes first."""
+def _escape_formula(value: Any) -> Any:
+    """Put an apostrophe before a field that starts like a formula, so that a spreadsheet does not run it."""
     is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{value}" if is_formula else value
 

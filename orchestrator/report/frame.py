@@ -1,4 +1,4 @@
-"""The newest results as a DataFrame."""
+"""Put the newest results in a pandas DataFrame."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,7 @@ TRAILING = (
 
 
 def results_frame(store: Store, matrix: str | None = None) -> pd.DataFrame:
-    """One row for each cell of each matrix's newest run, and a column for each axis. Nothing is scrubbed."""
+    """Return a row for each cell of each matrix's newest run, with a column for each axis. Nothing is scrubbed."""
     return runs_frame([next(joined_runs(store, name)) for name in chosen_matrices(store, matrix)])
 
 

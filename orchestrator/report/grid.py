@@ -1,4 +1,4 @@
-"""The grid that a case is shown in until the reader chooses another."""
+"""Lay out a case's cells in the grid that is shown until the reader chooses other axes."""
 
 import re
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from orchestrator.model.cell import ABSENT, describe
 from orchestrator.model.run import Entry
-from orchestrator.report.look import GRAVITY, state
+from orchestrator.report.cell_styles import SEVERITY, state
 from orchestrator.report.ranges import Axes, axes_of
 
 
@@ -14,12 +14,12 @@ from orchestrator.report.ranges import Axes, axes_of
 class Row:
     label: str
     cells: tuple[Entry | None, ...]
-    """None where the matrix excludes the cell."""
+    """A cell is None where the matrix excludes it."""
 
 
 @dataclass(frozen=True)
 class Band:
-    """The rows that share their values on the axes that are neither rows nor columns."""
+    """A band groups the rows that have the same values on the axes that are neither rows nor columns."""
 
     label: str
     rows: tuple[Row, ...]
@@ -28,17 +28,17 @@ class Band:
 @dataclass(frozen=True)
 class Grid:
     axes: dict[str, tuple[str, ...]]
-    """Those on which the cells differ."""
+    """These are the axes on which the cells differ."""
     fixed: dict[str, str]
     row_axis: str
-    """Empty if there are too few axes, as is `column_axis`."""
+    """This is empty if there are too few axes, and so is `column_axis`."""
     column_axis: str
     columns: tuple[str, ...]
     bands: tuple[Band, ...]
 
 
 def headings(axis: str, values: Sequence[str]) -> tuple[str, ...]:
-    """What rows and columns are called. Images of one repository go by their tags."""
+    """Return short headings for an axis's values. Images from one repository are headed by their tags."""
     if axis != "image":
         short = [_short(value) for value in values]
         return tuple(
@@ -50,7 +50,7 @@ def headings(axis: str, values: Sequence[str]) -> tuple[str, ...]:
 
 
 def _short(value: str) -> str:
-    """A path goes by its last part, and a git address by its reference, or else by its repository."""
+    """Shorten a path to its last part, and a git address to its reference or else its repository's name."""
     if not value.startswith(("/", "git+")):
         return value
     found = re.fullmatch(r"git\+\w+://[^/]*/[^@]*(@[^#]+)(#.*)?", value)
@@ -60,7 +60,7 @@ def _short(value: str) -> str:
 
 
 def layout(entries: Sequence[Entry], order: Axes) -> Grid:
-    """A grid with no rows yet. The longest axis goes across, and the next longest down."""
+    """Choose a grid's axes, and leave its rows empty. The longest axis goes across, and the next longest down."""
     every = axes_of(entries, order)
     for axis, values in every.items():
         if ABSENT not in values and any(axis not in entry.cell for entry in entries):
@@ -84,9 +84,9 @@ def default_grid(entries: Sequence[Entry], order: Axes) -> Grid:
 
     levels = {f"band{n}": ranks(axis) for n, axis in enumerate(rest or [""])}
     frame = pd.DataFrame({**levels, "row": ranks(down), "column": ranks(across)})
-    frame["gravity"] = [GRAVITY[state(entry)] for entry in entries]
-    # Two cells share a square only if scrubbing made their values alike; the graver then shows.
-    squares = frame.groupby([*levels, "row", "column"])["gravity"].idxmin().unstack("column", fill_value=-1)
+    frame["severity"] = [SEVERITY[state(entry)] for entry in entries]
+    # Two cells share a square only if scrubbing made their values alike; the more severe then shows.
+    squares = frame.groupby([*levels, "row", "column"])["severity"].idxmin().unstack("column", fill_value=-1)
 
     rows_down = headings(down, axes.get(down, [""]))
     bands: dict[str, list[Row]] = {}

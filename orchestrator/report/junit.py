@@ -1,11 +1,11 @@
-"""JUnit XML: a suite for each case, and a test for each cell."""
+"""Write JUnit XML, with a suite for each case and a test for each cell."""
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from orchestrator.model.cell import describe
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.run import Entry
-from orchestrator.report.look import State, state
+from orchestrator.report.cell_styles import State, state
 from orchestrator.report.publication import Publication
 
 

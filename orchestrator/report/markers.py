@@ -1,4 +1,4 @@
-"""Keeping a table up to date inside a file of the user's, such as a README."""
+"""Keep a table up to date inside one of the user's files, such as a README."""
 
 import shutil
 import tempfile

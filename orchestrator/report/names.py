@@ -1,4 +1,4 @@
-"""Which stored matrix the user means."""
+"""Work out which stored matrix the user means."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from orchestrator.store.store import Store
 
 
 def matrix_name(store: Store, given: str | Path) -> str:
-    """From its name, or from whatever `firstbad run` takes."""
+    """Return a stored matrix's name, given that name or anything that `firstbad run` accepts."""
     known, name = store.matrices(), str(given)
     if name not in known:
         try:

@@ -1,4 +1,4 @@
-"""What changed since the last run, with like cells told as one item."""
+"""Describe what changed since the last run. Cells that changed in the same way make one item."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,22 +8,22 @@ from orchestrator.model.finding import Finding
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.phrases import counted, first_few
 from orchestrator.model.run import Entry
+from orchestrator.report.cell_styles import Failure, State, state
 from orchestrator.report.compare import Shift
-from orchestrator.report.look import Failure, State, look, state
 from orchestrator.report.publication import Publication, Table
 from orchestrator.report.ranges import axes_of, where
 
 
 @dataclass(frozen=True)
-class Item:
+class NewsItem:
     kind: str
-    """The name of a field of `Comparison`."""
+    """This is the name of a field of `Comparison`."""
     case: str
     sentence: str
     state: State
     failure: Failure | None
     moved: str
-    """What moved in the lock of every one of its cells."""
+    """This lists the changes that the locks of all the item's cells have in common."""
     first: Entry
     finding: Finding | None
 
@@ -46,17 +46,17 @@ def news_headline(table: Table) -> str:
     return "Nothing broke"
 
 
-def news(table: Table, publication: Publication) -> list[Item]:
+def news(table: Table, publication: Publication) -> list[NewsItem]:
     groups: dict[tuple[str, str, State, Failure | None], list[Shift]] = defaultdict(list)
     for kind, shifts in vars(table.comparison).items():
         if table.previous is None and kind != "unexpected_passes":
             continue
         for shift in shifts:
-            signature = look(shift.after).signature
+            signature = shift.after.failure
             failure = publication.legend[signature] if signature else None
             groups[kind, shift.after.case, state(shift.after), failure].append(shift)
     return [
-        Item(
+        NewsItem(
             kind,
             case,
             f"{_verb(kind, now)} {_where(shifts, table)}.",
@@ -103,7 +103,7 @@ def _moved(shifts: Sequence[Shift]) -> str:
 
 
 def _finding(failure: Failure | None, table: Table, publication: Publication) -> Finding | None:
-    """Only one that this run led to: an older one with the same signature may be about other versions."""
+    """Return this run's finding about a failure. An older one with the same signature may be about other versions."""
     for finding in publication.findings:
         same = finding.signature and publication.legend[finding.signature] == failure
         if same and finding.matrix == table.run.matrix and finding.created >= table.run.started:

@@ -1,4 +1,4 @@
-"""Which of an axis's values is the older."""
+"""Sort an axis's values by age."""
 
 from collections.abc import Iterable
 
@@ -9,7 +9,7 @@ from orchestrator.model.versions import is_version
 
 
 def oldest_first(values: Iterable[str]) -> tuple[str, ...]:
-    """`none`, then versions by PEP 440, then the rest (commits, images, names) as they were given."""
+    """Put `none` first, then versions in PEP 440 order, then the rest (commits, images, names) as they were given."""
     distinct = list(dict.fromkeys(values))
     absent = [value for value in distinct if value == ABSENT]
     versions = sorted(filter(is_version, distinct), key=Version)

@@ -1,4 +1,4 @@
-"""The data from which the page's script draws grids and cells. What repeats is stored once."""
+"""Build the data from which the page's script draws grids and cells. A repeated value is stored once."""
 
 import shlex
 from collections.abc import Collection, Hashable
@@ -10,8 +10,8 @@ from orchestrator.model.plain import digest
 from orchestrator.model.probe import Probe
 from orchestrator.model.run import Entry
 from orchestrator.model.versions import is_version
+from orchestrator.report.cell_styles import Legend, Look, State, look
 from orchestrator.report.grid import Grid, headings
-from orchestrator.report.look import Legend, Look, State, look
 from orchestrator.report.order import oldest_first
 from orchestrator.report.publication import Table
 
@@ -21,7 +21,7 @@ NO_HOST = "no host"
 
 
 def cell_key(matrix: str, entry: Entry) -> str:
-    """Names a cell in the page's address, night after night."""
+    """Return the name of a cell in the page's address. It stays the same from run to run."""
     return digest(matrix, entry.place)[:10]
 
 
@@ -149,6 +149,6 @@ def _axis(name: str, values: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _path(path: str) -> str:
-    """A quoted `~` would not be expanded, and a leading `-` would be read as an option."""
+    """Quote a path for the shell, so that `~` still expands and a leading `-` is not read as an option."""
     path = f"./{path}" if path.startswith("-") else path
     return f"~/{shlex.quote(path[2:])}" if path.startswith("~/") else shlex.quote(path)

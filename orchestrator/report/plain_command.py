@@ -1,4 +1,4 @@
-"""The shell commands that run a probe again without firstbad, on the very versions of its lock."""
+"""Write the shell commands that repeat a probe without firstbad, on the exact versions of its lock."""
 
 import shlex
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ PORT = "29500"
 def plain_command(
     lock: Lock, launch: Launch, repository: str | None = None, *, gpu_host: bool = False
 ) -> str:
-    """`repository` stands in for our own clone of it."""
+    """Return the commands as a script. If `repository` is given, it replaces the path of our own clone."""
     variables = [f"{name}={shlex.quote(value)}" for name, value in launch.variables.items()]
     run = " ".join([*variables, shlex.join([*_start(launch), *launch.command]).replace("{port}", PORT)])
     remarks = [
@@ -31,7 +31,8 @@ def plain_command(
     ]
     if lock.image:
         inside = " && ".join([*_installs(lock, repository, ["pip", "install"]), run])
-        flags = f'--rm{" --gpus all" * (gpu_host and launch.gpus != 0)} -v "$PWD":/work -w /work'
+        gpus = " --gpus all" if gpu_host and launch.gpus != 0 else ""
+        flags = f'--rm{gpus} -v "$PWD":/work -w /work'
         return "\n".join([*remarks, f"docker run {flags} {lock.image.reference} sh -c {shlex.quote(inside)}"])
     venv = [f"uv venv --python {minor_of(lock.python)} repro-env", ". repro-env/bin/activate"]
     return "\n".join([*remarks, *venv, *_installs(lock, repository, ["uv", "pip", "install"]), run])
@@ -71,7 +72,8 @@ def _torch_source(lock: Lock, with_uv: bool) -> list[str]:
     torch = lock.get("torch")
     if not torch or "+" not in torch.version:
         return []
-    index = f"--extra-index-url={TORCH_INDEX}/{'nightly/' * ('.dev' in torch.version)}{lock.cuda}"
+    folder = f"nightly/{lock.cuda}" if ".dev" in torch.version else lock.cuda
+    index = f"--extra-index-url={TORCH_INDEX}/{folder}"
     return [index, "--index-strategy=unsafe-best-match"] if with_uv else [index]
 
 

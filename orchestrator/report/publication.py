@@ -10,8 +10,8 @@ from orchestrator.model.errors import BadInput, nearest
 from orchestrator.model.finding import Finding
 from orchestrator.model.probe import Probe
 from orchestrator.model.run import Entry, Place, Run
+from orchestrator.report.cell_styles import Legend, Look, look
 from orchestrator.report.compare import Comparison, compare
-from orchestrator.report.look import Legend, Look, look
 from orchestrator.report.scrub import Scrubber
 from orchestrator.report.series import filled, joined_runs
 from orchestrator.store.store import Store

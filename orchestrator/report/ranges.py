@@ -1,4 +1,4 @@
-"""Where a case fails, in a sentence."""
+"""Say in a sentence which cells of a case fail."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -10,12 +10,12 @@ from orchestrator.model.outcome import Outcome
 from orchestrator.model.phrases import counted, listed
 from orchestrator.model.run import Entry
 from orchestrator.model.versions import is_version
-from orchestrator.report.look import Failure, Legend, State, look, tally
+from orchestrator.report.cell_styles import Failure, Legend, State, tally
 from orchestrator.report.order import oldest_first
 
 Axes = Mapping[str, Sequence[str]]
 Box = dict[str, set[str]]
-"""Some values on each axis. It holds every combination of them."""
+"""A box has a set of values on each axis, and contains every combination of them."""
 
 MOST_CLAUSES = 3
 
@@ -28,7 +28,7 @@ class BadRange:
 
 
 def axes_of(entries: Sequence[Entry], order: Axes) -> dict[str, tuple[str, ...]]:
-    """The axes and values that these cells have, in the matrix's order."""
+    """Return the axes and values that these cells have, in the matrix's order."""
     present: dict[str, dict[str, None]] = {axis: {} for axis in order}
     for entry in entries:
         for axis, value in entry.cell.items():
@@ -41,11 +41,11 @@ def axes_of(entries: Sequence[Entry], order: Axes) -> dict[str, tuple[str, ...]]
 
 
 def bad_ranges(entries: Sequence[Entry], order: Axes, legend: Legend) -> list[BadRange]:
-    """One for each way in which the cells of one case fail."""
+    """Return one range for each way in which the cells of a case fail."""
     groups: dict[tuple[Failure | None, bool], list[Entry]] = defaultdict(list)
     for entry in entries:
         if entry.outcome is Outcome.FAIL:
-            signature = look(entry).signature
+            signature = entry.failure
             groups[legend[signature] if signature else None, entry.flaky].append(entry)
     axes = axes_of(entries, order)
     passing = [entry for entry in entries if entry.outcome is Outcome.PASS]
@@ -59,7 +59,7 @@ def bad_ranges(entries: Sequence[Entry], order: Axes, legend: Legend) -> list[Ba
 
 
 def without_failures(entries: Sequence[Entry]) -> str:
-    """The sentence for a case of which no cell fails."""
+    """Return the sentence for a case in which no cell fails."""
     counts = tally(entries)
     passes = counts.pop(State.PASS, 0)
     rest = listed([f"{count:,} {state.plural}" for state, count in counts.items()])
@@ -71,7 +71,7 @@ def without_failures(entries: Sequence[Entry]) -> str:
 
 
 def where(chosen: Sequence[Entry], against: Sequence[Entry], everything: Sequence[Entry], axes: Axes) -> str:
-    """Words that cover all of `chosen` and none of `against`, or else say that they cover only some."""
+    """Describe the `chosen` cells in words that fit none of `against`. If no words do, call them scattered."""
     installable = [entry for entry in everything if entry.outcome is not Outcome.UNINSTALLABLE]
     others = [*installable, *chosen]
     splits = [[list(chosen)], *(_split(chosen, axis) for axis in axes)]
@@ -95,7 +95,7 @@ def _inside(entry: Entry, box: Box) -> bool:
 
 
 def _split(entries: Sequence[Entry], axis: str) -> list[list[Entry]]:
-    """Values of the axis stay together if their cells span the same values on the other axes."""
+    """Split cells along an axis. Values stay together if their cells span the same values on the other axes."""
     by_value: dict[str | None, list[Entry]] = defaultdict(list)
     for entry in entries:
         by_value[entry.cell.get(axis)].append(entry)
@@ -106,7 +106,7 @@ def _split(entries: Sequence[Entry], axis: str) -> list[list[Entry]]:
 
 
 def _widened(box: Box, entries: Sequence[Entry]) -> Box:
-    """Without the axes whose mention keeps no cell out."""
+    """Drop each axis of the box that excludes no cell, as it is not worth mentioning."""
     for axis in reversed(list(box)):
         rest = {name: values for name, values in box.items() if name != axis}
         if not any(

@@ -1,4 +1,4 @@
-"""Taking what is private out of values, before any format sees them."""
+"""Remove private details from values, before any report format sees them."""
 
 import os
 import re
@@ -61,7 +61,7 @@ _HOME = re.compile(
 
 
 class Scrubber:
-    """Learns secrets, homes and download addresses from this process and from the probes."""
+    """A scrubber learns which secrets, home folders and download addresses to hide from this process and the probes."""
 
     def __init__(self, probes: Iterable[Probe]) -> None:
         variables: set[tuple[str, str]] = set(os.environ.items())
@@ -104,7 +104,7 @@ class Scrubber:
         return "".join([*parts, self._homes.sub("~", text[done:])])
 
     def value(self, value: T) -> T:
-        """A copy of a model value in which every string is scrubbed, however deep it lies."""
+        """Return a copy of a model value in which every string is scrubbed, at any depth."""
         clean: T = self._copy(value)
         return clean
 
@@ -172,7 +172,7 @@ class Scrubber:
 
 
 def _bare(address: str) -> str:
-    """Without the revision, query and fragment, in which two mentions of one download can differ."""
+    """Strip the revision, query and fragment, in which two mentions of one download can differ."""
     return re.split(r"[@?#]", address)[0].removesuffix("/").removesuffix(".git")
 
 
@@ -193,7 +193,7 @@ def _secret_values(variables: Iterable[tuple[str, str]], declared: set[str]) -> 
 
 
 def _any_of(secrets: set[str]) -> re.Pattern[str] | None:
-    """A short value counts only as a whole word, or it would eat parts of names and ids."""
+    """Match any of these secrets. A short one must be a whole word, or it would match parts of names and ids."""
     patterns = [
         re.escape(value) if len(value) >= 8 else rf"(?<![^\W_]){re.escape(value)}(?![^\W_])"
         for value in sorted(secrets, key=len, reverse=True)

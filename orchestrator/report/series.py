@@ -1,4 +1,4 @@
-"""A matrix's stored runs as one series: shards joined, and gaps filled from the runs before."""
+"""Read a matrix's stored runs as one series, with shards joined and gaps filled from earlier runs."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,21 +11,22 @@ _BETWEEN_SHARD_IDS = "+"
 
 
 def latest_runs(store: Store, matrix: str) -> tuple[Run | None, Run | None]:
-    """The newest run, and what to compare it with."""
+    """Return the newest run, and the baseline to compare it with."""
     runs = joined_runs(store, matrix)
     return next(runs, None), filled(runs)
 
 
 def baseline(store: Store, matrix: str, part: str = "") -> Run | None:
-    """What to compare a run with that is not stored yet."""
+    """Return the baseline for a run that is not stored yet."""
     return filled(joined_runs(store, matrix, part))
 
 
 def joined_runs(store: Store, matrix: str, part: str | None = None) -> Iterator[Run]:
-    """A matrix's runs, newest first, with shards joined. One that lacks a shard keeps its `shard` set.
+    """Yield a matrix's runs, newest first, with shards joined. A run that lacks a shard keeps its `shard` set.
 
-    A run of some cells counts only for later runs of the same `part`, so that it neither replaces the
-    table nor uses up the news of a failure. With no `part`, it stands in until there is a whole run.
+    A partial run counts only for later runs of the same `part`. That way it does not replace the full table, and a
+    failure that it saw is still new to the next full run. If `part` is None, partial runs are used until there is a
+    full one.
     """
     rounds: list[dict[int, Run]] = []
     count = 0
@@ -43,7 +44,7 @@ def joined_runs(store: Store, matrix: str, part: str | None = None) -> Iterator[
 
 
 def filled(runs: Iterator[Run]) -> Run | None:
-    """The first run, in which each cell without a result has the newest one from the runs after it."""
+    """Return the first of these runs. A cell that has no result there takes the newest one from the other runs."""
     newest = next(runs, None)
     if newest is None:
         return None
@@ -80,7 +81,7 @@ def _has_result(entry: Entry) -> bool:
 
 
 def _join(shards: dict[int, Run], count: int) -> Run:
-    """The shards come newest first, and the newest has the say where two hold one cell."""
+    """Join shards, given newest first, into one run. If two hold the same cell, the newer wins."""
     runs = list(shards.values())
     if count == 1:
         return replace(runs[0], shard=None)

@@ -17,10 +17,10 @@ from orchestrator.model.finding import Finding
 from orchestrator.model.phrases import counted
 from orchestrator.model.run import About, Entry
 from orchestrator.report.badge import badge
+from orchestrator.report.cell_styles import READING_ORDER, State, look, state, tally
 from orchestrator.report.folder import replace_site
 from orchestrator.report.formats import results_json
 from orchestrator.report.grid import Grid, default_grid
-from orchestrator.report.look import READING_ORDER, State, look, state, tally
 from orchestrator.report.news import news, news_headline
 from orchestrator.report.payload import Payload, cell_key
 from orchestrator.report.publication import Publication, Table, gather

@@ -1,4 +1,4 @@
-"""The newest stack on which every case passes, and how to install it."""
+"""Find the newest stack on which every case passes, and the command that installs it."""
 
 import shlex
 from collections import defaultdict
@@ -10,7 +10,7 @@ from orchestrator.model.cell import ABSENT, SETTING_AXES
 from orchestrator.model.phrases import counted, listed
 from orchestrator.model.run import Entry
 from orchestrator.model.versions import is_version
-from orchestrator.report.look import State, state
+from orchestrator.report.cell_styles import State, state
 from orchestrator.report.order import oldest_first
 from orchestrator.report.publication import Table
 
@@ -21,7 +21,7 @@ _UNMEASURED = {State.SKIP, State.ERROR, State.NOT_RUN}
 class Stack:
     values: dict[str, str]
     proven: bool
-    """Whether every case was measured on it. If not, it is only the newest on which nothing failed."""
+    """This is True if every case was measured on the stack. If not, it is only the newest on which nothing failed."""
     install: str | None
     caveats: tuple[str, ...]
 
@@ -33,7 +33,7 @@ class Stack:
 
 
 def newest_stack(table: Table) -> Stack | None:
-    """None if on every stack something fails, is flaky or cannot be installed, or nothing passes."""
+    """Return the stack, or None if nothing passes or every stack has a failing, flaky or uninstallable cell."""
     axes = _stack_axes(table)
     cells: dict[tuple[str, ...], list[Entry]] = defaultdict(list)
     for entry in table.run.entries:
@@ -67,7 +67,11 @@ def newest_stack(table: Table) -> Stack | None:
 
 
 def _stack_axes(table: Table) -> list[str]:
-    """Packages, then settings. A run does not say which axes are parameters, but no lock holds one."""
+    """Return the package axes and then the setting axes.
+
+    Case parameters are left out. A run does not say which axes are parameters, so they are recognised by being in
+    no lock.
+    """
     entries = table.run.entries
     shared = [axis for axis in table.run.axes if all(axis in entry.cell for entry in entries)]
     locks = [entry.probe.lock for entry in entries if entry.probe and entry.probe.lock]

@@ -1,1 +1,1 @@
-"""The one path from a cell to a stored probe, which every job takes."""
+"""Every job turns its cells into stored probes through this package."""

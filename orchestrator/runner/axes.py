@@ -1,4 +1,4 @@
-"""The ordered values of each kind of axis. A new kind of axis is a new function here."""
+"""List the values of each kind of axis in order. To add a kind of axis, add a function here."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,18 +18,18 @@ from orchestrator.spec import values
 from orchestrator.spec.dates import read_date
 
 ERA = timedelta(hours=24)
-"""How long after its first upload a release's era ends, as its companions often follow within hours."""
+"""A release's era ends this long after its first upload, because companion packages often follow in hours."""
 
 
 @dataclass(frozen=True)
 class Axis:
     name: str
     values: tuple[str, ...]
-    """Oldest first."""
+    """The oldest value comes first."""
     releases: dict[str, Release] = field(default_factory=dict)
     eras: dict[str, datetime] = field(default_factory=dict)
     aliases: dict[str, str] = field(default_factory=dict)
-    """Other spellings of values, such as an image's full name."""
+    """This maps other spellings, such as an image's full name, to values."""
 
     @property
     def yanked(self) -> tuple[str, ...]:
@@ -44,7 +44,7 @@ class Axis:
         return next(filter(ordinary, reversed(self.values)), self.values[-1])
 
     def index(self, text: str) -> int:
-        """Of a value as the user wrote it: `4.50` for 4.50.0, `latest`, or the date of a nightly."""
+        """Find the position of a value as the user wrote it: `4.50` for 4.50.0, `latest`, or a nightly's date."""
         text = self.aliases.get(text.strip(), text.strip())
         if text.lower() in ("latest", "nightly"):
             return self.values.index(self.latest)
@@ -74,7 +74,7 @@ class Axis:
 
 
 def axis_for(runner: Runner, base: Cell, name: str, ends: Sequence[str], *, pre: bool = False) -> Axis:
-    """All the candidates of a bisection with these ends."""
+    """Return the axis that holds every candidate of a bisection with these ends."""
     if name in base.case.params:
         return Axis(name, base.case.params[name])
     match name:
@@ -100,7 +100,7 @@ def cleaned_end(name: str, text: str) -> str:
 def package_axis(
     runner: Runner, name: str, builds: Sequence[str] = (), *, pre: bool = False, keep: Iterable[str] = ()
 ) -> Axis:
-    """Pre-releases only with `pre`, or if they are among `keep`."""
+    """List a package's releases. Pre-releases are left out unless `pre` is set or they are in `keep`."""
     found = {release.version: release for release in runner.catalog.releases(name)}
     eras = {str(version): release.uploaded + ERA for version, release in found.items() if release.uploaded}
     chosen = [build for build in builds if build != "default"] if name in torch_index.CORE else []
@@ -122,7 +122,7 @@ def package_axis(
 
 
 def nightly_axis(runner: Runner, base: Cell, name: str, builds: Sequence[str]) -> Axis:
-    """The nightlies that all these builds have, leaving out builds that have none."""
+    """List the nightlies that all these builds have. A build that has no nightlies is ignored."""
     concrete = [runner.default_build(base) if build == "default" else build for build in builds]
     pages = [
         {Version(one.version.public): one for one in page if nightly_date(one.version)}
@@ -140,7 +140,7 @@ def nightly_axis(runner: Runner, base: Cell, name: str, builds: Sequence[str]) -
 
 
 def python_axis(runner: Runner, ends: Sequence[str] = ()) -> Axis:
-    """Minors that are not installed stay in, so that a search says that it could not test them."""
+    """List Python versions. Those that are not installed stay in, so that a search can report them as untested."""
     installed = [one for machine in runner.fleet.machines() for one in runner.fleet.interpreters(machine)]
     versions = [Version(one.minor) for one in installed]
     named = [version for end in ends if (version := as_version(end))]

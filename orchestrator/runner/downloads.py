@@ -1,4 +1,4 @@
-"""Announcing large downloads, and asking before very large ones."""
+"""Announce large downloads, and ask before very large ones."""
 
 import threading
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ class Downloads:
         self._mutex = threading.Lock()
 
     def announce(self, missing: Mapping[str, int], purpose: str) -> None:
-        """Call before fetching these. What was announced once is not counted again."""
+        """Announce these downloads before they start. One that was announced before is not counted again."""
         with self._mutex:
             more = sum(size for name, size in missing.items() if name not in self._announced)
             self._announced.update(missing)

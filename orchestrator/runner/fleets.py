@@ -1,4 +1,4 @@
-"""Opening the fleet that a job runs on: this machine, or the hosts of a hosts file."""
+"""Open the fleet that a job runs on: this machine, or the hosts of a hosts file."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -17,7 +17,7 @@ from orchestrator.model.phrases import counted
 from orchestrator.runner.settings import Settings
 
 if TYPE_CHECKING:
-    from orchestrator.hosts.cluster.roster import Roster
+    from orchestrator.hosts.cluster.worker_table import WorkerTable
 
 
 @contextmanager
@@ -39,30 +39,36 @@ def open_fleet(settings: Settings, cases: Sequence[Case], catalog: Catalog, cach
         settings.listener(
             Note(f"No queue in {settings.hosts} asks for enough `gpus`, so no job is submitted.")
         )
-        yield _unsubmitted(catalog, cache, offered)
+        yield _placeholder_fleet(catalog, cache, offered)
         return
     secrets = {name for case in cases for name in case.secrets}
     demand = Demand(max(needs), settings.jobs, None if settings.jobs else slots, secrets)
     with open_cluster(hosts, demand, catalog, cache, settings.listener) as cluster:
         if not cluster.machines():
-            raise Trouble(" ".join([f"No host in {settings.hosts} can be used.", *_reasons(cluster.roster)]))
+            raise Trouble(
+                " ".join([f"No host in {settings.hosts} can be used.", *_reasons(cluster.worker_table)])
+            )
         yield cluster
-        if summary := _summary(cluster.roster):
+        if summary := _summary(cluster.worker_table):
             settings.listener(Note(summary))
 
 
-def _unsubmitted(catalog: Catalog, cache: Cache, gpus: int) -> Fleet:
-    """Stands for a job that could run no case, so that all are skipped without a wait in the queue."""
+def _placeholder_fleet(catalog: Catalog, cache: Cache, gpus: int) -> Fleet:
+    """Stand in for a queue that has too few GPUs for any case, so that all are skipped without a wait."""
     host = LocalHost(catalog, cache, name="the queue")
     kind = HostKind(host.machine.kind.platform)
     host.machine = replace(host.machine, kind=kind, gpus=tuple(Gpu(str(n), "") for n in range(gpus)))
     return host
 
 
-def _reasons(roster: "Roster") -> list[str]:
-    return [f"{name}: {why}" for name, why in sorted(roster.aside.items())]
+def _reasons(worker_table: "WorkerTable") -> list[str]:
+    return [f"{name}: {why}" for name, why in sorted(worker_table.set_aside.items())]
 
 
-def _summary(roster: "Roster") -> str:
-    ran = ", ".join(f"{name} ran {counted(count, 'probe')}" for name, count in sorted(roster.done.items()))
-    return "\n".join([f"{ran}."] * bool(ran) + [f"Set aside {reason}" for reason in _reasons(roster)])
+def _summary(worker_table: "WorkerTable") -> str:
+    ran = ", ".join(
+        f"{name} ran {counted(count, 'probe')}" for name, count in sorted(worker_table.done.items())
+    )
+    lines = [f"{ran}."] if ran else []
+    lines += [f"Set aside {reason}" for reason in _reasons(worker_table)]
+    return "\n".join(lines)

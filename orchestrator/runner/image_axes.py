@@ -1,4 +1,4 @@
-"""The tags of a repository as the values of an axis."""
+"""Turn the tags of an image repository into the values of an axis."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,7 +12,7 @@ from orchestrator.system import engine
 
 
 def between(ends: Sequence[str]) -> tuple[tuple[str, ...], dict[str, str]]:
-    """The images that are named like these ends, oldest first; and the value that each end stands for."""
+    """Return the images whose tags look like these ends, oldest first, and the value that each end means."""
     named = {end: references.parse(end) for end in ends if end.lower() != "latest"}
     compare = "Compare them with `firstbad run`, or find the package with `firstbad blame`."
     if ABSENT in named or any(one.digest or not one.tag for one in named.values()):
@@ -39,7 +39,10 @@ def between(ends: Sequence[str]) -> tuple[tuple[str, ...], dict[str, str]]:
 
 
 def of_repository(name: str | None) -> dict[str, str]:
-    """A range's candidates, oldest first, each with its version. The name may end in a pattern for the tags."""
+    """Return the images that a range can choose from, oldest first, each with its version.
+
+    The name may end in a pattern for the tags.
+    """
     repository = references.parse(name) if name else references.ngc()
     listed = _listed(repository)
     if not (tags := references.matching(repository.tag, listed)):
@@ -67,7 +70,7 @@ def _listed(repository: Reference) -> list[str]:
 
 
 def _built_here(repository: Reference, ends: Sequence[str]) -> list[str]:
-    """The engine's tags, if the ends are the user's own builds that no registry has."""
+    """Return the local Docker engine's tags, if the ends are the user's own builds that no registry has."""
     with suppress(Unmet, Trouble), engine.connected() as api:
         images = api.images(repository.repository)
         own = {

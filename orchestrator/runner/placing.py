@@ -1,4 +1,4 @@
-"""From a cell to a plan: choosing its machine, and resolving it for that machine."""
+"""Turn a cell into a plan: choose its machine, and resolve its requirements for that machine."""
 
 import threading
 from collections import defaultdict
@@ -30,7 +30,7 @@ REFUSALS = (Uninstallable, Unmet, Trouble, OSError)
 
 @dataclass(frozen=True)
 class Plan:
-    """A cell that is ready to run, or has a `refusal` that says why it cannot."""
+    """A plan is a cell that is ready to run, or that has a `refusal` to say why it cannot."""
 
     cell: Cell
     launch: Launch
@@ -40,16 +40,16 @@ class Plan:
     refusal: Result | None = None
 
     def key_on(self, machine: Machine) -> str:
-        """The key of its result if this machine runs it, which may have another compiler or other variables."""
+        """Return the key that the result gets if this machine runs it. Its compiler or variables may differ."""
         return _key(self.launch, self.lock, machine) if self.lock and not self.refusal else self.key
 
 
 class Placer:
     def __init__(self, fleet: Fleet, recipes: Recipes, threads: Threads) -> None:
         self.fleet = fleet
-        """During a search, only the hosts of its kind."""
+        """During a search, this has only the hosts of the search's kind."""
         self.pinned: Machine | None = None
-        """The machine that a search resolves for."""
+        """During a search, every cell is resolved for this machine."""
         self._recipes, self._threads = recipes, threads
         self._locks: dict[str, Lock | Uninstallable] = {}
         self._busy: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
@@ -80,7 +80,7 @@ class Placer:
         launch, recipe = self._recipes.launch(cell), self._recipes.recipe(cell)
         plans = []
         with self._threads.watching(task_of(cell), cancelled) as watch:
-            for machine in self._in_turn(cell):
+            for machine in self._in_order_of_preference(cell):
                 plans.append(self._plan_on(machine, cell, launch, recipe, watch, pull=pull))
                 if not plans[-1].refusal or plans[-1].refusal.outcome is Outcome.UNINSTALLABLE:
                     return plans[-1]
@@ -95,25 +95,26 @@ class Placer:
             raise Trouble(newest.refusal.reason)
         return (newest.lock and newest.lock.cuda) or "cpu"
 
-    def _in_turn(self, cell: Cell) -> list[Machine]:
-        """A cell keeps to its kind of host from night to night, so that its results can be reused and compared.
+    def _in_order_of_preference(self, cell: Cell) -> list[Machine]:
+        """Order the machines so that a cell gets the same kind of host each night, and its results stay comparable.
 
-        Each slot draws a lot, so kinds get cells by their size, and a host that is away moves few others' cells.
+        This is rendezvous hashing with one entry for each slot. A kind gets cells in proportion to its size, and
+        when a host is away, few cells of other hosts move.
         """
         if len(machines := self.machines()) == 1:
             return machines
         place = cell.case.name, cell.values
-        lots = {
+        ranks = {
             kind: min(digest(place, str(kind), slot) for slot in range(self._slots(kind)))
             for kind in {one.kind for one in machines}
         }
-        return sorted(machines, key=lambda one: (lots[one.kind], digest(place, one.name)))
+        return sorted(machines, key=lambda one: (ranks[one.kind], digest(place, one.name)))
 
     def _slots(self, kind: HostKind) -> int:
         return among(self.fleet, lambda one: one.kind == kind).slots
 
     def _fitness(self, machine: Machine, case: Case, *, images: bool) -> int:
-        """1 with the GPUs and the data, and 2 with the Python or the Docker engine as well."""
+        """Score a machine: 1 if it has the case's GPUs and data, and 2 if it also has the Python or Docker engine."""
         fitness = 0
         with self._threads.watching(case.name) as watch, suppress(*REFUSALS):
             self._check(machine, self._recipes.launch(Cell(case, {})), watch)
@@ -149,9 +150,8 @@ class Placer:
                 recipe = replace(recipe, cuda=self.default_build(cell))
             lock = self._resolve(machine, recipe, target, watch)
             if launch.gpus != 0 and (unfit := gpus.unmet(lock, machine)):
-                raise Unmet(
-                    unfit + " If the case needs no GPU, say so with --gpus 0." * (launch.gpus is None)
-                )
+                hint = " If the case needs no GPU, say so with --gpus 0." if launch.gpus is None else ""
+                raise Unmet(unfit + hint)
         except REFUSALS as error:
             refusal = refusal_of(error)
             key = digest(launch.digest, to_json(recipe), cell.values, str(machine.kind), refusal.reason)
@@ -191,6 +191,7 @@ def refusal_of(error: Exception) -> Result:
 
 
 def _key(launch: Launch, lock: Lock, machine: Machine) -> str:
+    """Hash all that a result depends on. Stored results are found by this value, so it must not change."""
     # A container brings its own compiler and toolkit.
     tools = None if lock.image else (machine.compiler, machine.toolkit)
     return digest(launch.digest, lock.digest, vars(machine.kind), machine.settings, tools)

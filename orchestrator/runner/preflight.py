@@ -1,4 +1,4 @@
-"""Finding bad input, and a Python that suits, before anything is downloaded."""
+"""Check the user's input and choose a Python, before anything is downloaded."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -32,7 +32,7 @@ def check_python(runner: Runner, wanted: str) -> Interpreter:
 def check_requirements(
     runner: Runner, case: Case, overridden: Iterable[str], cuda: Sequence[str]
 ) -> list[Release]:
-    """Refuses a package or a pinned version that does not exist. Gives the releases that are pinned."""
+    """Refuse a package or a pinned version that does not exist. Return the releases that are pinned."""
     skipped = set(overridden)
     for line in case.requirements:
         if line.startswith(os.sep) and (own := files.project_name(Path(split_extras(line)[0]))) in skipped:
@@ -61,11 +61,12 @@ def check_requirements(
 def choose_python(
     runner: Runner, machine: Machine, case: Case, needed: Sequence[Release], wished: Sequence[Release] = ()
 ) -> str:
-    """The minor version on which most of the `needed` releases have wheels, and then most of the `wished`."""
+    """Choose the Python on which most `needed` releases have wheels. The `wished` releases break ties."""
 
-    def gaps(interpreter: Interpreter) -> tuple[int, ...]:
+    def costs(interpreter: Interpreter) -> tuple[int, ...]:
         return tuple(
-            sum(_gap(release, interpreter, machine) for release in releases) for releases in (needed, wished)
+            sum(_install_cost(release, interpreter, machine) for release in releases)
+            for releases in (needed, wished)
         )
 
     def allowed(interpreter: Interpreter) -> bool:
@@ -73,7 +74,7 @@ def choose_python(
 
     with runner.watching("Python") as watch, suppress(Unmet):
         default = runner.fleet.target(machine, None, None, watch).interpreter
-        if allowed(default) and not any(gaps(default)):
+        if allowed(default) and not any(costs(default)):
             return default.minor
     available = runner.fleet.interpreters(machine)
     if not any(map(allowed, available)):
@@ -82,12 +83,12 @@ def choose_python(
             f"{case.name} needs Python {case.requires_python}, and only {found} were found. "
             "Install one, for example with `uv python install`."
         )
-    best = min(filter(allowed, available), key=gaps)
+    best = min(filter(allowed, available), key=costs)
     return best.minor if interpreters.choose(best.minor, available) == best else best.version
 
 
-def _gap(release: Release, interpreter: Interpreter, machine: Machine) -> int:
-    """0 if it installs as well here as anywhere, 1 if it needs a build, 2 if it cannot be installed."""
+def _install_cost(release: Release, interpreter: Interpreter, machine: Machine) -> int:
+    """Return 0 if the release installs as well here as anywhere, 1 if it needs a build, and 2 if it cannot install."""
     usable = [file for file in release.files if allows(file.requires_python, interpreter.version)]
     if release.wheels(interpreter.version, machine.platforms):
         return 0

@@ -1,4 +1,4 @@
-"""What a job would do: resolved, with nothing installed."""
+"""Work out what a job would do, for `--dry-run`. This resolves cells but installs nothing."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,40 +9,40 @@ from orchestrator.runner.runner import Plan, Runner
 
 
 @dataclass(frozen=True)
-class Prospect:
+class PreviewCell:
     case: str
     cell: dict[str, str]
     outcome: Outcome | None = None
-    """None if it would have to run."""
+    """This is None if the cell would have to run."""
     detail: str = ""
     stored: bool = False
 
 
 @dataclass(frozen=True)
 class Preview:
-    cells: tuple[Prospect, ...]
+    cells: tuple[PreviewCell, ...]
     download: int
-    """In bytes."""
+    """The job would download this many bytes."""
 
 
 def preview(runner: Runner, cells: Sequence[Cell]) -> Preview:
     plans = runner.each(runner.plan, cells)
-    prospects = tuple(_prospect(runner, plan) for plan in plans)
-    waiting = [plan for plan, prospect in zip(plans, prospects, strict=True) if prospect.outcome is None]
-    return Preview(prospects, sum(missing(runner, waiting).values()))
+    previews = tuple(_preview_cell(runner, plan) for plan in plans)
+    waiting = [plan for plan, one in zip(plans, previews, strict=True) if one.outcome is None]
+    return Preview(previews, sum(missing(runner, waiting).values()))
 
 
 def missing(runner: Runner, plans: Sequence[Plan]) -> dict[str, int]:
-    """What these would download between them."""
+    """Return the size of each download that these plans need. One that they share is counted once."""
     locks = {plan.lock.digest: (plan.machine, plan.lock) for plan in plans if plan.lock and not plan.refusal}
     sizes = runner.each(lambda pair: runner.fleet.missing(*pair), locks.values())
     return {name: size for found in sizes for name, size in found.items()}
 
 
-def _prospect(runner: Runner, plan: Plan) -> Prospect:
+def _preview_cell(runner: Runner, plan: Plan) -> PreviewCell:
     name, values = plan.cell.case.name, plan.cell.values
     if plan.refusal:
-        return Prospect(name, values, plan.refusal.outcome, plan.refusal.reason)
+        return PreviewCell(name, values, plan.refusal.outcome, plan.refusal.reason)
     if stored := runner.stored(plan):
-        return Prospect(name, values, stored.outcome, stored.summary, stored=True)
-    return Prospect(name, values)
+        return PreviewCell(name, values, stored.outcome, stored.summary, stored=True)
+    return PreviewCell(name, values)

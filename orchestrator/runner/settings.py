@@ -1,4 +1,4 @@
-"""How a job runs, as opposed to what it asks."""
+"""Settings control how a job runs. They do not change the question that it asks."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,19 +10,19 @@ from orchestrator.model.events import Listener
 @dataclass(frozen=True)
 class Settings:
     jobs: int | None = None
-    """Probes at once. By default as many as cores, memory and GPUs allow, and one for a command."""
+    """Run this many probes at once. The default is what cores, memory and GPUs allow, or one for a command."""
     hosts: Path | None = None
-    """A hosts file. Probes then run there, and not on this machine."""
+    """Run probes on the hosts that this file names, and not on this machine."""
     index: Sequence[str] = ()
-    """In place of the indexes that uv or pip is set up to use."""
+    """Use these indexes in place of those that uv or pip is set up with."""
     torch_index: str | None = None
     rerun: bool = False
     """Reuse no stored result."""
     max_age: float | None = None
-    """Reuse no result older than so many seconds."""
+    """Reuse no result that is older than this many seconds."""
     store: Path | None = None
     cache: Path | None = None
     listener: Listener = lambda _: None
-    """Is told of progress, from any thread."""
+    """This is called with each progress event, from any thread."""
     confirm: Callable[[int], bool] = lambda _: True
-    """Is asked once, with the number of bytes, before downloads pass 1 GB."""
+    """This is called once, with the number of bytes, before downloads pass 1 GB. It returns whether to go on."""

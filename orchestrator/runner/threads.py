@@ -1,4 +1,4 @@
-"""A job's threads: running work in parallel, reporting what each is doing, and stopping them all."""
+"""Run a job's work in parallel, report what each task is doing, and cancel it all on request."""
 
 import threading
 import time
@@ -14,7 +14,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 RESOLVERS = 8
 MOST_THREADS = 4096
-"""They start only when needed. Callers set the real limits, as slots can grow while a job runs."""
+"""Threads start only when needed. Callers set the real limits, because slots can grow while a job runs."""
 
 
 class Threads:
@@ -35,7 +35,7 @@ class Threads:
         return self._threads.submit(work)
 
     def each(self, work: Callable[[T], R], items: Iterable[T], at_once: int = RESOLVERS) -> list[R]:
-        """In parallel, with the results in order."""
+        """Call `work` on each item in parallel, and return the results in the items' order."""
         numbered = list(enumerate(items))[::-1]
         results: dict[int, R] = {}
 
@@ -84,7 +84,7 @@ class Threads:
             self.emit(Activity(task, None))
 
     def at_work(self, task: str) -> float:
-        """The seconds since a task began, or last had to wait for its turn."""
+        """Return the seconds for which a task has been working since it began, or since it last had to wait."""
         return time.monotonic() - self._working.get(task, time.monotonic())
 
     def cancel(self) -> None:

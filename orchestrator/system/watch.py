@@ -17,9 +17,11 @@ class Watch:
         self.listener(doing, stage)
 
     def check(self) -> None:
+        """Raise Cancelled if the work should stop."""
         if self.cancelled.is_set():
             raise Cancelled
 
     def sleep(self, seconds: float) -> None:
+        """Sleep, but raise Cancelled as soon as the work should stop."""
         if self.cancelled.wait(seconds):
             raise Cancelled

@@ -1,1 +1,1 @@
-"""One module for each command. They import the rest only when they run, so that --help is quick."""
+"""Each command has a module here. It imports the rest of firstbad only when it runs, so that --help is quick."""

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from typing import Any
 
 import click
@@ -18,5 +17,10 @@ def command(prefix: str, words: tuple[str, ...], **given: Any) -> int:
 
     # Never entered, so it draws plain lines and leaves the terminal to the shell.
     progress = Progress(ask=not given["yes"])
-    settings = Settings(index=given["index"], torch_index=given["torch_index"])
-    return shell(prefix, words, replace(settings, listener=progress.show, confirm=progress.confirm))
+    settings = Settings(
+        index=given["index"],
+        torch_index=given["torch_index"],
+        listener=progress.show,
+        confirm=progress.confirm,
+    )
+    return shell(prefix, words, settings)

@@ -1,1 +1,1 @@
-"""Many hosts as one fleet, on Dask. Nothing here is imported without a hosts file."""
+"""This package joins many hosts into one fleet, on Dask. It is imported only when there is a hosts file."""

@@ -1,6 +1,7 @@
-"""Finds a Python on an ssh host and installs the worker for it. Any Python 3 from 3.6 on can run this.
+"""This script finds a Python on an ssh host and installs the worker for it.
 
-It arrives on standard input and is not imported. The client and it then take turns, a line of JSON each.
+It arrives on the host's standard input, and must run on any Python from 3.6 on. The client and the script then take
+turns to send one line each.
 """
 
 import json
@@ -15,9 +16,9 @@ import tempfile
 import time
 from pathlib import Path
 
-MARK = "firstbad says: "
-UNUSED = 30 * 86400
-PLACES = (
+PREFIX = "firstbad says: "
+MAX_UNUSED_SECONDS = 30 * 86400
+PYTHON_GLOBS = (
     "~/.local/bin/python3.*",
     "~/.local/share/uv/python/*/bin/python3",
     "~/.pyenv/versions/*/bin/python3",
@@ -36,7 +37,7 @@ DESCRIBE = (
 
 
 def say(**fields: object) -> None:
-    sys.stdout.write("\n" + MARK + json.dumps(fields) + "\n")
+    sys.stdout.write("\n" + PREFIX + json.dumps(fields) + "\n")
     sys.stdout.flush()
 
 
@@ -51,10 +52,10 @@ def describe(program: str) -> "tuple[list[int], str] | None":
     return (version, os.path.realpath(path)) if version >= [3, 11] else None
 
 
-def find(named: "str | None", clients: int) -> "tuple[list[int], str]":
-    """The client's minor version is tried first, as then nothing has to be downloaded."""
-    programs = [f"python3.{clients}", sys.executable] + [f"python3.{minor}" for minor in range(11, 20)]
-    for place in (Path(one).expanduser() for one in PLACES):
+def find(named: "str | None", client_minor: int) -> "tuple[list[int], str]":
+    """Find a Python for the worker. Try the client's minor version first, which needs no downloads."""
+    programs = [f"python3.{client_minor}", sys.executable] + [f"python3.{minor}" for minor in range(11, 20)]
+    for place in (Path(one).expanduser() for one in PYTHON_GLOBS):
         programs += sorted(map(str, Path("/").glob(str(place.relative_to("/")))))
     for program in [str(Path(named).expanduser())] if named else programs:
         found = describe(program)
@@ -75,7 +76,7 @@ def cache(given: "str | None") -> Path:
 
 
 def install(python: str, folder: Path) -> None:
-    """Complete or absent, even if two clients do this at once."""
+    """Unpack the worker's bundle into a new venv. The folder appears whole, even if two clients race."""
     staging = tempfile.mkdtemp(prefix=".new-", dir=str(folder.parent))
     try:
         subprocess.check_call(
@@ -95,7 +96,10 @@ def install(python: str, folder: Path) -> None:
 
 
 def release() -> str:
-    """Of macOS or of glibc. On an old Python, `platform.libc_ver` gives what it was built against."""
+    """Return the version of macOS or of glibc.
+
+    `platform.libc_ver` will not do: on an old Python it gives the glibc that Python was built against.
+    """
     try:
         return platform.mac_ver()[0] or (os.confstr("CS_GNU_LIBC_VERSION") or "").replace("glibc ", "")
     except (OSError, ValueError):
@@ -121,7 +125,7 @@ def main() -> None:
         install(python, folder)
     os.utime(folder)
     for old in workers.glob("[!.]*"):
-        if old.stat().st_mtime < time.time() - UNUSED:
+        if old.stat().st_mtime < time.time() - MAX_UNUSED_SECONDS:
             shutil.rmtree(old, ignore_errors=True)
     say(python=str(folder / "bin" / "python"), ports=free_ports())
 

@@ -1,4 +1,4 @@
-"""firstbad's own source, which must be the same on every worker."""
+"""List and hash firstbad's own source, which must be the same on every worker."""
 
 from functools import cache
 from pathlib import Path
@@ -11,7 +11,7 @@ PACKAGE = Path(__file__).parents[2]
 
 
 def files() -> dict[str, Path]:
-    """By their paths in site-packages."""
+    """Return the files that a worker needs, keyed by their paths in site-packages."""
     found = (path for path in sorted(PACKAGE.rglob("*.py")) if not path.is_relative_to(PACKAGE / "shipped"))
     source = {path.relative_to(PACKAGE.parent).as_posix(): path for path in found}
     recipes = folders.shipped("Dockerfiles").glob("*.Dockerfile")

@@ -1,4 +1,4 @@
-"""The client's side of one worker."""
+"""A `Host` is the client's session with one worker. It sends requests and waits for the replies."""
 
 import secrets
 import tempfile
@@ -9,84 +9,85 @@ from concurrent.futures import CancelledError, Future, wait
 from contextlib import suppress
 from dataclasses import replace
 
-from orchestrator.hosts.cluster.calls import Call, Envelope, Reply, Terms
-from orchestrator.hosts.cluster.source import Worker
+from orchestrator.hosts.cluster.messages import Envelope, Reply, Request, WorkerSettings
+from orchestrator.hosts.cluster.provider import Worker
 from orchestrator.model.errors import Cancelled, FirstbadError, Trouble
 from orchestrator.model.events import Stage
 from orchestrator.model.plain import from_json, to_json
 from orchestrator.system.snapshots import Snapshots
 from orchestrator.system.watch import Watch
 
-PIECE = 4 << 20
-LAST_WORD = 15.0
-"""Seconds that a worker gets to stop what it was asked to."""
+CHUNK = 4 << 20
+STOP_TIMEOUT = 15.0
+"""A worker gets this many seconds to stop when it is asked to."""
 
 
 class Lost(Trouble):
-    """The worker went away, through no fault of the work as far as we know."""
+    """The worker went away. As far as we know, the work that it was doing is not to blame."""
 
 
 class Host:
-    def __init__(self, worker: Worker, terms: Terms, snapshots: Snapshots, watch: Watch) -> None:
-        self.name = terms.name.partition("@{")[0]
+    def __init__(self, worker: Worker, settings: WorkerSettings, snapshots: Snapshots, watch: Watch) -> None:
+        self.name = settings.name.partition("@{")[0]
         self.lost: str | None = None
         self._worker, self._snapshots = worker, snapshots
         self._session = f"firstbad-{secrets.token_hex(8)}"
         self._watches: dict[str, Watch] = {}
         self._sending = threading.Lock()
-        worker.wire.follow(self._session, self._relay_progress)
-        facts = self.ask(Call("open", terms=terms), watch).facts
-        assert facts
-        self.facts = replace(facts, slots=min(facts.slots, worker.threads or facts.slots))
-        self.name = facts.machine.name
+        worker.transport.subscribe(self._session, self._relay_progress)
+        info = self.ask(Request("open", settings=settings), watch).info
+        assert info
+        self.info = replace(info, slots=min(info.slots, worker.threads or info.slots))
+        self.name = info.machine.name
 
-    def ask(self, call: Call, watch: Watch) -> Reply:
-        reply = self._exchange(call, watch)
+    def ask(self, request: Request, watch: Watch) -> Reply:
+        """Send a request, upload any snapshots that the worker lacks for it, and return the reply."""
+        reply = self._exchange(request, watch)
         if reply.lacks:
-            self.supply(reply.lacks, watch)
-            reply = self._exchange(call, watch)
+            self.upload(reply.lacks, watch)
+            reply = self._exchange(request, watch)
         if reply.lacks:
             raise Trouble("The case's files keep leaving the host's cache.")
         return reply
 
-    def supply(self, snapshots: tuple[str, ...], watch: Watch) -> None:
-        """Send those that it lacks, once, however many probes need them at the same moment."""
+    def upload(self, snapshots: tuple[str, ...], watch: Watch) -> None:
+        """Send the snapshots that the worker lacks. Each goes once, even if many probes need it at once."""
         with self._sending:
-            for name in self._exchange(Call("measure", snapshots=snapshots), watch).lacks:
+            # With no paths to fingerprint, the reply says only which snapshots are missing.
+            for name in self._exchange(Request("fingerprint", snapshots=snapshots), watch).lacks:
                 watch.say(f"sending files to {self.name}")
                 with tempfile.TemporaryFile() as packed:
                     self._snapshots.pack(name, packed)
-                    size, call = packed.tell(), Call("receive", names=(secrets.token_hex(8),))
+                    size, request = packed.tell(), Request("receive", names=(secrets.token_hex(8),))
                     packed.seek(0)
-                    while piece := packed.read(PIECE):
-                        self._exchange(
-                            replace(call, snapshots=(name,) * (packed.tell() == size)), watch, piece
-                        )
+                    while chunk := packed.read(CHUNK):
+                        complete = (name,) if packed.tell() == size else ()
+                        self._exchange(replace(request, snapshots=complete), watch, chunk)
 
     def close(self) -> None:
         if not self.lost:
-            wait([self._send(Call("close"))], LAST_WORD)
+            wait([self._send(Request("close"))], STOP_TIMEOUT)
 
     def _relay_progress(self, event: Sequence[str]) -> None:
-        call_id, doing, stage = event
-        if watch := self._watches.get(call_id):
+        request_id, doing, stage = event
+        if watch := self._watches.get(request_id):
             watch.say(f"{doing} on {self.name}", Stage(stage))
 
-    def _send(self, call: Call, attachment: bytes = b"") -> Future[Envelope]:
-        envelope = Envelope(to_json(replace(call, session=self._session)), attachment)
-        return self._worker.wire.send(self._worker.address, envelope, as_task=call.verb == "probe")
+    def _send(self, request: Request, attachment: bytes = b"") -> Future[Envelope]:
+        envelope = Envelope(to_json(replace(request, session=self._session)), attachment)
+        return self._worker.transport.send(self._worker.address, envelope, as_task=request.verb == "probe")
 
-    def _exchange(self, call: Call, watch: Watch, attachment: bytes = b"") -> Reply:
+    def _exchange(self, request: Request, watch: Watch, attachment: bytes = b"") -> Reply:
         watch.check()
-        call = replace(call, id=secrets.token_hex(8))
-        self._watches[call.id] = watch
-        answer = self._send(call, attachment)
+        request = replace(request, id=secrets.token_hex(8))
+        self._watches[request.id] = watch
+        answer = self._send(request, attachment)
         try:
-            reply = self._wait(call, answer, watch)
+            reply = self._wait(request, answer, watch)
         finally:
-            del self._watches[call.id]
+            del self._watches[request.id]
             answer.cancel()
-        error: FirstbadError | None = reply.refusal.error() if reply.refusal else None
+        error: FirstbadError | None = reply.error.exception() if reply.error else None
         if isinstance(error, Cancelled):
             watch.check()
             raise self._loss("Its worker was told to stop.")
@@ -94,13 +95,13 @@ class Host:
             raise error
         return reply
 
-    def _wait(self, call: Call, answer: Future[Envelope], watch: Watch) -> Reply:
+    def _wait(self, request: Request, answer: Future[Envelope], watch: Watch) -> Reply:
         deadline = None
         while not wait([answer], 0.1).done:
             if watch.cancelled.is_set() and not deadline:
                 # Its answer is still awaited, as the slot and the GPUs are free only then.
-                self._send(Call("cancel", names=(call.id,)))
-                deadline = time.monotonic() + LAST_WORD
+                self._send(Request("cancel", names=(request.id,)))
+                deadline = time.monotonic() + STOP_TIMEOUT
             if deadline and time.monotonic() > deadline:
                 raise Cancelled
             if why := self.lost or self._worker.gone():

@@ -1,4 +1,4 @@
-"""From a hosts file to a running cluster, and back to nothing."""
+"""Start the cluster that a hosts file describes, and shut it down afterwards."""
 
 import os
 import threading
@@ -12,11 +12,11 @@ from pathlib import Path
 from orchestrator.catalog.releases import Catalog
 from orchestrator.envs.cache import Cache
 from orchestrator.hosts.cluster import code
-from orchestrator.hosts.cluster.belongings import Belongings
-from orchestrator.hosts.cluster.calls import Terms
+from orchestrator.hosts.cluster.file_sync import FileSync
 from orchestrator.hosts.cluster.fleet import Cluster
-from orchestrator.hosts.cluster.roster import Roster, Site
-from orchestrator.hosts.cluster.source import Source
+from orchestrator.hosts.cluster.messages import WorkerSettings
+from orchestrator.hosts.cluster.provider import WorkerProvider
+from orchestrator.hosts.cluster.worker_table import Site, WorkerTable
 from orchestrator.hosts.local import LocalHost
 from orchestrator.model.errors import BadInput
 from orchestrator.model.events import Activity, Listener, Note
@@ -27,29 +27,29 @@ from orchestrator.system.watch import Watch
 
 FORWARDED = ("FIRSTBAD_NGC_REGISTRY", "FIRSTBAD_CONTAINER_MEMORY", "NGC_API_KEY", "NGC_CLI_API_KEY")
 QUEUE_GRACE = 20.0
-"""Seconds that other hosts wait for a queue. It can still join later."""
+"""When other hosts are ready, the job waits this many seconds for a queue. The queue can still join later."""
 
 
 @dataclass(frozen=True)
 class Demand:
-    """What the job asks of its hosts."""
+    """This says what the job needs from its hosts."""
 
     gpus: int = 0
-    """The most that a case needs. A queue is waited for if no other host has as many."""
+    """No case needs more GPUs than this. The job waits for a queue if no other host has as many."""
     limit: int | None = None
-    """Probes at once, on all hosts together."""
+    """At most this many probes run at once, on all hosts together."""
     slots: int | None = None
-    """On each host whose entry does not say."""
+    """A host has this many slots unless its entry in the hosts file says otherwise."""
     secrets: Collection[str] = ()
-    patience: float | None = None
-    """Seconds to wait for queues, whether or not there are other hosts."""
+    queue_timeout: float | None = None
+    """If set, wait this many seconds for queues, whether or not there are other hosts."""
 
 
 @contextmanager
 def open_cluster(
     hosts: HostsTable, demand: Demand, catalog: Catalog, cache: Cache, listener: Listener
 ) -> Iterator[Cluster]:
-    """Those hosts that could not be started are in the roster's `aside`."""
+    """Start the hosts and yield their cluster. Those that fail to start are in the worker table's `set_aside`."""
     if absent := [name for name in ("distributed", "dask_jobqueue", "cryptography") if not find_spec(name)]:
         raise BadInput(
             f"--hosts needs {', '.join(absent)}. Install firstbad with its `cluster` extra: "
@@ -71,37 +71,39 @@ def open_cluster(
 
     with ExitStack() as stack:
         sites, proxies = [], {}
-        common = Terms("", catalog.indexes, code=code.digest(), variables=inherit.inherited(*FORWARDED))
-        for source in _sources(hosts, demand, catalog, cache, stack):
-            stack.callback(source.close)
-            table = source.table
-            usual = replace(
+        common = WorkerSettings(
+            "", catalog.indexes, code=code.digest(), variables=inherit.inherited(*FORWARDED)
+        )
+        for provider in _providers(hosts, demand, catalog, cache, stack):
+            stack.callback(provider.close)
+            table = provider.table
+            defaults = replace(
                 common, cache=table.cache, budget=table.disk_budget, slots=table.slots or demand.slots
             )
-            sites.append(site := Site(source, source.terms(usual)))
+            sites.append(site := Site(provider, provider.settings(defaults)))
             if isinstance(table, QueueTable) and table.offline:
                 proxies[site] = LocalHost(catalog, Cache(_shared(table, cache), table.disk_budget))
         snapshots = Snapshots(cache.folder)
-        roster = Roster(sites, snapshots, note, watching, demand.limit)
-        stack.callback(roster.close)
-        roster.open(_enough(roster, hosts, demand))
-        yield Cluster(roster, Belongings(snapshots), proxies, note)
+        worker_table = WorkerTable(sites, snapshots, note, watching, demand.limit)
+        stack.callback(worker_table.close)
+        worker_table.open(_enough(worker_table, hosts, demand))
+        yield Cluster(worker_table, FileSync(snapshots), proxies, note)
 
 
-def _sources(
+def _providers(
     hosts: HostsTable, demand: Demand, catalog: Catalog, cache: Cache, stack: ExitStack
-) -> list[Source]:
-    from orchestrator.hosts.cluster.kit import Kits
-    from orchestrator.hosts.cluster.link import Hub, running_loop
+) -> list[WorkerProvider]:
+    from orchestrator.hosts.cluster.bundle import Bundles
+    from orchestrator.hosts.cluster.connection import PrivateScheduler, running_loop
     from orchestrator.hosts.cluster.shared import SharedScheduler
     from orchestrator.hosts.cluster.ssh import SshHost
 
     loop = stack.enter_context(running_loop())
-    sources: list[Source] = [SharedScheduler(table, loop) for table in hosts.dask]
+    providers: list[WorkerProvider] = [SharedScheduler(table, loop) for table in hosts.dask]
     if hosts.ssh or hosts.slurm or hosts.pbs:
-        stack.callback((hub := Hub(loop)).close)
-        kits = Kits(stack.enter_context(folders.scratch("firstbad-kits-")), catalog.indexes)
-        sources += [SshHost(table, hub, kits) for table in hosts.ssh]
+        stack.callback((scheduler := PrivateScheduler(loop)).close)
+        bundles = Bundles(stack.enter_context(folders.scratch("firstbad-bundles-")), catalog.indexes)
+        providers += [SshHost(table, scheduler, bundles) for table in hosts.ssh]
     if hosts.slurm or hosts.pbs:
         from orchestrator.hosts.cluster.queues import Queue, System
 
@@ -109,29 +111,30 @@ def _sources(
         queues = [(system, table) for system, tables in systems.items() for table in tables]
         for system, table in queues:
             name = f"{system}:{table.queue}" if table.queue else system
-            if twins := sum(one.name.partition("#")[0] == name for one in sources):
+            if twins := sum(one.name.partition("#")[0] == name for one in providers):
                 name += f"#{twins + 1}"
-            sources.append(
-                Queue(system, name, table, hub, _shared(table, cache), [*demand.secrets, *FORWARDED])
+            providers.append(
+                Queue(system, name, table, scheduler, _shared(table, cache), [*demand.secrets, *FORWARDED])
             )
-    return sources
+    return providers
 
 
 def _shared(table: QueueTable, cache: Cache) -> Path:
-    """A queue's cache, which this machine sees too."""
+    """Return the folder of a queue's cache, which this machine can see too."""
     if "$" in (folder := os.path.expandvars(table.cache or "")):
         raise BadInput(f"The queue's cache is {folder}, but that variable is not set.")
     return Path(folder).expanduser().resolve() if folder else cache.folder
 
 
-def _enough(roster: Roster, hosts: HostsTable, demand: Demand) -> Callable[[], bool]:
+def _enough(worker_table: WorkerTable, hosts: HostsTable, demand: Demand) -> Callable[[], bool]:
+    """Return a test that says when to stop waiting for queues."""
     began = time.monotonic()
     wanted = min(demand.gpus, max((table.gpus for table in (*hosts.slurm, *hosts.pbs)), default=0))
 
     def enough() -> bool:
-        if demand.patience is not None:
-            return time.monotonic() > began + demand.patience
-        able = any(len(facts.machine.gpus) >= wanted for _, facts in roster.known())
+        if demand.queue_timeout is not None:
+            return time.monotonic() > began + demand.queue_timeout
+        able = any(len(info.machine.gpus) >= wanted for _, info in worker_table.known())
         return able and time.monotonic() > began + QUEUE_GRACE
 
     return enough

@@ -1,4 +1,4 @@
-"""Workers as the jobs of a Slurm or PBS queue."""
+"""Run workers as the jobs of a Slurm or PBS queue."""
 
 import math
 import os
@@ -22,9 +22,9 @@ from dask_jobqueue.slurm import SLURMJob
 from distributed.utils import get_ip_interface
 
 from orchestrator.hosts.cluster import tls
-from orchestrator.hosts.cluster.calls import Terms
-from orchestrator.hosts.cluster.link import Hub
-from orchestrator.hosts.cluster.source import Worker
+from orchestrator.hosts.cluster.connection import PrivateScheduler
+from orchestrator.hosts.cluster.messages import WorkerSettings
+from orchestrator.hosts.cluster.provider import Worker
 from orchestrator.model.errors import Trouble
 from orchestrator.model.events import Stage
 from orchestrator.spec.hosts import QueueTable
@@ -42,7 +42,7 @@ rm -rf "$2"
 
 
 def job(system: System, table: QueueTable, scheduler: str, name: str, folder: Path) -> Any:
-    """dask-jobqueue's job. What the hosts file does not set is left to the site, not to Dask's configuration."""
+    """Build a dask-jobqueue job. What the hosts file does not set is left to the site, not to Dask's configuration."""
     log = shlex.quote(str(folder / f"{name}.log"))
     prologue = [f"exec >{log} 2>&1", *(f"{line} || exit" for line in table.setup)]
     if not table.gpus:
@@ -90,20 +90,26 @@ class Queue:
     queued = True
 
     def __init__(
-        self, system: System, name: str, table: QueueTable, hub: Hub, cache: Path, withheld: Collection[str]
+        self,
+        system: System,
+        name: str,
+        table: QueueTable,
+        scheduler: PrivateScheduler,
+        cache: Path,
+        withheld: Collection[str],
     ) -> None:
-        """`withheld` names variables that must not reach the queue, which keeps a job's environment on disk."""
-        self.name, self.table, self.most, self.cache = name, table, table.max_jobs, cache
-        self._system, self._hub = system, hub
+        """The variables in `withheld` are kept from the queue, because it stores a job's environment on disk."""
+        self.name, self.table, self.max_workers, self.cache = name, table, table.max_jobs, cache
+        self._system, self._scheduler = system, scheduler
         self._withheld = sorted({*withheld, *filter(_CREDENTIALS.fullmatch, os.environ)})
         self._submit, self._cancel = ("sbatch", "scancel") if system == "slurm" else ("qsub", "qdel")
         self._janitor: subprocess.Popen[str] | None = None
         self._mutex = threading.Lock()
 
-    def terms(self, usual: Terms) -> Terms:
-        code = usual.code if self.table.python else None
-        name, slots = f"{self.name}@{{node}}", self.table.slots or (usual.slots or max(1, self.table.gpus))
-        return replace(usual, name=name, cache=str(self.cache), slots=slots, code=code, preemptible=True)
+    def settings(self, defaults: WorkerSettings) -> WorkerSettings:
+        code = defaults.code if self.table.python else None
+        name, slots = f"{self.name}@{{node}}", self.table.slots or (defaults.slots or max(1, self.table.gpus))
+        return replace(defaults, name=name, cache=str(self.cache), slots=slots, code=code, preemptible=True)
 
     def start(self, watch: Watch) -> Worker:
         name = secrets.token_hex(8)
@@ -112,7 +118,7 @@ class Queue:
             submitted = self._enqueue(name)
 
         def release() -> None:
-            self._hub.loop.start(submitted.close()).result()
+            self._scheduler.loop.start(submitted.close()).result()
             with suppress(OSError):
                 (self._folder / f"{submitted.job_id}.released").touch()
             # So that whoever looks next finds the queue empty. A slow epilogue is not waited for.
@@ -121,13 +127,13 @@ class Queue:
                 if self._state(submitted.job_id) is None:
                     break
 
-        def why(usual: str) -> str:
-            return f"Job {submitted.job_id} {usual}. {self._last_words(name)}".strip()
+        def why(event: str) -> str:
+            return f"Job {submitted.job_id} {event}. {self._log_tail(name)}".strip()
 
         try:
             began = asked = time.monotonic()
             watch.say(f"waiting for the queue to start job {submitted.job_id}", Stage.BLOCKED)
-            while not (address := self._hub.address_of(name)):
+            while not (address := self._scheduler.address_of(name)):
                 watch.sleep(0.05)
                 # Less and less often: a queue's controller serves everyone.
                 if (now := time.monotonic()) > asked + min(60, 1 + (asked - began) / 4):
@@ -141,7 +147,10 @@ class Queue:
             release()
             raise
         return Worker(
-            self._hub.link, address, lambda: None if self._hub.address_of(name) else why("ended"), release
+            self._scheduler.connection,
+            address,
+            lambda: None if self._scheduler.address_of(name) else why("ended"),
+            release,
         )
 
     def close(self) -> None:
@@ -158,7 +167,7 @@ class Queue:
         unset = [word for variable in self._withheld for word in ("-u", variable)]
         submitted.submit_command = shlex.join(["env", *unset, self._submit])
         try:
-            self._hub.loop.start(submitted.start()).result()
+            self._scheduler.loop.start(submitted.start()).result()
         except (RuntimeError, ValueError) as error:
             said = " ".join(str(error).rpartition("stderr:")[2].split())
             raise Trouble(f"The job was refused: {said.rstrip('.')}.") from error
@@ -173,7 +182,7 @@ class Queue:
             host = get_ip_interface(self.table.interface) if self.table.interface else None  # type: ignore[no-untyped-call]
         except ValueError as error:
             raise Trouble(str(error)) from error
-        self._address = self._hub.listen(host)
+        self._address = self._scheduler.listen(host)
         (self.cache / "queues").mkdir(parents=True, exist_ok=True)
         # Only we can read this folder. The key cannot be in the script, which the queue keeps and may show.
         self._folder = Path(tempfile.mkdtemp(dir=self.cache / "queues"))
@@ -185,18 +194,22 @@ class Queue:
             text=True,
             start_new_session=True,
         )
-        (self._folder / "key").write_text(tls.to_line(self._hub.key))
+        (self._folder / "key").write_text(tls.to_line(self._scheduler.key))
 
     def _state(self, number: str) -> str | None:
-        """None once the job has left the queue. A controller that does not answer says nothing of that."""
+        """Return a job's state, or None once it has left the queue.
+
+        It is "unknown" if the controller does not answer.
+        """
         query = ["squeue", "-h", "-o", "%T %r", "-j"] if self._system == "slurm" else ["qstat", "-f"]
         try:
             done = subprocess.run([*query, number], capture_output=True, text=True, timeout=60)
         except (OSError, subprocess.TimeoutExpired):
             return "unknown"
-        return read_state(self._system, done.returncode, done.stdout + done.stderr * bool(done.returncode))
+        printed = done.stdout + done.stderr if done.returncode else done.stdout
+        return read_state(self._system, done.returncode, printed)
 
-    def _last_words(self, name: str) -> str:
+    def _log_tail(self, name: str) -> str:
         try:
             lines = (self._folder / f"{name}.log").read_text(errors="replace").strip().splitlines()
         except OSError:

@@ -1,4 +1,4 @@
-"""A worker's side: each call goes to a LocalHost, the same that runs probes without a hosts file."""
+"""A worker answers requests here. It hands them to a `LocalHost`, as a job without a hosts file does."""
 
 import asyncio
 import os
@@ -18,8 +18,16 @@ from urllib.request import url2pathname
 
 from orchestrator.catalog.releases import Catalog
 from orchestrator.envs.cache import Cache
-from orchestrator.hosts.cluster import belongings, code
-from orchestrator.hosts.cluster.calls import Call, Envelope, Facts, Health, Refusal, Reply, Terms
+from orchestrator.hosts.cluster import code, file_sync
+from orchestrator.hosts.cluster.messages import (
+    Envelope,
+    ErrorInfo,
+    Health,
+    Reply,
+    Request,
+    WorkerInfo,
+    WorkerSettings,
+)
 from orchestrator.hosts.local import LocalHost
 from orchestrator.model.addresses import without_credentials
 from orchestrator.model.errors import FirstbadError, Trouble, Unmet
@@ -33,13 +41,20 @@ from orchestrator.system.snapshots import Snapshots
 from orchestrator.system.watch import Watch
 
 SIGNAL_SPREAD = 0.5
-"""Seconds. A queue that ends a job signals its processes one by one, and may reach the probe before us."""
+"""A queued worker waits this many seconds before it reports a failure.
+
+A queue that ends a job signals its processes one by one, and may reach the probe before it reaches the worker.
+"""
 
 _sessions: dict[str, "Session"] = {}
 
 
 def as_task(envelope: Envelope) -> Envelope:
-    """Dask cannot stop a thread. It only marks the task, when its client lets go of it or dies."""
+    """Answer a request as a Dask task.
+
+    Dask cannot stop a thread. It only marks the task as cancelled when the client releases it or dies, so the work
+    has to poll for that.
+    """
     from distributed import get_worker
     from distributed.core import Status
 
@@ -50,7 +65,7 @@ def as_task(envelope: Envelope) -> Envelope:
 
 
 async def out_of_band(envelope: Envelope, dask_worker: Any) -> Envelope:
-    """Each in a new thread, so that a `cancel` never queues behind the work that it is meant for."""
+    """Answer a request in a new thread, so that a `cancel` never queues behind the work that it cancels."""
     thread = ThreadPoolExecutor(1)
     try:
         return await asyncio.wrap_future(thread.submit(_answer, envelope, dask_worker, lambda: False))
@@ -66,47 +81,48 @@ def close_all() -> None:
 def _answer(envelope: Envelope, worker: Any, abandoned: Callable[[], bool]) -> Envelope:
     back: dict[str, str] = {}
     try:
-        call = from_json(Call, envelope.text)
-        if call.terms:
-            _sessions[call.session] = Session(call.terms)
-        if not (session := _sessions.get(call.session)):
+        request = from_json(Request, envelope.text)
+        if request.settings:
+            _sessions[request.session] = Session(request.settings)
+        if not (session := _sessions.get(request.session)):
             raise Trouble("The worker has restarted.")
-        if call.repositories:
+        if request.repositories:
             moves = {
-                path: quote(str(session.snapshots.folder / name)) for path, name in call.repositories.items()
+                path: quote(str(session.snapshots.folder / name))
+                for path, name in request.repositories.items()
             }
-            call = from_json(Call, belongings.redirected(envelope.text, moves))
+            request = from_json(Request, file_sync.redirected(envelope.text, moves))
             back = {there: here for here, there in moves.items()}
-        if call.verb == "close":
-            del _sessions[call.session]
+        if request.verb == "close":
+            del _sessions[request.session]
         reply = session.answer(
-            call,
+            request,
             envelope.attachment,
-            lambda doing, stage: worker.log_event(call.session, [call.id, doing, stage.value]),
+            lambda doing, stage: worker.log_event(request.session, [request.id, doing, stage.value]),
             abandoned,
         )
     except (FirstbadError, OSError) as error:
-        reply = Reply(Refusal.of(error))
+        reply = Reply(ErrorInfo.of(error))
     except Exception as error:
-        # Not its message, which may quote the call.
+        # Not its message, which may quote the request and its secrets.
         frame = traceback.extract_tb(error.__traceback__)[-1]
         where = f"{Path(frame.filename).name}, line {frame.lineno}"
-        reply = Reply(Refusal("Trouble", f"The worker met a {type(error).__name__} in {where}."))
-    return Envelope(belongings.redirected(to_json(reply), back))
+        reply = Reply(ErrorInfo("Trouble", f"The worker met a {type(error).__name__} in {where}."))
+    return Envelope(file_sync.redirected(to_json(reply), back))
 
 
 class Session:
-    """One client's job. A worker of a shared scheduler may serve several."""
+    """A session serves one client's job. A worker of a shared scheduler may have several."""
 
-    def __init__(self, terms: Terms) -> None:
-        if terms.code and terms.code != code.digest():
+    def __init__(self, settings: WorkerSettings) -> None:
+        if settings.code and settings.code != code.digest():
             raise Trouble("Its firstbad is not the same as this machine's. Install the same one there.")
-        self._terms = terms
-        os.environ.update(terms.variables)
-        self._cache = Cache(_folder(terms.cache), terms.budget)
-        self._catalog = Catalog(_usable(terms.indexes), self._cache.folder)
-        name = terms.name.replace("{node}", platform.node().partition(".")[0])
-        self._host = LocalHost(self._catalog, self._cache, terms.slots, name)
+        self._settings = settings
+        os.environ.update(settings.variables)
+        self._cache = Cache(_folder(settings.cache), settings.budget)
+        self._catalog = Catalog(_usable(settings.indexes), self._cache.folder)
+        name = settings.name.replace("{node}", platform.node().partition(".")[0])
+        self._host = LocalHost(self._catalog, self._cache, settings.slots, name)
         self.snapshots = Snapshots(self._cache.folder)
         self._cancelled: dict[str, threading.Event] = {}
         self._running = 0
@@ -115,41 +131,45 @@ class Session:
         self._arriving: dict[str, IO[bytes]] = {}
 
     def answer(
-        self, call: Call, attachment: bytes, say: Callable[[str, Stage], None], abandoned: Callable[[], bool]
+        self,
+        request: Request,
+        attachment: bytes,
+        say: Callable[[str, Stage], None],
+        abandoned: Callable[[], bool],
     ) -> Reply:
-        match call.verb:
+        match request.verb:
             case "cancel":
-                # It may overtake the call that it is for.
-                self._cancelled.setdefault(call.names[0], threading.Event()).set()
+                # It may overtake the request that it cancels.
+                self._cancelled.setdefault(request.names[0], threading.Event()).set()
             case "close":
                 self.stop()
                 self._host.close()
             case "receive":
-                self._receive(call, attachment)
+                self._receive(request, attachment)
             case _:
-                if lacks := tuple(name for name in call.snapshots if not self.snapshots.has(name)):
+                if lacks := tuple(name for name in request.snapshots if not self.snapshots.has(name)):
                     return Reply(lacks=lacks)
-                return self._watched(call, say, abandoned)
+                return self._watched(request, say, abandoned)
         return Reply()
 
     def stop(self) -> None:
-        """Ends the probes in good order, which also removes their containers."""
+        """Cancel the running probes and wait for them to end, so that their containers are removed."""
         with self._change:
             self._stopped = True
             for event in list(self._cancelled.values()):
                 event.set()
             self._change.wait_for(lambda: not self._running, 10)
 
-    def _watched(self, call: Call, say: Callable[[str, Stage], None], abandoned: Callable[[], bool]) -> Reply:
-        cancelled, done, said = (
-            self._cancelled.setdefault(call.id, threading.Event()),
-            threading.Event(),
-            [""],
-        )
+    def _watched(
+        self, request: Request, say: Callable[[str, Stage], None], abandoned: Callable[[], bool]
+    ) -> Reply:
+        cancelled = self._cancelled.setdefault(request.id, threading.Event())
+        done, last_said = threading.Event(), ""
 
         def tell(doing: str, stage: Stage) -> None:
-            if doing != said[0]:
-                said[0] = doing
+            nonlocal last_said
+            if doing != last_said:
+                last_said = doing
                 say(doing, stage)
 
         def guard() -> None:
@@ -165,49 +185,49 @@ class Session:
         try:
             watch = Watch(tell, cancelled)
             watch.check()
-            return self._work(call, watch)
+            return self._work(request, watch)
         finally:
             done.set()
             with self._change:
-                del self._cancelled[call.id]
+                del self._cancelled[request.id]
                 self._running -= 1
                 self._change.notify_all()
 
-    def _work(self, call: Call, watch: Watch) -> Reply:
+    def _work(self, request: Request, watch: Watch) -> Reply:
         host, machine = self._host, self._host.machine
-        if call.python and call.verb != "target":
+        if request.python and request.verb != "target":
             with suppress(Unmet):
-                host.target(machine, call.python, None, watch)
-        match call:
-            case Call("open"):
+                host.target(machine, request.python, None, watch)
+        match request:
+            case Request("open"):
                 interpreters = tuple(host.interpreters(machine))
                 return Reply(
-                    facts=Facts(machine, host.slots, interpreters, str(self._cache.folder), _engine())
+                    info=WorkerInfo(machine, host.slots, interpreters, str(self._cache.folder), _engine())
                 )
-            case Call("inspect"):
-                return Reply(health=self._health(call.names))
-            case Call("measure"):
-                return Reply(texts={path: belongings.measure(path) for path in call.names})
-            case Call("target"):
-                return Reply(target=host.target(machine, call.python, call.image, watch))
-            case Call("resolve", recipe=recipe, target=target) if recipe and target:
+            case Request("inspect"):
+                return Reply(health=self._health(request.names))
+            case Request("fingerprint"):
+                return Reply(texts={path: file_sync.fingerprint(path) for path in request.names})
+            case Request("target"):
+                return Reply(target=host.target(machine, request.python, request.image, watch))
+            case Request("resolve", recipe=recipe, target=target) if recipe and target:
                 return Reply(lock=host.resolve(machine, recipe, self._here(target), watch))
-            case Call("missing", lock=lock) if lock:
+            case Request("missing", lock=lock) if lock:
                 return Reply(sizes=host.missing(machine, lock))
-            case Call("fetch", lock=lock) if lock:
+            case Request("fetch", lock=lock) if lock:
                 host.fetch(machine, lock, watch)
                 return Reply()
-            case Call("read", lock=lock) if lock:
-                return Reply(texts=host.read(machine, lock, call.names, watch))
-            case Call("probe", order=order) if order:
+            case Request("read", lock=lock) if lock:
+                return Reply(texts=host.read(machine, lock, request.names, watch))
+            case Request("probe", order=order) if order:
                 result = host.probe(machine, order, watch)
-                if self._terms.preemptible and result.outcome is not Outcome.PASS:
+                if self._settings.preemptible and result.outcome is not Outcome.PASS:
                     watch.sleep(SIGNAL_SPREAD)
                 return Reply(result=result)
-        raise AssertionError(call.verb)
+        raise AssertionError(request.verb)
 
     def _here(self, target: Target) -> Target:
-        """Another host may have described it, and keep the same Python elsewhere."""
+        """Return the target with this host's path to its Python. Another host may have described it."""
         found = [
             one
             for one in self._host.interpreters(self._host.machine)
@@ -215,12 +235,12 @@ class Session:
         ]
         return replace(target, interpreter=found[0]) if found and not target.image else target
 
-    def _receive(self, call: Call, piece: bytes) -> None:
-        (transfer,) = call.names
+    def _receive(self, request: Request, chunk: bytes) -> None:
+        (transfer,) = request.names
         if transfer not in self._arriving:
             self._arriving[transfer] = tempfile.TemporaryFile(dir=self._cache.folder)  # noqa: SIM115
-        self._arriving[transfer].write(piece)
-        for name in call.snapshots:
+        self._arriving[transfer].write(chunk)
+        for name in request.snapshots:
             with self._arriving.pop(transfer) as packed:
                 packed.seek(0)
                 self.snapshots.unpack(name, packed)
@@ -242,7 +262,7 @@ def _folder(given: str | None) -> Path | None:
 
 
 def _usable(indexes: Indexes) -> Indexes:
-    """Without one of the client's indexes, a host would call cells uninstallable that are not."""
+    """Check that this host can reach the client's index folders. Without one, it would call cells uninstallable."""
     for url in indexes.urls:
         if url.startswith("file:") and not Path(url2pathname(urlsplit(url).path)).is_dir():
             raise Trouble(

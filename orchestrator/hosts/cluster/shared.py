@@ -1,4 +1,4 @@
-"""The workers of a Dask scheduler that someone else started. They are borrowed, and left running."""
+"""Borrow the workers of a Dask scheduler that someone else started, and leave them running afterwards."""
 
 import threading
 import time
@@ -7,9 +7,9 @@ from urllib.parse import urlsplit
 
 from distributed.security import Security
 
-from orchestrator.hosts.cluster.calls import Terms
-from orchestrator.hosts.cluster.link import Link, Loop
-from orchestrator.hosts.cluster.source import Worker
+from orchestrator.hosts.cluster.connection import Connection, Loop
+from orchestrator.hosts.cluster.messages import WorkerSettings
+from orchestrator.hosts.cluster.provider import Worker
 from orchestrator.model.errors import Trouble
 from orchestrator.spec.hosts import DaskTable
 from orchestrator.system.watch import Watch
@@ -21,23 +21,25 @@ class SharedScheduler:
     def __init__(self, table: DaskTable, loop: Loop) -> None:
         self.table, self.name = table, urlsplit(table.address).netloc
         self._loop = loop
-        self._link: Link | None = None
+        self._connection: Connection | None = None
         self._threads: dict[str, int] = {}
         self._asked = 0.0
         self._borrowed: set[str] = set()
         self._mutex = threading.RLock()
 
     @property
-    def most(self) -> int:
+    def max_workers(self) -> int:
         return max(1, len(self._threads))
 
-    def terms(self, usual: Terms) -> Terms:
-        return replace(usual, name=f"{self.name}@{{node}}", variables={})
+    def settings(self, defaults: WorkerSettings) -> WorkerSettings:
+        return replace(defaults, name=f"{self.name}@{{node}}", variables={})
 
     def start(self, watch: Watch) -> Worker:
         with self._mutex:
             watch.say("connecting")
-            self._link = self._link or Link(self._loop, self.table.address, self._security())
+            self._connection = self._connection or Connection(
+                self._loop, self.table.address, self._security()
+            )
             workers = self._workers(age=0)
             address = min(workers.keys() - self._borrowed, default=None)
             if not address:
@@ -50,17 +52,19 @@ class SharedScheduler:
             except Trouble as error:
                 return str(error)
 
-        return Worker(self._link, address, gone, lambda: self._borrowed.discard(address), workers[address])
+        return Worker(
+            self._connection, address, gone, lambda: self._borrowed.discard(address), workers[address]
+        )
 
     def close(self) -> None:
-        if self._link:
-            self._link.close()
+        if self._connection:
+            self._connection.close()
 
     def _workers(self, age: float) -> dict[str, int]:
         with self._mutex:
-            assert self._link
+            assert self._connection
             if time.monotonic() >= self._asked + age:
-                self._threads, self._asked = self._link.threads(), time.monotonic()
+                self._threads, self._asked = self._connection.threads(), time.monotonic()
             return self._threads
 
     def _security(self) -> Security | None:

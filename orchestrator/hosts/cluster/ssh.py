@@ -1,4 +1,4 @@
-"""A worker on an ssh host. Both sides listen on loopback alone, and ssh carries what they say."""
+"""Run a worker on an ssh host. Both sides listen only on loopback, and ssh tunnels connect them."""
 
 import json
 import queue
@@ -18,17 +18,17 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.hosts.cluster import bootstrap, tls
-from orchestrator.hosts.cluster.calls import Terms
-from orchestrator.hosts.cluster.kit import Kits, Platform
-from orchestrator.hosts.cluster.link import LOOPBACK, Hub
-from orchestrator.hosts.cluster.source import Worker
+from orchestrator.hosts.cluster.bundle import Bundles, Platform
+from orchestrator.hosts.cluster.connection import LOOPBACK, PrivateScheduler
+from orchestrator.hosts.cluster.messages import WorkerSettings
+from orchestrator.hosts.cluster.provider import Worker
 from orchestrator.model.errors import Trouble
 from orchestrator.spec.hosts import SshTable
 from orchestrator.system import process
 from orchestrator.system.watch import Watch
 
-PATIENCE = 180
-"""Seconds for a host to answer. A first start compiles Dask, perhaps on a network file system."""
+TIMEOUT = 180
+"""A host gets this many seconds to answer. Its first start compiles Dask, perhaps on a network file system."""
 OPTIONS = {
     "BatchMode": "yes",
     "StrictHostKeyChecking": "yes",
@@ -47,82 +47,82 @@ _READ_SCRIPT = "import json, sys; exec(json.loads(sys.stdin.buffer.readline().de
 
 class SshHost:
     queued = False
-    most = 1
+    max_workers = 1
 
-    def __init__(self, table: SshTable, hub: Hub, kits: Kits) -> None:
+    def __init__(self, table: SshTable, scheduler: PrivateScheduler, bundles: Bundles) -> None:
         self.table, self.name = table, table.host
-        self._hub, self._kits = hub, kits
+        self._scheduler, self._bundles = scheduler, bundles
 
-    def terms(self, usual: Terms) -> Terms:
-        return replace(usual, name=self.name, code=None)
+    def settings(self, defaults: WorkerSettings) -> WorkerSettings:
+        return replace(defaults, name=self.name, code=None)
 
     def start(self, watch: Watch) -> Worker:
-        python, (scheduler, port) = self._install(watch)
-        name, near = secrets.token_hex(8), _free_port()
-        tunnels = ["-R", f"{LOOPBACK}:{scheduler}:{LOOPBACK}:{self._hub.port}"]
-        tunnels += ["-L", f"{LOOPBACK}:{near}:{LOOPBACK}:{port}"]
-        words = [python, "-I", "-m", "orchestrator.hosts.cluster.worker", f"tls://{LOOPBACK}:{scheduler}"]
-        words += [f"--name={name}", "--key=-", f"--port={port}", f"--contact=tls://{LOOPBACK}:{near}"]
+        python, (tunnel_port, port) = self._install(watch)
+        name, local_port = secrets.token_hex(8), _free_port()
+        tunnels = ["-R", f"{LOOPBACK}:{tunnel_port}:{LOOPBACK}:{self._scheduler.port}"]
+        tunnels += ["-L", f"{LOOPBACK}:{local_port}:{LOOPBACK}:{port}"]
+        words = [python, "-I", "-m", "orchestrator.hosts.cluster.worker", f"tls://{LOOPBACK}:{tunnel_port}"]
+        words += [f"--name={name}", "--key=-", f"--port={port}", f"--contact=tls://{LOOPBACK}:{local_port}"]
         watch.say("starting the worker")
-        login = Login(self.table, shlex.join(words), tunnels)
+        ssh = SshProcess(self.table, shlex.join(words), tunnels)
         try:
-            login.write([tls.to_line(self._hub.key).encode()])
-            deadline = time.monotonic() + PATIENCE
-            while not (address := self._hub.address_of(name)):
-                if why := login.ended() or _refused_tunnel(login, scheduler):
+            ssh.write([tls.to_line(self._scheduler.key).encode()])
+            deadline = time.monotonic() + TIMEOUT
+            while not (address := self._scheduler.address_of(name)):
+                if why := ssh.ended() or _refused_tunnel(ssh, tunnel_port):
                     raise Trouble(why)
                 if time.monotonic() > deadline:
-                    raise Trouble(f"Its worker did not start in {PATIENCE} seconds.")
+                    raise Trouble(f"Its worker did not start in {TIMEOUT} seconds.")
                 watch.sleep(0.02)
         except BaseException:
-            login.close()
+            ssh.close()
             raise
 
         def gone() -> str | None:
             return (
                 None
-                if self._hub.address_of(name)
-                else login.ended(wait=0.5) or "Its worker stopped answering."
+                if self._scheduler.address_of(name)
+                else ssh.ended(wait=0.5) or "Its worker stopped answering."
             )
 
-        return Worker(self._hub.link, address, gone, partial(login.close, grace=12))
+        return Worker(self._scheduler.connection, address, gone, partial(ssh.close, grace=12))
 
     def close(self) -> None:
         pass
 
     def _install(self, watch: Watch) -> tuple[str, list[int]]:
-        """Gives the worker's Python, and two ports that are free on the host."""
+        """Install the worker if need be. Return the path of its Python, and two ports that are free on the host."""
         watch.say("connecting")
         table, home = self.table, "~/"
         first = table.python or "python3"
         program = home + shlex.quote(first[2:]) if first.startswith(home) else shlex.quote(first)
-        login = Login(table, f"{program} -I -c {shlex.quote(_READ_SCRIPT)}")
+        ssh = SshProcess(table, f"{program} -I -c {shlex.quote(_READ_SCRIPT)}")
         try:
             asked = {"python": table.python, "minor": sys.version_info.minor, "cache": table.cache}
-            login.write(
+            ssh.write(
                 f"{json.dumps(one)}\n".encode() for one in (Path(bootstrap.__file__).read_text(), asked)
             )
-            found = login.read(watch)
+            found = ssh.read(watch)
             platform = Platform(version=tuple(found.pop("version")), **found)
-            login.write([f"{self._kits.name(platform)}\n".encode()])
-            if login.read(watch)["installed"]:
-                login.write([b"go on\n"], last=True)
+            ssh.write([f"{self._bundles.name(platform)}\n".encode()])
+            if ssh.read(watch)["installed"]:
+                ssh.write([b"go on\n"], last=True)
             else:
                 watch.say("installing the worker")
-                with self._kits.packed(platform, watch).open("rb") as kit:
-                    login.write([b"install\n"])
-                    for piece in iter(partial(kit.read, 1 << 18), b""):
+                with self._bundles.packed(platform, watch).open("rb") as bundle:
+                    ssh.write([b"install\n"])
+                    for chunk in iter(partial(bundle.read, 1 << 18), b""):
                         watch.check()
-                        login.write([piece])
-                    login.write([], last=True)
-            ready = login.read(watch)
+                        ssh.write([chunk])
+                    ssh.write([], last=True)
+            ready = ssh.read(watch)
             return ready["python"], ready["ports"]
         finally:
-            login.close()
+            ssh.close()
 
 
-class Login:
-    """One run of ssh. What it started on the host ends when its standard input does, even if we are killed."""
+class SshProcess:
+    """This is one ssh process. Its remote command ends when its standard input closes, even if we are killed."""
 
     def __init__(self, table: SshTable, command: str, tunnels: Sequence[str] = ()) -> None:
         options = [word for name, value in OPTIONS.items() for word in ("-o", f"{name}={value}")]
@@ -140,36 +140,37 @@ class Login:
             )
         except FileNotFoundError:
             raise Trouble("There is no ssh on this machine's PATH.") from None
-        self.complaints: deque[str] = deque(maxlen=20)
+        self.stderr_lines: deque[str] = deque(maxlen=20)
         self._answers: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
-        self._listener = threading.Thread(target=self._hear_complaints, daemon=True)
+        self._listener = threading.Thread(target=self._read_stderr, daemon=True)
         self._listener.start()
-        threading.Thread(target=self._hear_answers, daemon=True).start()
+        threading.Thread(target=self._read_stdout, daemon=True).start()
 
-    def write(self, pieces: Iterable[bytes], *, last: bool = False) -> None:
-        """If ssh has ended, the next read says why."""
+    def write(self, chunks: Iterable[bytes], *, last: bool = False) -> None:
+        """Write to the remote command. A broken pipe is ignored, because the next read says why ssh ended."""
         stream = self._process.stdin
         if stream and not stream.closed:
             with suppress(BrokenPipeError):
-                stream.writelines(pieces)
+                stream.writelines(chunks)
                 stream.close() if last else stream.flush()
 
     def read(self, watch: Watch) -> dict[str, Any]:
-        for _ in range(10 * PATIENCE):
+        for _ in range(10 * TIMEOUT):
             watch.check()
             with suppress(queue.Empty):
                 if answer := self._answers.get(timeout=0.1):
                     return answer
                 raise Trouble(self.ended(wait=5) or "ssh closed the connection.")
-        raise Trouble(f"It did not answer in {PATIENCE} seconds.")
+        raise Trouble(f"It did not answer in {TIMEOUT} seconds.")
 
     def ended(self, wait: float = 0) -> str | None:
+        """Return the reason why ssh has ended, or None if it is still running."""
         try:
             code = self._process.wait(wait)
         except subprocess.TimeoutExpired:
             return None
         self._listener.join(0.5)
-        last = self.complaints[-1].rstrip(".") + "." if self.complaints else ""
+        last = self.stderr_lines[-1].rstrip(".") + "." if self.stderr_lines else ""
         if "Host key verification failed" in last:
             return "Its host key is unknown or has changed. Log in once with ssh, and check the key."
         if "Permission denied (" in last:
@@ -187,25 +188,25 @@ class Login:
             # The user's ControlMaster, if there is one, would keep them open.
             process.ask(*self._untunnel)
 
-    def _hear_answers(self) -> None:
-        """A login shell may print a greeting first."""
+    def _read_stdout(self) -> None:
+        """Collect the bootstrap script's answers, and skip other output such as a login shell's greeting."""
         assert self._process.stdout
         with self._process.stdout as lines:
             for line in lines:
-                if line.startswith(bootstrap.MARK.encode()):
-                    self._answers.put(json.loads(line[len(bootstrap.MARK) :]))
+                if line.startswith(bootstrap.PREFIX.encode()):
+                    self._answers.put(json.loads(line[len(bootstrap.PREFIX) :]))
         self._answers.put(None)
 
-    def _hear_complaints(self) -> None:
+    def _read_stderr(self) -> None:
         assert self._process.stderr
         with self._process.stderr as lines:
-            self.complaints.extend(
+            self.stderr_lines.extend(
                 line.decode(errors="replace").strip()[:300] for line in lines if line.strip()
             )
 
 
-def _refused_tunnel(login: Login, port: int) -> str | None:
-    refused = any(f"forwarding failed for listen port {port}" in line for line in list(login.complaints))
+def _refused_tunnel(ssh: SshProcess, port: int) -> str | None:
+    refused = any(f"forwarding failed for listen port {port}" in line for line in list(ssh.stderr_lines))
     return "Its sshd refused a tunnel. It needs `AllowTcpForwarding yes`." if refused else None
 
 

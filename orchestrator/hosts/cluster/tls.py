@@ -1,4 +1,4 @@
-"""The key and certificate of one job. Its client, scheduler and workers trust whoever holds them, and nobody else."""
+"""Each job has its own TLS key and certificate. Its client, scheduler and workers trust only their holders."""
 
 import json
 from datetime import UTC, datetime, timedelta
@@ -6,11 +6,14 @@ from datetime import UTC, datetime, timedelta
 from distributed.security import Security
 
 Key = tuple[str, str]
-"""The private key and its certificate, as PEM."""
+"""A key is the private key and its certificate, both as PEM."""
 
 
 def new_key() -> Key:
-    """Dask's temporary certificate is valid from this second, which shuts out a host whose clock is behind."""
+    """Make a key whose certificate is backdated.
+
+    Dask's temporary certificate is valid only from this second, which shuts out a host whose clock is behind.
+    """
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes, serialization
     from cryptography.hazmat.primitives.asymmetric import ec

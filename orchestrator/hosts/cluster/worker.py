@@ -1,4 +1,4 @@
-"""The program that an ssh host or a queue's job runs: a Dask worker that lasts as long as its client."""
+"""An ssh host or a queue's job runs this program. It is a Dask worker that exits when its client does."""
 
 import argparse
 import asyncio
@@ -17,15 +17,15 @@ from distributed.comm.addressing import get_address_host
 from distributed.core import Status
 from distributed.utils import get_ip
 
-from orchestrator.hosts.cluster import link, service, tls
+from orchestrator.hosts.cluster import connection, service, tls
 
-SILENCE = 120
-"""Seconds without an answer after which the client counts as gone."""
+CLIENT_TIMEOUT = 120
+"""The client counts as gone after this many seconds without an answer."""
 
 
 class _Worker(Worker):
     def start_http_server(self, *args: Any, **kwargs: Any) -> None:
-        """Dask's would serve anyone, with no certificate."""
+        """Start no HTTP server, because Dask's would answer anyone without a certificate."""
 
 
 def main() -> None:
@@ -40,7 +40,7 @@ def main() -> None:
     # dask-jobqueue adds sizes, which are for work that runs inside the worker's own process.
     options, _ = parser.parse_known_args()
     logging.getLogger("distributed").setLevel(logging.ERROR)
-    with dask.config.set(link.SETTINGS):
+    with dask.config.set(connection.SETTINGS):
         asyncio.run(_serve(options))
 
 
@@ -72,7 +72,7 @@ async def _serve(options: argparse.Namespace) -> None:
         nowhere = os.open(os.devnull, os.O_WRONLY)
         while worker.status not in (Status.closing, Status.closed):
             # A connection that drops with no word stays open for hours. This timer works even if Python hangs.
-            faulthandler.dump_traceback_later(SILENCE, exit=True, file=nowhere)
+            faulthandler.dump_traceback_later(CLIENT_TIMEOUT, exit=True, file=nowhere)
             await worker.scheduler.echo(data=None)
             await asyncio.sleep(2)
 

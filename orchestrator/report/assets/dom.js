@@ -2,8 +2,8 @@
 
 const data = JSON.parse(document.getElementById("page:data").textContent);
 const looks = data.looks.map(([key, letter, text, overridden]) => {
-  const gravity = data.states.findIndex((state) => state.key === key);
-  return { ...data.states[gravity], gravity, letter, text, overridden };
+  const severity = data.states.findIndex((state) => state.key === key);
+  return { ...data.states[severity], severity, letter, text, overridden };
 });
 
 // Children that are strings become text, so nothing from a log is ever parsed as HTML.

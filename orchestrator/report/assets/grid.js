@@ -97,25 +97,25 @@ function table(one, view) {
 
 function square(cells) {
   if (!cells.length) return element("td", { class: "excluded" });
-  const gravest = cells.reduce((a, b) => (looks[b.look].gravity <= looks[a.look].gravity ? b : a));
-  const button = chip(looks[gravest.look], "button", { tabindex: -1 });
-  if (gravest.broke) button.classList.add("broke");
-  squareCells.set(button, { gravest, cells });
+  const worst = cells.reduce((a, b) => (looks[b.look].severity <= looks[a.look].severity ? b : a));
+  const button = chip(looks[worst.look], "button", { tabindex: -1 });
+  if (worst.broke) button.classList.add("broke");
+  squareCells.set(button, { worst, cells });
   return element("td", {}, button);
 }
 
 function openSquare(event) {
   const found = squareCells.get(event.target.closest("button"));
-  if (found) openCell(found.gravest, found.cells);
+  if (found) openCell(found.worst, found.cells);
 }
 
 function explain(event) {
   const button = event.target.closest("button");
   if (!button) return;
-  const { gravest, cells } = squareCells.get(button);
-  const look = looks[gravest.look];
-  const place = cells.length > 1 ? `${cells.length} cells` : placeOf(gravest);
-  button.title = `${place}\n${look.text || data.texts[gravest.said] || lookName(look)}`;
+  const { worst, cells } = squareCells.get(button);
+  const look = looks[worst.look];
+  const place = cells.length > 1 ? `${cells.length} cells` : placeOf(worst);
+  button.title = `${place}\n${look.text || data.texts[worst.said] || lookName(look)}`;
 }
 
 // A grid is one stop for the Tab key, and the arrow keys move within it.

@@ -1,6 +1,6 @@
-"""What the client asks of a worker, and what it hears back.
+"""The client sends these requests to a worker, and gets these replies.
 
-These cross as JSON. Dask pickles only the envelope, by reference, so the two sides may run different Pythons.
+They travel as JSON. Dask pickles only the envelope, by reference, so the two sides may run different Pythons.
 """
 
 from dataclasses import dataclass, field
@@ -14,37 +14,38 @@ from orchestrator.model.recipe import Indexes, Recipe
 from orchestrator.probe.workspace import Order
 
 Verb = Literal[
-    "open", "close", "cancel", "receive", "inspect", "measure", "target", "resolve", "missing", "fetch", "probe", "read"
+    "open", "close", "cancel", "receive", "inspect", "fingerprint",
+    "target", "resolve", "missing", "fetch", "probe", "read"
 ]  # fmt: skip
 
 
 class Envelope:
-    """Opaque, because Dask logs the arguments of a call that fails, and these hold secrets."""
+    """An envelope hides a message from Dask, which would log its secrets if a call failed."""
 
     def __init__(self, text: str, attachment: bytes = b"") -> None:
         self.text, self.attachment = text, attachment
 
 
 @dataclass(frozen=True)
-class Terms:
-    """How a worker is to work for one job."""
+class WorkerSettings:
+    """These settings tell a worker how to work for one job."""
 
     name: str
-    """`{node}` stands for the name that the machine has for itself."""
+    """The worker replaces `{node}` in this with its machine's own name."""
     indexes: Indexes
     cache: str | None = None
     budget: int | None = None
     slots: int | None = None
     code: str | None = None
-    """The digest of the client's code, where we did not install the worker ourselves."""
+    """The worker's code must have this digest. It is None if firstbad installed that code itself."""
     preemptible: bool = False
     variables: dict[str, str] = field(default_factory=dict, repr=False)
-    """Settings of the client, for a worker that serves it alone."""
+    """The worker sets these environment variables. A shared worker gets none."""
 
 
 @dataclass(frozen=True)
-class Facts:
-    """What a worker reports when it joins."""
+class WorkerInfo:
+    """A worker reports this about itself when it joins."""
 
     machine: Machine
     slots: int
@@ -55,55 +56,57 @@ class Facts:
 
 @dataclass(frozen=True)
 class Health:
-    """What takes too long to report each time."""
+    """A worker reports this only to `firstbad doctor`, because it is slow to find out."""
 
     used: int
     budget: int
     git: str | None
     index: str | None
-    """What goes wrong when it asks the index."""
+    """This is the error that the worker gets from the index, if there is one."""
     gpu_runtime: bool
 
 
 @dataclass(frozen=True)
-class Call:
+class Request:
     verb: Verb
     session: str = ""
     id: str = ""
-    terms: Terms | None = None
+    settings: WorkerSettings | None = None
     snapshots: tuple[str, ...] = ()
-    """Those that the work needs; for `receive`, the one that is complete with this piece."""
+    """The work needs these snapshots. For `receive`, it names the snapshot that this chunk completes."""
     repositories: dict[str, str] = field(default_factory=dict)
-    """The path of a git repository on the client, to the snapshot of it."""
+    """This maps the path of each git repository on the client to its snapshot."""
     python: str | None = None
-    """For `target`, the one that is wanted. Otherwise, a path that the worker would not find by itself."""
+    """For `target`, this is the Python to find. Otherwise it is a path that the worker would not find alone."""
     image: str | None = None
     recipe: Recipe | None = None
     target: Target | None = None
     lock: Lock | None = None
     order: Order | None = None
     names: tuple[str, ...] = ()
-    """Paths to measure, patterns to read, packages to look up, a transfer, or the call to cancel."""
+    """The verb decides what these are: paths, glob patterns, packages, or the id of a transfer or request."""
 
 
 _ERRORS = {kind.__name__: kind for kind in (BadInput, Cancelled, Trouble, Unmet)}
 
 
 @dataclass(frozen=True)
-class Refusal:
+class ErrorInfo:
+    """This describes an exception that the worker raised, so that the client can raise it again."""
+
     kind: str
     reason: str
     log: str = ""
 
     @classmethod
-    def of(cls, error: FirstbadError | OSError) -> "Refusal":
+    def of(cls, error: FirstbadError | OSError) -> "ErrorInfo":
         if isinstance(error, Uninstallable):
             return cls("Uninstallable", str(error), error.log)
         return cls(
             next((name for name, kind in _ERRORS.items() if isinstance(error, kind)), "Trouble"), str(error)
         )
 
-    def error(self) -> FirstbadError:
+    def exception(self) -> FirstbadError:
         if self.kind == "Uninstallable":
             return Uninstallable(self.reason, self.log)
         return _ERRORS[self.kind](self.reason)
@@ -111,10 +114,10 @@ class Refusal:
 
 @dataclass(frozen=True)
 class Reply:
-    refusal: Refusal | None = None
+    error: ErrorInfo | None = None
     lacks: tuple[str, ...] = ()
-    """Snapshots to send before asking again."""
-    facts: Facts | None = None
+    """The client must upload these snapshots and then ask again."""
+    info: WorkerInfo | None = None
     health: Health | None = None
     target: Target | None = None
     lock: Lock | None = None

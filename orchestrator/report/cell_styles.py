@@ -1,4 +1,4 @@
-"""How a cell is drawn, in every format."""
+"""Every format takes a cell's symbol, label and failure letter from here."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from orchestrator.model.signature import Signature
 
 
 class State(Enum):
-    """Gravest first: where one square stands for several cells, it shows the first of their states."""
+    """States run from the most severe to the least. A square that covers several cells shows the most severe."""
 
     FAIL = "fail", "✕", "❌", "fails", "failing"
     FLAKY = "flaky", "≈", "🔶", "flaky", "flaky"
@@ -27,13 +27,15 @@ class State(Enum):
         self.key, self.glyph, self.emoji, self.label, self.plural = key, glyph, emoji, label, plural
 
 
-GRAVITY = {state: rank for rank, state in enumerate(State)}
+SEVERITY = {state: rank for rank, state in enumerate(State)}
 READING_ORDER = (State.PASS, *(state for state in State if state is not State.PASS))
 _BY_OUTCOME = {outcome: State[outcome.name] for outcome in Outcome}
 
 
 @dataclass(frozen=True)
 class Look:
+    """This holds all that decides how one cell is drawn."""
+
     state: State
     signature: Signature | None = None
     overridden: bool = False
@@ -41,7 +43,7 @@ class Look:
 
 @dataclass(frozen=True)
 class Failure:
-    """A signature, with the letter that stands for it throughout a report."""
+    """This pairs a signature with the letter that stands for it throughout a report."""
 
     letter: str
     mark: str
@@ -50,7 +52,7 @@ class Failure:
 
 
 class Legend:
-    """Gives out letters in the order in which signatures are first asked for."""
+    """A legend assigns letters to signatures, in the order in which they are first looked up."""
 
     def __init__(self) -> None:
         self._failures: dict[tuple[str, tuple[str, ...]], Failure] = {}
@@ -67,8 +69,8 @@ class Legend:
         return self[signature].letter if signature else ""
 
     def among(self, entries: Iterable[Entry]) -> list[Failure]:
-        """The failures of these cells, in the order of their letters."""
-        present = {self[signature] for entry in entries if (signature := look(entry).signature)}
+        """Return the failures of these cells, in the order of their letters."""
+        present = {self[signature] for entry in entries if (signature := entry.failure)}
         return [failure for failure in self._failures.values() if failure in present]
 
 
@@ -86,6 +88,6 @@ def look(entry: Entry) -> Look:
 
 
 def tally(entries: Iterable[Entry]) -> dict[State, int]:
-    """How many cells are in each state that occurs, passes first."""
+    """Count the cells in each state that occurs. Passes come first."""
     counts = Counter(map(state, entries))
     return {one: counts[one] for one in READING_ORDER if counts[one]}

@@ -1,4 +1,4 @@
-"""Dask's client, and our own scheduler, behind calls that any thread can make."""
+"""Wrap Dask's asynchronous client and scheduler in calls that any thread can make."""
 
 import asyncio
 import logging
@@ -16,7 +16,7 @@ from distributed.security import Security
 from distributed.versions import VersionMismatchWarning
 
 from orchestrator.hosts.cluster import service, tls
-from orchestrator.hosts.cluster.calls import Envelope
+from orchestrator.hosts.cluster.messages import Envelope
 from orchestrator.model.errors import Trouble
 
 T = TypeVar("T")
@@ -38,7 +38,7 @@ class Loop:
 
 @contextmanager
 def running_loop() -> Iterator[Loop]:
-    """Dask's logs are held back meanwhile: a lost worker is news that we give ourselves, in a line."""
+    """Run an event loop in a thread, and silence Dask's logs meanwhile. We report a lost worker ourselves."""
     loggers = [logging.getLogger(name) for name in ("distributed", "dask_jobqueue", "tornado")]
     before = [(logger.handlers, logger.propagate) for logger in loggers]
     for logger in loggers:
@@ -63,8 +63,8 @@ def running_loop() -> Iterator[Loop]:
             logger.handlers, logger.propagate = handlers, propagate
 
 
-class Link:
-    """To the workers of one scheduler."""
+class Connection:
+    """A connection reaches the workers of one Dask scheduler."""
 
     def __init__(self, loop: Loop, address: str, security: Security | None) -> None:
         async def connect() -> Any:
@@ -78,7 +78,7 @@ class Link:
             raise Trouble(f"Cannot connect to the scheduler: {error}") from error
 
     def send(self, worker: str, envelope: Envelope, *, as_task: bool) -> Future[Envelope]:
-        """A task holds one of the worker's threads, and is cancelled if this client dies."""
+        """Send a request to a worker. As a task, it holds a worker thread and is cancelled if this client dies."""
 
         async def ask() -> Any:
             if not as_task:
@@ -91,14 +91,14 @@ class Link:
 
         return self._loop.start(ask())
 
-    def follow(self, topic: str, hear: Callable[[Any], None]) -> None:
-        async def subscribe() -> None:
-            self._client.subscribe_topic(topic, lambda event: hear(event[1]))
+    def subscribe(self, topic: str, callback: Callable[[Any], None]) -> None:
+        async def start() -> None:
+            self._client.subscribe_topic(topic, lambda event: callback(event[1]))
 
-        self._loop.start(subscribe()).result()
+        self._loop.start(start()).result()
 
     def threads(self) -> dict[str, int]:
-        """Of each worker, by its address."""
+        """Return each worker's number of threads, keyed by its address."""
 
         async def ask() -> Any:
             return await self._client.nthreads()
@@ -118,11 +118,11 @@ class Link:
 
 class _Scheduler(Scheduler):
     def start_http_server(self, *args: Any, **kwargs: Any) -> None:
-        """Dask's would serve anyone, with no certificate."""
+        """Start no HTTP server, because Dask's would answer anyone without a certificate."""
 
 
-class Hub:
-    """The scheduler of this job. It listens on loopback alone, until a queue's nodes need more."""
+class PrivateScheduler:
+    """This Dask scheduler serves one job. It listens only on loopback, until a queue's nodes need more."""
 
     def __init__(self, loop: Loop) -> None:
         self.loop, self.key = loop, tls.new_key()
@@ -141,10 +141,10 @@ class Hub:
 
         self._scheduler = loop.start(start()).result()
         self.port: int = self._scheduler.port
-        self.link = Link(loop, self._scheduler.address, self._security)
+        self.connection = Connection(loop, self._scheduler.address, self._security)
 
     def listen(self, host: str | None) -> str:
-        """On one more address, or on all of them. Gives the address for workers."""
+        """Listen on this host's address too, or on all addresses if it is None. Return the address for workers."""
         name = host or socket.gethostname()
 
         async def listen() -> Any:
@@ -160,11 +160,11 @@ class Hub:
         return f"tls://{name}:{self.loop.start(listen()).result()}"
 
     def address_of(self, name: str) -> str | None:
-        """None until that worker has joined, and once it has gone."""
+        """Return a worker's address, or None if it has not joined yet or has gone."""
         address: str | None = self._scheduler.aliases.get(name)
         return address
 
     def close(self) -> None:
-        self.link.close()
+        self.connection.close()
         with suppress(OSError):
             self.loop.start(self._scheduler.close()).result(5)

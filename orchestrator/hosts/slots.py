@@ -1,4 +1,4 @@
-"""Sharing a machine's slots and GPUs between probes."""
+"""Probes that run on one machine share its slots and its GPUs. A slot is the right to run one probe."""
 
 import threading
 from collections.abc import Iterator
@@ -22,7 +22,11 @@ def default_slots(machine: Machine) -> int:
 
 
 def threads(machine: Machine) -> int:
-    """The same whatever `--jobs` is, since it can change a result; and two at least, so that races still show."""
+    """Return the number of CPU threads that each probe may use.
+
+    It does not depend on `--jobs`, because it can change a result. It is at least two where the machine has two
+    cores, so that races still show.
+    """
     return min(machine.cores, max(2, machine.cores // default_slots(machine)))
 
 
@@ -30,15 +34,16 @@ def gpus_wanted(launch: Launch, machine: Machine) -> int:
     return min(launch.nproc, len(machine.gpus)) if launch.gpus is None else launch.gpus
 
 
-class Seats:
+class Slots:
     def __init__(self, machine: Machine, slots: int, locks: Path) -> None:
         self._machine = machine
         self._slots = threading.Semaphore(slots)
         self._locks = locks
-        self._turn = threading.Lock()
+        self._gpu_mutex = threading.Lock()
 
     @contextmanager
     def take(self, launch: Launch, watch: Watch) -> Iterator[Share]:
+        """Wait for the launch's GPUs and for a free slot, and hold them until the block ends."""
         with ExitStack() as held:
             gpus = self._take_gpus(gpus_wanted(launch, self._machine), held, watch)
             _wait_for(self._slots, "waiting for a free slot", watch)
@@ -46,10 +51,13 @@ class Seats:
             yield Share(gpus, threads(self._machine))
 
     def _take_gpus(self, count: int, held: ExitStack, watch: Watch) -> list[Gpu]:
-        """Files, so that two commands keep out of each other's way as well. All or none, against deadlock."""
+        """Take all the GPUs at once or none of them, so that two probes cannot deadlock.
+
+        The locks are files, so that separate firstbad commands respect them too.
+        """
         if not count:
             return []
-        _wait_for(self._turn, "waiting for a GPU", watch)
+        _wait_for(self._gpu_mutex, "waiting for a GPU", watch)
         try:
             while True:
                 with ExitStack() as trial:
@@ -65,7 +73,7 @@ class Seats:
                 watch.say("waiting for a GPU", Stage.WAITING)
                 watch.sleep(0.05)
         finally:
-            self._turn.release()
+            self._gpu_mutex.release()
 
 
 def _wait_for(lock: "threading.Semaphore | threading.Lock", doing: str, watch: Watch) -> None:

@@ -1,6 +1,6 @@
-"""The files of a worker for an ssh host, packed on the client so that the host needs no index.
+"""A bundle holds the files of a worker for an ssh host. The client packs it, so the host needs no index.
 
-They are copies of the client's own. Only compiled packages that do not fit the host are downloaded.
+The files are copies of the client's own. Only compiled packages that do not fit the host are downloaded.
 """
 
 import io
@@ -31,12 +31,14 @@ CLIENT_ONLY = ("numpy", "pandas", "rich")
 
 @dataclass(frozen=True)
 class Platform:
+    """This describes the Python that will run the worker on a host."""
+
     python: str
-    """Its path on the host."""
+    """This is the interpreter's path on the host."""
     version: tuple[int, ...]
     system: str
     release: str
-    """Of glibc or of macOS."""
+    """This is the version of glibc or of macOS."""
     machine: str
 
     @property
@@ -74,8 +76,8 @@ class Platform:
         return int(self.release.split(".")[1]) if self.release.startswith("2.") else None
 
 
-class Kits:
-    """Packs each once, however many hosts need it."""
+class Bundles:
+    """This packs each bundle once, however many hosts need it."""
 
     def __init__(self, folder: Path, indexes: Indexes) -> None:
         self._folder, self._indexes = folder, indexes
@@ -86,12 +88,12 @@ class Kits:
         return digest(code.digest(), versions, platform.python, platform.minor, platform.for_uv())[:16]
 
     def packed(self, platform: Platform, watch: Watch) -> Path:
-        """An archive to unpack over an empty venv."""
+        """Return the path of an archive that the host can unpack over an empty venv."""
         path = self._folder / f"{self.name(platform)}.tar.gz"
         with self._mutex:
             if not path.exists():
                 with folders.scratch(inside=self._folder) as scratch:
-                    _pack(self._contents(platform, scratch, watch), scratch / "kit").rename(path)
+                    _pack(self._contents(platform, scratch, watch), scratch / "bundle").rename(path)
         return path
 
     def _contents(self, platform: Platform, scratch: Path, watch: Watch) -> dict[str, Path]:
@@ -138,7 +140,7 @@ class Kits:
 
 @cache
 def _needed(platform: Platform) -> dict[str, metadata.Distribution | None]:
-    """None for what only the host's Python needs, and this one does not have."""
+    """Return the worker's dependencies as installed here. One that only the host's Python needs is None."""
     found: dict[str, metadata.Distribution | None] = {}
     seen: set[tuple[str, str]] = set()
     waiting = [("firstbad", ""), ("distributed", "")]
@@ -156,7 +158,11 @@ def _needed(platform: Platform) -> dict[str, metadata.Distribution | None]:
 
 
 def _fits(dist: metadata.Distribution, fitting: set[tags.Tag]) -> bool:
-    """What conda or the system installed may not list its files, and what is editable never does."""
+    """Return whether an installed distribution can be copied to the host.
+
+    Its wheel tags must fit, and it must list its files. One from conda or the system may not, and an editable one
+    never does.
+    """
     lines = (dist.read_text("WHEEL") or "").splitlines()
     built_for = {tag for line in lines if line.startswith("Tag:") for tag in tags.parse_tag(line[4:].strip())}
     editable = '"editable": true' in (dist.read_text("direct_url.json") or "")

@@ -1,4 +1,7 @@
-"""What a request needs from the client's disk: snapshots, git repositories and data."""
+"""A worker needs some of the client's files: snapshots, local git repositories and data.
+
+Snapshots and repositories are sent to it. Data is not sent: the host's own copy is compared with the client's.
+"""
 
 import os
 import re
@@ -10,7 +13,7 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 from orchestrator.catalog import git
-from orchestrator.hosts.cluster.calls import Call
+from orchestrator.hosts.cluster.messages import Request
 from orchestrator.model.plain import digest, to_json
 from orchestrator.model.recipe import Launch
 from orchestrator.model.requirement import SNAPSHOT, split_snapshot
@@ -21,31 +24,31 @@ from orchestrator.system.watch import Watch
 _REPOSITORY = re.compile(r'git\+file://(/[^\s"@#\\]+)')
 
 
-class Belongings:
+class FileSync:
     def __init__(self, snapshots: Snapshots) -> None:
         self.snapshots = snapshots
         self._mirrors: dict[str, str] = {}
-        self._measures: dict[str, str] = {}
+        self._fingerprints: dict[str, str] = {}
         self._mutex = threading.Lock()
 
-    def declared(self, call: Call, watch: Watch) -> Call:
-        """The call, with the names of all that the worker must have for it."""
-        lock = call.order.lock if call.order else call.lock
+    def with_files(self, request: Request, watch: Watch) -> Request:
+        """Return the request with a list of the snapshots that the worker must have for it."""
+        lock = request.order.lock if request.order else request.lock
         urls = [dist.url for dist in lock.distributions] if lock else []
         names = [split_snapshot(url)[0] for url in urls if url.startswith(SNAPSHOT)]
-        names += [call.order.launch.snapshot] if call.order else []
-        names += [one.snapshot for one in call.recipe.local] if call.recipe else []
-        paths = _REPOSITORY.findall(" ".join([*urls, to_json(call.recipe) if call.recipe else ""]))
+        names += [request.order.launch.snapshot] if request.order else []
+        names += [one.snapshot for one in request.recipe.local] if request.recipe else []
+        paths = _REPOSITORY.findall(" ".join([*urls, to_json(request.recipe) if request.recipe else ""]))
         mirrors = {path: self._mirror(path, watch) for path in paths if Path(unquote(path)).is_dir()}
         return replace(
-            call, snapshots=tuple(dict.fromkeys([*names, *mirrors.values()])), repositories=mirrors
+            request, snapshots=tuple(dict.fromkeys([*names, *mirrors.values()])), repositories=mirrors
         )
 
-    def measure(self, path: str) -> str:
+    def fingerprint(self, path: str) -> str:
         with self._mutex:
-            if path not in self._measures:
-                self._measures[path] = measure(path)
-            return self._measures[path]
+            if path not in self._fingerprints:
+                self._fingerprints[path] = fingerprint(path)
+            return self._fingerprints[path]
 
     def _mirror(self, path: str, watch: Watch) -> str:
         with self._mutex:
@@ -68,12 +71,12 @@ class Belongings:
 
 
 def redirected(text: str, moves: Mapping[str, str]) -> str:
-    """With the `git+file:` addresses of these repositories pointing at their other places."""
+    """Rewrite each `git+file:` address in the text whose path is a key of `moves`."""
     return _REPOSITORY.sub(lambda found: f"git+file://{moves.get(found[1], found[1])}", text)
 
 
 def relocated(launch: Launch, places: Mapping[str, str]) -> Launch:
-    """With its data where a host has it. The longest folder that matches wins."""
+    """Return the launch with its data paths translated for a host. The longest matching folder wins."""
 
     def there(path: PurePosixPath) -> str:
         folder = next((one for one in (path, *path.parents) if str(one) in places), None)
@@ -82,8 +85,11 @@ def relocated(launch: Launch, places: Mapping[str, str]) -> Launch:
     return replace(launch, data={name: there(PurePosixPath(path)) for name, path in launch.data.items()})
 
 
-def measure(path: str) -> str:
-    """Names and sizes, which a copy keeps though it may not keep times. Empty if there is nothing there."""
+def fingerprint(path: str) -> str:
+    """Hash the names and sizes of the files at a path, or return "" if nothing there can be read.
+
+    Modification times are left out, because a copy may not keep them.
+    """
     if not os.access(path, os.R_OK):
         return ""
     if not Path(path).is_dir():
