@@ -1,4 +1,4 @@
-"""From a cell to the plain data that hosts work with."""
+"""Turn a cell into the plain data that hosts work with: a recipe to resolve, and a launch to run."""
 
 import os
 import re
@@ -17,7 +17,7 @@ from orchestrator.system.snapshots import Snapshots
 
 
 class Recipes:
-    """The user's files are read once a job, so that all its probes see the same."""
+    """This reads the user's files once for each job, so that all the job's probes see the same contents."""
 
     def __init__(self, snapshots: Snapshots, without: Collection[Path]) -> None:
         self._snapshots = snapshots
@@ -75,7 +75,10 @@ class Recipes:
         )
 
     def _named(self, command: tuple[str, ...], variables: dict[str, str]) -> str:
-        """By word, and once a job, so that what a probe writes there does not make its repeats differ."""
+        """Stamp the files that the command and the variables name.
+
+        Each is stamped once for each job, so that a probe that writes there does not change the key of its repeats.
+        """
         words = [word for word in (*command, *variables.values()) if os.sep in word]
         with self._mutex:
             for word in words:
@@ -120,7 +123,7 @@ def variables_of(cell: Cell) -> dict[str, str]:
 
 
 def requirement_lines(cell: Cell) -> tuple[str, ...]:
-    """The case's requirements, with the cell's own and its axis values over them."""
+    """Return the case's requirements, overridden by the cell's own and by its axis values."""
     case, packages = cell.case, cell.packages
     absent = {name for name, value in packages.items() if value == ABSENT}
     paths = {name for name, value in packages.items() if _is_local(value)}
@@ -146,7 +149,7 @@ def _is_local(line: str) -> bool:
 
 
 def _build(cell: Cell, lines: Collection[str]) -> str:
-    """`torch==2.9.0+cu126`, as a freeze has it, names its build too."""
+    """Return the cell's CUDA build. A pin such as `torch==2.9.0+cu126`, as in a freeze, chooses one too."""
     chosen = cell.cuda
     labels = (re.fullmatch(r"torch==[\w.]+\+(cpu|xpu|cu\d+|rocm[\d.]+)", line) for line in lines)
     return next((label[1] for label in labels if label), chosen) if chosen == "default" else chosen

@@ -1,4 +1,4 @@
-"""The one path from a cell to a probe: place it, resolve it, ask the store, run it, store it."""
+"""The runner turns a cell into a probe. It plans the cell, reuses a stored result or runs it, and stores it."""
 
 import os
 import threading
@@ -54,7 +54,7 @@ def open_runner(settings: Settings, cases: Iterable[Case]) -> Iterator["Runner"]
 
 @contextmanager
 def searching(base: Cell, settings: Settings | None, axis: str = "") -> Iterator[tuple["Runner", Machine]]:
-    """A runner that keeps to one kind of host, and the machine that it resolves for."""
+    """Yield a runner that stays on one kind of host, and the machine that it resolves for."""
     images = axis == "image" or base.image is not None
     with (
         open_runner(settings or Settings(), [base.case]) as runner,
@@ -83,7 +83,7 @@ class Runner(Threads):
 
     @property
     def probes(self) -> tuple[Probe, ...]:
-        """All that this job has run or reused."""
+        """Return every probe that this job has run or reused."""
         return tuple(self._probes.values())
 
     @property
@@ -100,11 +100,14 @@ class Runner(Threads):
         return self._placer.on_one_kind(case, kind, images=images)
 
     def plan(self, cell: Cell, cancelled: threading.Event | None = None, *, pull: bool = False) -> Plan:
-        """Without `pull`, an image that the hosts do not have is left unseen, for `run` to fetch."""
+        """Choose a machine for a cell and resolve it.
+
+        Unless `pull` is set, a missing image is left for `run` to fetch.
+        """
         return self._placer.plan(cell, cancelled, pull=pull)
 
     def default_build(self, cell: Cell) -> str:
-        """Nightlies have no default build, so they take that of the newest release."""
+        """Return the CUDA build of the newest torch release. Nightlies use it, as they have no default of their own."""
         return self._placer.default_build(cell)
 
     def stored(self, plan: Plan, repeat: int = 0) -> Probe | None:
@@ -125,7 +128,7 @@ class Runner(Threads):
         return self._seen(probe)
 
     def probe_existing(self, cell: Cell, python: Path) -> Probe:
-        """In one of the user's environments on this machine. Nothing says what is in it, so it is never reused."""
+        """Run a cell in one of the user's own environments. Its contents are unknown, so the result is never reused."""
         host = LocalHost(self.catalog, self.cache)
         plan = Plan(cell, self.recipes.launch(cell), host.machine, key=new_id())
         with self.watching(task_of(cell)) as watch:
@@ -146,7 +149,7 @@ class Runner(Threads):
                     self.fleet.fetch(plan.machine, plan.lock, watch)
 
     def read(self, probe: Probe, patterns: Sequence[str]) -> dict[str, str]:
-        """Files from a probe's site-packages. They only add detail, so what cannot be had is left out."""
+        """Read files from a probe's site-packages. They only add detail, so those that cannot be read are left out."""
         machine = min(
             self._placer.machines(), key=lambda one: (one.kind != probe.kind, one.name != probe.host)
         )
@@ -163,7 +166,7 @@ class Runner(Threads):
         return self._probes[seen]
 
     def _fleet_for(self, plan: Plan, repeat: int) -> Fleet:
-        """Repeats are what confirm a boundary, so they keep to hosts with one compiler, toolkit and settings."""
+        """Keep repeats on hosts with the same compiler, toolkit and settings, because repeats confirm a boundary."""
 
         def alike(machine: Machine) -> bool:
             return plan.key_on(machine) == plan.key
