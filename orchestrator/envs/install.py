@@ -9,7 +9,8 @@ import tomli_w
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from orchestrator.model.case import BUILD_TOOLS
+from orchestrator.catalog import platforms
+from orchestrator.model.case import BUILD_TOOLS, Build
 from orchestrator.model.errors import Trouble, Uninstallable
 from orchestrator.model.lock import Distribution, Lock
 from orchestrator.model.machine import Interpreter
@@ -48,8 +49,7 @@ class Installer:
         arguments = ["pip", "install", f"--python={venv}", "--link-mode=hardlink"]
         cache, variables, limit = self.folder / "uv", {}, uv.LIMIT
         if build := lock.builds.get(dist.name):
-            tools = [line for line in (*BUILD_TOOLS, *build.requires) if name_of(line) not in lock.versions]
-            if tools:
+            if tools := build_tools(build, lock):
                 uv.run(
                     [*arguments, *tools],
                     folder=self.folder,
@@ -65,6 +65,8 @@ class Installer:
             cache, arguments[-1] = Path(shared).expanduser().absolute(), "--link-mode=copy"
         elif dist.kind in ("sdist", "git") and lock.as_of:
             arguments.append(f"--exclude-newer={lock.as_of.isoformat()}")
+        if lock.image:
+            arguments += platforms.uv_options(lock.python, lock.platform)
         uv.run(
             [*arguments, "--no-sources", *self.source(dist)],
             folder=self.folder,
@@ -74,16 +76,7 @@ class Installer:
             variables=variables,
             limit=limit,
         )
-        site = venv / site_packages(lock.python)
-        installed = next(iter(metadata.distributions(name=dist.name, path=[str(site)])), None)
-        if installed is None:
-            raise Trouble(f"uv reported success, but {dist.name} is not installed.")
-        if build:
-            check_needs(dist, installed, lock)
-        paths = (os.path.normpath(site_packages(lock.python) + str(file)) for file in installed.files or ())
-        return sorted(
-            {path for path in paths if not path.startswith(("..", "/")) and "/__pycache__/" not in path}
-        )
+        return _move_to_python(lock.python, self.interpreter, venv, installed_paths(dist, lock, venv))
 
     def source(self, dist: Distribution) -> list[str]:
         if dist.url.startswith(SNAPSHOT):
@@ -100,7 +93,39 @@ class Installer:
         return ["--preview-features=pylock", "--requirements=pylock.toml"]
 
 
-def check_needs(dist: Distribution, installed: metadata.Distribution, lock: Lock) -> None:
+def build_tools(build: Build, lock: Lock) -> list[str]:
+    """Return the requirements of a build without isolation that the lock does not already provide."""
+    return [line for line in (*BUILD_TOOLS, *build.requires) if name_of(line) not in lock.versions]
+
+
+def installed_paths(dist: Distribution, lock: Lock, prefix: Path) -> list[str]:
+    """Return the paths of a newly installed distribution's files, relative to the prefix."""
+    for site in sorted(prefix.glob("lib*/python*/site-packages")):
+        for installed in metadata.distributions(name=dist.name, path=[str(site)]):
+            if dist.name in lock.builds:
+                _check_needs(dist, installed, lock)
+            inside = site.relative_to(prefix)
+            paths = {os.path.normpath(f"{inside}/{file}") for file in installed.files or ()}
+            return sorted(
+                one for one in paths if not one.startswith(("..", "/")) and "/__pycache__/" not in one
+            )
+    raise Trouble(f"uv reported success, but {dist.name} is not installed.")
+
+
+def _move_to_python(python: str, installed_by: Interpreter, venv: Path, paths: list[str]) -> list[str]:
+    """Move installed files to where another Python version keeps them, and return their new paths.
+
+    Wheels for an image are installed by the host's Python, but the pool also serves venvs of the image's version.
+    """
+    for parent in ("lib", "include/site"):
+        old, new = f"{parent}/python{installed_by.minor}/", f"{parent}/python{minor_of(python)}/"
+        if old != new and (venv / old).exists():
+            (venv / old).rename(venv / new)
+            paths = [new + path.removeprefix(old) if path.startswith(old) else path for path in paths]
+    return paths
+
+
+def _check_needs(dist: Distribution, installed: metadata.Distribution, lock: Lock) -> None:
     """A package that needs torch to tell its requirements was resolved without them."""
     for line in installed.requires or ():
         needed = Requirement(line)

@@ -8,15 +8,17 @@ import json
 import os
 import re
 import threading
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from orchestrator.catalog.release import File
 from orchestrator.catalog.releases import Catalog
-from orchestrator.envs import install, links
+from orchestrator.envs import links
 from orchestrator.envs.cache import Cache
+from orchestrator.envs.install import Installer
 from orchestrator.envs.links import Manifest
 from orchestrator.model.events import Stage
 from orchestrator.model.lock import Distribution, Lock
@@ -30,9 +32,15 @@ AT_ONCE = 8
 UNPACKED = 2.2
 """Disk use over download size. A whole torch stack comes to 1.8."""
 
+Install = Callable[[Installer], tuple[Path, list[str]]]
+"""A function that installs one distribution, and returns the prefix and the installed paths in it."""
+
 
 def item_name(dist: Distribution, lock: Lock) -> str:
-    built_for = [lock.python_build, lock.platform] if dist.kind != "wheel" else []
+    """Return the name of a distribution's cache item. Venvs and images share wheels, but not builds."""
+    built_for = []
+    if dist.kind != "wheel":
+        built_for = [lock.python_build, lock.platform, *([lock.image.digest] if lock.image else [])]
     minor = lock.python.split(".")[:2]
     label = re.sub(r"[^\w.+-]", "_", f"{dist.name}-{dist.version}")
     return f"wheels/{label}-{digest(dist.identity, minor, built_for)[:16]}"
@@ -68,11 +76,11 @@ class Pool:
     def missing(self, lock: Lock) -> dict[str, int]:
         """The items that would have to be fetched, by download size."""
         absent = [dist for dist in lock.distributions if not self.cache.has(item_name(dist, lock))]
-        with ThreadPoolExecutor(AT_ONCE) as threads:
-            sizes = (
-                list(threads.map(self._size, absent)) if any(dist.size is None for dist in absent) else None
-            )
-        return {item_name(dist, lock): sizes[n] if sizes else dist.size or 0 for n, dist in enumerate(absent)}
+        sizes = [dist.size or 0 for dist in absent]
+        if any(dist.size is None for dist in absent):
+            with ThreadPoolExecutor(AT_ONCE) as threads:
+                sizes = list(threads.map(self._size, absent))
+        return {item_name(dist, lock): size for dist, size in zip(absent, sizes, strict=True)}
 
     def reservation(self, lock: Lock) -> dict[str, int]:
         missing = self.missing(lock)
@@ -88,30 +96,51 @@ class Pool:
         def announce() -> None:
             if now := dict(left):
                 first = max(now, key=now.__getitem__)
-                more = f" and {len(now) - 1} more" * (len(now) > 1)
+                more = f" and {len(now) - 1} more" if len(now) > 1 else ""
                 verb = "downloading" if first.kind == "wheel" else "building"
                 size = sum(now.values())
-                watch.say(
-                    f"{verb} {first.name} {first.version}{more}" + f", {show_size(size)}" * (size >= MB),
-                    Stage.DOWNLOADING if first.kind == "wheel" else Stage.BUILDING,
-                )
+                amount = f", {show_size(size)}" if size >= MB else ""
+                stage = Stage.DOWNLOADING if first.kind == "wheel" else Stage.BUILDING
+                watch.say(f"{verb} {first.name} {first.version}{more}{amount}", stage)
 
         def add(dist: Distribution) -> None:
-            self._add(dist, lock, interpreter, scratch, watch)
+            self.add(item_name(dist, lock), partial(self._install, dist, lock), interpreter, scratch, watch)
+
+        def add_and_announce(dist: Distribution) -> None:
+            add(dist)
             del left[dist]
             announce()
 
         announce()
         with ThreadPoolExecutor(AT_ONCE) as threads:
-            for _ in threads.map(add, sorted(left, key=left.__getitem__, reverse=True)):
-                pass
+            list(threads.map(add_and_announce, sorted(left, key=left.__getitem__, reverse=True)))
         for dist in wanted:
             if dist.name in lock.builds:
                 watch.say(
                     f"building {dist.name} {dist.version} against torch {lock.versions.get('torch')}",
                     Stage.BUILDING,
                 )
-                self._add(dist, lock, interpreter, scratch, watch)
+                add(dist)
+
+    def add(self, name: str, install: Install, interpreter: Interpreter, scratch: Path, watch: Watch) -> None:
+        """Make an item from the files that `install` installs, unless the item exists already."""
+        with self.cache.locked(name, watch), self._busy(scratch) as folder:
+            if self.cache.has(name):
+                return
+            prefix, paths = install(
+                Installer(folder, interpreter, self._catalog.indexes, self.cache.folder, watch)
+            )
+            (folder / "item").mkdir()
+            links.place(prefix, paths, folder / "item" / "files")
+            (folder / "item" / "manifest.json").write_text(json.dumps(links.describe(prefix, paths)))
+            size = folders.disk_use(folder / "item")
+            self.cache.discard(name)
+            (folder / "item").rename(self.cache.folder / name)
+            self.cache.record(name, size)
+
+    def folder(self, name: str) -> Path:
+        """Return the folder that holds an item's files, laid out as in a venv."""
+        return self.cache.folder / name / "files"
 
     def manifest(self, name: str) -> Manifest:
         found: Manifest = json.loads((self.cache.folder / name / "manifest.json").read_text())
@@ -120,9 +149,8 @@ class Pool:
     def link(self, names: Iterable[str], venv: Path, *, copy: bool = False) -> dict[str, Manifest]:
         manifests = {}
         for name in names:
-            item = self.cache.folder / name
             manifests[name] = self.manifest(name)
-            links.place(item / "files", manifests[name], venv, copy=copy)
+            links.place(self.folder(name), manifests[name], venv, copy=copy)
         return manifests
 
     def link_bytecode(self, name: str, venv: Path, present: Container[str]) -> None:
@@ -155,7 +183,7 @@ class Pool:
 
     def discard_if_edited(self, name: str) -> None:
         with suppress(FileNotFoundError):
-            if links.compare(self.cache.folder / name / "files", self.manifest(name)).changed:
+            if links.compare(self.folder(name), self.manifest(name)).changed:
                 self.cache.discard(name)
 
     def _size(self, dist: Distribution) -> int:
@@ -171,26 +199,11 @@ class Pool:
             finally:
                 self._fetching.remove(folder)
 
-    def _add(
-        self, dist: Distribution, lock: Lock, interpreter: Interpreter, scratch: Path, watch: Watch
-    ) -> None:
-        name = item_name(dist, lock)
-        with self.cache.locked(name, watch), self._busy(scratch) as folder:
-            if self.cache.has(name):
-                return
-            installer = install.Installer(
-                folder, interpreter, self._catalog.indexes, self.cache.folder, watch
-            )
-            venv = installer.create(folder / "venv")
-            if dist.name in lock.builds:
-                beside = [one for one in lock.distributions if one.name not in lock.builds]
-                for item in self.link([item_name(one, lock) for one in beside], venv):
-                    self.link_bytecode(item, venv, ())
-            paths = installer.install(dist, lock, venv)
-            (folder / "item").mkdir()
-            links.place(venv, paths, folder / "item" / "files")
-            (folder / "item" / "manifest.json").write_text(json.dumps(links.describe(venv, paths)))
-            size = folders.disk_use(folder / "item")
-            self.cache.discard(name)
-            (folder / "item").rename(self.cache.folder / name)
-            self.cache.record(name, size)
+    def _install(self, dist: Distribution, lock: Lock, installer: Installer) -> tuple[Path, list[str]]:
+        """Install into a new venv. For a build against torch, that venv first gets the rest of the lock."""
+        venv = installer.create(installer.folder / "venv")
+        if dist.name in lock.builds:
+            beside = [one for one in lock.distributions if one.name not in lock.builds]
+            for item in self.link([item_name(one, lock) for one in beside], venv):
+                self.link_bytecode(item, venv, ())
+        return venv, installer.install(dist, lock, venv)

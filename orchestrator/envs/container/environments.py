@@ -12,9 +12,9 @@ from orchestrator.envs.cache import Cache
 from orchestrator.envs.container import leftovers, running
 from orchestrator.envs.container.bases import Bases
 from orchestrator.envs.container.layering import Layering, layered_item
-from orchestrator.envs.container.packages import Packages
 from orchestrator.envs.container.running import Command, Start
 from orchestrator.envs.environment import Invocation
+from orchestrator.envs.pool import Pool
 from orchestrator.model.errors import Trouble, Unmet
 from orchestrator.model.lock import Lock
 from orchestrator.model.machine import Gpu, Target
@@ -35,7 +35,7 @@ class Containers:
     def __init__(self, cache: Cache, catalog: Catalog) -> None:
         self._cache = cache
         self._bases = Bases(cache)
-        self._packages = Packages(cache, catalog)
+        self._pool = Pool(cache, catalog)
         self._swept = False
         self._mutex = threading.Lock()
 
@@ -48,7 +48,7 @@ class Containers:
         self._sweep_once()
         if lock.distributions and self._cache.has(layered_item(lock)):
             return {}
-        return self._bases.missing(lock.image) | self._packages.missing(lock)
+        return self._bases.missing(lock.image) | self._pool.missing(lock)
 
     def fetch(self, lock: Lock, watch: Watch) -> None:
         assert lock.image
@@ -88,7 +88,7 @@ class Containers:
         assert lock.image
         self._sweep_once()
         survey = self._bases.survey(lock.image, watch)
-        return Layering(self._cache, self._bases, self._packages, lock.image, survey, watch)
+        return Layering(self._cache, self._bases, self._pool, lock.image, survey, watch)
 
     def _sweep_once(self) -> None:
         """Also where a missing engine shows, before any registry is asked."""

@@ -2,21 +2,26 @@
 
 import json
 import re
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
+from orchestrator.catalog import interpreters
+from orchestrator.envs import links
 from orchestrator.envs.cache import Cache
-from orchestrator.envs.container import building, leftovers, running
+from orchestrator.envs.container import building, leftovers, running, sources
 from orchestrator.envs.container.bases import Bases, Survey, tools
-from orchestrator.envs.container.packages import SHEBANG, Packages, item_name
-from orchestrator.envs.pool import AT_ONCE, UNPACKED
+from orchestrator.envs.pool import UNPACKED, Pool, item_name
 from orchestrator.model.errors import Trouble, Uninstallable
 from orchestrator.model.events import Stage
 from orchestrator.model.lock import Lock
 from orchestrator.model.machine import Image
-from orchestrator.model.size import MB, show_size
 from orchestrator.system.watch import Watch
+
+_SITE_PACKAGES = re.compile(r"lib[^/]*/python[^/]*/site-packages/(.*)")
+_SHEBANG = re.compile(rb"#!(?:/bin/sh\n'''exec' .*\n' '''|.*python[\d.]*)\n")
+"""The start of a Python script: a plain shebang, or uv's form for a relocatable venv."""
 
 
 def layered_item(lock: Lock) -> str:
@@ -27,7 +32,7 @@ def layered_item(lock: Lock) -> str:
 class Layering:
     cache: Cache
     bases: Bases
-    packages: Packages
+    pool: Pool
     image: Image
     survey: Survey
     watch: Watch
@@ -35,7 +40,7 @@ class Layering:
     def reservation(self, lock: Lock) -> dict[str, int]:
         """All that `ready` may use or make. One lease holds it, as a second could wait for room for ever."""
         built = self.cache.has(layered_item(lock))
-        missing = {} if built else self.packages.missing(lock)
+        missing = {} if built else self.pool.missing(lock)
         sizes = {
             name: item.size if (item := self.cache.item(name)) else int(missing.get(name, 0) * UNPACKED)
             for name in (item_name(dist, lock) for dist in lock.distributions)
@@ -51,30 +56,13 @@ class Layering:
         item = layered_item(lock)
         with self.cache.locked(item, self.watch):
             if not building.is_built(self.cache, item):
-                base = self._base(lock)
-                self.unpack_wheels(lock, scratch)
-                self._build_sources(lock, base, scratch)
-                self._layer(lock, item, base)
+                self._build(lock, item, scratch)
         return leftovers.tag(self.cache.folder, item)
 
     def unpack_wheels(self, lock: Lock, scratch: Path) -> None:
-        missing = self.packages.missing(lock)
-        sizes = {
-            dist: missing[name]
-            for dist in lock.distributions
-            if dist.kind == "wheel" and (name := item_name(dist, lock)) in missing
-        }
-        if wanted := sorted(sizes, key=sizes.__getitem__, reverse=True):
-            more, size = f" and {len(wanted) - 1} more" * (len(wanted) > 1), sum(sizes.values())
-            self.watch.say(
-                f"downloading {wanted[0].name} {wanted[0].version}{more}"
-                + f", {show_size(size)}" * (size >= MB),
-                Stage.DOWNLOADING,
-            )
-            with ThreadPoolExecutor(AT_ONCE) as threads:
-                list(
-                    threads.map(lambda dist: self.packages.add(dist, lock, None, scratch, self.watch), wanted)
-                )
+        """Add the lock's wheels to the pool. Unlike sources, they need no container."""
+        wheels = tuple(dist for dist in lock.distributions if dist.kind == "wheel")
+        self.pool.fill(replace(lock, distributions=wheels), interpreters.own(), scratch, self.watch)
 
     def paths(self, lock: Lock) -> dict[str, tuple[str, ...]]:
         """As `Survey.paths`, for a lock whose image is ready."""
@@ -90,19 +78,48 @@ class Layering:
             )
         return base
 
+    def _build(self, lock: Lock, item: str, scratch: Path) -> None:
+        """Build the image. Start again if a probe edits a file in the pool meanwhile, through a venv's hard link."""
+        base = self._base(lock)
+        names = [item_name(dist, lock) for dist in lock.distributions]
+        for _ in range(3):
+            for name in names:
+                self.pool.discard_if_edited(name)
+            self.unpack_wheels(lock, scratch)
+            self._build_sources(lock, base, scratch)
+            with suppress(FileNotFoundError):  # the venv that noticed an edit has discarded the item
+                manifests = {self.pool.folder(name): self.pool.manifest(name) for name in names}
+                self._layer(lock, item, base)
+                if not any(links.compare(folder, manifest).changed for folder, manifest in manifests.items()):
+                    building.keep(
+                        self.cache, item, base, list(self.bases.reservation(self.image, self.survey))
+                    )
+                    return
+            self.cache.discard(item)
+        raise Trouble("Files in the cache keep changing under the image.")
+
     def _build_sources(self, lock: Lock, base: str, scratch: Path) -> None:
         for dist in sorted(lock.distributions, key=lambda dist: dist.name in lock.builds):
-            if not self.cache.has(item_name(dist, lock)):
+            if dist.kind != "wheel" and not self.cache.has(item_name(dist, lock)):
                 builder = self.ready(_without_builds(lock), scratch) if dist.name in lock.builds else base
                 self.watch.say(
                     f"building {dist.name} {dist.version} in {self.image.reference}", Stage.BUILDING
                 )
-                self.packages.add(dist, lock, self.survey.start(builder), scratch, self.watch)
+                build = partial(sources.build, dist, lock, self.survey.start(builder))
+                self.pool.add(item_name(dist, lock), build, interpreters.own(), scratch, self.watch)
+
+    def _files(self, item: str) -> dict[str, Path]:
+        """Return a pool item's files by their paths in the build context, where site-packages is kept apart."""
+        files = {}
+        for path in self.pool.manifest(item):
+            in_site = _SITE_PACKAGES.fullmatch(path)
+            files[f"site/{in_site[1]}" if in_site else f"prefix/{path}"] = self.pool.folder(item) / path
+        return files
 
     def _layer(self, lock: Lock, item: str, base: str) -> None:
         self.watch.say(f"layering the packages on {self.image.reference}")
         python = self.survey.interpreter.path
-        files = {dist.name: dict(self.packages.files(dist, lock)) for dist in lock.distributions}
+        files = {dist.name: self._files(item_name(dist, lock)) for dist in lock.distributions}
         in_site = {
             name: [path.removeprefix("site/") for path in paths if path.startswith("site/")]
             for name, paths in files.items()
@@ -149,7 +166,6 @@ class Layering:
             name: sorted({"/".join(one.split("/")[:2]) for one in paths}) for name, paths in in_site.items()
         }
         (self.cache.folder / item / "paths.json").write_text(json.dumps(levels))
-        building.keep(self.cache, item, base, list(self.bases.reservation(self.image, self.survey)))
 
 
 def _without_builds(lock: Lock) -> Lock:
@@ -160,8 +176,10 @@ def _without_builds(lock: Lock) -> Lock:
 
 
 def _for_python(script: Path, python: str) -> Path | bytes:
+    """Return a Python script with the image's interpreter in its shebang, and any other program as it is."""
     with script.open("rb") as file:
-        return f"#!{python}\n".encode() + file.read() if file.read(len(SHEBANG)) == SHEBANG else script
+        shebang = _SHEBANG.match(file.read(2000))
+    return f"#!{python}\n".encode() + script.read_bytes()[shebang.end() :] if shebang else script
 
 
 def _verify(lock: Lock, log: str) -> None:

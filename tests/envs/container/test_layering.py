@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from orchestrator.envs.container import leftovers
+from orchestrator.envs.container import building, leftovers
 from orchestrator.system import folders
 from tests.rigs import docker_images as images
 from tests.rigs import wheels
@@ -32,6 +32,30 @@ def test_the_images_torch_is_never_replaced(firstbad, index, ngc):
     assert by_cell(done) == {"24.01 1": "pass", "24.01 2": "uninstallable", "24.01 3": "uninstallable"}
     assert f"own torch {TORCH} is never replaced" in shown(firstbad, done, 1)["reason"]
     assert "Installing lib would change torch/__init__.py" in shown(firstbad, done, 2)["reason"]
+
+
+@pytest.mark.parametrize("moment", ["before", "during"])
+def test_an_image_shares_wheels_with_venvs_but_not_an_edit_to_them(firstbad, index, ngc, monkeypatch, moment):
+    def edit():
+        (file,) = folders.cache_folder().glob("wheels/lib-*/files/lib/*/site-packages/lib/__init__.py")
+        file.write_text("raise SystemExit('edited')")
+
+    def build(*arguments, **options):
+        if edits:
+            edits.pop()()
+        return real(*arguments, **options)
+
+    index.add("dep", "1")
+    index.add("lib", "1", requires=["dep"])
+    scripts, spec = {"repro": "import dep, lib"}, f'python = "{images.PYTHON}"\nwith = ["lib"]\n[axes]\n'
+    run_scripts(firstbad, scripts, spec + 'image = ["venv"]', code=0)
+    real, edits = building.build, [edit]
+    monkeypatch.setattr(building, "build", build)
+    if moment == "before":
+        edits.pop()()
+
+    assert by_cell(run_scripts(firstbad, scripts, spec + 'image = ["24.01"]')) == {"24.01": "pass"}
+    assert sorted(name.partition("-")[0] for name in index.downloads) == ["dep", "lib", "lib"]
 
 
 def test_sources_are_built_in_the_image_and_no_credential_stays_in_it(
