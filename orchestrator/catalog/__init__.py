@@ -1,1 +1,1 @@
-"""What exists: releases, interpreters, CUDA builds, image tags, commits."""
+"""Find out what exists: releases, interpreters, CUDA builds, image tags and commits."""

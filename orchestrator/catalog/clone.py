@@ -1,4 +1,4 @@
-"""A bare clone of our own, and what its history holds. The original is only ever read."""
+"""Keep a bare clone of a repository and read its history. The original is never written to."""
 
 import re
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class Commit:
 
 
 def locate(given: str, watch: Watch) -> tuple[str, str | None]:
-    """The repository that an address or a path stands for, and the folder in it, if one is named."""
+    """Return the repository that a URL or path belongs to, and the subdirectory that it names, if any."""
     address, _, fragment = given.removeprefix("git+").partition("#")
     inside = found[1].strip("/") if (found := re.search(r"subdirectory=([^&]*)", fragment)) else None
     if re.match(r"\w+://|[\w.-]+@[\w.-]+:", address):
@@ -69,7 +69,7 @@ class Clone:
         return self._log("-1", "--format=%s", commit).strip()
 
     def fork(self, first: str, second: str) -> str | None:
-        """Their newest common ancestor, which may be one of them."""
+        """Return the merge base of two commits, which may be one of the two."""
         printed = self._attempt("merge-base", first, second)
         return printed.split()[0] if printed else None
 
@@ -77,7 +77,7 @@ class Clone:
         return int(self._git("rev-list", "--count", f"{old}..{new}"))
 
     def line(self, ancestor: str, tip: str) -> list[Commit]:
-        """From one commit to the other, each a parent of the next; by first parents, where they lead there."""
+        """Return the chain of commits from `ancestor` to `tip`, following first parents where possible."""
         found = self._commits("-1", ancestor) | self._commits("--ancestry-path", f"{ancestor}..{tip}")
         line = [found[tip]]
         while line[-1].id != ancestor:
@@ -88,7 +88,7 @@ class Clone:
         return line[::-1]
 
     def project_folder(self, name: str, commit: str) -> str:
-        """Where the package is built from: the top, unless only a folder below declares that name."""
+        """Return the folder that the package is built from: the root, unless only a subfolder declares it."""
         spelt = "[-_.]".join(name.split("-"))
         pattern = rf"""(^|[ (,])name *= *["']?{spelt}(["']|[[:space:]]*$)"""
         files = (f":(glob)**/{file}" for file in _BUILD_FILES)

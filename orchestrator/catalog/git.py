@@ -1,4 +1,4 @@
-"""Git addresses, and what their references point at."""
+"""Run git, parse git URLs, and resolve branches and tags to commits."""
 
 import os
 import re
@@ -11,18 +11,18 @@ from orchestrator.system import process
 from orchestrator.system.watch import Watch
 
 _REDIRECTING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
-"""Set inside a git hook, where they would point our commands at the user's repository."""
+"""A git hook sets these variables, which would point our commands at the user's repository."""
 
 
 def split(url: str) -> tuple[str, str | None, str]:
-    """`git+REPOSITORY@REFERENCE#fragment` as its three parts."""
+    """Split `git+REPOSITORY@REFERENCE#fragment` into its three parts."""
     address, sharp, fragment = url.removeprefix("git+").partition("#")
     found = re.fullmatch(r"(\w+://[^/]*/[^@]*)@(.+)", address)
     return found[1] if found else address, found[2] if found else None, sharp + fragment
 
 
 def address(origin: str) -> str:
-    """A path, or `git@host:path`, in the form that a requirement takes."""
+    """Convert a path or `git@host:path` to the URL form that a requirement needs."""
     if short := re.fullmatch(r"([\w.-]+@[\w.-]+):/?(.*)", origin):
         return f"ssh://{short[1]}/{short[2]}"
     return origin if "://" in origin else Path(origin).as_uri()
@@ -36,7 +36,7 @@ def run(*arguments: str, folder: Path, watch: Watch) -> str:
 
 
 def attempt(*arguments: str, folder: Path, watch: Watch) -> tuple[int, str]:
-    """For the commands that answer no with an exit code."""
+    """Run git and return its exit code and output, for commands whose failure is an answer."""
     if not shutil.which("git"):
         raise Trouble("git is not installed.")
     variables = {name: value for name, value in os.environ.items() if name not in _REDIRECTING}

@@ -1,4 +1,4 @@
-"""NVIDIA GPUs, and which torch builds they can run."""
+"""Detect NVIDIA GPUs, and check which torch builds they can run."""
 
 import csv
 import os
@@ -29,7 +29,7 @@ SHIPPED_DRIVER = {
 
 
 def detect() -> tuple[tuple[Gpu, ...], str | None]:
-    """The GPUs that `CUDA_VISIBLE_DEVICES` leaves us, and the driver's version."""
+    """Return the GPUs that `CUDA_VISIBLE_DEVICES` allows, and the driver's version."""
     fields = "index,uuid,name,driver_version,memory.total"
     query = "nvidia-smi", "--format=csv,noheader,nounits"
     # Old drivers reject compute_cap.
@@ -68,7 +68,7 @@ def _visible(found: list[Gpu]) -> tuple[Gpu, ...]:
 
 
 def unmet(lock: Lock, machine: Machine) -> str | None:
-    """Why this lock's torch cannot use this machine's GPUs."""
+    """Return the reason why the lock's torch cannot use the machine's GPUs, or None if it can."""
     cuda = cuda_version(lock.cuda)
     if not cuda or not machine.gpus:
         return None
@@ -84,6 +84,7 @@ def unmet(lock: Lock, machine: Machine) -> str | None:
 
 
 def caution(lock: Lock, machine: Machine) -> str | None:
+    """Return a warning if the driver is older than the one that shipped with the lock's CUDA."""
     cuda = cuda_version(lock.cuda)
     shipped = SHIPPED_DRIVER.get(cuda) if cuda else None
     if shipped and _older(machine.kind.driver, shipped):
@@ -95,6 +96,7 @@ def caution(lock: Lock, machine: Machine) -> str | None:
 
 
 def _architectures(cuda: tuple[int, int], torch: Version | None) -> tuple[str, int]:
+    """Return the lowest compute capability that a torch build supports, and the highest major one."""
     if cuda < (11, 8):
         return "3.7", 8 if cuda >= (11, 0) else 7
     if cuda < (12, 8):

@@ -1,4 +1,4 @@
-"""Which indexes the user has set up for uv or pip."""
+"""Read which package indexes the user has configured for uv or pip."""
 
 import configparser
 import functools
@@ -20,7 +20,7 @@ TORCH_INDEX = "https://download.pytorch.org/whl"
 
 
 def configured(given: Sequence[str] = (), torch: str | None = None, cache: Path | None = None) -> Indexes:
-    """`given` alone if there are any, else uv's settings, else pip's, else the default index."""
+    """Return the indexes to use: `given` if there are any, else uv's, else pip's, else the default index."""
     pip = _pip_settings()
     urls, merge = list(given), False
     if not urls:
@@ -40,7 +40,7 @@ def configured(given: Sequence[str] = (), torch: str | None = None, cache: Path 
 
 @functools.cache
 def _default(cache: Path | None) -> str:
-    """uv says its own sooner than pypi-simple can be imported."""
+    """Return the default index. Asking uv is quicker than importing pypi-simple."""
     question = ["pip", "compile", os.devnull, "--emit-index-url", "--no-config", "--offline"]
     # With a cache, uv does not start the interpreter to ask what it is.
     question += [f"--python={sys.executable}", f"--cache-dir={cache / 'resolver'}" if cache else "--no-cache"]
@@ -101,7 +101,7 @@ def _logged_in(name: str | None, url: str) -> str:
 
 
 def _uv_settings() -> Iterator[dict[str, Any]]:
-    """The project's, the user's and the system's, as uv finds them."""
+    """Yield uv's project, user and system settings, in uv's order of precedence."""
     if chosen := os.environ.get("UV_CONFIG_FILE"):
         yield _toml(Path(chosen))
         return

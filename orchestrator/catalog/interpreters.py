@@ -1,4 +1,4 @@
-"""Finding Pythons wherever users keep them."""
+"""Find the Python interpreters that are installed on this machine."""
 
 import json
 import os
@@ -21,14 +21,14 @@ OLDEST = Version("3.7")
 
 
 def own() -> Interpreter:
-    """The Python that firstbad runs on, outside any venv."""
+    """Return the Python that firstbad runs on, or its base interpreter if that is in a venv."""
     path = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
     return Interpreter(str(path), platform.python_version(), sys.version)
 
 
 @cache
 def installed(cache_folder: Path) -> tuple[Interpreter, ...]:
-    """Every CPython that uv can use: our own, then the newest first."""
+    """Return every CPython that uv can use: firstbad's own first, then the others from newest to oldest."""
     listing = process.ask(
         *(uv.binary(), "python", "list", "--only-installed", "--all-versions", "--output-format=json"),
         *("--no-config", "--offline", f"--cache-dir={cache_folder}"),
@@ -46,7 +46,7 @@ def installed(cache_folder: Path) -> tuple[Interpreter, ...]:
 
 
 def inspect(python: str | Path) -> dict[str, Any] | None:
-    """What `inside.py` says when this Python runs it."""
+    """Run `inside.py` with this Python and return its report, or None if it fails."""
     printed = process.ask(str(python), "-I", "-B", str(INSIDE))
     facts: dict[str, Any] | None = json.loads(printed.splitlines()[-1]) if printed else None
     return facts
@@ -60,7 +60,7 @@ def describe(path: str) -> Interpreter | None:
 
 
 def find(wanted: str | None, cache_folder: Path) -> Interpreter:
-    """`wanted` is a version such as 3.11 or 3.11.7, or the path of an interpreter."""
+    """Return the interpreter for a version such as 3.11 or 3.11.7, or for a path."""
     if wanted and os.sep in wanted:
         if found := describe(wanted):
             return found
@@ -86,7 +86,11 @@ def is_version(interpreter: Interpreter, wanted: str) -> bool:
 
 
 def search_folders() -> Iterator[str]:
-    """pyenv's shims fail for its inactive versions, and conda's other environments are not on PATH."""
+    """Yield the folders that may hold a Python.
+
+    PATH is not enough: pyenv's shims fail for inactive versions, and conda's other environments are not on
+    it.
+    """
     yield from inherit.search_path().split(os.pathsep)
     home, env = Path.home(), os.environ.get
     prefixes = sorted(Path(env("PYENV_ROOT") or home / ".pyenv").glob("versions/*"))

@@ -1,4 +1,4 @@
-"""Describing this machine."""
+"""Describe this machine: its platform, GPUs, compiler and CUDA toolkit."""
 
 import os
 import platform
@@ -34,14 +34,14 @@ def describe(name: str | None = None) -> Machine:
 
 
 def compiler(variables: Mapping[str, str]) -> str | None:
-    """The first line of the C++ compiler's `--version`."""
+    """Return the first line of the C++ compiler's `--version` output."""
     command = shlex.split(variables.get("CXX") or "c++")
     printed = process.ask(*command, "--version", variables={"PATH": _path(variables), "LC_ALL": "C"})
     return printed.splitlines()[0] if printed else None
 
 
 def toolkit(variables: Mapping[str, str]) -> str | None:
-    """The version of the CUDA toolkit that torch would build extensions with."""
+    """Return the version of the CUDA toolkit that torch would build extensions with."""
     home = variables.get("CUDA_HOME") or variables.get("CUDA_PATH")
     nvcc = Path(home, "bin", "nvcc") if home else shutil.which("nvcc", path=_path(variables))
     found = re.search(

@@ -1,4 +1,4 @@
-"""Fetching an index's pages as they are now, with the user's credentials and certificates."""
+"""Fetch the current pages of a package index, with the user's credentials and certificates."""
 
 import hashlib
 import json
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 TIMEOUT = 60
 CONNECTIONS = 6
-"""To one host. Each loads the CA bundle, which costs more than a page does."""
+"""This limits the connections to one host. Each loads the CA bundle, which takes longer than a page."""
 ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.01"
 
 
@@ -36,9 +36,9 @@ class Refused(Trouble):
 @dataclass(frozen=True)
 class Page:
     url: str
-    """Where it came from in the end, which its links are relative to."""
+    """The page's links are relative to this URL, which is the last one after redirects."""
     body: bytes = field(repr=False)
-    """Empty if the index does not have the package."""
+    """The body is empty if the index does not have the package."""
     is_json: bool = False
     fetched: float = field(default_factory=time.monotonic)
 
@@ -48,7 +48,7 @@ class Page:
 
 
 class Pages:
-    """Asks for each page once. Given a folder, it keeps copies that an ETag can later vouch for."""
+    """Fetch each page once. Given a folder, keep copies there and revalidate them by ETag."""
 
     def __init__(self, indexes: Indexes, folder: Path | None) -> None:
         self._indexes = indexes
@@ -69,7 +69,7 @@ class Pages:
             return self._pages[url]
 
     def size(self, url: str) -> int | None:
-        """For indexes that do not list sizes. An estimate is all that rests on it, so it never fails."""
+        """Return a file's size, for indexes that list none. It only feeds an estimate, so errors give None."""
         if url not in self._sizes:
             try:
                 if url.startswith("file:"):
@@ -149,7 +149,7 @@ class Pages:
             return self._connected
 
     def _login(self, url: str) -> tuple[str, str] | None:
-        """That of the index on the same host whose address has most in common with this one."""
+        """Return the login of an index on the URL's host, preferring an index that the URL is under."""
         logins = [
             (url.startswith(f"{without_credentials(index)}/"), urlsplit(index))
             for index in (*self._indexes.urls, self._indexes.torch)

@@ -1,4 +1,4 @@
-"""The names of images, and the order of their tags."""
+"""Parse image names, and select and sort their tags."""
 
 import os
 import re
@@ -21,7 +21,7 @@ _FULL = re.compile(
 @dataclass(frozen=True)
 class Reference:
     registry: str
-    """Empty where the name leaves it to Docker's default."""
+    """The registry is empty if the name relies on Docker's default."""
     path: str
     tag: str = ""
     digest: str = ""
@@ -34,11 +34,13 @@ class Reference:
         return replace(self, tag=tag, digest="")
 
     def __str__(self) -> str:
-        return self.repository + f":{self.tag}" * bool(self.tag) + f"@{self.digest}" * bool(self.digest)
+        tag = f":{self.tag}" if self.tag else ""
+        digest = f"@{self.digest}" if self.digest else ""
+        return self.repository + tag + digest
 
 
 def ngc() -> Reference:
-    """The repository that a short tag such as 24.01 belongs to."""
+    """Return the repository that a short tag such as 24.01 belongs to."""
     root = re.sub(r"^https?://", "", os.environ.get("FIRSTBAD_NGC_REGISTRY") or NGC).strip("/")
     registry, _, path = f"{root}/{NGC_REPOSITORY}".partition("/")
     return Reference(registry, path)
@@ -62,15 +64,16 @@ def parse(text: str) -> Reference:
 
 
 def version_of(tag: str) -> str:
-    """12.4.1 for `12.4.1-devel-ubuntu22.04`."""
+    """Return the first version number in a tag, such as 12.4.1 for `12.4.1-devel-ubuntu22.04`."""
     found = re.search(r"\d+(\.\d+)*", tag)
     return found[0] if found else ""
 
 
 def like(ends: Sequence[str], tags: Iterable[str]) -> list[str]:
-    """The tags that are spelt like these and differ only in their numbers, oldest first.
+    """Return the tags that differ from `ends` only in their numbers, oldest first.
 
-    A number that all the ends share, such as the Ubuntu release, is held; but not the first, which is the version.
+    The first number is the version and may always vary. Any other number that all the ends share, such as the
+    Ubuntu release, has to match.
     """
     parts = [re.split(r"(\d+(?:\.\d+)*)", end) for end in ends]
     if len({tuple(one[::2]) for one in parts}) > 1:
@@ -85,7 +88,10 @@ def like(ends: Sequence[str], tags: Iterable[str]) -> list[str]:
 
 
 def matching(pattern: str, tags: Iterable[str]) -> list[str]:
-    """Oldest first. `*` stands for a version. With no pattern: NGC's `YY.MM-py3`, else bare versions."""
+    """Return the tags that match a pattern, oldest first. `*` stands for a version.
+
+    With no pattern, match NGC's `YY.MM-py3` if there are such tags, and bare versions otherwise.
+    """
     tags = list(tags)
     if not pattern:
         pattern = "*-py3" if any(fnmatchcase(tag, "[0-9]*-py3") for tag in tags) else "*"
@@ -101,7 +107,7 @@ def in_order(tags: Iterable[str]) -> list[str]:
 
 
 def nearest_tags(tag: str, tags: Iterable[str]) -> str:
-    """A sentence that names the tag's neighbours, with a leading space; else nothing."""
+    """Return a sentence that names the tag's neighbours, with a leading space, or an empty string."""
     row = like([tag], [tag, *tags])
     position = row.index(tag)
     around = [*row[max(position - 1, 0) : position], *row[position + 1 : position + 2]]

@@ -1,4 +1,4 @@
-"""Asking an image registry for its tags, and for what a tag is now."""
+"""Ask an image registry for a repository's tags and manifests."""
 
 import base64
 import hashlib
@@ -31,18 +31,18 @@ _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
 class Denied(Trouble):
-    """A registry wants a login, or another one."""
+    """A registry requires a login, or rejected the one that it was given."""
 
 
 @dataclass(frozen=True)
-class Manifest:
+class ImageManifest:
     digest: str
     layers: dict[str, int] = field(default_factory=dict)
-    """Their download sizes, by digest."""
+    """This maps each layer's digest to its download size."""
 
 
 def login(registry: str) -> dict[str, str] | None:
-    """What `docker login` stored, else an NGC key; as the engine takes it."""
+    """Return the credentials from `docker login`, else an NGC key, in the form that the engine takes."""
     import docker.auth
     import docker.errors
 
@@ -54,9 +54,13 @@ def login(registry: str) -> dict[str, str] | None:
         if "password" in fields or "identitytoken" in fields:
             return fields
     key = os.environ.get("NGC_API_KEY") or os.environ.get("NGC_CLI_API_KEY")
-    if key and registry in (references.NGC, references.ngc().registry):
+    if key and _is_ngc(registry):
         return {"username": "$oauthtoken", "password": key}
     return None
+
+
+def _is_ngc(registry: str) -> bool:
+    return registry in (references.NGC, references.ngc().registry)
 
 
 class Repository:
@@ -74,7 +78,7 @@ class Repository:
         self._authorization: str | None = None
 
     def tags(self) -> list[str]:
-        """Raises Unmet if there is no such repository."""
+        """List all tags. Raise Unmet if there is no such repository."""
         found: list[str] = []
         asked: set[str] = set()
         page: str | None = "tags/list"
@@ -88,8 +92,8 @@ class Repository:
             page = page and urljoin(answer.url, page)
         return found
 
-    def manifest(self, name: str) -> Manifest:
-        """Of a tag or a digest. Raises Unmet if there is none, or none for this processor."""
+    def manifest(self, name: str) -> ImageManifest:
+        """Return the manifest of a tag or digest. Raise Unmet if there is none for this processor."""
         answer = self._get(f"manifests/{name}")
         if answer.status_code == 404:
             hint = ""
@@ -99,15 +103,15 @@ class Repository:
         digest = f"sha256:{hashlib.sha256(answer.content).hexdigest()}"
         fields = self._json(answer)
         if "manifests" not in fields:
-            return Manifest(digest, {one["digest"]: one["size"] for one in fields.get("layers", ())})
+            return ImageManifest(digest, {one["digest"]: one["size"] for one in fields.get("layers", ())})
         ours = ("linux", _ARCHITECTURES.get(platform.machine(), platform.machine()))
         for one in fields["manifests"]:
             if tuple(map(one.get("platform", {}).get, ("os", "architecture"))) == ours:
-                return Manifest(digest, self.manifest(one["digest"]).layers)
+                return ImageManifest(digest, self.manifest(one["digest"]).layers)
         raise Unmet(f"{self._reference.at(name)} has no build for {'/'.join(ours)}.")
 
     def _get(self, page: str) -> "requests.Response":
-        """An answer that is a success or a 404."""
+        """Fetch a page, logging in if needed. Return a success or a 404, and raise for any other status."""
         answer = self._ask(page)
         if answer.status_code == 401 and self._authorization:
             # To a token that has expired, NGC names another token service, which refuses anonymous users.
@@ -166,7 +170,7 @@ class Repository:
         import requests
 
         def sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
-            """As `auth`, or requests would put the user's .netrc in its place."""
+            """Set the header. Without an `auth` function, requests would overwrite it from .netrc."""
             request.headers.update({"Authorization": authorization} if authorization else {})
             return request
 
@@ -181,7 +185,7 @@ class Repository:
         return answer
 
     def _certificates(self) -> str | bool:
-        """A private registry's authority, where the engine keeps it."""
+        """Return the CA file that Docker keeps for a private registry, or True for the default bundle."""
         with suppress(OSError):
             for file in Path("/etc/docker/certs.d", self._host).glob("*.crt"):
                 return str(file)
@@ -194,7 +198,8 @@ class Repository:
         raise Trouble(f"{self._host} did not answer as an image registry does. Check the image's name.")
 
     def _denied(self) -> Denied:
-        is_ngc = self._reference.registry in (references.NGC, references.ngc().registry)
-        way = f"`docker login {self._host}`" + ", or set NGC_API_KEY" * is_ngc
+        way = f"`docker login {self._host}`"
+        if _is_ngc(self._reference.registry):
+            way += ", or set NGC_API_KEY"
         whom = "your login" if login(self._reference.registry) else "anonymous users"
         return Denied(f"{self._host} does not show {self._path} to {whom}. Check the name, and run {way}.")

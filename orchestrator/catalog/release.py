@@ -1,6 +1,7 @@
-"""A release and its files, and which of them fit an interpreter."""
+"""Describe a release and its files, and pick the wheels that fit an interpreter."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
@@ -46,7 +47,7 @@ class Release:
 
     @property
     def uploaded(self) -> datetime | None:
-        """By its earliest file, as a release can gain files later; a nightly by its name."""
+        """Return the upload time of the earliest file, or for a nightly the date in its version."""
         if day := nightly_date(self.version):
             return day
         return min((file.uploaded for file in self.files if file.uploaded), default=None)
@@ -57,14 +58,10 @@ class Release:
 
 
 def nightly_date(version: Version) -> datetime | None:
-    try:
-        return (
-            datetime.strptime(f"{version.dev}", "%Y%m%d").replace(tzinfo=UTC)
-            if (version.dev or 0) > 10**7
-            else None
-        )
-    except ValueError:
-        return None
+    if (version.dev or 0) > 10**7:
+        with suppress(ValueError):
+            return datetime.strptime(f"{version.dev}", "%Y%m%d").replace(tzinfo=UTC)
+    return None
 
 
 def allows(requires_python: str | None, python: str) -> bool:
@@ -75,7 +72,7 @@ def allows(requires_python: str | None, python: str) -> bool:
 
 
 def fitting(files: Sequence[File], python: str, platforms: tuple[str, ...]) -> list[File]:
-    """The wheels that this Python can install, best first: by tag, then by the highest build number."""
+    """Return the wheels that this Python can install, sorted by best tag and then by highest build number."""
     order = _tag_order(Version(python).release[:2], platforms)
     ranked = []
     for file in files:

@@ -1,4 +1,4 @@
-"""Listing a package's releases through the simple API, in JSON or HTML."""
+"""List a package's releases through the simple API, in JSON or HTML."""
 
 import json
 import re
@@ -21,12 +21,12 @@ from orchestrator.model.recipe import Indexes
 from orchestrator.model.versions import as_version
 from orchestrator.system import folders
 
-Entry = dict[str, Any]
-"""A file, as the JSON form of the API lists it."""
+FileEntry = dict[str, Any]
+"""An entry describes one file, in the JSON form of the API."""
 
 
 class Catalog:
-    """Asks each index about each package once. A new job makes a new catalog, so it sees new releases."""
+    """Ask each index about each package once. Every job makes a new catalog, so it sees new releases."""
 
     def __init__(self, indexes: Indexes, cache: Path | None = None) -> None:
         self.indexes = indexes
@@ -36,7 +36,7 @@ class Catalog:
         self._reading: defaultdict[tuple[str, str], threading.Lock] = defaultdict(threading.Lock)
 
     def releases(self, name: str) -> tuple[Release, ...]:
-        """Oldest first by PEP 440; empty if no index has the package."""
+        """Return a package's releases in PEP 440 order, or none if no index has it."""
         found: dict[Version, Release] = {}
         for index in self.indexes.urls:
             for release in self.page(index, name):
@@ -63,8 +63,8 @@ class Catalog:
         except (ValueError, LookupError, TypeError) as error:
             raise Trouble(f"Cannot read the listing at {page.url}: {error!r}.") from error
 
-    def _entries(self, name: str, page: Page) -> list[Entry]:
-        """An HTML page's. They are kept, as parsing it is a fifth of a run in which nothing has changed."""
+    def _entries(self, name: str, page: Page) -> list[FileEntry]:
+        """Return an HTML page's entries. They are cached, as parsing takes a fifth of an unchanged run."""
         memo = self._converted and self._converted / digest(page.url)
         with suppress(OSError, ValueError, KeyError):
             if memo and (kept := json.loads(memo.read_bytes()))["hash"] == page.hash:
@@ -76,7 +76,7 @@ class Catalog:
         return entries
 
 
-def _file(entry: Entry, base: str) -> File:
+def _file(entry: FileEntry, base: str) -> File:
     url = entry["url"] if entry["url"].startswith(("https://", "http://")) else urljoin(base, entry["url"])
     return File(
         name=entry["filename"],
@@ -90,7 +90,7 @@ def _file(entry: Entry, base: str) -> File:
     )
 
 
-def _from_html(name: str, page: Page) -> list[Entry]:
+def _from_html(name: str, page: Page) -> list[FileEntry]:
     import pypi_simple
 
     try:
@@ -118,7 +118,7 @@ def _moment(text: str | None) -> datetime | None:
 
 
 def _releases(name: str, files: list[File]) -> tuple[Release, ...]:
-    """Of wheels and source distributions. Eggs and installers are left out."""
+    """Group wheels and source distributions into releases, leaving out eggs and installers."""
     spelt = "[-_.]+".join(map(re.escape, re.split("[-_.]+", name)))
     named = re.compile(rf"{spelt}-(?:([^-]+)-.+\.whl|(.+)\.(?:zip|tgz|tar\.\w+))", re.IGNORECASE)
     by_version: defaultdict[Version, list[File]] = defaultdict(list)

@@ -1,4 +1,4 @@
-"""Finding a package's repository from its metadata, and a release's tag from its usual spellings."""
+"""Find a package's repository in its metadata, and the git tag of a release."""
 
 import re
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ _FILLER = {"v", "r", "rel", "release", "releases", "ver", "version", "tag"}
 
 
 def repository_in(metadata: str) -> str | None:
-    """A link that is labelled as the source, else any link into a well-known forge."""
+    """Return the link that is labelled as the source, else any link to a well-known code host."""
     fields = HeaderParser().parsestr(metadata)
     links = [("homepage", link.strip()) for link in fields.get_all("Home-page", [])]
     for entry in fields.get_all("Project-URL", []):
@@ -32,7 +32,10 @@ def repository_in(metadata: str) -> str | None:
 
 
 def tag_of(name: str, version: str, tags: Iterable[str], subdirectory: str = "") -> str | None:
-    """`1.2`, `v1.2.0`, `REL_1_2`, `py-1.2`, `libs/core/v1.2`; never the tag of a neighbour in a monorepo."""
+    """Return a release's tag, such as `1.2`, `v1.2.0`, `REL_1_2`, `py-1.2` or `libs/core/v1.2`.
+
+    The tag of another package in the same repository never matches.
+    """
     own = _words(name) | _words(subdirectory) | {"py", "python"}
     wanted, ranked = as_version(version), []
     for tag in tags:

@@ -1,4 +1,4 @@
-"""Repeats an HTTP request that fails for a reason that may pass."""
+"""Repeat an HTTP request that fails for a reason that may pass."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 
 RETRIES = 3
 BACKOFF = 0.7
-"""urllib3's backoff factor. The pauses are 0, 1.4 and 2.8 seconds."""
+"""With this backoff factor, urllib3 pauses for 0, 1.4 and 2.8 seconds."""
 BUSY = (408, 429, *range(500, 600))
 
 

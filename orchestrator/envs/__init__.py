@@ -1,1 +1,1 @@
-"""From a lock to an environment, within the disk budget."""
+"""Turn a lock into an environment, within the disk budget."""

@@ -1,8 +1,8 @@
-"""The cache folder and its disk budget.
+"""Manage the cache folder and its disk budget.
 
-Everything in it is an item: a folder, named like `wheels/torch-2.9.0-1f0c`. Work in progress holds a
-lease on the items that it uses or is about to make. Room is made by evicting the least recently used
-items that no lease names. A lease is a locked file, so it ends when its process dies.
+The cache holds items. An item is a folder with a name like `wheels/torch-2.9.0-1f0c`. Work in progress holds
+a lease on the items that it uses or is about to make. To make room, the least recently used items without a
+lease are evicted. A lease is a locked file, so it ends when its process dies.
 """
 
 import json
@@ -26,28 +26,28 @@ from orchestrator.system import folders
 from orchestrator.system.watch import Watch
 
 RECORD = "item.json"
-"""Written last. A folder without one is half made."""
+"""This file is written last, so an item without it is incomplete."""
 KINDS = ("wheels", "envs", "images")
-"""The bytes of an item of `images` are in the Docker engine."""
+"""An item under `images` is only a record. The image itself is in the Docker engine."""
 HEADROOM = 200 * MB
 RECENT = 86400
-"""Snapshots and the resolver's files are used without a lease, so they stay this many seconds."""
+"""Snapshots and the resolver's files are used without a lease, so they are kept for this many seconds."""
 
 
 @dataclass(frozen=True)
-class Item:
+class CacheItem:
     name: str
     size: int
     used: float
     links: tuple[str, ...] = ()
-    """The items whose bytes it keeps alive through hard links."""
+    """This item keeps the disk space of these others in use, as through hard links."""
 
 
 @dataclass(frozen=True)
 class Lease:
     scratch: Path
     own: str | None
-    """The item that this lease alone may use, if it asked for one."""
+    """If the lease asked for an item of its own, this names it."""
 
 
 class Cache:
@@ -57,7 +57,7 @@ class Cache:
         self._budget = budget or (read_size(setting, "FIRSTBAD_DISK_BUDGET") if setting else None)
         self._measured: dict[Path, int] = {}
         self.used = False
-        """Whether anything was leased, and so may have grown."""
+        """This is set once a lease is taken, after which the cache may have grown."""
         try:
             for name in (*KINDS, "leases", "locks", "tmp"):
                 (self.folder / name).mkdir(parents=True, exist_ok=True)
@@ -73,7 +73,7 @@ class Cache:
         draft.replace(self.folder / name / RECORD)
 
     def discard(self, name: str) -> None:
-        """Gone at once for everyone, however long the deleting takes."""
+        """Remove an item. It is renamed first, so no other process sees it half deleted."""
         trash = self.folder / "tmp" / f"trash-{secrets.token_hex(8)}"
         with suppress(FileNotFoundError):
             (self.folder / name).rename(trash)
@@ -81,8 +81,8 @@ class Cache:
         if name.startswith("images/"):
             leftovers.remove_image(self.folder, name)
 
-    def items(self) -> list[Item]:
-        """Least recently used first."""
+    def items(self) -> list[CacheItem]:
+        """Return all items, least recently used first."""
         found = [
             item
             for kind in KINDS
@@ -94,20 +94,20 @@ class Cache:
                 if path not in self._measured:
                     self._measured[path] = folders.disk_use(path)
                 found.append(
-                    Item(str(path.relative_to(self.folder)), self._measured[path], path.stat().st_mtime)
+                    CacheItem(str(path.relative_to(self.folder)), self._measured[path], path.stat().st_mtime)
                 )
         return sorted(found, key=lambda item: item.used)
 
-    def item(self, name: str) -> Item | None:
+    def item(self, name: str) -> CacheItem | None:
         path = self.folder / name / RECORD
         try:
             fields = json.loads(path.read_text())
-            return Item(name, fields["size"], path.stat().st_mtime, tuple(fields["links"]))
+            return CacheItem(name, fields["size"], path.stat().st_mtime, tuple(fields["links"]))
         except (OSError, ValueError):
             return None
 
     def budget(self, used: int) -> int:
-        """The setting, else half of what would be free without us; never more than the disk can take."""
+        """Return the configured budget, else half of the space available, but never more than fits."""
         room = used + shutil.disk_usage(self.folder).free
         return min(self._budget or room // 2, room - HEADROOM)
 
@@ -128,9 +128,10 @@ class Cache:
     def lease(
         self, sizes: Mapping[str, int], watch: Watch, own: tuple[str, int] | None = None
     ) -> Iterator[Lease]:
-        """Hold these items, with room reserved for those that are yet to be made.
+        """Protect these items from eviction, and reserve room for those that do not exist yet.
 
-        `own` is a prefix and a size: it adds the first of `PREFIX-0`, `PREFIX-1`... that nobody else holds.
+        `own` is a prefix and a size. It adds the first of `PREFIX-0`, `PREFIX-1`... that no other lease
+        holds.
         """
         self.used = True
         token = secrets.token_hex(8)
@@ -162,7 +163,7 @@ class Cache:
             file.with_suffix(".lock").unlink(missing_ok=True)
             alive.release()
 
-    def clear(self, chosen: Callable[[Item], bool]) -> None:
+    def clear(self, chosen: Callable[[CacheItem], bool]) -> None:
         """Remove the chosen items, except those in use."""
         with self.locked("cache", Watch()):
             held, items = self._held(), self.items()
@@ -178,7 +179,7 @@ class Cache:
             self._free(used - self.budget(used), items, held)
 
     def _make_room(self, mine: dict[str, int], held: dict[str, int]) -> bool:
-        """False if there will be room only once other leases have ended."""
+        """Evict items until `mine` fits. Return False if that has to wait for other leases to end."""
         items = self.items()
         sizes = {item.name: item.size for item in items}
         used = sum(sizes.values())
@@ -199,12 +200,12 @@ class Cache:
             f"{show_size(max(budget, 0))}. Raise FIRSTBAD_DISK_BUDGET, free some space, or move FIRSTBAD_CACHE."
         )
 
-    def _free(self, excess: int, items: list[Item], held: Mapping[str, int]) -> None:
+    def _free(self, excess: int, items: list[CacheItem], held: Mapping[str, int]) -> None:
         for item in list(items):
             if excess > 0 and item in items and _evictable(item, held):
                 excess -= self._evict(item, items, held)
 
-    def _evict(self, item: Item, items: list[Item], held: Mapping[str, int]) -> int:
+    def _evict(self, item: CacheItem, items: list[CacheItem], held: Mapping[str, int]) -> int:
         going = [one for one in items if (one is item or item.name in one.links) and one.name not in held]
         for one in going:
             self.discard(one.name)
@@ -212,7 +213,7 @@ class Cache:
         return sum(one.size for one in going)
 
     def _held(self) -> dict[str, int]:
-        """What live leases name. What dead ones left behind is swept up on the way."""
+        """Return the items of all live leases with their sizes, and clean up after dead leases."""
         held: dict[str, int] = {}
         for file in (self.folder / "leases").glob("*.json"):
             try:
@@ -232,9 +233,9 @@ class Cache:
         return held
 
 
-def _leased(item: Item) -> bool:
+def _leased(item: CacheItem) -> bool:
     return item.name.startswith(KINDS)
 
 
-def _evictable(item: Item, held: Mapping[str, int]) -> bool:
+def _evictable(item: CacheItem, held: Mapping[str, int]) -> bool:
     return item.name not in held and (_leased(item) or item.used < time.time() - RECENT)

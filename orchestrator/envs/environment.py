@@ -1,4 +1,4 @@
-"""What a probe needs of the place where it runs."""
+"""Define the interface between a probe and the environment that it runs in."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -6,36 +6,36 @@ from pathlib import Path
 from typing import Protocol
 
 from orchestrator.model.machine import Gpu
-from orchestrator.system.process import Exit, Stop
+from orchestrator.system.process import ExitStatus, Stop
 
 
 @dataclass(frozen=True)
 class Invocation:
     argv: Sequence[str]
-    """`python` is the environment's own."""
+    """`python` here means the environment's own interpreter."""
     scratch: Path
-    """Holds `work`, the working folder, with `home` and `tmp` beside it."""
+    """This folder holds `work`, which is the working folder, and `home` and `tmp`."""
     variables: Mapping[str, str]
     gpus: Sequence[Gpu] = ()
     outside: Sequence[Path] = ()
-    """Folders and files of the host that the probe reads, such as its data."""
+    """The probe reads these files and folders of the host, such as its data."""
 
 
 class Environment(Protocol):
     @property
     def folder(self) -> Path:
-        """Belongs to this lock and, for now, to this probe. JIT caches go here."""
+        """Return a folder for JIT caches. It belongs to this lock, and only one probe uses it at a time."""
 
-    def run(self, invocation: Invocation, output: Callable[[bytes], None], stop: Stop) -> Exit: ...
+    def run(self, invocation: Invocation, output: Callable[[bytes], None], stop: Stop) -> ExitStatus: ...
 
     def enter(self, invocation: Invocation) -> int:
-        """Run on the user's terminal, and give the exit code."""
+        """Run a command on the user's terminal, and return the exit code."""
 
     def owner(self, path: str) -> str | None:
-        """The distribution that installed a path, which is relative to site-packages."""
+        """Return the distribution that installed a path, which is relative to site-packages."""
 
     def read(self, patterns: Sequence[str]) -> dict[str, str]:
-        """The files in site-packages that match these glob patterns, by relative path."""
+        """Return the text of the files in site-packages that match the glob patterns, by relative path."""
 
     def settle(self) -> bool:
-        """Check it after a run. False if files that it shares were edited, which voids the run."""
+        """Check the environment after a run. Return False if shared files were edited, which voids the run."""

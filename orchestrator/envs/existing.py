@@ -1,4 +1,4 @@
-"""One of the user's own environments, which a probe runs in and leaves as it is."""
+"""Run a probe in one of the user's own environments, without changing it."""
 
 from collections.abc import Sequence
 from pathlib import Path

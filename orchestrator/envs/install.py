@@ -1,4 +1,4 @@
-"""Having uv install exactly one file of a lock into a venv."""
+"""Install exactly one distribution of a lock into a venv, using uv."""
 
 import os
 from dataclasses import dataclass
@@ -25,14 +25,14 @@ BUILD_LIMIT = 6 * 3600.0
 
 
 def site_packages(python: str) -> str:
-    """Relative to a venv."""
+    """Return the path of site-packages, relative to a venv."""
     return f"lib/python{minor_of(python)}/site-packages/"
 
 
 @dataclass(frozen=True)
 class Installer:
     folder: Path
-    """Scratch space on the cache's file system."""
+    """This scratch folder is on the cache's file system, so that hard links work."""
     interpreter: Interpreter
     indexes: Indexes
     cache: Path
@@ -45,7 +45,7 @@ class Installer:
         return venv
 
     def install(self, dist: Distribution, lock: Lock, venv: Path) -> list[str]:
-        """Gives the paths of the installed files, relative to the venv."""
+        """Install a distribution, and return the paths of its files relative to the venv."""
         arguments = ["pip", "install", f"--python={venv}", "--link-mode=hardlink"]
         cache, variables, limit = self.folder / "uv", {}, uv.LIMIT
         if build := lock.builds.get(dist.name):
@@ -126,7 +126,10 @@ def _move_to_python(python: str, installed_by: Interpreter, venv: Path, paths: l
 
 
 def _check_needs(dist: Distribution, installed: metadata.Distribution, lock: Lock) -> None:
-    """A package that needs torch to tell its requirements was resolved without them."""
+    """Raise Uninstallable if a built package requires something that the lock lacks.
+
+    A package whose metadata needs torch was resolved without its requirements.
+    """
     for line in installed.requires or ():
         needed = Requirement(line)
         if not needed.marker and canonicalize_name(needed.name) not in lock.versions:

@@ -1,4 +1,4 @@
-"""Hard-linking trees of files, and noticing when one has been edited."""
+"""Hard-link trees of files, and detect changes to them."""
 
 import os
 import shutil
@@ -9,17 +9,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 Manifest = dict[str, list[int]]
-"""Relative path to size, modification time, mode and inode."""
+"""A manifest maps each relative path to the file's size, modification time, mode and inode."""
 
 
 @dataclass(frozen=True)
 class Difference:
+    """Say how a tree differs from its manifest."""
+
     changed: list[str] = field(default_factory=list)
-    """Edited, replaced, added or removed."""
+    """These files were edited, replaced, added or removed."""
     edited: list[str] = field(default_factory=list)
-    """Edited in place, and so in every tree that links to it."""
+    """These files were edited in place, and so changed in every tree that links to them."""
     bytecode: list[str] = field(default_factory=list)
-    """Compiled here and not shared yet."""
+    """These files were compiled here and are not in the pool yet."""
     shared_bytecode: set[str] = field(default_factory=set)
 
 
@@ -49,7 +51,7 @@ def describe(folder: Path, paths: Iterable[str]) -> Manifest:
 
 
 def with_inodes(folder: Path, manifest: Manifest) -> Manifest:
-    """In a cache that was restored from a copy, the files are those on record, but their inodes are not."""
+    """Return the manifest with current inodes, which differ if the cache was restored from a copy."""
     with suppress(OSError, StopIteration):
         sample = next(iter(manifest))
         if os.lstat(f"{folder}/{sample}").st_ino != manifest[sample][3]:

@@ -1,7 +1,7 @@
-"""Each distribution is installed once, by uv, into the pool. Environments are hard links into it.
+"""Install each distribution once, into a pool. Venvs hard-link its files, and images copy them.
 
-uv cannot evict one version from its cache, and it reuses a wheel that was built against another torch.
-So its cache lasts for one installation, and the pool is what stays.
+uv's own cache cannot do this job: it cannot evict one version, and it reuses a wheel that was built against
+another torch. So uv gets a new cache for each installation, and only the pool is kept.
 """
 
 import json
@@ -30,10 +30,10 @@ from orchestrator.system.watch import Watch
 
 AT_ONCE = 8
 UNPACKED = 2.2
-"""Disk use over download size. A whole torch stack comes to 1.8."""
+"""Disk use is estimated at this many times the download size. A whole torch stack comes to 1.8."""
 
 Install = Callable[[Installer], tuple[Path, list[str]]]
-"""A function that installs one distribution, and returns the prefix and the installed paths in it."""
+"""Such a function installs one distribution, and returns the prefix and the installed paths in it."""
 
 
 def item_name(dist: Distribution, lock: Lock) -> str:
@@ -47,7 +47,7 @@ def item_name(dist: Distribution, lock: Lock) -> str:
 
 
 def single(name: str, wheel: File, python: str) -> Lock:
-    """A lock of one wheel, to ask whether a host has it."""
+    """Return a lock of one wheel, to ask whether a host has that wheel."""
     return Lock(python, "", (wheel.as_distribution(name, wheel.name.split("-")[1]),))
 
 
@@ -65,16 +65,16 @@ class Pool:
         self._fetching: set[Path] = set()
         self._intact: set[str] = set()
         self.linking = threading.BoundedSemaphore(max(1, (os.cpu_count() or 1) // 2))
-        """More at once only fight over the interpreter, and then no environment is ready early."""
+        """This limits concurrent linking. More threads compete for the GIL, so all finish late."""
 
     def wait_until_idle(self, watch: Watch) -> None:
-        """So that fetching ahead does not take bandwidth from what is needed now."""
+        """Wait for current downloads to end, so that prefetching does not take bandwidth from them."""
         watch.sleep(0.1)
         while self._fetching:
             watch.sleep(0.1)
 
     def missing(self, lock: Lock) -> dict[str, int]:
-        """The items that would have to be fetched, by download size."""
+        """Return the download size of each of the lock's items that is not in the pool."""
         absent = [dist for dist in lock.distributions if not self.cache.has(item_name(dist, lock))]
         sizes = [dist.size or 0 for dist in absent]
         if any(dist.size is None for dist in absent):
@@ -83,6 +83,7 @@ class Pool:
         return {item_name(dist, lock): size for dist, size in zip(absent, sizes, strict=True)}
 
     def reservation(self, lock: Lock) -> dict[str, int]:
+        """Return the disk space to reserve for each of the lock's items."""
         missing = self.missing(lock)
         names = (item_name(dist, lock) for dist in lock.distributions)
         return {name: int(missing.get(name, 0) * UNPACKED) for name in names}
@@ -159,7 +160,7 @@ class Pool:
             links.place(bytecode, [path for path, _ in folders.walk(bytecode) if path not in present], venv)
 
     def keep_bytecode(self, name: str, paths: list[str], venv: Path) -> None:
-        """The sources are the same files in every environment, so what one compiled is valid in all."""
+        """Add a venv's bytecode to the pool. It is valid in every venv, as all link to the same sources."""
         item = self.cache.item(name)
         added = 0
         for path in paths if item else ():
@@ -173,7 +174,7 @@ class Pool:
                 self.cache.record(name, item.size + added)
 
     def is_intact(self, name: str) -> bool:
-        """Checked once a job. A later edit is found by the check that follows every probe."""
+        """Return whether an item is unedited. This checks once a job; `Venv.settle` finds later edits."""
         if name not in self._intact:
             self.discard_if_edited(name)
             if not self.cache.has(name):

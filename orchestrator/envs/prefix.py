@@ -1,4 +1,4 @@
-"""Running a command with one environment's programs first on the path."""
+"""Run a command with one environment's programs first on PATH."""
 
 import os
 import re
@@ -18,7 +18,7 @@ class Prefix:
 
     def run(
         self, invocation: Invocation, output: Callable[[bytes], None], stop: process.Stop
-    ) -> process.Exit:
+    ) -> process.ExitStatus:
         variables = self._variables(invocation)
         self._refuse_outside_tool(invocation.argv[0], variables["PATH"])
         scratch = invocation.scratch
@@ -46,7 +46,10 @@ class Prefix:
         }
 
     def _refuse_outside_tool(self, name: str, path: str) -> None:
-        """The system's pytest would test the system's packages, and pass or fail for every version alike."""
+        """Raise Trouble if a program is missing, or would run on a Python outside the environment.
+
+        The system's pytest would test the system's packages, and give the same result for every version.
+        """
         program = None if os.sep in name and not name.startswith(os.sep) else shutil.which(name, path=path)
         if program and not Path(program).is_relative_to(self._root):
             with Path(program).open("rb") as file:

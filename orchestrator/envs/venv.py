@@ -1,4 +1,4 @@
-"""A uv venv that holds exactly one lock."""
+"""Assemble and check a venv that holds exactly the packages of one lock."""
 
 import json
 import re
@@ -19,7 +19,7 @@ from orchestrator.model.machine import Interpreter
 from orchestrator.model.recipe import Indexes
 from orchestrator.model.size import KB
 from orchestrator.system import folders
-from orchestrator.system.process import Exit, Stop
+from orchestrator.system.process import ExitStatus, Stop
 from orchestrator.system.watch import Watch
 
 # Not pytest's rewritten files, which hold their environment's path.
@@ -30,15 +30,13 @@ _BYTECODE = re.compile(r"(.*/)__pycache__/([^/]+)\.cpython-\d+\.pyc")
 def opened(
     lock: Lock, interpreter: Interpreter, pool: Pool, indexes: Indexes, watch: Watch, *, private: bool = False
 ) -> Iterator["Venv"]:
-    """A sound venv that no other probe is using. A private one is made of copies, and is not kept."""
+    """Yield an intact venv that no other probe is using. A private venv is made of copies and not kept."""
     cache = pool.cache
     sizes = pool.reservation(lock)
-    copies = (
-        sum(item.size if (item := cache.item(name)) else size for name, size in sizes.items())
-        if private
-        else 0
-    )
-    prefix = f"envs/{lock.digest[:16]}{'-private' * private}"
+    prefix, copies = f"envs/{lock.digest[:16]}", 0
+    if private:
+        prefix += "-private"
+        copies = sum(item.size if (item := cache.item(name)) else size for name, size in sizes.items())
     with cache.lease(sizes, watch, own=(prefix, copies + 100 * KB)) as lease:
         assert lease.own
         venv = Venv(lock, pool, lease.own, private=private)
@@ -74,7 +72,7 @@ class Venv(Prefix):
         self._linked_bytecode: set[str] = set()
 
     def assemble(self, installer: Installer) -> bool:
-        """False if the pool turned out to hold an edited file."""
+        """Create the venv from the pool. Return False if a file in the pool turns out to have been edited."""
         self._pool.cache.discard(self._name)
         installer.create(self._root)
         own = links.describe(self._root, [path for path, _ in folders.walk(self._root)])
@@ -99,7 +97,7 @@ class Venv(Prefix):
         self._load(json.loads((self.folder / "manifests.json").read_text()))
         return not self._check().changed
 
-    def run(self, invocation: Invocation, output: Callable[[bytes], None], stop: Stop) -> Exit:
+    def run(self, invocation: Invocation, output: Callable[[bytes], None], stop: Stop) -> ExitStatus:
         # Only now, as other probes may have compiled torch while this one waited for its turn.
         for item in () if self._private else self._items:
             self._pool.link_bytecode(item, self._root, self._linked_bytecode)
@@ -135,7 +133,7 @@ class Venv(Prefix):
         self._owners = {path: item for item, manifest in manifests.items() for path in manifest}
 
     def _check(self) -> links.Difference:
-        """Discards this venv if it has changed, and any download that changed with it."""
+        """Compare the venv with its manifest. If it changed, discard it and any pool item that was edited."""
         difference = links.compare(self._root, self._files)
         self._linked_bytecode = difference.shared_bytecode
         if difference.changed:

@@ -1,1 +1,1 @@
-"""From a cell and a target to a lock."""
+"""Resolve a cell's requirements to a lock for one interpreter or image."""

@@ -1,4 +1,4 @@
-"""What a build from source depends on. It enters the lock, so that a build is never reused across it."""
+"""Record in the lock what each source build depends on, so that it is rebuilt when any of that changes."""
 
 import re
 from dataclasses import replace
@@ -17,6 +17,7 @@ from orchestrator.system.watch import Watch
 
 
 def stamp(lock: Lock, recipe: Recipe) -> Lock:
+    """Return the lock with `build` filled in for every distribution that is not a wheel."""
     if all(dist.kind == "wheel" for dist in lock.distributions):
         return lock
     tools = inherit.inherited(*inherit.TOOLS)
@@ -49,8 +50,11 @@ def stamp(lock: Lock, recipe: Recipe) -> Lock:
     return replace(lock, distributions=tuple(map(stamped, lock.distributions)), builds=builds)
 
 
-def unread(name: str, recipe: Recipe, catalog: Catalog, watch: Watch) -> Distribution:
-    """The source of a package whose setup.py imports torch. Its own needs are checked after the build."""
+def source_without_metadata(name: str, recipe: Recipe, catalog: Catalog, watch: Watch) -> Distribution:
+    """Pick the source of a package whose setup.py imports torch, so that uv cannot read its metadata.
+
+    Its requirements are checked after the build.
+    """
     wanted = [Requirement(line) for line in recipe.requirements if name_of(line) == name]
     if url := next((one.url for one in wanted if one.url), None):
         repository, reference, fragment = git.split(url)

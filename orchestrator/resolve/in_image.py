@@ -1,7 +1,8 @@
-"""Resolving on top of what an image already holds.
+"""Resolve on top of the packages that an image already has.
 
-uv is offered an empty wheel for each of the image's distributions, with its version and requirements, and
-prefers them. So bounds are checked as anywhere else, and what is chosen from among them needs no installing.
+For each of the image's distributions, uv is offered an empty wheel with the same version and requirements,
+and told to prefer it. So version bounds are checked as usual, and a package that resolves to such a wheel
+needs no installing.
 """
 
 import re
@@ -22,11 +23,13 @@ from orchestrator.model.versions import as_version, same_version
 
 
 @dataclass(frozen=True)
-class Inside:
+class ImageContents:
+    """Hold the packages of an image as the resolver sees them. A venv has none."""
+
     versions: dict[str, str] = field(default_factory=dict)
-    """What uv is offered. Nothing, for a venv."""
+    """uv is offered an empty wheel for each of these."""
     kept: dict[str, str] = field(default_factory=dict)
-    """What must not be replaced."""
+    """These packages must not be replaced."""
 
     @classmethod
     def of(cls, recipe: Recipe, target: Target, folder: Path) -> Self:
@@ -41,14 +44,14 @@ class Inside:
         inside._refuse_the_impossible(recipe, contents)
         folder.mkdir()
         for name, version in inside.versions.items():
-            _write_wheel(folder, name, version, target, list(_met(target.needs.get(name, ()), offered)))
+            _write_wheel(folder, name, version, target, list(_satisfied(target.needs.get(name, ()), offered)))
         return inside
 
     def constraints(self) -> dict[str, str]:
         return {name: f"{name}=={version}" for name, version in self.kept.items() if name in self.versions}
 
     def additions(self, packages: list[Package], recipe: Recipe) -> list[Package]:
-        """Those of uv's choices that the image does not have yet."""
+        """Return the resolved packages that the image does not have yet."""
         added = [
             one
             for one in packages
@@ -56,18 +59,19 @@ class Inside:
         ]
         for name in (*(one.name for one in added), *recipe.builds):
             if name in self.kept:
-                raise Uninstallable(self._never(name))
+                raise Uninstallable(self._never_replaced(name))
         return added
 
-    def blamed(self, refusal: Uninstallable) -> list[str]:
-        """The kept distributions that a conflict is about."""
+    def kept_in_conflict(self, refusal: Uninstallable) -> list[str]:
+        """Return the kept packages that uv's error message mentions."""
         return [name for name in self.kept if re.search(rf"(?<![\w-]){name}(\[.*?\])? ?[<>=!~]", refusal.log)]
 
     def explained(self, refusal: Uninstallable) -> Uninstallable:
-        if "No solution found" not in refusal.log or not (names := self.blamed(refusal)):
+        if "No solution found" not in refusal.log or not (names := self.kept_in_conflict(refusal)):
             return refusal
         return Uninstallable(
-            f"{refusal} {self._never(names[0])} With `override`, the cell runs on it regardless.", refusal.log
+            f"{refusal} {self._never_replaced(names[0])} With `override`, the cell runs on it regardless.",
+            refusal.log,
         )
 
     def _refuse_the_impossible(self, recipe: Recipe, contents: Mapping[str, str]) -> None:
@@ -75,19 +79,22 @@ class Inside:
             own = self.kept.get(name)
             if own and not any(same_version(wanted, one) for one in (own, own.partition("+")[0])):
                 raise Uninstallable(
-                    f"{self._never(name)} For {name} {wanted}, use a venv, or a CUDA base image without torch."
+                    f"{self._never_replaced(name)} For {name} {wanted}, use a venv, or a CUDA base image without torch."
                 )
         if recipe.cuda != "default" and self.kept:
-            raise Uninstallable(f"{self._never('torch')} So the {recipe.cuda} build cannot be used.")
+            raise Uninstallable(f"{self._never_replaced('torch')} So the {recipe.cuda} build cannot be used.")
         if not recipe.frozen and (present := sorted(contents.keys() & set(recipe.absent))):
             raise Uninstallable(f"{present[0]} is set to none, but the image has it.")
 
-    def _never(self, name: str) -> str:
+    def _never_replaced(self, name: str) -> str:
         return f"The image's own {name} {self.kept[name]} is never replaced."
 
 
-def _met(needs: tuple[str, ...], versions: Mapping[str, str]) -> Iterator[str]:
-    """Images break some of their own packages' requirements on purpose, and that must not move anything."""
+def _satisfied(needs: tuple[str, ...], versions: Mapping[str, str]) -> Iterator[str]:
+    """Yield the requirements that the image satisfies, and those of extras.
+
+    Images break some of their own packages' requirements on purpose, and uv must not repair those.
+    """
     for line in needs:
         try:
             need = Requirement(line)
@@ -103,9 +110,10 @@ def _met(needs: tuple[str, ...], versions: Mapping[str, str]) -> Iterator[str]:
 
 
 def _write_wheel(folder: Path, name: str, version: str, target: Target, needs: list[str]) -> None:
-    """With the best tag there is, so that it wins over the index's file of the same version."""
+    """Write an empty wheel with the best possible tag, so that it wins over the index's wheel."""
     python = f"cp{target.interpreter.minor.replace('.', '')}"
-    tag = f"{python}-{python}{'m' * (python == 'cp37')}-{target.platforms[0]}"
+    abi = "cp37m" if python == "cp37" else python
+    tag = f"{python}-{abi}-{target.platforms[0]}"
     stem = f"{name.replace('-', '_')}-{as_version(version)}"
     fields = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
     with zipfile.ZipFile(folder / f"{stem}-999-{tag}.whl", "w") as wheel:

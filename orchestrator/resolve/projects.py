@@ -1,7 +1,8 @@
-"""The user's own projects in a resolve.
+"""Add the user's own projects to a resolve.
 
-A date is for their dependencies. uv applies it to their build tools too, which may be too old to read today's
-pyproject.toml. Then a wheel that today's tools built stands in for the project, to tell what it requires.
+A cut-off date is meant for a project's dependencies, but uv also applies it to the build tools, which may
+then be too old to read the project's pyproject.toml. In that case the project is built with current tools,
+and uv reads its requirements from that wheel.
 """
 
 import re
@@ -33,7 +34,7 @@ class Projects:
         return [self._wheels.get(path, path).as_uri() + one.extras for path, one in self.places.items()]
 
     def prebuild(self, refusal: Uninstallable, python: str, indexes: Indexes, watch: Watch) -> bool:
-        """Whether the refusal was about a project, and wheels now stand in."""
+        """Build the projects into wheels if uv failed to build one, and return whether to resolve again."""
         another = re.search(r"Failed to (?:download and )?build `[\w.-]+(?:==| @ (?!file:))", refusal.log)
         if self._wheels or another or not re.search("Failed to build|build backend", refusal.log):
             return False
@@ -42,7 +43,7 @@ class Projects:
         return bool(self._wheels)
 
     def restored(self, packages: list[Package]) -> list[Package]:
-        """With each project back in the place of its wheel."""
+        """Return the packages with each prebuilt wheel replaced by its project folder."""
         paths = {parse_wheel_filename(wheel.name)[0]: str(path) for path, wheel in self._wheels.items()}
         return [
             Package(name=one.name, directory=PackageDirectory(path=paths[one.name]))

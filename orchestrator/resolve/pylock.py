@@ -1,4 +1,4 @@
-"""Reads the pylock.toml that uv writes, and chooses exactly one file for each package."""
+"""Read the pylock.toml that uv writes, and choose exactly one file for each package."""
 
 import tomllib
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,7 @@
-"""Running `uv pip compile`, unless all that it read last time is still the same.
+"""Run `uv pip compile`, or recall its last result if nothing that it read has changed.
 
-An answer is kept with a hash of every listing that uv consulted. Those listings are fetched again by each
-job, so a new release is never missed; but once for all its cells, which is what saves the time.
+A lock is stored with a hash of every index listing that uv consulted. Each job fetches those listings again,
+so it never misses a new release. It saves time by fetching them once for all its cells.
 """
 
 import json
@@ -27,14 +27,14 @@ AT_ONCE = 4
 
 
 @dataclass(frozen=True)
-class Compiler:
+class CachingCompiler:
     pages: Pages
     indexes: Indexes
     cache: Path
     watch: Watch
 
     def compile(self, arguments: Sequence[str], folder: Path, target: object) -> str:
-        """The text of OUTPUT. Its inputs are the files in `folder`, and `target` identifies the Python."""
+        """Return the lock's text. The files in `folder` are uv's inputs, and `target` identifies the Python."""
         memo = self.cache / "recalled" / self._key(arguments, folder, target)
         with suppress(OSError, ValueError, KeyError, Trouble):
             kept = json.loads(memo.read_bytes())
@@ -53,7 +53,7 @@ class Compiler:
         if (names := trace.consulted(log, pylock.read(lock))) is not None:
             with suppress(OSError, Trouble):
                 read = {
-                    name: _hash(pages) if all(_as_uv_saw(page, started) for page in pages) else None
+                    name: _hash(pages) if all(_same_as_uv_saw(page, started) for page in pages) else None
                     for name, pages in self._listings(names).items()
                 }
                 folders.replace_file(memo, json.dumps({"read": read, "lock": lock}).encode())
@@ -82,8 +82,11 @@ def _hash(pages: list[Page]) -> str:
     return digest([page.hash for page in pages])
 
 
-def _as_uv_saw(page: Page, started: float) -> bool:
-    """A page that we fetched after uv did may list a release that uv never saw, unless its dates rule that out."""
+def _same_as_uv_saw(page: Page, started: float) -> bool:
+    """Return whether a page is certain to list no release that uv missed.
+
+    That holds if we fetched it before uv started, or if it has upload times and none is recent.
+    """
     if page.fetched <= started or not page.body:
         return True
     days = {f"{datetime.now(UTC) - timedelta(hours=hours):%Y-%m-%d}T".encode() for hours in (0, 2)}

@@ -1,4 +1,4 @@
-"""Asking uv for the lock of a recipe. Nothing is installed, and only metadata is downloaded."""
+"""Ask uv for the lock of a recipe. Nothing is installed, and only metadata is downloaded."""
 
 import re
 from contextlib import suppress
@@ -17,7 +17,7 @@ from orchestrator.model.recipe import Recipe
 from orchestrator.model.requirement import name_of
 from orchestrator.model.versions import as_version
 from orchestrator.resolve import builds, pylock, recall
-from orchestrator.resolve.in_image import Inside
+from orchestrator.resolve.in_image import ImageContents
 from orchestrator.resolve.projects import Projects
 from orchestrator.resolve.torch_build import TorchSource, build_of
 from orchestrator.system import folders
@@ -26,14 +26,14 @@ from orchestrator.system.watch import Watch
 
 
 @dataclass(frozen=True)
-class _Relief:
-    """What has been relaxed so far to make a recipe resolve."""
+class _Relaxations:
+    """Record the rules that have been relaxed so far to make a recipe resolve."""
 
     undated: frozenset[str]
-    """Exempt from the date cut-off."""
+    """The cut-off date does not apply to these packages."""
     overridden: tuple[str, ...] = ()
     unread: frozenset[str] = frozenset()
-    """Source builds whose metadata cannot be read without torch."""
+    """These source builds are hidden from uv, because reading their metadata needs torch."""
 
 
 class Resolver:
@@ -43,7 +43,7 @@ class Resolver:
         self._snapshots = Snapshots(cache)
 
     def resolve(self, recipe: Recipe, target: Target, watch: Watch) -> Lock:
-        """Raises Uninstallable for a conflict, and Trouble when an index cannot be asked."""
+        """Return the lock. Raise Uninstallable for a conflict, and Trouble if an index cannot be reached."""
         watch.say("resolving")
         lock = self._resolve(recipe, target, watch)
         for name, pin in recipe.pins.items():
@@ -52,20 +52,20 @@ class Resolver:
                 raise Uninstallable(
                     f"{name} {pin} cannot be installed beside your project, which is {name} too."
                 )
-            if dist and self._hides(dist.version, name, pin, recipe):
+            if dist and self._shadows_pin(dist.version, name, pin, recipe):
                 constraints = (*recipe.constraints, f"{name}!={dist.version}")
                 return self.resolve(replace(recipe, constraints=constraints), target, watch)
         return lock
 
-    def _hides(self, found: str, name: str, pin: str, recipe: Recipe) -> bool:
-        """`==1.1` prefers 1.1+corp, which is another release where the index has both."""
+    def _shadows_pin(self, found: str, name: str, pin: str, recipe: Recipe) -> bool:
+        """Return whether uv chose a local version, such as 1.1+corp for `==1.1`, though 1.1 itself exists."""
         if "+" not in found or "+" in pin or (name in FAMILY and recipe.cuda != "default"):
             return False
         return any(release.version == as_version(pin) for release in self._catalog.releases(name))
 
     def _resolve(self, recipe: Recipe, target: Target, watch: Watch) -> Lock:
         with folders.scratch() as folder:
-            inside = Inside.of(recipe, target, folder / "image")
+            inside = ImageContents.of(recipe, target, folder / "image")
             torch = TorchSource.of(recipe, self._catalog, folder / "index")
             projects = Projects(recipe.local, self._snapshots, self._cache)
             # A cut-off must not hide the user's own pins, and the PyTorch index's dates mean nothing.
@@ -74,22 +74,25 @@ class Resolver:
                 for line in recipe.requirements
                 if "==" in line.partition(";")[0] and "*" not in line
             )
-            relief = _Relief(undated=frozenset(filter(None, pinned)).union(torch.pages))
+            relaxed = _Relaxations(undated=frozenset(filter(None, pinned)).union(torch.pages))
             while True:
                 wanted = [*recipe.requirements, *projects.requirements]
                 try:
-                    packages = self._compile(wanted, recipe, target, torch, inside, relief, folder, watch)
+                    packages = self._compile(wanted, recipe, target, torch, inside, relaxed, folder, watch)
                     break
                 except Uninstallable as refusal:
                     python = self._for_python(target)[0]
                     if recipe.as_of and projects.prebuild(refusal, python, self._catalog.indexes, watch):
                         continue
-                    if (further := _relieve(relief, recipe, inside, refusal)) == relief:
+                    if (further := _relax(relaxed, recipe, inside, refusal)) == relaxed:
                         raise inside.explained(refusal) from None
-                    relief = further
+                    relaxed = further
         packages = inside.additions(projects.restored(packages), recipe)
         found, others = pylock.distributions(packages, recipe, target, projects.places)
-        found += [builds.unread(name, recipe, self._catalog, watch) for name in sorted(relief.unread)]
+        found += [
+            builds.source_without_metadata(name, recipe, self._catalog, watch)
+            for name in sorted(relaxed.unread)
+        ]
         if present := [dist.name for dist in found if dist.name in recipe.absent]:
             raise Uninstallable(f"{present[0]} is set to none, but another package requires it.")
         torch.check(found)
@@ -101,7 +104,7 @@ class Resolver:
             image=target.image,
             cuda=build_of(found),
             as_of=recipe.as_of,
-            overridden=relief.overridden,
+            overridden=relaxed.overridden,
             other_wheels=others,
         )
         return builds.stamp(lock, recipe)
@@ -112,22 +115,22 @@ class Resolver:
         recipe: Recipe,
         target: Target,
         torch: TorchSource,
-        inside: Inside,
-        relief: _Relief,
+        inside: ImageContents,
+        relaxed: _Relaxations,
         folder: Path,
         watch: Watch,
     ) -> list[Package]:
-        wanted = [line for line in wanted if name_of(line) not in relief.unread]
+        wanted = [line for line in wanted if name_of(line) not in relaxed.unread]
         if not wanted:
             return []
         kept = inside.constraints()
         lists = {
             "constraints": [*recipe.constraints, *torch.constraints(), *kept.values()],
             "overrides": [
-                *(line for line in wanted if name_of(line) in set(relief.overridden) - kept.keys()),
-                *(kept[name] for name in relief.overridden if name in kept),
+                *(line for line in wanted if name_of(line) in set(relaxed.overridden) - kept.keys()),
+                *(kept[name] for name in relaxed.overridden if name in kept),
             ],
-            "excludes": [*relief.unread, *(recipe.absent if recipe.override else ())],
+            "excludes": [*relaxed.unread, *(recipe.absent if recipe.override else ())],
         }
         (folder / "requirements.in").write_text("\n".join(wanted))
         arguments = ["pip", "compile", "requirements.in", "--output-file=pylock.toml", "--no-sources"]
@@ -144,9 +147,9 @@ class Resolver:
             arguments.append("--no-deps")
         if recipe.as_of:
             arguments.append(f"--exclude-newer={recipe.as_of.isoformat()}")
-            arguments += [f"--exclude-newer-package={name}=false" for name in sorted(relief.undated)]
+            arguments += [f"--exclude-newer-package={name}=false" for name in sorted(relaxed.undated)]
         (folder / "pylock.toml").write_text(pylock.preferring(recipe.prefer | inside.versions))
-        compiler = recall.Compiler(self._catalog.pages, torch.indexes, self._cache, watch)
+        compiler = recall.CachingCompiler(self._catalog.pages, torch.indexes, self._cache, watch)
         identity = [target.interpreter.build, target.platforms[0], inside.versions, target.needs]
         return pylock.read(compiler.compile(arguments, folder, identity))
 
@@ -163,21 +166,24 @@ class Resolver:
         ]
 
 
-def _relieve(relief: _Relief, recipe: Recipe, inside: Inside, refusal: Uninstallable) -> _Relief:
-    """The least that could get past a refusal; unchanged if nothing could."""
+def _relax(
+    relaxed: _Relaxations, recipe: Recipe, inside: ImageContents, refusal: Uninstallable
+) -> _Relaxations:
+    """Add the smallest relaxation that could get past uv's error, if there is one."""
     if failed := re.search(r"Failed to (?:download and )?build `([\w.-]+)", refusal.log):
-        return replace(relief, unread=relief.unread | ({failed[1]} & recipe.builds.keys()))
+        return replace(relaxed, unread=relaxed.unread | ({failed[1]} & recipe.builds.keys()))
     hidden = re.findall(r"`([\w.-]+)` was filtered by `exclude-newer`", refusal.log)
     if undated := re.findall(r"([\w.]+)-\d\S* is missing an upload date", refusal.log):
         hidden += filter(None, map(name_of, undated))
     # One at a time, as each exemption lets a package of today into the past.
-    if first := next((name for name in hidden if name not in relief.undated), None):
-        return replace(relief, undated=relief.undated | {first})
+    if first := next((name for name in hidden if name not in relaxed.undated), None):
+        return replace(relaxed, undated=relaxed.undated | {first})
     if recipe.override:
         named = {
             name for name in recipe.pins if re.search(rf"depends? on {re.escape(name)}(?![\w-])", refusal.log)
         }
         return replace(
-            relief, overridden=tuple(sorted(named.union(relief.overridden, inside.blamed(refusal))))
+            relaxed,
+            overridden=tuple(sorted(named.union(relaxed.overridden, inside.kept_in_conflict(refusal)))),
         )
-    return relief
+    return relaxed

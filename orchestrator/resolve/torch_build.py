@@ -1,4 +1,4 @@
-"""Taking the torch family, and nothing else, from the index of the chosen build."""
+"""Take the torch packages, and no others, from the index of the chosen build."""
 
 import re
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ class TorchSource:
         return source
 
     def constraints(self) -> list[str]:
-        """Where indexes are pooled, keep uv from a newer release that only the default index has."""
+        """Return bounds that stop uv from taking a newer torch from another index, if indexes are merged."""
         floor = ",>=0.dev0" if self.nightly else ""
         return [
             f"{name}<={self.pages[name][-1].version.public}{floor}"
@@ -65,7 +65,7 @@ def wants_nightly(recipe: Recipe) -> bool:
 
 
 def build_of(found: Sequence[Distribution]) -> str | None:
-    """Which build the torch wheel is. The default index's wheels tell only by what they depend on."""
+    """Return torch's build, such as `cu126`, from its local version or else from its CUDA dependency."""
     versions = {dist.name: dist.version for dist in found}
     if "torch" not in versions:
         return None

@@ -1,4 +1,4 @@
-"""Reads uv's debug log to learn which index listings a resolve depended on.
+"""Read uv's debug log to learn which index listings a resolve depended on.
 
 The lock alone does not say, because a new release of a package that uv tried and dropped can change the
 result too. uv may reword its log in any release, so the log is trusted only if every line has a known

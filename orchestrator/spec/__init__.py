@@ -1,1 +1,1 @@
-"""Reading what users write: cases, matrices, hosts, freezes and pasted reports."""
+"""Read what users write: cases, matrices, hosts files, freezes and pasted reports."""

@@ -1,4 +1,4 @@
-"""Cases: a script with a PEP 723 header, or a command in the user's project."""
+"""Read a case, which is a script with a PEP 723 header or a command in the user's project."""
 
 import os
 import re
@@ -17,7 +17,7 @@ from orchestrator.model.errors import BadInput, nearest
 from orchestrator.spec import tables, values
 from orchestrator.spec.header import read_header
 from orchestrator.spec.requirements import package_name, requirement
-from orchestrator.spec.tables import Name, Pattern, Seconds, Table, Text, Texts, at, one_or_more
+from orchestrator.spec.tables import Name, Pattern, Seconds, SpecTable, Text, Texts, at, one_or_more
 from orchestrator.spec.text import exists, read_script, user_path
 from orchestrator.system import folders
 
@@ -25,8 +25,8 @@ _MANY_NODES = re.compile(r"--(?:nnodes|num[_-]nodes|num[_-]machines)[= ](?!1(?::
 _ONE_NODE = "A probe runs on one host, so a launch over several nodes is not possible. Use nproc on one node."
 
 
-class KnownTable(Table):
-    """Axis and package names with their ranges, such as `torch = ">=2.6"`."""
+class KnownTable(SpecTable):
+    """Declare a known failure by axis or package names and their ranges, such as `torch = ">=2.6"`."""
 
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, Texts] = Field(init=False)
@@ -34,14 +34,14 @@ class KnownTable(Table):
     reason: str = ""
 
 
-class BuildTable(Table):
+class BuildTable(SpecTable):
     source: str | None = None
-    """A git+ address. Without one, the index's source distribution is built."""
+    """Build from this git+ URL. Without one, the index's source distribution is built."""
     env: dict[Name, Text] = Field(default_factory=dict)
     requires: Texts = Field(default_factory=list)
 
 
-class SpanTable(Table):
+class SpanTable(SpecTable):
     package: str | None = None
     axis: str | None = None
     good: Text | None = None
@@ -51,18 +51,18 @@ class SpanTable(Table):
 KnownTables = Annotated[list[KnownTable], one_or_more(KnownTable)]
 
 
-class CaseTable(Table):
-    """`[tool.firstbad]` in a script's header."""
+class CaseTable(SpecTable):
+    """Describe a case, as the `[tool.firstbad]` table in a script's header."""
 
     summary: str = ""
     source: str | None = None
-    """The address of the public report."""
+    """The failure was reported at this URL."""
     expect: Pattern | None = None
-    """Matches the failure that the case is about."""
+    """This pattern matches the failure that the case is about."""
     pass_on: Pattern | None = None
-    """Ends the run as passed once its output matches."""
+    """End the run as passed once its output matches this pattern."""
     fail_on_text: Pattern | None = None
-    """Fails the run if its output matches."""
+    """Fail the run if its output matches this pattern."""
     timeout: Seconds = DEFAULT_TIMEOUT
     python: Text | None = None
     launcher: Launcher = "python"
@@ -80,12 +80,12 @@ class CaseTable(Table):
     bisect: Annotated[list[SpanTable], one_or_more(SpanTable)] = Field(default_factory=list)
 
 
-class _ToolTable(Table):
+class _ToolTable(SpecTable):
     model_config = ConfigDict(extra="allow")
     firstbad: CaseTable = Field(default_factory=CaseTable)
 
 
-class _Header(Table):
+class _Header(SpecTable):
     dependencies: Texts = Field(default_factory=list)
     requires_python: Text | None = Field(default=None, alias="requires-python")
     tool: _ToolTable = Field(default_factory=_ToolTable)
@@ -96,7 +96,7 @@ def shipped_cases() -> dict[str, Path]:
 
 
 def find_case(name: str | Path, base: Path | None = None) -> Case:
-    """A shipped case by its name, or a script by its path."""
+    """Return a shipped case by its name, or read a script by its path."""
     shipped = shipped_cases()
     path = (base or Path()) / user_path(name)
     known = shipped.get(str(name).lower().replace("-", "_"))
@@ -137,7 +137,7 @@ def _checked_header(data: dict[str, Any], where: str) -> _Header:
 
 
 def command_case(command: str | Sequence[str], root: Path | None = None, name: str | None = None) -> Case:
-    """A command that runs in a copy of the project. A string that needs a shell gets one."""
+    """Return a case that runs a command in a copy of the project, through a shell if it needs one."""
     if isinstance(command, str):
         try:
             words = shlex.split(command)
@@ -156,7 +156,7 @@ def command_case(command: str | Sequence[str], root: Path | None = None, name: s
 
 
 def declared(case: Case, table: CaseTable, where: str) -> Case:
-    """The case with all that its table says."""
+    """Return the case with the settings of its table applied."""
     with at(where, "nnodes"):
         if table.nnodes != 1:
             raise BadInput(_ONE_NODE)
@@ -200,7 +200,10 @@ def declared(case: Case, table: CaseTable, where: str) -> Case:
 
 
 def data_links(paths: Iterable[str], base: Path) -> dict[str, str]:
-    """Each keeps its relative path in the working folder; one from elsewhere goes by its last part."""
+    """Map names in the working folder to data paths.
+
+    A path inside `base` keeps its relative path. Any other is named after its last component.
+    """
     links: dict[str, str] = {}
     for text in paths:
         path = Path(os.path.normpath(base / user_path(text)))

@@ -1,4 +1,4 @@
-"""Adding to a constraints file that may hold the user's own."""
+"""Add lines to a constraints file that may already hold the user's own."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ from orchestrator.model.requirement import name_of
 
 
 def with_constraints(text: str, lines: Sequence[str]) -> str:
-    """Older lines about the same packages would contradict the new, so they become comments."""
+    """Append the lines, and comment out older lines about the same packages, which would conflict."""
     names = set(map(name_of, lines))
     old = [
         f"# {line}" if line not in lines and name_of(line.partition(" #")[0].strip()) in names else line

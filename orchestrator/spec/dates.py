@@ -1,4 +1,4 @@
-"""Dates as people type them."""
+"""Parse dates in the forms that people type."""
 
 import calendar
 import re
@@ -35,7 +35,7 @@ _ADVICE = "Write it like 2025-06-01, 2025-06-01T12:00:00Z or '30 days ago'."
 
 
 def read_date(text: str, now: datetime | None = None) -> datetime | None:
-    """The moment meant, in UTC, or None if the text is no date at all. A day means its last second."""
+    """Return the time in UTC, or None if the text is not a date. A day stands for its last second."""
     words = " ".join(re.sub("[\u2010-\u2015\u2212]", "-", text).lower().split())
     today = (now or datetime.now(UTC)).astimezone(UTC).date()
     try:

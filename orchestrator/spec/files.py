@@ -1,4 +1,4 @@
-"""Which of the user's files a case depends on."""
+"""Find the user's files that a case depends on."""
 
 import ast
 import os
@@ -21,7 +21,7 @@ from orchestrator.system import folders, process
 
 MAX_BYTES = 2 * GB
 MOST_STAMPS = 20_000
-_CLUTTER = (
+_TOOL_FOLDERS = (
     ".git",
     "__pycache__",
     ".pytest_cache",
@@ -34,7 +34,7 @@ _CLUTTER = (
 
 
 def case_files(case: Case, without: Collection[Path]) -> tuple[dict[str, Path], dict[str, str]]:
-    """What is copied into the working folder, and what is linked into it."""
+    """Return the files to copy into the working folder, and the paths to link into it."""
     without = [*without, *map(Path, case.data.values())]
     if case.script:
         paths = set(_with_imports(case.root / case.script, case.root, without))
@@ -56,7 +56,7 @@ def case_files(case: Case, without: Collection[Path]) -> tuple[dict[str, Path], 
 
 
 def project_files(root: Path, without: Collection[Path]) -> dict[str, Path | str]:
-    """What a package is built from."""
+    """Return the files that a project is built from."""
     copies, _ = _split(set(_unignored(root, without)), root)
     return {**_version_file(root), **copies}
 
@@ -69,7 +69,7 @@ def project_name(root: Path) -> str | None:
 
 
 def named_paths(words: Iterable[str]) -> tuple[str, ...]:
-    """The files and folders that arguments or variables name by their absolute paths."""
+    """Return the existing files and folders that arguments or variables name by an absolute path."""
     parts = {
         part for word in words for part in (word, *re.split(r"[=:,\s'\"]", word)) if part.startswith(os.sep)
     }
@@ -85,14 +85,14 @@ def named_paths(words: Iterable[str]) -> tuple[str, ...]:
 
 
 def named_stamp(paths: Collection[str]) -> str:
-    """Nobody declared these as data, so a huge folder is looked at only in part."""
+    """Hash the sizes and times of files that were not declared as data. A huge folder counts only in part."""
     return (
         digest([sorted(islice(_stamps(Path(path), set()), MOST_STAMPS)) for path in paths]) if paths else ""
     )
 
 
 def data_stamp(paths: Collection[str]) -> str:
-    """Sizes and times only, as data can be terabytes."""
+    """Hash the sizes and times of data files. Their content is not read, as it can be terabytes."""
     return digest([sorted(_stamps(Path(path), set())) for path in paths]) if paths else ""
 
 
@@ -117,7 +117,11 @@ def _stamps(path: Path, seen: set[Path]) -> Iterator[tuple[str, int, int]]:
 
 
 def _split(paths: set[Path], root: Path) -> tuple[dict[str, Path], dict[str, str]]:
-    """A link that leads to no copied file would break in a copy: a file is followed, a folder becomes data."""
+    """Divide paths into those to copy and those to link.
+
+    A symlink to something that is not copied would break. So its target is copied if that is a file, and
+    linked as data if it is a folder.
+    """
     copies, links = {}, {}
     held = paths | {parent for path in paths for parent in path.parents if parent.is_relative_to(root)}
     for path in sorted(paths):
@@ -162,13 +166,13 @@ def _below(folder: Path) -> Iterator[Path]:
 
 
 def _wanted(paths: Iterator[Path], folder: Path, without: Collection[Path]) -> Iterator[Path]:
-    """Not venvs, caches and our sites, nor the files that our own output is going to."""
+    """Leave out venvs, tool caches, our report sites, and the files that our output is redirected to."""
     streams = {(status.st_dev, status.st_ino) for status in map(os.fstat, (1, 2))}
     verdicts = {folder: True}
 
     def kept(path: Path) -> bool:
         if path not in verdicts:
-            clutter = path.name in _CLUTTER or path.suffix == ".egg-info" or path in without
+            clutter = path.name in _TOOL_FOLDERS or path.suffix == ".egg-info" or path in without
             environment = path.is_dir() and any(
                 (path / name).exists() for name in ("pyvenv.cfg", "conda-meta", "firstbad-files.json")
             )
@@ -182,7 +186,7 @@ def _wanted(paths: Iterator[Path], folder: Path, without: Collection[Path]) -> I
 
 
 def _with_imports(script: Path, root: Path, without: Collection[Path]) -> Iterator[Path]:
-    """A local package comes whole, with its data files."""
+    """Yield a script and the local modules that it imports. A package is included with all its files."""
     seen: set[str] = set()
     waiting = [script, *root.glob("conftest.py")]
     while waiting:
@@ -217,7 +221,7 @@ def _imports(path: Path) -> set[str]:
 
 
 def _version_file(root: Path) -> dict[str, str]:
-    """A copy has no git history to take its version from, and the tools that do so read PKG-INFO instead."""
+    """Return a PKG-INFO file if the project takes its version from git, since a copy has no history."""
     settings = "".join(
         path.read_text(errors="replace")
         for name in ("pyproject.toml", "setup.py")

@@ -1,4 +1,4 @@
-"""The PEP 723 block at the top of a script."""
+"""Read the PEP 723 block at the top of a script."""
 
 import re
 from typing import Any
@@ -12,7 +12,7 @@ _CLOSING = re.compile(r"#\s*///")
 
 
 def read_header(text: str, where: str) -> dict[str, Any]:
-    """Its TOML, or nothing. Errors count lines from the top of the script."""
+    """Return the header's TOML, or an empty table. Errors count lines from the top of the script."""
     lines = [line.rstrip() for line in text.split("\n")]
     starts = [number for number, line in enumerate(lines, 1) if _OPENING.fullmatch(line)]
     if not starts:

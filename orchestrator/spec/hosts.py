@@ -1,4 +1,4 @@
-"""The hosts file."""
+"""Read and validate the hosts file."""
 
 import re
 from pathlib import Path, PurePosixPath
@@ -10,12 +10,12 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from orchestrator.model.errors import BadInput
 from orchestrator.model.size import read_duration, read_size
 from orchestrator.spec import tables
-from orchestrator.spec.tables import Table, Text, at, checked
+from orchestrator.spec.tables import SpecTable, Text, at, checked, one_or_more
 from orchestrator.spec.text import read_text
 
 
 def _host(text: str) -> str:
-    """ssh would read a leading `-` as an option, and puts the name into the shell line of a ProxyCommand."""
+    """Validate a host name. ssh would read a leading `-` as an option, and may pass the name to a shell."""
     if re.fullmatch(r"(\w[\w.@-]*@)?\w[\w.-]*:\d+", text, re.ASCII):
         raise BadInput(f"{text!r} has a port. Give it as `Port` in your ssh config.")
     if not re.fullmatch(r"(\w[\w.@-]*@)?(\w[\w.-]*|[\dA-Fa-f]*:[\dA-Fa-f:.]+)", text, re.ASCII):
@@ -69,7 +69,7 @@ def _address(text: str) -> str:
 
 
 def _walltime(value: object) -> float:
-    """Slurm reads 30 and 30:00 as minutes, and PBS reads 30 as seconds, so neither is guessed at."""
+    """Parse a wall time into seconds. Refuse 30 and 30:00, which Slurm and PBS read differently."""
     if clock := re.fullmatch(r"(?:(\d{1,4})-)?(\d{1,4}):([0-5]\d):([0-5]\d)", text := str(value).strip()):
         text = "{}d{}h{}m{}s".format(*clock.groups("0"))
     elif not text[-1:].isalpha():
@@ -86,74 +86,68 @@ Program = Annotated[Text, AfterValidator(checked(_program))]
 Size = Annotated[
     int, BeforeValidator(checked(lambda value: read_size(str(value), "It")), json_schema_input_type=str)
 ]
-Lines = Annotated[
-    list[Annotated[Text, AfterValidator(checked(_line))]],
-    BeforeValidator(tables.as_list, json_schema_input_type=list[str] | str),
-]
-Directives = Annotated[
-    list[Annotated[Text, AfterValidator(checked(_directive))]],
-    BeforeValidator(tables.as_list, json_schema_input_type=list[str] | str),
-]
+Lines = Annotated[list[Annotated[Text, AfterValidator(checked(_line))]], one_or_more(str)]
+Directives = Annotated[list[Annotated[Text, AfterValidator(checked(_directive))]], one_or_more(str)]
 
 
-class SiteTable(Table):
+class SiteTable(SpecTable):
     slots: int | None = Field(default=None, ge=1, le=1024)
-    """Probes at once on each worker. By default, one for each GPU."""
+    """Run this many probes at once on each worker. The default is one for each GPU."""
     cache: Annotated[Text, AfterValidator(checked(_folder))] | None = None
-    """Where the workers keep downloads and environments."""
+    """The workers keep downloads and environments in this folder."""
     disk_budget: Size | None = None
-    """How much the cache may hold, such as 200GB."""
+    """The cache may hold this much, such as 200GB."""
     data: dict[Absolute, Absolute] = Field(default_factory=dict)
-    """Where the workers have their copy of a folder of this machine."""
+    """This maps a folder on this machine to the workers' copy of it."""
 
 
 class SshTable(SiteTable):
     host: Annotated[Text, AfterValidator(checked(_host))]
-    """As the `ssh` on PATH knows it."""
+    """Connect to this host with the `ssh` on PATH."""
     python: Program | None = None
-    """The Python, 3.11 or newer, that the worker runs on. By default one is looked for."""
+    """Run the worker on this Python, which must be 3.11 or newer. By default, firstbad looks for one."""
     setup: Lines = Field(default_factory=list)
-    """Commands that the login shell runs before the worker."""
+    """The login shell runs these commands before the worker."""
 
 
 class QueueTable(SiteTable):
     queue: Word | None = None
-    """The partition or queue. By default, the site's."""
+    """Submit to this partition or queue, instead of the site's default."""
     gpus: int = Field(default=0, ge=0, le=1024)
-    """For each job."""
+    """Request this many GPUs for each job."""
     max_jobs: int = Field(default=1, ge=1, le=1024)
-    """Jobs in the queue at once, running or waiting."""
+    """Keep at most this many jobs in the queue, running or waiting."""
     cores: int | None = Field(default=None, ge=1)
-    """For each job."""
+    """Request this many cores for each job."""
     memory: Size | None = None
-    """For each job, such as 64GB."""
+    """Request this much memory for each job, such as 64GB."""
     walltime: Walltime | None = None
-    """For each job, such as 4h or 04:00:00."""
+    """Request this much time for each job, such as 4h or 04:00:00."""
     account: Word | None = None
     directives: Directives = Field(default_factory=list)
-    """More options for sbatch or qsub."""
+    """Pass these further options to sbatch or qsub."""
     setup: Lines = Field(default_factory=list)
-    """Commands that each job runs before the worker."""
+    """Each job runs these commands before the worker."""
     python: Program | None = None
-    """A Python on the nodes that has this same firstbad. By default, the one that runs the command."""
+    """Run the worker on this Python, which must have the same firstbad. The default is the current one."""
     interface: Word | None = None
-    """The network interface of this machine that the nodes connect to, such as ib0."""
+    """The nodes connect to this machine through this network interface, such as ib0."""
     offline: bool = False
-    """The nodes cannot reach an index, so this machine resolves, and downloads into the shared cache."""
+    """Set this if the nodes cannot reach an index. This machine then resolves, and fills the shared cache."""
 
 
 class DaskTable(SiteTable):
     address: Annotated[Text, AfterValidator(checked(_address))]
-    """Of a scheduler that is already running."""
+    """Connect to the scheduler that is already running at this address."""
     ca_file: Text | None = None
     cert: Text | None = None
     key: Text | None = None
-    """These three are for TLS, relative to this file. By default, those of your Dask configuration."""
+    """TLS uses `ca_file`, `cert` and `key`, relative to this file. The defaults are your Dask settings."""
     insecure: bool = False
     """Allow tcp:// to another machine, though secrets and credentials then travel unencrypted."""
 
 
-class HostsTable(Table):
+class HostsTable(SpecTable):
     ssh: Annotated[list[SshTable], BeforeValidator(tables.as_list)] = Field(default_factory=list)
     slurm: Annotated[list[QueueTable], BeforeValidator(tables.as_list)] = Field(default_factory=list)
     pbs: Annotated[list[QueueTable], BeforeValidator(tables.as_list)] = Field(default_factory=list)

@@ -1,4 +1,4 @@
-"""The matrix spec."""
+"""Read and validate a matrix spec."""
 
 import re
 from collections import Counter
@@ -15,26 +15,26 @@ from orchestrator.spec import case as cases
 from orchestrator.spec import tables, values
 from orchestrator.spec.requirements import requirement
 from orchestrator.spec.rules import Rules
-from orchestrator.spec.tables import Name, Table, Text, Texts, at, one_or_more
+from orchestrator.spec.tables import Name, SpecTable, Text, Texts, at, one_or_more
 from orchestrator.spec.text import exists, folder_of, is_pipe, read_text, user_path
 from orchestrator.system import folders
 
 MAX_ITEMS = 1000
-"""Of cases, and of each kind of rule."""
+"""A spec may have this many cases, and this many rules of each kind."""
 
 
-class Range(Table):
-    """The values that exist when the matrix runs."""
+class Range(SpecTable):
+    """Select from the values that exist when the matrix runs."""
 
     range: Text = ""
     pick: Literal["all", "minor", "major", "nightly"] = "all"
-    """`minor` is the newest patch of each minor version."""
+    """`minor` keeps the newest patch release of each minor version."""
     last: int | None = Field(default=None, ge=1)
-    """Keep only so many of the newest."""
+    """Keep only this many of the newest values."""
     pre: bool = False
     """Include pre-releases."""
     repository: str | None = None
-    """For images: where the tags are listed. The NGC PyTorch image by default."""
+    """List image tags from this repository. The default is the NGC PyTorch image."""
 
 
 class CommandTable(cases.CaseTable):
@@ -43,7 +43,7 @@ class CommandTable(cases.CaseTable):
     with_: Texts = Field(default_factory=list, alias="with")
 
 
-class RuleTable(Table):
+class RuleTable(SpecTable):
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, Texts] = Field(init=False)
 
@@ -52,24 +52,24 @@ class WhenTable(RuleTable):
     with_: Texts = Field(alias="with")
 
 
-class AxesTable(Table):
+class AxesTable(SpecTable):
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, Annotated[list[Any], one_or_more(Text | Range)]] = Field(init=False)
     env: dict[str, dict[Name, Text]] | None = None
-    """Named sets of environment variables."""
+    """Each value of this axis is a named set of environment variables."""
 
 
-class MatrixTable(Table):
-    """A firstbad matrix."""
+class MatrixTable(SpecTable):
+    """Describe a firstbad matrix."""
 
     name: Text | None = None
     scripts: Texts = Field(default_factory=list, alias="cases")
-    """Shipped names, or paths relative to this file."""
+    """List cases by their shipped names, or by paths relative to this file."""
     case: Annotated[list[CommandTable], one_or_more(CommandTable)] = Field(default_factory=list)
     python: Texts = Field(default_factory=list)
     with_: Texts = Field(default_factory=list, alias="with")
     project: str | None = None
-    """Your own package, such as `.[test]`."""
+    """Install your own package, such as `.[test]`."""
     override: bool = False
     """Axis values win over the bounds that packages declare."""
     axes: AxesTable = Field(default_factory=AxesTable)
@@ -89,9 +89,9 @@ class When:
 class Matrix:
     name: str
     spec: str
-    """The file, as the user named it."""
+    """This is the spec file, as the user named it."""
     root: Path
-    """The project: where commands run, and whose commit a run is stamped with."""
+    """Commands run in this project folder, and a run records its commit."""
     cases: tuple[Case, ...]
     axes: dict[str, tuple[str | Range, ...]]
     python: str | None = None
@@ -101,7 +101,7 @@ class Matrix:
 
 
 def find_matrix(name: str | Path) -> Path:
-    """A file, or a shipped matrix: `quick`, and `matrix/quick.toml` from any folder."""
+    """Return the path of a spec. `quick` and `matrix/quick.toml` also find the shipped one, from any folder."""
     path = user_path(name)
     if exists(path) and not path.is_dir():
         return path
@@ -119,13 +119,13 @@ def find_matrix(name: str | Path) -> Path:
 
 
 def name_in(spec: str | Path) -> str:
-    """What a spec's runs are stored under. Its cases need not exist any more."""
+    """Return the name that a spec's runs are stored under, even if its cases no longer exist."""
     path = find_matrix(spec)
     return _name(tables.parse(read_text(path, tables.MAX_SPEC_BYTES), str(spec)).get("name"), path)
 
 
 def read_matrix(name: str | Path, *, needs_cases: bool = True) -> Matrix:
-    """Without `needs_cases`, a spec with none gets one that runs nothing, for those who only want its cells."""
+    """Read a matrix spec. If `needs_cases` is false, a spec without cases gets one that runs nothing."""
     path, where = find_matrix(name), str(name)
     if path.suffix == ".py":
         raise BadInput(f'{where} is a script, not a matrix. Name it in a TOML file: cases = ["{where}"].')
@@ -182,7 +182,7 @@ def read_matrix(name: str | Path, *, needs_cases: bool = True) -> Matrix:
 
 
 def axis_entry(axis: str, given: object, params: Collection[str], base: Path, where: str) -> str | Range:
-    """One item of an axis's list."""
+    """Parse one item of an axis's list into a value or a range."""
     if isinstance(given, list):
         raise BadInput(f"{where}: A list cannot hold another list.")
     text = str(given).lower() if isinstance(given, bool) else str(given)
@@ -214,7 +214,7 @@ def _name(given: object, path: Path) -> str:
 
 
 def _check_shape(data: dict[str, Any], where: str) -> None:
-    """The slips that would else be reported as something far from their cause."""
+    """Report common mistakes for which validation would give a misleading message."""
     for key in ("cases", "case", "exclude", "when", "known"):
         if isinstance(data.get(key), list) and len(data[key]) > MAX_ITEMS:
             raise BadInput(f"{where}: {key}: There are {len(data[key]):,}, and the limit is {MAX_ITEMS:,}.")
@@ -240,7 +240,7 @@ def _project_root(base: Path) -> Path:
 
 
 def _shared(table: MatrixTable, base: Path, root: Path, where: str) -> list[str]:
-    """What every case needs. `.` in matrix/nightly.toml means the project, not the folder of specs."""
+    """Return the requirements of every case. `.` means the project root, even in matrix/nightly.toml."""
 
     def read(line: str) -> str:
         return requirement(line, root if re.fullmatch(r"(-e\s*)?\./?(\[.*\])?", line.strip()) else base)
@@ -296,7 +296,7 @@ def _axes(
 
 
 def _dotted(given: object) -> str | None:
-    """TOML reads `ruamel.yaml = [...]` as a table."""
+    """Return the second part of an unquoted name such as `ruamel.yaml`, which TOML reads as a table."""
     items = given.items() if isinstance(given, dict) else ()
     return next(
         (

@@ -1,4 +1,4 @@
-"""Requirements as people type them, one at a time or in a file."""
+"""Parse requirements as people type them, one at a time or in a file."""
 
 import os
 import re
@@ -33,11 +33,11 @@ class Requirements:
     requirements: tuple[str, ...] = ()
     constraints: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()
-    """Options such as `--index-url`, without credentials, and any text outside Markdown fences."""
+    """This lists options such as `--index-url`, without credentials, and text outside Markdown fences."""
 
 
 def package_name(text: str) -> str:
-    """The name under which an index knows a package."""
+    """Return the name under which an index knows a package."""
     if not re.fullmatch(NAME, text.strip()):
         raise BadInput(
             f"{redacted(text)!r} is not a package name. "
@@ -48,7 +48,7 @@ def package_name(text: str) -> str:
 
 
 def requirement(text: str, base: Path) -> str:
-    """A PEP 508 string, a `git+` address, or an absolute path with optional `[extras]`."""
+    """Normalise a requirement to a PEP 508 string, a `git+` URL, or an absolute path with any `[extras]`."""
     typed = text.strip()
     if flag := EDITABLE.match(typed):
         typed = typed[flag.end() :]
@@ -61,7 +61,7 @@ def requirement(text: str, base: Path) -> str:
 
 
 def local_target(text: str) -> tuple[str, str] | None:
-    """The path and `[extras]` that a requirement names, if it names a path. The disk is not consulted."""
+    """Return the path and `[extras]` of a requirement that names a path. The path need not exist."""
     extras = ""
     if named := _NAMED_ADDRESS.fullmatch(text):
         text, extras = named["address"], named["extras"] or ""
@@ -79,7 +79,7 @@ def local_target(text: str) -> tuple[str, str] | None:
 
 
 def remote_requirement(text: str) -> str:
-    """A requirement on an index or an address, cleaned. Raises ValueError if it is neither."""
+    """Normalise a requirement on an index or a URL. Raise ValueError if it is neither."""
     if not text.replace("\t", " ").replace("\xa0", " ").isprintable():
         raise ValueError(text)
     text = text.replace("\xa0", " ")
@@ -100,9 +100,9 @@ def remote_requirement(text: str) -> str:
 
 
 def read_requirements(path: Path) -> Requirements:
-    """A requirements file and those that it includes.
+    """Read a requirements file and the files that it includes.
 
-    Paths of projects are relative to the working folder, as for pip, or else to the file.
+    A project's path is tried relative to the working folder, as pip does, and then relative to the file.
     """
     found: dict[str, list[str]] = {"requirements": [], "constraints": [], "ignored": []}
     _collect(path, "requirements", found, set())
@@ -110,7 +110,7 @@ def read_requirements(path: Path) -> Requirements:
 
 
 def logical_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Each line with the number at which it starts: continuations joined, comments and hashes dropped."""
+    """Yield each line with its number, after joining continuations and dropping comments and hashes."""
     start, parts = 1, []
     for number, line in enumerate([*text.split("\n"), ""], 1):
         line = re.sub(r"(?:^|\s)#.*", "", line).rstrip()
@@ -181,7 +181,7 @@ def _existing(name: str, extras: str, base: Path) -> str:
 
 
 def _with_name(url: str) -> str:
-    """`name @ url`, where a wheel's file name or an `egg` fragment gives the name."""
+    """Return `name @ url`, if a wheel's file name or an `egg` fragment gives the name."""
     address, _, fragment = url.partition("#")
     options = fragment.split("&") if fragment else []
     if egg := next((option for option in options if option.startswith("egg=")), None):

@@ -1,4 +1,4 @@
-"""The conditions of a matrix's `exclude`, `when` and `known` tables."""
+"""Check the conditions in a matrix's `exclude`, `when` and `known` tables."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from orchestrator.spec import values
 
 @dataclass(frozen=True)
 class Rules:
-    """What the rules of one matrix can speak of."""
+    """Hold the axes, cases and variable sets that a matrix's rules can refer to."""
 
     axes: Collection[str]
     cases: Sequence[Case]
@@ -25,9 +25,9 @@ class Rules:
     base: Path
 
     def before_resolving(self, table: Mapping[str, list[str]]) -> dict[str, str]:
-        """The conditions of an `exclude` or a `when`, in terms of axes and `case` alone.
+        """Rewrite the conditions of an `exclude` or a `when` in terms of axes and `case` only.
 
-        What is not an axis has one value in each case, so a condition on it only chooses among the cases.
+        Anything that is not an axis has one value in each case, so a condition on it only selects cases.
         """
         params = {name for case in self.cases for name in case.params}
         found = values.conditions(table, params, self.base)
@@ -56,7 +56,7 @@ class Rules:
                     raise BadInput(f"There is no {key} called {name}.{nearest(name, named[key])}")
 
     def _fixed(self, case: Case) -> dict[str, str | None]:
-        """None for what the case has, but in a version that is not known yet."""
+        """Return the versions that a case fixes. None stands for a version that only resolving will tell."""
         python = case.python or self.python
         facts = {"python": python if as_version(python or "") else None, "cuda": "default", "image": ABSENT}
         for line in case.requirements:

@@ -1,4 +1,4 @@
-"""Writing the start of a new case."""
+"""Write the template for a new case."""
 
 import json
 import re
@@ -23,6 +23,7 @@ _DISTRIBUTIONS = {
     "sklearn": "scikit-learn",
     "yaml": "pyyaml",
 }
+_LAUNCHER_NEEDS = {"torchrun": ["torch"], "deepspeed": ["torch", "deepspeed"], "pytest": ["pytest"]}
 _BODY = '''"""What goes wrong, in a line."""
 
 # The smallest code that shows the failure goes here. Raise to fail, return to pass, exit with 125 to skip.
@@ -39,7 +40,7 @@ def test_case():
 
 
 def scaffold(log: str = "", failure: Signature | None = None) -> str:
-    """A script whose header holds what the log shows. It skips until it is filled in."""
+    """Return a script whose header is filled in from a log. The script skips until its body is written."""
     paths = [frame.path for frame in failure.frames] if failure else []
     modules = [
         path.partition("/")[0].removesuffix(".py")
@@ -47,14 +48,7 @@ def scaffold(log: str = "", failure: Signature | None = None) -> str:
         if f"-packages/{path}" in log.replace("\\", "/")
     ]
     launcher = _launcher(log)
-    packages = _packages(
-        [
-            *modules,
-            *{"torchrun": ["torch"], "deepspeed": ["torch", "deepspeed"], "pytest": ["pytest"]}.get(
-                launcher, []
-            ),
-        ]
-    )
+    packages = _packages([*modules, *_LAUNCHER_NEEDS.get(launcher, [])])
     # The apex on the default index is an unrelated project.
     lines = [
         f"dependencies = {json.dumps([name for name in packages if name != 'apex'])}",
@@ -101,6 +95,6 @@ def _launcher(log: str) -> str:
 
 
 def _expect(failure: Signature) -> str:
-    """A test's name will be another in the new case, so only its error counts."""
+    """Return the pattern for `expect`. It leaves out the test's name, which will differ in the new case."""
     text = failure.tests[0].partition(": ")[2] if failure.tests else failure.text
     return literal(text if len(text) <= 120 else text[:120].rpartition(" ")[0] or text[:120])

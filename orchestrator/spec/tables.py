@@ -1,4 +1,4 @@
-"""Reading a TOML table into a pydantic model, with errors that name the file and the key."""
+"""Read a TOML table into a pydantic model, with errors that name the file and the key."""
 
 import re
 import tomllib
@@ -22,10 +22,10 @@ _MESSAGES = {
 }
 
 T = TypeVar("T")
-M = TypeVar("M", bound="Table")
+M = TypeVar("M", bound="SpecTable")
 
 
-class Table(BaseModel):
+class SpecTable(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
@@ -36,7 +36,7 @@ class Table(BaseModel):
 
 
 def checked(read: Callable[[Any], T]) -> Callable[[Any], T]:
-    """Lets pydantic put the key in front of one of our own messages."""
+    """Wrap a parser as a pydantic validator, so that its BadInput message gets the key in front."""
 
     def validate(value: Any) -> T:
         try:
@@ -52,7 +52,7 @@ def as_list(value: object) -> list[Any]:
 
 
 def one_or_more(kind: Any) -> BeforeValidator:
-    """Takes one value in place of a list, and says so in the schema."""
+    """Return a validator that accepts a single value in place of a list, and says so in the schema."""
     return BeforeValidator(as_list, json_schema_input_type=list[kind] | kind)
 
 
@@ -139,7 +139,7 @@ def validate(model: type[M], data: object, where: str) -> M:
 
 @contextmanager
 def at(where: str, key: str) -> Iterator[None]:
-    """Puts the file and the key in front of any complaint."""
+    """Put the file and the key in front of the message of any BadInput."""
     try:
         yield
     except BadInput as error:

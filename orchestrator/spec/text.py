@@ -1,4 +1,4 @@
-"""A user's file as text."""
+"""Read a user's file as text, with a clear message for whatever goes wrong."""
 
 import json
 import os
@@ -11,7 +11,7 @@ MAX_BYTES = 20_000_000
 
 
 def read_text(path: Path, limit: int = MAX_BYTES) -> str:
-    """The text of a file or pipe, with no byte-order mark and with `\\n` line ends."""
+    """Return the text of a file or pipe, with no byte-order mark and with `\\n` line ends."""
     data = _read_bytes(path, limit)
     not_text = BadInput(f"{path} is not UTF-8 or UTF-16 text. If it is the right file, save it as UTF-8.")
     try:
@@ -25,7 +25,7 @@ def read_text(path: Path, limit: int = MAX_BYTES) -> str:
 
 
 def read_script(path: Path) -> str:
-    """The text of a Python file, which has to be in an encoding that Python itself reads."""
+    """Return the text of a Python file, which has to be in an encoding that Python itself reads."""
     if is_pipe(path):
         raise BadInput(f"{path} is a pipe, and a script is run many times. Save it as a file.")
     try:
@@ -38,7 +38,7 @@ def read_script(path: Path) -> str:
 
 
 def user_path(text: str | Path) -> Path:
-    """With `~` expanded, where it names a user who exists."""
+    """Return the path with `~` expanded, unless it names a user who does not exist."""
     try:
         return Path(text).expanduser()
     except (RuntimeError, ValueError):
@@ -46,17 +46,17 @@ def user_path(text: str | Path) -> Path:
 
 
 def exists(path: Path) -> bool:
-    """Unlike `Path.exists`, never raises, as that does for a name that is too long."""
+    """Return whether a path exists. Unlike `Path.exists`, this does not raise for a name that is too long."""
     return os.path.exists(path)  # noqa: PTH110
 
 
 def is_pipe(path: Path) -> bool:
-    """True of a here-document too, which some shells keep in a file that they have deleted."""
+    """Return whether a path is a pipe or a here-document, which some shells keep in a deleted file."""
     return exists(path) and not (path.resolve().is_file() or path.is_dir())
 
 
 def folder_of(path: Path) -> Path:
-    """What the paths inside a file are relative to. For a pipe, the working folder."""
+    """Return the folder that paths inside a file are relative to. For a pipe, that is the working folder."""
     return Path.cwd() if is_pipe(path) else path.resolve().parent
 
 

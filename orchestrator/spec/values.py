@@ -1,4 +1,4 @@
-"""Axis names and values, as people write them."""
+"""Normalise axis names and values from the forms that people write."""
 
 import os
 import re
@@ -101,7 +101,7 @@ def version_range(text: str) -> str:
 
 
 def conditions(table: Mapping[str, list[str]], params: Collection[str], base: Path) -> dict[str, str]:
-    """The keys of an `exclude`, a `when` or a `known`, for `versions.holds`."""
+    """Normalise the conditions of an `exclude`, a `when` or a `known` table for `versions.holds`."""
     found = {}
     for key, texts in table.items():
         axis = key if key == "case" else axis_name(key, params)

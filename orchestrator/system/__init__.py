@@ -1,1 +1,1 @@
-"""This machine's processes, folders and programs."""
+"""Work with this machine's processes, folders and programs."""

@@ -1,4 +1,4 @@
-"""Reaching this machine's Docker engine."""
+"""Connect to this machine's Docker engine."""
 
 import os
 import queue
@@ -15,19 +15,19 @@ if TYPE_CHECKING:
     from docker import APIClient
 
 T = TypeVar("T")
-PATIENCE = 600
-"""Seconds. An engine that is unpacking a 20 GB image is slow to answer."""
+TIMEOUT = 600
+"""Wait this many seconds for an answer. An engine that is unpacking a 20 GB image is slow."""
 
 
 def version() -> str:
-    """Raises Unmet, with what to do, if there is no engine that we may use."""
+    """Return the engine's version. Raise Unmet, saying what to do, if there is no usable engine."""
     with connected() as api:
         return str(api.version()["Version"])
 
 
 @contextmanager
 def connected() -> Iterator["APIClient"]:
-    """A connection for one thread. The engine's refusals leave it as Trouble."""
+    """Yield a connection for one thread, and turn the engine's errors into Trouble."""
     import docker
     import requests
 
@@ -40,8 +40,8 @@ def connected() -> Iterator["APIClient"]:
     try:
         api = docker.from_env(version="auto", timeout=30).api
     except docker.errors.DockerException as error:
-        raise Unmet(_absence(str(error), address)) from None
-    api.timeout = PATIENCE
+        raise Unmet(_why_unusable(str(error), address)) from None
+    api.timeout = TIMEOUT
     try:
         yield api
     except docker.errors.APIError as error:
@@ -53,12 +53,12 @@ def connected() -> Iterator["APIClient"]:
 
 
 def gives_gpus(info: Mapping[str, Any]) -> bool:
-    """From the engine's `info`. The toolkit's hook is enough, whether or not its runtime is registered."""
+    """Return whether an engine with this `info` can provide GPUs, through NVIDIA's runtime or just its hook."""
     return "nvidia" in (info.get("Runtimes") or ()) or bool(shutil.which("nvidia-container-runtime-hook"))
 
 
 def follow(start: Callable[[], Iterable[T]], watch: Watch) -> Iterator[T]:
-    """The events of a pull or a build. The SDK blocks while it reads them, so a thread of its own does."""
+    """Yield the events of a pull or a build. A thread reads them, because the SDK cannot be cancelled."""
     events: queue.SimpleQueue[tuple[T] | Exception | None] = queue.SimpleQueue()
     abandoned = threading.Event()
 
@@ -89,7 +89,7 @@ def follow(start: Callable[[], Iterable[T]], watch: Watch) -> Iterator[T]:
         abandoned.set()
 
 
-def _absence(error: str, address: str) -> str:
+def _why_unusable(error: str, address: str) -> str:
     place = f" at {address}" if address else ""
     if "Permission denied" in error:
         return (

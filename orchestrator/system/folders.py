@@ -1,4 +1,4 @@
-"""Where things are kept, and handling whole folders."""
+"""Locate firstbad's folders, and walk, measure and remove folder trees."""
 
 import os
 import shutil
@@ -18,7 +18,7 @@ def cache_folder() -> Path:
 
 
 def shipped(name: str) -> Path:
-    """`matrix`, `reproducers` or `Dockerfiles`: inside the wheel, or beside the package in a checkout."""
+    """Return the shipped `matrix`, `reproducers` or `Dockerfiles` folder, from the wheel or a checkout."""
     package = Path(__file__).parent.parent
     inside = package / "shipped" / name
     return inside if inside.is_dir() else package.parent / name
@@ -30,7 +30,7 @@ def path_of(url: str) -> Path:
 
 
 def walk(folder: Path | str, prefix: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """Every file and link below a folder, with its relative path. What vanishes meanwhile is passed over."""
+    """Yield every file and symlink below a folder with its relative path, skipping folders that vanish."""
     with suppress(FileNotFoundError, NotADirectoryError, PermissionError), os.scandir(folder) as entries:
         for entry in entries:
             if entry.is_dir(follow_symlinks=False):
@@ -40,7 +40,7 @@ def walk(folder: Path | str, prefix: str = "") -> Iterator[tuple[str, os.DirEntr
 
 
 def disk_use(folder: Path) -> int:
-    """Bytes on disk, with hard links counted once."""
+    """Return the bytes that a folder takes on disk, counting hard links once."""
     seen: set[int] = set()
     folders: set[str] = set()
     total = 0
@@ -55,7 +55,7 @@ def disk_use(folder: Path) -> int:
 
 
 def remove(folder: Path) -> None:
-    """Delete a folder, also if a reproducer made parts of it read-only."""
+    """Delete a folder, even if a reproducer made parts of it read-only."""
     shutil.rmtree(folder, ignore_errors=True)
     if folder.exists():
         for parent, names, _ in os.walk(folder):
@@ -67,7 +67,7 @@ def remove(folder: Path) -> None:
 
 
 def replace_file(path: Path, data: bytes) -> None:
-    """Readers see the old content or the new, never a part."""
+    """Write a file atomically, so that readers see either the old content or the new."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}")
     try:

@@ -1,4 +1,4 @@
-"""The variables that reach probes and builds from the user's shell. No others do."""
+"""List the only environment variables that probes and builds inherit from the user's shell."""
 
 import os
 import re
@@ -18,7 +18,7 @@ TOOLS = ("CC", "CXX", "CUDA_HOME", "CUDA_PATH", "CUDA_DEVICE_ORDER", "LANG", "LC
 DEVICES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK")
 IDENTITY = ("USER", "LOGNAME")
 LIBRARY_PATHS = ("LD_LIBRARY_PATH", "LD_PRELOAD", "DYLD_LIBRARY_PATH", "PYTHONPATH")
-"""Withheld, but tried before a bisection gives the all-clear."""
+"""Probes do not inherit these, but a bisection tries them before it reports that nothing fails."""
 
 _SECRET = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|KEY)$")
 
@@ -36,14 +36,14 @@ def hub_tokens() -> list[str]:
 
 
 def settings() -> str:
-    """A hash of the inherited variables that can change a result."""
+    """Hash the inherited variables that can change a result."""
     return digest(
         {name: value for name, value in inherited(*HUB, *TOOLS).items() if not _SECRET.search(name)}
     )
 
 
 def search_path() -> str:
-    """The user's PATH, less what would run a tool from one of their other Python environments."""
+    """Return the user's PATH without the folders of their venvs and shims."""
     folders = [
         folder
         for folder in os.environ.get("PATH", os.defpath).split(os.pathsep)

@@ -1,6 +1,6 @@
-"""Prints what a Python is and what it can import, as JSON.
+"""Print a Python's version, platform and installed distributions as JSON.
 
-A script that runs in probe environments and images, so it keeps to what Python 3.7 has.
+This script runs in probe environments and images, so it has to work on Python 3.7.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import sys
 
 
 def infos() -> dict[str, str]:
-    """Where each distribution's metadata is."""
+    """Return the path of each distribution's metadata."""
     return {name: path for name, (path, _) in installed().items()}
 
 

@@ -1,4 +1,4 @@
-"""Running a command under the supervisor."""
+"""Run a command under the supervisor."""
 
 import marshal
 import os
@@ -20,15 +20,15 @@ SUPERVISOR = str(Path(__file__).with_name("supervisor.py"))
 POLL = 0.05
 
 Stop = Callable[[], signal.Signals | None]
-"""Asked often: the signal to end the command with, once it is time to."""
+"""This is polled while a command runs. It returns the signal to end the command with, or None."""
 
 
 @dataclass(frozen=True)
-class Exit:
+class ExitStatus:
     code: int | None = None
     signal: int | None = None
     stopped: bool = False
-    """Whether we ended it."""
+    """This is true if firstbad ended the command."""
     out_of_memory: bool = False
 
 
@@ -40,8 +40,8 @@ def run(
     output: Callable[[bytes], None],
     stop: Stop,
     scratch: Path | None = None,
-) -> Exit:
-    """Run to the end, with both streams going to `output`. `scratch` is deleted if firstbad dies meanwhile."""
+) -> ExitStatus:
+    """Run a command, sending both streams to `output`. `scratch` is deleted if firstbad dies meanwhile."""
     program = (
         str(folder / argv[0]) if os.sep in argv[0] else shutil.which(argv[0], path=variables.get("PATH"))
     )
@@ -88,7 +88,7 @@ def run(
 def capture(
     argv: Sequence[str], *, folder: Path, variables: Mapping[str, str], watch: Watch, limit: float
 ) -> tuple[int, str]:
-    """Run one of our own tools, and give its exit code and the end of what it printed."""
+    """Run one of our own tools, and return its exit code and the end of its output."""
     printed = bytearray()
     deadline = time.monotonic() + limit
 
@@ -110,7 +110,7 @@ def capture(
 
 
 def ask(*argv: str, variables: Mapping[str, str] | None = None) -> str | None:
-    """What a quick query such as `c++ --version` prints; None if the program is missing or fails."""
+    """Return the output of a quick command such as `c++ --version`, or None if it is missing or fails."""
     try:
         done = subprocess.run(
             argv, capture_output=True, stdin=subprocess.DEVNULL, env=variables, timeout=60, check=True
@@ -120,11 +120,13 @@ def ask(*argv: str, variables: Mapping[str, str] | None = None) -> str | None:
     return os.fsdecode(done.stdout)
 
 
-def _exit(name: str, report: str, stopped: bool) -> Exit:
+def _exit(name: str, report: str, stopped: bool) -> ExitStatus:
     lines = report.splitlines()
     if len(lines) == 2 and all(line.isdigit() for line in lines):
         code = os.waitstatus_to_exitcode(int(lines[1]))
-        return Exit(code=code, stopped=stopped) if code >= 0 else Exit(signal=-code, stopped=stopped)
+        return (
+            ExitStatus(code=code, stopped=stopped) if code >= 0 else ExitStatus(signal=-code, stopped=stopped)
+        )
     if lines and lines[0].isdigit():
         with suppress(OSError):
             os.killpg(int(lines[0]), signal.SIGKILL)

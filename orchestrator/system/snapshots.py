@@ -1,4 +1,4 @@
-"""Copies of the user's files, named by their content, so that an edit in mid-job changes nothing."""
+"""Store copies of the user's files under a content hash, so that an edit during a job has no effect."""
 
 import hashlib
 import os
@@ -14,7 +14,7 @@ from orchestrator.model.plain import digest
 from orchestrator.system import folders
 
 Contents = Mapping[str, Path | str]
-"""Relative path to the file to copy, or to the text to write."""
+"""This maps each relative path to the file to copy, or to the text to write."""
 
 
 class Snapshots:
@@ -38,7 +38,7 @@ class Snapshots:
         return name
 
     def has(self, name: str) -> bool:
-        """Also marks it as in use, which keeps it from eviction."""
+        """Return whether a snapshot exists, and mark it as recently used so that it is not evicted."""
         with suppress(FileNotFoundError):
             os.utime(self.folder / name)
             return True
@@ -50,11 +50,11 @@ class Snapshots:
         return self.folder / name
 
     def copy(self, name: str, to: Path) -> None:
-        """Builds and reproducers write into their folder, so they only ever get a copy."""
+        """Copy a snapshot into a folder. Builds and reproducers write files, so they never get the original."""
         shutil.copytree(self.path(name), to, symlinks=True, dirs_exist_ok=True)
 
     def shared_copy(self, name: str, inside: Path) -> Path:
-        """A copy that stays, so that uv can reuse the metadata that it builds there."""
+        """Return a copy that is kept, so that uv can reuse the metadata that it builds there."""
         if not (inside / name).exists():
             inside.mkdir(parents=True, exist_ok=True)
             with folders.scratch(".new-", inside) as staging:
@@ -63,7 +63,7 @@ class Snapshots:
         return inside / name
 
     def pack(self, name: str, to: IO[bytes]) -> None:
-        """For a host that lacks it."""
+        """Write a snapshot as a tar archive, to send it to a host that lacks it."""
         with tarfile.open(fileobj=to, mode="w:gz", compresslevel=1) as archive:
             archive.add(self.path(name), ".")
 

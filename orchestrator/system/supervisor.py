@@ -1,8 +1,8 @@
-"""Runs one command and ends all that it started, even if firstbad is killed.
+"""Run one command and end every process that it started, even if firstbad is killed.
 
-A script of its own that imports little, as it starts once for every probe. Standard input is a
-lifeline: it brings the order, and closes when firstbad wants the command stopped or has died.
-Standard output belongs to the command. Standard error carries its pid, then its wait status.
+This is a separate script that imports little, because it starts once for every probe. Standard input brings
+the command, then a signal's number if firstbad wants it stopped, and closes if firstbad dies. Standard output
+belongs to the command. Standard error carries the command's pid, then its wait status.
 """
 
 import marshal
@@ -18,7 +18,7 @@ PR_SET_CHILD_SUBREAPER = 36
 
 
 def adopt_orphans() -> None:
-    """Daemons that leave the process group become our children, so that we can still find them."""
+    """Become the parent of daemons that leave the process group, so that we can still find them."""
     if sys.platform == "linux":
         import ctypes
 
@@ -45,7 +45,7 @@ def send(pid: int, number: int) -> None:
 
 
 def reap(statuses: dict[int, int]) -> bool:
-    """Collect those that have ended, and say whether any are left."""
+    """Collect the children that have ended, and return whether any are left."""
     try:
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
             statuses[ended[0]] = ended[1]
@@ -62,7 +62,7 @@ def tell(number: int) -> None:
 
 
 def supervise(argv: list[str], variables: dict[str, str]) -> bool:
-    """Returns whether the lifeline closed with no word, which means that firstbad died."""
+    """Run the command. Return True if standard input closed without a signal, as when firstbad dies."""
     woken, wake = os.pipe()
     os.set_blocking(wake, False)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)

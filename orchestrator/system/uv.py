@@ -1,8 +1,8 @@
-"""Running uv, and telling a cell's fault from ours when it fails."""
+"""Run uv, and decide whether a failure is the packages' fault or the infrastructure's."""
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -21,14 +21,14 @@ _PASSED = (
     *("UV_NATIVE_TLS", "UV_SYSTEM_CERTS", "UV_INSECURE_HOST", "UV_KEYRING_PROVIDER", "UV_CREDENTIALS_DIR"),
 )
 # uv exits with 1 and says "No solution found" for several of these, just as for a real conflict.
-_OURS = re.compile(
+_INFRASTRUCTURE_ERROR = re.compile(
     r"\b(401 Unauthorized|403 Forbidden|429 Too Many)|HTTP status (client|server) error|network was disabled"
     r"|Failed to fetch|error sending request|error decoding response|Request failed after|Hash mismatch"
     r"|Git operation failed|Failed to extract archive|No space left on device|Disk quota exceeded"
     r"|Temporary failure in name resolution|Connection (refused|reset)|timed out|Cannot allocate memory"
     r"|Killed signal terminated program|Too many open files"
 )
-_THEIRS = re.compile(
+_PACKAGE_ERROR = re.compile(
     r"No solution found|build backend returned an error|Failed to (download and )?build|is invalid"
     r"|does not appear to be a Python project|metadata (name|version)|requires Python|incompatible with"
 )
@@ -49,7 +49,7 @@ def run(
     variables: Mapping[str, str] | None = None,
     limit: float = LIMIT,
 ) -> str:
-    """Raises Uninstallable if the packages are at fault, and Trouble if anything else is."""
+    """Run uv and return its output. Raise Uninstallable if the packages are at fault, and Trouble otherwise."""
     settings = {
         **inherit.inherited(*inherit.NETWORK, *inherit.TOOLS, *inherit.IDENTITY, *_PASSED),
         "PATH": inherit.search_path(),
@@ -73,7 +73,7 @@ def run(
 
 
 def index_variables(indexes: Indexes) -> dict[str, str]:
-    """As variables, because anyone on the machine can read a password in an argument."""
+    """Return the index settings as variables, because other users can read a password in an argument."""
     *first, last = indexes.urls
     found = {
         "UV_DEFAULT_INDEX": last,
@@ -89,10 +89,10 @@ def index_variables(indexes: Indexes) -> dict[str, str]:
 def failure(printed: str) -> Trouble | Uninstallable:
     start = re.search(r"^error: ", printed, re.MULTILINE)
     report = printed[start.start() :] if start else printed
-    if ours := _OURS.search(report):
+    if ours := _INFRASTRUCTURE_ERROR.search(report):
         line = next(line for line in report.splitlines() if ours[0] in line)
         return Trouble(_sentence(dict.fromkeys([report.splitlines()[0], line])))
-    if not _THEIRS.search(report):
+    if not _PACKAGE_ERROR.search(report):
         return Trouble(f"uv failed: {_sentence(report.splitlines()[:4])}")
     return Uninstallable(_reason(report), printed)
 
@@ -111,7 +111,7 @@ def _reason(report: str) -> str:
     )
 
 
-def _sentence(lines: "Sequence[str] | Mapping[str, None]", between: str = ": ") -> str:
+def _sentence(lines: Iterable[str], between: str = ": ") -> str:
     parts = [re.sub(r"^\s*((error|cause|hint):\s*)?", "", line).strip() for line in lines]
     text = between.join(filter(None, parts)).rstrip(".")
     return f"{text[:600]}…" if len(text) > 600 else f"{text}."

@@ -7,7 +7,7 @@ import pytest
 
 from orchestrator.catalog.indexes import configured
 from orchestrator.catalog.releases import Catalog
-from orchestrator.resolve.recall import Compiler
+from orchestrator.resolve.recall import CachingCompiler
 from orchestrator.system import uv
 from orchestrator.system.watch import Watch
 from tests.rigs import wheels
@@ -31,7 +31,7 @@ def resolve(index, tmp_path, monkeypatch):
         (folder / "in.txt").write_text(requirements)
         (folder / "pylock.toml").unlink(missing_ok=True)
         catalog = Catalog(configured(), tmp_path)
-        compiler = Compiler(catalog.pages, catalog.indexes, tmp_path / "resolver", Watch())
+        compiler = CachingCompiler(catalog.pages, catalog.indexes, tmp_path / "resolver", Watch())
         lock = compiler.compile(["pip", "compile", "in.txt", "-o", "pylock.toml", "--refresh"], folder, "")
         return [line.split('"')[1] for line in lock.splitlines() if line.startswith("version")], bool(ran)
 

@@ -1,1 +1,1 @@
-"""Containers as environments: a base image, with a lock's packages layered on it."""
+"""Run probes in containers, made from a base image with a lock's packages layered on it."""

@@ -1,7 +1,7 @@
-"""The images that cells name, and what is inside them.
+"""Pull the base images that cells name, and inspect what is installed in them.
 
-What was found in an image is kept by digest, outside the disk budget. So a cell can be resolved, and its
-stored result found, long after the image has left the engine.
+The findings are stored by image digest, outside the disk budget. So a cell can be resolved, and its stored
+result found, long after the image has been removed from the engine.
 """
 
 import platform
@@ -15,10 +15,10 @@ from typing import Any
 
 from orchestrator.catalog import references
 from orchestrator.catalog.platforms import platform_tags
-from orchestrator.catalog.registry import Manifest
+from orchestrator.catalog.registry import ImageManifest
 from orchestrator.envs.cache import Cache
 from orchestrator.envs.container import building, leftovers, pulling, running
-from orchestrator.envs.container.running import NotStarted, Start
+from orchestrator.envs.container.running import ImagePython, NotStarted
 from orchestrator.model.errors import Trouble, Unmet
 from orchestrator.model.machine import Image, Interpreter, Target
 from orchestrator.model.plain import digest, from_json, to_json
@@ -31,43 +31,45 @@ PYTHON_SIZE = 200 * MB
 
 @dataclass(frozen=True)
 class Survey:
+    """Describe an image's Python and the packages that are installed for it."""
+
     interpreter: Interpreter
     platforms: tuple[str, ...]
     distributions: dict[str, str]
     needs: dict[str, tuple[str, ...]]
     paths: dict[str, tuple[str, ...]]
-    """What each distribution has in site-packages, two levels deep."""
+    """This lists each distribution's paths in site-packages, two levels deep."""
     site: str
     prefix: str
     cuda: str | None
     libraries: dict[str, str]
     entrypoint: bool
-    """Whether the image's entrypoint runs the command that it is given."""
+    """This is true if the image's entrypoint runs the command that it is given."""
     bare: bool = False
-    """Whether it has no Python of its own, so that cuda.Dockerfile adds one."""
+    """This is true if the image has no Python of its own, so that cuda.Dockerfile adds one."""
 
-    def start(self, image: str) -> Start:
-        return Start(image, self.interpreter.path, self.entrypoint)
+    def start(self, image: str) -> ImagePython:
+        return ImagePython(image, self.interpreter.path, self.entrypoint)
 
 
-class Bases:
-    """Asks about each name once, so that a tag which moves in mid-job changes nothing."""
+class BaseImages:
+    """Look up each image name once, so that a tag which moves during a job has no effect."""
 
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
-        self._manifests: dict[str, Manifest] = {}
+        self._manifests: dict[str, ImageManifest] = {}
         self._surveys: dict[str, Survey] = {}
         self._busy: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def target(self, name: str, watch: Watch) -> Target:
-        """Pulls the image only if it has never been looked into."""
+        """Describe an image for the resolver. It is pulled only if it has never been inspected."""
         image = Image(str(references.parse(name)), self._identify(name).digest)
         survey = self.known(image) or self._survey(image, watch)
         image = replace(image, contents=survey.distributions, cuda=survey.cuda, libraries=survey.libraries)
         return Target(survey.interpreter, survey.platforms, image, survey.needs)
 
     def missing(self, image: Image) -> dict[str, int]:
-        """The layers that running it would pull; or, if it is unseen, that `target` would."""
+        """Return the sizes of the layers to pull to run the image or, if it has no digest yet, to inspect it."""
         unseen = not image.digest
         image = replace(image, digest=image.digest or self._identify(image.reference).digest)
         if (unseen and self.known(image)) or pulling.present(references.parse(image.reference), image.digest):
@@ -87,12 +89,12 @@ class Bases:
         return {self._python_item(image): PYTHON_SIZE} if survey.bare else {}
 
     def ready(self, image: Image, survey: Survey, watch: Watch) -> str:
-        """The engine's name for it, with a Python in it. The caller holds a lease on the `reservation`."""
+        """Return the engine's name for the image, with a Python in it. The caller leases `reservation`."""
         if not survey.bare:
             return self._pulled(image, watch)
         return self._with_python(image, watch)
 
-    def _identify(self, name: str) -> Manifest:
+    def _identify(self, name: str) -> ImageManifest:
         reference = references.parse(name)
         with self._busy[key := str(reference)]:
             if key not in self._manifests:
@@ -100,7 +102,7 @@ class Bases:
                 self._manifests.setdefault(found.digest, found)
             return self._manifests[key]
 
-    def _manifest(self, image: Image) -> Manifest:
+    def _manifest(self, image: Image) -> ImageManifest:
         exact = replace(references.parse(image.reference), tag="", digest=image.digest)
         return self._manifests.get(image.digest) or self._identify(str(exact))
 
@@ -115,7 +117,7 @@ class Bases:
         with self._cache.locked(f"survey-{image.digest[-16:]}", watch):
             if known := self.known(image):
                 return known
-            if found := _look_into(self._pulled(image, watch), watch):
+            if found := _inspect_python(self._pulled(image, watch), watch):
                 return self._keep(image, found)
             with self._cache.lease({self._python_item(image): PYTHON_SIZE}, watch):
                 tag = self._with_python(image, watch)
@@ -140,7 +142,7 @@ class Bases:
         return tag
 
     def _survey_added(self, image: Image, tag: str, watch: Watch) -> Survey:
-        if found := _look_into(tag, watch):
+        if found := _inspect_python(tag, watch):
             return self._keep(image, replace(found, bare=True))
         raise _no_python(image)
 
@@ -151,28 +153,30 @@ class Bases:
 
     def _file(self, image: Image) -> Path:
         return (
-            self._cache.folder / "surveys" / f"{digest(image.digest, platform.machine(), tools())[:32]}.json"
+            self._cache.folder
+            / "surveys"
+            / f"{digest(image.digest, platform.machine(), scripts_hash())[:32]}.json"
         )
 
     def _python_item(self, image: Image) -> str:
-        return leftovers.image_item(image.digest, tools())
+        return leftovers.image_item(image.digest, scripts_hash())
 
 
 @cache
-def tools() -> str:
-    """A hash of our scripts and recipes, so that a new firstbad trusts nothing that an old one made."""
+def scripts_hash() -> str:
+    """Hash our scripts and Dockerfiles, so that nothing made by other versions of them is reused."""
     files = (*sorted(running.SCRIPTS), building.recipe("layer"), building.recipe("cuda"))
     return digest([file.read_text() for file in files])
 
 
-def _look_into(image: str, watch: Watch) -> Survey | None:
-    """None if it has no Python that runs."""
+def _inspect_python(image: str, watch: Watch) -> Survey | None:
+    """Return the survey of an image, or None if it has no Python that runs."""
     watch.say("looking into the image")
     has_entrypoint = bool(((building.inspect(image) or {}).get("Config") or {}).get("Entrypoint"))
     for entrypoint in (True, False) if has_entrypoint else (False,):
         for python in ("python", "python3"):
             try:
-                facts = running.ask(Start(image, python, entrypoint), (), watch)
+                facts = running.ask(ImagePython(image, python, entrypoint), (), watch)
             except NotStarted as error:
                 if error.slow and not entrypoint:
                     raise

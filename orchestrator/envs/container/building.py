@@ -1,4 +1,4 @@
-"""Building an image from one of the shipped recipes, as an item of the cache."""
+"""Build an image from one of the shipped Dockerfiles, and record it in the cache."""
 
 import os
 import tarfile
@@ -14,7 +14,7 @@ from orchestrator.system import engine, folders, inherit
 from orchestrator.system.watch import Watch
 
 Context = Mapping[str, Path | bytes | None]
-"""Path in the context to a file, to the contents of an executable one, or to None for a folder."""
+"""A build context maps each path to a file, to the bytes of an executable, or to None for a folder."""
 
 
 class BuildFailed(Trouble):
@@ -42,7 +42,7 @@ def inspect(name: str) -> dict[str, Any] | None:
 
 
 def is_built(cache: Cache, item: str) -> bool:
-    """The user may have pruned it."""
+    """Return whether the image is in the cache and still in the engine, where the user may prune it."""
     return cache.has(item) and inspect(leftovers.tag(cache.folder, item)) is not None
 
 
@@ -56,7 +56,7 @@ def build(
     *,
     network: bool,
 ) -> str:
-    """Gives the build's log. The caller holds a lease on the item, checks the image and then calls `keep`."""
+    """Build an image and return the log. The caller leases the item, checks the image and calls `keep`."""
     tag, log = leftovers.tag(cache.folder, item), ""
     (cache.folder / item).mkdir(exist_ok=True)
     # The engine leaves these out of an image's history.
@@ -95,7 +95,7 @@ def build(
 
 
 def keep(cache: Cache, item: str, base: str, links: Sequence[str] = ()) -> None:
-    """Count what the image adds to its base towards the disk budget."""
+    """Record the image in the cache, with the size that it adds to its base."""
     whole, below = (
         (inspect(name) or {}).get("Size", 0) for name in (leftovers.tag(cache.folder, item), base)
     )
@@ -103,14 +103,14 @@ def keep(cache: Cache, item: str, base: str, links: Sequence[str] = ()) -> None:
 
 
 def _withhold_logins(api: Any) -> None:
-    """The base is there already. Left alone, the SDK runs every credential helper, and fails if one does."""
+    """Stop the SDK from running every credential helper, any of which can fail. A build pulls nothing."""
     from docker.auth import AuthConfig
 
     api._auth_configs = AuthConfig({"auths": {"firstbad.invalid": {}}})
 
 
 def _archive(context: Context) -> Iterator[bytes]:
-    """A tar stream, since a file of it would be a third copy of torch."""
+    """Stream the context as a tar archive, to avoid writing another copy of torch to disk."""
     for name, content in context.items():
         entry = tarfile.TarInfo(name)
         entry.mode = 0o755

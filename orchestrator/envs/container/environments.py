@@ -1,4 +1,4 @@
-"""Containers behind the same interface as venvs."""
+"""Offer containers through the same interface as venvs."""
 
 import os
 import threading
@@ -10,9 +10,9 @@ from pathlib import Path
 from orchestrator.catalog.releases import Catalog
 from orchestrator.envs.cache import Cache
 from orchestrator.envs.container import leftovers, running
-from orchestrator.envs.container.bases import Bases
+from orchestrator.envs.container.bases import BaseImages
 from orchestrator.envs.container.layering import Layering, layered_item
-from orchestrator.envs.container.running import Command, Start
+from orchestrator.envs.container.running import Command, ImagePython
 from orchestrator.envs.environment import Invocation
 from orchestrator.envs.pool import Pool
 from orchestrator.model.errors import Trouble, Unmet
@@ -20,21 +20,21 @@ from orchestrator.model.lock import Lock
 from orchestrator.model.machine import Gpu, Target
 from orchestrator.model.size import KB
 from orchestrator.system import folders, inherit
-from orchestrator.system.process import Exit, Stop
+from orchestrator.system.process import ExitStatus, Stop
 from orchestrator.system.watch import Watch
 
 
 def renumbered(gpus: Sequence[Gpu]) -> list[Gpu]:
-    """As a container sees them, which has no others."""
+    """Return the GPUs as a container sees them, numbered from 0."""
     return [replace(gpu, id=str(number), uuid=gpu.device) for number, gpu in enumerate(gpus)]
 
 
 class Containers:
-    """One host's images and containers. The engine is not contacted until one is asked for."""
+    """Manage one host's images and containers. The engine is contacted only when a cell needs it."""
 
     def __init__(self, cache: Cache, catalog: Catalog) -> None:
         self._cache = cache
-        self._bases = Bases(cache)
+        self._bases = BaseImages(cache)
         self._pool = Pool(cache, catalog)
         self._swept = False
         self._mutex = threading.Lock()
@@ -60,7 +60,7 @@ class Containers:
             layering.unpack_wheels(lock, lease.scratch)
 
     def is_at_hand(self, lock: Lock) -> bool:
-        """Whether it can be opened without a pull."""
+        """Return whether the lock's container can be opened without a pull."""
         assert lock.image
         return not self._bases.missing(lock.image)
 
@@ -91,7 +91,7 @@ class Containers:
         return Layering(self._cache, self._bases, self._pool, lock.image, survey, watch)
 
     def _sweep_once(self) -> None:
-        """Also where a missing engine shows, before any registry is asked."""
+        """Remove what killed commands left. This also reports a missing engine before a registry is asked."""
         with self._mutex:
             if not self._swept:
                 leftovers.sweep(self._cache.folder)
@@ -100,13 +100,15 @@ class Containers:
 
 @dataclass(frozen=True)
 class Container:
+    """Run each command in a new container of one image."""
+
     folder: Path
-    start: Start
+    start: ImagePython
     programs: Path
     paths: Mapping[str, Sequence[str]]
     watch: Watch
 
-    def run(self, invocation: Invocation, output: Callable[[bytes], None], stop: Stop) -> Exit:
+    def run(self, invocation: Invocation, output: Callable[[bytes], None], stop: Stop) -> ExitStatus:
         return running.run(
             self.start, self._command(invocation), lambda _, chunk: output(chunk), stop, self.watch
         )
@@ -128,7 +130,7 @@ class Container:
         return running.ask(self.start, patterns, self.watch) if patterns else {}
 
     def settle(self) -> bool:
-        """Whatever a probe edits goes with its container."""
+        """Return True, because a probe's edits are discarded with its container."""
         return True
 
     def _command(self, invocation: Invocation) -> Command:

@@ -1,4 +1,4 @@
-"""An image that holds exactly one lock."""
+"""Build an image that holds exactly the packages of one lock."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from orchestrator.catalog import interpreters
 from orchestrator.envs import links
 from orchestrator.envs.cache import Cache
 from orchestrator.envs.container import building, leftovers, running, sources
-from orchestrator.envs.container.bases import Bases, Survey, tools
+from orchestrator.envs.container.bases import BaseImages, Survey, scripts_hash
 from orchestrator.envs.pool import UNPACKED, Pool, item_name
 from orchestrator.model.errors import Trouble, Uninstallable
 from orchestrator.model.events import Stage
@@ -21,24 +21,27 @@ from orchestrator.system.watch import Watch
 
 _SITE_PACKAGES = re.compile(r"lib[^/]*/python[^/]*/site-packages/(.*)")
 _SHEBANG = re.compile(rb"#!(?:/bin/sh\n'''exec' .*\n' '''|.*python[\d.]*)\n")
-"""The start of a Python script: a plain shebang, or uv's form for a relocatable venv."""
+"""A Python script starts with a plain shebang, or with uv's form for a relocatable venv."""
 
 
 def layered_item(lock: Lock) -> str:
-    return leftovers.image_item(lock.digest, tools())
+    return leftovers.image_item(lock.digest, scripts_hash())
 
 
 @dataclass(frozen=True)
 class Layering:
     cache: Cache
-    bases: Bases
+    bases: BaseImages
     pool: Pool
     image: Image
     survey: Survey
     watch: Watch
 
     def reservation(self, lock: Lock) -> dict[str, int]:
-        """All that `ready` may use or make. One lease holds it, as a second could wait for room for ever."""
+        """Return the sizes of all items that `ready` may use or make.
+
+        They need a single lease, because a second could wait for ever for room that the first holds.
+        """
         built = self.cache.has(layered_item(lock))
         missing = {} if built else self.pool.missing(lock)
         sizes = {
@@ -50,7 +53,7 @@ class Layering:
         return sizes | images | self.bases.reservation(self.image, self.survey)
 
     def ready(self, lock: Lock, scratch: Path) -> str:
-        """The engine's name for the image."""
+        """Build the lock's image if needed, and return the engine's name for it."""
         if not lock.distributions:
             return self._base(lock)
         item = layered_item(lock)
@@ -65,7 +68,7 @@ class Layering:
         self.pool.fill(replace(lock, distributions=wheels), interpreters.own(), scratch, self.watch)
 
     def paths(self, lock: Lock) -> dict[str, tuple[str, ...]]:
-        """As `Survey.paths`, for a lock whose image is ready."""
+        """Return each distribution's paths in site-packages, once the lock's image is ready."""
         file = self.cache.folder / layered_item(lock) / "paths.json"
         added = json.loads(file.read_text()) if lock.distributions else {}
         return self.survey.paths | {name: tuple(paths) for name, paths in added.items()}
@@ -169,7 +172,7 @@ class Layering:
 
 
 def _without_builds(lock: Lock) -> Lock:
-    """What the packages that are built against torch are built in."""
+    """Return the lock without the packages that are built against torch. Those are built in its image."""
     return replace(
         lock, distributions=tuple(one for one in lock.distributions if one.name not in lock.builds)
     )

@@ -1,4 +1,4 @@
-"""Knowing our own containers and images from all others, and removing those that nothing uses any more."""
+"""Label our containers and images, and remove those that are no longer in use."""
 
 import fcntl
 import json
@@ -22,24 +22,30 @@ UNFINISHED = "firstbad.unfinished"
 
 @contextmanager
 def owning(control: Path, scratch: Sequence[Path]) -> Iterator[dict[str, str]]:
-    """The labels of a container that stays ours while this lasts. They name the folders that go with it."""
+    """Yield the labels for a container, and protect it from `sweep` until the block ends.
+
+    The labels name the folders that are removed with the container.
+    """
     with (control / "alive").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield {OWNER: json.dumps([platform.node(), os.getuid(), str(control), *map(str, scratch)])}
 
 
 def image_item(*parts: object) -> str:
-    """The name in the cache of an image that we build. Hosts may share a cache, but not an engine."""
+    """Return the cache name of an image that we build. It depends on the engine, as hosts may share a cache."""
     return f"images/{digest(platform.node(), os.environ.get('DOCKER_HOST'), parts)[:24]}"
 
 
 def tag(cache: Path, item: str = "") -> str:
-    """Without an item, the repository. No registry can have its name, so nothing is ever pulled or pushed."""
+    """Return an item's image tag, or without an item the repository.
+
+    The registry's name is invalid on purpose, so these images are never pulled or pushed.
+    """
     return f"firstbad.invalid/{digest(str(cache))[:12]}" + item.replace("images/", ":")
 
 
 def remove_image(cache: Path, item: str) -> None:
-    """If the engine cannot be reached now, a later sweep does it."""
+    """Remove an item's image. If the engine cannot be reached, a later sweep removes it."""
     with suppress(Trouble, Unmet), engine.connected() as api:
         _remove(api, tag(cache, item))
 
@@ -87,7 +93,7 @@ def _is_dead(control: Path) -> bool:
 
 
 def _remove(api: "APIClient", name: str) -> None:
-    """Never by force, so that an image stays while a container of the user's has it."""
+    """Remove an image, unless a container still uses it."""
     import docker.errors
 
     with suppress(docker.errors.APIError):

@@ -1,4 +1,4 @@
-"""What a container is given of its machine."""
+"""Decide which of the host's memory, GPUs, files and users a container gets."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 NGC_ULIMITS = {"memlock": -1, "stack": 67108864}
 ULIMITS: Sequence[Mapping[str, int]] = (NGC_ULIMITS, {"stack": NGC_ULIMITS["stack"]}, {})
-"""To be tried in order, as an engine without the capability refuses to raise a limit."""
+"""These are tried in order, because an engine that lacks the capability refuses to raise a limit."""
 TOOLKIT = "Install the NVIDIA Container Toolkit and restart Docker"
 _READ = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "SSL_CLIENT_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
@@ -34,7 +34,7 @@ def memory() -> int | None:
 
 
 def resources(gpus: Sequence[Gpu], ulimits: Mapping[str, int]) -> dict[str, Any]:
-    """A probe's part of the container's host configuration."""
+    """Return the part of a container's host configuration that only probes need."""
     from docker.types import DeviceRequest, Ulimit
 
     devices = [gpu.device for gpu in gpus]
@@ -49,13 +49,16 @@ def resources(gpus: Sequence[Gpu], ulimits: Mapping[str, int]) -> dict[str, Any]
 
 
 def user(api: "APIClient") -> str:
-    """Whoever makes files that belong to us. With a rootless engine that is root."""
+    """Return the container user whose files will belong to us. With a rootless engine, that is root."""
     rootless = any("rootless" in option for option in api.info().get("SecurityOptions") or ())
     return "0:0" if rootless else f"{os.getuid()}:{os.getgid()}"
 
 
-def named_by(variables: Mapping[str, str]) -> tuple[dict[str, str], dict[Path, Path], list[Path]]:
-    """The host's certificates and model caches: the variables, what to mount where to read, and what to write."""
+def host_mounts(variables: Mapping[str, str]) -> tuple[dict[str, str], dict[Path, Path], list[Path]]:
+    """Find the certificates and model caches that the variables name on the host.
+
+    Return the variables as the container needs them, the read-only mounts, and the writable folders.
+    """
     moved, read, written = dict(variables), {}, []
     for name, path in ((name, Path(value)) for name, value in variables.items() if value.startswith("/")):
         if name in _READ and os.access(path, os.R_OK):
@@ -71,8 +74,8 @@ def named_by(variables: Mapping[str, str]) -> tuple[dict[str, str], dict[Path, P
     return moved, read, written
 
 
-def without_gpus(refusal: str) -> Unmet | None:
-    """If the engine's refusal to start a container is about the GPUs."""
+def gpu_refusal(refusal: str) -> Unmet | None:
+    """Return an Unmet error if the engine refused to start a container because of its GPUs."""
     if "unsatisfied condition" in refusal:
         return Unmet("The image needs a newer NVIDIA driver than this host has.")
     if any(sign in refusal for sign in ("select device driver", "nvidia-container", "GPU vendor", "CDI")):

@@ -1,11 +1,11 @@
-"""Which image a name means, and getting it into the engine."""
+"""Resolve an image name to a digest, and pull that image into the engine."""
 
 from contextlib import suppress
 from typing import Any
 
 from orchestrator.catalog import registry
 from orchestrator.catalog.references import Reference
-from orchestrator.catalog.registry import Manifest, Repository
+from orchestrator.catalog.registry import ImageManifest, Repository
 from orchestrator.envs.container.building import inspect
 from orchestrator.model.errors import Trouble, Unmet
 from orchestrator.model.events import Stage
@@ -14,35 +14,39 @@ from orchestrator.system import engine
 from orchestrator.system.watch import Watch
 
 
-def identify(reference: Reference) -> Manifest:
-    """As for `docker run`, a tag that the engine has is the engine's; but a pulled `latest` is asked about again."""
+def identify(reference: Reference) -> ImageManifest:
+    """Return the manifest that an image name refers to.
+
+    As with `docker run`, a tag that the engine already has means the engine's image. The exception is a
+    pulled `latest`, which is looked up again.
+    """
     name = reference.digest or reference.tag or "latest"
     local = inspect(f"{reference.repository}{'@' if reference.digest else ':'}{name}")
     pulled = _pulled_as(local, reference) if local else None
     if local and (name != "latest" or not pulled):
-        return Manifest(reference.digest or pulled or local["Id"])
+        return ImageManifest(reference.digest or pulled or local["Id"])
     try:
         return Repository(reference).manifest(name)
     except (Trouble, Unmet) as error:
         if pulled:
-            return Manifest(pulled)
+            return ImageManifest(pulled)
         if not isinstance(error, Unmet | registry.Denied):
             # The engine may have a proxy, a certificate or an exemption from TLS that we lack.
             with suppress(Trouble), engine.connected() as api:
                 login = registry.login(reference.registry)
                 found = api.inspect_distribution(str(reference), login)  # type: ignore[no-untyped-call]
-                return Manifest(found["Descriptor"]["digest"])
+                return ImageManifest(found["Descriptor"]["digest"])
         raise
 
 
 def present(reference: Reference, digest: str) -> str | None:
-    """The engine's id for it. The digest of an image that was built here is that id."""
+    """Return the engine's id for an image, if it has it. A locally built image has its id as its digest."""
     found = inspect(f"{reference.repository}@{digest}") or inspect(digest)
     return found["Id"] if found else None
 
 
-def pull(reference: Reference, manifest: Manifest, watch: Watch) -> str:
-    """By digest, which moves none of the user's tags and cannot bring another image than the lock's."""
+def pull(reference: Reference, manifest: ImageManifest, watch: Watch) -> str:
+    """Pull an image and return its id. Pulling by digest gets exactly that image and moves no tag."""
     watch.say(f"pulling {reference}", Stage.PULLING)
     sizes = {digest.partition(":")[2][:12]: size for digest, size in manifest.layers.items()}
     done: dict[str, int] = {}

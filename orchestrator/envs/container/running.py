@@ -1,4 +1,4 @@
-"""One command in one container, which is gone afterwards."""
+"""Run one command in a new container, and remove the container afterwards."""
 
 import json
 import secrets
@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any
 
 from orchestrator.catalog.interpreters import INSIDE
 from orchestrator.envs.container import leftovers, limits
-from orchestrator.envs.container.streams import Streams, is_terminal, typing_into
+from orchestrator.envs.container.streams import Streams, forwarding_stdin, is_terminal
 from orchestrator.model.errors import Trouble, Unmet
 from orchestrator.model.machine import Gpu
 from orchestrator.system import engine, folders
-from orchestrator.system.process import Exit, Stop
+from orchestrator.system.process import ExitStatus, Stop
 from orchestrator.system.watch import Watch
 
 if TYPE_CHECKING:
@@ -26,12 +26,12 @@ if TYPE_CHECKING:
 
 SCRIPTS = (INSIDE, *Path(__file__).with_name("scripts").glob("*.py"))
 CONTROL = "/firstbad"
-"""Where a container sees the scripts."""
+"""Our scripts are mounted at this path in the container."""
 GRACE = 5.0
 START_LIMIT = 120.0
 
 _refused: set[int] = set()
-"""Which of `limits.ULIMITS` the engine has refused."""
+"""These are the positions in `limits.ULIMITS` that the engine has refused."""
 
 
 class NotStarted(Trouble):
@@ -46,13 +46,13 @@ class NotStarted(Trouble):
 
 
 @dataclass(frozen=True)
-class Start:
-    """How to get to an image's Python."""
+class ImagePython:
+    """Say how to start the Python in an image."""
 
     image: str
     python: str
     entrypoint: bool
-    """Whether through the image's entrypoint. NGC's sets up the driver's forward compatibility."""
+    """If true, Python starts through the entrypoint. NGC's sets up the driver's forward compatibility."""
 
 
 @dataclass(frozen=True)
@@ -60,24 +60,31 @@ class Command:
     argv: Sequence[str]
     folder: Path
     scratch: Path
-    """Mounted for writing, and removed with the container if firstbad is killed."""
+    """This folder is mounted for writing. If firstbad is killed, it is removed with the container."""
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """They travel in a file, so that the engine never sees a secret."""
+    """The variables are passed in a file, so that the engine never sees a secret."""
     read: Sequence[Path] = ()
     write: Sequence[Path] = ()
     programs: Sequence[Path] = ()
-    """Folders to add to the image's PATH."""
+    """These folders are added to the image's PATH."""
     gpus: Sequence[Gpu] = ()
     network: bool = False
     is_probe: bool = False
 
 
 def run(
-    start: Start, command: Command, output: Callable[[int, bytes], None], stop: Stop | None, watch: Watch
-) -> Exit:
-    """`output` gets the stream's number and a chunk. With no `stop`, the command has the user's terminal."""
+    start: ImagePython,
+    command: Command,
+    output: Callable[[int, bytes], None],
+    stop: Stop | None,
+    watch: Watch,
+) -> ExitStatus:
+    """Run a command, calling `output` with each stream number and chunk.
+
+    If `stop` is None, the command is interactive and gets the user's terminal.
+    """
     marker, interactive = f"\0firstbad-{secrets.token_hex(8)}\0", stop is None
-    variables, read, written = limits.named_by(command.variables)
+    variables, read, written = limits.host_mounts(command.variables)
     with ExitStack() as stack:
         api = stack.enter_context(engine.connected())
         control = stack.enter_context(folders.scratch("firstbad-container-"))
@@ -104,8 +111,8 @@ def run(
         return _ending(api, control, command.argv[0], stopped=stopped)
 
 
-def capture(start: Start, command: Command, watch: Watch, limit: float) -> tuple[int, str]:
-    """Run one of our own tools, and give its exit code and the end of what it printed."""
+def capture(start: ImagePython, command: Command, watch: Watch, limit: float) -> tuple[int, str]:
+    """Run one of our own tools, and return its exit code and the end of its output."""
     printed = bytearray()
     deadline = time.monotonic() + limit
 
@@ -124,8 +131,8 @@ def capture(start: Start, command: Command, watch: Watch, limit: float) -> tuple
     return ended.code, printed.decode(errors="replace")
 
 
-def ask(start: Start, patterns: Sequence[str], watch: Watch) -> dict[str, Any]:
-    """What `survey.py` answers."""
+def ask(start: ImagePython, patterns: Sequence[str], watch: Watch) -> dict[str, Any]:
+    """Run `survey.py` in the image and return its report."""
     with folders.scratch() as scratch:
         command = Command(["python", "-s", "-B", f"{CONTROL}/survey.py", *patterns], scratch, scratch)
         code, printed = capture(start, command, watch, 600)
@@ -135,7 +142,7 @@ def ask(start: Start, patterns: Sequence[str], watch: Watch) -> dict[str, Any]:
         return answer
 
 
-def _options(api: "APIClient", start: Start, command: Command, *, interactive: bool) -> dict[str, Any]:
+def _options(api: "APIClient", start: ImagePython, command: Command, *, interactive: bool) -> dict[str, Any]:
     words = [start.python, "-I", "-S", f"{CONTROL}/start.py"]
     # NGC's images ask for all GPUs, and get them wherever NVIDIA's runtime is the default.
     visible = ",".join(gpu.device for gpu in command.gpus) or "void"
@@ -194,7 +201,7 @@ def _started(
                 if "rlimit" in refusal and resources and ulimits:
                     _refused.add(attempt)
                     continue
-                if unmet := command.gpus and limits.without_gpus(refusal):
+                if unmet := command.gpus and limits.gpu_refusal(refusal):
                     raise unmet from None
                 raise
             yield connection
@@ -209,7 +216,10 @@ def _remove(api: "APIClient", name: str) -> None:
 
 
 def _supervise(streams: Streams, control: Path, stop: Stop, watch: Watch) -> bool:
-    """Whether we stopped it. `stop` is not asked until the entrypoint has done its work."""
+    """Read the output until the command ends, and return whether we stopped it.
+
+    `stop` is not called until the entrypoint has finished, so that the entrypoint's time does not count.
+    """
     deadline, stopped = time.monotonic() + START_LIMIT, False
     while streams.read():
         if not streams.begun:
@@ -230,13 +240,13 @@ def _interact(api: "APIClient", name: str, connection: socket.socket, streams: S
         with suppress(docker.errors.APIError):
             api.resize(name, lines, columns)
 
-    with typing_into(connection, resize) as keep_size:
+    with forwarding_stdin(connection, resize) as keep_size:
         while streams.read():
             keep_size()
     return False
 
 
-def _ending(api: "APIClient", control: Path, program: str, *, stopped: bool) -> Exit:
+def _ending(api: "APIClient", control: Path, program: str, *, stopped: bool) -> ExitStatus:
     ending = {}
     with suppress(FileNotFoundError, ValueError):
         ending = json.loads((control / "ending.json").read_text())
@@ -252,5 +262,5 @@ def _ending(api: "APIClient", control: Path, program: str, *, stopped: bool) -> 
     if status is None and not (stopped or killed):
         raise Trouble("The container was ended from outside.")
     if status is not None and status >= 0:
-        return Exit(code=status, stopped=stopped, out_of_memory=killed)
-    return Exit(signal=-status if status else signal.SIGKILL, stopped=stopped, out_of_memory=killed)
+        return ExitStatus(code=status, stopped=stopped, out_of_memory=killed)
+    return ExitStatus(signal=-status if status else signal.SIGKILL, stopped=stopped, out_of_memory=killed)

@@ -1,4 +1,4 @@
-"""Builds a source distribution, a git checkout or the user's project for an image.
+"""Build a source distribution, a git checkout or the user's project for an image.
 
 The build runs in a throw-away container, against the image's Python, compiler and torch. Only the installed
 files are kept, so an index's credentials never reach an image.
@@ -9,7 +9,7 @@ from pathlib import Path
 from orchestrator.catalog import git
 from orchestrator.envs import install
 from orchestrator.envs.container import running
-from orchestrator.envs.container.running import Command, Start
+from orchestrator.envs.container.running import Command, ImagePython
 from orchestrator.envs.install import Installer
 from orchestrator.model.addresses import without_credentials
 from orchestrator.model.lock import Distribution, Lock
@@ -17,7 +17,9 @@ from orchestrator.system import folders, inherit, uv
 from orchestrator.system.watch import Watch
 
 
-def build(dist: Distribution, lock: Lock, builder: Start, installer: Installer) -> tuple[Path, list[str]]:
+def build(
+    dist: Distribution, lock: Lock, builder: ImagePython, installer: Installer
+) -> tuple[Path, list[str]]:
     """Build and install a distribution in `builder`. Return the prefix and the installed paths in it."""
     folder, indexes, watch = installer.folder, installer.indexes, installer.watch
     variables = {

@@ -1,4 +1,4 @@
-"""A container's output without its entrypoint's banner, and the user's terminal as its input."""
+"""Read a container's output without the entrypoint's banner, and forward the user's input to it."""
 
 import os
 import shutil
@@ -16,7 +16,7 @@ _HEADER = struct.Struct(">BxxxL")
 
 
 class Streams:
-    """Passes on what follows the marker that `start.py` prints on each stream."""
+    """Pass on the output that follows the marker, which `start.py` prints on each stream."""
 
     def __init__(
         self, connection: socket.socket, marker: bytes, output: Callable[[int, bytes], None], *, framed: bool
@@ -36,7 +36,7 @@ class Streams:
         return b"".join(self._before.values()).decode(errors="replace")
 
     def read(self) -> bool:
-        """Waits a moment at most. False at the end."""
+        """Read what has arrived, waiting briefly at most. Return False once the output has ended."""
         try:
             chunk = self._connection.recv(1 << 16)
         except TimeoutError:
@@ -71,10 +71,10 @@ def is_terminal() -> bool:
 
 
 @contextmanager
-def typing_into(
+def forwarding_stdin(
     connection: socket.socket, resize: Callable[[int, int], None]
 ) -> Iterator[Callable[[], None]]:
-    """Sends our standard input. Gives a function to call often, which keeps the window's size in step."""
+    """Send our standard input to the container. Yield a function that updates its terminal size."""
     size = os.terminal_size((0, 0))
 
     def send() -> None:

@@ -1,4 +1,4 @@
-"""Descriptions of an environment: freezes, locks, pasted reports and the folders of environments."""
+"""Read descriptions of an environment: freezes, locks, pasted reports and environment folders."""
 
 from orchestrator.spec.freezes.freeze import Freeze
 from orchestrator.spec.freezes.reading import parse_freeze, read_freeze

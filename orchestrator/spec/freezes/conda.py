@@ -1,4 +1,4 @@
-"""Conda's packages, as `conda list` and `conda env export` print them."""
+"""Read the output of `conda list` and `conda env export`."""
 
 import re
 from dataclasses import replace
@@ -9,7 +9,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.versions import cuda_build
 from orchestrator.spec.freezes.conda_names import index_name
 from orchestrator.spec.freezes.draft import Draft
-from orchestrator.spec.freezes.entry import Entry, Rank, release, unavailable
+from orchestrator.spec.freezes.entry import PackageEntry, Rank, release, unavailable
 from orchestrator.spec.freezes.pip_lines import read_requirement
 from orchestrator.spec.requirements import NAME, package_name, remote_requirement
 
@@ -28,16 +28,16 @@ _DOCUMENT = re.compile(rf"^(?:(?:{_KEYS}):.*\n(?:(?:[ \t#].*|-(?: .*)?|)\n)*)+",
 
 
 def add_package(name: str, version: str, build: str, draft: Draft) -> None:
-    """One package that is installed in a conda environment. `build` may be empty."""
+    """Add a package that is installed in a conda environment to the draft. `build` may be empty."""
     if name == "python":
-        draft.add(Entry(name, version, rank=Rank.CONDA))
+        draft.add(PackageEntry(name, version, rank=Rank.CONDA))
         return
     by_pip = build.startswith("pypi") or build in ("<pip>", "dev_0")
     known = name if by_pip else index_name(name, build)
     if known is None:
         return
     if not re.fullmatch(NAME, known):
-        draft.pass_over(f"{name} {version} {build}")
+        draft.note_unused(f"{name} {version} {build}")
     elif build == "dev_0":
         draft.add(unavailable(known, "an editable install"))
     elif known in ("opencv", "py-opencv"):
@@ -84,7 +84,7 @@ def _read_environment(document: dict[str, object], draft: Draft) -> None:
     # Nobody asks for these by hand, so they show that conda listed all that it installed.
     exported = any(re.match(r"(?:\S+::)?(?:ca-certificates|ncurses|tk)=", str(item)) for item in items)
     draft.formats.append("conda env export" if exported else "conda environment file")
-    draft.whole |= exported
+    draft.claims_complete |= exported
     under_pip = False
     for item in items:
         if isinstance(item, dict) and list(item) == ["pip"] and not isinstance(item["pip"], dict):
@@ -92,17 +92,17 @@ def _read_environment(document: dict[str, object], draft: Draft) -> None:
             under_pip = not item["pip"]
             for line in item["pip"] if isinstance(item["pip"], list) else [item["pip"]]:
                 if line and not read_requirement(str(line), draft):
-                    draft.pass_over(str(line))
+                    draft.note_unused(str(line))
         elif not isinstance(item, str) or not (
             read_requirement(item, draft) if under_pip else _read_wanted(item, exported, draft)
         ):
-            draft.cut = True
-            draft.pass_over(str(item))
+            draft.has_gaps = True
+            draft.note_unused(str(item))
     variables = document.get("variables") or {}
     if isinstance(variables, dict) and all(isinstance(value, str) for value in variables.values()):
         draft.variables |= variables
     else:
-        draft.pass_over("variables: not a list of names with values")
+        draft.note_unused("variables: not a list of names with values")
 
 
 def _read_wanted(text: str, exported: bool, draft: Draft) -> bool:
@@ -129,12 +129,12 @@ def _read_wanted(text: str, exported: bool, draft: Draft) -> bool:
             loose = remote_requirement(known + specifier)
         except ValueError:
             return False
-        draft.add(Entry(package_name(known), loose=loose))
+        draft.add(PackageEntry(package_name(known), loose=loose))
     return True
 
 
 def _torch_build(build: str) -> str | None:
-    """From build strings such as `py3.10_cuda12.1_cudnn8.9.2_0`, `cuda120_py311_300` and `cpu_py312`."""
+    """Return torch's build from a build string such as `py3.10_cuda12.1_cudnn8.9.2_0` or `cpu_py312`."""
     if found := re.search(r"cuda(\d+(?:\.\d+)*)", build):
         return cuda_build(found[1])
     return "cpu" if "cpu" in build else None

@@ -1,4 +1,4 @@
-"""Which conda packages are Python distributions, and what an index calls them."""
+"""Map conda package names to their names on a Python package index."""
 
 import re
 
@@ -58,7 +58,7 @@ _NATIVE = re.compile(
 
 
 def index_name(name: str, build: str) -> str | None:
-    """The name on an index, or None for what is not a Python distribution."""
+    """Return the name on an index, or None if the package is not a Python distribution."""
     name = name.lower()
     native = not re.search(r"py(?:\d|h|_|$)", build) if build else _NATIVE.fullmatch(name)
     if _CONDA_ONLY.fullmatch(name) or (native and name != "pytorch"):

@@ -1,4 +1,4 @@
-"""What the readers have found so far, and how it is reconciled into one freeze."""
+"""Collect what the readers find, and merge it into one freeze."""
 
 import re
 from collections import defaultdict
@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from orchestrator.model.addresses import redacted
 from orchestrator.model.errors import BadInput
-from orchestrator.spec.freezes.entry import Entry, Rank
+from orchestrator.spec.freezes.entry import PackageEntry, Rank
 from orchestrator.spec.freezes.freeze import Freeze
 from orchestrator.spec.freezes.markers import Markers
 
@@ -21,29 +21,30 @@ class Draft:
     base: Path
     markers: Markers
     formats: list[str] = field(default_factory=list)
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[PackageEntry] = field(default_factory=list)
     pythons: list[tuple[Rank, str]] = field(default_factory=list)
     cudas: list[tuple[Rank, str]] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
     not_understood: list[str] = field(default_factory=list)
-    whole: bool = False
-    """Whether some part claims to list every package."""
-    cut: bool = False
-    """Whether some part shows that packages are left out."""
+    claims_complete: bool = False
+    """This is true if some part of the input claims to list every package."""
+    has_gaps: bool = False
+    """This is true if some part of the input shows that packages are left out."""
     interpreter: Path | None = None
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: PackageEntry) -> None:
         if entry.name != "python":
             self.entries.append(entry)
         elif not self.add_python(entry.version or "", entry.rank):
-            self.pass_over(entry.loose or f"python {entry.version or ''}")
+            self.note_unused(entry.loose or f"python {entry.version or ''}")
 
     def add_python(self, text: str, rank: Rank) -> bool:
         if found := re.match(r"[23]\.[0-9]{1,2}(?:\.[0-9]{1,3})?", text):
             self.pythons.append((rank, found[0]))
         return bool(found)
 
-    def pass_over(self, text: str) -> None:
+    def note_unused(self, text: str) -> None:
+        """Record a part of the input that was not understood or not used, to show it to the user."""
         line = redacted(" ".join(text.split()))
         self.not_understood.append(line if len(line) <= _LONGEST_NOTE else f"{line[:_LONGEST_NOTE]}...")
 
@@ -66,7 +67,7 @@ class Draft:
             format=" and ".join(dict.fromkeys(self.formats)),
             pins=pins,
             loose=tuple(dict.fromkeys(entry.loose for entry in self.entries if entry.loose)),
-            complete=self.whole and not self.cut,
+            complete=self.claims_complete and not self.has_gaps,
             python=python,
             requires_python=self.markers.requires_python,
             assumed_python=self.markers.assumed,
@@ -82,13 +83,13 @@ class Draft:
             not_understood=tuple(dict.fromkeys(self.not_understood)),
         )
 
-    def _choose(self, entries: list[Entry]) -> Entry:
+    def _choose(self, entries: list[PackageEntry]) -> PackageEntry:
         versioned = [entry for entry in entries if entry.version]
         # pip shows what conda installed as a build folder, and conda's own list has the version.
         by_conda = any(entry.rank is Rank.CONDA for entry in versioned)
         for entry in entries:
             if entry.rank is Rank.GUESSED and versioned:
-                self.pass_over(entry.reason or entry.name)
+                self.note_unused(entry.reason or entry.name)
             elif not entry.version and not (by_conda and "from file:" in (entry.reason or "")):
                 return entry
         best = max(versioned, key=lambda entry: (entry.rank, bool(entry.reason)))
@@ -100,24 +101,24 @@ class Draft:
                     f"{best.name} is listed as both {best.version} and {other.version}. "
                     "Keep the lines of one environment."
                 )
-            self.pass_over(f"{other.name} {other.version} (also listed as {best.version}, which is used)")
+            self.note_unused(f"{other.name} {other.version} (also listed as {best.version}, which is used)")
         return best
 
     def _is_refined(self, python: str) -> bool:
         return any(other.startswith(f"{python}.") for _, other in self.pythons)
 
     def _settle(self, what: str, claims: list[tuple[Rank, str]]) -> str | None:
-        """The value of the highest rank, unless that rank gives several."""
+        """Return the value with the highest rank, or None if that rank has several values."""
         values = sorted({value for _, value in claims})
         top = max((rank for rank, _ in claims), default=None)
         best = {value for rank, value in claims if rank == top}
         used = best.pop() if len(best) == 1 else None
         if len(values) > 1:
-            self.pass_over(f"{what} is given as {' and '.join(values)}; {used or 'none'} is used")
+            self.note_unused(f"{what} is given as {' and '.join(values)}; {used or 'none'} is used")
         return used
 
 
-def _same_release(first: Entry, second: Entry) -> bool:
+def _same_release(first: PackageEntry, second: PackageEntry) -> bool:
     try:
         return Version(Version(first.version or "").public) == Version(Version(second.version or "").public)
     except ValueError:

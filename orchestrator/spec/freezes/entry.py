@@ -1,4 +1,4 @@
-"""One mention of a package, and whether an index can supply it."""
+"""Describe one mention of a package, and decide whether an index can supply it."""
 
 import re
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ _DEV0_IS_SOURCE = ("accelerate", "datasets", "diffusers", "huggingface-hub", "pe
 
 
 class Rank(IntEnum):
-    """When a paste gives two versions of a package, the higher rank is nearer to what really ran."""
+    """Rank the sources of a version. If two disagree, the higher one is closer to what really ran."""
 
     GUESSED = 0
     CONDA = 1
@@ -27,56 +27,58 @@ class Rank(IntEnum):
 
 
 @dataclass(frozen=True)
-class Entry:
+class PackageEntry:
     name: str
     version: str | None = None
     reason: str | None = None
-    """Why no index has it."""
+    """If no index has the package, this says why."""
     loose: str | None = None
     cuda: str | None = None
     wheel: str | None = None
     rank: Rank = Rank.PIP
 
 
-def release(name: str, version: str, rank: Rank = Rank.PIP) -> Entry:
-    """A package at a version, as a tool printed them."""
+def release(name: str, version: str, rank: Rank = Rank.PIP) -> PackageEntry:
+    """Return the entry for a name and a version that a tool printed."""
     name = package_name(name)
     try:
         parsed = Version(version)
     except ValueError:
-        return Entry(name, version, f"{version!r} is not a version that an index can hold", rank=rank)
+        return PackageEntry(name, version, f"{version!r} is not a version that an index can hold", rank=rank)
     build = None
     if _TORCH_FAMILY.fullmatch(name):
         build = _TORCH_BUILD.match(parsed.local or "")
         if parsed.pre == ("a", 0):
-            return Entry(name, str(parsed), f"{parsed} was built from source", rank=rank)
+            return PackageEntry(name, str(parsed), f"{parsed} was built from source", rank=rank)
         if (parsed.post or 0) >= 100:
             # conda-forge puts its build number there.
             parsed = Version(parsed.base_version)
     if (parsed.local and not build) or (parsed.dev == 0 and name in _DEV0_IS_SOURCE):
-        return Entry(name, str(parsed), f"{parsed} was built from source or by a third party", rank=rank)
+        return PackageEntry(
+            name, str(parsed), f"{parsed} was built from source or by a third party", rank=rank
+        )
     if (name, parsed.public) == ("pkg-resources", "0.0.0"):
-        return Entry(name, parsed.public, "Debian's venv lists it, but no index has it", rank=rank)
-    return Entry(name, parsed.public, cuda=build[0] if build and name == "torch" else None, rank=rank)
+        return PackageEntry(name, parsed.public, "Debian's venv lists it, but no index has it", rank=rank)
+    return PackageEntry(name, parsed.public, cuda=build[0] if build and name == "torch" else None, rank=rank)
 
 
-def unavailable(name: str, reason: str) -> Entry:
-    return Entry(package_name(name), reason=redacted(reason))
+def unavailable(name: str, reason: str) -> PackageEntry:
+    return PackageEntry(package_name(name), reason=redacted(reason))
 
 
-def editable(name: str, where: str) -> Entry:
+def editable(name: str, where: str) -> PackageEntry:
     return unavailable(name, f"an editable install of {where}")
 
 
-def from_git(name: str, url: str, revision: str, subdirectory: str | None = None) -> Entry:
+def from_git(name: str, url: str, revision: str, subdirectory: str | None = None) -> PackageEntry:
     url = re.sub(r"^(\w+@[\w.-]+):", r"ssh://\1/", url)
     at = f"@{revision}" if revision else ""
     fragment = f"#subdirectory={subdirectory}" if subdirectory else ""
     return from_address(name, f"git+{url}{at}{fragment}")
 
 
-def from_address(name: str, url: str) -> Entry:
-    """A package that was installed from an address or a path."""
+def from_address(name: str, url: str) -> PackageEntry:
+    """Return the entry for a package that was installed from a URL or a path."""
     remote = "://" in url and not url.startswith("file:")
     filename = unquote(re.split(r"[?#]", url)[0]).rpartition("/")[2]
     # Indexes keep their files under `packages` or, for torch, under `whl`.
@@ -92,6 +94,6 @@ def from_address(name: str, url: str) -> Entry:
     if not remote:
         return unavailable(name, f"installed from {url}")
     try:
-        return Entry(package_name(name), loose=remote_requirement(f"{name} @ {url}"))
+        return PackageEntry(package_name(name), loose=remote_requirement(f"{name} @ {url}"))
     except ValueError:
         return unavailable(name, f"installed from {url}, which is not a git or HTTP address")

@@ -1,4 +1,4 @@
-"""A venv or a conda environment, read from its files. Nothing in it is run or changed."""
+"""Read a venv or a conda environment from its files, without running or changing anything in it."""
 
 import json
 import re
@@ -12,7 +12,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.versions import cuda_build, minor_of
 from orchestrator.spec.freezes.draft import Draft
 from orchestrator.spec.freezes.entry import (
-    Entry,
+    PackageEntry,
     Rank,
     editable,
     from_address,
@@ -35,7 +35,7 @@ def read_folder(folder: Path, draft: Draft) -> None:
         inside = [folder / name for name in (".venv", "venv", "uv.lock", "poetry.lock", "requirements.txt")]
         hint = next((f" Did you mean {path}?" for path in inside if path.exists()), "")
         raise BadInput(f"{folder} is not a venv or a conda environment: no pyvenv.cfg or conda-meta.{hint}")
-    draft.whole = True
+    draft.claims_complete = True
     if (folder / "pyvenv.cfg").is_file():
         _read_venv(folder, draft)
     else:
@@ -43,7 +43,7 @@ def read_folder(folder: Path, draft: Draft) -> None:
     # Left unresolved: a venv's interpreter is a link, and its target knows nothing of the venv.
     interpreters = (folder.absolute() / name for name in _INTERPRETERS)
     draft.interpreter = next((path for path in interpreters if path.is_file()), None)
-    found: dict[str, Entry] = {}
+    found: dict[str, PackageEntry] = {}
     for site in _sites(folder, draft):
         for entry in _installed(site, draft):
             first = found.setdefault(entry.name, entry)
@@ -60,8 +60,8 @@ def _read_venv(folder: Path, draft: Draft) -> None:
     settings = dict(re.findall(r"(?m)^([\w-]+) *= *(.*?) *$", _text(folder / "pyvenv.cfg")))
     draft.add_python(settings.get("version_info") or settings.get("version", ""), Rank.IMPORTED)
     if settings.get("include-system-site-packages", "").lower() == "true":
-        draft.cut = True
-        draft.pass_over("the system's site-packages, which this venv can also import")
+        draft.has_gaps = True
+        draft.note_unused("the system's site-packages, which this venv can also import")
 
 
 def _read_conda(folder: Path, draft: Draft) -> None:
@@ -85,7 +85,7 @@ def _sites(folder: Path, draft: Draft) -> list[Path]:
     return [site for site in sites if site.parent.name.strip("python") in minors] or sites
 
 
-def _installed(site: Path, draft: Draft) -> list[Entry]:
+def _installed(site: Path, draft: Draft) -> list[PackageEntry]:
     entries = []
     for link in sorted(site.glob("*.egg-link")):
         if re.fullmatch(NAME, link.stem):
@@ -98,11 +98,11 @@ def _installed(site: Path, draft: Draft) -> list[Entry]:
             if re.fullmatch(NAME, name) and version and not info.name.startswith("~"):
                 entries.append(_entry(info, name, version))
             else:
-                draft.pass_over(f"{info.relative_to(site)} is damaged")
+                draft.note_unused(f"{info.relative_to(site)} is damaged")
     return entries
 
 
-def _entry(info: Path, name: str, version: str) -> Entry:
+def _entry(info: Path, name: str, version: str) -> PackageEntry:
     # conda's packages record the folder of the machine that built them.
     if _text(info / "INSTALLER").strip() == "conda":
         return release(name, version)
@@ -120,7 +120,7 @@ def _entry(info: Path, name: str, version: str) -> Entry:
 
 
 def _rebuilt_wheel(info: Path) -> str | None:
-    """The file's name, if a build tag shows that the release has more than one for a platform."""
+    """Return the wheel's file name if it has a build tag, as the release then has several to choose from."""
     wheel = _headers(_text(info / "WHEEL"))
     tags = [tag.strip().split("-") for tag in wheel.get_all("Tag", [])]
     if not wheel["Build"] or {len(tag) for tag in tags} != {3}:

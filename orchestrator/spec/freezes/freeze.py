@@ -1,4 +1,4 @@
-"""What a description says of an environment."""
+"""Define the result of reading a description of an environment."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,23 +7,23 @@ from pathlib import Path
 @dataclass(frozen=True)
 class Freeze:
     format: str
-    """What was recognised, in words for the user."""
+    """This names the recognised format, in words for the user."""
     pins: dict[str, str] = field(default_factory=dict)
-    """What can be installed from an index, by canonical name. No version has a local part."""
+    """These versions can be installed from an index. Names are canonical, and versions have no local part."""
     loose: tuple[str, ...] = ()
-    """Requirements that are not exact pins: ranges, extras, addresses and absolute paths."""
+    """These requirements are not exact pins: they have ranges, extras, URLs or absolute paths."""
     complete: bool = False
-    """Whether every package of the environment is listed. For a bare list of pins this is a guess."""
+    """This is true if every package of the environment is listed. For a bare list of pins it is a guess."""
     python: str | None = None
     requires_python: str | None = None
     assumed_python: str | None = None
-    """The Python for which markers were decided, if they depend on one and none was given or stated."""
+    """Markers were evaluated for this Python, because they needed one and none was given."""
     cuda: str | None = None
-    """The build of torch, such as `cpu`, `cu121` or `rocm6.2`."""
+    """This is the build of torch, such as `cpu`, `cu121` or `rocm6.2`."""
     variables: dict[str, str] = field(default_factory=dict)
     wheels: dict[str, str] = field(default_factory=dict)
-    """The file name of a pin, where it is known."""
+    """This maps a pinned package to its wheel's file name, where that is known."""
     interpreter: Path | None = None
     unavailable: dict[str, str] = field(default_factory=dict)
-    """What was installed but cannot come from an index, with the reason."""
+    """This maps each installed package that no index can supply to the reason."""
     not_understood: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""uv.lock, pylock.toml and poetry.lock, with all their extras and groups."""
+"""Read uv.lock, pylock.toml and poetry.lock, with all their extras and groups."""
 
 import re
 import tomllib
@@ -10,10 +10,17 @@ from packaging.version import Version
 
 from orchestrator.model.errors import BadInput
 from orchestrator.spec.freezes.draft import Draft
-from orchestrator.spec.freezes.entry import Entry, editable, from_address, from_git, release, unavailable
+from orchestrator.spec.freezes.entry import (
+    PackageEntry,
+    editable,
+    from_address,
+    from_git,
+    release,
+    unavailable,
+)
 from orchestrator.spec.requirements import package_name
 
-Table = dict[str, Any]
+TomlTable = dict[str, Any]
 
 _PACKAGE_TABLE = re.compile(r"^[ \t]*\[\[[ \t]*packages?[ \t]*\]\]", re.MULTILINE)
 _FIRST_LINE = re.compile(r"^[ \t]*(?:[\w\"'-]+[ \t]*=[^=]|\[)", re.MULTILINE)
@@ -39,7 +46,7 @@ def read_lock(text: str, draft: Draft) -> bool:
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         detail = error if isinstance(error, tomllib.TOMLDecodeError) else "an entry has the wrong shape"
         raise BadInput(f"This lock is damaged ({detail}). Use the whole file as its tool wrote it.") from None
-    draft.whole = True
+    draft.claims_complete = True
     return True
 
 
@@ -48,7 +55,7 @@ def _require_python(specifier: object, draft: Draft) -> None:
         draft.markers.requires_python = specifier
 
 
-def _read_pylock(lock: Table, draft: Draft) -> None:
+def _read_pylock(lock: TomlTable, draft: Draft) -> None:
     draft.formats.append("pylock.toml")
     _require_python(lock.get("requires-python"), draft)
     for package in lock["packages"]:
@@ -56,7 +63,7 @@ def _read_pylock(lock: Table, draft: Draft) -> None:
             draft.add(_pylock_entry(package))
 
 
-def _pylock_entry(package: Table) -> Entry:
+def _pylock_entry(package: TomlTable) -> PackageEntry:
     name = package["name"]
     if vcs := package.get("vcs"):
         if vcs["type"] != "git" or "url" not in vcs:
@@ -71,13 +78,13 @@ def _pylock_entry(package: Table) -> Entry:
     return from_address(name, file.get("url") or file["path"])
 
 
-def _folder_entry(name: str, path: str, is_editable: bool) -> Entry:
+def _folder_entry(name: str, path: str, is_editable: bool) -> PackageEntry:
     if path == ".":
         return unavailable(name, _OWN_PROJECT)
     return editable(name, path) if is_editable else unavailable(name, f"installed from {path}")
 
 
-def _read_uv(lock: Table, draft: Draft) -> None:
+def _read_uv(lock: TomlTable, draft: Draft) -> None:
     """Walk down from the workspace, because uv keeps markers on the dependencies, not on the packages."""
     draft.formats.append("uv.lock")
     _require_python(lock.get("requires-python"), draft)
@@ -93,8 +100,8 @@ def _read_uv(lock: Table, draft: Draft) -> None:
             continue
         targets = [package for package in by_name[edge["name"]] if _is_target(edge, package, draft, active)]
         if not targets:
-            draft.cut = True
-            draft.pass_over(f"{edge['name']} is needed, but the lock has no entry for it")
+            draft.has_gaps = True
+            draft.note_unused(f"{edge['name']} is needed, but the lock has no entry for it")
         for package in targets:
             parts = {("dependencies", None): package.get("dependencies", [])}
             for table, key in (("optional-dependencies", "extra"), ("dev-dependencies", "group")):
@@ -108,7 +115,7 @@ def _read_uv(lock: Table, draft: Draft) -> None:
             draft.add(_uv_entry(package))
 
 
-def _uv_roots(lock: Table, dropped: set[str]) -> list[Table]:
+def _uv_roots(lock: TomlTable, dropped: set[str]) -> list[TomlTable]:
     manifest = lock.get("manifest", {})
     members = [
         package
@@ -127,14 +134,14 @@ def _uv_roots(lock: Table, dropped: set[str]) -> list[Table]:
     return roots
 
 
-def _is_target(edge: Table, package: Table, draft: Draft, active: set[str]) -> bool:
+def _is_target(edge: TomlTable, package: TomlTable, draft: Draft, active: set[str]) -> bool:
     if "version" in edge or "source" in edge:
         return all(edge[key] == package.get(key) for key in ("version", "source") if key in edge)
     return any(draft.markers.holds(fork, active) for fork in package.get("resolution-markers", [""]))
 
 
-def _choose_among_conflicts(lock: Table, draft: Draft) -> tuple[set[str], set[str]]:
-    """Of extras and groups that exclude each other, the first is taken and the others are dropped."""
+def _choose_among_conflicts(lock: TomlTable, draft: Draft) -> tuple[set[str], set[str]]:
+    """Return the active and the dropped extras and groups. Of those that conflict, the first is active."""
     active: set[str] = set()
     dropped: set[str] = set()
     for conflict in lock.get("conflicts", []):
@@ -148,16 +155,16 @@ def _choose_among_conflicts(lock: Table, draft: Draft) -> tuple[set[str], set[st
         active.update(left[:1])
         dropped.update(left[1:])
         for flag in left[1:]:
-            draft.pass_over(f"{choices[flag]} is left out, as it conflicts with {choices[left[0]]}")
+            draft.note_unused(f"{choices[flag]} is left out, as it conflicts with {choices[left[0]]}")
     return active - dropped, dropped
 
 
 def _flag(kind: str, package: str, name: str) -> str:
-    """How uv's markers name an extra or a group."""
+    """Return the name that uv's markers use for an extra or a group."""
     return f"{kind}-{len(package)}-{package}-{name}"
 
 
-def _uv_entry(package: Table) -> Entry:
+def _uv_entry(package: TomlTable) -> PackageEntry:
     name, source = package["name"], package["source"]
     if "registry" in source:
         return release(name, package["version"])
@@ -171,11 +178,11 @@ def _uv_entry(package: Table) -> Entry:
     return _folder_entry(name, next(iter(source.values()), "."), "editable" in source)
 
 
-def _read_poetry(lock: Table, draft: Draft) -> None:
+def _read_poetry(lock: TomlTable, draft: Draft) -> None:
     draft.formats.append("poetry.lock")
     _require_python(lock.get("metadata", {}).get("python-versions"), draft)
     # The metadata comes last, so a lock without it has lost its end.
-    draft.cut |= "metadata" not in lock
+    draft.has_gaps |= "metadata" not in lock
     packages = lock["package"]
     if not any("groups" in package for package in packages):
         packages = _narrow_old_poetry(packages, draft)
@@ -188,8 +195,11 @@ def _read_poetry(lock: Table, draft: Draft) -> None:
             draft.add(_poetry_entry(package))
 
 
-def _narrow_old_poetry(packages: list[Table], draft: Draft) -> list[Table]:
-    """Before Poetry 2 a lock had no markers on packages, and did not say which ones the project asks for."""
+def _narrow_old_poetry(packages: list[TomlTable], draft: Draft) -> list[TomlTable]:
+    """Return the packages that apply here, from a lock written before Poetry 2.
+
+    Such a lock has no markers on packages, and does not say which ones the project asks for.
+    """
     conditions = defaultdict(list)
     versions = defaultdict(list)
     for package in packages:
@@ -216,7 +226,7 @@ def _narrow_old_poetry(packages: list[Table], draft: Draft) -> list[Table]:
     return kept
 
 
-def _poetry_entry(package: Table) -> Entry:
+def _poetry_entry(package: TomlTable) -> PackageEntry:
     name, source = package["name"], package.get("source", {})
     match source.get("type"):
         case "git":

@@ -1,4 +1,4 @@
-"""Narrowing a description that covers many environments to one Python on this platform."""
+"""Evaluate environment markers for one Python on this platform."""
 
 import platform
 import re
@@ -21,7 +21,7 @@ class Markers:
     python: str | None = None
     requires_python: str | None = None
     assumed: str | None = None
-    """Set when an answer depended on a Python that nobody named."""
+    """This is set to the assumed Python if a marker needed one and none was given."""
 
     def holds(self, marker: str, extras: Collection[str] = ()) -> bool:
         def decide(clause: re.Match[str]) -> str:

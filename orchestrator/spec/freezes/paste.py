@@ -1,4 +1,4 @@
-"""Text as it arrives from a terminal or a bug tracker: quoted, fenced, flattened and mixed with prose."""
+"""Read pasted text, which may be quoted, fenced, on one line or mixed with prose."""
 
 import re
 import textwrap
@@ -8,7 +8,12 @@ from orchestrator.spec.freezes.draft import Draft
 from orchestrator.spec.freezes.locks import read_lock
 from orchestrator.spec.freezes.pip_lines import looks_frozen, name_editables, read_requirement
 from orchestrator.spec.freezes.reports import is_report_filler, read_report_line, unflatten_report
-from orchestrator.spec.freezes.tables import Tables, take_json_lists, uncomment_conda_header, unflatten_tables
+from orchestrator.spec.freezes.tables import (
+    TableReader,
+    take_json_lists,
+    uncomment_conda_header,
+    unflatten_tables,
+)
 from orchestrator.spec.requirements import NAME, logical_lines
 
 _INVISIBLE = re.compile(r"\x1b\[[\d;]*[A-Za-z]|[\ufeff\u200b-\u200f\u2060]")
@@ -26,7 +31,7 @@ _FLATTENED = re.compile(
 
 
 def read_paste(text: str, draft: Draft, *, names_count: bool = True) -> None:
-    """Read every description in the text. `names_count` lets a lone word be a requirement."""
+    """Read every description in the text. If `names_count` is true, a lone word can be a requirement."""
     text = re.sub(r"\r\n?", "\n", _INVISIBLE.sub("", text))
     text = _QUOTE.sub("", re.sub("[\xa0\u2007\u2009\u202f\u3000]", " ", text))
     # The description of a package in poetry.lock can hold a fence.
@@ -65,13 +70,13 @@ def _unflatten_pins(line: str) -> list[str]:
 
 
 def _read_lines(lines: list[str], draft: Draft, names_count: bool) -> None:
-    tables = Tables(draft)
+    tables = TableReader(draft)
     requirements, words, others = [], [], []
     has_report = has_table = False
     for line in lines:
         plain = re.sub(r"^[-*•] +|`", "", line).rstrip(",;")
         if _ELLIPSIS.fullmatch(line):
-            draft.cut = True
+            draft.has_gaps = True
         elif _NOISE.fullmatch(line):
             continue
         elif read_report_line(line, draft):
@@ -80,7 +85,7 @@ def _read_lines(lines: list[str], draft: Draft, names_count: bool) -> None:
             has_table = True
         elif read_exported(plain, draft):
             draft.formats.append("conda list")
-            draft.whole = has_table = True
+            draft.claims_complete = has_table = True
         elif re.fullmatch(r"[A-Za-z][\w.-]*(?<=[A-Za-z0-9])", line, re.ASCII):
             words.append(line)
         elif not re.fullmatch(rf"{NAME}(?: *\(\))?", plain) and read_requirement(plain, draft):
@@ -95,13 +100,13 @@ def _read_lines(lines: list[str], draft: Draft, names_count: bool) -> None:
         requirements += [word for word in words if read_requirement(word, draft)]
     else:
         others += words
-        draft.cut |= bool(requirements) and any(word.islower() for word in words)
+        draft.has_gaps |= bool(requirements) and any(word.islower() for word in words)
     if requirements:
         frozen = looks_frozen(requirements)
         draft.formats.append("pip freeze" if frozen else "requirements file")
-        draft.whole |= frozen and not has_report
+        draft.claims_complete |= frozen and not has_report
     for line in others:
         if not (has_report and is_report_filler(line)):
-            draft.pass_over(line)
+            draft.note_unused(line)
             # A pin that could not be read leaves a hole in the list.
-            draft.cut |= bool(re.match(r"[\w.\[\]-]+ *(?:[=<>~]=|@ )", line))
+            draft.has_gaps |= bool(re.match(r"[\w.\[\]-]+ *(?:[=<>~]=|@ )", line))

@@ -1,4 +1,4 @@
-"""The lines of `pip freeze` and of requirements files."""
+"""Read the lines of `pip freeze` output and of requirements files."""
 
 import re
 from dataclasses import replace
@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 
 from orchestrator.model.errors import BadInput
 from orchestrator.spec.freezes.draft import Draft
-from orchestrator.spec.freezes.entry import Entry, Rank, editable, from_address, release, unavailable
+from orchestrator.spec.freezes.entry import PackageEntry, Rank, editable, from_address, release, unavailable
 from orchestrator.spec.requirements import (
     EDITABLE,
     INCLUDE,
@@ -50,7 +50,7 @@ def read_requirement(line: str, draft: Draft) -> bool:
 
 
 def looks_frozen(lines: list[str]) -> bool:
-    """Whether a tool wrote these requirements. Tools pin everything and sort; people seldom do both."""
+    """Return whether a tool wrote these requirements. Tools pin everything and sort; people seldom do both."""
     exact = re.compile(rf"({NAME})(?:\[[^]]*\])?(?:===?[\w.+!-]+(?:\s*;.*)?| @ .*)")
     found = [exact.fullmatch(line) for line in lines if not line.startswith(("-", "git+", ".", "file:"))]
     names = [match[1] for match in found if match]
@@ -66,7 +66,7 @@ def _read_remote(line: str, draft: Draft) -> bool:
     try:
         cleaned = remote_requirement(line)
         if cleaned.startswith("git+"):
-            draft.add(Entry("", loose=cleaned))
+            draft.add(PackageEntry("", loose=cleaned))
             return True
         wanted = Requirement(cleaned)
     except ValueError:
@@ -80,7 +80,7 @@ def _read_remote(line: str, draft: Draft) -> bool:
     elif len(exact) == 1 and not exact[0].endswith("*"):
         entry = release(wanted.name, exact[0])
     else:
-        entry = Entry(wanted.name, loose=str(wanted))
+        entry = PackageEntry(wanted.name, loose=str(wanted))
     if wanted.extras and not entry.reason:
         with_extras = str(wanted) if entry.loose else f"{wanted.name}[{','.join(sorted(wanted.extras))}]"
         entry = replace(entry, loose=with_extras)
@@ -102,7 +102,7 @@ def _read_editable(target: str, draft: Draft) -> bool:
 def _read_path(line: str, draft: Draft) -> bool:
     name = _name_of_path(line, draft)
     try:
-        draft.add(Entry("", loose=requirement(line, draft.base)))
+        draft.add(PackageEntry("", loose=requirement(line, draft.base)))
     except BadInput:
         if not name:
             return False
@@ -111,7 +111,7 @@ def _read_path(line: str, draft: Draft) -> bool:
 
 
 def _name_of_path(target: str, draft: Draft) -> str | None:
-    """A guess from the last part of the path, since the project may be on another machine."""
+    """Guess a project's name from the end of its path, since the project may be on another machine."""
     try:
         path, _ = local_target(target) or (target, "")
     except ValueError:
@@ -126,15 +126,15 @@ def _read_included(name: str, draft: Draft) -> bool:
     try:
         included = read_requirements(draft.base / name)
     except BadInput as error:
-        draft.cut = True
-        draft.pass_over(f"-r {name}: {error}")
+        draft.has_gaps = True
+        draft.note_unused(f"-r {name}: {error}")
         return True
     for line in included.requirements:
         if local_target(line):
-            draft.add(Entry("", loose=line))
+            draft.add(PackageEntry("", loose=line))
         else:
             _read_remote(line, draft)
     for line in (*included.ignored, *(f"the constraint {each}" for each in included.constraints)):
-        draft.pass_over(line)
-    draft.cut |= not looks_frozen(list(included.requirements))
+        draft.note_unused(line)
+    draft.has_gaps |= not looks_frozen(list(included.requirements))
     return True

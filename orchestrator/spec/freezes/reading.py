@@ -1,4 +1,4 @@
-"""From a path or a text to a freeze."""
+"""Read a freeze from a path or a text."""
 
 from dataclasses import replace
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""What people paste into bug trackers: collect_env, transformers env, accelerate env, ds_report."""
+"""Read the output of collect_env, `transformers env`, `accelerate env` and ds_report."""
 
 import re
 
@@ -48,7 +48,7 @@ def unflatten_report(line: str) -> str:
 
 
 def read_report_line(line: str, draft: Draft) -> bool:
-    """Read a line that tells of a package, Python or CUDA, and say whether it was one."""
+    """Read a line about a package, Python or CUDA, and say whether it was one."""
     line = _without_bullet(line)
     if listed := _LISTED.match(line):
         draft.formats.append("collect_env")
@@ -62,12 +62,12 @@ def read_report_line(line: str, draft: Draft) -> bool:
     # In a flattened paste, a freeze may follow on the same line.
     has_more = re.search(r"\s\S+==\d", value)
     if has_more or not (understood or _PLACEHOLDER.match(value)):
-        draft.pass_over(line)
+        draft.note_unused(line)
     return True
 
 
 def is_report_filler(line: str) -> bool:
-    """Whether this is one of the many lines of a report that say nothing of its packages."""
+    """Return whether this is one of the many lines of a report that say nothing about packages."""
     line = _without_bullet(line)
     may_name_release = re.search(r"(?i)version[*`]* *: *v?\d|: *v?\d+\.\d\S*$|\w==\d", line)
     return bool(_MACHINE_FACT.match(line) or (_FILLER.fullmatch(line) and not may_name_release))

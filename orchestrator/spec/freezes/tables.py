@@ -1,4 +1,4 @@
-"""The tables of `pip list` and `conda list`, as columns or as JSON."""
+"""Read the tables that `pip list` and `conda list` print, as columns or as JSON."""
 
 import json
 import re
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from orchestrator.model.errors import BadInput
 from orchestrator.spec.freezes.conda import CONDA_NAME, add_package
 from orchestrator.spec.freezes.draft import Draft
-from orchestrator.spec.freezes.entry import Entry, editable, release
+from orchestrator.spec.freezes.entry import PackageEntry, editable, release
 from orchestrator.spec.requirements import NAME
 
 _PIP_COLUMNS = r"Build|Editable project location|Location|Installer|Latest|Type"
@@ -28,8 +28,8 @@ _JSON_START = re.compile(
 
 
 @dataclass
-class Tables:
-    """Reads rows, and remembers the header above them."""
+class TableReader:
+    """Read rows, and remember the header above them."""
 
     draft: Draft
     header: str = ""
@@ -42,14 +42,16 @@ class Tables:
             self.header, self.has_ended = "", True
         if self.has_ended and not self.header and (row := _PIP_ROW.fullmatch(line)):
             # A row after the end shows that something broke into the table.
-            self.draft.cut |= not _NOT_PACKAGES.fullmatch(row["name"]) and row["name"].lower() != "python"
+            self.draft.has_gaps |= (
+                not _NOT_PACKAGES.fullmatch(row["name"]) and row["name"].lower() != "python"
+            )
         return understood
 
     def _read(self, line: str) -> bool:
         if re.fullmatch(f"{_PIP_HEADER}|{_CONDA_HEADER}", line, re.IGNORECASE):
             self.header = line.lower()
             self.draft.formats.append("conda list" if self.header.startswith("name") else "pip list")
-            self.draft.whole |= "latest" not in self.header
+            self.draft.claims_complete |= "latest" not in self.header
             return True
         if not self.header.startswith("package") and (row := _CONDA_ROW.fullmatch(line)):
             if self.header or _CONDA_BUILD.fullmatch(row["build"]):
@@ -66,7 +68,7 @@ class Tables:
         # With no header, as after grep, only the alignment tells a row from "Ubuntu 22.04".
         aligned = row["gap"] != " " and "." in version
         if name.lower() == "python":
-            self.draft.add(Entry("python", version.removeprefix("v")))
+            self.draft.add(PackageEntry("python", version.removeprefix("v")))
             return True
         if _NOT_PACKAGES.fullmatch(name) or not (self.header.startswith("package") or aligned):
             return False
@@ -108,8 +110,8 @@ def take_json_lists(text: str, draft: Draft) -> str:
             break
         for row in rows:
             if not (isinstance(row, dict) and _read_json_row(row, draft)):
-                draft.cut = True
-                draft.pass_over(json.dumps(row))
+                draft.has_gaps = True
+                draft.note_unused(json.dumps(row))
         rest.append(text[position : start.start()])
         position = end
     return "\n".join([*rest, text[position:]])
@@ -129,5 +131,5 @@ def _read_json_row(row: dict[str, object], draft: Draft) -> bool:
         draft.add(editable(name, str(location)) if location else release(name, version))
     else:
         return False
-    draft.whole |= "latest_version" not in row
+    draft.claims_complete |= "latest_version" not in row
     return True

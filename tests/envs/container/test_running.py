@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator.envs.cache import Cache
-from orchestrator.envs.container.bases import Bases
+from orchestrator.envs.container.bases import BaseImages
 from orchestrator.system.watch import Watch
 from tests.rigs import docker_images as images
 from tests.rigs import gpus
@@ -136,7 +136,7 @@ def test_a_pull_says_how_far_it_is(containers):
     # With a layer that no other test has brought into the engine.
     ngc = containers.push("nvidia/pytorch:24.01-py3", images.plain(files={"/new": containers.prefix}))
     said = []
-    Bases(Cache()).target("24.01", Watch(lambda doing, _: said.append(doing)))
+    BaseImages(Cache()).target("24.01", Watch(lambda doing, _: said.append(doing)))
     assert said[0] == f"pulling {ngc}" and f"unpacking {ngc}" in said
     assert any(re.search(r", \d+% of \d+ MB", line) for line in said)
 

@@ -1,6 +1,6 @@
-"""The two steps of layer.Dockerfile round the copying of a lock's files.
+"""Run before and after layer.Dockerfile copies a lock's files into an image.
 
-It runs on the image's Python, which may be 3.7, with `plan.json` beside it.
+It runs on the image's Python, which may be 3.7, and reads `plan.json` from its own folder.
 """
 
 import compileall
@@ -20,7 +20,7 @@ BEFORE = os.path.join(HERE, "before.json")
 
 
 def fingerprints(names):
-    """For each distribution: where its modules are imported from, and the size and time of its files."""
+    """Return, for each distribution, where its modules are imported from and its files' sizes and times."""
     infos, found = inside.infos(), {}
     for name in names:
         files = files_of(infos[name]) if name in infos else []

@@ -1,6 +1,6 @@
-"""The first of our code in a container: runs one command, and writes down how it ended.
+"""Run one command inside a container, and record how it ended.
 
-It runs on the image's Python, which may be 3.7. Its folder is shared with firstbad, which leaves `order.json`
+It runs on the image's Python, which may be 3.7. Its folder is shared with firstbad, which puts `order.json`
 there, writes a signal's number to `stop` when the command should end, and holds a lock on `alive`.
 """
 
@@ -50,7 +50,7 @@ def watch(child, lock):
 
 
 def search_path(given):
-    """On which `python` is this one, also where the image calls it python3."""
+    """Return a PATH on which `python` is this interpreter, even if the image only has `python3`."""
     path = given or os.environ.get("PATH", os.defpath)
     found = shutil.which("python", path=path)
     if (
@@ -67,7 +67,7 @@ def search_path(given):
 
 
 def memory_kills():
-    """The engine can miss a kill that comes just before the container ends."""
+    """Count the cgroup's out-of-memory kills. The engine can miss one just before the container ends."""
     for path in ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"):
         if os.access(path, os.R_OK):
             with open(path) as file:

@@ -1,4 +1,4 @@
-"""Writes down what an image's Python is and has; or, given glob patterns, the files in its site-packages.
+"""Describe an image's Python and packages or, given glob patterns, read files from its site-packages.
 
 It runs on the image's Python, which may be 3.7, and imports none of the image's packages.
 """
@@ -25,7 +25,7 @@ def text_of(*parts):
 
 
 def files_of(info):
-    """A distribution's paths, relative to its site-packages. Only whole packages, where it has no list."""
+    """Return a distribution's paths in site-packages, or just its top-level modules if it has no RECORD."""
     listed = [row[0] for row in csv.reader(text_of(info, "RECORD").splitlines()) if row]
     modules = text_of(info, "top_level.txt").split()
     return listed or [name + ending for name in modules for ending in ("", ".py")]
