@@ -1,8 +1,11 @@
 """These types say which tests a probe is to run, and what became of each."""
 
+import re
 from dataclasses import dataclass, field
 
 from orchestrator.model.signature import Signature
+
+_SUBTEST = re.compile(r"((?:\S+::)?[^\s\[]+(?:\[.*?\])?) [(\[].*", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -44,3 +47,12 @@ class Checks:
     reached: int = 0
     left_out: int = 0
     """These count the tests that the run came to, and that it skipped. A log gives them without the names."""
+    implies_subtests: bool = False
+    """This is true if they were read from a log that names each subtest that did not pass, but not the rest."""
+
+    def has_passed(self, name: str) -> bool:
+        """Return whether this check is known to have passed, by its name or by that of a subtest's test."""
+        if name in self.passed:
+            return True
+        subtest = _SUBTEST.fullmatch(name) if self.implies_subtests and name not in self.skipped else None
+        return subtest is not None and subtest[1] in self.passed

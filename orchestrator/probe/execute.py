@@ -9,12 +9,13 @@ from orchestrator.model.events import Stage
 from orchestrator.model.probe import Result
 from orchestrator.probe.judge import Ending, judge
 from orchestrator.probe.output import Output
+from orchestrator.probe.records import install_agent, read_records
 from orchestrator.probe.workspace import Order, Share, jit_folder, prepared
 from orchestrator.system import folders, inherit
 from orchestrator.system.snapshots import Snapshots
 from orchestrator.system.watch import Watch
 
-LAST_WORDS = 2.0
+GRACE = 2.0
 """Seconds that a run gets after `fail_on_text` matches, to finish printing its traceback."""
 
 
@@ -41,7 +42,7 @@ def execute(
         started = started or now
         if output.failing_line is not None:
             failed_at = failed_at or now
-            if now > failed_at + LAST_WORDS:
+            if now > failed_at + GRACE:
                 return signal.SIGTERM
         elif output.passed:
             return signal.SIGTERM
@@ -51,10 +52,12 @@ def execute(
         return signal.SIGTERM if watch.cancelled.is_set() else None
 
     with prepared(order, share, snapshots, jit) as invocation:
+        variables = install_agent(invocation.scratch, launch.scope, invocation.variables)
         watch.say("running", Stage.RUNNING)
         called = time.monotonic()
-        ended = environment.run(invocation, output.feed, stop)
+        ended = environment.run(replace(invocation, variables=variables), output.feed, stop)
         seconds = time.monotonic() - (started or called)
+        records = read_records(invocation.scratch, output.secrets)
     if ended.stopped:
         watch.check()
     elif ended.signal is None:
@@ -68,4 +71,5 @@ def execute(
         out_of_memory=ended.out_of_memory,
     )
     log = output.text()
-    return replace(judge(ending, log, launch, environment.owner), seconds=round(seconds, 3), log=log)
+    result = judge(ending, log, launch, environment.owner, records)
+    return replace(result, seconds=round(seconds, 3), log=log)

@@ -8,16 +8,21 @@ from orchestrator.model.normalise import shorten
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Result
 from orchestrator.model.recipe import Launch
-from orchestrator.model.signature import Frame, Signature
+from orchestrator.model.signature import Signature
+from orchestrator.probe.frames import with_owners
 from orchestrator.probe.launchers import is_pytest
 from orchestrator.probe.logs.chains import frames_of
-from orchestrator.probe.logs.cleaning import Line, clean
-from orchestrator.probe.logs.crashes import read_crash
-from orchestrator.probe.logs.last_words import remarks
+from orchestrator.probe.logs.checks import tally_log
+from orchestrator.probe.logs.cleaning import LogLine, clean
+from orchestrator.probe.logs.crashes import crash_signature, read_crash
 from orchestrator.probe.logs.launchers import child_status, through_shell
 from orchestrator.probe.logs.root import failure_at, failure_of, own_lines, read_suite
 from orchestrator.probe.logs.suites import Suite, suite_signature
+from orchestrator.probe.logs.tail import remarks
 from orchestrator.probe.logs.trouble import trouble
+from orchestrator.probe.recorded_exceptions import uncaught
+from orchestrator.probe.recorded_tests import RecordedTests
+from orchestrator.probe.records import Records, RunnerRecord
 
 SKIP_CODE = 125
 _PYTEST_MISUSED = 4
@@ -39,34 +44,61 @@ class Ending:
     """Whether the container engine says so."""
 
 
-def judge(ending: Ending, log: str, launch: Launch, owner: Callable[[str], str | None]) -> Result:
-    """The outcome, with its signature or reason.
+def judge(
+    ending: Ending,
+    log: str,
+    launch: Launch,
+    owner: Callable[[str], str | None],
+    records: Records | None = None,
+) -> Result:
+    """Return the outcome with its signature or reason, and the checks.
 
     `owner` names the distribution of a path that is relative to site-packages.
     """
+    records = records or Records()
+    lines = clean(log)
+    tests = RecordedTests(records.runs)
+    logged = read_suite(lines)
+    suite = tests.suite(logged) if records.runs else logged
+    status = _status(ending, lines, suite if suite.failures else logged)
+    # A runner that the agent could not enter has its failures only in the log.
+    unrecorded = bool(status and logged.failures and not suite.failures and not tests.under_way)
+    if unrecorded:
+        suite = logged
+    result = _without_failure(ending, status, lines, suite, launch)
+    failure = None
+    if result is None:
+        failure = _signature(ending, status, lines, suite, launch, records)
+        reason = trouble(failure, launch.expect)
+        signature = with_owners(failure, owner)
+        result = Result(Outcome.ERROR, reason=reason) if reason else Result(Outcome.FAIL, signature)
+    tally = tests.tally(_crash(ending, status, lines, failure, tests))
+    if unrecorded or not records.runs:
+        tally.reached = tally.left_out = 0
+        tally_log(lines, tally)
+    checks = tally.checks()
+    failed = {name: with_owners(error, owner) for name, error in checks.failed.items()}
+    troubled = {name: why for name, error in failed.items() if (why := trouble(error, launch.expect))}
+    return replace(result, checks=replace(checks, failed=failed, troubled=troubled))
+
+
+def _without_failure(
+    ending: Ending, status: int | None, lines: list[LogLine], suite: Suite, launch: Launch
+) -> Result | None:
+    """Return the result, unless the run failed."""
     if ending.passed_on and ending.failing_line is None:
         return Result(Outcome.PASS)
-    lines = clean(log)
-    suite = read_suite(lines)
-    status = _status(ending, lines, suite)
     if status == SKIP_CODE:
         said = remarks(own_lines(lines)) or [line.text for line in own_lines(lines)]
         return Result(Outcome.SKIP, reason=shorten(said[-1]) if said else "The reproducer exited with 125.")
-    if ending.failing_line is None and not ending.timed_out:
-        if status is None:
-            return Result(Outcome.ERROR, reason="The run ended without an exit code.")
-        if unjudged := _without_verdict(status, suite, launch):
-            return unjudged
-        if status == 0:
-            return Result(Outcome.PASS)
-    signature = _signature(ending, status, lines, suite, launch)
-    if reason := trouble(signature, launch.expect):
-        return Result(Outcome.ERROR, reason=reason)
-    frames = tuple(_owned(frame, owner) for frame in signature.frames)
-    return Result(Outcome.FAIL, replace(signature, frames=frames))
+    if ending.failing_line is not None or ending.timed_out:
+        return None
+    if status is None:
+        return Result(Outcome.ERROR, reason="The run ended without an exit code.")
+    return _without_verdict(status, suite, launch) or (Result(Outcome.PASS) if status == 0 else None)
 
 
-def _status(ending: Ending, lines: list[Line], suite: Suite) -> int | None:
+def _status(ending: Ending, lines: list[LogLine], suite: Suite) -> int | None:
     """The exit code of the reproducer itself, behind any launcher or shell; or minus its signal."""
     if ending.timed_out or ending.passed_on:
         return None
@@ -93,16 +125,16 @@ def _without_verdict(status: int, suite: Suite, launch: Launch) -> Result | None
 
 
 def _signature(
-    ending: Ending, status: int | None, lines: list[Line], suite: Suite, launch: Launch
+    ending: Ending, status: int | None, lines: list[LogLine], suite: Suite, launch: Launch, records: Records
 ) -> Signature:
     if ending.out_of_memory and status != 0:
         return Signature("signal", "killed by SIGKILL: the container ran out of memory", "OOMKilled")
     if suite.failures and status is not None and status != -signal.SIGKILL:
-        return suite_signature(suite)
+        return _after_tests(status, lines, records) or suite_signature(suite)
     if ending.failing_line is not None:
         return failure_at(lines, ending.failing_line)
     if status is not None:
-        return failure_of(lines, status)
+        return _failure(status, lines, records)
     dump = read_crash(lines)
     return Signature(
         "timeout",
@@ -112,5 +144,46 @@ def _signature(
     )
 
 
-def _owned(frame: Frame, owner: Callable[[str], str | None]) -> Frame:
-    return frame if frame.path.startswith(("/", "<")) else replace(frame, distribution=owner(frame.path))
+def _failure(status: int, lines: list[LogLine], records: Records) -> Signature:
+    """Return why a run failed if no test has an error."""
+    logged = failure_of(lines, status)
+    recorded = uncaught(records.exits) if status == 1 else None
+    if recorded is None:
+        # unittest fails a run for an unexpected success, and lists no error for it.
+        by_tests = status > 0 and logged.kind == "exit" and _reported_failures(records)
+        return replace(logged, kind="tests") if by_tests else logged
+    # A log that shows the exception also shows what came of it, and stored marks were made from that.
+    headline = recorded.printed.partition("\n")[0]
+    shown = bool(logged.frames) and any(headline in line.text for line in lines)
+    return logged if shown or logged.text == recorded.text else recorded
+
+
+def _after_tests(status: int, lines: list[LogLine], records: Records) -> Signature | None:
+    """Return the failure of a later command, if the run went on after its failing tests."""
+    failing = _reported_failures(records)
+    if not failing or any(run.rank for run in failing):
+        return None
+    ended = max(run.last_event for run in failing)
+    if any(run.under_way and run.last_event > ended for run in records.runs):
+        return failure_of(lines, status)
+    return uncaught(records.exits, after=ended) if status == 1 else None
+
+
+def _reported_failures(records: Records) -> list[RunnerRecord]:
+    return [
+        run for run in records.runs if run.reported and any(one.outcome == "failed" for one in run.results)
+    ]
+
+
+def _crash(
+    ending: Ending, status: int | None, lines: list[LogLine], failure: Signature | None, tests: RecordedTests
+) -> Signature | None:
+    """Return the error of the checks that took their process down, unless something else stopped them."""
+    if not tests.under_way or ending.passed_on or ending.failing_line is not None or status == SKIP_CODE:
+        return None
+    if failure and failure.kind != "tests":
+        return failure
+    if failure and all(run.rank for run in tests.under_way):
+        return None  # The launcher stops the other ranks once one has failed.
+    crash = read_crash(lines)
+    return crash_signature(crash) if crash else Signature("exit", "the test runner's process ended")

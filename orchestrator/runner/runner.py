@@ -205,7 +205,7 @@ class Runner(Threads):
             key=plan.key,
             repeat=repeat,
         )
-        self.store.add_probe(probe, result.log)
+        self.store.add_probe(probe, result.log, result.checks)
         return probe
 
     def _attempt(self, plan: Plan, repeat: int, cancelled: threading.Event | None) -> Result:

@@ -6,6 +6,7 @@ import secrets
 import shutil
 import sqlite3
 import threading
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,6 +14,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
 
+from orchestrator.model.checks import Checks
 from orchestrator.model.errors import BadInput, Trouble
 from orchestrator.model.finding import Finding
 from orchestrator.model.lock import Lock
@@ -72,14 +74,15 @@ class Store:
         with self._mutex:
             self._db.close()
 
-    def add_probe(self, probe: Probe, log: str = "") -> None:
+    def add_probe(self, probe: Probe, log: str = "", checks: Checks | None = None) -> None:
         body = to_json(replace(probe, lock=None, reused=False))
         lock = to_json(probe.lock) if probe.lock else None
         lock_id = digest(lock) if lock else None
         with self._guard(), self._db:
             if log:
-                self._log_path(probe.id).parent.mkdir(exist_ok=True)
-                self._log_path(probe.id).write_bytes(gzip.compress(log.encode(errors="replace"), 5))
+                _write_compressed(self._log_path(probe.id), log)
+            if checks is not None and checks != Checks():
+                _write_compressed(self._checks_path(probe.id), to_json(checks))
             if lock:
                 self._db.execute("INSERT OR IGNORE INTO locks VALUES (?, ?)", (lock_id, lock))
             row = (probe.id, probe.key, probe.repeat, _place(probe.case, probe.cell))
@@ -156,6 +159,16 @@ class Store:
         except FileNotFoundError:
             return ""
 
+    def checks(self, probe_id: str) -> Checks | None:
+        """Return what a probe's tests did. There is no record if it ran none, or ran under an older release."""
+        path = self._checks_path(probe_id)
+        try:
+            return from_json(Checks, gzip.decompress(path.read_bytes()).decode())
+        except FileNotFoundError:
+            return None
+        except (OSError, EOFError, ValueError, zlib.error) as error:
+            raise schema.damaged(path, str(error).splitlines()[0]) from error
+
     def matrices(self) -> list[str]:
         return [row[0] for row in self._rows("SELECT DISTINCT matrix FROM runs ORDER BY matrix")]
 
@@ -192,9 +205,9 @@ class Store:
                 new = [
                     row[0] for row in self._rows("SELECT id FROM other.probes EXCEPT SELECT id FROM probes")
                 ]
-                for log in filter(Path.is_file, map(other._log_path, new)):
+                for file in filter(Path.is_file, [*map(other._log_path, new), *map(other._checks_path, new)]):
                     (self.folder / "logs").mkdir(exist_ok=True)
-                    shutil.copyfile(log, self.folder / "logs" / log.name)
+                    shutil.copyfile(file, self.folder / "logs" / file.name)
                 with self._db:
                     for table in ("locks", "probes", "runs", "entries", "findings"):
                         self._db.execute(f"INSERT OR IGNORE INTO {table} SELECT * FROM other.{table}")
@@ -231,6 +244,9 @@ class Store:
     def _log_path(self, probe_id: str) -> Path:
         return self.folder / "logs" / f"{probe_id}.log.gz"
 
+    def _checks_path(self, probe_id: str) -> Path:
+        return self.folder / "logs" / f"{probe_id}.checks.json.gz"
+
     @contextmanager
     def _guard(self) -> Iterator[None]:
         with self._mutex:
@@ -240,6 +256,11 @@ class Store:
                 raise Trouble(f"Cannot use the store in {self.folder}: {error}.") from error
             except (sqlite3.DatabaseError, ValueError) as error:
                 raise schema.damaged(self._path, str(error).splitlines()[0]) from error
+
+
+def _write_compressed(path: Path, text: str) -> None:
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(gzip.compress(text.encode(errors="replace"), 5))
 
 
 def _place(case: str, cell: Mapping[str, str]) -> str:

@@ -32,7 +32,7 @@ def doubt(log: str, target: Signature) -> str:
     subtest = next(filter(None, map(_SUBTEST.match, target.tests)), None)
     if subtest and suite.skipped_subtests and suite.left_out > target.left_out:
         return f"It skipped more subtests than the failing run, perhaps of {subtest[1]}."
-    if suite.passed is not None:
+    if suite.passed and suite.names_passes:
         passed = [normalise(test) for test in suite.passed]
         ran = any(_covers(failure, test) for failure in target.tests for test in passed)
         return "" if ran else f"{name} did not run: it was skipped, or expected to fail."

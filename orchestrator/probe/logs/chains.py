@@ -7,7 +7,7 @@ from itertools import islice
 from orchestrator.model.normalise import normalise, shorten
 from orchestrator.model.paths import frame_path, is_own
 from orchestrator.model.signature import Frame, Signature
-from orchestrator.probe.logs.raised import ERROR_NAME, Call, Link, Raised, read_headline
+from orchestrator.probe.logs.raised import ERROR_NAME, Raised, Relation, StackEntry, read_headline
 
 _PRINTED = 20_000
 
@@ -37,7 +37,7 @@ def signature_of(chain: list[Raised]) -> Signature:
     )
 
 
-def frames_of(calls: list[Call]) -> tuple[Frame, ...]:
+def frames_of(calls: list[StackEntry]) -> tuple[Frame, ...]:
     return tuple(Frame(frame_path(call.path), call.line, call.function or "<module>") for call in calls)
 
 
@@ -47,11 +47,13 @@ def roots_of(chain: list[Raised]) -> list[Raised]:
     An explicit cause is followed, since wrappers come and go between releases. An exception that was merely
     being handled is not: it is as often a lookup's miss as a fault.
     """
-    handled = [at for at, raised in enumerate(chain) if raised.link is Link.DURING and not raised.in_group]
+    handled = [
+        at for at, raised in enumerate(chain) if raised.link is Relation.DURING and not raised.in_group
+    ]
     chain = chain[handled[-1] :] if handled else chain
     members: list[list[Raised]] = []
     for raised in chain:
-        if raised.link is Link.MEMBER or not members:
+        if raised.link is Relation.MEMBER or not members:
             members.append([])
         members[-1].append(raised)
     leaves = [member for member in members if not _is_group(member[-1])]
@@ -81,7 +83,7 @@ def describe(raised: Raised) -> str:
 def _first_cause(chain: list[Raised]) -> Raised:
     root = chain[-1]
     for at in range(len(chain) - 1, 0, -1):
-        if chain[at].link is not Link.CAUSED:
+        if chain[at].link is not Relation.CAUSED:
             break
         cause = chain[at - 1]
         # A StopIteration, a queue.Empty or a child's exit status says less than what was made of it.

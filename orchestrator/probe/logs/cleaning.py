@@ -30,18 +30,18 @@ _LABELLED_HEADER = re.compile(_PLAIN_LABEL + re.escape(HEADER))
 _LABELLED_FRAME = re.compile(_PLAIN_LABEL + 'File "')
 
 
-class Line(NamedTuple):
+class LogLine(NamedTuple):
     number: int
     writer: str
     """The prefix that a launcher gave it, such as `[rank1]:`; else empty."""
     text: str
 
 
-def clean(log: str) -> list[Line]:
+def clean(log: str) -> list[LogLine]:
     """The lines that say something, without colours, rank prefixes or rich's boxes."""
     log = _ESCAPE.sub("", log).replace("\r\n", "\n").replace("\r", "\n")
     labels = set(_LABELLED_HEADER.findall(log)) & set(_LABELLED_FRAME.findall(log))
-    lines: list[Line] = []
+    lines: list[LogLine] = []
     boxes: dict[str, Box] = {}
     last: dict[str, int] = {}
     for raw in log.split("\n"):
@@ -61,13 +61,13 @@ def clean(log: str) -> list[Line]:
                 del boxes[own]
             if text := text.rstrip():
                 last[own] = len(lines)
-                lines.append(Line(len(lines), own, text))
+                lines.append(LogLine(len(lines), own, text))
     return lines
 
 
-def by_writer(lines: list[Line]) -> list[list[Line]]:
+def by_writer(lines: list[LogLine]) -> list[list[LogLine]]:
     """Each process's own lines: the ranks in order, then whatever has no prefix."""
-    streams: dict[str, list[Line]] = {}
+    streams: dict[str, list[LogLine]] = {}
     for line in lines:
         streams.setdefault(line.writer, []).append(line)
     return [streams[writer] for writer in sorted(streams, key=lambda name: (not name, len(name), name))]

@@ -8,8 +8,8 @@ from orchestrator.model.normalise import normalise, shorten
 from orchestrator.model.paths import frame_path, is_in_work
 from orchestrator.model.signature import Signature
 from orchestrator.probe.logs.chains import frames_of
-from orchestrator.probe.logs.cleaning import Line
-from orchestrator.probe.logs.raised import Call
+from orchestrator.probe.logs.cleaning import LogLine
+from orchestrator.probe.logs.raised import StackEntry
 
 _WORDS: dict[int, str] = {
     signal.SIGSEGV: "Segmentation fault",
@@ -35,11 +35,11 @@ _REACH = 100
 class Crash:
     signal: int
     reason: str = ""
-    calls: tuple[Call, ...] = ()
+    calls: tuple[StackEntry, ...] = ()
     """Outermost first. Empty if no Python code was running, as while the interpreter shuts down."""
 
 
-def read_crash(lines: list[Line], number: int | None = None) -> Crash | None:
+def read_crash(lines: list[LogLine], number: int | None = None) -> Crash | None:
     """The crash that the log shows. With a signal's number, whatever the log adds to that."""
     dumps = [at for at, line in enumerate(lines) if line.text.startswith(_FATAL)]
     at = dumps[-1] if dumps else len(lines)
@@ -75,7 +75,7 @@ def _signal_named(text: str) -> int | None:
     return next((number for number, words in _WORDS.items() if text.startswith(words)), None)
 
 
-def _from_shell(lines: list[Line]) -> int | None:
+def _from_shell(lines: list[LogLine]) -> int | None:
     said = (found[1] for line in lines[-_REACH:] if (found := _SHELL.search(line.text)))
     return _signal_named(next(said, ""))
 
@@ -93,14 +93,14 @@ def _reason(texts: list[str]) -> str:
     return ""
 
 
-def _crashed_stack(dump: list[Line]) -> tuple[Call, ...]:
+def _crashed_stack(dump: list[LogLine]) -> tuple[StackEntry, ...]:
     starts = (
         at for at, line in enumerate(dump) if line.text.startswith(("Current thread 0x", "Stack (most"))
     )
     calls = []
     for line in dump[next(starts, len(dump)) + 1 :]:
         if frame := _FRAME.match(line.text):
-            calls.append(Call(frame[1], int(frame[2]), frame[3]))
+            calls.append(StackEntry(frame[1], int(frame[2]), frame[3]))
         elif line.text.strip() != "Garbage-collecting":
             break
     return tuple(reversed(calls))

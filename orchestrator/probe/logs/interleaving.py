@@ -9,7 +9,7 @@ import re
 from collections import Counter, deque
 from collections.abc import Iterator
 
-from orchestrator.probe.logs.cleaning import HEADER, Line
+from orchestrator.probe.logs.cleaning import HEADER, LogLine
 from orchestrator.probe.logs.noise import is_logged, is_noise
 from orchestrator.probe.logs.raised import MARKERS, read_headline
 
@@ -27,9 +27,9 @@ _LONGEST = 5000
 _OWED = 30
 
 
-def untangled(lines: list[Line]) -> list[Line]:
+def untangled(lines: list[LogLine]) -> list[LogLine]:
     """The same lines, with each run of interleaved tracebacks replaced by one."""
-    clean: list[Line] = []
+    clean: list[LogLine] = []
     at = 0
     while at < len(lines):
         if lines[at].text == HEADER and _is_joined(lines, at):
@@ -48,7 +48,7 @@ def untangled(lines: list[Line]) -> list[Line]:
     return clean
 
 
-def _is_joined(lines: list[Line], start: int) -> bool:
+def _is_joined(lines: list[LogLine], start: int) -> bool:
     """Whether a second traceback begins before this one has reached its error line."""
     for at in range(start + 1, len(lines)):
         text = lines[at].text
@@ -130,7 +130,7 @@ class _Tangle:
         self.ranks = 0
         self.markers: Counter[str] = Counter()
 
-    def read(self, lines: list[Line], start: int) -> int:
+    def read(self, lines: list[LogLine], start: int) -> int:
         """Takes lines from `start` for as long as they are the tangle's, and returns the next index."""
         end = min(len(lines), start + _LONGEST)
         for at in range(start, end):

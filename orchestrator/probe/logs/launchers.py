@@ -3,7 +3,7 @@
 import re
 import signal
 
-from orchestrator.probe.logs.cleaning import Line
+from orchestrator.probe.logs.cleaning import LogLine
 
 _CHILD_ENDED = re.compile(
     r"failed \(exitcode: (-?\d{1,3})\) local_rank"  # torchrun
@@ -14,7 +14,7 @@ _CHILD_ENDED = re.compile(
 _SIGNALS = {member.name: member.value for member in signal.Signals}
 
 
-def child_status(lines: list[Line]) -> int | None:
+def child_status(lines: list[LogLine]) -> int | None:
     """The exit code of the worker that failed first, or minus the signal that killed it."""
     for line in reversed(lines):
         if found := _CHILD_ENDED.search(line.text):
@@ -31,7 +31,7 @@ def through_shell(code: int) -> int:
     return 128 - code if 128 < code < 160 else code
 
 
-def before_launcher(lines: list[Line]) -> list[Line]:
+def before_launcher(lines: list[LogLine]) -> list[LogLine]:
     """The lines up to the launcher's report of a failure."""
     end = next((at for at, line in enumerate(lines) if _CHILD_ENDED.search(line.text)), len(lines))
     return lines[:end]

@@ -3,15 +3,15 @@
 import re
 from collections import Counter, defaultdict, deque
 
-from orchestrator.probe.logs.cleaning import Line
-from orchestrator.probe.logs.raised import MARKERS, Call, Link, Raised, read_headline
+from orchestrator.probe.logs.cleaning import LogLine
+from orchestrator.probe.logs.raised import MARKERS, Raised, Relation, StackEntry, read_headline
 from orchestrator.probe.logs.suites import FailedTest, Suite
 from orchestrator.probe.logs.tracebacks import read_tracebacks
 
 _BANNER = re.compile(r"=+ (.+?) =+")
 _TITLE = re.compile(r"_+ (?!_ )(?:ERROR (?:at \w+ of|collecting) )?(.+?) _+")
 _CAPTURED = re.compile(r"-+ (?:Captured|generated|coverage).* -+")
-_CONFTEST = re.compile(r"\w+ while loading conftest '.*'\.")
+CONFTEST = re.compile(r"\w+ while loading conftest '(.*)'\.")
 _SUMMARY = re.compile(r"(?:FAILED|ERROR|SUBFAILED\S*) ([^\s\[]+(?:\[.*?\])?)(?: - (.*))?")
 _PASSED = re.compile(r"(?:PASSED|XPASS) (\S+::[^\s\[]+(?:\[.*\])?)|(\S+::.*) PASSED\b")
 _TOTALS = re.compile(r"(?:=+ )?((?:\d+ [a-z ]+, )*\d+ [a-z ]+|no tests ran) in \d[\d.]* ?s(?:econds)?\b.*")
@@ -27,14 +27,8 @@ _PLACE = re.compile(r"(\S+):(\d{1,9}):(?: in (\S+)| \w+)?")
 _DEFINITION = re.compile(r"[> ] {3}(?:async )?def (\w+)")
 
 
-def read_pytest(lines: list[Line]) -> Suite:
-    sections, summary = _split(lines)
-    failures = []
-    for name, message in summary:
-        waiting = sections[title_of(name)]
-        chain = _read_section(waiting.popleft()) if waiting else []
-        failures.append(FailedTest(name, chain or ([_raised(message)] if message else [])))
-    failures += [FailedTest(title, _read_section(body)) for title, left in sections.items() for body in left]
+def read_pytest(lines: list[LogLine]) -> Suite:
+    failures = paired(*split_report(lines))
     misuse = (found[1] or found[2] for line in lines if (found := _MISUSE.search(line.text[:300])))
     passed = tuple(found[1] or found[2] for line in lines if (found := _PASSED.match(line.text)))
     counts, totals = _counts(lines)
@@ -43,34 +37,56 @@ def read_pytest(lines: list[Line]) -> Suite:
     left_out = counts["skipped"] + counts["xfailed"] + counts["deselected"]
     reached = counts.total() - counts["warning"] - counts["warnings"]
     # A long log loses its middle, and some of the list with it.
-    listed = len(passed) >= max(1, counts["passed"])
+    names_passes = len(passed) >= counts["passed"] and bool(counts or passed)
     in_part = any(line.text.startswith("SUBSKIP") for line in lines)
-    return Suite(
-        tuple(failures), idle, next(misuse, ""), reached, left_out, passed if listed else None, in_part
-    )
+    return Suite(tuple(failures), idle, next(misuse, ""), reached, left_out, passed, names_passes, in_part)
 
 
-def _split(lines: list[Line]) -> tuple[dict[str, deque[list[Line]]], list[tuple[str, str]]]:
-    """Each failure's section by its title, and the tests of the short summary with their messages."""
-    sections: dict[str, deque[list[Line]]] = defaultdict(deque)
+def paired(sections: dict[str, deque[list[LogLine]]], summary: list[str]) -> list[FailedTest]:
+    """Give each test of the short summary the error in its section. A section that is left keeps its title.
+
+    Stored marks were made from these names, so a subtest still counts under both.
+    """
+    failures = []
+    for name, message in filter(None, map(summary_entry, summary)):
+        waiting = sections[title_of(name)]
+        failures.append(FailedTest(name, chain_of(waiting.popleft() if waiting else [], message)))
+    left = (FailedTest(title, chain_of(body, "")) for title, bodies in sections.items() for body in bodies)
+    return [*failures, *left]
+
+
+def summary_entry(line: str) -> tuple[str, str] | None:
+    """Return the name and the message in a failure's line of the short summary."""
+    found = _SUMMARY.fullmatch(line.partition("\n")[0].rstrip())
+    return (found[1], found[2] or "") if found else None
+
+
+def chain_of(section: list[LogLine], message: str) -> list[Raised]:
+    """Return the exceptions in a failure's section, or else the one in its line of the summary."""
+    return _read_section(section) or ([_raised(message)] if message else [])
+
+
+def split_report(lines: list[LogLine]) -> tuple[dict[str, deque[list[LogLine]]], list[str]]:
+    """Return each failure's section by its title, and the lines of the short summary."""
+    sections: dict[str, deque[list[LogLine]]] = defaultdict(deque)
     summary = []
     part = ""
-    body: list[Line] | None = None
+    body: list[LogLine] | None = None
     for line in lines:
         if banner := _BANNER.fullmatch(line.text):
             part, body = banner[1], None
         elif part in ("FAILURES", "ERRORS") and (title := _TITLE.fullmatch(line.text)):
             body = []
             sections[title[1]].append(body)
-        elif body is None and _CONFTEST.fullmatch(line.text):
+        elif body is None and CONFTEST.fullmatch(line.text):
             body = []
             sections["conftest.py"].append(body)
         elif _CAPTURED.fullmatch(line.text) or _TOTALS.fullmatch(line.text):
             body = None
         elif body is not None:
             body.append(line)
-        elif part == "short test summary info" and (entry := _SUMMARY.fullmatch(line.text)):
-            summary.append((entry[1], entry[2] or ""))
+        elif part == "short test summary info":
+            summary.append(line.text)
     return sections, summary
 
 
@@ -80,12 +96,12 @@ def title_of(name: str) -> str:
     return ".".join(test.split("::")[1:] or [test]) + bracket + parameters
 
 
-def _read_section(body: list[Line]) -> list[Raised]:
+def _read_section(body: list[LogLine]) -> list[Raised]:
     if not any(line.text.startswith("E  ") for line in body):
         # --tb=native, and exception groups in any style.
         tracebacks = read_tracebacks(body)
         return tracebacks[-1].chain if tracebacks else []
-    parts: list[tuple[Link, list[str]]] = [(Link.NONE, [])]
+    parts: list[tuple[Relation, list[str]]] = [(Relation.NONE, [])]
     for line in body:
         if link := MARKERS.get(line.text):
             parts.append((link, []))
@@ -105,7 +121,7 @@ def _read_error(texts: list[str]) -> list[Raised]:
         return []
     margin = min(len(text) - len(text.lstrip()) for text in marked)
     said = [text[margin:] for text in marked]
-    quoted = read_tracebacks([Line(number, "", text) for number, text in enumerate(said)])
+    quoted = read_tracebacks([LogLine(number, "", text) for number, text in enumerate(said)])
     if quoted and said[0].lstrip().startswith('File "'):  # a syntax error
         return quoted[-1].chain
     raised = _raised(said[0].strip())
@@ -114,7 +130,7 @@ def _read_error(texts: list[str]) -> list[Raised]:
         raised.continue_with(text)
     if not quoted:
         return [raised]
-    quoted[-1].chain[0].link = Link.QUOTED
+    quoted[-1].chain[0].link = Relation.QUOTED
     return [raised, *quoted[-1].chain]
 
 
@@ -124,15 +140,15 @@ def _raised(text: str) -> Raised:
     return read_headline(text) or Raised("Failed", [text])
 
 
-def _calls(texts: list[str]) -> list[Call]:
+def _calls(texts: list[str]) -> list[StackEntry]:
     """The long style puts a frame's place after its source; the short style puts it before."""
-    calls: list[Call] = []
+    calls: list[StackEntry] = []
     function = source = ""
     awaits_source = False
     for text in texts:
         if place := _PLACE.fullmatch(text):
             awaits_source = bool(place[3])
-            calls.append(Call(place[1], int(place[2]), place[3] or function, source))
+            calls.append(StackEntry(place[1], int(place[2]), place[3] or function, source))
             function = source = ""
         elif awaits_source:
             calls[-1].source = text.strip() if text.startswith(" ") else ""
@@ -144,7 +160,7 @@ def _calls(texts: list[str]) -> list[Call]:
     return calls
 
 
-def _counts(lines: list[Line]) -> tuple[Counter[str], str]:
+def _counts(lines: list[LogLine]) -> tuple[Counter[str], str]:
     """How many tests had each result, over all runs in the log; and the last totals in words."""
     counts: Counter[str] = Counter()
     found = (last[1] for line in lines if (last := _TOTALS.fullmatch(line.text)))

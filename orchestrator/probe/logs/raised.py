@@ -12,7 +12,7 @@ _HEADLINE = re.compile(rf"({NAME})(?::(?: (.*))?)?")
 _MESSAGE_LINES = 60
 
 
-class Link(Enum):
+class Relation(Enum):
     """How an exception is tied to the one printed before it."""
 
     NONE = auto()
@@ -27,13 +27,13 @@ class Link(Enum):
 
 
 MARKERS = {
-    "The above exception was the direct cause of the following exception:": Link.CAUSED,
-    "During handling of the above exception, another exception occurred:": Link.DURING,
+    "The above exception was the direct cause of the following exception:": Relation.CAUSED,
+    "During handling of the above exception, another exception occurred:": Relation.DURING,
 }
 
 
 @dataclass
-class Call:
+class StackEntry:
     path: str
     line: int
     function: str
@@ -45,8 +45,8 @@ class Raised:
     name: str
     message: list[str]
     """Nothing marks where a message ends, so lines after the first may be other output."""
-    calls: list[Call] = field(default_factory=list)
-    link: Link = Link.NONE
+    calls: list[StackEntry] = field(default_factory=list)
+    link: Relation = Relation.NONE
     in_group: bool = False
 
     @property

@@ -8,13 +8,13 @@ from enum import Enum, auto
 from orchestrator.model.normalise import normalise, shorten
 from orchestrator.model.signature import Signature
 from orchestrator.probe.logs.chains import roots_of, signature_of
-from orchestrator.probe.logs.cleaning import Line, by_writer, clean
+from orchestrator.probe.logs.cleaning import LogLine, by_writer, clean
 from orchestrator.probe.logs.crashes import crash_signature, read_crash
-from orchestrator.probe.logs.last_words import exit_signature, is_sign_off, remarks
 from orchestrator.probe.logs.launchers import before_launcher, child_status
 from orchestrator.probe.logs.pytest_report import read_pytest
 from orchestrator.probe.logs.raised import ERROR_NAME, read_headline
 from orchestrator.probe.logs.suites import Suite, suite_signature
+from orchestrator.probe.logs.tail import exit_signature, is_sign_off, remarks
 from orchestrator.probe.logs.tracebacks import Traceback, read_tracebacks
 from orchestrator.probe.logs.unittest_report import read_unittest
 
@@ -65,7 +65,7 @@ def root_failure(log: str) -> Signature | None:
     return signature_of([raised]) if raised else None
 
 
-def failure_of(lines: list[Line], status: int) -> Signature:
+def failure_of(lines: list[LogLine], status: int) -> Signature:
     """Why a run ended with this exit code, or with minus this signal."""
     tracebacks = _tracebacks(lines)
     fatal = tracebacks.get(_Role.FATAL)
@@ -90,7 +90,12 @@ def failure_of(lines: list[Line], status: int) -> Signature:
     return exit_signature(status, remarks(own_lines(lines)))
 
 
-def failure_at(lines: list[Line], failing_line: str) -> Signature:
+def fatal_traceback(lines: list[LogLine]) -> Traceback | None:
+    """Return the uncaught exception in these lines, unless it only tells that another process died."""
+    return _tracebacks(lines).get(_Role.FATAL)
+
+
+def failure_at(lines: list[LogLine], failing_line: str) -> Signature:
     """The failure that this line of the output belongs to."""
     texts = [line.text.strip() for line in clean(failing_line)] or [""]
     at = next((line for line in lines if line.text.strip() == texts[-1]), None)
@@ -106,7 +111,7 @@ def failure_at(lines: list[Line], failing_line: str) -> Signature:
     return Signature("text", shorten(normalise(line)), line)
 
 
-def read_suite(lines: list[Line]) -> Suite:
+def read_suite(lines: list[LogLine]) -> Suite:
     """What pytest or unittest reported; under a launcher, on the first rank that has failures."""
     suites = [read(stream) for stream in by_writer(lines) for read in (read_pytest, read_unittest)]
     failing = (suite for suite in suites if suite.failures)
@@ -114,7 +119,7 @@ def read_suite(lines: list[Line]) -> Suite:
     return next(failing, None) or next(telling, Suite())
 
 
-def own_lines(lines: list[Line], after: int = -1) -> list[Line]:
+def own_lines(lines: list[LogLine], after: int = -1) -> list[LogLine]:
     """What the program printed, without tracebacks and the launcher's report."""
     lines = before_launcher(lines)
     hidden = {
@@ -126,7 +131,7 @@ def own_lines(lines: list[Line], after: int = -1) -> list[Line]:
     return [line for line in lines if line.number > after and (line.writer, line.number) not in hidden]
 
 
-def _tracebacks(lines: list[Line]) -> dict[_Role, Traceback]:
+def _tracebacks(lines: list[LogLine]) -> dict[_Role, Traceback]:
     """For each role, the last traceback of the lowest rank: which rank is first to fail is a race."""
     chosen: dict[_Role, Traceback] = {}
     for stream in reversed(by_writer(lines)):
@@ -149,7 +154,7 @@ def _role(traceback: Traceback) -> _Role:
     return _Role.AFTERMATH if _AFTERMATH.search(root) else _Role.FATAL
 
 
-def _after_surviving(traceback: Traceback, lines: list[Line], code: int) -> Signature:
+def _after_surviving(traceback: Traceback, lines: list[LogLine], code: int) -> Signature:
     """The exception itself, if the program had nothing more to say before it exited."""
     signature = signature_of(traceback.chain)
     message = traceback.chain[-1].message

@@ -28,17 +28,20 @@ class Suite:
     """How many tests the run came to, whatever their results."""
     left_out: int = 0
     """How many tests were skipped, deselected or expected to fail."""
-    passed: tuple[str, ...] | None = None
-    """The names of those that passed, if the report lists them."""
+    passed: tuple[str, ...] = ()
+    names_passes: bool = False
+    """This is true if `passed` holds every test that passed."""
     skipped_subtests: bool = False
     """Whether a test that is listed as passed may have run only in part."""
 
 
+def error_of(chain: list[Raised]) -> Signature:
+    return signature_of(chain) if chain else Signature("exception", "failed")
+
+
 def suite_signature(suite: Suite) -> Signature:
     failures = suite.failures
-    errors = [
-        signature_of(test.chain) if test.chain else Signature("exception", "failed") for test in failures
-    ]
+    errors = [error_of(test.chain) for test in failures]
     tests = sorted(
         {f"{normalise(test.name)}: {error.text}" for test, error in zip(failures, errors, strict=True)}
     )

@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass, field
 
-from orchestrator.probe.logs.cleaning import Line
+from orchestrator.probe.logs.cleaning import LogLine
 from orchestrator.probe.logs.interleaving import untangled
 from orchestrator.probe.logs.noise import is_logged, is_noise
-from orchestrator.probe.logs.raised import ERROR_NAME, MARKERS, Call, Link, Raised, read_headline
+from orchestrator.probe.logs.raised import ERROR_NAME, MARKERS, Raised, Relation, StackEntry, read_headline
 
 _HEADER = re.compile(
     r"(Original |Exception Group )?Traceback( of TorchScript[^(]*)? \(most recent call last\):"
@@ -35,7 +35,7 @@ class Traceback:
     chain: list[Raised] = field(default_factory=list)
 
 
-def read_tracebacks(lines: list[Line]) -> list[Traceback]:
+def read_tracebacks(lines: list[LogLine]) -> list[Traceback]:
     lines = untangled(lines)
     reader = _Reader(lines)
     for index in range(len(lines)):
@@ -44,15 +44,15 @@ def read_tracebacks(lines: list[Line]) -> list[Traceback]:
 
 
 class _Reader:
-    def __init__(self, lines: list[Line]) -> None:
+    def __init__(self, lines: list[LogLine]) -> None:
         self.lines = lines
         self.found: list[Traceback] = []
-        self.calls: list[Call] | None = None
+        self.calls: list[StackEntry] | None = None
         """The stack being read, until its error line comes."""
         self.start = 0
         self.last_of_stack = 0
         self.headed = False
-        self.link = Link.NONE
+        self.link = Relation.NONE
         self.speaking: Raised | None = None
         """The exception whose message the next line may continue."""
         self.gutter = False
@@ -78,10 +78,10 @@ class _Reader:
         elif self.calls is not None and (raised := self._error(index, text)):
             self._add(index, raised)
         elif frame := _FRAME.match(bare):
-            self._frame(index, Call(frame[1], int(frame[2]), frame[3] or ""))
+            self._frame(index, StackEntry(frame[1], int(frame[2]), frame[3] or ""))
         elif self.calls is not None:
             self._within_stack(index, text)
-        elif self.link in (Link.CAUSED, Link.DURING) and (raised := read_headline(bare)):
+        elif self.link in (Relation.CAUSED, Relation.DURING) and (raised := read_headline(bare)):
             self._open(index)
             self._add(index, raised)
         else:
@@ -91,7 +91,7 @@ class _Reader:
         self.calls, self.start, self.last_of_stack = [], index, index
         self.headed, self.speaking = False, None
 
-    def _marker(self, index: int, link: Link) -> None:
+    def _marker(self, index: int, link: Relation) -> None:
         if self._is_new(index - 1) and (stackless := read_headline(self.lines[index - 1].text)):
             # A cause that was never raised has no stack, and so no header.
             self._open(index - 1)
@@ -108,15 +108,15 @@ class _Reader:
         self.calls = self.speaking = None
         if opens:
             self._open(index)
-            self.link = Link.MEMBER
+            self.link = Relation.MEMBER
 
     def _header(self, index: int, quoted: bool) -> None:
-        if self.link is Link.NONE and self.speaking and (quoted or _announces(self.speaking)):
-            self.link = Link.QUOTED
+        if self.link is Relation.NONE and self.speaking and (quoted or _announces(self.speaking)):
+            self.link = Relation.QUOTED
         self._open(index)
         self.headed = True
 
-    def _frame(self, index: int, call: Call) -> None:
+    def _frame(self, index: int, call: StackEntry) -> None:
         if self.calls is None:
             # No header: a syntax error in the script itself, or a log that was cut.
             self._open(index)
@@ -135,7 +135,7 @@ class _Reader:
         elif follows and text.startswith(" "):
             self.last_of_stack = index
         elif not self.headed or index - self.last_of_stack > _LAG:
-            self.calls, self.link = None, Link.NONE
+            self.calls, self.link = None, Relation.NONE
 
     def _error(self, index: int, text: str) -> Raised | None:
         assert self.calls is not None
@@ -155,13 +155,13 @@ class _Reader:
         raised.calls, raised.link, raised.in_group = self.calls or [], self.link, self.in_group
         self.calls = None
         number = self.lines[index].number
-        if self.link is Link.NONE or not self.found:
+        if self.link is Relation.NONE or not self.found:
             intro = self.lines[self.start - 1] if self.start else None
             first = (intro or self.lines[self.start]).number
             self.found.append(Traceback(intro.text if intro else "", first, number))
         self.found[-1].chain.append(raised)
         self.found[-1].last = self.found[-1].error_line = number
-        self.link, self.speaking = Link.NONE, raised
+        self.link, self.speaking = Relation.NONE, raised
 
     def _after_error(self, index: int, text: str) -> None:
         if self.speaking is None:

@@ -2,7 +2,8 @@
 
 import re
 
-from orchestrator.probe.logs.cleaning import Line
+from orchestrator.probe.logs.cleaning import LogLine
+from orchestrator.probe.logs.raised import Raised
 from orchestrator.probe.logs.suites import FailedTest, Suite
 from orchestrator.probe.logs.tracebacks import read_tracebacks
 
@@ -17,16 +18,16 @@ _ALL_WELL = re.compile(r"(?:OK|NO TESTS RAN)(?: \(skipped=(\d{1,9})\))?")
 _LEFT_OUT = re.compile(r"(?:skipped|expected failures)=(\d{1,9})")
 
 
-def read_unittest(lines: list[Line]) -> Suite:
-    sections: list[tuple[str, list[Line]]] = []
-    body: list[Line] | None = None
+def read_unittest(lines: list[LogLine]) -> Suite:
+    sections: list[tuple[str, list[LogLine]]] = []
+    body: list[LogLine] | None = None
     idle = []
     reached = left_out = 0
     previous = ""
     for line in lines:
         if previous == _OPENS and (title := _TITLE.fullmatch(line.text)):
             body = []
-            sections.append((_name(title) + title[3], body))
+            sections.append((dotted_name(title) + title[3], body))
         elif ran := _RAN.fullmatch(previous):
             verdict = _ALL_WELL.fullmatch(line.text)
             idle.append(verdict is not None and int(verdict[1] or 0) >= int(ran[1]))
@@ -34,28 +35,30 @@ def read_unittest(lines: list[Line]) -> Suite:
             left_out += sum(map(int, _LEFT_OUT.findall(line.text)))
         elif _RAN.fullmatch(line.text):
             body = None
-        elif body is not None and line.text not in (_OPENS, _RULE):
+        elif body is not None:
             body.append(line)
         previous = line.text
-    failures = []
-    for name, section in sections:
-        tracebacks = read_tracebacks(section)
-        failures.append(FailedTest(name, tracebacks[0].chain if tracebacks else []))
+    failures = [FailedTest(name, chain_in(section)) for name, section in sections]
     why = "unittest ran no test." if idle and all(idle) else ""
-    passed = _passed(lines)
-    listed = len(passed) >= max(1, reached - left_out) and any(" ... " in line.text for line in lines)
+    passed = _passed(lines) if any(" ... " in line.text for line in lines) else ()
+    names_passes = len(passed) >= reached - left_out - len(failures)
     # -v names a subtest only if it did not pass.
     in_part = any(_SUBTEST.match(line.text) for line in lines)
-    return Suite(tuple(failures), why, "", reached, left_out, passed if listed else None, in_part)
+    return Suite(tuple(failures), why, "", reached, left_out, passed, names_passes, in_part)
 
 
-def _passed(lines: list[Line]) -> tuple[str, ...]:
+def chain_in(section: list[LogLine]) -> list[Raised]:
+    tracebacks = read_tracebacks([line for line in section if line.text not in (_OPENS, _RULE)])
+    return tracebacks[0].chain if tracebacks else []
+
+
+def _passed(lines: list[LogLine]) -> tuple[str, ...]:
     """What -v lists. A test's docstring or output comes between its name and its result."""
     passed = []
     running = False
     for line in lines:
         if started := _STARTED.fullmatch(line.text):
-            passed.append(_name(started))
+            passed.append(dotted_name(started))
             running = True
         running &= not _SUBTEST.match(line.text)
         if running and _NOT_OK.search(line.text):
@@ -65,6 +68,6 @@ def _passed(lines: list[Line]) -> tuple[str, ...]:
     return tuple(passed)
 
 
-def _name(found: re.Match[str]) -> str:
+def dotted_name(found: re.Match[str]) -> str:
     # Python 3.11 added the method's name to the class's.
     return f"{found[2].removesuffix('.' + found[1])}.{found[1]}".removeprefix("__main__.")

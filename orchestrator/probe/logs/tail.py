@@ -4,7 +4,7 @@ import re
 
 from orchestrator.model.normalise import normalise, shorten
 from orchestrator.model.signature import Signature
-from orchestrator.probe.logs.cleaning import Line
+from orchestrator.probe.logs.cleaning import LogLine
 from orchestrator.probe.logs.noise import is_noise
 
 _COMPLAINT = re.compile(
@@ -16,7 +16,7 @@ _DETAIL = re.compile(r"[\d'\"=]|: \S")
 _REACH = 10
 
 
-def remarks(lines: list[Line]) -> list[str]:
+def remarks(lines: list[LogLine]) -> list[str]:
     """The last few lines that the program itself wrote."""
     texts = []
     for line in reversed(lines):

@@ -1,0 +1,32 @@
+"""A failure's text is cut to a bounded size, keeping the lines that identify it."""
+
+from __future__ import annotations
+
+from itertools import groupby
+
+from .journal import CUT
+
+FULL, BRIEF = 64_000, 4_000
+"""One text may have this many characters: at first, and once a run has recorded a great many."""
+
+
+def excerpt(text: str, limit: int = FULL) -> str:
+    if len(text) <= limit:
+        return text
+    longest, kept = limit // 8, limit // 400
+    lines = [line if len(line) <= longest else line[:longest] + CUT for line in text.split("\n")]
+    # An error's words start a run of like lines, and the innermost frames end one.
+    runs = [list(run) for _, run in groupby(lines, key=lambda line: (line[:2] == "E ", line[:1] in " "))]
+    runs = [run if len(run) <= 2 * kept else run[:kept] + run[-kept:] for run in runs]
+    lines = [line for run in runs for line in run]
+    head = _fitting(lines, limit // 2)
+    tail = _fitting(lines[len(head) :][::-1], limit // 2)
+    return "\n".join(head + tail[::-1])
+
+
+def _fitting(lines: list[str], room: int) -> list[str]:
+    for count, line in enumerate(lines):
+        room -= len(line) + 1
+        if room < 0:
+            return lines[:count]
+    return lines

@@ -1,0 +1,46 @@
+"""Importing this module sets the agent to wait for pytest, for unittest and for the end of the process."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+
+from . import journal, uncaught
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+HOOKS = {"_pytest.config": "pytest_plugin", "unittest": "unittest_hook"}
+
+
+class ImportWatcher:
+    """This finder loads nothing itself. It attaches the agent to a test runner once that is imported."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name not in HOOKS or self not in sys.meta_path:
+            return None
+        later = [one for one in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(one, "find_spec")]
+        spec: Any = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
+        # Only a loader that serves this one module may be changed.
+        if spec is not None and getattr(spec.loader, "name", None) == name:
+
+            def exec_module(module: Any) -> None:
+                del spec.loader.exec_module
+                spec.loader.exec_module(module)
+                journal.attempt(attach, name, module)
+
+            spec.loader.exec_module = exec_module
+        return spec
+
+
+def attach(name: str, module: Any) -> None:
+    __import__(f"{__package__}.{HOOKS[name]}", fromlist=["attach"]).attach(module)
+
+
+if os.environ.get(journal.VARIABLE):
+    sys.meta_path.insert(0, ImportWatcher())
+    atexit.register(journal.attempt, uncaught.record_exit)
+    for imported in HOOKS.keys() & sys.modules.keys():
+        journal.attempt(attach, imported, sys.modules[imported])

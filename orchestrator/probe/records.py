@@ -1,0 +1,137 @@
+"""The agent is put into a probe's scratch folder, and its records are read from there afterwards."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from orchestrator.model.checks import Scope
+from orchestrator.probe.agent.journal import CUT, END, FIELD, VARIABLE
+from orchestrator.probe.output import Secrets
+
+_SOURCE = Path(__file__).with_name("agent")
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """This is the result of one check, in one run."""
+
+    time: float
+    outcome: str
+    """This is `passed`, `skipped`, `xfailed` or `failed`."""
+    kind: str
+    """This is `test`, `subtest` or `group`; `crash` for a test whose worker died; or `echo` for a failure that
+    repeats another, as that of a test whose subtests failed does."""
+    name: str
+    parent: str = ""
+    title: str = ""
+    summary: str = ""
+    text: str = ""
+
+
+@dataclass
+class RunnerRecord:
+    """This is one run of pytest or unittest, in one process."""
+
+    runner: str
+    rank: str
+    last_event: float
+    results: list[Recorded] = field(default_factory=list)
+    under_way: dict[str, str] = field(default_factory=dict)
+    """These checks were entered and never left, outermost first. Each has its kind."""
+    planned: int = 0
+    started: int = 0
+    is_worker: bool = False
+    reported: bool = False
+    gave_up: bool = False
+    left_unseen: bool = False
+    """This is true if it gave up before it had found all the tests or subtests that there are."""
+    names_passes: bool = True
+
+
+@dataclass(frozen=True)
+class ExitRecord:
+    """This is the end of one Python process that was not killed."""
+
+    ended: float
+    started: float
+    rank: str
+    traceback: str
+    """This is empty unless an exception ended it."""
+
+
+@dataclass(frozen=True)
+class Records:
+    runs: tuple[RunnerRecord, ...] = ()
+    exits: tuple[ExitRecord, ...] = ()
+
+
+def install_agent(scratch: Path, scope: Scope, variables: Mapping[str, str]) -> dict[str, str]:
+    """Copy the agent into the scratch folder, and return the probe's variables with those that start it."""
+    folder = scratch / "agent"
+    shutil.copytree(_SOURCE, folder / "_firstbad_agent", ignore=shutil.ignore_patterns("__pycache__"))
+    (folder / "_firstbad_agent" / "sitecustomize.py").rename(folder / "sitecustomize.py")
+    (folder / "records").mkdir()
+    parts = (["keep_going"] if scope.keep_going else [], scope.only, scope.without)
+    (folder / "scope").write_bytes(END.join(map(FIELD.join, parts)).encode())
+    path = os.pathsep.join(filter(None, (str(folder), variables.get("PYTHONPATH"))))
+    return {**variables, VARIABLE: str(folder), "PYTHONPATH": path}
+
+
+def read_records(scratch: Path, secrets: Secrets) -> Records:
+    """Return what the agent recorded, with secrets hidden. There is nothing if it failed in any process."""
+
+    def hide(text: str) -> str:
+        *cut, last = secrets.hide(text).split(CUT)
+        return "".join(map(secrets.without_cut_end, cut)) + last
+
+    runs: list[RunnerRecord] = []
+    exits: list[ExitRecord] = []
+    try:
+        for file in sorted((scratch / "agent" / "records").iterdir()):
+            for time, kind, fields in _events(file, hide):
+                if kind == "broken":
+                    return Records()
+                if kind == "exit":
+                    exits.append(ExitRecord(time, float(fields[0]), fields[1], fields[2]))
+                elif kind == "run":
+                    runs.append(RunnerRecord(fields[0], fields[1], time))
+                else:
+                    _apply(runs[-1], time, kind, fields)
+    except (OSError, ValueError, IndexError, TypeError):
+        return Records()  # The reproducer has cleared or damaged them.
+    return Records(tuple(runs), tuple(sorted(exits, key=lambda one: one.ended)))
+
+
+def _events(file: Path, hide: Callable[[str], str]) -> Iterator[tuple[float, str, list[str]]]:
+    # What follows the last separator is an event that was being written when the process died.
+    for event in file.read_bytes().split(END.encode())[:-1]:
+        time, kind, *fields = event.decode(errors="replace").split(FIELD)
+        words = {"result": 2, "enter": 1, "leave": 0, "again": 0, "exit": 2}.get(kind, len(fields))
+        yield float(time), kind, [*fields[:words], *map(hide, fields[words:])]
+
+
+def _apply(run: RunnerRecord, time: float, kind: str, fields: list[str]) -> None:
+    run.last_event = time
+    match kind, fields:
+        case "result", _:
+            run.results.append(Recorded(time, *fields))
+        case "enter", [check, name]:
+            run.under_way[name] = check
+            run.started += check == "test"
+        case "leave", [name]:
+            run.under_way.pop(name, None)
+        case "again", [name]:
+            while run.results and name in (run.results[-1].name, run.results[-1].parent):
+                run.results.pop()
+        case "planned", [count]:
+            run.planned += int(count)
+        case "gave up", [unseen]:
+            run.gave_up, run.left_unseen = True, unseen == "1"
+        case "worker", []:
+            run.is_worker = True
+        case "reported", []:
+            run.reported = True
+        case "unnamed", []:
+            run.names_passes = False
