@@ -167,7 +167,7 @@ class Cache:
         """Remove the chosen items, except those in use."""
         with self.locked("cache", Watch()):
             held, items = self._held(), self.items()
-            for item in items:
+            for item in list(items):  # evicting removes from `items`
                 if chosen(item) and item.name not in held and (_leased(item) or not held):
                     self._evict(item, items, held)
 

@@ -80,3 +80,12 @@ def test_a_matrix_larger_than_the_budget_fetches_each_stack_once(firstbad, index
     firstbad("cache trim")
     assert firstbad.json("cache")["used"] <= 3 * MB
     assert "does not fit in the disk budget" in firstbad("run matrix.toml --rerun", code=4).out
+
+
+def test_clearing_removes_every_item_that_is_not_in_use(tmp_path):
+    cache = Cache(tmp_path)
+    for name in ("wheels/a", "wheels/b", "wheels/c"):
+        (tmp_path / name).mkdir()
+        cache.record(name, 1)
+    cache.clear(lambda item: True)
+    assert cache.items() == []
