@@ -3,7 +3,6 @@
 import hashlib
 import os
 import shutil
-import tarfile
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -64,10 +63,14 @@ class Snapshots:
 
     def pack(self, name: str, to: IO[bytes]) -> None:
         """Write a snapshot as a tar archive, to send it to a host that lacks it."""
+        import tarfile
+
         with tarfile.open(fileobj=to, mode="w:gz", compresslevel=1) as archive:
             archive.add(self.path(name), ".")
 
     def unpack(self, name: str, packed: IO[bytes]) -> None:
+        import tarfile
+
         self.folder.mkdir(parents=True, exist_ok=True)
         with folders.scratch(".new-", self.folder) as staging, tarfile.open(fileobj=packed) as archive:
             archive.extraction_filter = getattr(tarfile, "tar_filter", None)  # from Python 3.11.4
