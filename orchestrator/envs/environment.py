@@ -8,6 +8,9 @@ from typing import Protocol
 from orchestrator.model.machine import Gpu
 from orchestrator.system.process import ExitStatus, Stop
 
+AGENT = "FIRSTBAD_AGENT"
+"""This variable names a folder that the environment puts first on its Python's path, for its `sitecustomize`."""
+
 
 @dataclass(frozen=True)
 class Invocation:

@@ -1,9 +1,10 @@
 """Run a probe in one of the user's own environments, without changing it."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from orchestrator.envs.environment import Invocation
+from orchestrator.envs.environment import AGENT, Invocation
 from orchestrator.envs.prefix import Prefix
 
 
@@ -22,4 +23,8 @@ class Existing(Prefix):
         return True
 
     def _variables(self, invocation: Invocation) -> dict[str, str]:
-        return {**super()._variables(invocation), "PYTHONDONTWRITEBYTECODE": "1"}
+        variables = {**super()._variables(invocation), "PYTHONDONTWRITEBYTECODE": "1"}
+        if AGENT in variables:
+            folders = filter(None, (variables[AGENT], variables.get("PYTHONPATH")))
+            variables["PYTHONPATH"] = os.pathsep.join(folders)
+        return variables

@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext, suppress
 
 from orchestrator.catalog import interpreters
 from orchestrator.envs import links
-from orchestrator.envs.environment import Invocation
+from orchestrator.envs.environment import AGENT, Invocation
 from orchestrator.envs.install import Installer, site_packages
 from orchestrator.envs.links import Manifest
 from orchestrator.envs.pool import Pool, item_name
@@ -24,6 +24,8 @@ from orchestrator.system.watch import Watch
 
 # Not pytest's rewritten files, which hold their environment's path.
 _BYTECODE = re.compile(r"(.*/)__pycache__/([^/]+)\.cpython-\d+\.pyc")
+# A `.pth` file, unlike PYTHONPATH, survives `PYTHONPATH=src pytest` and `python -I`.
+_FIND_AGENT = f"import os, sys; sys.path[:0] = filter(None, [os.environ.get({AGENT!r})])\n"
 
 
 @contextmanager
@@ -62,6 +64,7 @@ class Venv(Prefix):
     def __init__(self, lock: Lock, pool: Pool, name: str, *, private: bool) -> None:
         self.folder = pool.cache.folder / name
         super().__init__(self.folder / "venv")
+        self._agent_finder = self._root / site_packages(lock.python) / "_firstbad.pth"
         self._lock = lock
         self._pool = pool
         self._name = name
@@ -75,6 +78,7 @@ class Venv(Prefix):
         """Create the venv from the pool. Return False if a file in the pool turns out to have been edited."""
         self._pool.cache.discard(self._name)
         installer.create(self._root)
+        self._agent_finder.write_text(_FIND_AGENT)
         own = links.describe(self._root, [path for path, _ in folders.walk(self._root)])
         with nullcontext() if self._private else self._pool.linking:
             installer.watch.check()
@@ -93,6 +97,8 @@ class Venv(Prefix):
 
     def is_sound(self) -> bool:
         if not self._pool.cache.has(self._name) or not (self._root / "bin" / "python").exists():
+            return False
+        if not self._agent_finder.exists():  # An older release made this venv.
             return False
         self._load(json.loads((self.folder / "manifests.json").read_text()))
         return not self._check().changed

@@ -1,4 +1,4 @@
-"""From how a run ended and what it printed to its outcome."""
+"""A run's outcome follows from how it ended, what the agent recorded and what it printed."""
 
 import signal
 from collections.abc import Callable
@@ -32,16 +32,16 @@ _NO_TESTS = 5
 @dataclass(frozen=True)
 class Ending:
     code: int | None = None
-    """The exit code, if it exited."""
+    """This is the exit code, if it exited."""
     signal: int | None = None
-    """The signal that killed it, unless we sent it."""
+    """This signal killed it, and we did not send it."""
     timed_out: bool = False
     passed_on: bool = False
-    """Whether we stopped it because `pass_on` matched."""
+    """This is true if we stopped it because `pass_on` matched."""
     failing_line: str | None = None
-    """The first line of output that matched `fail_on_text`. The log may no longer hold it."""
+    """This is the first line of output that matched `fail_on_text`. The log may no longer hold it."""
     out_of_memory: bool = False
-    """Whether the container engine says so."""
+    """This is true if the container engine says so."""
 
 
 def judge(
@@ -99,7 +99,7 @@ def _without_failure(
 
 
 def _status(ending: Ending, lines: list[LogLine], suite: Suite) -> int | None:
-    """The exit code of the reproducer itself, behind any launcher or shell; or minus its signal."""
+    """Return the exit code of the reproducer itself, behind any launcher or shell; or minus its signal."""
     if ending.timed_out or ending.passed_on:
         return None
     if ending.signal is not None:
@@ -112,7 +112,7 @@ def _status(ending: Ending, lines: list[LogLine], suite: Suite) -> int | None:
 
 
 def _without_verdict(status: int, suite: Suite, launch: Launch) -> Result | None:
-    """The result of a test run that judged nothing."""
+    """Return the result of a test run that judged nothing."""
     if suite.failures:
         return None
     if status == _PYTEST_MISUSED and suite.misuse:
@@ -164,7 +164,9 @@ def _after_tests(status: int, lines: list[LogLine], records: Records) -> Signatu
     if not failing or any(run.rank for run in failing):
         return None
     ended = max(run.last_event for run in failing)
-    if any(run.under_way and run.last_event > ended for run in records.runs):
+    # A crash with no Python stack is the runner's own, while its interpreter shuts down.
+    crash = read_crash(lines, -status) if status < 0 else None
+    if (crash and crash.calls) or any(run.under_way and run.last_event > ended for run in records.runs):
         return failure_of(lines, status)
     return uncaught(records.exits, after=ended) if status == 1 else None
 

@@ -1,6 +1,5 @@
 """The agent is put into a probe's scratch folder, and its records are read from there afterwards."""
 
-import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -68,15 +67,14 @@ class Records:
 
 
 def install_agent(scratch: Path, scope: Scope, variables: Mapping[str, str]) -> dict[str, str]:
-    """Copy the agent into the scratch folder, and return the probe's variables with those that start it."""
+    """Copy the agent into the scratch folder, and return the probe's variables with the one that names it."""
     folder = scratch / "agent"
     shutil.copytree(_SOURCE, folder / "_firstbad_agent", ignore=shutil.ignore_patterns("__pycache__"))
     (folder / "_firstbad_agent" / "sitecustomize.py").rename(folder / "sitecustomize.py")
     (folder / "records").mkdir()
     parts = (["keep_going"] if scope.keep_going else [], scope.only, scope.without)
     (folder / "scope").write_bytes(END.join(map(FIELD.join, parts)).encode())
-    path = os.pathsep.join(filter(None, (str(folder), variables.get("PYTHONPATH"))))
-    return {**variables, VARIABLE: str(folder), "PYTHONPATH": path}
+    return {**variables, VARIABLE: str(folder)}
 
 
 def read_records(scratch: Path, secrets: Secrets) -> Records:

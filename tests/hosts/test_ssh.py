@@ -11,7 +11,8 @@ import subprocess
 import psutil
 import pytest
 
-from tests.rigs import docker_images, wheels
+from orchestrator.store.store import Store
+from tests.rigs import docker_images, probing, wheels
 from tests.rigs.command import alive, until
 from tests.rigs.matrices import by_cell, run_scripts, shown
 
@@ -38,6 +39,16 @@ def test_a_matrix_over_two_hosts_gives_the_local_grid(firstbad, lib, sshd, monke
     assert {probe["host"] for probe in there.fresh} == {"gpu1", "gpu2"}
     assert all(list(server.cache.glob("wheels/lib-*")) and not server.workers for server in sshd)
     assert "gpu1 ran" in there.err
+
+
+def test_checks_come_back_from_a_remote_host(firstbad, lib, sshd):
+    matrix(firstbad, probing.SCRIPT, ["1.0"])
+    (cell,) = firstbad.json("run matrix.toml", HOSTS, code=1)["cells"]
+
+    with Store() as store:
+        checks = store.checks(cell["probe"])
+    assert cell["host"] in ("gpu1", "gpu2") and probing.run_in(checks) == {"Sums.test_fine"}
+    assert probing.errors(checks) == {"Sums.test_custom": "ValueError: False"}
 
 
 def test_a_worker_that_is_killed_loses_no_cell_and_leaves_no_orphan(firstbad, lib, sshd, signals):

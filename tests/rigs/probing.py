@@ -12,6 +12,15 @@ from orchestrator.probe.workspace import Order, Share
 from orchestrator.system.snapshots import Snapshots
 from orchestrator.system.watch import Watch
 
+SCRIPT = """\
+import builtins, os, unittest
+class Sums(unittest.TestCase):
+    def test_custom(self): raise ValueError(hasattr(builtins, "CUSTOMISED"))
+    def test_fine(self): pass
+unittest.main(testRunner=unittest.TextTestRunner(open(os.devnull, "w")))
+"""
+"""This script prints nothing, so only the agent can tell what its tests did."""
+
 
 def probe(folder, command, files, scope=None, *, python=sys.executable, secrets=None, env=None, **launch):
     """Run a shell command among these files. pytest loads only the plugins that the command names."""
@@ -26,3 +35,12 @@ def probe(folder, command, files, scope=None, *, python=sys.executable, secrets=
     )
     order = Order(Lock("", "", ()), launch, secrets or {})
     return execute(order, Existing(Path(python), folder), Share(), snapshots, Watch())
+
+
+def run_in(checks):
+    """Return the tests and subtests that passed."""
+    return checks.passed - checks.groups
+
+
+def errors(checks):
+    return {name: error.text for name, error in checks.failed.items()}

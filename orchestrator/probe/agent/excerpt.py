@@ -6,15 +6,17 @@ from itertools import groupby
 
 from .journal import CUT
 
-FULL, BRIEF = 64_000, 4_000
+FULL, BRIEF = 64_000, 10_000
 """One text may have this many characters: at first, and once a run has recorded a great many."""
+_LONGEST = 2400
+"""This is more of a line than the log's reader looks at, so a cut never changes a signature."""
 
 
 def excerpt(text: str, limit: int = FULL) -> str:
     if len(text) <= limit:
         return text
-    longest, kept = limit // 8, limit // 400
-    lines = [line if len(line) <= longest else line[:longest] + CUT for line in text.split("\n")]
+    kept = limit // 1000
+    lines = [line if len(line) <= _LONGEST else line[:_LONGEST] + CUT for line in text.split("\n")]
     # An error's words start a run of like lines, and the innermost frames end one.
     runs = [list(run) for _, run in groupby(lines, key=lambda line: (line[:2] == "E ", line[:1] in " "))]
     runs = [run if len(run) <= 2 * kept else run[:kept] + run[-kept:] for run in runs]

@@ -61,7 +61,11 @@ def summary(config: Any, report: Any, name: str) -> str:
         # The terminal plugin is off, or this pytest words the line elsewhere.
         message = getattr(getattr(report.longrepr, "reprcrash", None), "message", report.longrepr)
         word = "FAILED" if report.when == "call" else "ERROR"
-        return f"{word} {name} - {message}" if isinstance(message, str) else f"{word} {name}"
+        if not isinstance(message, str):
+            return f"{word} {name}"
+        start = f"{word} {name} - "
+        message, room = message.partition("\n")[0], max(_COLUMNS - len(start), 3)
+        return start + (message if len(message) <= room else message[: room - 3] + "...")
 
 
 def subtest(report: Any) -> str:

@@ -12,9 +12,10 @@ import pytest
 
 from orchestrator.envs.cache import Cache
 from orchestrator.envs.container.bases import BaseImages
+from orchestrator.store.store import Store
 from orchestrator.system.watch import Watch
 from tests.rigs import docker_images as images
-from tests.rigs import gpus
+from tests.rigs import gpus, probing
 from tests.rigs.command import until
 from tests.rigs.matrices import by_cell, run_scripts, shown
 
@@ -36,6 +37,17 @@ def waiting(firstbad, containers, tmp_path, *options):
     until(lambda: started.exists() or command.poll() is not None, 200)
     (container,) = containers.engine.api.containers(filters={"label": "firstbad.owner"})
     return command, containers.engine.api.inspect_container(container)
+
+
+def test_checks_come_back_from_a_container_that_keeps_its_own_python_path(firstbad, containers, index):
+    files = {"/opt/own/sitecustomize.py": "import builtins\nbuiltins.CUSTOMISED = True"}
+    image = containers.push("own:1", images.plain(files=files, variables={"PYTHONPATH": "/opt/own"}))
+    done = run_scripts(firstbad, {"suite": probing.SCRIPT}, f'[axes]\nimage = ["{image}"]', code=1)
+
+    with Store() as store:
+        checks = store.checks(done["cells"][0]["probe"])
+    assert probing.run_in(checks) == {"Sums.test_fine"}
+    assert probing.errors(checks) == {"Sums.test_custom": "ValueError: True"}
 
 
 def test_a_probe_has_the_images_set_up_and_read_only_data(firstbad, ngc, monkeypatch):

@@ -79,9 +79,9 @@ def run(order):
     path = search_path(order["variables"].get("PATH"))
     path = os.pathsep.join([one for one in order["programs"] if one not in path.split(os.pathsep)] + [path])
     variables = {**os.environ, **order["variables"], "PATH": path}
-    # The agent's folder goes before the image's own PYTHONPATH, and not in its place.
-    if os.environ.get("PYTHONPATH") and variables["PYTHONPATH"] == variables.get("FIRSTBAD_AGENT"):
-        variables["PYTHONPATH"] += os.pathsep + os.environ["PYTHONPATH"]
+    if "FIRSTBAD_AGENT" in variables:
+        folders = filter(None, (variables["FIRSTBAD_AGENT"], variables.get("PYTHONPATH")))
+        variables["PYTHONPATH"] = os.pathsep.join(folders)
     program, *arguments = order["argv"]
     os.chdir(order["folder"])
     program = sys.executable if program == "python" else shutil.which(program, path=variables["PATH"])
