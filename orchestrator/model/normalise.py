@@ -1,4 +1,4 @@
-"""A message without what varies between runs and releases.
+"""A message is normalised by taking out what varies between runs and releases.
 
 Whole numbers, names and quoted text stay: they are what tells one shape, attribute or dtype from another.
 """
@@ -80,7 +80,7 @@ _COMPILED = tuple((re.compile(pattern), replacement) for pattern, replacement in
 
 
 def normalise(message: str) -> str:
-    """One line that is the same for each occurrence of a failure."""
+    """Return one line that is the same for each occurrence of a failure."""
     text = message[:_READ].strip()
     for pattern, replacement in _COMPILED:
         text = pattern.sub(replacement, text)
@@ -88,7 +88,7 @@ def normalise(message: str) -> str:
 
 
 def shorten(text: str) -> str:
-    """Fit for a table, and still different from a text that differs further on."""
+    """Shorten a text to fit a table, keeping it different from one that differs further on."""
     if len(text) <= _SHOWN:
         return text
     return f"{text[: _SHOWN - 12]}... #{digest(text[: _READ // 2])[:6]}"

@@ -1,4 +1,4 @@
-"""Paths without the part that depends on where a probe ran."""
+"""These functions take from a path the part that depends on where a probe ran."""
 
 import re
 
@@ -11,7 +11,7 @@ _SYSTEM = re.compile(r"/(?:home|root|usr|opt|var|private|Users|mnt|proc|run|scra
 
 
 def frame_path(path: str) -> str:
-    """Relative to site-packages or to the working folder, if it lies in one of them."""
+    """Return the path relative to site-packages or to the working folder, if it lies in one of them."""
     found = _INSTALLED.match(path) or _WORK.match(path)
     return (path[found.end() :] if found else path).removeprefix("./")
 
@@ -21,7 +21,7 @@ def is_installed(path: str) -> bool:
 
 
 def is_own(path: str) -> bool:
-    """Whether this is the reproducer's code, which stays the same while the versions change."""
+    """Return whether this is the reproducer's code, which stays the same while the versions change."""
     return not (is_installed(path) or _STANDARD.match(path) or path.startswith("<frozen"))
 
 
@@ -30,7 +30,7 @@ def is_in_work(path: str) -> bool:
 
 
 def stable_path(path: str) -> str:
-    """What a message may keep of an absolute path. Routes such as /v1/users are left alone."""
+    """Return what a message may keep of an absolute path. Routes such as /v1/users are left alone."""
     if found := _INSTALLED.match(path) or _WORK.match(path) or _STANDARD.match(path):
         return path[found.end() :] or "."
     if found := _HOME.match(path):

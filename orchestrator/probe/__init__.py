@@ -1,1 +1,1 @@
-"""One probe from start to end: launch, watch, judge."""
+"""This package launches one probe, watches it, and judges how it ended."""

@@ -1,4 +1,4 @@
-"""Running a reproducer in a ready environment, and judging how it ended."""
+"""A reproducer is run in a ready environment, and its ending is judged."""
 
 import signal
 import time
@@ -16,7 +16,7 @@ from orchestrator.system.snapshots import Snapshots
 from orchestrator.system.watch import Watch
 
 GRACE = 2.0
-"""Seconds that a run gets after `fail_on_text` matches, to finish printing its traceback."""
+"""A run gets this many seconds after `fail_on_text` matches, to finish printing its traceback."""
 
 
 def execute(

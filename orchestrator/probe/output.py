@@ -1,4 +1,4 @@
-"""Watching a reproducer's output in bounded memory."""
+"""A reproducer's output is watched in bounded memory."""
 
 import codecs
 import re
@@ -11,7 +11,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 class Secrets:
-    """This hides the values of secrets in a text."""
+    """This class hides the values of secrets in a text."""
 
     def __init__(self, values: Iterable[str]) -> None:
         # A launcher puts its prefix before each line of a secret that has several.

@@ -1,4 +1,4 @@
-"""A probe's fresh folders and its variables."""
+"""Each probe gets fresh folders and its own variables."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,7 +25,7 @@ JIT_CACHES = (
 
 @dataclass(frozen=True)
 class Order:
-    """All that a host needs to probe."""
+    """An order holds all that a host needs to run a probe."""
 
     lock: Lock
     launch: Launch
@@ -34,14 +34,14 @@ class Order:
 
 @dataclass(frozen=True)
 class Share:
-    """The part of a machine that one probe has."""
+    """A share is the part of a machine that one probe has."""
 
     gpus: Sequence[Gpu] = ()
     threads: int = 1
 
 
 def jit_folder(environment: Path, launch: Launch) -> Path:
-    """Apart for each set of variables too, since CXX changes what gets compiled."""
+    """Return the folder for JIT caches. Each set of variables has its own, since CXX changes what is compiled."""
     return environment / "jit" / digest(launch.case, launch.snapshot, launch.variables)[:12]
 
 
@@ -84,7 +84,7 @@ def _fixed(scratch: Path, share: Share, port: int) -> dict[str, str]:
         "PYTHONUNBUFFERED": "1",
         "PYTHONFAULTHANDLER": "1",
         "PYTHONNOUSERSITE": "1",
-        # Names the tests that passed and the subtests that did not run, so that no skip is taken for a pass.
+        # Where the agent cannot load, the log has to name the tests that passed and the subtests that did not.
         "PYTEST_ADDOPTS": "-rap -o verbosity_subtests=1",
         "MASTER_ADDR": launchers.LOOPBACK,
         "MASTER_PORT": str(port),

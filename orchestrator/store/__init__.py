@@ -1,1 +1,1 @@
-"""Results on disk: SQLite, with the logs beside it."""
+"""Results are kept in SQLite, with each probe's log and checks beside the database."""

@@ -1,4 +1,4 @@
-"""The store's format, and opening it safely."""
+"""This module defines the store's format, and opens a store safely."""
 
 import sqlite3
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Reading and writing probes, runs and findings."""
+"""The store reads and writes probes, runs and findings."""
 
 import gzip
 import os
@@ -29,7 +29,7 @@ DATABASE = "results.sqlite"
 
 
 def new_id() -> str:
-    """Random, so that stores from many machines can be merged."""
+    """Return a random id, so that stores from many machines can be merged."""
     return secrets.token_hex(6)
 
 
@@ -38,7 +38,7 @@ def default_folder() -> Path:
 
 
 def store_at(path: Path) -> Path:
-    """The store that a user points at: by its folder, its database, or the folder that holds `.firstbad`."""
+    """Return the store that a user points at: by its folder, its database, or the folder that holds `.firstbad`."""
     for folder in (path, path / ".firstbad", *([path.parent] if path.name == DATABASE else [])):
         if (folder / DATABASE).is_file():
             return folder
@@ -46,7 +46,7 @@ def store_at(path: Path) -> Path:
 
 
 class Store:
-    """Safe to share between threads, and between commands that run at once."""
+    """A store is safe to share between threads, and between commands that run at once."""
 
     def __init__(self, folder: Path | None = None, *, create: bool = True) -> None:
         self.folder = Path(folder or default_folder()).absolute()
@@ -110,7 +110,7 @@ class Store:
             self._insert_finding(finding, None)
 
     def reusable(self, key: str, repeat: int, since: datetime | None = None) -> Probe | None:
-        """The newest result for this key and repeat that is evidence."""
+        """Return the newest result for this key and repeat that is evidence."""
         found = self._probes(
             "key = ? AND repeat = ? AND outcome != 'error' AND started >= ? ORDER BY started DESC LIMIT 1",
             key,
@@ -120,16 +120,16 @@ class Store:
         return found[0] if found else None
 
     def outcomes(self, key: str) -> set[Outcome]:
-        """All that runs with this key have come to."""
+        """Return every outcome that runs with this key have had."""
         return {Outcome(row[0]) for row in self._rows("SELECT outcome FROM probes WHERE key = ?", key)}
 
     def of_launch(self, launch: Launch, since: datetime | None = None, limit: int = 5000) -> list[Probe]:
-        """The newest evidence about one reproducer, in whatever environments."""
+        """Return the newest evidence about one reproducer, in whatever environments."""
         where = "launch = ? AND outcome != 'error' AND started >= ? ORDER BY started DESC LIMIT ?"
         return self._probes(where, launch.digest[:16], since.timestamp() if since else 0, limit)
 
     def last_run_of(self, case: str, cell: Mapping[str, str]) -> float | None:
-        """When a cell was last probed without an error, in seconds since the epoch."""
+        """Return when a cell was last probed without an error, in seconds since the epoch."""
         query = "SELECT max(started) FROM probes WHERE place = ? AND outcome != 'error'"
         when: float | None = self._rows(query, _place(case, cell))[0][0]
         return when
@@ -141,7 +141,7 @@ class Store:
         return found[0]
 
     def find(self, prefix: str) -> Probe | Finding:
-        """The one probe or finding whose id starts so."""
+        """Return the one probe or finding whose id starts so."""
         where = "substr(id, 1, ?) = ? ORDER BY id LIMIT 5"
         found: list[Probe | Finding] = [
             *self._probes(where, len(prefix), prefix.lower()),
@@ -173,7 +173,7 @@ class Store:
         return [row[0] for row in self._rows("SELECT DISTINCT matrix FROM runs ORDER BY matrix")]
 
     def runs(self, matrix: str) -> Iterator[Run]:
-        """A matrix's runs, newest first. Each is read when it is reached."""
+        """Yield a matrix's runs, newest first. Each is read when it is reached."""
         for run_id, body in self._rows(
             "SELECT id, body FROM runs WHERE matrix = ? ORDER BY started DESC", matrix
         ):
@@ -192,7 +192,7 @@ class Store:
             yield run
 
     def findings(self, matrix: str | None = None) -> list[Finding]:
-        """The findings of one matrix, or all; newest first."""
+        """Return the findings of one matrix, or all of them, newest first."""
         return self._findings("(?1 IS NULL OR matrix = ?1) ORDER BY created DESC", matrix)
 
     def merge(self, other: "Store") -> int:

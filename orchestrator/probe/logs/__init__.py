@@ -1,1 +1,1 @@
-"""Reading a reproducer's output: from raw text to the one failure that it is about."""
+"""This package reads a reproducer's output, and finds the failure that it is about."""

@@ -1,9 +1,9 @@
-"""rich's boxed tracebacks as plain ones. It wraps a long path within the box, and a long message below it."""
+"""rich's boxed tracebacks are made plain. rich wraps a long path within the box, and a long message below it."""
 
 import re
 
 COLUMNS = 200
-"""The width that a probe is told its terminal has."""
+"""A probe is told that its terminal has this width."""
 
 _WIDEST_BOX = 100
 _PLACE = re.compile(r"(.+):(\d+) ?in ?(\S+)")
@@ -13,17 +13,17 @@ _MOST_ROWS = 10
 
 
 class Box:
-    """One traceback, read a row at a time from under its top edge to the end of its message's first line."""
+    """A box reads one traceback a row at a time, from under its top edge to the end of the message's first line."""
 
     def __init__(self, width: int) -> None:
         self.width = width
         self.closed = False
-        """Whether its bottom edge has come."""
+        """This is true if its bottom edge has come."""
         self.ended = False
         self._rows: list[str] = []
 
     def inside(self, text: str) -> str:
-        """The plain line that this row completes, or nothing."""
+        """Return the plain line that this row completes, or nothing."""
         if not text.startswith("│"):
             self.closed = text.startswith("╰─")
             if self.closed:
@@ -47,7 +47,7 @@ class Box:
         return f'  File "{place[1]}", line {place[2]}, in {place[3]}'
 
     def continued(self, text: str) -> str:
-        """What this row adds to the message's first line, if it was wrapped from it."""
+        """Return what this row adds to the message's first line, if it was wrapped from it."""
         self._rows.append(text)
         if len(self._rows) == 1 and text.strip():
             return ""

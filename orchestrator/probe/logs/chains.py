@@ -1,4 +1,4 @@
-"""Which exception of a chain identifies the failure, and its words."""
+"""This module finds the exception of a chain that identifies the failure, and words it."""
 
 import re
 from dataclasses import replace
@@ -42,7 +42,7 @@ def frames_of(calls: list[StackEntry]) -> tuple[Frame, ...]:
 
 
 def roots_of(chain: list[Raised]) -> list[Raised]:
-    """The exception that says what went wrong; for a group, that of each member.
+    """Return the exception that says what went wrong, or that of each member of a group.
 
     An explicit cause is followed, since wrappers come and go between releases. An exception that was merely
     being handled is not: it is as often a lookup's miss as a fault.
@@ -61,7 +61,7 @@ def roots_of(chain: list[Raised]) -> list[Raised]:
 
 
 def describe(raised: Raised) -> str:
-    """One normalised line."""
+    """Describe an exception in one normalised line."""
     name = _short_name(raised.name)
     message = normalise(_gist(raised.message))
     last = raised.calls[-1] if raised.calls else None
@@ -110,7 +110,7 @@ def _unwrap(raised: Raised) -> Raised:
 
 
 def _gist(message: list[str]) -> str:
-    """The first line, and what follows if that is only a heading. The rest is mostly advice, which drifts."""
+    """Return the first line, and the next if that is only a heading. The rest is mostly advice, which drifts."""
     lines = [line.strip() for line in message if line.strip(" =-*")]
     if not lines:
         return ""

@@ -1,4 +1,4 @@
-"""From a terminal's worth of output to plain lines, each with the process that wrote it."""
+"""A terminal's output is cleaned into plain lines, each with the process that wrote it."""
 
 import re
 from collections.abc import Iterator
@@ -33,12 +33,12 @@ _LABELLED_FRAME = re.compile(_PLAIN_LABEL + 'File "')
 class LogLine(NamedTuple):
     number: int
     writer: str
-    """The prefix that a launcher gave it, such as `[rank1]:`; else empty."""
+    """This is the prefix that a launcher gave the line, such as `[rank1]:`, if it has one."""
     text: str
 
 
 def clean(log: str) -> list[LogLine]:
-    """The lines that say something, without colours, rank prefixes or rich's boxes."""
+    """Return the lines that say something, without colours, rank prefixes or rich's boxes."""
     log = _ESCAPE.sub("", log).replace("\r\n", "\n").replace("\r", "\n")
     labels = set(_LABELLED_HEADER.findall(log)) & set(_LABELLED_FRAME.findall(log))
     lines: list[LogLine] = []
@@ -66,7 +66,7 @@ def clean(log: str) -> list[LogLine]:
 
 
 def by_writer(lines: list[LogLine]) -> list[list[LogLine]]:
-    """Each process's own lines: the ranks in order, then whatever has no prefix."""
+    """Return each process's own lines: the ranks in order, then whatever has no prefix."""
     streams: dict[str, list[LogLine]] = {}
     for line in lines:
         streams.setdefault(line.writer, []).append(line)

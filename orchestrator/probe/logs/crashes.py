@@ -1,4 +1,4 @@
-"""Deaths by signal: faulthandler's dump, and what native code said before it aborted."""
+"""A death by signal is read from faulthandler's dump, and from what native code said before it aborted."""
 
 import re
 import signal
@@ -36,11 +36,11 @@ class Crash:
     signal: int
     reason: str = ""
     calls: tuple[StackEntry, ...] = ()
-    """Outermost first. Empty if no Python code was running, as while the interpreter shuts down."""
+    """The outermost comes first. There are none if no Python code was running, as during shutdown."""
 
 
 def read_crash(lines: list[LogLine], number: int | None = None) -> Crash | None:
-    """The crash that the log shows. With a signal's number, whatever the log adds to that."""
+    """Return the crash that the log shows. Given a signal's number, return what the log adds to that."""
     dumps = [at for at, line in enumerate(lines) if line.text.startswith(_FATAL)]
     at = dumps[-1] if dumps else len(lines)
     fatal = lines[at].text.removeprefix(_FATAL) if dumps else ""

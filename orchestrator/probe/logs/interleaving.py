@@ -1,4 +1,4 @@
-"""One clean traceback from those of ranks that wrote to one stream at once.
+"""The tracebacks of ranks that wrote to one stream at once are untangled into one.
 
 Before Python 3.13 an indent, a source line, the exception's name, the colon and the message are separate
 writes, so two ranks can give `KeyErrorKeyError: : 'x''x'` with pieces of a slower rank's stack in between.
@@ -28,7 +28,7 @@ _OWED = 30
 
 
 def untangled(lines: list[LogLine]) -> list[LogLine]:
-    """The same lines, with each run of interleaved tracebacks replaced by one."""
+    """Return the same lines, with each run of interleaved tracebacks replaced by one."""
     clean: list[LogLine] = []
     at = 0
     while at < len(lines):
@@ -49,7 +49,7 @@ def untangled(lines: list[LogLine]) -> list[LogLine]:
 
 
 def _is_joined(lines: list[LogLine], start: int) -> bool:
-    """Whether a second traceback begins before this one has reached its error line."""
+    """Return whether a second traceback begins before this one has reached its error line."""
     for at in range(start + 1, len(lines)):
         text = lines[at].text
         if text.strip() == HEADER:
@@ -61,17 +61,17 @@ def _is_joined(lines: list[LogLine], start: int) -> bool:
 
 
 class _Stage:
-    """One exception of the chain that every rank prints."""
+    """A stage is one exception of the chain that every rank prints."""
 
     def __init__(self, marker: str = "") -> None:
         self.marker = marker
         self.name = ""
         self.named = 0
-        """How many ranks have printed the name."""
+        """This many ranks have printed the name."""
         self.stack: dict[str, str] = {}
-        """Each frame's line, with its source."""
+        """This holds each frame's line, with its source."""
         self.pieces: deque[str] = deque(maxlen=_OWED)
-        """What came before the name: source lines, and the exception's module."""
+        """These came before the name: source lines, and the exception's module."""
         self.after: list[str] = []
 
     def add(self, text: str) -> None:
@@ -112,7 +112,7 @@ class _Stage:
         return lines
 
     def _novel(self, text: str, filler: str) -> list[str]:
-        """The pieces of this text that no faster rank has printed, each said once."""
+        """Return the pieces of this text that no faster rank has printed, each said once."""
         for known in sorted(self.pieces, key=len, reverse=True):
             # A lone word may be a message's too.
             if len(known) > 4 and not _WORD.fullmatch(known):
@@ -131,7 +131,7 @@ class _Tangle:
         self.markers: Counter[str] = Counter()
 
     def read(self, lines: list[LogLine], start: int) -> int:
-        """Takes lines from `start` for as long as they are the tangle's, and returns the next index."""
+        """Take lines from `start` for as long as they are the tangle's, and return the next index."""
         end = min(len(lines), start + _LONGEST)
         for at in range(start, end):
             text, stage = lines[at].text, self.stages[-1]

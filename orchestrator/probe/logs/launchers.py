@@ -1,4 +1,4 @@
-"""What a launcher or a shell says became of its child."""
+"""This module reads what a launcher or a shell says became of its child."""
 
 import re
 import signal
@@ -15,7 +15,7 @@ _SIGNALS = {member.name: member.value for member in signal.Signals}
 
 
 def child_status(lines: list[LogLine]) -> int | None:
-    """The exit code of the worker that failed first, or minus the signal that killed it."""
+    """Return the exit code of the worker that failed first, or minus the signal that killed it."""
     for line in reversed(lines):
         if found := _CHILD_ENDED.search(line.text):
             status = found[found.lastindex or 0]
@@ -32,6 +32,6 @@ def through_shell(code: int) -> int:
 
 
 def before_launcher(lines: list[LogLine]) -> list[LogLine]:
-    """The lines up to the launcher's report of a failure."""
+    """Return the lines up to the launcher's report of a failure."""
     end = next((at for at, line in enumerate(lines) if _CHILD_ENDED.search(line.text)), len(lines))
     return lines[:end]

@@ -1,4 +1,4 @@
-"""Lines that surround a failure without being part of it."""
+"""Some lines surround a failure without being part of it."""
 
 import re
 
@@ -19,10 +19,10 @@ _LOGGED = re.compile(
 
 
 def is_noise(text: str) -> bool:
-    """Whether this is a warning, a progress bar, or a launcher's or the interpreter's own remark."""
+    """Return whether this is a warning, a progress bar, or a launcher's or the interpreter's own remark."""
     return bool(_NOISE.search(text))
 
 
 def is_logged(text: str) -> bool:
-    """Whether this starts a logger's record."""
+    """Return whether this starts a logger's record."""
     return bool(_LOGGED.match(text))

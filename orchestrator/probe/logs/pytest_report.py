@@ -1,4 +1,4 @@
-"""pytest's terminal report, at any verbosity and in any `--tb` style."""
+"""This module reads pytest's terminal report, at any verbosity and in any `--tb` style."""
 
 import re
 from collections import Counter, defaultdict, deque
@@ -161,7 +161,7 @@ def _calls(texts: list[str]) -> list[StackEntry]:
 
 
 def _counts(lines: list[LogLine]) -> tuple[Counter[str], str]:
-    """How many tests had each result, over all runs in the log; and the last totals in words."""
+    """Return how many tests had each result over all runs in the log, and the last totals in words."""
     counts: Counter[str] = Counter()
     found = (last[1] for line in lines if (last := _TOTALS.fullmatch(line.text)))
     if totals := [text for text in found if _COUNTED.search(text)]:

@@ -1,4 +1,4 @@
-"""Exceptions as a log shows them."""
+"""These types hold exceptions as a log shows them."""
 
 import re
 from dataclasses import dataclass, field
@@ -6,24 +6,24 @@ from enum import Enum, auto
 
 NAME = r"[A-Za-z_][\w.<>]{0,200}"
 ERROR_NAME = r"(?:[A-Za-z_][\w.<>]{0,200}?)?(?:Error|Exception|ExceptionGroup|Interrupt|Exit)"
-"""A name that can hardly be anything but an exception's."""
+"""This matches a name that can hardly be anything but an exception's."""
 
 _HEADLINE = re.compile(rf"({NAME})(?::(?: (.*))?)?")
 _MESSAGE_LINES = 60
 
 
 class Relation(Enum):
-    """How an exception is tied to the one printed before it."""
+    """A relation says how an exception is tied to the one printed before it."""
 
     NONE = auto()
     CAUSED = auto()
-    """Raised `from` it."""
+    """It was raised `from` that one."""
     DURING = auto()
-    """Raised while it was being handled."""
+    """It was raised while that one was being handled."""
     QUOTED = auto()
-    """Printed in its message, as when a worker's error is raised again in the parent."""
+    """It was printed in that one's message, as when a worker's error is raised again in the parent."""
     MEMBER = auto()
-    """The next member of a group."""
+    """It is the next member of a group."""
 
 
 MARKERS = {
@@ -63,7 +63,7 @@ class Raised:
 
 
 def read_headline(text: str) -> Raised | None:
-    """The exception in a line such as `KeyError: 'x'`."""
+    """Return the exception in a line such as `KeyError: 'x'`."""
     if found := _HEADLINE.fullmatch(text):
         return Raised(found[1], [] if text == found[1] else [found[2] or ""])
     return None

@@ -1,4 +1,4 @@
-"""The one failure that a log is about, among all that it shows."""
+"""This module finds the one failure that a log is about, among all that it shows."""
 
 import re
 import signal
@@ -34,15 +34,15 @@ _ERROR_LINE = re.compile(rf"{ERROR_NAME}: \S")
 class _Role(Enum):
     FATAL = auto()
     AFTERMATH = auto()
-    """Fatal, but it may only tell that another process died."""
+    """It was fatal, but it may only tell that another process died."""
     SURVIVED = auto()
-    """Caught and printed, or raised in a thread."""
+    """It was caught and printed, or raised in a thread."""
     IGNORED = auto()
     LAUNCHER = auto()
 
 
 def root_failure(log: str) -> Signature | None:
-    """The failure in a log whose exit status is not known, such as one pasted into a report."""
+    """Return the failure in a log whose exit status is not known, such as one pasted into a report."""
     lines = clean(log)
     if (suite := read_suite(lines)).failures:
         return suite_signature(suite)
@@ -66,7 +66,7 @@ def root_failure(log: str) -> Signature | None:
 
 
 def failure_of(lines: list[LogLine], status: int) -> Signature:
-    """Why a run ended with this exit code, or with minus this signal."""
+    """Return why a run ended with this exit code, or with minus this signal."""
     tracebacks = _tracebacks(lines)
     fatal = tracebacks.get(_Role.FATAL)
     ranks = child_status(lines) is not None
@@ -96,7 +96,7 @@ def fatal_traceback(lines: list[LogLine]) -> Traceback | None:
 
 
 def failure_at(lines: list[LogLine], failing_line: str) -> Signature:
-    """The failure that this line of the output belongs to."""
+    """Return the failure that this line of the output belongs to."""
     texts = [line.text.strip() for line in clean(failing_line)] or [""]
     at = next((line for line in lines if line.text.strip() == texts[-1]), None)
     if at is not None:
@@ -112,7 +112,7 @@ def failure_at(lines: list[LogLine], failing_line: str) -> Signature:
 
 
 def read_suite(lines: list[LogLine]) -> Suite:
-    """What pytest or unittest reported; under a launcher, on the first rank that has failures."""
+    """Return what pytest or unittest reported. Under a launcher, the first rank that has failures speaks."""
     suites = [read(stream) for stream in by_writer(lines) for read in (read_pytest, read_unittest)]
     failing = (suite for suite in suites if suite.failures)
     telling = (suite for suite in suites if suite.idle or suite.misuse or suite.left_out)
@@ -120,19 +120,19 @@ def read_suite(lines: list[LogLine]) -> Suite:
 
 
 def own_lines(lines: list[LogLine], after: int = -1) -> list[LogLine]:
-    """What the program printed, without tracebacks and the launcher's report."""
+    """Return what the program printed, without tracebacks and the launcher's report."""
     lines = before_launcher(lines)
     hidden = {
         (stream[0].writer, number)
         for stream in by_writer(lines)
         for traceback in read_tracebacks(stream)
-        for number in range(traceback.first + bool(traceback.intro), traceback.error_line + 1)
+        for number in range(traceback.first + (1 if traceback.intro else 0), traceback.error_line + 1)
     }
     return [line for line in lines if line.number > after and (line.writer, line.number) not in hidden]
 
 
 def _tracebacks(lines: list[LogLine]) -> dict[_Role, Traceback]:
-    """For each role, the last traceback of the lowest rank: which rank is first to fail is a race."""
+    """Return the lowest rank's last traceback for each role, since which rank is first to fail is a race."""
     chosen: dict[_Role, Traceback] = {}
     for stream in reversed(by_writer(lines)):
         for traceback in read_tracebacks(stream):
@@ -155,7 +155,7 @@ def _role(traceback: Traceback) -> _Role:
 
 
 def _after_surviving(traceback: Traceback, lines: list[LogLine], code: int) -> Signature:
-    """The exception itself, if the program had nothing more to say before it exited."""
+    """Return the exception itself, if the program had nothing more to say before it exited."""
     signature = signature_of(traceback.chain)
     message = traceback.chain[-1].message
     has_body = len(message) > 1 and (message[0][-1:] in ("", ":") or message[-1].startswith(" "))

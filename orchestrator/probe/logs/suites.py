@@ -1,4 +1,4 @@
-"""What a test runner reported."""
+"""A suite holds what a test runner reported."""
 
 from dataclasses import dataclass
 
@@ -14,25 +14,25 @@ _PRINTED = 200_000
 class FailedTest:
     name: str
     chain: list[Raised]
-    """Empty if the report names the test but not its error."""
+    """This is empty if the report names the test but not its error."""
 
 
 @dataclass(frozen=True)
 class Suite:
     failures: tuple[FailedTest, ...] = ()
     idle: str = ""
-    """If no test ran: why, in a sentence."""
+    """If no test ran, this sentence says why."""
     misuse: str = ""
-    """The runner's complaint about its command line."""
+    """This is the runner's complaint about its command line."""
     reached: int = 0
-    """How many tests the run came to, whatever their results."""
+    """The run came to this many tests, whatever their results."""
     left_out: int = 0
-    """How many tests were skipped, deselected or expected to fail."""
+    """This many tests were skipped, deselected or expected to fail."""
     passed: tuple[str, ...] = ()
     names_passes: bool = False
     """This is true if `passed` holds every test that passed."""
     skipped_subtests: bool = False
-    """Whether a test that is listed as passed may have run only in part."""
+    """This is true if a test that is listed as passed may have run only in part."""
 
 
 def error_of(chain: list[Raised]) -> Signature:

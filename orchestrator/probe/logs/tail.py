@@ -1,4 +1,4 @@
-"""A failure that left no traceback, only an exit code and perhaps a line."""
+"""A failure that left no traceback is named by its exit code and the log's tail."""
 
 import re
 
@@ -17,7 +17,7 @@ _REACH = 10
 
 
 def remarks(lines: list[LogLine]) -> list[str]:
-    """The last few lines that the program itself wrote."""
+    """Return the last few lines that the program itself wrote."""
     texts = []
     for line in reversed(lines):
         if not is_noise(line.text) and any(letter.isalnum() for letter in line.text):

@@ -1,4 +1,4 @@
-"""Python's tracebacks in one process's lines, with or without their indentation."""
+"""This module reads Python's tracebacks from one process's lines, with or without their indentation."""
 
 import re
 from dataclasses import dataclass, field
@@ -24,13 +24,13 @@ _LAG = 40
 
 @dataclass
 class Traceback:
-    """Exceptions that were printed together, in the order of the log."""
+    """A traceback holds the exceptions that were printed together, in the order of the log."""
 
     intro: str
-    """The line before, which may say that a logger or a thread printed it."""
+    """This is the line before, which may say that a logger or a thread printed it."""
     first: int
     last: int
-    """The lines that it spans, counting those that may be its message."""
+    """It spans these lines, counting those that may be its message."""
     error_line: int = 0
     chain: list[Raised] = field(default_factory=list)
 
@@ -48,13 +48,13 @@ class _Reader:
         self.lines = lines
         self.found: list[Traceback] = []
         self.calls: list[StackEntry] | None = None
-        """The stack being read, until its error line comes."""
+        """This is the stack being read, until its error line comes."""
         self.start = 0
         self.last_of_stack = 0
         self.headed = False
         self.link = Relation.NONE
         self.speaking: Raised | None = None
-        """The exception whose message the next line may continue."""
+        """This is the exception whose message the next line may continue."""
         self.gutter = False
         self.in_group = False
 
@@ -99,7 +99,7 @@ class _Reader:
         self.link, self.speaking, self.calls = link, None, None
 
     def _is_new(self, index: int) -> bool:
-        """Whether this line is an error line that no traceback has claimed."""
+        """Return whether this line is an error line that no traceback has claimed."""
         unclaimed = not self.found or self.found[-1].last < self.lines[index].number
         return index >= 0 and unclaimed and bool(_ERROR_LINE.match(self.lines[index].text))
 
@@ -175,7 +175,7 @@ class _Reader:
 
 
 def _announces(raised: Raised) -> bool:
-    """Whether the message so far promises that something follows."""
+    """Return whether the message so far promises that something follows."""
     return 0 < len(raised.message) <= 3 and raised.message[-1][-1:] in ("", ":")
 
 

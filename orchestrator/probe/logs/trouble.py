@@ -1,4 +1,4 @@
-"""Failures that the host or the network is to blame for, and no version."""
+"""This module recognises failures that the host or the network is to blame for, and no version."""
 
 import re
 from collections.abc import Iterator
@@ -62,7 +62,7 @@ _CLIENT = re.compile(r"ConnectionPool\(host=|Cannot connect to host")
 
 
 def trouble(signature: Signature, expect: str | None) -> str | None:
-    """A sentence, if this failure is our side's and is not the one that the case is about."""
+    """Return a sentence, if this failure is our side's and is not the one that the case is about."""
     if expect and signature.matches(expect):
         return None
     for error in _errors(signature):

@@ -1,4 +1,4 @@
-"""The report of `unittest`'s text runner."""
+"""This module reads the report of `unittest`'s text runner."""
 
 import re
 
@@ -53,7 +53,7 @@ def chain_in(section: list[LogLine]) -> list[Raised]:
 
 
 def _passed(lines: list[LogLine]) -> tuple[str, ...]:
-    """What -v lists. A test's docstring or output comes between its name and its result."""
+    """Return what -v lists. A test's docstring or output comes between its name and its result."""
     passed = []
     running = False
     for line in lines:
