@@ -10,14 +10,15 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from orchestrator.model.finding import Verdict
+from orchestrator.model.observation import Observation
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.signature import Signature
-from orchestrator.search.plan import Question, Seen
+from orchestrator.search.plan import Question
 from orchestrator.search.planner import Planner
 
 VERSIONS = 64
-PASS = Seen(Outcome.PASS)
-FAIL = Seen(Outcome.FAIL, Signature("exception", "RuntimeError: simulated"))
+PASS = Observation(Outcome.PASS)
+FAIL = Observation(Outcome.FAIL, Signature("exception", "RuntimeError: simulated"))
 
 
 @dataclass(frozen=True)
@@ -86,8 +87,8 @@ def trial(row: Row, dice: random.Random) -> Trial:
             planner.tell(ask, FAIL if dice.random() < rate else PASS)
     named = conclusion.result is Verdict.FOUND
     right = named and row.bad_rate != row.good_rate and conclusion.first_bad == first_bad
-    environments = {(told.ask.index, told.ask.policy) for told in conclusion.trail}
-    return Trial(named, right, len(conclusion.trail), len(environments), rounds)
+    environments = {(told.ask.index, told.ask.policy) for told in planner.trail()}
+    return Trial(named, right, len(planner.trail()), len(environments), rounds)
 
 
 def score(row: Row, trials: int, seed: int) -> Score:

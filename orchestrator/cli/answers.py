@@ -1,4 +1,4 @@
-"""Showing findings and dry runs."""
+"""This prints findings and dry runs."""
 
 from dataclasses import asdict
 from typing import TYPE_CHECKING
@@ -11,10 +11,10 @@ from orchestrator.model.outcome import Outcome
 from orchestrator.model.phrases import counted
 from orchestrator.model.size import show_size
 from orchestrator.report.data import finding_json, hosts_json
-from orchestrator.report.wording import facts, headline
+from orchestrator.report.wording import CAUSE_HEADINGS, causes, facts, headline
 
 if TYPE_CHECKING:
-    from orchestrator.jobs.bisecting.bisect import Answer
+    from orchestrator.jobs.searching import Answer
     from orchestrator.runner.preview import Preview
 
 
@@ -31,6 +31,10 @@ def say_answer(answer: "Answer", *, as_json: bool) -> Exit:
 
 def say_finding(finding: Finding) -> None:
     say(headline(finding), "bold")
+    if rows := causes(finding):
+        say()
+        say_table([[plain(heading, "dim") for heading in CAUSE_HEADINGS], *rows])
+        say()
     commands = [
         f"firstbad {verb} {finding.id[:8]}" for verb in ("show", "shell")[: 2 if finding.bad_probe else 1]
     ]
@@ -55,13 +59,15 @@ def say_preview(preview: "Preview", *, as_json: bool) -> Exit:
                 (
                     cell.case,
                     describe(cell.cell),
-                    outcome_text(cell.outcome) + " (stored)" * cell.stored if cell.outcome else "would run",
+                    outcome_text(cell.outcome) + (" (stored)" if cell.stored else "")
+                    if cell.outcome
+                    else "would run",
                     plain(cell.detail, "dim"),
                 )
                 for cell in preview.cells
             ],
             indent=0,
         )
-        download = f", after {show_size(preview.download)} of downloads" * bool(preview.download)
+        download = f", after {show_size(preview.download)} of downloads" if preview.download else ""
         say(f"{counted(len(preview.cells), 'cell')}: {waiting} would run{download}.")
     return Exit.INCOMPLETE if any(cell.outcome is Outcome.ERROR for cell in preview.cells) else Exit.OK

@@ -64,7 +64,9 @@ def say_probe(probe: Probe, log: str) -> None:
             ]
         )
     if lines := log.rstrip().splitlines():
-        more = f" (`firstbad show {probe.id[:8]} --log` has all {len(lines)})" * (len(lines) > LOG_LINES)
+        more = (
+            f" (`firstbad show {probe.id[:8]} --log` has all {len(lines)})" if len(lines) > LOG_LINES else ""
+        )
         say(f"\nLog{more}", "bold")
         say("\n".join(lines[-LOG_LINES:]))
 

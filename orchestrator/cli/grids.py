@@ -14,12 +14,12 @@ from orchestrator.model.lock import Move
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.phrases import counted, first_few, listed
 from orchestrator.model.run import Entry, Run
-from orchestrator.report.cell_styles import Legend, State, look, state, tally
+from orchestrator.report.cell_styles import Legend, State, cell_style, state, tally
 from orchestrator.report.compare import Comparison, Shift
 from orchestrator.report.grid import headings, layout
 
 if TYPE_CHECKING:
-    from orchestrator.matrices.run import Ran
+    from orchestrator.jobs.run import Ran
 
 MAX_LISTED = 20
 
@@ -165,7 +165,7 @@ def _say_grid(entries: list[Entry], run: Run, legend: Legend) -> None:
 def _square(entry: Entry | None, legend: Legend) -> Text:
     if entry is None:
         return plain("")
-    seen = look(entry)
+    seen = cell_style(entry)
     return plain(
         f"{seen.state.glyph} {legend.letter(seen.signature)}{'†' if seen.overridden else ''}".rstrip(),
         STYLES[seen.state],

@@ -44,13 +44,13 @@ class Fleet(Protocol):
 
 
 @runtime_checkable
-class Many(Fleet, Protocol):
+class MultiHostFleet(Fleet, Protocol):
     """This fleet has several machines.
 
     The machine that a call names is an example: any machine of the same kind may do the work, if it is able to.
     """
 
-    def among(self, keep: Callable[[Machine], bool]) -> "Many":
+    def among(self, keep: Callable[[Machine], bool]) -> "MultiHostFleet":
         """Return a view of this fleet that uses only the machines for which `keep` is true."""
 
     def lacks(self, machine: Machine, launch: Launch, watch: Watch) -> str | None:
@@ -64,4 +64,4 @@ class Many(Fleet, Protocol):
 
 def among(fleet: Fleet, keep: Callable[[Machine], bool]) -> Fleet:
     """Narrow a fleet to some of its machines. `keep` must be true for at least one of them."""
-    return fleet.among(keep) if isinstance(fleet, Many) else fleet
+    return fleet.among(keep) if isinstance(fleet, MultiHostFleet) else fleet

@@ -1,1 +1,1 @@
-"""Run, bisect and blame: these join the searches, the hosts and the store."""
+"""Each file here is one entry point. Together they are the Python API."""

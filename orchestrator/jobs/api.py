@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from orchestrator.jobs.bisecting.bisect import Answer, bisect
-from orchestrator.jobs.bisecting.bisection import Search
-from orchestrator.jobs.blaming.blame import blame
+from orchestrator.investigate.bisection import Search
+from orchestrator.jobs.bisect import bisect
+from orchestrator.jobs.blame import blame
+from orchestrator.jobs.run import Ran, preview_run, run
+from orchestrator.jobs.searching import Answer
 from orchestrator.matrices.nox_cells import NoxCell, nox_cells, nox_parametrize
-from orchestrator.matrices.run import Ran, preview_run, run
 from orchestrator.matrices.selection import Selection
 from orchestrator.model.case import Case
 from orchestrator.model.errors import BadInput, Declined, FirstbadError, Trouble

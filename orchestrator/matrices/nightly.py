@@ -1,32 +1,34 @@
-"""Explaining a run's new failures, once for each signature."""
+"""This picks the new failures of a run that need a search, and searches once for each signature."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 
-from orchestrator.jobs.bisecting.bisection import Bisection, Search, conduct
-from orchestrator.jobs.blaming.blame import between
-from orchestrator.matrices.own_change import good_side
+from orchestrator.investigate.along_axis import AxisAnswer
+from orchestrator.investigate.context import Context
+from orchestrator.investigate.driver import drive
+from orchestrator.investigate.new_failure import new_symptoms, which_move
+from orchestrator.investigate.own_change import rule_out_project
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput, Cancelled, Trouble
-from orchestrator.model.finding import Finding, Mark
-from orchestrator.model.machine import Machine
-from orchestrator.model.outcome import Outcome
+from orchestrator.model.finding import Finding
 from orchestrator.model.probe import Probe
 from orchestrator.model.run import Entry, Run
-from orchestrator.model.versions import as_version, minor_of
+from orchestrator.model.signature import has_more_failures
 from orchestrator.report.compare import Comparison, compare
+from orchestrator.report.findings.bisection import bisection_finding
+from orchestrator.report.findings.blame import blame_finding, own_change_finding
+from orchestrator.report.findings.prose import sentence
 from orchestrator.report.series import joined_runs
-from orchestrator.runner.axes import axis_for
 from orchestrator.runner.runner import Runner
 
 RUNS_BACK = 30
-"""How far to look for a cell that passed."""
+"""This is how many runs back a cell that passed is looked for."""
 
 
 @dataclass(frozen=True)
 class _Start:
-    """A failing cell, and the stored pass that a search for its cause starts from."""
+    """A search for the cause of a failing cell starts from a stored probe that did not have that failure."""
 
     failing: Entry
     passed: Probe
@@ -36,10 +38,10 @@ class _Start:
 def explained(
     runner: Runner, run: Run, before: Run | None, comparison: Comparison, cells: Sequence[Cell]
 ) -> Run:
-    """The run with its findings. A search that time or the index cuts short is left to the next run."""
+    """Return the run with its findings. A search that time or the index cuts short is left to the next run."""
     by_place = {entry.place: cell for entry, cell in zip(run.entries, cells, strict=True)}
     findings, postponed = [], _still_waiting(run, before)
-    for mark, failing in _unexplained(runner, run, before, comparison).items():
+    for fingerprint, failing in _unexplained(runner, run, before, comparison).items():
         start = _start(runner, run, failing)
         cell = by_place[start.failing.place if start else failing[0].place]
         name = f"{cell.case.name} at {cell.label}" if cell.values else cell.case.name
@@ -48,116 +50,114 @@ def explained(
             continue
         try:
             runner.note(f"Looking for what broke {name}.")
-            finding = _explain(runner, cell, start, run.commit)
+            found = list(_explain(runner, cell, start, run.commit))
         except BadInput as error:
             runner.note(f"{name} could not be bisected. {error}")
         except (Cancelled, Trouble) as error:
             cause = "Time ran out." if isinstance(error, Cancelled) else error
             runner.note(f"{name} is left for the next run to bisect. {cause}")
-            postponed.add(mark)
+            postponed.add(fingerprint)
         else:
-            findings.append(replace(finding, matrix=run.matrix))
-            postponed.update([mark] if finding.incomplete else [])
+            findings += [_of_run(finding, run.matrix, start) for finding in found]
+            if any(finding.incomplete for finding in found):
+                postponed.add(fingerprint)
     return replace(run, findings=tuple(findings), postponed=tuple(sorted(postponed)))
 
 
 def _unexplained(
     runner: Runner, run: Run, before: Run | None, comparison: Comparison
 ) -> dict[str, list[Entry]]:
-    """The failing cells of each signature that needs a search, those nearest to a pass first."""
-    lasting = set(map(_mark, before.entries)) if before else set()
+    """Return the failing cells of each signature that needs a search, those nearest to a pass first."""
+    lasting = set(map(_fingerprint, before.entries)) if before else set()
     answers = {
-        one.signature.mark: one.id
+        one.explains: one.id
         for one in reversed(runner.store.findings(run.matrix))
-        if one.result.answered and one.signature and one.signature.mark in lasting
+        if one.result.answered and one.explains in lasting
     }
     chosen = []
     for shift in sorted(comparison.newly_failing, key=lambda one: len(one.moves) or float("inf")):
-        had_passed = shift.before and shift.before.outcome is Outcome.PASS
+        had_passed = shift.before and _is_better(shift.before, shift.after)
         if shift.after.flaky:
             runner.note(f"{shift.after.case} has passed and failed on one lock, so no version is to blame.")
-        elif (answer := answers.get(_mark(shift.after))) and not had_passed:
+        elif (answer := answers.get(_fingerprint(shift.after))) and not had_passed:
             runner.note(f"{shift.after.case} fails in a way that is explained: firstbad show {answer[:8]}")
         else:
             chosen.append(shift.after)
-    chosen += [entry for entry in run.entries if before and _mark(entry) in before.postponed]
+    chosen += [entry for entry in run.entries if before and _fingerprint(entry) in before.postponed]
     grouped: dict[str, list[Entry]] = {}
     for entry in chosen:
-        grouped.setdefault(_mark(entry), []).append(entry)
+        grouped.setdefault(_fingerprint(entry), []).append(entry)
     return grouped
 
 
 def _still_waiting(run: Run, before: Run | None) -> set[str]:
-    """What was postponed, and whose cells this run did not reach."""
+    """Return the postponed failures whose cells this run did not reach."""
     unreached = {entry.place for entry in run.entries if not entry.measured}
-    marks = {_mark(entry) for entry in (before.entries if before else ()) if entry.place in unreached}
-    return marks.intersection(before.postponed if before else ()) - set(map(_mark, run.entries))
+    fingerprints = {
+        _fingerprint(entry) for entry in (before.entries if before else ()) if entry.place in unreached
+    }
+    return fingerprints.intersection(before.postponed if before else ()) - set(map(_fingerprint, run.entries))
 
 
-def _mark(entry: Entry) -> str:
-    return entry.failure.mark if entry.failure and not entry.known else ""
+def _fingerprint(entry: Entry) -> str:
+    return entry.failure.fingerprint if entry.failure and not entry.known else ""
 
 
 def _start(runner: Runner, run: Run, failing: Sequence[Entry]) -> _Start | None:
-    """One cell's own last pass, or the nearest older cell that passes: from the newest run that has one."""
-    passing = [entry for entry in run.entries if entry.outcome is Outcome.PASS]
-    today = replace(run, entries=(*passing, *failing))
+    """Return where to start from: a cell's own last better result, or else that of the nearest older cell."""
+    places = {entry.place for entry in failing}
+    others = [entry for entry in run.entries if entry.measured and entry.place not in places]
+    today = replace(run, entries=(*others, *failing))
     for earlier in chain(islice(joined_runs(runner.store, run.matrix, run.part), RUNS_BACK), [None]):
         for shift in compare(earlier, today).newly_failing:
             entry = shift.neighbour or shift.before
-            if entry and entry.probe and entry.outcome is Outcome.PASS:
-                source = earlier if earlier and entry not in passing else run
+            if shift.after.place in places and entry and entry.probe and _is_better(entry, shift.after):
+                source = earlier if earlier and entry not in others else run
                 # A probe is shared by all cells with its lock, and carries the values of the first.
                 return _Start(shift.after, replace(entry.probe, cell=entry.cell), source.commit)
     return None
 
 
-def _explain(runner: Runner, cell: Cell, start: _Start, commit: str | None) -> Finding:
+def _is_better(entry: Entry, failing: Entry) -> bool:
+    return entry.measured and has_more_failures(failing.failure, entry.failure)
+
+
+def _explain(runner: Runner, cell: Cell, start: _Start, commit: str | None) -> Iterator[Finding]:
+    """Yield a finding for what the user's own changes broke, and one for what the packages did."""
     passed, failed = start.passed, start.failing.probe
-    assert failed and failed.lock
+    assert failed
     with runner.on_one_kind(cell.case, failed.kind, images=cell.image is not None) as machine:
-        good = good_side(runner, cell, passed, failed, (start.commit, commit))
-        if isinstance(good, Finding):
-            finding = good
-        elif along := _along_axis(runner, machine, cell, passed):
-            finding = along
-        else:
-            if "python" in good.values and "python" not in cell.values:
-                cell = cell.at("python", minor_of(failed.lock.python))
-            finding = _with_boundary(between(runner, machine, good, cell))
-    if passed.kind != failed.kind and not finding.result.answered:
-        return finding.noted(f"It passed on {passed.kind}, and fails on {failed.kind}.")
+
+        def new_context() -> Context:
+            return Context(runner, machine, lambda remark: runner.note(sentence(remark)))
+
+        context = new_context()
+        symptoms = new_symptoms(context, passed, failed)
+        if not symptoms:
+            return
+        good, own = drive(runner, rule_out_project(context, cell, passed, failed, symptoms))
+        if own:
+            yield own_change_finding(
+                cell.case.name, own, context.steps, (passed, failed), (start.commit, commit)
+            )
+        if good:
+            context = new_context()
+            answer = drive(runner, which_move(context, good, cell, passed, failed))
+            if isinstance(answer, AxisAnswer):
+                yield bisection_finding(answer, context.steps)
+            else:
+                yield blame_finding(answer, context.steps)
+
+
+def _of_run(finding: Finding, matrix: str, start: _Start) -> Finding:
+    """Tie a finding to its cell. A run's findings are read by the keys of a bisection, so one culprit fills them."""
+    failed = start.failing.probe
+    assert failed
+    finding = replace(finding, matrix=matrix, cell_fingerprint=_fingerprint(start.failing))
+    if start.passed.kind != failed.kind and not finding.result.answered:
+        return finding.noted(f"It passed on {start.passed.kind}, and fails on {failed.kind}.")
+    if finding.axis is None and len(finding.culprits) == 1 and finding.culprits[0].first_bad:
+        return replace(
+            finding, last_good=finding.failures[0].last_good, first_bad=finding.failures[0].first_bad
+        )
     return finding
-
-
-def _along_axis(runner: Runner, machine: Machine, cell: Cell, passed: Probe) -> Finding | None:
-    """If one ordered axis differs, and its older value still passes with today's dependencies."""
-    differing = [axis for axis, value in cell.values.items() if passed.cell.get(axis) != value]
-    if len(differing) != 1 or differing[0] not in passed.cell:
-        return None
-    (name,) = differing
-    ends = [passed.cell[name], cell.values[name]]
-    if name in cell.packages and not all(map(as_version, ends)):
-        return None
-    try:
-        axis = axis_for(runner, cell, name, ends)
-        good, bad = map(axis.index, ends)
-    except BadInput:
-        return None
-    if runner.probe(cell.at(name, ends[0])).outcome is not Outcome.PASS:
-        return None
-    return conduct(runner, Bisection(cell, axis, good, bad, machine), Search(fix=False))
-
-
-def _with_boundary(finding: Finding) -> Finding:
-    """A run's findings are read by the keys of a bisection, so a blame's one culprit fills them in."""
-    if len(finding.culprits) != 1 or not (first_bad := as_version(finding.culprits[0].first_bad or "")):
-        return finding
-    (culprit,) = finding.culprits
-    good = [step.value.removeprefix(f"{culprit.name} ") for step in finding.steps if step.mark is Mark.GOOD]
-    older = [
-        version
-        for text in [*good, culprit.good or ""]
-        if (version := as_version(text)) and version < first_bad
-    ]
-    return replace(finding, first_bad=culprit.first_bad, last_good=str(max(older)) if older else None)

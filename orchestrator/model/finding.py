@@ -71,6 +71,26 @@ class Culprit:
 
 
 @dataclass(frozen=True)
+class Cause:
+    """This is the answer for one group of failing tests, or for a script's one failure."""
+
+    tests: tuple[str, ...]
+    signature: Signature
+    result: Verdict
+    count: int = 0
+    """This is how many tests it breaks. A file that cannot be collected counts for all the tests in it."""
+    example: str = ""
+    """This is the error of the first of `tests`."""
+    last_good: str | None = None
+    first_bad: str | None = None
+    last_bad: str | None = None
+    first_fixed: str | None = None
+    culprits: tuple[Culprit, ...] = ()
+    reason: str = ""
+    confidence: float | None = None
+
+
+@dataclass(frozen=True)
 class Finding:
     id: str
     case: str
@@ -126,5 +146,17 @@ class Finding:
     commit_range: tuple[str, ...] = ()
     """The nearest commits on either side of the change, older first, when no one commit can be named."""
 
+    failures: tuple[Cause, ...] = ()
+    """There is one for each cause. In a bisection, the fields above are about the first."""
+    already_failing: tuple[str, ...] = ()
+    """These tests fail at both ends, and were set aside."""
+    cell_fingerprint: str | None = None
+    """If a matrix started the search, this is the fingerprint of the failing cell's signature."""
+
     def noted(self, *notes: str) -> "Finding":
         return replace(self, notes=(*self.notes, *notes))
+
+    @property
+    def explains(self) -> str | None:
+        """Return the fingerprint of the failing cells that this finding is about."""
+        return self.cell_fingerprint or (self.signature.fingerprint if self.signature else None)

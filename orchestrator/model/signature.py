@@ -1,10 +1,14 @@
 """What identifies a failure."""
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from orchestrator.model.normalise import normalise, shorten
 from orchestrator.model.plain import digest
+
+_MOST_PRINTED = 200_000
 
 
 @dataclass(frozen=True)
@@ -34,10 +38,36 @@ class Signature:
     """How many tests that run came to, and skipped. They are no part of the failure's identity."""
 
     @property
-    def mark(self) -> str:
-        """A short name that is the same wherever this failure occurs."""
+    def fingerprint(self) -> str:
+        """Return a short name that is the same wherever this failure occurs. Stored runs are compared by it."""
         return digest(self.text, self.tests)[:8]
+
+    @property
+    def mark(self) -> str:
+        """Return the fingerprint, under the name that it has in the Python API and in JSON."""
+        return self.fingerprint
 
     def matches(self, expect: str) -> bool:
         """Whether a case's `expect` describes this failure. The rest of the log plays no part."""
         return any(re.search(expect, text) for text in (self.text, self.printed, *self.tests))
+
+
+def of_tests(errors: Mapping[str, Signature] | Sequence[tuple[str, Signature]]) -> Signature:
+    """Return the signature of a run in which these tests failed, each with its error."""
+    pairs = list(errors.items() if isinstance(errors, Mapping) else errors)
+    tests = sorted({f"{normalise(name)}: {error.text}" for name, error in pairs})
+    more = f" (and {len(tests) - 1} more)" if len(tests) > 1 else ""
+    printed = "\n".join(dict.fromkeys(error.printed for _, error in pairs))
+    frames = pairs[0][1].frames
+    return Signature("tests", shorten(tests[0]) + more, printed[:_MOST_PRINTED], frames, tuple(tests))
+
+
+def has_more_failures(now: Signature | None, before: Signature | None) -> bool:
+    """Return whether a run fails where another passed: as a whole, or in a test that the other does not list."""
+    if not now or not before:
+        return now is not None
+    return bool(before.tests and test_names(now) - test_names(before))
+
+
+def test_names(signature: Signature) -> set[str]:
+    return {test.partition(": ")[0] for test in signature.tests}

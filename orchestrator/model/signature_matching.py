@@ -3,7 +3,7 @@
 import re
 from difflib import SequenceMatcher
 
-from orchestrator.model.signature import Signature
+from orchestrator.model.signature import Signature, test_names
 
 _QUOTED = re.compile(r"'[^']*'")
 _SPECIAL = re.compile(r"[\\.^$*+?{}\[\]|()]")
@@ -15,10 +15,10 @@ def alike(a: Signature, b: Signature) -> bool:
 
     This is a hint to the user, never evidence.
     """
-    if a.mark == b.mark or a.kind != b.kind:
+    if a.fingerprint == b.fingerprint or a.kind != b.kind:
         return False
     if a.kind == "tests":
-        return _test_names(a) == _test_names(b) or bool(set(a.tests) & set(b.tests))
+        return test_names(a) == test_names(b) or bool(set(a.tests) & set(b.tests))
     if a.kind == "signal":
         return _signal(a) == _signal(b)
     if _other_subject(a.text, b.text):
@@ -48,14 +48,10 @@ def _most_shared(a: Signature, b: Signature) -> tuple[str, str]:
     """The two lines to join: for test runs, those of a test that fails in both."""
     if same := sorted(set(a.tests) & set(b.tests)):
         return same[0], same[0]
-    ours, theirs = _test_names(a), _test_names(b)
+    ours, theirs = test_names(a), test_names(b)
     if both := sorted(ours & theirs):
         return _entry(a, both[0]), _entry(b, both[0])
     return a.text, b.text
-
-
-def _test_names(signature: Signature) -> set[str]:
-    return {test.partition(": ")[0] for test in signature.tests}
 
 
 def _entry(signature: Signature, name: str) -> str:

@@ -1,8 +1,7 @@
-"""The command line that starts a case."""
+"""This module makes the command line that starts a case."""
 
 import base64
 import json
-import re
 import socket
 import sys
 import threading
@@ -22,7 +21,7 @@ _mutex = threading.Lock()
 
 @contextmanager
 def free_port() -> Iterator[int]:
-    """A port that is free now, and that no other probe of this process has been given."""
+    """Lend a port that is free now, and that no other probe of this process has been given."""
     with _mutex:
         port = None
         while port is None or port in _given:
@@ -38,7 +37,6 @@ def free_port() -> Iterator[int]:
 
 def command_line(launch: Launch, port: int, gpus: Sequence[Gpu]) -> list[str]:
     words = [word.replace("{port}", str(port)) for word in launch.command]
-    words = _listing_passes(launch, words)
     if launch.script is None:
         return words
     script = [f"./{launch.script}" if launch.script.startswith("-") else launch.script, *words]
@@ -59,30 +57,8 @@ def command_line(launch: Launch, port: int, gpus: Sequence[Gpu]) -> list[str]:
 
 
 def is_pytest(launch: Launch) -> bool:
-    return _options_of("pytest", launch) is not None
-
-
-def _options_of(runner: str, launch: Launch) -> int | None:
-    """Where a test runner's own arguments start, if the command is a run of it."""
-    if launch.launcher == runner:
-        return 0
-    if launch.script is not None:
-        return None
-    for n, word in enumerate(launch.command[:4]):
-        if PurePosixPath(word).name == runner and (n == 0 or launch.command[n - 1] in ("-m", "run")):
-            return n + 1
-    return None
-
-
-def _listing_passes(launch: Launch, words: list[str]) -> list[str]:
-    """Has a test runner name the tests that passed, so that a skipped one is not taken for one."""
-    end = words.index("--") if "--" in words else len(words)
-    if _options_of("unittest", launch) is not None:
-        return [*words[:end], "-v", *words[end:]]
-    listing, start = list(words), _options_of("pytest", launch)
-    # A -r on pytest's command line replaces the one in PYTEST_ADDOPTS, so it has to ask for as much.
-    for n in range(start, end) if start is not None else ():
-        option = "-r" * (n > 0 and words[n - 1] == "-r") + words[n]
-        if re.fullmatch(r"-[vqsxl]*r[fEsxXpPaANw]+", option):
-            listing[n] += "fEp"
-    return listing
+    words = launch.command[:4] if launch.script is None else ()
+    return launch.launcher == "pytest" or any(
+        PurePosixPath(word).name == "pytest" and (n == 0 or words[n - 1] in ("-m", "run"))
+        for n, word in enumerate(words)
+    )

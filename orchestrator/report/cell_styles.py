@@ -33,7 +33,7 @@ _BY_OUTCOME = {outcome: State[outcome.name] for outcome in Outcome}
 
 
 @dataclass(frozen=True)
-class Look:
+class CellStyle:
     """This holds all that decides how one cell is drawn."""
 
     state: State
@@ -62,7 +62,7 @@ class Legend:
         if key not in self._failures:
             lap, place = divmod(len(self._failures), len(ascii_uppercase))
             letter = f"{ascii_uppercase[place]}{lap + 1 if lap else ''}"
-            self._failures[key] = Failure(letter, signature.mark, *key)
+            self._failures[key] = Failure(letter, signature.fingerprint, *key)
         return self._failures[key]
 
     def letter(self, signature: Signature | None) -> str:
@@ -82,9 +82,9 @@ def state(entry: Entry) -> State:
     return State.KNOWN if entry.known else _BY_OUTCOME[entry.probe.outcome]
 
 
-def look(entry: Entry) -> Look:
+def cell_style(entry: Entry) -> CellStyle:
     probe = entry.probe
-    return Look(state(entry), entry.failure, bool(probe and probe.lock and probe.lock.overridden))
+    return CellStyle(state(entry), entry.failure, bool(probe and probe.lock and probe.lock.overridden))
 
 
 def tally(entries: Iterable[Entry]) -> dict[State, int]:

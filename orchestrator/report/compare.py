@@ -1,6 +1,7 @@
-"""What changed from one run of a matrix to the next."""
+"""This finds what changed from one run of a matrix to the next."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise, product
@@ -14,17 +15,17 @@ from orchestrator.report.order import oldest_first
 
 @dataclass(frozen=True)
 class Shift:
-    """One cell in two runs."""
+    """A shift is one cell in two runs."""
 
     before: Entry | None
-    """The same cell, or the one whose place it took. None for a cell that had not been run before."""
+    """This is the same cell, or the one whose place it took. It is None for a cell that had not been run before."""
     after: Entry
     neighbour: Entry | None = None
-    """For a failing cell with no earlier result: the nearest older cell that passes."""
+    """If a failing cell has no earlier result, this is the nearest older cell without its failure."""
 
     @cached_property
     def moves(self) -> tuple[Move, ...]:
-        """What differs from the neighbour's lock, or else from the cell's own earlier one."""
+        """Return what differs from the neighbour's lock, or else from the cell's own earlier one."""
         earlier = self.neighbour or self.before
         old = earlier.probe.lock if earlier and earlier.probe else None
         new = self.after.probe.lock if self.after.probe else None
@@ -39,9 +40,9 @@ class Comparison:
     newly_fixed: tuple[Shift, ...] = ()
     changed: tuple[Shift, ...] = ()
     lost: tuple[Shift, ...] = ()
-    """Measured last run, and skipped now."""
+    """These were measured last run, and are skipped now."""
     unexpected_passes: tuple[Shift, ...] = ()
-    """Declared to fail, and passing, whether or not that is new."""
+    """These are declared to fail and pass, whether or not that is new."""
 
 
 def compare(before: Run | None, after: Run) -> Comparison:
@@ -58,7 +59,7 @@ def compare(before: Run | None, after: Run) -> Comparison:
             unexpected.append(shift)
         if old and _result(old) == _result(entry):
             continue
-        if entry.outcome is Outcome.FAIL and not entry.known:
+        if entry.outcome is Outcome.FAIL and not entry.known and not _fails_less(entry, old):
             was_measured = same and same.measured
             failing.append(shift if was_measured else Shift(same, entry, neighbours.nearest(entry)))
         elif old is None or old.outcome is None:
@@ -73,7 +74,7 @@ def compare(before: Run | None, after: Run) -> Comparison:
 
 
 def incompleteness(run: Run, comparison: Comparison) -> str | None:
-    """Why a run must not pass for a clean one."""
+    """Say why a run must not pass for a clean one."""
     outcomes = {entry.outcome for entry in run.entries if entry.outcome}
     if Outcome.ERROR in outcomes:
         return "some cells ended in an error on our side"
@@ -83,7 +84,7 @@ def incompleteness(run: Run, comparison: Comparison) -> str | None:
 
 
 def _replacements(before: Run | None, after: Run) -> dict[str, dict[str, str]]:
-    """For each axis, the new values with those that they pushed out, as when `latest` moves on."""
+    """Pair the new values of each axis with those that they pushed out, as when `latest` moves on."""
     found: dict[str, dict[str, str]] = {}
     for axis, values in after.axes.items():
         order = oldest_first([*(before.axes.get(axis, ()) if before else ()), *values])
@@ -103,17 +104,24 @@ def _predecessor(
     return next((earlier[place] for place in places if place in earlier), None)
 
 
+def _fails_less(entry: Entry, old: Entry | None) -> bool:
+    """Return whether some of a cell's failing tests were mended, and the rest fail as they did."""
+    now, before = entry.failure, old.failure if old else None
+    return bool(now and before and now.tests and set(now.tests) < set(before.tests))
+
+
 def _result(entry: Entry) -> tuple[Outcome | None, str | None]:
-    return entry.outcome, entry.failure.mark if entry.failure else None
+    return entry.outcome, entry.failure.fingerprint if entry.failure else None
 
 
 class _Neighbours:
-    """The passing cells of both runs: when `latest` moves on, yesterday's release is only in the earlier."""
+    """This looks in both runs: when `latest` moves on, yesterday's release is only in the earlier."""
 
     def __init__(self, before: Run | None, after: Run) -> None:
         entries = [*(before.entries if before else ()), *after.entries]
         newest = {entry.place: entry for entry in entries if entry.measured}
-        self._passing = [entry for entry in newest.values() if entry.outcome is Outcome.PASS]
+        # In a suite that has an old failure no cell passes, but one may fail fewer tests.
+        self._candidates = [entry for entry in newest.values() if not entry.failure or entry.failure.tests]
         self._old_axes = (before or after).axes
         values = {axis: [*self._old_axes.get(axis, ()), *given] for axis, given in after.axes.items()}
         for entry in entries:
@@ -126,14 +134,21 @@ class _Neighbours:
         self._lines: dict[frozenset[str], dict[Place, list[Entry]]] = {}
 
     def nearest(self, entry: Entry) -> Entry | None:
-        """An axis with a new value is the likeliest cause, so those are tried first."""
+        """Return the nearest older cell that passes, or else the nearest that fails only some of these tests."""
+        passing = self._nearest(entry, lambda other: other.outcome is Outcome.PASS)
+        return passing or self._nearest(entry, lambda other: _fails_less(other, entry))
+
+    def _nearest(self, entry: Entry, fits: Callable[[Entry], bool]) -> Entry | None:
+        # An axis with a new value is the likeliest cause, so those are tried first.
         new = [axis for axis, value in entry.cell.items() if value not in self._old_axes.get(axis, ())]
         for choices in ([[axis] for axis in new], [new], [[axis] for axis in entry.cell]):
             older = [
                 (sum(steps), other)
                 for axes in choices
                 for other in self._along(frozenset(axes), entry)
-                if min(steps := self._steps(other, entry, axes), default=-1) >= 0 and any(steps)
+                if fits(other)
+                and min(steps := self._steps(other, entry, axes), default=-1) >= 0
+                and any(steps)
             ]
             if older:
                 return min(older, key=lambda pair: pair[0])[1]
@@ -143,13 +158,13 @@ class _Neighbours:
         return [self._ranks[axis][new.cell[axis]] - self._ranks[axis][old.cell[axis]] for axis in axes]
 
     def _along(self, axes: frozenset[str], entry: Entry) -> list[Entry]:
-        """The passing cells that differ from this one on those axes alone."""
+        """Return the cells that differ from this one on those axes alone."""
 
         def line(one: Entry) -> Place:
             return one.case, tuple((axis, "" if axis in axes else value) for axis, value in one.place[1])
 
         if axes not in self._lines:
             self._lines[axes] = defaultdict(list)
-            for other in self._passing:
+            for other in self._candidates:
                 self._lines[axes][line(other)].append(other)
         return self._lines[axes][line(entry)]

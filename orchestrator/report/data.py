@@ -1,10 +1,10 @@
-"""Findings, probes and cells as JSON-ready dictionaries. Nothing here scrubs."""
+"""This turns findings, probes and cells into dictionaries for JSON. Nothing here scrubs."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from orchestrator.model.finding import Finding
+from orchestrator.model.finding import Cause, Finding
 from orchestrator.model.probe import Probe
 from orchestrator.model.run import Entry
 from orchestrator.report.compare import Comparison, Shift
@@ -26,7 +26,7 @@ def probe_json(probe: Probe) -> dict[str, Any]:
 
 
 def entry_json(entry: Entry) -> dict[str, Any]:
-    """`outcome` is None for a cell that was not run."""
+    """Describe a cell. Its `outcome` is None if it was not run."""
     probe = entry.probe
     signature = probe.signature if probe else None
     return {
@@ -34,7 +34,8 @@ def entry_json(entry: Entry) -> dict[str, Any]:
         "cell": dict(entry.cell),
         "outcome": probe.outcome.value if probe else None,
         "signature": signature.text if signature else None,
-        "mark": signature.mark if signature else None,
+        "mark": signature.fingerprint if signature else None,
+        "tests": list(signature.tests) if signature else [],
         "reason": (probe.reason or None) if probe else None,
         "declared": entry.declared,
         "known": entry.known,
@@ -69,7 +70,7 @@ def finding_json(finding: Finding) -> dict[str, Any]:
         "first_fixed": finding.first_fixed,
         "untested": list(finding.untested),
         "signature": finding.signature.text if finding.signature else None,
-        "mark": finding.signature.mark if finding.signature else None,
+        "mark": finding.signature.fingerprint if finding.signature else None,
         "culprit": finding.culprit,
         "commit": finding.commit,
         "commit_title": finding.commit_title or None,
@@ -95,6 +96,23 @@ def finding_json(finding: Finding) -> dict[str, Any]:
         "notes": list(finding.notes),
         "matrix": finding.matrix,
         "created": finding.created.isoformat(),
+        "failures": [_cause_json(cause) for cause in finding.failures],
+        "already_failing": list(finding.already_failing),
+    }
+
+
+def _cause_json(cause: Cause) -> dict[str, Any]:
+    return {
+        "tests": list(cause.tests),
+        "signature": cause.signature.text,
+        "result": cause.result.value,
+        "last_good": cause.last_good,
+        "first_bad": cause.first_bad,
+        "last_bad": cause.last_bad,
+        "first_fixed": cause.first_fixed,
+        "culprits": [asdict(culprit) for culprit in cause.culprits],
+        "reason": cause.reason or None,
+        "confidence": cause.confidence,
     }
 
 

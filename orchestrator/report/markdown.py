@@ -7,7 +7,7 @@ from datetime import UTC
 from orchestrator.model.cell import describe
 from orchestrator.model.finding import Finding
 from orchestrator.model.run import Entry
-from orchestrator.report.cell_styles import Failure, Legend, look, tally
+from orchestrator.report.cell_styles import Failure, Legend, cell_style, tally
 from orchestrator.report.grid import Grid, default_grid
 from orchestrator.report.news import news, news_headline
 from orchestrator.report.publication import Publication, Table
@@ -61,7 +61,7 @@ def _matrix(table: Table, publication: Publication) -> Iterator[str]:
 
     for case, entries in table.cases.items():
         yield from _case(case, entries, table, publication.legend)
-    if any(look(entry).overridden for entry in run.entries):
+    if any(cell_style(entry).overridden for entry in run.entries):
         yield "† Installed by overriding a declared bound."
 
 
@@ -103,7 +103,7 @@ def _grid(grid: Grid, legend: Legend) -> str:
 def _square(entry: Entry | None, legend: Legend) -> str:
     if entry is None:
         return ""
-    seen = look(entry)
+    seen = cell_style(entry)
     return f"{seen.state.emoji}{legend.letter(seen.signature)}{'†' if seen.overridden else ''}"
 
 

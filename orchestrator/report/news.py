@@ -105,7 +105,7 @@ def _moved(shifts: Sequence[Shift]) -> str:
 def _finding(failure: Failure | None, table: Table, publication: Publication) -> Finding | None:
     """Return this run's finding about a failure. An older one with the same signature may be about other versions."""
     for finding in publication.findings:
-        same = finding.signature and publication.legend[finding.signature] == failure
+        same = failure and finding.explains == failure.mark
         if same and finding.matrix == table.run.matrix and finding.created >= table.run.started:
             return finding
     return None

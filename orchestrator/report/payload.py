@@ -10,7 +10,7 @@ from orchestrator.model.plain import digest
 from orchestrator.model.probe import Probe
 from orchestrator.model.run import Entry
 from orchestrator.model.versions import is_version
-from orchestrator.report.cell_styles import Legend, Look, State, look
+from orchestrator.report.cell_styles import CellStyle, Legend, State, cell_style
 from orchestrator.report.grid import Grid, headings
 from orchestrator.report.order import oldest_first
 from orchestrator.report.publication import Table
@@ -53,7 +53,7 @@ class Payload:
             cell: dict[str, Any] = {
                 "key": cell_key(run.matrix, entry),
                 "at": [rank[values.get(axis, ABSENT)] for axis, rank in ranks.items()],
-                "look": self._look(look(entry)),
+                "look": self._look(cell_style(entry)),
                 "past": [self._look(past.looks[position]) for past in table.history],
             }
             if entry.probe:
@@ -86,7 +86,7 @@ class Payload:
     def _number(self, pool: str, value: Hashable) -> int:
         return self._pools[pool].setdefault(value, len(self._pools[pool]))
 
-    def _look(self, seen: Look | None) -> int | None:
+    def _look(self, seen: CellStyle | None) -> int | None:
         if seen is None:
             return None
         text = seen.signature.text if seen.signature else ""

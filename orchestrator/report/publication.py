@@ -10,7 +10,7 @@ from orchestrator.model.errors import BadInput, nearest
 from orchestrator.model.finding import Finding
 from orchestrator.model.probe import Probe
 from orchestrator.model.run import Entry, Place, Run
-from orchestrator.report.cell_styles import Legend, Look, look
+from orchestrator.report.cell_styles import CellStyle, Legend, cell_style
 from orchestrator.report.compare import Comparison, compare
 from orchestrator.report.scrub import Scrubber
 from orchestrator.report.series import filled, joined_runs
@@ -22,7 +22,7 @@ class Past:
     """An earlier run, as the cells' histories show it."""
 
     started: datetime
-    looks: tuple[Look | None, ...]
+    looks: tuple[CellStyle | None, ...]
     """In the order of the newest run's entries; None for a cell that the matrix did not have."""
 
 
@@ -111,8 +111,8 @@ def gather(store: Store, matrix: str | None = None, history: int = 0) -> Publica
 
 
 def _past(run: Run, places: list[Place]) -> Past:
-    shared: dict[Look, Look] = {}
-    looks = {entry.place: shared.setdefault(seen := look(entry), seen) for entry in run.entries}
+    shared: dict[CellStyle, CellStyle] = {}
+    looks = {entry.place: shared.setdefault(seen := cell_style(entry), seen) for entry in run.entries}
     return Past(run.started, tuple(looks.get(place) for place in places))
 
 
@@ -120,10 +120,12 @@ def _distinct(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     newest: dict[object, Finding] = {}
     for one in findings:
         ends = one.last_good, one.first_bad, one.first_bad or (one.last_bad, one.first_fixed)
-        mark = one.signature.mark if one.signature else None
+        fingerprint = one.signature.fingerprint if one.signature else None
         windows = tuple((window.first, window.last) for window in one.windows)
+        others = tuple((cause.tests, cause.first_bad) for cause in one.failures[1:])
         newest.setdefault(
-            (one.case, one.axis, one.result, ends, mark, one.culprit, one.culprits, windows), one
+            (one.case, one.axis, one.result, ends, fingerprint, one.culprit, one.culprits, windows, others),
+            one,
         )
     return tuple(newest.values())
 

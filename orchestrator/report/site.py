@@ -17,7 +17,7 @@ from orchestrator.model.finding import Finding
 from orchestrator.model.phrases import counted
 from orchestrator.model.run import About, Entry
 from orchestrator.report.badge import badge
-from orchestrator.report.cell_styles import READING_ORDER, State, look, state, tally
+from orchestrator.report.cell_styles import READING_ORDER, State, cell_style, state, tally
 from orchestrator.report.folder import replace_site
 from orchestrator.report.formats import results_json
 from orchestrator.report.grid import Grid, default_grid
@@ -27,7 +27,7 @@ from orchestrator.report.publication import Publication, Table, gather
 from orchestrator.report.ranges import BadRange, bad_ranges, without_failures
 from orchestrator.report.stack import newest_stack
 from orchestrator.report.strip import strip
-from orchestrator.report.wording import facts, headline
+from orchestrator.report.wording import CAUSE_HEADINGS, causes, facts, headline
 from orchestrator.store.store import Store
 
 EARLIER_RUNS = 6
@@ -125,14 +125,16 @@ def _templates(publication: Publication, logs: set[str]) -> jinja2.Environment:
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         stale_after=STALE_AFTER,
         states=READING_ORDER,
+        cause_headings=CAUSE_HEADINGS,
         State=State,
         Entry=Entry,
     )
     for function in (
+        causes,
         cell_key,
         facts,
         headline,
-        look,
+        cell_style,
         news,
         news_headline,
         newest_stack,

@@ -1,13 +1,13 @@
-"""A bug report that is ready to paste into a project's tracker."""
+"""This writes a bug report that is ready to paste into a project's tracker."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from orchestrator.model.finding import Finding
 from orchestrator.model.probe import Probe
 from orchestrator.report.plain_command import plain_command
 from orchestrator.report.scrub import ELIDED, HIDDEN, Scrubber
-from orchestrator.report.wording import facts, headline
+from orchestrator.report.wording import CAUSE_HEADINGS, causes, facts, headline
 
 
 def bug_report(finding: Finding | None, probe: Probe | None, sources: Mapping[str, str]) -> str:
@@ -28,7 +28,9 @@ def _parts(
     finding: Finding | None, probe: Probe | None, sources: Iterable[tuple[str, str]], command: str | None
 ) -> Iterator[str]:
     if finding:
-        yield f"## {headline(finding)}"
+        yield f"## {_plain(headline(finding))}"
+        if rows := causes(finding):
+            yield _table(CAUSE_HEADINGS, ([_code(text) if text else "" for text in row] for row in rows))
         yield "\n".join(f"- **{label}:** {_code(text)}" for label, text in facts(finding))
         yield from finding.notes
     elif probe:
@@ -47,16 +49,8 @@ def _parts(
             yield f"What may be private was replaced by `{ELIDED}` or `{HIDDEN}`: fill it in first."
     if finding and finding.moved:
         yield "### What differs between the passing and the failing environment"
-        yield "\n".join(
-            [
-                "| | passes | fails |",
-                "|---|---|---|",
-                *(
-                    f"| {move.name} | {move.before or 'absent'} | {move.after or 'absent'} |"
-                    for move in finding.moved
-                ),
-            ]
-        )
+        moved = ((move.name, move.before or "absent", move.after or "absent") for move in finding.moved)
+        yield _table(("", "passes", "fails"), moved)
     for change in finding.changes if finding else ():
         yield f"<details><summary>\n\n{_code(change.function)} changed, in {_code(change.path)}\n\n</summary>"
         yield _fenced(change.diff, "diff")
@@ -65,12 +59,22 @@ def _parts(
         yield f"Python {probe.lock.python} on {probe.kind}. Found with firstbad."
 
 
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [headings, ["---"] * len(headings), *rows]
+    return "\n".join("| " + " | ".join(text.replace("|", "\\|") for text in line) + " |" for line in lines)
+
+
 def _ticks(text: str, least: int) -> str:
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
+def _plain(text: str) -> str:
+    """Keep a test's name, which may hold any characters, from being read as markup."""
+    return re.sub(r"[\\`*\[\]<&]|(?<!\w)_|_(?!\w)|(?<=_)_|_(?=_)", r"\\\g<0>", text)
+
+
 def _code(text: str) -> str:
-    pad = " " * ("`" in text)
+    pad = " " if "`" in text else ""
     return f"{_ticks(text, 1)}{pad}{text}{pad}{_ticks(text, 1)}"
 
 

@@ -1,11 +1,11 @@
-"""A finding in plain words, for the terminal and the site alike."""
+"""This puts a finding into plain words, for the terminal and the site alike."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from orchestrator.model.cell import SETTING_AXES
-from orchestrator.model.finding import Culprit, Finding, Stretch, Verdict
-from orchestrator.model.phrases import first_few, listed
+from orchestrator.model.finding import Cause, Culprit, Finding, Stretch, Verdict
+from orchestrator.model.phrases import counted, first_few, listed
 from orchestrator.model.versions import as_version
 
 _COMMIT = re.compile(r"(?:git\+\S+@|\b)([0-9a-f]{10})[0-9a-f]{30}\b(?:#subdirectory=[\w./-]*\w)?")
@@ -17,29 +17,84 @@ _UNANSWERED = {
 }
 
 
+CAUSE_HEADINGS = ("cause", "release", "tests", "example")
+
+
 def headline(finding: Finding) -> str:
     if not finding.result.answered:
         return abbreviated(_no_answer(finding))
     if finding.axis is None:
-        return _blame(finding)
-    return abbreviated(_bisection(finding, finding.axis))
+        answered = [cause for cause in finding.failures if cause.result.answered]
+        return _blame(finding) + _breaks(answered, "They break" if len(finding.culprits) > 1 else "It breaks")
+    sentence = abbreviated(_bisection(finding, finding.axis))
+    return sentence + _breaks(finding.failures[:1], "It breaks" if finding.first_bad else "It mends")
+
+
+def causes(finding: Finding) -> list[tuple[str, str, str, str]]:
+    """Return the rows under `CAUSE_HEADINGS`. There are none unless a test suite failed."""
+    if not any(cause.tests for cause in finding.failures):
+        return []
+    return [
+        (_cause(cause, finding), _release(cause), f"{cause.count or 1:,}", _example(cause))
+        for cause in finding.failures
+    ]
 
 
 def facts(finding: Finding) -> list[tuple[str, str]]:
-    """Labelled lines. A label comes several times where there are several of its kind."""
-    parts = (_boundary, _culprits, _gaps, _surroundings, _advice)
+    """Return labelled lines. A label comes several times where there are several of its kind."""
+    parts = (_boundary, _culprits, _other_failures, _gaps, _surroundings, _advice)
     return [fact for part in parts for fact in part(finding)]
 
 
 def abbreviated(text: str) -> str:
-    """With each commit, and each git address of one, cut to ten digits."""
+    """Cut each commit, and each git address of one, to ten digits."""
     return _COMMIT.sub(r"\1", text)
+
+
+def _breaks(failures: Sequence[Cause], opening: str) -> str:
+    """Name the tests that a headline is about."""
+    tests = [test for cause in failures for test in cause.tests]
+    if not tests:
+        return ""
+    if len(failures) > 1:
+        count = sum(cause.count for cause in failures) - (len(tests) - len(set(tests)))
+        return f" {opening} {counted(count, 'test')}."
+    more = f" and {len(tests) - 1:,} more" if len(tests) > 1 else ""
+    return f" {opening} {tests[0]}{more}."
+
+
+def _cause(cause: Cause, finding: Finding) -> str:
+    names = [axis_title(culprit.name) for culprit in cause.culprits]
+    if not names:
+        return f"{axis_title(finding.axis)}?" if finding.axis and cause.result.answered else "not found"
+    return " with ".join(names)
+
+
+def _release(cause: Cause) -> str:
+    if cause.first_fixed and not cause.first_bad:
+        return abbreviated(f"fixed in {cause.first_fixed}")
+    if not cause.culprits:
+        return abbreviated(f"{cause.last_good} -> {cause.first_bad}") if cause.first_bad else ""
+    spans = (one.first_bad or f"{one.good or 'absent'} -> {one.bad or 'absent'}" for one in cause.culprits)
+    return abbreviated(" with ".join(spans))
+
+
+def _example(cause: Cause) -> str:
+    return f"{cause.tests[0]}: {cause.example}" if cause.tests else cause.example
+
+
+def _other_failures(finding: Finding) -> Iterator[tuple[str, str]]:
+    for cause in finding.failures:
+        if cause.reason and cause.reason != finding.reason:
+            yield "no answer", f"{first_few(cause.tests, 2) or cause.example}   {cause.reason}"
+    if finding.already_failing:
+        yield "set aside", f"{first_few(finding.already_failing, 3)}   (failing at both ends)"
 
 
 def _no_answer(finding: Finding) -> str:
     opening = _UNANSWERED[finding.result]
     if finding.axis:
-        opening += f" along {_name(finding.axis)}"
+        opening += f" along {axis_title(finding.axis)}"
     reason = finding.reason.strip().rstrip(".")
     if not reason:
         return f"{opening}."
@@ -56,7 +111,7 @@ def _blame(finding: Finding) -> str:
 
 
 def _culprit_name(culprit: Culprit) -> str:
-    name = _name(culprit.name)
+    name = axis_title(culprit.name)
     if culprit.bad is None:
         return f"the absence of {name}"
     if culprit.first_bad:
@@ -65,7 +120,7 @@ def _culprit_name(culprit: Culprit) -> str:
 
 
 def _bisection(finding: Finding, axis: str) -> str:
-    name, noun = _name(axis), _NOUNS.get(axis, "version")
+    name, noun = axis_title(axis), _NOUNS.get(axis, "version")
     if _is_of_commits(finding):
         noun = "commit"
     if finding.first_bad:
@@ -82,7 +137,7 @@ def _bisection(finding: Finding, axis: str) -> str:
         move = next((move for move in finding.moved if move.name == finding.culprit), None)
         detail = f" ({move.before or 'absent'} -> {move.after or 'absent'})" if move and kind == "bad" else ""
         role = "the culprit is" if kind == "bad" else "the fix is in"
-        return f"{change}, but {role} {_name(finding.culprit)}{detail}, which moved with it."
+        return f"{change}, but {role} {axis_title(finding.culprit)}{detail}, which moved with it."
     if finding.culprit is None and axis not in SETTING_AXES:
         return f"{change}; which package is responsible is not known."
     if exact:
@@ -91,7 +146,8 @@ def _bisection(finding: Finding, axis: str) -> str:
 
 
 def _boundary(finding: Finding) -> Iterator[tuple[str, str]]:
-    signature = finding.signature.text if finding.signature else ""
+    # The table of causes has the errors of a suite.
+    signature = finding.signature.text if finding.signature and not causes(finding) else ""
     if finding.last_good:
         yield "last good", _value(finding, finding.last_good)
     if finding.first_bad:
@@ -121,6 +177,8 @@ def _culprits(finding: Finding) -> Iterator[tuple[str, str]]:
         move = next((move for move in finding.moved if move.name == finding.culprit), None)
         yield "culprit", str(move or finding.culprit)
     for culprit in finding.culprits:
+        if causes(finding) and not _is_downgrade(culprit):
+            continue
         label = "a downgrade; newest bad" if _is_downgrade(culprit) else "first bad"
         first = f", {label} {culprit.first_bad}" if culprit.first_bad else ""
         yield "culprit", f"{culprit.name} {culprit.good or 'absent'} -> {culprit.bad or 'absent'}{first}"
@@ -144,7 +202,7 @@ def _surroundings(finding: Finding) -> Iterator[tuple[str, str]]:
     others = [str(move) for move in finding.moved if move.name not in named]
     compared = finding.axis and finding.good_probe and finding.bad_probe
     alone = compared and all(move.name == finding.axis for move in finding.moved)
-    held = ", ".join(f"{_name(name)} {value}" for name, value in finding.held.items())
+    held = ", ".join(f"{axis_title(name)} {value}" for name, value in finding.held.items())
     if held:
         yield "held fixed", f"{held}. Nothing else differs between the two." if alone else held
     elif alone:
@@ -168,7 +226,7 @@ def _advice(finding: Finding) -> Iterator[tuple[str, str]]:
         yield "changed", f"{change.function} in {change.path}, on the failing stack"
 
 
-def _name(axis: str) -> str:
+def axis_title(axis: str) -> str:
     return {"python": "Python", "cuda": "CUDA"}.get(axis, axis)
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from orchestrator.catalog import gpus
 from orchestrator.catalog.release import allows
-from orchestrator.hosts.fleet import Fleet, Many, among
+from orchestrator.hosts.fleet import Fleet, MultiHostFleet, among
 from orchestrator.model.case import Case
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import Trouble, Uninstallable, Unmet
@@ -119,7 +119,7 @@ class Placer:
         with self._threads.watching(case.name) as watch, suppress(*REFUSALS):
             self._check(machine, self._recipes.launch(Cell(case, {})), watch)
             fitness += 1
-            if images and isinstance(self.fleet, Many):
+            if images and isinstance(self.fleet, MultiHostFleet):
                 return fitness + self.fleet.has_engine(machine)
             self.fleet.target(machine, case.python, None, watch)
             fitness += 1
@@ -129,7 +129,7 @@ class Placer:
         if len(machine.gpus) < (launch.gpus or 0):
             needed = counted(launch.gpus or 0, "NVIDIA GPU")
             raise Unmet(f"It needs {needed}, and the host has {len(machine.gpus) or 'none'}.")
-        if isinstance(self.fleet, Many) and (lack := self.fleet.lacks(machine, launch, watch)):
+        if isinstance(self.fleet, MultiHostFleet) and (lack := self.fleet.lacks(machine, launch, watch)):
             raise Unmet(lack)
 
     def _plan_on(

@@ -7,19 +7,22 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from itertools import count
 from pathlib import Path
 
 from orchestrator.catalog import indexes
 from orchestrator.catalog.releases import Catalog
 from orchestrator.envs.cache import Cache
-from orchestrator.hosts.fleet import Fleet, Many, among
+from orchestrator.hosts.fleet import Fleet, MultiHostFleet, among
 from orchestrator.hosts.local import LocalHost
 from orchestrator.model.case import Case
 from orchestrator.model.cell import Cell
+from orchestrator.model.checks import Checks
 from orchestrator.model.errors import BadInput
 from orchestrator.model.events import Probed
 from orchestrator.model.lock import Lock
 from orchestrator.model.machine import HostKind, Machine
+from orchestrator.model.observation import Observation
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe, Result
 from orchestrator.model.recipe import Launch
@@ -34,7 +37,7 @@ from orchestrator.runner.threads import Threads
 from orchestrator.store.store import Store, new_id
 from orchestrator.system.snapshots import Snapshots
 
-__all__ = ["REFUSALS", "Plan", "Runner", "open_runner", "searching"]
+__all__ = ["REFUSALS", "Plan", "Runner", "open_runner"]
 
 
 @contextmanager
@@ -52,17 +55,6 @@ def open_runner(settings: Settings, cases: Iterable[Case]) -> Iterator["Runner"]
         yield runner
 
 
-@contextmanager
-def searching(base: Cell, settings: Settings | None, axis: str = "") -> Iterator[tuple["Runner", Machine]]:
-    """Yield a runner that stays on one kind of host, and the machine that it resolves for."""
-    images = axis == "image" or base.image is not None
-    with (
-        open_runner(settings or Settings(), [base.case]) as runner,
-        runner.on_one_kind(base.case, images=images) as machine,
-    ):
-        yield runner, machine
-
-
 class Runner(Threads):
     def __init__(
         self, settings: Settings, store: Store, catalog: Catalog, fleet: Fleet, cache: Cache
@@ -75,6 +67,7 @@ class Runner(Threads):
         self.since = None if age is None else datetime.now(UTC) - timedelta(seconds=age)
         self._placer = Placer(fleet, self.recipes, self)
         self._probes: dict[object, Probe] = {}
+        self._reused: dict[str, bool] = {}
         self._busy: defaultdict[object, threading.Lock] = defaultdict(threading.Lock)
 
     @property
@@ -88,7 +81,7 @@ class Runner(Threads):
 
     @property
     def set_aside(self) -> dict[str, str]:
-        return self.fleet.set_aside() if isinstance(self.fleet, Many) else {}
+        return self.fleet.set_aside() if isinstance(self.fleet, MultiHostFleet) else {}
 
     def probe(self, cell: Cell, repeat: int = 0, cancelled: threading.Event | None = None) -> Probe:
         return self.run(self.plan(cell, cancelled), repeat, cancelled)
@@ -118,14 +111,50 @@ class Runner(Threads):
                 return replace(found, cell=plan.cell.values, lock=plan.lock, reused=True)
         return None
 
-    def run(self, plan: Plan, repeat: int = 0, cancelled: threading.Event | None = None) -> Probe:
+    def earlier(self, cell: Cell) -> list[Probe]:
+        """Return the stored runs of this cell's reproducer, in whatever environments."""
+        return self.store.of_launch(self.recipes.launch(cell), self.since)
+
+    def observe(self, probe: Probe) -> Observation:
+        """Return what a probe showed. A probe from before there was an agent has only its log to go by."""
+        from orchestrator.probe.logs.checks import checks_in
+
+        checks = self.store.checks(probe.id)
+        if checks is None and probe.reused and probe.outcome.measured:
+            checks = checks_in(self.store.log(probe.id))
+        return Observation(probe.outcome, probe.signature, probe.reason, checks or Checks())
+
+    def run(
+        self,
+        plan: Plan,
+        repeat: int = 0,
+        cancelled: threading.Event | None = None,
+        *,
+        for_each_cell: bool = False,
+    ) -> Probe:
+        """Reuse or run a probe. `probes` lists it once, or with `for_each_cell` for each cell that it serves."""
         if plan.lock and plan.lock.is_unseen:
             with suppress(*REFUSALS):
                 self.downloads.announce(self.fleet.missing(plan.machine, plan.lock), plan.cell.label)
             plan = self.plan(plan.cell, cancelled, pull=True)
         with self._busy[plan.key, repeat]:
             probe = self.stored(plan, repeat) or self._run(plan, repeat, cancelled)
-        return self._seen(probe)
+            if probe.id in self._reused and not for_each_cell:
+                return replace(probe, reused=self._reused[probe.id])
+            return self._seen(probe)
+
+    def replay(self, cell: Cell, earlier: Probe) -> Probe:
+        """Run an earlier probe's files and packages afresh, on the host and the Python that the cell gets."""
+        today = self.plan(cell)
+        assert today.lock and earlier.lock and earlier.launch
+        plan = replace(
+            today,
+            launch=replace(earlier.launch, secrets=today.launch.secrets, scope=cell.scope),
+            lock=replace(today.lock, distributions=earlier.lock.distributions),
+        )
+        plan = replace(plan, key=plan.key_on(plan.machine))
+        # Only a run of today says anything about today's data and services.
+        return self.run(plan, next(repeat for repeat in count() if not self.stored(plan, repeat)))
 
     def probe_existing(self, cell: Cell, python: Path) -> Probe:
         """Run a cell in one of the user's own environments. Its contents are unknown, so the result is never reused."""
@@ -160,6 +189,7 @@ class Runner(Threads):
     def _seen(self, probe: Probe) -> Probe:
         if (seen := (probe.id, *probe.cell.values())) not in self._probes:
             self._probes[seen] = probe
+            self._reused.setdefault(probe.id, probe.reused)
             self.emit(Probed(probe))
         for warning in probe.warnings:
             self.note(warning)
@@ -211,7 +241,8 @@ class Runner(Threads):
     def _attempt(self, plan: Plan, repeat: int, cancelled: threading.Event | None) -> Result:
         assert plan.lock
         order = _order(plan.lock, plan.launch)
-        with self.watching(task_of(plan.cell) + f" (run {repeat + 1})" * (repeat > 0), cancelled) as watch:
+        task = f"{task_of(plan.cell)} (run {repeat + 1})" if repeat else task_of(plan.cell)
+        with self.watching(task, cancelled) as watch:
             try:
                 self.downloads.announce(self.fleet.missing(plan.machine, plan.lock), plan.cell.label)
                 return self._fleet_for(plan, repeat).probe(plan.machine, order, watch)

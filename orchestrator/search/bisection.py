@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from orchestrator.model.finding import Mark
-from orchestrator.model.outcome import Outcome
-from orchestrator.search.evidence import Evidence, Line, Target, Want, between, commonest_failure
+from orchestrator.search.evidence import Evidence, Line, Want, between, learn_symptom
 from orchestrator.search.narrow import BRIEF, FULL, Impasse, Patience, settle
+from orchestrator.search.oracle import judge
 from orchestrator.search.plan import Ask, Conclusion, Policy, Question, Reason
 from orchestrator.search.split import rounds, split
 from orchestrator.search.verdict import conclude, with_fix
@@ -21,14 +21,14 @@ def bisect(
     indices = between(question.good or 0, question.bad)
     if stored := evidence.stored(indices, policy):
         return stored
-    learnt = earlier.target if earlier else commonest_failure(evidence.runs(policy).get(question.bad, ()))
-    line = Line(evidence, indices, policy, Target(question.expect, learnt))
+    symptom = earlier.symptom if earlier else question.symptom or learn_symptom(question, evidence, policy)
+    line = Line(evidence, indices, policy, symptom)
     hint = between(*earlier.pair) if earlier and earlier.pair else range(0)
 
     step = (
         _ends(question, line)
         or _seek_a_pass(question, line, patience)
-        or settle(line, question.slots, patience, question.flaky, hint)
+        or settle(line, question, patience, question.flaky, hint)
     )
     return step if isinstance(step, Want) else conclude(line, step)
 
@@ -70,9 +70,9 @@ def _why_not_bad(line: Line, good: int | None) -> Reason:
     if line.errored(line.last):
         return Reason.ERROR
     if line.count(line.last, Mark.GOOD):
-        swapped = good is not None and all(seen.outcome is Outcome.FAIL for seen in line.runs(good))
+        swapped = good is not None and all(seen.failures for seen in line.runs(good))
         return Reason.ENDS_SWAPPED if swapped else Reason.BAD_END_PASSES
-    differs = line.runs(line.last)[0].outcome is Outcome.FAIL
+    differs = judge(line.symptom, line.runs(line.last)[0]).error is not None
     return Reason.BAD_END_DIFFERS if differs else Reason.BAD_END_UNJUDGED
 
 
@@ -109,8 +109,7 @@ def add_fix(question: Question, evidence: Evidence, conclusion: Conclusion) -> W
     if stored := evidence.stored(range(newer_end + 1, question.size), policy):
         return stored
 
-    target = Target(question.expect, conclusion.target)
-    ahead = Line(evidence, between(question.size - 1, conclusion.first_bad), policy, target)
+    ahead = Line(evidence, between(question.size - 1, conclusion.first_bad), policy, conclusion.symptom)
     failing = [place for place in ahead.history if ahead.count(place, Mark.BAD)]
     start = next(ahead.indices[place] for place in failing if ahead.indices[place] <= newer_end)
     behind = replace(ahead, indices=between(min(question.bad, question.good or 0), start))
@@ -118,7 +117,7 @@ def add_fix(question: Question, evidence: Evidence, conclusion: Conclusion) -> W
     if 0 not in line.marks:
         return Want("fix", line.more(0), rounds(line.last, question.slots) + 2)
 
-    step = settle(line, question.slots, FULL, noisy=conclusion.confidence is not None)
+    step = settle(line, question, FULL, noisy=conclusion.confidence is not None)
     if isinstance(step, Want):
         return replace(step, phase="fix")
     beyond = tuple(span for span in line.stretches() if span.last > newer_end)

@@ -7,9 +7,10 @@ from functools import cached_property
 from itertools import groupby
 
 from orchestrator.model.finding import Mark
+from orchestrator.model.observation import Observation, Symptom
 from orchestrator.model.outcome import Outcome
-from orchestrator.model.signature import Signature
-from orchestrator.search.plan import Ask, Cost, Policy, Seen, Span
+from orchestrator.search.oracle import expected_symptoms, judge
+from orchestrator.search.plan import Ask, Cost, Gap, Policy, Question
 
 MOST_RUNS = 240
 """The runs after which a noisy search gives up, and so the most that one candidate can have."""
@@ -32,16 +33,16 @@ class Want:
 class Evidence:
     def __init__(self, cost: Cost | None) -> None:
         self.cost = cost
-        self.told: dict[Ask, Seen] = {}
-        self._runs: dict[Policy, dict[int, list[Seen]]] = defaultdict(dict)
+        self.told: dict[Ask, Observation] = {}
+        self._runs: dict[Policy, dict[int, list[Observation]]] = defaultdict(dict)
 
-    def add(self, ask: Ask, seen: Seen) -> None:
+    def add(self, ask: Ask, seen: Observation) -> None:
         self.told.setdefault(ask, seen)
         # A repeat counts once all before it are in, so that the order of arrival cannot matter.
         while (following := self.following(ask.index, ask.policy)) in self.told:
             self._runs[ask.policy].setdefault(ask.index, []).append(self.told[following])
 
-    def runs(self, policy: Policy) -> Mapping[int, Sequence[Seen]]:
+    def runs(self, policy: Policy) -> Mapping[int, Sequence[Observation]]:
         return self._runs[policy]
 
     def following(self, index: int, policy: Policy) -> Ask:
@@ -56,36 +57,25 @@ class Evidence:
         return Want("stored", free, len(indices).bit_length() + 1) if free else None
 
 
-@dataclass(frozen=True)
-class Target:
-    """The failure that a search is about: what `expect` describes, else exactly `signature`."""
+def learn_symptom(question: Question, evidence: Evidence, policy: Policy) -> Symptom:
+    """Return the bad end's commonest failure, preferring one that the good end does not have."""
+    runs = evidence.runs(policy)
+    failing = [seen for seen in runs.get(question.bad, ()) if seen.failures]
+    passing = runs.get(question.good, ()) if question.good is not None else ()
+    shown = [symptom for seen in failing for symptom in expected_symptoms(seen, question.expect)]
+    if not shown:
+        unexpected = failing[0].signature if failing else None
+        return Symptom(error=unexpected, expect=question.expect)
+    counts = Counter(map(_identity, shown))
 
-    expect: str | None
-    signature: Signature | None
+    def rank(symptom: Symptom) -> tuple[bool, int]:
+        return any(judge(symptom, seen).mark is Mark.GOOD for seen in passing), counts[_identity(symptom)]
 
-    def covers(self, signature: Signature | None) -> bool:
-        if signature is None:
-            return False
-        if self.expect is not None:
-            return signature.matches(self.expect)
-        return self.signature is not None and (
-            signature is self.signature or signature.mark == self.signature.mark
-        )
-
-    def judge(self, seen: Seen) -> Mark:
-        if seen.outcome is Outcome.PASS:
-            return Mark.GOOD
-        return Mark.BAD if seen.outcome is Outcome.FAIL and self.covers(seen.signature) else Mark.UNKNOWN
+    return max(shown, key=rank)
 
 
-def commonest_failure(runs: Sequence[Seen]) -> Signature | None:
-    """The failure that these runs show most often; of equals, the earliest."""
-    failures = [seen.signature for seen in runs if seen.outcome is Outcome.FAIL and seen.signature]
-    if not failures:
-        return None
-    marks = {failure: failure.mark for failure in set(failures)}
-    counts = Counter(marks[failure] for failure in failures)
-    return max(failures, key=lambda failure: counts[marks[failure]])
+def _identity(symptom: Symptom) -> tuple[str, str]:
+    return symptom.check, symptom.error.text if symptom.error else ""
 
 
 def between(start: int, end: int) -> range:
@@ -104,7 +94,7 @@ class Line:
     evidence: Evidence
     indices: range
     policy: Policy
-    target: Target
+    symptom: Symptom
     known: tuple[int, int, int, int] = (0, 0, 0, 0)
     """Runs off the line that show how flaky the case is: failures and passes when good, then when bad."""
 
@@ -112,14 +102,14 @@ class Line:
     def last(self) -> int:
         return len(self.indices) - 1
 
-    def runs(self, place: int) -> Sequence[Seen]:
+    def runs(self, place: int) -> Sequence[Observation]:
         return self.evidence.runs(self.policy).get(self.indices[place], ())
 
     @cached_property
     def history(self) -> dict[int, list[Mark]]:
         """The mark of every run, for each place that was tried, in order of place."""
         tried = sorted(self.indices.index(i) for i in self.evidence.runs(self.policy) if i in self.indices)
-        return {place: [self.target.judge(seen) for seen in self.runs(place)] for place in tried}
+        return {place: [judge(self.symptom, seen).mark for seen in self.runs(place)] for place in tried}
 
     @cached_property
     def marks(self) -> dict[int, Mark]:
@@ -163,6 +153,11 @@ class Line:
         repeat = self.history[place].index(mark or self.marks[place])
         return Ask(self.indices[place], self.policy, repeat)
 
+    def symptom_at(self, place: int) -> Symptom:
+        """Return the symptom as a failing place shows it. Under `expect`, its words may differ there."""
+        seen = self.runs(place)[self.proof(place, Mark.BAD).repeat]
+        return replace(self.symptom, error=judge(self.symptom, seen).error, seen_in=seen)
+
     def beyond(self, first_bad: int, indices: range) -> "Line":
         """Another line for the same failure, which knows what this one saw on each side of `first_bad`."""
         tally = Counter(
@@ -175,13 +170,14 @@ class Line:
         bad = tally[True, Mark.BAD], tally[True, Mark.GOOD]
         return replace(self, indices=indices, known=(*good, *bad))
 
-    def stretches(self) -> tuple[Span, ...]:
-        def kind(place: int) -> tuple[Outcome, str] | None:
+    def stretches(self) -> tuple[Gap, ...]:
+        def kind(place: int) -> object:
             if self.marks[place] is not Mark.UNKNOWN:
                 return None
             seen = self.runs(place)[0]
-            return seen.outcome, seen.signature.mark if seen.signature else ""
+            judgement = judge(self.symptom, seen)
+            return seen.outcome, judgement.doubt, judgement.error and judgement.error.fingerprint
 
         oldest_first = sorted(self.marks, key=self.indices.__getitem__)
         groups = (list(places) for key, places in groupby(oldest_first, kind) if key)
-        return tuple(Span(self.indices[g[0]], self.indices[g[-1]], self.runs(g[0])[0]) for g in groups)
+        return tuple(Gap(self.indices[g[0]], self.indices[g[-1]], self.runs(g[0])[0]) for g in groups)

@@ -1,29 +1,34 @@
-"""The fewest differences between two environments that turn the good one bad, and which are to blame."""
+"""This finds the fewest differences between two environments that turn the good one bad.
 
-from collections.abc import Callable, Hashable, Iterable, Sequence, Set
+The functions here are generators. They pass on whatever `test` yields, so the caller decides how mixes are run.
+"""
+
+from collections.abc import Callable, Generator, Hashable, Iterable, Sequence, Set
 from dataclasses import dataclass
 from functools import cache
 from itertools import combinations
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from orchestrator.model.finding import Mark
 
 Item = TypeVar("Item", bound=Hashable)
+T = TypeVar("T")
+Asking: TypeAlias = Generator[Any, Any, T]
 
 MOST_GUESSES = 32
-"""How many mixes may go to finding items that move together although `close` does not say so."""
+"""This many mixes may go to finding items that move together although `close` does not say so."""
 
 
 @dataclass(frozen=True)
 class Minimal(Generic[Item]):
-    """A mix that fails, and no longer does when any one item is taken out."""
+    """This mix fails, and no longer does when any one item is taken out."""
 
     culprits: tuple[tuple[Item, ...], ...]
     """Taking out any one group gives a pass. The items of a group can only move together."""
     companions: tuple[Item, ...]
     """These only have to move so that a culprit can."""
     unclear: tuple[Item, ...]
-    """Culprit or companion: no mix without one of these could be judged."""
+    """These may be culprits or companions: no mix without one of them could be judged."""
 
     @property
     def items(self) -> frozenset[Item]:
@@ -32,29 +37,29 @@ class Minimal(Generic[Item]):
 
 def minimise(
     differences: Iterable[Item],
-    test: Callable[[frozenset[Item]], Mark],
+    test: Callable[[Sequence[frozenset[Item]]], Asking[Sequence[Mark]]],
     close: Callable[[frozenset[Item]], Set[Item]] = lambda mix: mix,
-    suspects: Sequence[Item] = (),
-) -> Minimal[Item]:
-    """Shrink the differences, given that none of them passes and all of them fail.
+    slots: int = 1,
+) -> Asking[Minimal[Item]]:
+    """Shrink the differences, given that the mix of none passes and the mix of all fails.
 
-    `test` judges the good environment with a mix of differences applied, and is asked once for each.
-    `close` adds what must move along with a mix. It may be wrong either way, so the last few mixes
-    defy it. `suspects` are tried first and then the rest in order, which the result keeps.
+    `test` judges up to `slots` mixes at a time, and is asked once for each. `close` adds what must move along
+    with a mix. It may be wrong either way, so the last few mixes defy it. Early differences are tried first.
     """
-    everything = dict.fromkeys(differences)
-    likely = [item for item in dict.fromkeys(suspects) if item in everything]
-    mixes = _Mixes([*likely, *(item for item in everything if item not in likely)], test, close)
-
-    needed = grow(mixes.order, lambda some: mixes.judge(mixes.closed(some)) is Mark.BAD)
-    mix = mixes.shed(needed)
-    while isinstance(found := mixes.explain(mix), frozenset):
+    mixes = _Shrinker(list(dict.fromkeys(differences)), test, close, slots)
+    needed = yield from grow(mixes.order, mixes.fail_when_closed, slots)
+    mix = yield from mixes.shed(needed)
+    while isinstance(found := (yield from mixes.explain(mix)), frozenset):
         mix = found
     return found
 
 
-def grow(order: Sequence[Item], enough: Callable[[frozenset[Item]], bool]) -> frozenset[Item]:
-    """A few items that are enough, given that all are and none is not. Early items take few questions.
+def grow(
+    order: Sequence[Item],
+    enough: Callable[[Sequence[frozenset[Item]]], Asking[Sequence[bool]]],
+    slots: int = 1,
+) -> Asking[frozenset[Item]]:
+    """Return a few items that are enough, given that all are and none is not. Early items take few questions.
 
     The last item of the shortest prefix that is enough is needed, and nothing after it is.
     """
@@ -63,41 +68,55 @@ def grow(order: Sequence[Item], enough: Callable[[frozenset[Item]], bool]) -> fr
     while end:
         low, high = 0, end
         while high - low > 1:
-            middle = min(max(3 * low, 1), (low + high) // 2)
-            low, high = (low, middle) if enough(needed.union(order[:middle])) else (middle, high)
+            even = (low + (high - low) * part // slots for part in range(1, slots))
+            cuts = sorted({min(max(3 * low, 1), (low + high) // 2), *even} - {low})
+            answers = yield from enough([needed.union(order[:cut]) for cut in cuts])
+            high = next((cut for cut, is_enough in zip(cuts, answers, strict=True) if is_enough), high)
+            low = max((cut for cut in cuts if cut < high), default=low)
         needed, end = needed | {order[low]}, low
-        if end and enough(needed):
+        if end and (yield from enough([needed]))[0]:
             break
     return needed
 
 
-class _Mixes(Generic[Item]):
+class _Shrinker(Generic[Item]):
     def __init__(
         self,
         order: list[Item],
-        test: Callable[[frozenset[Item]], Mark],
+        test: Callable[[Sequence[frozenset[Item]]], Asking[Sequence[Mark]]],
         close: Callable[[frozenset[Item]], Set[Item]],
+        slots: int,
     ) -> None:
         self.order = order
         self._test = test
+        self._slots = slots
         self._marks = {frozenset(order): Mark.BAD, frozenset[Item](): Mark.GOOD}
         self.closed = cache(lambda mix: mix | frozenset(order).intersection(close(mix)))
 
-    def judge(self, mix: frozenset[Item]) -> Mark:
+    def mark(self, mix: frozenset[Item], then: Iterable[frozenset[Item]] = ()) -> Asking[Mark]:
+        """Judge a mix. Spare slots go to the mixes that are likely to be asked for next."""
         if mix not in self._marks:
-            self._marks[mix] = self._test(mix)
+            batch = [one for one in dict.fromkeys([mix, *then]) if one not in self._marks][: self._slots]
+            self._marks.update(zip(batch, (yield from self._test(batch)), strict=True))
         return self._marks[mix]
+
+    def fail_when_closed(self, mixes: Sequence[frozenset[Item]]) -> Asking[list[bool]]:
+        closed = list(map(self.closed, mixes))
+        fails = []
+        for mix in closed:
+            fails.append((yield from self.mark(mix, closed)) is Mark.BAD)
+        return fails
 
     def ordered(self, items: Set[Item]) -> tuple[Item, ...]:
         return tuple(item for item in self.order if item in items)
 
     def without(self, mix: frozenset[Item], gone: Set[Item]) -> frozenset[Item]:
-        """A mix less some items, and less whatever cannot stay without them."""
+        """Take some items out of a mix, along with whatever cannot stay without them."""
         while stranded := {item for item in mix - gone if self.closed(frozenset([item])) & gone}:
             gone = gone | stranded
         return mix - gone
 
-    def shed(self, needed: frozenset[Item]) -> frozenset[Item]:
+    def shed(self, needed: frozenset[Item]) -> Asking[frozenset[Item]]:
         """Take out ever smaller runs of what only `close` brought in, while the mix still fails."""
         mix: frozenset[Item] = self.closed(needed)
         size = 2 * len(mix - needed)
@@ -105,19 +124,21 @@ class _Mixes(Generic[Item]):
             items = self.ordered(mix - needed)
             size = min(size // 2, len(items))
             for start in reversed(range(0, len(items), size or 1)):
-                if self.judge(smaller := mix.difference(items[start : start + size])) is Mark.BAD:
+                smaller = mix.difference(items[start : start + size])
+                if (yield from self.mark(smaller)) is Mark.BAD:
                     mix = smaller
         return mix
 
-    def explain(self, mix: frozenset[Item]) -> Minimal[Item] | frozenset[Item]:
-        """Sort a failing mix into culprits and companions, unless a smaller one turns out to fail."""
+    def explain(self, mix: frozenset[Item]) -> Asking[Minimal[Item] | frozenset[Item]]:
+        """Sort a failing mix into culprits and companions, or return a smaller mix that fails too."""
         singles = [frozenset([item]) for item in reversed(self.ordered(mix))]
         declared = sorted((mix - self.without(mix, single) for single in singles), key=len)
         groups: list[frozenset[Item]] = []
         for gone in (*singles, *declared):
             if any(gone & group for group in groups):
                 continue
-            if (mark := self.judge(mix - gone)) is Mark.BAD:
+            mark = yield from self.mark(mix - gone, (mix - single for single in singles))
+            if mark is Mark.BAD:
                 return mix - gone
             if mark is Mark.GOOD:
                 groups.append(gone)
@@ -131,7 +152,7 @@ class _Mixes(Generic[Item]):
                     continue
                 if (guesses := guesses + 1) > MOST_GUESSES:
                     return self._sorted(mix, groups, settled=False)
-                if (mark := self.judge(mix - gone)) is Mark.BAD:
+                if (mark := (yield from self.mark(mix - gone))) is Mark.BAD:
                     return mix - gone
                 if mark is Mark.GOOD:
                     groups.append(gone)

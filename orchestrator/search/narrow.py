@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from orchestrator.model.finding import Mark
 from orchestrator.search.evidence import Line, Want
-from orchestrator.search.plan import Ask, Reason
+from orchestrator.search.plan import Ask, Question, Reason
 from orchestrator.search.split import rounds, split
 
 AGREEING_RUNS = 3
@@ -43,14 +43,14 @@ class Impasse:
 
 
 def settle(
-    line: Line, slots: int, patience: Patience, noisy: bool, hint: range = range(0)
+    line: Line, question: Question, patience: Patience, noisy: bool, hint: range = range(0)
 ) -> Want | Boundary | Impasse:
     """Find the boundary nearest to the failing end. Indices in `hint` are tried first."""
     if noisy or line.contradicted:
         # Deferred, because it imports numpy and most searches never need it.
         from orchestrator.search.noisy import weigh
 
-        return weigh(line, slots, patience)
+        return weigh(line, question, patience)
 
     low = max(line.places(Mark.GOOD), default=-1)
     high = min(place for place in line.places(Mark.BAD) if place > low)
@@ -58,7 +58,7 @@ def settle(
     fenced = low + 1 in line.marks and high - 1 in line.marks
     tired = fenced and len(unknown) >= (patience.boundary if low >= 0 else patience.hunt)
     if len(unknown) < high - low - 1 and not tired:
-        return _narrow(line, low, high, slots, hint)
+        return _narrow(line, low, high, question.slots, hint)
     if low < 0:
         return Impasse(Reason.ERROR if any(map(line.errored, unknown)) else Reason.NONE_PASSES)
     return _confirm(line, low, high)

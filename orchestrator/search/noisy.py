@@ -15,12 +15,10 @@ from numpy.typing import NDArray
 from orchestrator.model.finding import Mark
 from orchestrator.search.evidence import MOST_RUNS, Line, Want
 from orchestrator.search.narrow import AGREEING_RUNS, SPARE_RUNS, Boundary, Impasse, Patience
-from orchestrator.search.plan import Ask, Reason
+from orchestrator.search.plan import SURE, Ask, Question, Reason
 
 Floats = NDArray[np.float64]
 
-SURE = 0.988
-"""The belief at which a boundary is named, or the failure is said to have none."""
 NO_CULPRIT_PRIOR = 0.25
 
 # Prior weights of failure rates. Most flaky cases are steady on one of the two sides.
@@ -71,7 +69,8 @@ def _scaled(log_weights: Floats) -> Floats:
     return np.asarray(log_weights - np.logaddexp.reduce(log_weights))
 
 
-def weigh(line: Line, slots: int, patience: Patience) -> Want | Boundary | Impasse:
+def weigh(line: Line, question: Question, patience: Patience) -> Want | Boundary | Impasse:
+    slots = question.slots
     if line.last == 0:
         return Impasse(Reason.NONE_PASSES)
     fails, passes = np.zeros((2, len(line.indices)))
@@ -90,7 +89,7 @@ def weigh(line: Line, slots: int, patience: Patience) -> Want | Boundary | Impas
     best = int(gaps.argmax())
     low, high, confidence = int(usable[best]), int(usable[best + 1]), float(gaps[best])
 
-    owed = _owed(line, low, Mark.GOOD) + _owed(line, high, Mark.BAD) if confidence >= SURE else None
+    owed = _owed(line, low, Mark.GOOD) + _owed(line, high, Mark.BAD) if confidence >= question.sure else None
     if owed == ():
         return Boundary(low, high, confidence)
     runs_left = MOST_RUNS - sum(len(marks) - 1 for marks in line.history.values())

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum
+from enum import Enum, auto
 from typing import Literal
 
 from orchestrator.model.finding import Mark, Verdict
-from orchestrator.model.outcome import Outcome
+from orchestrator.model.observation import Observation, Symptom
 from orchestrator.model.signature import Signature
 
 Policy = Literal["today", "era"]
@@ -29,11 +29,8 @@ So 0 must stand for exactly that repeat, and should turn positive as soon as a l
 """
 
 
-@dataclass(frozen=True)
-class Seen:
-    outcome: Outcome
-    signature: Signature | None = None
-    reason: str = ""
+SURE = 0.988
+"""A noisy search names a boundary, or says that there is none, once it believes that this strongly."""
 
 
 @dataclass(frozen=True)
@@ -44,43 +41,44 @@ class Question:
     """None gallops backwards from `bad`. Above `bad`, the search is for the fix."""
     bad: int
     expect: str | None = None
-    """Describes the failure. Without it, the failure is learnt from the bad end."""
+    """The user's pattern picks the failure, among those of the bad end."""
+    symptom: Symptom | None = None
+    """If this is None, the symptom is learnt from the bad end, once for each policy."""
     policies: tuple[Policy, ...] = ("today", "era")
     """The second, if any, is for when the first cannot judge an end or the boundary."""
     flaky: bool = False
     scan: bool = False
     slots: int = 1
+    sure: float = SURE
 
 
-class Reason(StrEnum):
-    """Why there is no answer. `{good}` and `{bad}` stand for the names of the ends."""
+class Reason(Enum):
+    """A reason says why a search has no answer."""
 
-    BAD_END_PASSES = "{bad} passes."
-    ENDS_SWAPPED = "{bad} passes and {good} fails: the ends may be the wrong way round."
-    BAD_END_DIFFERS = "{bad} fails, but not in the expected way."
-    BAD_END_UNJUDGED = "{bad} could not be tested."
-    GOOD_END_FAILS = "{good} fails in the same way as {bad}."
-    NONE_PASSES = "No version that was tried passes."
-    DEPENDENCY = (
-        "No version that was tried passes with today's dependencies, but {bad} passes with those "
-        "of its own era: a dependency changed."
-    )
-    ERROR = "A probe that the search needs ended in an error."
-    UNCONFIRMED = "The versions at the boundary could not be judged when they were run again."
-    NO_CULPRIT = "The failure comes and goes about as often on every version."
-    TOO_NOISY = "The failure comes and goes, and no version stood out within the limit on runs."
-    NONE_FAILS = "No version that could be tested fails."
-    NONE_MATCHES = "Some versions fail, but none in the expected way."
-    NONE_JUDGED = "No version could be tested."
+    BAD_END_PASSES = auto()
+    ENDS_SWAPPED = auto()
+    BAD_END_DIFFERS = auto()
+    BAD_END_UNJUDGED = auto()
+    GOOD_END_FAILS = auto()
+    NONE_PASSES = auto()
+    DEPENDENCY = auto()
+    """Nothing passes with today's dependencies, but the bad end passes with those of its era."""
+    ERROR = auto()
+    UNCONFIRMED = auto()
+    NO_CULPRIT = auto()
+    TOO_NOISY = auto()
+    NONE_FAILS = auto()
+    NONE_MATCHES = auto()
+    NONE_JUDGED = auto()
 
 
 @dataclass(frozen=True)
-class Span:
+class Gap:
     """Candidates that were stepped round for one reason. Only some between the two were run."""
 
     first: int
     last: int
-    seen: Seen
+    seen: Observation
 
 
 @dataclass(frozen=True)
@@ -90,6 +88,7 @@ class Window:
     first: int
     last: int
     signature: Signature
+    symptoms: tuple[Symptom, ...]
     before: int | None
     after: int | None
 
@@ -98,16 +97,14 @@ class Window:
 class Told:
     ask: Ask
     mark: Mark
-    phase: str
 
 
 @dataclass(frozen=True)
 class Conclusion:
     result: Verdict
     policy: Policy
-    reason: str = ""
-    """A `Reason`, when there is no answer."""
-    target: Signature | None = None
+    reason: Reason | None = None
+    symptom: Symptom = field(default_factory=Symptom)
 
     last_good: int | None = None
     first_bad: int | None = None
@@ -122,7 +119,7 @@ class Conclusion:
     proofs: Mapping[int, Ask] = field(default_factory=dict)
     """The run that shows what each named index does, and each end that was run."""
 
-    stretches: tuple[Span, ...] = ()
+    stretches: tuple[Gap, ...] = ()
     windows: tuple[Window, ...] = ()
     confidence: float | None = None
     """From a noisy search: the chance that the boundary, or `Reason.NO_CULPRIT`, is right."""
@@ -130,11 +127,10 @@ class Conclusion:
     incomplete: bool = False
     """Whether an `error`, or measuring nothing, kept the search from an exact answer."""
 
-    obstacle: Seen | None = None
+    obstacle: Observation | None = None
     """What kept an end or the boundary from being judged; with an era's answer, what did so today."""
-    displaced: Signature | None = None
+    displaced: Symptom | None = None
     """How the bad end fails today, when the answer is about another failure. Users must be told."""
-    trail: tuple[Told, ...] = field(default=(), compare=False)
 
     @property
     def pair(self) -> tuple[int, int] | None:

@@ -4,11 +4,13 @@ What it concludes depends only on which results it has, never on their order or 
 that reads the results of an earlier one ends as that one did.
 """
 
-from dataclasses import replace
+from functools import cache
 
+from orchestrator.model.observation import Observation, Symptom
 from orchestrator.search.bisection import add_fix
-from orchestrator.search.evidence import Evidence, Target, Want, commonest_failure
-from orchestrator.search.plan import Ask, Conclusion, Cost, Question, Seen, Told
+from orchestrator.search.evidence import Evidence, Want, learn_symptom
+from orchestrator.search.oracle import judge
+from orchestrator.search.plan import Ask, Conclusion, Cost, Policy, Question, Told
 from orchestrator.search.policy import decide
 
 
@@ -24,7 +26,6 @@ class Planner:
         self._step: Want | Conclusion | None = None
         self._stored: tuple[Ask, ...] = ()
         self._round: tuple[Ask, ...] = ()
-        self._phases: dict[Ask, str] = {}
 
     def wanted(self) -> tuple[Ask, ...]:
         """All the asks that matter now, most useful first. Empty once there is a conclusion."""
@@ -34,7 +35,7 @@ class Planner:
         self._advance()
         return tuple(dict.fromkeys(self._stored + self._round))
 
-    def tell(self, ask: Ask, seen: Seen) -> None:
+    def tell(self, ask: Ask, seen: Observation) -> None:
         """Take a result, even one that is no longer wanted. An `error` is final."""
         self._evidence.add(ask, seen)
         self._step = None
@@ -79,7 +80,6 @@ class Planner:
                 self._adopt(step)
             else:
                 self._stored = self._round = ()
-                step = replace(step, trail=self._trail(step))
             self._step = step
         return self._step
 
@@ -89,16 +89,16 @@ class Planner:
             self._stored, self._round = want.asks, running
         else:
             self._stored, self._round = (), tuple(filter(want.keeps, running)) or want.asks
-        for ask in self._stored + self._round:
-            self._phases.setdefault(ask, want.phase)
 
-    def _trail(self, conclusion: Conclusion) -> tuple[Told, ...]:
-        def target(ask: Ask) -> Target:
-            bad_end = self._evidence.runs(ask.policy).get(self.question.bad, ())
-            settled = ask.policy == conclusion.policy or (self.question.scan and not conclusion.displaced)
-            return Target(self.question.expect, conclusion.target if settled else commonest_failure(bad_end))
+    def trail(self) -> tuple[Told, ...]:
+        """Return every run so far, with its mark for the symptom that its policy was about."""
+        question, conclusion = self.question, self.conclusion
 
-        return tuple(
-            Told(ask, target(ask).judge(seen), self._phases.get(ask, "stored"))
-            for ask, seen in self._evidence.told.items()
-        )
+        @cache
+        def symptom(policy: Policy) -> Symptom:
+            if conclusion and (policy == conclusion.policy or (question.scan and not conclusion.displaced)):
+                return conclusion.symptom
+            return question.symptom or learn_symptom(question, self._evidence, policy)
+
+        told = self._evidence.told.items()
+        return tuple(Told(ask, judge(symptom(ask.policy), seen).mark) for ask, seen in told)

@@ -5,10 +5,11 @@ Each policy has a search of its own, with its own ends, so no boundary ever mixe
 
 from dataclasses import replace
 
-from orchestrator.model.finding import Verdict
+from orchestrator.model.finding import Mark, Verdict
 from orchestrator.search.bisection import bisect
-from orchestrator.search.evidence import Evidence, Target, Want, between
+from orchestrator.search.evidence import Evidence, Want, between
 from orchestrator.search.narrow import BRIEF, FULL, Patience
+from orchestrator.search.oracle import judge
 from orchestrator.search.plan import Conclusion, Policy, Question, Reason
 from orchestrator.search.scan import scan
 
@@ -39,14 +40,14 @@ def decide(question: Question, evidence: Evidence) -> Want | Conclusion:
         early = search(second, FULL, glance if glance.result.answered else None)
         if isinstance(early, Want):
             return early
-        if early.result is Verdict.FOUND and _improves(question, glance, early):
+        if early.result is Verdict.FOUND and _improves(glance, early):
             return replace(early, obstacle=glance.obstacle)
 
     today = search(first, FULL)
     if isinstance(today, Want) or not _blocked(today):
         return today
     era = search(second, FULL, today if today.result.answered else None)
-    return era if isinstance(era, Want) else _choose(question, today, era)
+    return era if isinstance(era, Want) else _choose(today, era)
 
 
 def _blocked(conclusion: Conclusion) -> bool:
@@ -56,11 +57,11 @@ def _blocked(conclusion: Conclusion) -> bool:
     return conclusion.reason in ERA_MAY_HELP
 
 
-def _improves(question: Question, today: Conclusion, era: Conclusion) -> bool:
+def _improves(today: Conclusion, era: Conclusion) -> bool:
     """Whether the era's answer is about today's failure, and narrows today's range without leaving it."""
     if era.pair is None:
         return False
-    if today.target is not None and not Target(question.expect, today.target).covers(era.target):
+    if today.symptom.error and judge(today.symptom, era.symptom.seen_in).mark is not Mark.BAD:
         return False
     if today.pair is None:
         return True
@@ -68,13 +69,13 @@ def _improves(question: Question, today: Conclusion, era: Conclusion) -> bool:
     return wide.step == narrow.step and set(narrow) < set(wide)
 
 
-def _choose(question: Question, today: Conclusion, era: Conclusion) -> Conclusion:
-    if _improves(question, today, era):
+def _choose(today: Conclusion, era: Conclusion) -> Conclusion:
+    if _improves(today, era):
         return replace(era, obstacle=today.obstacle)
     if era.result.answered and not today.result.answered:
         # Nothing passes today, so today's failure says nothing about the range. It is named, not hidden.
-        return replace(era, obstacle=today.obstacle, displaced=today.target)
-    if today.target is None and era.reason not in (Reason.BAD_END_DIFFERS, Reason.BAD_END_UNJUDGED):
+        return replace(era, obstacle=today.obstacle, displaced=today.symptom if today.symptom.error else None)
+    if today.symptom.error is None and era.reason not in (Reason.BAD_END_DIFFERS, Reason.BAD_END_UNJUDGED):
         return replace(era, obstacle=era.obstacle or today.obstacle)
     if today.result is Verdict.NO_GOOD_VERSION and era.reason == Reason.ERROR:
         return era

@@ -1,13 +1,16 @@
 """A scan under one policy: every candidate between the ends, and the windows in which they fail."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 from math import ceil
 
 from orchestrator.model.finding import Mark
+from orchestrator.model.observation import Observation, Symptom, signature_of
 from orchestrator.model.outcome import Outcome
-from orchestrator.search.evidence import Evidence, Line, Target, Want, between
+from orchestrator.search.evidence import Evidence, Line, Want, between
 from orchestrator.search.narrow import FULL, Impasse, settle
+from orchestrator.search.oracle import judge, symptoms_of
 from orchestrator.search.plan import Conclusion, Policy, Question, Reason, Window
 from orchestrator.search.verdict import conclude, with_fix
 
@@ -19,16 +22,16 @@ def scan(
     indices = between(*sorted((question.good or 0, question.bad)))
     if stored := evidence.stored(indices, policy):
         return stored
-    line = Line(evidence, indices, policy, Target(question.expect, earlier.target if earlier else None))
+    known = earlier.symptom if earlier else question.symptom
+    line = Line(evidence, indices, policy, known or Symptom(expect=question.expect))
     ends_first = dict.fromkeys((line.last, *range(line.last)))
     if untried := [place for place in ends_first if place not in line.marks]:
         return Want("scan", line.first_runs(untried), ceil(len(untried) / question.slots) + 1)
 
-    windows = _windows(line)
-    any_failure = question.expect is None and earlier is None
-    window = next((w for w in windows if any_failure or line.target.covers(w.signature)), None)
+    windows = _windows(line, question.expect)
+    window = next((one for one in windows if _is_wanted(one.symptoms[0], known, question.expect)), None)
     if window:
-        line = replace(line, target=Target(question.expect, window.signature))
+        line = replace(line, symptom=known or window.symptoms[0])
     step = _edges(question, line, window) if window else _nothing_to_report(line, bool(windows))
     if isinstance(step, Want):
         return step
@@ -36,20 +39,39 @@ def scan(
     return replace(step, windows=windows, stretches=unjudged)
 
 
-def _windows(line: Line) -> tuple[Window, ...]:
-    """By first runs alone. A candidate that gave no verdict does not split a window."""
+def _is_wanted(shown: Symptom, known: Symptom | None, expect: str | None) -> bool:
+    return judge(known, shown.seen_in).mark is Mark.BAD if known else shown.expect == expect
+
+
+def _windows(line: Line, expect: str | None) -> tuple[Window, ...]:
+    """Group the candidates by what their first runs show. One that gave no verdict does not split a window."""
     firsts = {line.indices[place]: line.runs(place)[0] for place in line.marks}
-    passing = [index for index, seen in firsts.items() if seen.outcome is Outcome.PASS]
-    measured = [(index, seen.signature) for index, seen in firsts.items() if seen.outcome.measured]
+    measured = {index: seen for index, seen in firsts.items() if seen.outcome.measured}
+    aside = failing_throughout(list(measured.values()))
+    shown = {
+        index: tuple(symptom for symptom in symptoms_of(seen, expect) if symptom.check not in aside)
+        for index, seen in measured.items()
+    }
+    passing = [index for index, symptoms in shown.items() if not symptoms]
     windows = []
-    for _, group in groupby(measured, lambda run: run[1] and run[1].mark):
-        runs = list(group)
-        (first, signature), (last, _) = runs[0], runs[-1]
-        if signature:
+    for fingerprint, group in groupby(
+        shown, lambda index: shown[index] and signature_of(shown[index]).fingerprint
+    ):
+        if fingerprint:
+            indices = list(group)
+            first, last = indices[0], indices[-1]
             before = max((index for index in passing if index < first), default=None)
             after = min((index for index in passing if index > last), default=None)
-            windows.append(Window(first, last, signature, before, after))
+            windows.append(Window(first, last, signature_of(shown[first]), shown[first], before, after))
     return tuple(windows)
+
+
+def failing_throughout(runs: Sequence[Observation]) -> set[str]:
+    """Return the tests that fail somewhere and pass nowhere, unless no other failure is left to report."""
+    failed = {check for seen in runs for check in seen.failures}
+    always = {check for check in failed if check and not any(check in seen.checks.passed for seen in runs)}
+    named = all(seen.checks.names_passes for seen in runs)
+    return always if named and always != failed else set()
 
 
 def _nothing_to_report(line: Line, other_failures: bool) -> Conclusion:
@@ -80,7 +102,7 @@ def _edges(question: Question, line: Line, window: Window) -> Want | Conclusion:
             edge = line.beyond(found[0].first_bad, between(good, max(bad, found[0].first_bad)))
         else:
             edge = replace(line, indices=between(good, bad))
-        step = settle(edge, question.slots, FULL, noisy)
+        step = settle(edge, question, FULL, noisy)
         if isinstance(step, Want):
             return step
         found.append(conclude(edge, step))

@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from orchestrator.model.finding import Mark, Verdict
+from orchestrator.model.observation import Observation
 from orchestrator.model.outcome import Outcome
 from orchestrator.search.evidence import Line
 from orchestrator.search.narrow import Boundary, Impasse
-from orchestrator.search.plan import Conclusion, Reason, Seen
+from orchestrator.search.plan import Conclusion, Reason
 
 VERDICTS = {
     Reason.BAD_END_PASSES: Verdict.NOT_REPRODUCED,
@@ -43,7 +44,7 @@ def _answer(line: Line, boundary: Boundary) -> Conclusion:
     answer = Conclusion(
         Verdict.RANGE if untested else Verdict.FOUND,
         line.policy,
-        target=line.runs(boundary.bad)[proofs[bad].repeat].signature,
+        symptom=line.symptom_at(boundary.bad),
         untested=untested,
         proofs=proofs,
         stretches=line.stretches(),
@@ -61,12 +62,11 @@ def _answer(line: Line, boundary: Boundary) -> Conclusion:
 def _no_answer(line: Line, impasse: Impasse) -> Conclusion:
     measured = any(seen.outcome.measured for place in line.marks for seen in line.runs(place))
     failing = line.places(Mark.BAD)
-    shown = line.runs(failing[-1])[line.proof(failing[-1]).repeat] if failing else None
     return Conclusion(
         VERDICTS.get(impasse.reason, Verdict.INCONCLUSIVE),
         line.policy,
         impasse.reason,
-        target=shown.signature if shown else line.target.signature,
+        symptom=line.symptom_at(failing[-1]) if failing else line.symptom,
         proofs={line.indices[place]: line.proof(place) for place in (0, line.last) if place in line.marks},
         stretches=line.stretches(),
         confidence=impasse.confidence,
@@ -75,7 +75,7 @@ def _no_answer(line: Line, impasse: Impasse) -> Conclusion:
     )
 
 
-def _obstacle(line: Line, reason: Reason) -> Seen | None:
+def _obstacle(line: Line, reason: Reason) -> Observation | None:
     if reason is Reason.ERROR:
         runs = (seen for place in line.marks for seen in line.runs(place))
         return next((seen for seen in runs if seen.outcome is Outcome.ERROR), None)

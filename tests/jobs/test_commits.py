@@ -98,6 +98,25 @@ def test_a_fix_that_only_the_release_branch_got_blames_no_commit(firstbad, index
     assert f"What fixed it is {fix[:10]} (Mend it)" in done["notes"][-1]
 
 
+def test_each_failing_test_gets_its_own_commit(firstbad, repo):
+    firstbad.write(
+        "test_a.py",
+        """
+        import lib, unittest
+        class A(unittest.TestCase):
+            def test_old(self): self.fail()
+            def test_a(self): lib.a
+            def test_b(self): lib.b
+        """,
+    )
+    start = repo.start("a = b = 1")
+    drops_b, drops_a = repo.commit("Drop b", "a = 1"), repo.commit("Drop a", "c = 1")
+    options = f"bisect -p lib --good {start} --as-of today --repo {repo.folder} -- python -m unittest"
+    done = firstbad.json(options)
+    assert (done["commit"], done["already_failing"]) == (drops_b, ["test_a.A.test_old"])
+    assert [one["first_bad"] for one in done["failures"]] == [drops_b, drops_a]
+
+
 def test_finds_a_fix_in_a_folder_of_a_monorepo(firstbad, index, tmp_path):
     firstbad.write("repro.py", "import lib\nlib.work()\n")
     repo = Repository(tmp_path / "repo", "packages/lib")

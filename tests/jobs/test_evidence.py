@@ -200,7 +200,7 @@ def test_nor_is_one_that_skipped_the_failing_subtest(firstbad, index):
         """,
     )
     done = firstbad.json("bisect -p lib --good 1.0 --with pytest --as-of today -- pytest", code=None)
-    assert done["first_bad"] is None and "skipped more subtests" in done["reason"]
+    assert done["first_bad"] is None and "test_a (rate=8000) did not run" in done["reason"]
 
 
 def test_nor_is_one_that_ran_another_test_in_its_place(firstbad, index):

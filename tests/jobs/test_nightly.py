@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from orchestrator.matrices.run import run
+from orchestrator.jobs.run import run
 from orchestrator.model.events import Activity, Note
 from orchestrator.runner.settings import Settings
 from tests.rigs import wheels

@@ -2,7 +2,7 @@
 
 import shutil
 
-from orchestrator.matrices.run import run
+from orchestrator.jobs.run import run
 from orchestrator.runner.settings import Settings
 from orchestrator.store.store import Store
 from tests.rigs import gpus

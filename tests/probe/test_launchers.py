@@ -1,8 +1,6 @@
 import base64
 import json
 
-import pytest
-
 from orchestrator.model.machine import Gpu
 from orchestrator.model.recipe import Launch
 from orchestrator.probe.launchers import command_line, free_port
@@ -23,18 +21,3 @@ def test_deepspeed_is_told_exactly_the_assigned_gpus():
     argv = command_line(Launch("a", "", "a.py", (), "deepspeed", nproc=2), 4321, [Gpu("3", ""), Gpu("5", "")])
     world = next(word for word in argv if word.startswith("--world_info=")).partition("=")[2]
     assert json.loads(base64.urlsafe_b64decode(world)) == {"localhost": ["3", "5"]}
-
-
-@pytest.mark.parametrize(
-    ("typed", "run"),
-    [
-        ("pytest -qrs a.py", "pytest -qrsfEp a.py"),
-        ("coverage run -m pytest -r a", "coverage run -m pytest -r afEp"),
-        ("python -m unittest discover", "python -m unittest discover -v"),
-        ("pytest -- -rf", None),
-        ("python run.py --runner pytest -r a", None),
-        ("python tool.py tests/pytest -raw", None),
-    ],
-)
-def test_only_a_test_runner_is_asked_to_list_its_passes(typed, run):
-    assert command_line(Launch("a", "", None, tuple(typed.split())), 1, []) == (run or typed).split()

@@ -42,3 +42,26 @@ def test_a_package_that_pins_its_core(firstbad):
     options = "--with pydantic --good 2023-05-01 --bad 2024-12-01"
     done = firstbad.json("blame", INPUTS / "pydantic_optional.py", options)
     assert first_bad(done) == {"pydantic": "2.0"} and "pydantic-core" in done["companions"]
+
+
+def test_three_packages_that_each_break_a_test_beside_one_that_never_passed(firstbad):
+    firstbad.write(
+        "test_site.py",
+        """
+        def test_escape():
+            from jinja2 import escape
+
+        def test_quote():
+            from werkzeug.urls import url_quote
+
+        def test_json():
+            from itsdangerous import json
+
+        def test_sum():
+            assert 0.1 + 0.2 == 0.3
+        """,
+    )
+    needs = "--with jinja2 --with werkzeug --with itsdangerous --with pytest"
+    done = firstbad.json(f"blame --good 2022-01-15 --bad 2026-12-20 --python 3.10 {needs} -- pytest")
+    assert first_bad(done) == {"jinja2": "3.1.0", "werkzeug": "3.0.0", "itsdangerous": "2.1.0"}
+    assert done["already_failing"] == ["test_site.py::test_sum"]

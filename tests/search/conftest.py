@@ -4,9 +4,10 @@ import random
 
 import pytest
 
+from orchestrator.model.observation import Observation
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.signature import Signature
-from orchestrator.search.plan import Question, Seen
+from orchestrator.search.plan import Question
 from orchestrator.search.planner import Planner
 
 NOT_FAILURES = {".": Outcome.PASS, "u": Outcome.UNINSTALLABLE, "s": Outcome.SKIP, "e": Outcome.ERROR}
@@ -15,8 +16,8 @@ NOT_FAILURES = {".": Outcome.PASS, "u": Outcome.UNINSTALLABLE, "s": Outcome.SKIP
 def seen_as(letter):
     """`.` passes, `u` is uninstallable, `s` skips, `e` is an error, and each capital is its own failure."""
     if letter in NOT_FAILURES:
-        return Seen(NOT_FAILURES[letter])
-    return Seen(Outcome.FAIL, Signature("exception", letter))
+        return Observation(NOT_FAILURES[letter])
+    return Observation(Outcome.FAIL, Signature("exception", letter))
 
 
 class Play:

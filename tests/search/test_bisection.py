@@ -51,11 +51,7 @@ def test_the_ends_come_first_and_only_the_final_pair_is_repeated(play):
     search = play(".....XXXX")
     assert {ask.index for ask in search.ran[:2]} == {0, 8}
     assert [ask for ask in search.ran if ask.repeat] == [Ask(i, repeat=r) for r in (1, 2) for i in (4, 5)]
-    assert [(told.mark, told.phase) for told in search.conclusion.trail[:3]] == [
-        ("bad", "ends"),
-        ("good", "ends"),
-        ("good", "narrow"),
-    ]
+    assert [told.mark for told in search.planner.trail()[:3]] == ["bad", "good", "good"]
 
 
 def test_a_dear_midpoint_gives_way_to_its_neighbour(play):

@@ -5,7 +5,23 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator.model.finding import Mark
-from orchestrator.search.minimise import Minimal, minimise
+from orchestrator.search.minimise import Minimal
+from orchestrator.search.minimise import minimise as planner
+
+
+def minimise(differences, test, close=lambda mix: mix, suspects=(), slots=1):
+    def batch(mixes):
+        assert len(mixes) <= slots
+        yield
+        return list(map(test, mixes))
+
+    order = [*(one for one in suspects if one in differences), *differences]
+    steps = planner(order, batch, close, slots)
+    try:
+        while True:
+            next(steps)
+    except StopIteration as end:
+        return end.value
 
 
 def closure(needs):
@@ -44,10 +60,10 @@ ties = st.dictionaries(item, st.sets(item, max_size=2), max_size=4)
 
 @pytest.mark.parametrize("count", [1, 2, 3])
 @settings(max_examples=80, deadline=None)
-@given(st.permutations(ITEMS), ties, st.lists(item, max_size=3))
-def test_with_true_metadata_it_finds_what_brute_force_does(count, shuffled, needs, suspects):
+@given(st.permutations(ITEMS), ties, st.lists(item, max_size=3), st.sampled_from([1, 1, 3, 8]))
+def test_with_true_metadata_it_finds_what_brute_force_does(count, shuffled, needs, suspects, slots):
     world = World(shuffled[:count], needs)
-    found = minimise(ITEMS, world.test, world.close, suspects)
+    found = minimise(ITEMS, world.test, world.close, suspects, slots)
 
     assert found.items == next(mix for mix in subsets(ITEMS) if world.mark(mix) is Mark.BAD)
     cures = [gone for gone in subsets(found.items) if world.mark(found.items - gone) is Mark.GOOD]

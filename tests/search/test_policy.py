@@ -15,13 +15,13 @@ PANDAS_ERA = "." * 11 + "X" * 13
 def test_when_nothing_passes_today_the_era_answers(play, bad, options, slots):
     search = play(PANDAS_TODAY, PANDAS_ERA, bad=bad, slots=slots, **options)
     assert search.answer == ("found", 10, 11)
-    assert (search.conclusion.policy, search.conclusion.target.text) == ("era", "X")
+    assert (search.conclusion.policy, search.conclusion.symptom.error.text) == ("era", "X")
     assert {ask.policy for ask in search.conclusion.proofs.values()} == {"era"}
     assert bad in search.tried("era")
 
 
 def test_a_failure_that_is_learnt_again_names_the_one_it_displaced(play):
-    assert play(PANDAS_TODAY, PANDAS_ERA, bad=14).conclusion.displaced.text == "A"
+    assert play(PANDAS_TODAY, PANDAS_ERA, bad=14).conclusion.displaced.error.text == "A"
     assert play(PANDAS_TODAY, PANDAS_ERA).conclusion.displaced is None
 
 
@@ -52,7 +52,7 @@ def test_the_era_can_build_the_neighbours(play):
 def test_todays_range_stands_unless_the_era_narrows_it(play, era):
     search = play("......uuXXXX", era)
     assert (search.answer, search.conclusion.policy) == (("range", 5, 8), "today")
-    assert search.conclusion.target.text == "X"
+    assert search.conclusion.symptom.error.text == "X"
 
 
 def test_an_era_that_narrows_the_range_wins(play):
@@ -62,13 +62,13 @@ def test_an_era_that_narrows_the_range_wins(play):
 
 def test_sound_ends_keep_todays_failure(play):
     search = play("..AAAA", "....XX")
-    assert (search.answer, search.conclusion.target.text) == (("found", 1, 2), "A")
+    assert (search.answer, search.conclusion.symptom.error.text) == (("found", 1, 2), "A")
     assert not search.tried("era")
 
 
 def test_a_pass_inside_keeps_todays_failure_when_the_era_shows_another(play):
     search = play("uu...XXX", "..BBBBBB")
-    assert (search.answer, search.conclusion.target.text) == (("found", 4, 5), "X")
+    assert (search.answer, search.conclusion.symptom.error.text) == (("found", 4, 5), "X")
 
 
 def test_when_the_era_passes_throughout_a_dependency_is_blamed(play):

@@ -49,15 +49,12 @@ def command(
     """
     from orchestrator.cli.answers import say_answer, say_preview
     from orchestrator.cli.given import case_of, settings_of
-    from orchestrator.jobs.bisecting.bisect import bisect, preview_bisect
-    from orchestrator.jobs.bisecting.bisection import Search
-    from orchestrator.spec.dates import read_date
+    from orchestrator.investigate.bisection import Search, read_as_of
+    from orchestrator.jobs.bisect import bisect, preview_bisect
 
     if package and axis:
         raise BadInput("Give --package or --axis, not both.")
-    policy: Any = as_of.lower() if as_of.lower() in ("auto", "today", "era") else read_date(as_of)
-    if policy is None:
-        raise BadInput(f"--as-of: {as_of!r} is not auto, today, era, or a date such as 2025-06-01.")
+    policy = read_as_of(as_of, "--as-of")
     case, held = case_of(given)
     names = ("flaky", "scan", "fix", "pre", "wheels", "commits", "repo")
     search = Search(policy, **{name: given[name] for name in names})

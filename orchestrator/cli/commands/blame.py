@@ -13,6 +13,9 @@ from orchestrator.model.errors import BadInput
 @click.option(
     "--constraints", type=options.PATH, metavar="FILE", help="Write the way out to this constraints file."
 )
+@click.option(
+    "--flaky", is_flag=True, help="The failure comes and goes: repeat runs, and state a confidence."
+)
 @options.case
 @options.probing
 def command(good: str, bad: str, constraints: Path | None, **given: Any) -> int:
@@ -27,7 +30,7 @@ def command(good: str, bad: str, constraints: Path | None, **given: Any) -> int:
     """
     from orchestrator.cli.answers import say_answer, say_preview
     from orchestrator.cli.given import case_of, settings_of
-    from orchestrator.jobs.blaming.blame import blame, preview_blame
+    from orchestrator.jobs.blame import blame, preview_blame
     from orchestrator.spec.constraints import with_constraints
     from orchestrator.system.folders import replace_file
 
@@ -41,7 +44,7 @@ def command(good: str, bad: str, constraints: Path | None, **given: Any) -> int:
             preview = preview_blame(case, good, bad, held=held, settings=settings)
         return say_preview(preview, as_json=given["as_json"])
     with settings_of(given) as settings:
-        answer = blame(case, good, bad, held=held, settings=settings)
+        answer = blame(case, good, bad, held=held, settings=settings, flaky=given["flaky"])
     code = say_answer(answer, as_json=given["as_json"])
     if constraints and (lines := answer.finding.constraints):
         old = constraints.read_text(errors="surrogateescape") if constraints.exists() else ""

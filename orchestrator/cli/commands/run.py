@@ -40,7 +40,7 @@ def command(matrix: str, fail_on: Literal["any", "new"], shard: str | None, **gi
     from orchestrator.cli.given import pairs, settings_of, with_secrets
     from orchestrator.cli.grids import say_ran
     from orchestrator.cli.terminal import say_json
-    from orchestrator.matrices.run import preview_run, run
+    from orchestrator.jobs.run import preview_run, run
     from orchestrator.matrices.selection import Selection
     from orchestrator.report.data import comparison_json, entry_json, finding_json, hosts_json
     from orchestrator.spec.matrix import read_matrix

@@ -23,7 +23,7 @@ CLIENT_TIMEOUT = 120
 """The client counts as gone after this many seconds without an answer."""
 
 
-class _Worker(Worker):
+class _DaskWorker(Worker):
     def start_http_server(self, *args: Any, **kwargs: Any) -> None:
         """Start no HTTP server, because Dask's would answer anyone without a certificate."""
 
@@ -53,7 +53,7 @@ async def _serve(options: argparse.Namespace) -> None:
         key = tls.from_line(Path(options.key).read_text())
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         loop.add_signal_handler(number, over.set)
-    worker = _Worker(
+    worker = _DaskWorker(
         options.scheduler,
         name=options.name,
         security=tls.security(key),

@@ -60,7 +60,7 @@ def _is_joined(lines: list[LogLine], start: int) -> bool:
     return False
 
 
-class _Stage:
+class _ChainPart:
     """A stage is one exception of the chain that every rank prints."""
 
     def __init__(self, marker: str = "") -> None:
@@ -126,7 +126,7 @@ class _Stage:
 
 class _Tangle:
     def __init__(self) -> None:
-        self.stages = [_Stage()]
+        self.stages = [_ChainPart()]
         self.ranks = 0
         self.markers: Counter[str] = Counter()
 
@@ -154,7 +154,7 @@ class _Tangle:
         begun = sum(stage.marker == marker for stage in self.stages)
         self.markers[marker] += 1
         if self.stages[-1].name and self.markers[marker] > begun * self.ranks:
-            self.stages.append(_Stage(marker))
+            self.stages.append(_ChainPart(marker))
 
     def _take(self, text: str) -> None:
         for index, part in enumerate(_FRAME.split(text)):

@@ -38,8 +38,7 @@ def read_pytest(lines: list[LogLine]) -> Suite:
     reached = counts.total() - counts["warning"] - counts["warnings"]
     # A long log loses its middle, and some of the list with it.
     names_passes = len(passed) >= counts["passed"] and bool(counts or passed)
-    in_part = any(line.text.startswith("SUBSKIP") for line in lines)
-    return Suite(tuple(failures), idle, next(misuse, ""), reached, left_out, passed, names_passes, in_part)
+    return Suite(tuple(failures), idle, next(misuse, ""), reached, left_out, passed, names_passes)
 
 
 def paired(sections: dict[str, deque[list[LogLine]]], summary: list[str]) -> list[FailedTest]:

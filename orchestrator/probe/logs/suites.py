@@ -1,13 +1,10 @@
 """A suite holds what a test runner reported."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from orchestrator.model.normalise import normalise, shorten
-from orchestrator.model.signature import Signature
+from orchestrator.model.signature import Signature, of_tests
 from orchestrator.probe.logs.chains import signature_of
 from orchestrator.probe.logs.raised import Raised
-
-_PRINTED = 200_000
 
 
 @dataclass(frozen=True)
@@ -31,8 +28,6 @@ class Suite:
     passed: tuple[str, ...] = ()
     names_passes: bool = False
     """This is true if `passed` holds every test that passed."""
-    skipped_subtests: bool = False
-    """This is true if a test that is listed as passed may have run only in part."""
 
 
 def error_of(chain: list[Raised]) -> Signature:
@@ -40,14 +35,5 @@ def error_of(chain: list[Raised]) -> Signature:
 
 
 def suite_signature(suite: Suite) -> Signature:
-    failures = suite.failures
-    errors = [error_of(test.chain) for test in failures]
-    tests = sorted(
-        {f"{normalise(test.name)}: {error.text}" for test, error in zip(failures, errors, strict=True)}
-    )
-    more = f" (and {len(tests) - 1} more)" if len(tests) > 1 else ""
-    printed = "\n".join(dict.fromkeys(error.printed for error in errors))
-    text = shorten(tests[0]) + more
-    return Signature(
-        "tests", text, printed[:_PRINTED], errors[0].frames, tuple(tests), suite.reached, suite.left_out
-    )
+    signature = of_tests([(test.name, error_of(test.chain)) for test in suite.failures])
+    return replace(signature, reached=suite.reached, left_out=suite.left_out)

@@ -42,9 +42,7 @@ def read_unittest(lines: list[LogLine]) -> Suite:
     why = "unittest ran no test." if idle and all(idle) else ""
     passed = _passed(lines) if any(" ... " in line.text for line in lines) else ()
     names_passes = len(passed) >= reached - left_out - len(failures)
-    # -v names a subtest only if it did not pass.
-    in_part = any(_SUBTEST.match(line.text) for line in lines)
-    return Suite(tuple(failures), why, "", reached, left_out, passed, names_passes, in_part)
+    return Suite(tuple(failures), why, "", reached, left_out, passed, names_passes)
 
 
 def chain_in(section: list[LogLine]) -> list[Raised]:

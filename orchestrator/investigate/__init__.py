@@ -1,0 +1,1 @@
+"""Each question that firstbad answers is a planner here, and one driver runs them all."""

@@ -1,0 +1,77 @@
+"""This joins the pure bisection of `search` to the driver, for any row of cells."""
+
+from collections.abc import Callable
+
+from orchestrator.investigate.costs import Costs
+from orchestrator.investigate.inquiry import Inquiry
+from orchestrator.investigate.remarks import Remark, Topic
+from orchestrator.investigate.trials import Planning, Trial, TrialResult, Wanted
+from orchestrator.model.cell import Cell
+from orchestrator.search.plan import Ask, Conclusion, Question
+from orchestrator.search.planner import Planner
+
+
+class SuiteSeen(Exception):
+    """The case turns out to run tests, so each of its failures needs a search of its own."""
+
+
+class LineSearch:
+    def __init__(
+        self,
+        inquiry: Inquiry,
+        question: Question,
+        cell: Callable[[Ask], Cell],
+        label: Callable[[int], str],
+        costs: Costs | None = None,
+    ) -> None:
+        self.results: dict[Ask, TrialResult] = {}
+        self.planner = Planner(question, costs.cost if costs else None)
+        self._inquiry, self._cell, self._label, self._costs = inquiry, cell, label, costs
+        self._trials: dict[Ask, Trial] = {}
+        self._recorded = 0
+
+    def conclude(self, *, stop_at_suite: bool = False) -> Planning[Conclusion]:
+        try:
+            while wanted := self.planner.wanted():
+                results = yield self._request(wanted)
+                for ask in wanted:
+                    if self._trials[ask] in results:
+                        self._take(ask, results[self._trials[ask]], stop_at_suite)
+        finally:
+            if not stop_at_suite or not any(one.observation.ran_tests for one in self.results.values()):
+                self._record()
+        assert self.planner.conclusion
+        return self.planner.conclusion
+
+    def _request(self, wanted: tuple[Ask, ...]) -> Wanted:
+        planner, costs = self.planner, self._costs
+        if planner.question.policies[0] != wanted[0].policy and planner.phase != "stored":
+            self._inquiry.context.tell(Remark(Topic.TRYING_ERAS))
+        for ask in wanted:
+            if ask not in self._trials:
+                self._trials[ask] = self._inquiry.trial(self._cell(ask), ask.repeat)
+        free = [ask for ask in wanted if costs and not costs.cost(ask)]
+        return Wanted(
+            [self._trials[ask] for ask in wanted if ask not in free],
+            planner.phase,
+            planner.steps_left,
+            if_stored=[self._trials[ask] for ask in free],
+            ahead=list(map(self._cell, planner.likely_next())),
+        )
+
+    def _take(self, ask: Ask, result: TrialResult | None, stop_at_suite: bool) -> None:
+        if self._costs:
+            self._costs.update(ask, found=result is not None)
+        if result:
+            self.results[ask] = result
+            if stop_at_suite and result.observation.ran_tests:
+                raise SuiteSeen
+            self.planner.tell(ask, result.observation)
+            self._inquiry.context.remember([result])
+            self._inquiry.check([result])
+
+    def _record(self) -> None:
+        trail = self.planner.trail()
+        for told in trail[self._recorded :]:
+            self._inquiry.record(self._label(told.ask.index), self.results[told.ask], told.mark)
+        self._recorded = len(trail)

@@ -1,1 +1,0 @@
-"""Finding the first bad value of one axis, and explaining it."""

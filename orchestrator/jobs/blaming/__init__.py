@@ -1,1 +1,0 @@
-"""Finding the packages to blame between two environments."""

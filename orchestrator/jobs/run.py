@@ -1,0 +1,123 @@
+"""`firstbad run` runs a matrix, and compares it with the run before."""
+
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from orchestrator.matrices import known
+from orchestrator.matrices.cells import run_cells
+from orchestrator.matrices.expand import Axes, expand
+from orchestrator.matrices.selection import Selection, narrowed, shard_of
+from orchestrator.model.case import Case
+from orchestrator.model.cell import Cell
+from orchestrator.model.outcome import Outcome
+from orchestrator.model.probe import Probe
+from orchestrator.model.run import About, Run
+from orchestrator.report.compare import Comparison, compare, incompleteness
+from orchestrator.report.series import baseline
+from orchestrator.runner.preview import Preview, preview
+from orchestrator.runner.runner import Runner, open_runner
+from orchestrator.runner.settings import Settings
+from orchestrator.spec import files
+from orchestrator.spec.matrix import Matrix, read_matrix
+from orchestrator.store.store import new_id
+
+
+@dataclass(frozen=True)
+class Ran:
+    """This is what a run of a matrix came to."""
+
+    run: Run
+    comparison: Comparison
+    """This compares it with the run before."""
+    probes: tuple[Probe, ...]
+    first: bool
+    """Whether there was no run before."""
+    set_aside: Mapping[str, str] = field(default_factory=dict)
+    """These hosts could not be used, each for the reason given."""
+
+    def failed(self, on: Literal["any", "new"] = "any") -> bool:
+        """Return whether a cell fails that is not declared `known`. With `new`, its failure must be new too."""
+        if on == "new":
+            return bool(self.comparison.newly_failing)
+        return any(entry.outcome is Outcome.FAIL and not entry.known for entry in self.run.entries)
+
+    @property
+    def incomplete(self) -> str | None:
+        """Say why this result is incomplete, if it is."""
+        return incompleteness(self.run, self.comparison)
+
+
+def run(
+    matrix: Matrix | Path | str,
+    *,
+    select: Selection | None = None,
+    max_time: float | None = None,
+    bisect_new: bool = False,
+    settings: Settings | None = None,
+) -> Ran:
+    """Run the cells that have no stored result. After `max_time` seconds, the rest are marked as not run."""
+    select, started = select or Selection(), datetime.now(UTC)
+    matrix = _read(matrix, select)
+    with open_runner(settings or Settings(), matrix.cases) as runner:
+        # Asked before the files are copied, as a commit may land while the cells run.
+        commit = None if all(map(_is_shipped, matrix.cases)) else files.commit_of(matrix.root)
+        axes, cells = _cells(runner, matrix, select)
+        before = baseline(runner.store, matrix.name, select.part)
+        with _bounded(runner, started, max_time):
+            entries, overlong = run_cells(runner, cells, before, max_time)
+            for remark in known.misspelt(cells, entries) if not select.part else ():
+                runner.note(remark)
+            about = {case.name: About(case.summary, case.source) for case in matrix.cases}
+            result = Run(
+                new_id(), matrix.name, started, axes, entries, about, matrix.spec, commit, select.shard
+            )
+            result = replace(
+                result, part=select.part, postponed=before.postponed if before else (), overlong=overlong
+            )
+            comparison = compare(before, result)
+            if bisect_new:
+                from orchestrator.matrices.nightly import explained
+
+                result = explained(runner, result, before, comparison, cells)
+        runner.store.add_run(result)
+        return Ran(result, comparison, runner.probes, before is None, runner.set_aside)
+
+
+def preview_run(
+    matrix: Matrix | Path | str, *, select: Selection | None = None, settings: Settings | None = None
+) -> Preview:
+    """Resolve every cell, and install nothing."""
+    select = select or Selection()
+    matrix = _read(matrix, select)
+    with open_runner(settings or Settings(), matrix.cases) as runner:
+        return preview(runner, _cells(runner, matrix, select)[1])
+
+
+def _read(matrix: Matrix | Path | str, select: Selection) -> Matrix:
+    return narrowed(matrix if isinstance(matrix, Matrix) else read_matrix(matrix), select)
+
+
+def _is_shipped(case: Case) -> bool:
+    """Return whether none of the user's code is in it."""
+    return case.shipped and not any(Path(line).is_absolute() for line in case.requirements)
+
+
+def _cells(runner: Runner, matrix: Matrix, select: Selection) -> tuple[Axes, list[Cell]]:
+    axes, cells = expand(runner, matrix)
+    return axes, shard_of(cells, *select.shard) if select.shard else cells
+
+
+@contextmanager
+def _bounded(runner: Runner, started: datetime, seconds: float | None) -> Iterator[None]:
+    timer = threading.Timer((seconds or 0) - (datetime.now(UTC) - started).total_seconds(), runner.cancel)
+    if seconds is not None:
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()

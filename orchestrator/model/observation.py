@@ -1,0 +1,63 @@
+"""An observation is what one probe showed, and a symptom is one thing in it that needs explaining."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from orchestrator.model.checks import Checks
+from orchestrator.model.outcome import Outcome
+from orchestrator.model.signature import Signature, of_tests
+
+WHOLE_RUN = ""
+"""This stands for a check's name when a script fails, or when a command fails outside any test."""
+
+
+@dataclass(frozen=True)
+class Observation:
+    outcome: Outcome
+    signature: Signature | None = None
+    reason: str = ""
+    checks: Checks = field(default_factory=Checks)
+
+    @cached_property
+    def failures(self) -> dict[str, Signature]:
+        """Return the error of each check that failed."""
+        if self.outcome is not Outcome.FAIL or self.signature is None:
+            return {}
+        failed = self.checks.failed
+        if failed and (self.signature.kind == "tests" or self.checks.crashed):
+            return failed
+        return {**failed, WHOLE_RUN: self.signature}
+
+    @property
+    def ran_tests(self) -> bool:
+        return bool(self.checks.failed or self.checks.passed or self.checks.reached)
+
+
+@dataclass(frozen=True)
+class Symptom:
+    """A symptom is one check that fails in one way. Each search is about one symptom."""
+
+    check: str = WHOLE_RUN
+    error: Signature | None = None
+    """This is None while nothing has been seen to fail."""
+    expect: str | None = None
+    """If the user's pattern describes this failure, then every error that it matches counts as the same."""
+    seen_in: Observation = field(default=Observation(Outcome.FAIL), compare=False, repr=False)
+
+    @property
+    def hides_others(self) -> bool:
+        """Return whether other tests cannot run while this one fails, as after an error at collection."""
+        checks = self.seen_in.checks
+        return self.check in checks.groups or self.check in checks.crashed
+
+
+def signature_of(symptoms: Sequence[Symptom]) -> Signature:
+    """Return the signature of a run that had these failures and no others."""
+    errors = {symptom.check: symptom.error for symptom in symptoms if symptom.error}
+    seen = symptoms[0].seen_in
+    if WHOLE_RUN in errors:
+        return errors[WHOLE_RUN]
+    if seen.signature and seen.signature.kind == "tests" and errors == seen.failures:
+        return seen.signature
+    return of_tests(errors)

@@ -1,0 +1,1 @@
+"""These modules assemble a finding, once, from the typed answers of an investigation."""

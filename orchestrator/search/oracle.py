@@ -1,0 +1,113 @@
+"""The oracle decides whether a probe shows a symptom. Nothing else chooses between good and bad."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from orchestrator.model.checks import Checks
+from orchestrator.model.finding import Mark
+from orchestrator.model.normalise import normalise
+from orchestrator.model.observation import WHOLE_RUN, Observation, Symptom
+from orchestrator.model.signature import Signature, of_tests
+
+
+class Doubt(Enum):
+    """A doubt says why a probe is neither good nor bad."""
+
+    NOT_MEASURED = auto()
+    """The reproducer gave no verdict: it was skipped, could not be installed, or met an error."""
+    OTHER_FAILURE = auto()
+    HIDDEN = auto()
+    """Another failure kept the check from running."""
+    SKIPPED = auto()
+    ABSENT = auto()
+    MAYBE_SKIPPED = auto()
+    """The log names no passes, and counts more skips than that of the failing run."""
+
+
+@dataclass(frozen=True)
+class Judgement:
+    mark: Mark
+    doubt: Doubt | None = None
+    error: Signature | None = None
+    """This is the failure that made the probe bad, or the one that was in the way."""
+
+
+_GOOD = Judgement(Mark.GOOD)
+
+
+def judge(symptom: Symptom, observation: Observation) -> Judgement:
+    """Return bad if the check failed in the symptom's way, good if it ran and passed, and else unknown."""
+    if not observation.outcome.measured:
+        return Judgement(Mark.UNKNOWN, Doubt.NOT_MEASURED)
+    checks = observation.checks
+    name = _name_in(checks, symptom)
+    if error := observation.failures.get(name) or checks.failed.get(name):
+        if _is_same_error(symptom, error):
+            return Judgement(Mark.BAD, error=error)
+        return Judgement(Mark.UNKNOWN, Doubt.OTHER_FAILURE, error)
+    if name == WHOLE_RUN:
+        # Failing tests may end a command early, unless the symptom showed in spite of the same ones.
+        if observation.failures.keys() <= symptom.seen_in.checks.failed.keys() and not checks.crashed:
+            return _GOOD
+        return Judgement(Mark.UNKNOWN, Doubt.OTHER_FAILURE, observation.signature)
+    if checks.has_passed(name):
+        return _GOOD
+    if name in checks.skipped:
+        return Judgement(Mark.UNKNOWN, Doubt.SKIPPED)
+    return _judge_absent(symptom, observation)
+
+
+def symptoms_of(observation: Observation, expect: str | None = None) -> list[Symptom]:
+    """Return a symptom for each check that failed. Those that `expect` describes come first, and carry it."""
+    symptoms = [
+        Symptom(check, error, expect if expect and _matches(expect, check, error) else None, observation)
+        for check, error in observation.failures.items()
+    ]
+    return sorted(symptoms, key=lambda symptom: symptom.expect is None)
+
+
+def expected_symptoms(observation: Observation, expect: str | None) -> list[Symptom]:
+    """Return the symptoms that `expect` describes, or all of them if there is no `expect`."""
+    return [symptom for symptom in symptoms_of(observation, expect) if symptom.expect == (expect or None)]
+
+
+def _judge_absent(symptom: Symptom, observation: Observation) -> Judgement:
+    checks, failing = observation.checks, symptom.seen_in.checks
+    hiding = [check for check in observation.failures if check in checks.groups or check in checks.crashed]
+    if hiding or checks.stopped_early or WHOLE_RUN in observation.failures:
+        error = of_tests({hiding[0]: checks.failed[hiding[0]]}) if hiding else observation.signature
+        return Judgement(Mark.UNKNOWN, Doubt.HIDDEN, error)
+    if checks.names_passes:
+        return Judgement(Mark.UNKNOWN, Doubt.ABSENT)
+    # Only counts are known. A run that stopped early never came to the tests that are always skipped.
+    if checks.left_out <= failing.left_out or checks.reached > failing.reached:
+        return _GOOD
+    return Judgement(Mark.UNKNOWN, Doubt.MAYBE_SKIPPED)
+
+
+def _name_in(checks: Checks, symptom: Symptom) -> str:
+    """Return what this run calls the check. A test's parameters may hold an address, a path or a version."""
+    name = symptom.check
+    if "[" not in name or name in checks.failed or name in checks.passed or name in checks.skipped:
+        return name
+    function, stable = name.partition("[")[0], normalise(name)
+
+    def namesakes(among: Checks) -> list[str]:
+        names = (*among.failed, *among.passed, *among.skipped)
+        return [other for other in names if other.startswith(function) and normalise(other) == stable]
+
+    found = namesakes(checks)
+    return found[0] if len(found) == len(namesakes(symptom.seen_in.checks)) == 1 else name
+
+
+def _is_same_error(symptom: Symptom, error: Signature) -> bool:
+    if symptom.expect:
+        return _matches(symptom.expect, symptom.check, error)
+    return symptom.error is not None and (error.text, error.tests) == (
+        symptom.error.text,
+        symptom.error.tests,
+    )
+
+
+def _matches(expect: str, check: str, error: Signature) -> bool:
+    return error.matches(expect) or (check != WHOLE_RUN and of_tests({check: error}).matches(expect))
