@@ -19,6 +19,12 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session
+def slow(session: nox.Session) -> None:
+    """The hermetic tests that take several seconds each."""
+    _pytest(session, "-m", "slow", PARALLEL, "--dist=worksteal")
+
+
+@nox.session
 def lint(session: nox.Session) -> None:
     """ruff on everything, mypy on the source, and the order of the layers."""
     _install(session)
