@@ -28,7 +28,26 @@ _KINDS = {
         r"Driver/library version mismatch|CUDA driver initialization failed|CUDA unknown error"
         r"|Found no NVIDIA driver|NVIDIA driver on your system is too old|driver version is insufficient"
         r"|uncorrectable ECC error|fallen off the bus|busy or unavailable|system not yet initialized"
-        r"|unsupported display driver / cuda driver combination"
+        r"|unsupported display driver / cuda driver combination|forward compatibility was attempted"
+        r"|CUDA driver is a stub library|Unexpected error from (?:cuda|hip)GetDeviceCount"
+        r"|CUDA_ERROR_(?:COMPAT_NOT_SUPPORTED_ON_DEVICE|SYSTEM_DRIVER_MISMATCH|SYSTEM_NOT_READY|STUB_LIBRARY)"
+        r"|PTX was compiled with an unsupported toolchain|CUDA_ERROR_UNSUPPORTED_PTX_VERSION"
+        r"|libcuda\.so(?:\.1)?(?:: cannot open shared object file| cannot found)"
+    ),
+    "The probe saw no GPU": (
+        r"No (?:CUDA|HIP) GPUs are available|no (?:CUDA|ROCm)-capable device is detected"
+        r"|CUDA_ERROR_NO_DEVICE|no GPU resources available"
+    ),
+    "The build has no code for this GPU": (
+        r"no kernel image is available|CUDA_ERROR_NO_BINARY_FOR_GPU|hipErrorNoBinaryForGpu"
+        r"|HIP error: invalid device function"
+    ),
+    "Two processes were given one GPU. Set `gpus` to the number of processes": (
+        r"Duplicate GPU detected|Multiple Ranks are using the same GPU"
+    ),
+    "The host has no CUDA toolkit that suits this torch. Name one in CUDA_HOME": (
+        r"MissingCUDAException|CUDAMismatchException|(?:CUDA|ROCM)_HOME environment variable is not set"
+        r"|The detected CUDA version \(.*\) mismatches|No such file or directory: '[^']*\bnvcc'"
     ),
     "The network failed": (
         r"Temporary failure in name resolution|Name or service not known|nodename nor servname"

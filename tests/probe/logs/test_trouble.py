@@ -4,6 +4,7 @@ from orchestrator.probe.logs.root import root_failure
 from orchestrator.probe.logs.trouble import trouble
 
 POOL = "requests.exceptions.ConnectionError: HTTPConnectionPool(host='{}', port=80): Max retries exceeded"
+NCCL = "torch.distributed.DistBackendError: NCCL error\nncclInvalidUsage: invalid usage\nLast error:\n"
 
 
 def raised(error):
@@ -21,6 +22,16 @@ def raised(error):
         ("OSError: [Errno 24] Too many open files", "open files"),
         ("torch.distributed.DistNetworkError: name: EADDRINUSE", "port was taken"),
         ("RuntimeError: CUDA driver initialization failed", "driver"),
+        ("RuntimeError: Error 804: forward compatibility was attempted on non supported HW", "driver"),
+        ("OSError: libcuda.so.1: cannot open shared object file: No such file or directory", "driver"),
+        ("RuntimeError: No CUDA GPUs are available", "saw no GPU"),
+        ("RuntimeError: No HIP GPUs are available", "saw no GPU"),
+        ("torch.AcceleratorError: CUDA error: no kernel image is available for execution", "no code for"),
+        (NCCL + "Duplicate GPU detected : rank 0 and rank 1 both on CUDA device 1000", "one GPU"),
+        (NCCL + "Multiple Ranks are using the same GPU/Partition.", "one GPU"),
+        ("deepspeed.ops.op_builder.builder.MissingCUDAException: CUDA_HOME does not exist", "toolkit"),
+        ("OSError: CUDA_HOME environment variable is not set. Please set it", "toolkit"),
+        ("FileNotFoundError: [Errno 2] No such file or directory: '/usr/local/cuda/bin/nvcc'", "toolkit"),
         ("socket.gaierror: [Errno -3] Temporary failure in name resolution", "network"),
         (POOL.format("hub.example"), "network"),
         ("urllib.error.HTTPError: HTTP Error 429: Too Many Requests", "429"),
@@ -41,7 +52,7 @@ def test_the_host_and_the_network_are_not_regressions_unless_expected(error, wor
         "AttributeError: module 'torch' has no attribute 'OutOfMemoryError'",
         "AssertionError: expected 'CUDA out of memory' in the message",
         "RuntimeError: CUDA error: CUBLAS_STATUS_INVALID_VALUE",
-        "RuntimeError: CUDA error: no kernel image is available",
+        "RuntimeError: CUDA error: an illegal memory access was encountered",
         "ValueError: expected 429 rows, got 503",
         "requests.HTTPError: 404 Client Error: Not Found for url: https://hub.example/m",
         "requests.HTTPError: 500 Server Error: Oops for url: http://localhost:8000/ping",
