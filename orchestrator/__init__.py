@@ -4,8 +4,8 @@ The names here are the Python API. They load on first use, so that the command l
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING
 
+TYPE_CHECKING = False  # importing typing would delay the command's signal handlers
 if TYPE_CHECKING:
     from orchestrator.jobs.api import *  # noqa: F403
 else:

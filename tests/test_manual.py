@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.cli.main import firstbad as program
+from orchestrator.cli.program import firstbad as program
 
 ROOT = Path(__file__).parent.parent
 PAGES = {

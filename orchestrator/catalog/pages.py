@@ -19,6 +19,7 @@ from orchestrator.model.plain import digest
 from orchestrator.model.recipe import Indexes
 from orchestrator.model.size import MB
 from orchestrator.system import folders
+from orchestrator.system.watch import Watch
 
 if TYPE_CHECKING:
     import requests
@@ -51,12 +52,19 @@ class Pages:
     """Fetch each page once. Given a folder, keep copies there and revalidate them by ETag."""
 
     def __init__(self, indexes: Indexes, folder: Path | None) -> None:
+        self.watch = Watch()
+        """Cancelling this ends every wait for an index."""
         self._indexes = indexes
         self._folder = folder
         self._pages: dict[str, Page] = {}
         self._sizes: dict[str, int | None] = {}
         self._asking: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         self._connected: requests.Session | None = None
+
+    @property
+    def unanswered(self) -> list[str]:
+        """Return the pages that were asked for, and have not come."""
+        return [url for url in self._asking.copy() if "://" in url and url not in self._pages]
 
     def get(self, index: str, name: str, *, retry: bool = True) -> Page:
         url = f"{without_credentials(index)}/{name}/"
@@ -65,7 +73,7 @@ class Pages:
             return Page(url, path.read_bytes() if path.exists() else b"", fetched=0)
         with self._asking[url]:
             if url not in self._pages:
-                self._pages[url] = self._fetch(url, retry=retry)
+                self._pages[url] = self.watch.wait_for(lambda: self._fetch(url, retry=retry))
             return self._pages[url]
 
     def size(self, url: str) -> int | None:
@@ -75,7 +83,7 @@ class Pages:
                 if url.startswith("file:"):
                     self._sizes[url] = folders.path_of(url).stat().st_size
                 else:
-                    answer = self._request("HEAD", url, {}, timeout=10)
+                    answer = self.watch.wait_for(lambda: self._request("HEAD", url, {}, timeout=10))
                     self._sizes[url] = int(answer.headers["Content-Length"]) if answer.ok else None
             except (OSError, KeyError, ValueError):
                 self._sizes[url] = None

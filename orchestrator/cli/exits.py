@@ -1,5 +1,7 @@
-"""Define the exit codes, and the version of the JSON that commands print."""
+"""Define the exit codes, the version of the JSON that commands print, and how a command says why it stopped."""
 
+import json
+import sys
 import threading
 from enum import IntEnum
 
@@ -16,3 +18,13 @@ class Exit(IntEnum):
     NO_ANSWER = 3
     INCOMPLETE = 4
     INTERRUPTED = 130
+
+
+def say_error(message: str, *, shown: bool = False) -> None:
+    """Print why a command stopped early, and with `--json` its JSON. This needs no library to have loaded."""
+    if not shown:
+        print(message, file=sys.stderr, flush=True)  # noqa: T201
+    options = sys.argv[: sys.argv.index("--")] if "--" in sys.argv else sys.argv
+    if "--json" in options:
+        fields = {"schema": SCHEMA, "error": message.removeprefix("error: "), "probes": []}
+        print(json.dumps(fields), flush=True)  # noqa: T201

@@ -9,6 +9,7 @@ import json
 import os
 import secrets
 import shutil
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -63,6 +64,7 @@ class Cache:
                 (self.folder / name).mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise Trouble(f"Cannot use the cache: {error}. Set FIRSTBAD_CACHE to another folder.") from error
+        self._sweep()
 
     def has(self, name: str) -> bool:
         return (self.folder / name / RECORD).exists()
@@ -89,7 +91,7 @@ class Cache:
             for path in (self.folder / kind).iterdir()
             if (item := self.item(f"{kind}/{path.name}"))
         ]
-        for path in (*self.folder.glob("snapshots/*"), *self.folder.glob("resolver")):
+        for path in (*self.folder.glob("snapshots/[!.]*"), *self.folder.glob("resolver")):
             with suppress(FileNotFoundError):
                 if path not in self._measured:
                     self._measured[path] = folders.disk_use(path)
@@ -177,6 +179,16 @@ class Cache:
             held, items = self._held(), self.items()
             used = sum(item.size for item in items)
             self._free(used - self.budget(used), items, held)
+
+    def _sweep(self) -> None:
+        """Remove what killed commands left, here and in the temporary folder."""
+        with suppress(OSError):  # there may be no usable temporary folder
+            folders.sweep(Path(tempfile.gettempdir()))
+        for staging in ("snapshots", "resolver/projects"):
+            folders.sweep(self.folder / staging)
+        if any(self.folder.glob("tmp/*")):
+            with suppress(OSError), FileLock(self.folder / "locks" / "cache", blocking=False):
+                self._held()
 
     def _make_room(self, mine: dict[str, int], held: dict[str, int]) -> bool:
         """Evict items until `mine` fits. Return False if that has to wait for other leases to end."""

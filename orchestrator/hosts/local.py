@@ -1,5 +1,6 @@
 """`LocalHost` is the fleet that has only this machine. A Dask worker runs the same code."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -127,7 +128,8 @@ class LocalHost:
         return code
 
     def close(self) -> None:
-        if self._cache.used:
+        # Measuring the cache can take seconds, which a job that was interrupted does not have.
+        if self._cache.used and not isinstance(sys.exception(), KeyboardInterrupt):
             self._cache.trim()
         self._containers.close()
 

@@ -21,7 +21,7 @@ MOST_AHEAD = 4
 
 def drive(runner: Runner, planner: Planning[T]) -> T:
     """Run a planner to its answer."""
-    with closing(planner), closing(_Driver(runner)) as driver:
+    with closing(planner), closing(_Driver(runner)) as driver, runner.interruptible():
         try:
             request = next(planner)
             while True:

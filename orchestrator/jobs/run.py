@@ -14,6 +14,7 @@ from orchestrator.matrices.expand import Axes, expand
 from orchestrator.matrices.selection import Selection, narrowed, shard_of
 from orchestrator.model.case import Case
 from orchestrator.model.cell import Cell
+from orchestrator.model.errors import Cancelled, Trouble
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe
 from orchestrator.model.run import About, Run
@@ -25,6 +26,9 @@ from orchestrator.runner.settings import Settings
 from orchestrator.spec import files
 from orchestrator.spec.matrix import Matrix, read_matrix
 from orchestrator.store.store import new_id
+
+LISTING_GRACE = 5.0
+"""Listing the cells may overrun `max_time` by this many seconds, since without them there is nothing to report."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,7 @@ def run(
     with open_runner(settings or Settings(), matrix.cases) as runner:
         # Asked before the files are copied, as a commit may land while the cells run.
         commit = None if all(map(_is_shipped, matrix.cases)) else files.commit_of(matrix.root)
-        axes, cells = _cells(runner, matrix, select)
+        axes, cells = _cells_in_time(runner, matrix, select, started, max_time)
         before = baseline(runner.store, matrix.name, select.part)
         with _bounded(runner, started, max_time):
             entries, overlong = run_cells(runner, cells, before, max_time)
@@ -110,6 +114,17 @@ def _is_shipped(case: Case) -> bool:
 def _cells(runner: Runner, matrix: Matrix, select: Selection) -> tuple[Axes, list[Cell]]:
     axes, cells = expand(runner, matrix)
     return axes, shard_of(cells, *select.shard) if select.shard else cells
+
+
+def _cells_in_time(
+    runner: Runner, matrix: Matrix, select: Selection, started: datetime, max_time: float | None
+) -> tuple[Axes, list[Cell]]:
+    try:
+        with _bounded(runner, started, None if max_time is None else max_time + LISTING_GRACE):
+            return _cells(runner, matrix, select)
+    except Cancelled:
+        silent = "".join(f" {url} did not answer." for url in runner.catalog.pages.unanswered[:1])
+        raise Trouble(f"Time ran out before the matrix's versions were listed.{silent}") from None
 
 
 @contextmanager

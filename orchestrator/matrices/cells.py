@@ -53,12 +53,12 @@ def run_cells(
         flaky = probe is not None and {Outcome.PASS, Outcome.FAIL} <= runner.store.outcomes(probe.key)
         return known.entry_of(cell, probe, runner.observe, flaky=flaky)
 
-    if waiting := list(filter(None, runner.each(look_up, cells))):
-        runner.emit(Remaining("run", len(waiting)))
-        with suppress(Cancelled):
+    with suppress(Cancelled):
+        if waiting := list(filter(None, runner.each(look_up, cells))):
+            runner.emit(Remaining("run", len(waiting)))
             runner.downloads.announce(missing(runner, waiting), counted(len(waiting), "cell"))
-        # One more than the slots, so that the next environment is ready when a probe ends.
-        ordered = in_order(runner, waiting, before, by_age=max_time is not None)
-        runner.each(execute, ordered, runner.fleet.slots + 1)
+            # One more than the slots, so that the next environment is ready when a probe ends.
+            ordered = in_order(runner, waiting, before, by_age=max_time is not None)
+            runner.each(execute, ordered, runner.fleet.slots + 1)
     places = [place_of(cell) for cell in cells]
     return tuple(map(entry, cells)), tuple(one for one in places if one in overlong and one not in probes)

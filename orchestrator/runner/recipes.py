@@ -14,12 +14,14 @@ from orchestrator.model.requirement import SNAPSHOT, merged, name_of, split_extr
 from orchestrator.model.versions import as_version
 from orchestrator.spec import files
 from orchestrator.system.snapshots import Snapshots
+from orchestrator.system.watch import Watch
 
 
 class Recipes:
     """This reads the user's files once for each job, so that all the job's probes see the same contents."""
 
-    def __init__(self, snapshots: Snapshots, without: Collection[Path]) -> None:
+    def __init__(self, snapshots: Snapshots, without: Collection[Path], watch: Watch) -> None:
+        self._watch = watch
         self._snapshots = snapshots
         self._without = [path.resolve() for path in without]
         self._cases: dict[object, tuple[str, dict[str, str], str]] = {}
@@ -90,9 +92,12 @@ class Recipes:
         key = case.root, case.script, case.command, case.files, tuple(case.data.items())
         with self._mutex:
             if key not in self._cases:
-                copies, links = files.case_files(case, self._without)
-                self._cases[key] = self._snapshots.add(copies), links, files.data_stamp(links.values())
+                self._cases[key] = self._watch.wait_for(lambda: self._read(case))
             return self._cases[key]
+
+    def _read(self, case: Case) -> tuple[str, dict[str, str], str]:
+        copies, links = files.case_files(case, self._without)
+        return self._snapshots.add(copies, self._watch), links, files.data_stamp(links.values())
 
     def _snapshot(self, line: str, case: Case) -> Local:
         place, extras = split_extras(line)
@@ -103,10 +108,11 @@ class Recipes:
         with self._mutex:
             if path not in self._local:
                 if path.is_file():
-                    self._local[path] = Local(self._snapshots.add({path.name: path}), path.name)
+                    self._local[path] = Local(self._snapshots.add({path.name: path}, self._watch), path.name)
                 elif (path / "pyproject.toml").exists() or (path / "setup.py").exists():
                     without = [*self._without, *map(Path, case.data.values())]
-                    self._local[path] = Local(self._snapshots.add(files.project_files(path, without)))
+                    contents = self._watch.wait_for(lambda: files.project_files(path, without))
+                    self._local[path] = Local(self._snapshots.add(contents, self._watch))
                 else:
                     raise BadInput(f"{path} cannot be installed: it has no pyproject.toml or setup.py.")
             return Local(self._local[path].snapshot, self._local[path].path, extras)

@@ -52,6 +52,7 @@ def open_runner(settings: Settings, cases: Iterable[Case]) -> Iterator["Runner"]
         fleet = stack.enter_context(open_fleet(settings, cases, catalog, cache))
         runner = Runner(settings, store, catalog, fleet, cache)
         stack.callback(runner.close)
+        stack.enter_context(runner.interruptible())
         yield runner
 
 
@@ -59,9 +60,9 @@ class Runner(Threads):
     def __init__(
         self, settings: Settings, store: Store, catalog: Catalog, fleet: Fleet, cache: Cache
     ) -> None:
-        super().__init__(settings.listener)
+        super().__init__(settings.listener, catalog.pages.watch)
         self.store, self.catalog, self.cache = store, catalog, cache
-        self.recipes = Recipes(Snapshots(cache.folder), [store.folder, cache.folder])
+        self.recipes = Recipes(Snapshots(cache.folder), [store.folder, cache.folder], self.watch)
         self.downloads = Downloads(settings)
         age = 0.0 if settings.rerun else settings.max_age
         self.since = None if age is None else datetime.now(UTC) - timedelta(seconds=age)

@@ -3,28 +3,35 @@
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from orchestrator.model.events import Activity, Listener, Note, Stage
+from orchestrator.system import background
 from orchestrator.system.watch import Watch
 
 T = TypeVar("T")
 R = TypeVar("R")
 RESOLVERS = 8
-MOST_THREADS = 4096
-"""Threads start only when needed. Callers set the real limits, because slots can grow while a job runs."""
+PATIENCE = 10.0
+"""Cancelled work gets this many seconds to clean up, and is then abandoned."""
+PATIENCE_AFTER_CTRL_C = 1.1
 
 
 class Threads:
-    def __init__(self, listener: Listener) -> None:
+    def __init__(self, listener: Listener, watch: Watch | None = None) -> None:
+        """`watch` is for work that belongs to the whole job, such as listing releases. `cancel` stops it too."""
         self.emit = listener
-        self.cancelled = False
+        self.watch = watch or Watch()
         self._notes: set[str] = set()
         self._watches: dict[int, Watch] = {}
         self._working: dict[str, float] = {}
-        self._threads = ThreadPoolExecutor(MOST_THREADS)
+        self._unfinished: set[Future[Any]] = set()
+
+    @property
+    def cancelled(self) -> bool:
+        return self.watch.cancelled.is_set()
 
     def note(self, text: str) -> None:
         if text not in self._notes:
@@ -32,7 +39,11 @@ class Threads:
             self.emit(Note(text))
 
     def submit(self, work: Callable[[], R]) -> Future[R]:
-        return self._threads.submit(work)
+        """Start work in a thread. Callers limit how much they start, because slots can grow while a job runs."""
+        future = background.start(work)
+        self._unfinished.add(future)
+        future.add_done_callback(self._unfinished.discard)
+        return future
 
     def each(self, work: Callable[[T], R], items: Iterable[T], at_once: int = RESOLVERS) -> list[R]:
         """Call `work` on each item in parallel, and return the results in the items' order."""
@@ -87,12 +98,28 @@ class Threads:
         """Return the seconds for which a task has been working since it began, or since it last had to wait."""
         return time.monotonic() - self._working.get(task, time.monotonic())
 
-    def cancel(self) -> None:
+    def cancel(self, patience: float = PATIENCE) -> None:
         """Stop all work. Whatever is asked for from now on raises Cancelled."""
-        self.cancelled = True
+        self.watch.cancelled.set()
         for watch in list(self._watches.values()):
             watch.cancelled.set()
 
+        def abandon_the_rest() -> None:
+            for future in wait(self._unfinished.copy(), patience).not_done:
+                background.abandon(future)
+
+        background.start(abandon_the_rest)
+
+    @contextmanager
+    def interruptible(self) -> Iterator[None]:
+        """Cancel all work if Ctrl-C ends the block, so that the cleaning up around the block does not wait long."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            self.cancel(PATIENCE_AFTER_CTRL_C)
+            raise
+
     def close(self) -> None:
         self.cancel()
-        self._threads.shutdown(cancel_futures=True)
+        wait(self._unfinished.copy())
+        self.emit = lambda _: None  # abandoned work has no one to report to

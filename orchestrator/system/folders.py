@@ -1,15 +1,21 @@
 """Locate firstbad's folders, and walk, measure and remove folder trees."""
 
+import fcntl
 import os
+import platform
 import shutil
 import stat
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import platformdirs
+
+OWNER = ".owner"
+WEEK = 7 * 86400
 
 
 def cache_folder() -> Path:
@@ -79,8 +85,37 @@ def replace_file(path: Path, data: bytes) -> None:
 
 @contextmanager
 def scratch(prefix: str = "firstbad-", inside: Path | None = None) -> Iterator[Path]:
-    folder = Path(tempfile.mkdtemp(prefix=prefix, dir=inside)).resolve()
+    """Yield a new private folder, and remove it afterwards.
+
+    A locked file beside the folder names our host. If we are killed, the lock ends and `sweep` removes both.
+    """
+    descriptor, name = tempfile.mkstemp(OWNER, prefix, inside)
+    owner = Path(name).resolve()
+    folder = owner.with_suffix("")
     try:
+        with suppress(OSError):  # without locks or room, the folder is never swept
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            os.write(descriptor, f"firstbad on {platform.node()}".encode())
+        folder.mkdir(stat.S_IRWXU)
         yield folder
     finally:
         remove(folder)
+        owner.unlink(missing_ok=True)
+        os.close(descriptor)
+
+
+def sweep(parent: Path) -> None:
+    """Remove the scratch folders that killed commands of this user left in `parent`."""
+    for owner in parent.glob(f"*{OWNER}"):
+        with suppress(OSError):
+            status = owner.lstat()
+            if status.st_uid != os.getuid() or not stat.S_ISREG(status.st_mode):
+                continue
+            with owner.open("r+b") as file:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                ours, _, host = file.read(1024).partition(b" on ")
+                # Some shared file systems do not show us another host's locks.
+                dead = host == platform.node().encode() or status.st_mtime < time.time() - WEEK
+                if ours == b"firstbad" and dead:
+                    remove(owner.with_suffix(""))
+                    owner.unlink()

@@ -11,6 +11,7 @@ from typing import IO
 from orchestrator.model.errors import Trouble
 from orchestrator.model.plain import digest
 from orchestrator.system import folders
+from orchestrator.system.watch import Watch
 
 Contents = Mapping[str, Path | str]
 """This maps each relative path to the file to copy, or to the text to write."""
@@ -20,19 +21,21 @@ class Snapshots:
     def __init__(self, cache: Path) -> None:
         self.folder = cache / "snapshots"
 
-    def add(self, contents: Contents) -> str:
-        name = _digest(contents)
+    def add(self, contents: Contents, watch: Watch | None = None) -> str:
+        watch = watch or Watch()
+        name = _digest(contents, watch)
         if not self.has(name):
             self.folder.mkdir(parents=True, exist_ok=True)
             with folders.scratch(".new-", self.folder) as staging:
                 (copy := staging / "files").mkdir()
                 for relative, source in contents.items():
+                    watch.check()
                     (copy / relative).parent.mkdir(parents=True, exist_ok=True)
                     if isinstance(source, str):
                         (copy / relative).write_text(source)
                     else:
                         shutil.copy(source, copy / relative, follow_symlinks=False)
-                name = _digest({relative: copy / relative for relative in contents})
+                name = _digest({relative: copy / relative for relative in contents}, watch)
                 _publish(copy, self.folder / name)
         return name
 
@@ -75,7 +78,7 @@ class Snapshots:
         with folders.scratch(".new-", self.folder) as staging, tarfile.open(fileobj=packed) as archive:
             archive.extraction_filter = getattr(tarfile, "tar_filter", None)  # from Python 3.11.4
             archive.extractall(copy := staging / "files")
-            if _digest({relative: copy / relative for relative, _ in folders.walk(copy)}) != name:
+            if _digest({relative: copy / relative for relative, _ in folders.walk(copy)}, Watch()) != name:
                 raise Trouble("The case's files changed on their way to the host.")
             os.utime(copy)
             _publish(copy, self.folder / name)
@@ -94,8 +97,9 @@ def _publish(folder: Path, to: Path) -> None:
             raise
 
 
-def _digest(contents: Contents) -> str:
+def _digest(contents: Contents, watch: Watch) -> str:
     def identity(source: Path | str) -> tuple[str, bool | None]:
+        watch.check()
         if isinstance(source, str):
             return hashlib.sha256(source.encode()).hexdigest(), False
         if source.is_symlink():

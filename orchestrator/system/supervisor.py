@@ -15,6 +15,8 @@ import time
 
 GRACE = 2.0
 PR_SET_CHILD_SUBREAPER = 36
+OWNER = ".owner"
+"""`folders.scratch` keeps a file with this suffix beside the folder."""
 
 
 def adopt_orphans() -> None:
@@ -62,7 +64,7 @@ def tell(number: int) -> None:
 
 
 def supervise(argv: list[str], variables: dict[str, str]) -> bool:
-    """Run the command. Return True if standard input closed without a signal, as when firstbad dies."""
+    """Run the command. Return True if standard input closed before it ended, as when firstbad dies."""
     woken, wake = os.pipe()
     os.set_blocking(wake, False)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -88,7 +90,10 @@ def supervise(argv: list[str], variables: dict[str, str]) -> bool:
         send(-pid, word[0] if word else signal.SIGTERM)
         deadline = time.monotonic() + GRACE
         while reap(statuses) and pid not in statuses and time.monotonic() < deadline:
-            time.sleep(0.01)
+            # If firstbad exits while it waits for us, it was told to stop, and nothing should outlive it.
+            if select.select([0] if word else [], [], [], 0.01)[0]:
+                word = b""
+                break
     send(-pid, signal.SIGKILL)
     while reap(statuses):
         for child in children():
@@ -109,6 +114,8 @@ def main() -> None:
         import shutil
 
         shutil.rmtree(scratch, ignore_errors=True)
+        if not os.path.exists(scratch) and os.path.exists(scratch + OWNER):
+            os.unlink(scratch + OWNER)
 
 
 if __name__ == "__main__":

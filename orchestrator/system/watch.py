@@ -2,10 +2,15 @@
 
 import threading
 from collections.abc import Callable
+from concurrent.futures import wait
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from orchestrator.model.errors import Cancelled
 from orchestrator.model.events import Stage
+from orchestrator.system import background
+
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -25,3 +30,11 @@ class Watch:
         """Sleep, but raise Cancelled as soon as the work should stop."""
         if self.cancelled.wait(seconds):
             raise Cancelled
+
+    def wait_for(self, work: Callable[[], R]) -> R:
+        """Do work that cannot check for itself, such as a request, and stop waiting for it if we are cancelled."""
+        self.check()
+        future = background.start(work)
+        while not wait([future], 0.05).done:
+            self.check()
+        return future.result()

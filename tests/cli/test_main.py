@@ -27,7 +27,7 @@ def on_terminal(firstbad, command, typed=b""):
 
 
 def test_help_and_version_load_no_heavy_library(firstbad):
-    script = "import sys, orchestrator.cli.main; print(*sys.modules)"
+    script = "import sys, orchestrator.cli.program; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert not loaded & {"pandas", "pydantic", "rich", "requests", "docker", "distributed", "jinja2"}
     assert firstbad("--version").out == f"firstbad {metadata.version('firstbad')}\n"

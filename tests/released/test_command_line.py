@@ -6,7 +6,7 @@ import click
 import pytest
 
 from orchestrator.cli.exits import Exit
-from orchestrator.cli.main import firstbad as root
+from orchestrator.cli.program import firstbad as root
 from tests.released.pins import assert_kept
 
 

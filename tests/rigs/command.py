@@ -53,6 +53,7 @@ class Firstbad:
             done = Done(leaving.code or 0, *self._capfd.readouterr())
         finally:
             exits.interrupted.clear()
+            signal.set_wakeup_fd(-1)
             for number, handler in handlers.items():
                 signal.signal(number, handler)
         assert "This is a bug in firstbad" not in done.err, done.err

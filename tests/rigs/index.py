@@ -21,6 +21,8 @@ from tests.rigs import wheels
 
 CUT_OFF = "cut off"
 """A fault: the body ends before the length that was promised."""
+SILENT = "silent"
+"""A fault: the request is accepted and never answered."""
 
 
 @dataclass
@@ -44,6 +46,7 @@ class Index:
         self._pages = defaultdict(list)
         self._files = {}
         self._faults = []
+        self._closed = threading.Event()
         self._server = _Server((host, 0), _Handler)
         self._server.index = self
         self.root = f"http://{host}:{self._server.server_port}"
@@ -51,6 +54,7 @@ class Index:
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 
     def close(self):
+        self._closed.set()
         self._server.shutdown()
         self._server.server_close()
 
@@ -81,7 +85,7 @@ class Index:
                     self.add_installed(needed.name)
 
     def fail(self, pattern, fault, times=None):
-        """Answer paths that match with this status, or with CUT_OFF: so many times, or until `mend`."""
+        """Answer paths that match with this status, CUT_OFF or SILENT: so many times, or until `mend`."""
         self._faults.append([pattern, fault, times or float("inf")])
 
     def mend(self):
@@ -96,6 +100,9 @@ class Index:
         fault = next((one for one in self._faults if one[2] > 0 and re.search(one[0], path)), None)
         if fault:
             fault[2] -= 1
+            if fault[1] == SILENT:
+                self._closed.wait()
+                raise ConnectionAbortedError
             if fault[1] != CUT_OFF:
                 return fault[1], "text/plain", b"", False
         if (
