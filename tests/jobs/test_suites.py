@@ -27,6 +27,7 @@ def causes(done):
     return {(one["culprits"][0]["name"], one["first_bad"], *one["tests"]) for one in done["failures"]}
 
 
+@pytest.mark.slow
 def test_four_causes_among_eight_packages_are_found_from_a_date_in_45_probes(firstbad, index):
     index.add_installed("pytest")
     gone = {"pb": {"helper": 5}, "pe": {"early": 3, "late": 10}, "pg": {"value": 7}}
