@@ -52,3 +52,17 @@ def lib(firstbad, index):
     good, bad = "def work():\n    return 1\n", "def work():\n    raise ValueError('the bug')\n"
     index.series("lib", [f"1.{n}" for n in range(8)], lambda version: bad if version >= "1.5" else good)
     firstbad.write("repro.py", "import lib\nlib.work()\n")
+
+
+@pytest.fixture
+def bisect(firstbad, index):
+    """Publishes `lib` 1.0, 1.1... with these sources, and bisects `import lib`."""
+    firstbad.write("repro.py", "import lib\n")
+
+    def run(sources, options="--good 1.0 --no-fix", code=0):
+        for minor, source in enumerate(sources):
+            details = source if isinstance(source, dict) else {"code": source}
+            index.add("lib", f"1.{minor}", uploaded=f"{2010 + minor}-06-01", **details)
+        return firstbad.json("bisect repro.py --package lib --jobs 1", options, code=code)
+
+    return run

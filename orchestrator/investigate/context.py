@@ -10,6 +10,7 @@ from orchestrator.investigate.trials import Planning, Trial, TrialResult, Wanted
 from orchestrator.model.checks import Scope
 from orchestrator.model.finding import Mark
 from orchestrator.model.machine import Machine
+from orchestrator.model.observation import Observation
 from orchestrator.model.probe import Probe
 from orchestrator.runner.runner import Runner
 
@@ -71,6 +72,15 @@ class Context:
     def remember(self, results: Iterable[TrialResult]) -> None:
         for result in results:
             self.by_environment[result.environment][result.probe.id] = result
+
+    @property
+    def results(self) -> list[TrialResult]:
+        return [result for same in self.by_environment.values() for result in same.values()]
+
+    def result_of(self, observation: Observation) -> TrialResult | None:
+        """Return the run that showed this, if it was part of this investigation."""
+        same = (one for one in self.results if one.observation.signature == observation.signature)
+        return next(same, None) if observation.signature else None
 
     def read(self, probe: Probe, patterns: Sequence[str]) -> dict[str, str]:
         """Return files from a probe's site-packages, opening its environment only once for them."""

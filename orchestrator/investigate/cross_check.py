@@ -31,7 +31,7 @@ def confirm_if_surprising(inquiry: Inquiry, answer: SearchAnswer) -> Planning[No
     """
     context = inquiry.context
     assert inquiry.symptom
-    runs = [run for same in context.by_environment.values() for run in same.values()]
+    runs = context.results
     failing = [run.probe.lock.versions for run in runs if run.probe.lock and inquiry.mark(run) is Mark.BAD]
     for good, bad in answer.pairs if inquiry.mode is not Mode.NOISY else ():
         moved = _moves(good, bad)

@@ -154,8 +154,7 @@ class _Explainer(Generic[A]):
             return True
         if any(one.answered for one in known) and not inquiry.symptom.expect:
             return False
-        runs = [run for same in self._context.by_environment.values() for run in same.values()]
-        if [inquiry.mark(run) for run in runs].count(Mark.BAD) > 1:
+        if [inquiry.mark(run) for run in self._context.results].count(Mark.BAD) > 1:
             return True
         for repeat in range(failing.probe.repeat + 1, FLAKY_TRIES):
             (again,) = yield from inquiry.run([("bad", inquiry.trial(failing.cell, repeat))], "confirm")

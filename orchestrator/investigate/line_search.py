@@ -1,12 +1,17 @@
 """This joins the pure bisection of `search` to the driver, for any row of cells."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import count
 
 from orchestrator.investigate.costs import Costs
 from orchestrator.investigate.inquiry import Inquiry
 from orchestrator.investigate.remarks import Remark, Topic
+from orchestrator.investigate.similar_errors import compare_errors
 from orchestrator.investigate.trials import Planning, Trial, TrialResult, Wanted
 from orchestrator.model.cell import Cell
+from orchestrator.model.observation import WHOLE_RUN
+from orchestrator.model.outcome import Outcome
 from orchestrator.search.plan import Ask, Conclusion, Question
 from orchestrator.search.planner import Planner
 
@@ -68,7 +73,24 @@ class LineSearch:
                 raise SuiteSeen
             self.planner.tell(ask, result.observation)
             self._inquiry.context.remember([result])
+            self._compare(result)
             self._inquiry.check([result])
+
+    def _compare(self, result: TrialResult) -> None:
+        context, symptom = self._inquiry.context, self._inquiry.symptom
+        if result.probe.outcome is not Outcome.PASS and not (result.cell.case.expect or result.probe.repeat):
+            first = [context.result_of(symptom.seen_in)] if symptom else []
+            runs = filter(None, [*first, *self.results.values()])
+            found = compare_errors(context, symptom.check if symptom else WHOLE_RUN, runs, self._neighbours())
+            self.planner.compare(found)
+
+    def _neighbours(self) -> Iterator[tuple[TrialResult, TrialResult]]:
+        """Yield the first runs of candidates that have nothing between them that could be run."""
+        for ask, result in self.results.items():
+            later = (self.results.get(replace(ask, index=index)) for index in count(ask.index + 1))
+            following = next(one for one in later if not one or one.observation.outcome.measured)
+            if following and not ask.repeat:
+                yield result, following
 
     def _record(self) -> None:
         trail = self.planner.trail()

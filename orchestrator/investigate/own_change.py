@@ -79,7 +79,9 @@ def _confirmed(
     earlier = Mark.UNKNOWN
     if _can_be_replayed(context, passed):
         (result,) = yield from context.run([Trial(first.cell, scopes=(scope,), replay=passed)], "project")
-        earlier = _add_step(context, "earlier project", lead, result)
+        # The user's own lines are not where they were.
+        anywhere = replace(lead, error=lead.error and replace(lead.error, frames=()))
+        earlier = _add_step(context, "earlier project", anywhere, result)
     if earlier is Mark.BAD:
         return replace(found, result=Verdict.NO_GOOD_VERSION, reason=Remark(Topic.EARLIER_PROJECT_FAILS))
     remarks = [Remark(Topic.PROJECT_DID_IT)]

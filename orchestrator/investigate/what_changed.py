@@ -14,6 +14,8 @@ from orchestrator.model.observation import Symptom
 from orchestrator.search.oracle import judge
 
 MOST_LINES = 400
+EVERYWHERE = "*.dist-info/WHEEL"
+"""Every environment has such a file, which tells a file that is absent from one that could not be read."""
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
@@ -27,8 +29,7 @@ def changes(context: Context, symptom: Symptom, pair: tuple[TrialResult, TrialRe
     frames = [frame for frame in error.frames if frame.distribution in moved]
     if not frames:
         return ()
-    # The last is in every environment, and so tells a file that is new from one that could not be read.
-    patterns = [*sorted({glob.escape(frame.path) for frame in frames}), "*.dist-info/WHEEL"]
+    patterns = [*sorted({glob.escape(frame.path) for frame in frames}), EVERYWHERE]
     old_files, new_files = context.read(good, patterns), context.read(bad, patterns)
     old, new = (
         {path: list(_functions(text)) for path, text in files.items() if path.endswith(".py")}
@@ -59,17 +60,22 @@ def changes(context: Context, symptom: Symptom, pair: tuple[TrialResult, TrialRe
     return tuple(found.values())
 
 
+def parsed(source: str) -> ast.Module:
+    """Return a file's syntax tree, which is empty if this Python cannot read it."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(source)
+    except (SyntaxError, ValueError):
+        return ast.Module([], [])
+
+
 def _decorators(node: Function) -> list[str]:
     return list(map(ast.unparse, node.decorator_list))
 
 
 def _functions(source: str) -> Iterator[tuple[str, Function]]:
     """Yield each function with its qualified name. Docstrings are taken out, as their changes break nothing."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            waiting: list[tuple[str, ast.AST]] = [("", ast.parse(source))]
-    except (SyntaxError, ValueError):
-        return
+    waiting: list[tuple[str, ast.AST]] = [("", parsed(source))]
     for prefix, parent in waiting:
         for node in ast.iter_child_nodes(parent):
             waiting.append(

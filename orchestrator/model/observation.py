@@ -1,8 +1,9 @@
 """An observation is what one probe showed, and a symptom is one thing in it that needs explaining."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeAlias
 
 from orchestrator.model.checks import Checks
 from orchestrator.model.outcome import Outcome
@@ -10,6 +11,9 @@ from orchestrator.model.signature import Signature, of_tests
 
 WHOLE_RUN = ""
 """This stands for a check's name when a script fails, or when a command fails outside any test."""
+
+Comparisons: TypeAlias = Mapping[frozenset[object], bool]
+"""This says whether two errors that look alike are one failure. Each is given by its `identity`."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,8 @@ class Symptom:
     expect: str | None = None
     """If the user's pattern describes this failure, then every error that it matches counts as the same."""
     seen_in: Observation = field(default=Observation(Outcome.FAIL), compare=False, repr=False)
+    comparisons: Comparisons = field(default_factory=dict, compare=False, repr=False)
+    """These were settled by reading the library's source."""
 
     @property
     def hides_others(self) -> bool:

@@ -26,7 +26,7 @@ class Frame:
 class Signature:
     kind: Literal["exception", "tests", "signal", "timeout", "text", "exit"]
     text: str
-    """One normalised line. Two failures are the same when their texts are."""
+    """This is the root error, in one normalised line."""
     printed: str = ""
     """The root error and those chained to it, as the reproducer printed them."""
     frames: tuple[Frame, ...] = ()

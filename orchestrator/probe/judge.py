@@ -155,7 +155,8 @@ def _failure(status: int, lines: list[LogLine], records: Records) -> Signature:
     # A log that shows the exception also shows what came of it, and stored marks were made from that.
     headline = recorded.printed.partition("\n")[0]
     shown = bool(logged.frames) and any(headline in line.text for line in lines)
-    return logged if shown or logged.text == recorded.text else recorded
+    cut_short = recorded.printed.startswith(f"{logged.printed}\n")
+    return logged if (shown and not cut_short) or logged.text == recorded.text else recorded
 
 
 def _after_tests(status: int, lines: list[LogLine], records: Records) -> Signature | None:

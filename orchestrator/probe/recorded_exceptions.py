@@ -25,6 +25,10 @@ def uncaught(exits: Sequence[ExitRecord], after: float = 0.0) -> Signature | Non
     last, traceback = min(reversed(fatal), key=lambda pair: (len(pair[0].rank), pair[0].rank))
     if any(_survived(last, other) for other in exits):
         return None
+    # Unlike a log, the record has no other output. So all that follows is the message, however it looks.
+    rest = [line.text for line in clean(last.traceback) if line.number > traceback.last]
+    if traceback.chain[-1].message and not traceback.chain[-1].in_group:
+        traceback.chain[-1].message += rest
     return signature_of(traceback.chain)
 
 

@@ -34,6 +34,7 @@ class Evidence:
     def __init__(self, cost: Cost | None) -> None:
         self.cost = cost
         self.told: dict[Ask, Observation] = {}
+        self.comparisons: dict[frozenset[object], bool] = {}
         self._runs: dict[Policy, dict[int, list[Observation]]] = defaultdict(dict)
 
     def add(self, ask: Ask, seen: Observation) -> None:
@@ -41,6 +42,12 @@ class Evidence:
         # A repeat counts once all before it are in, so that the order of arrival cannot matter.
         while (following := self.following(ask.index, ask.policy)) in self.told:
             self._runs[ask.policy].setdefault(ask.index, []).append(self.told[following])
+
+    def refined(self, symptom: Symptom) -> Symptom:
+        """Return the symptom with all that is known about errors that look like it."""
+        if not self.comparisons:
+            return symptom
+        return replace(symptom, comparisons={**symptom.comparisons, **self.comparisons})
 
     def runs(self, policy: Policy) -> Mapping[int, Sequence[Observation]]:
         return self._runs[policy]
@@ -66,15 +73,15 @@ def learn_symptom(question: Question, evidence: Evidence, policy: Policy) -> Sym
     if not shown:
         unexpected = failing[0].signature if failing else None
         return Symptom(error=unexpected, expect=question.expect)
-    counts = Counter(map(_identity, shown))
+    counts = Counter(map(_wording, shown))
 
     def rank(symptom: Symptom) -> tuple[bool, int]:
-        return any(judge(symptom, seen).mark is Mark.GOOD for seen in passing), counts[_identity(symptom)]
+        return any(judge(symptom, seen).mark is Mark.GOOD for seen in passing), counts[_wording(symptom)]
 
     return max(shown, key=rank)
 
 
-def _identity(symptom: Symptom) -> tuple[str, str]:
+def _wording(symptom: Symptom) -> tuple[str, str]:
     return symptom.check, symptom.error.text if symptom.error else ""
 
 
@@ -97,6 +104,9 @@ class Line:
     symptom: Symptom
     known: tuple[int, int, int, int] = (0, 0, 0, 0)
     """Runs off the line that show how flaky the case is: failures and passes when good, then when bad."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "symptom", self.evidence.refined(self.symptom))
 
     @property
     def last(self) -> int:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from orchestrator.model.checks import Checks
+from orchestrator.model.failure_identity import Likeness, identity, likeness
 from orchestrator.model.finding import Mark
 from orchestrator.model.normalise import normalise
 from orchestrator.model.observation import WHOLE_RUN, Observation, Symptom
@@ -103,10 +104,13 @@ def _name_in(checks: Checks, symptom: Symptom) -> str:
 def _is_same_error(symptom: Symptom, error: Signature) -> bool:
     if symptom.expect:
         return _matches(symptom.expect, symptom.check, error)
-    return symptom.error is not None and (error.text, error.tests) == (
-        symptom.error.text,
-        symptom.error.tests,
-    )
+    if symptom.error is None:
+        return False
+    found = likeness(symptom.error, error)
+    if found in (Likeness.SAME, Likeness.DIFFERENT):
+        return found is Likeness.SAME
+    pair = frozenset([identity(symptom.error), identity(error)])
+    return symptom.comparisons.get(pair, found is Likeness.PROBABLY_SAME)
 
 
 def _matches(expect: str, check: str, error: Signature) -> bool:

@@ -6,7 +6,7 @@ that reads the results of an earlier one ends as that one did.
 
 from functools import cache
 
-from orchestrator.model.observation import Observation, Symptom
+from orchestrator.model.observation import Comparisons, Observation, Symptom
 from orchestrator.search.bisection import add_fix
 from orchestrator.search.evidence import Evidence, Want, learn_symptom
 from orchestrator.search.oracle import judge
@@ -38,6 +38,11 @@ class Planner:
     def tell(self, ask: Ask, seen: Observation) -> None:
         """Take a result, even one that is no longer wanted. An `error` is final."""
         self._evidence.add(ask, seen)
+        self._step = None
+
+    def compare(self, comparisons: Comparisons) -> None:
+        """Take what is known about errors that look alike."""
+        self._evidence.comparisons.update(comparisons)
         self._step = None
 
     def seek_fix(self) -> None:
@@ -98,7 +103,8 @@ class Planner:
         def symptom(policy: Policy) -> Symptom:
             if conclusion and (policy == conclusion.policy or (question.scan and not conclusion.displaced)):
                 return conclusion.symptom
-            return question.symptom or learn_symptom(question, self._evidence, policy)
+            known = question.symptom or learn_symptom(question, self._evidence, policy)
+            return self._evidence.refined(known)
 
         told = self._evidence.told.items()
         return tuple(Told(ask, judge(symptom(ask.policy), seen).mark) for ask, seen in told)

@@ -1,22 +1,7 @@
 """The traps that make a bisection by exit code name the wrong version."""
 
-import pytest
 
 PASS, BUG, OTHER = "", "raise ValueError('the bug')", "raise KeyError('something else')"
-
-
-@pytest.fixture
-def bisect(firstbad, index):
-    """Publishes `lib` 1.0, 1.1... with these sources, and bisects `import lib`."""
-    firstbad.write("repro.py", "import lib\n")
-
-    def run(sources, options="--good 1.0 --no-fix", code=0):
-        for minor, source in enumerate(sources):
-            details = source if isinstance(source, dict) else {"code": source}
-            index.add("lib", f"1.{minor}", uploaded=f"{2010 + minor}-06-01", **details)
-        return firstbad.json("bisect repro.py --package lib --jobs 1", options, code=code)
-
-    return run
 
 
 def boundary(done):
@@ -36,8 +21,9 @@ def test_what_cannot_be_judged_at_the_boundary_makes_a_range(bisect):
     assert done["constraint"] == "lib<=1.0"
 
 
-def test_drifted_wording_is_a_range_with_the_expect_that_joins_it(bisect):
-    old, new = (f"raise ValueError('cannot {verb} a tensor of this shape')" for verb in ("view", "reshape"))
+def test_one_template_with_other_words_is_a_range_with_the_expect_that_joins_it(bisect):
+    template = "raise ValueError(f'cannot {verb} a tensor of this shape')"
+    old, new = (f"verb = '{verb}'\n{template}" for verb in ("view", "reshape"))
     done = bisect([PASS, old, new])
     assert boundary(done) == ("range", "1.0", "1.2")
     joining = next(note for note in done["notes"] if "--expect" in note).split("'")[1]

@@ -17,6 +17,7 @@ _WRAPPERS = re.compile(
 )
 _WRAPPED = re.compile(rf"(?:^|raised:?\s)({ERROR_NAME}(?::.*)?)$", re.MULTILINE)
 _WRAPPED_REPR = re.compile(rf": got ({ERROR_NAME})\(['\"](.*)['\"]\)$", re.MULTILINE)
+_QUOTED = re.compile(rf"{ERROR_NAME}: \S")
 _VALIDATION = re.compile(r"\d+ validation errors? for ")
 # What follows these is the compiler's command line, which says nothing of the fault.
 _BUILDING = re.compile(r"Error building extension '[^']*'|C\+\+ compile error")
@@ -106,7 +107,21 @@ def _unwrap(raised: Raised) -> Raised:
             raised = replace(raised, name=found[1], message=[found[2]])
         else:
             break
-    return raised
+    return _quoted_in(raised) or raised
+
+
+def _quoted_in(raised: Raised) -> Raised | None:
+    """Return the error on a later line of a message, where a runner puts that of its task."""
+    later = (line.strip() for line in reversed(raised.message[1:]))
+    inner = read_headline(next((line for line in later if _QUOTED.match(line)), ""))
+    # An assertion may quote any output that it compared.
+    if (
+        not inner
+        or _short_name(raised.name) in ("AssertionError", "Failed")
+        or _BUILDING.match(raised.message[0])
+    ):
+        return None
+    return replace(raised, name=inner.name, message=inner.message)
 
 
 def _gist(message: list[str]) -> str:

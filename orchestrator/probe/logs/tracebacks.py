@@ -6,7 +6,15 @@ from dataclasses import dataclass, field
 from orchestrator.probe.logs.cleaning import LogLine
 from orchestrator.probe.logs.interleaving import untangled
 from orchestrator.probe.logs.noise import is_logged, is_noise
-from orchestrator.probe.logs.raised import ERROR_NAME, MARKERS, Raised, Relation, StackEntry, read_headline
+from orchestrator.probe.logs.raised import (
+    ERROR_NAME,
+    MARKERS,
+    NAME,
+    Raised,
+    Relation,
+    StackEntry,
+    read_headline,
+)
 
 _HEADER = re.compile(
     r"(Original |Exception Group )?Traceback( of TorchScript[^(]*)? \(most recent call last\):"
@@ -17,6 +25,12 @@ _GUTTER = re.compile(r" *[|+](?: |$)")
 _GROUP_RULE = re.compile(r" *(?:\+-)?\+-{16}(?: (\d+|\.\.\.) -{16}|-{20})")
 _ERROR_NAME = re.compile(ERROR_NAME)
 _ERROR_LINE = re.compile(rf"{ERROR_NAME}: ")
+
+# IPython's heading, as it stands in the message of a notebook's runner.
+_CELL_HEADER = re.compile(rf"({NAME}) +Traceback \(most recent call last\)")
+_CELL_FRAME = re.compile(
+    r"(?:File (\S+):(\d{1,9})|Cell (In ?\[\d+\]), line (\d{1,9}))(?:, in ([\w.<>]+).*)?$"
+)
 
 # How many lines of other output may come between a stack and its error line.
 _LAG = 40
@@ -57,6 +71,8 @@ class _Reader:
         """This is the exception whose message the next line may continue."""
         self.gutter = False
         self.in_group = False
+        self.awaited: Raised | None = None
+        """IPython names an exception before its stack. This one's message is still to come."""
 
     def read(self, index: int) -> None:
         text = self.lines[index].text
@@ -70,6 +86,8 @@ class _Reader:
             self.gutter = False
         bare = text.strip()
         if not bare:
+            return
+        if self._within_cell(index, bare):
             return
         if link := MARKERS.get(bare):
             self._marker(index, link)
@@ -86,6 +104,24 @@ class _Reader:
             self._add(index, raised)
         else:
             self._after_error(index, text)
+
+    def _within_cell(self, index: int, text: str) -> bool:
+        """Read a line of the traceback that a notebook's runner quotes, and return whether it was one."""
+        if self.found and (header := _CELL_HEADER.fullmatch(text)):
+            self.awaited = Raised(header[1], [])
+            self.link = Relation.QUOTED if self.link is Relation.NONE else self.link
+            return True
+        if self.awaited is None or _HEADER.fullmatch(text):
+            self.awaited = None
+            return False
+        if frame := _CELL_FRAME.match(text):
+            # A cell is the user's own code, so it is given the name of a script.
+            path, line = frame[1] or f"{frame[3]}.py", frame[2] or frame[4]
+            self.awaited.calls.append(StackEntry(path, int(line), (frame[5] or "").rpartition(".")[2]))
+        elif (raised := read_headline(text)) and raised.name == self.awaited.name:
+            self.calls, self.awaited = self.awaited.calls, None
+            self._add(index, raised)
+        return True
 
     def _open(self, index: int) -> None:
         self.calls, self.start, self.last_of_stack = [], index, index

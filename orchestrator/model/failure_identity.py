@@ -1,0 +1,174 @@
+"""Are two errors one failure? That depends on their type, their message, and where they were raised and called from.
+
+A library rewords its messages and moves its code between releases. The user's own code stays as it is, so its lines
+are compared exactly.
+"""
+
+import re
+from difflib import SequenceMatcher
+from enum import Enum, auto
+
+from orchestrator.model.normalise import normalise
+from orchestrator.model.signature import Frame, Signature
+
+NEAREST_CALLS = 2
+"""Within a library, a failure's place is the function that raised it and that function's caller."""
+_CLOSE = 0.6
+_TIMES_LARGER = 100
+"""Two failed assertions are about different things if a number in one is this many times that in the other."""
+
+_TOKEN = re.compile(r"(?<!\w)'[^']*'|\"[^\"]*\"|`[^`]*`|<\w+>|-?\d+(?:\.\d+)?\b|\w+(?:[.']\w+)*|[<>=!]=?")
+_PLAIN_WORD = re.compile(r"[A-Za-z][a-z']*")
+_FILLER = frozenset(
+    re.findall(
+        r"\S+",
+        "a an the this that is are was were be been being has have had do does did to of for it its "
+        "can cannot can't could couldn't must should may not isn't doesn't don't please",
+    )
+)
+_MISSING_NAME = re.compile(
+    r"\w+: (?:No module named |cannot import name |module '[\w.]+' has no attribute )'"
+    r"|ImportError: .*(?:undefined symbol|cannot open shared object)"
+)
+_STRIKES_ANYWHERE = re.compile(r"\w*(?:RecursionError|MemoryError|Timeout|Interrupt)|Failed: Timeout")
+_ERROR_LINE = re.compile(r"^(?:[\w<>]+\.)*(\w*(?:Error|Exception))(?:: (.*))?$", re.MULTILINE)
+_DECIMAL = re.compile(r"(?<![\w.])\d+\.\d+(?:e[-+]?\d+)?(?!\.?\d)")
+
+
+class Likeness(Enum):
+    SAME = auto()
+    PROBABLY_SAME = auto()
+    PROBABLY_DIFFERENT = auto()
+    """For these two, the library's source can settle it."""
+    DIFFERENT = auto()
+
+
+def likeness(a: Signature, b: Signature) -> Likeness:
+    if a.kind != "exception" or b.kind != "exception":
+        return Likeness.SAME if (a.text, a.tests) == (b.text, b.tests) else Likeness.DIFFERENT
+    if a is b or (a.text == b.text and (_MISSING_NAME.match(a.text) or _STRIKES_ANYWHERE.match(a.text))):
+        return Likeness.SAME
+    if _has_other_caller(a, b) or _handles_another(a, b) or _is_of_other_size(a, b):
+        return Likeness.DIFFERENT
+    if not says_the_same(a, b):
+        return _likeness_of_wordings(a, b)
+    ours, theirs = own_places(a, b), own_places(b, a)
+    if not (ours and theirs):
+        # A helper that was split off, or a wrapper that was added, lengthens only one of the stacks.
+        return Likeness.SAME
+    one_package = ours[-1].distribution == theirs[-1].distribution
+    return Likeness.PROBABLY_SAME if one_package else Likeness.PROBABLY_DIFFERENT
+
+
+def identity(error: Signature) -> tuple[object, ...]:
+    """Return a key for an error's words and place. It is the same in releases where only lines have moved."""
+    return error.text, *((frame.path, frame.function) for frame in _in_libraries(error)[-NEAREST_CALLS:])
+
+
+def says_the_same(a: Signature, b: Signature) -> bool:
+    """Return whether two messages differ in no more than grammar."""
+    return a.text == b.text or (_can_be_reworded(a, b) and _words(a) == _words(b))
+
+
+def only_adds_words(a: Signature, b: Signature) -> bool:
+    """Return whether one message, of some length, is all there within the other."""
+    shorter, longer = sorted((_words(a), _words(b)), key=len)
+    rest = iter(longer)
+    return len(shorter) >= 3 and all(word in rest for word in shorter)
+
+
+def own_places(error: Signature, other: Signature) -> list[Frame]:
+    """Return the library functions nearest to an error that are nowhere on the other's stack."""
+    shared = set(map(_function, other.frames))
+    return [frame for frame in _in_libraries(error)[-NEAREST_CALLS:] if _function(frame) not in shared]
+
+
+def _function(frame: Frame) -> str:
+    """A function keeps its name when it moves to another file."""
+    return frame.path if frame.function == "<module>" else frame.function
+
+
+def _in_libraries(error: Signature) -> list[Frame]:
+    return [frame for frame in error.frames if frame.distribution and not _is_inline(frame)]
+
+
+def _is_inline(frame: Frame) -> bool:
+    """Python 3.12 stopped giving comprehensions a frame."""
+    return frame.function in ("<listcomp>", "<dictcomp>", "<setcomp>")
+
+
+def _has_other_caller(a: Signature, b: Signature) -> bool:
+    ours, theirs = _own_lines(a), _own_lines(b)
+    return bool(ours - theirs and theirs - ours)
+
+
+def _own_lines(error: Signature) -> set[tuple[str, int]]:
+    return {
+        (frame.path, frame.line)
+        for depth, frame in enumerate(error.frames)
+        if not (frame.distribution or _is_inline(frame) or frame.path.startswith("/"))
+        and (frame.path.endswith(".py") or (depth == 0 and frame.path in ("<string>", "<stdin>")))
+    }
+
+
+def _handles_another(a: Signature, b: Signature) -> bool:
+    """Return whether a handler that words every error alike was handling two different ones."""
+    ours, theirs = _handled(a), _handled(b)
+    return bool(ours and theirs) and _tokens(ours) != _tokens(theirs)
+
+
+def _handled(error: Signature) -> str:
+    chain = [
+        f"{name}: {normalise(message)}".rstrip(": ") for name, message in _ERROR_LINE.findall(error.printed)
+    ]
+    root = next((at for at, text in enumerate(chain) if error.text.startswith(text[:200])), 0)
+    return chain[root - 1] if root else ""
+
+
+def _is_of_other_size(a: Signature, b: Signature) -> bool:
+    ours, theirs = _asserted_numbers(a), _asserted_numbers(b)
+    pairs = zip(ours, theirs, strict=True) if len(ours) == len(theirs) else ()
+    return any(max(pair) > _TIMES_LARGER * min(pair) for pair in pairs)
+
+
+def _asserted_numbers(error: Signature) -> list[float]:
+    """Return the computed numbers of a failed assertion, which its normalised text hides."""
+    if not (error.text.startswith("AssertionError") and "<float>" in error.text):
+        return []
+    lines = (message for name, message in _ERROR_LINE.findall(error.printed) if name == "AssertionError")
+    message = next(lines, "")
+    numbers = _DECIMAL.findall(message)
+    # A duration or a version is masked in another way, and says nothing about what was compared.
+    masked = [float(number) for number in numbers if normalise(number) == "<float>"]
+    return masked if len(masked) == error.text.count("<float>") else []
+
+
+def _likeness_of_wordings(a: Signature, b: Signature) -> Likeness:
+    if not (_can_be_reworded(a, b) and a.frames and b.frames):
+        return Likeness.DIFFERENT
+    ours, theirs = _words(a), _words(b)
+    if _function(a.frames[-1]) != _function(b.frames[-1]) or _subjects(ours) != _subjects(theirs):
+        return Likeness.DIFFERENT
+    # One other word may be a rewording, or it may name another thing.
+    close = SequenceMatcher(None, ours, theirs, autojunk=False).ratio() >= _CLOSE or only_adds_words(a, b)
+    return Likeness.PROBABLY_DIFFERENT if close else Likeness.DIFFERENT
+
+
+def _can_be_reworded(a: Signature, b: Signature) -> bool:
+    """An assertion's words are mostly the user's own, or the code that was asserted."""
+    name = a.text.partition(": ")[0]
+    return name == b.text.partition(": ")[0] and name not in ("AssertionError", "Failed", "KeyError")
+
+
+def _words(error: Signature) -> list[str]:
+    return _tokens(error.text.partition(": ")[2])
+
+
+def _tokens(message: str) -> list[str]:
+    tokens = (word.lower() if _PLAIN_WORD.fullmatch(word) else word for word in _TOKEN.findall(message))
+    return [token for token in tokens if token not in _FILLER]
+
+
+def _subjects(words: list[str]) -> list[str]:
+    """Return what a message is about: its numbers, its quotations and its names from the code."""
+    return [word for word in words if not _PLAIN_WORD.fullmatch(word)]
