@@ -24,6 +24,7 @@ def firstbad(tmp_path, capfd, monkeypatch):
     monkeypatch.setenv("FIRSTBAD_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("FIRSTBAD_TORCH_INDEX", NOWHERE)
     monkeypatch.setenv("FIRSTBAD_NGC_REGISTRY", NOWHERE)
+    monkeypatch.setenv("FIRSTBAD_ENGINE", "docker")
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-engine.sock")
     monkeypatch.setenv("PATH", str(gpus.stand_in(tmp_path / "bin", 0)), prepend=os.pathsep)
     command = Firstbad(tmp_path / "work", capfd, monkeypatch)

@@ -42,21 +42,30 @@ class ImageManifest:
 
 
 def login(registry: str) -> dict[str, str] | None:
-    """Return the credentials from `docker login`, else an NGC key, in the form that the engine takes."""
+    """Return a stored login of Docker's or Apptainer's, else an NGC key, in the form that Docker's engine takes."""
     import docker.auth
     import docker.errors
 
     # A credential helper that is missing or locked must not keep public images from us.
     warnings.filterwarnings("ignore", module="docker.credentials")
-    with suppress(docker.errors.DockerException):
-        stored = docker.auth.load_config().resolve_authconfig(registry or None) or {}
-        fields = {name.lower(): value for name, value in stored.items() if value}
-        if "password" in fields or "identitytoken" in fields:
-            return fields
+    apptainer = (
+        Path(os.environ.get("APPTAINER_CONFIGDIR") or Path.home() / ".apptainer") / "docker-config.json"
+    )
+    for file in (None, str(apptainer)):
+        with suppress(docker.errors.DockerException):
+            stored = docker.auth.load_config(file).resolve_authconfig(registry or None) or {}
+            fields = {name.lower(): value for name, value in stored.items() if value}
+            if "password" in fields or "identitytoken" in fields:
+                return fields
     key = os.environ.get("NGC_API_KEY") or os.environ.get("NGC_CLI_API_KEY")
     if key and _is_ngc(registry):
         return {"username": "$oauthtoken", "password": key}
     return None
+
+
+def is_plain_http(registry: str) -> bool:
+    """Return whether the user has said that this registry has no TLS."""
+    return bool(re.match(rf"http://{re.escape(registry)}(/|$)", os.environ.get("FIRSTBAD_NGC_REGISTRY", "")))
 
 
 def _is_ngc(registry: str) -> bool:
@@ -73,8 +82,7 @@ class Repository:
             self._path = self._path if "/" in self._path else f"library/{self._path}"
         # Docker speaks plain HTTP to this machine too, if that is all that it offers.
         self._loopback = bool(re.fullmatch(r"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?", host))
-        plain = re.match(rf"http://{re.escape(host)}(/|$)", os.environ.get("FIRSTBAD_NGC_REGISTRY", ""))
-        self._root = f"{'http' if plain else 'https'}://{host}/v2/{self._path}/"
+        self._root = f"{'http' if is_plain_http(host) else 'https'}://{host}/v2/{self._path}/"
         self._authorization: str | None = None
 
     def tags(self) -> list[str]:
@@ -198,7 +206,7 @@ class Repository:
         raise Trouble(f"{self._host} did not answer as an image registry does. Check the image's name.")
 
     def _denied(self) -> Denied:
-        way = f"`docker login {self._host}`"
+        way = f"`docker login {self._host}` or `apptainer registry login -u USER docker://{self._host}`"
         if _is_ngc(self._reference.registry):
             way += ", or set NGC_API_KEY"
         whom = "your login" if login(self._reference.registry) else "anonymous users"

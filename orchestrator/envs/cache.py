@@ -19,7 +19,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from orchestrator.envs.container import leftovers
+from orchestrator.envs.container.docker import leftovers
 from orchestrator.model.errors import Trouble
 from orchestrator.model.events import Stage
 from orchestrator.model.size import MB, read_size, show_size
@@ -28,8 +28,11 @@ from orchestrator.system.watch import Watch
 
 RECORD = "item.json"
 """This file is written last, so an item without it is incomplete."""
-KINDS = ("wheels", "envs", "images")
-"""An item under `images` is only a record. The image itself is in the Docker engine."""
+KINDS = ("wheels", "envs", "images", "pulls", "overlays")
+"""An item under `images` is only a record. The image itself is in the Docker engine.
+
+Apptainer's images are under `pulls`, and what is built on them is under `overlays`.
+"""
 HEADROOM = 200 * MB
 RECENT = 86400
 """Snapshots and the resolver's files are used without a lease, so they are kept for this many seconds."""

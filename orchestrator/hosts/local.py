@@ -12,7 +12,7 @@ from orchestrator.catalog.releases import Catalog
 from orchestrator.envs import venv
 from orchestrator.envs.cache import Cache
 from orchestrator.envs.container import limits
-from orchestrator.envs.container.environments import Containers, renumbered
+from orchestrator.envs.container.environments import Containers
 from orchestrator.envs.environment import Environment
 from orchestrator.envs.existing import Existing
 from orchestrator.envs.pool import Pool
@@ -32,7 +32,12 @@ from orchestrator.system.watch import Watch
 
 class LocalHost:
     def __init__(
-        self, catalog: Catalog, cache: Cache, slots: int | None = None, name: str | None = None
+        self,
+        catalog: Catalog,
+        cache: Cache,
+        slots: int | None = None,
+        name: str | None = None,
+        engine: str | None = None,
     ) -> None:
         self.machine = this_machine.describe(name)
         if memory := limits.memory():
@@ -41,7 +46,7 @@ class LocalHost:
         self._catalog = catalog
         self._cache = cache
         self._pool = Pool(cache, catalog)
-        self._containers = Containers(cache, catalog)
+        self.containers = Containers(cache, catalog, engine, gpus=bool(self.machine.gpus))
         self._resolver = Resolver(catalog, cache.folder)
         self._slot_pool = Slots(self.machine, self.slots, cache.folder / "locks")
         self._snapshots = Snapshots(cache.folder)
@@ -56,7 +61,7 @@ class LocalHost:
 
     def target(self, machine: Machine, python: str | None, image: str | None, watch: Watch) -> Target:
         if image:
-            target = self._containers.target(image, watch)
+            target = self.containers.target(image, watch)
             if python and not interpreters.is_version(target.interpreter, python):
                 raise Unmet(f"The image {image} has Python {target.interpreter.version}, not {python}.")
             return target
@@ -68,12 +73,12 @@ class LocalHost:
         return self._resolver.resolve(recipe, target, watch)
 
     def missing(self, machine: Machine, lock: Lock) -> dict[str, int]:
-        return (self._containers if lock.image else self._pool).missing(lock)
+        return (self.containers if lock.image else self._pool).missing(lock)
 
     def fetch(self, machine: Machine, lock: Lock, watch: Watch) -> None:
         self._pool.wait_until_idle(watch)
         if lock.image:
-            self._containers.fetch(lock, watch)
+            self.containers.fetch(lock, watch)
             return
         with self._cache.lease(self._pool.reservation(lock), watch) as lease:
             self._pool.fill(lock, self._interpreter(lock), lease.scratch, watch)
@@ -89,7 +94,7 @@ class LocalHost:
                 self._slot_pool.take(launch, watch) as share,
             ):
                 result = execute(
-                    order, environment, _as_probe_sees_it(share, order.lock), self._snapshots, watch
+                    order, environment, self._as_probe_sees_it(share, order.lock), self._snapshots, watch
                 )
                 # Before the slot is free, so that the next probe finds the bytecode that this one compiled.
                 if environment.settle():
@@ -110,7 +115,7 @@ class LocalHost:
             return execute(order, Existing(python, folder), share, self._snapshots, watch)
 
     def read(self, machine: Machine, lock: Lock, patterns: Sequence[str], watch: Watch) -> dict[str, str]:
-        if lock.image and not self._containers.is_at_hand(lock):
+        if lock.image and not self.containers.is_at_hand(lock):
             return {}  # The files only add detail, which is not worth 20 GB.
         with self._open(lock, watch) as environment:
             return environment.read(patterns)
@@ -120,7 +125,9 @@ class LocalHost:
         share = Share(self.machine.gpus[: gpus_wanted(order.launch, self.machine)], threads(self.machine))
         with self._open(order.lock, watch) as environment:
             jit = jit_folder(environment.folder, order.launch)
-            with prepared(order, _as_probe_sees_it(share, order.lock), self._snapshots, jit) as invocation:
+            with prepared(
+                order, self._as_probe_sees_it(share, order.lock), self._snapshots, jit
+            ) as invocation:
                 code = environment.enter(
                     replace(invocation, argv=argv, variables={**invocation.variables, **variables})
                 )
@@ -131,12 +138,12 @@ class LocalHost:
         # Measuring the cache can take seconds, which a job that was interrupted does not have.
         if self._cache.used and not isinstance(sys.exception(), KeyboardInterrupt):
             self._cache.trim()
-        self._containers.close()
+        self.containers.close()
 
     @contextmanager
     def _open(self, lock: Lock, watch: Watch, *, private: bool = False) -> Iterator[Environment]:
         if lock.image:
-            with self._containers.opened(lock, watch) as container:
+            with self.containers.opened(lock, watch) as container:
                 yield container
             return
         indexes = self._catalog.indexes
@@ -154,6 +161,5 @@ class LocalHost:
             f"{self.machine.name} does not have the build of Python {lock.python} that the lock names."
         )
 
-
-def _as_probe_sees_it(share: Share, lock: Lock) -> Share:
-    return replace(share, gpus=renumbered(share.gpus)) if lock.image else share
+    def _as_probe_sees_it(self, share: Share, lock: Lock) -> Share:
+        return replace(share, gpus=self.containers.as_seen(lock.image, share.gpus)) if lock.image else share

@@ -9,13 +9,14 @@ from packaging.version import Version
 from orchestrator.catalog import gpus, indexes, interpreters, machine
 from orchestrator.catalog.releases import Catalog
 from orchestrator.envs.cache import Cache
-from orchestrator.envs.container.limits import TOOLKIT
+from orchestrator.envs.container.choosing import choose
+from orchestrator.envs.container.engine import EngineInfo
 from orchestrator.model.addresses import without_credentials
 from orchestrator.model.errors import Trouble, Unmet
 from orchestrator.model.machine import Machine
 from orchestrator.model.size import GB, show_size
 from orchestrator.runner.settings import Settings
-from orchestrator.system import engine, process, uv
+from orchestrator.system import process, uv
 
 TORCH_STACK = 9 * GB
 
@@ -42,7 +43,7 @@ def checks(settings: Settings) -> Iterator[Check]:
         else "torch before 1.13 needs Python 3.10 or older: `uv python install 3.9`.",
     )
     yield from machine_checks(host := machine.describe())
-    yield from container_checks(host)
+    yield from container_checks(host, *_own_engine(cache, host))
     git = shutil.which("git")
     yield Check("git", git or "not found", None if git else "git+ addresses, --commits and .gitignore files.")
     yield from _index_checks(Catalog(indexes.configured(settings.index, settings.torch_index)))
@@ -76,21 +77,23 @@ def machine_checks(host: Machine) -> Iterator[Check]:
     )
 
 
-def container_checks(host: Machine) -> Iterator[Check]:
-    try:
-        with engine.connected() as api:
-            info = api.info()
-    except (Unmet, Trouble) as error:
-        yield Check("Docker", str(error), "Cells with an `image` are skipped.")
+def container_checks(host: Machine, engine: EngineInfo | None, problem: str | None) -> Iterator[Check]:
+    """Check a host's container engine, or report the problem that leaves it without one."""
+    if not engine:
+        yield Check("Docker", problem or "", "Cells with an `image` are skipped.")
         return
-    yield Check("Docker", info["ServerVersion"])
-    if host.gpus:
-        found = engine.gives_gpus(info)
-        yield Check(
-            "NVIDIA runtime",
-            "installed" if found else "not found",
-            None if found else f"GPUs in containers. {TOOLKIT}.",
-        )
+    yield Check(engine.name, engine.version)
+    if host.gpus and engine.gpu_problem:
+        yield Check("NVIDIA runtime", "not found", f"GPUs in containers. {engine.gpu_problem}.")
+    elif host.gpus and engine.name != "Apptainer":
+        yield Check("NVIDIA runtime", "installed")
+
+
+def _own_engine(cache: Cache, host: Machine) -> tuple[EngineInfo | None, str | None]:
+    try:
+        return choose(cache, None, gpus=bool(host.gpus))[1], None
+    except (Unmet, Trouble) as error:
+        return None, str(error)
 
 
 def disk_check(folder: str, used: int, budget: int) -> Check:

@@ -8,11 +8,10 @@ from packaging.version import Version
 from orchestrator.catalog import indexes
 from orchestrator.catalog.releases import Catalog
 from orchestrator.envs.cache import Cache
-from orchestrator.envs.container.limits import TOOLKIT
 from orchestrator.hosts.cluster.messages import Request
 from orchestrator.hosts.cluster.opening import Demand, open_cluster
 from orchestrator.hosts.cluster.worker_table import LiveWorker
-from orchestrator.jobs.doctor import Check, disk_check, machine_checks
+from orchestrator.jobs.doctor import Check, container_checks, disk_check, machine_checks
 from orchestrator.model.errors import Trouble
 from orchestrator.model.phrases import counted
 from orchestrator.runner.settings import Settings
@@ -53,9 +52,7 @@ def _checks(worker: LiveWorker) -> Iterator[Check]:
     yield Check("worker", f"{info.machine.kind.platform}, {counted(info.slots, 'slot')}")
     yield Check("Python", ", ".join(sorted({one.version for one in info.interpreters}, key=Version)))
     yield from machine_checks(info.machine)
-    yield Check("Docker", info.engine or "no engine that we may use", None if info.engine else "Images.")
-    if info.engine and info.machine.gpus and not health.gpu_runtime:
-        yield Check("NVIDIA runtime", "not found", f"GPUs in containers. {TOOLKIT}.")
+    yield from container_checks(info.machine, info.engine, info.engine_problem)
     yield Check("git", health.git or "not found", None if health.git else "git+ addresses and --commits.")
     if offline:
         yield Check("index", "not needed: this machine downloads for it")

@@ -12,6 +12,7 @@ from orchestrator.catalog.release import nightly_date
 from orchestrator.model.case import Case
 from orchestrator.model.cell import ABSENT, Cell
 from orchestrator.model.errors import BadInput
+from orchestrator.model.machine import is_image_file
 from orchestrator.model.requirement import merged
 from orchestrator.model.versions import as_version, holds, satisfies
 from orchestrator.runner import image_axes, preflight
@@ -106,7 +107,7 @@ def _values(runner: Runner, matrix: Matrix, name: str, builds: Sequence[str]) ->
             found.append(given)
         elif name == "image" and given.lower() == "latest":
             found += _images(Range(last=1))
-        elif name == "image" and given != ABSENT:
+        elif name == "image" and given != ABSENT and not is_image_file(given):
             references.parse(given)
             found.append(given)
         elif name in ("cuda", "image", "env") or any(name in case.params for case in matrix.cases):

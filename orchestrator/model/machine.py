@@ -62,6 +62,11 @@ class Machine:
     """A hash of the inherited variables that can change a result."""
 
 
+def is_image_file(reference: str) -> bool:
+    """Return whether an image is given as the path of a SIF file, and not by its name in a registry."""
+    return reference.lower().endswith(".sif")
+
+
 @dataclass(frozen=True)
 class Image:
     reference: str

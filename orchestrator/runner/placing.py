@@ -114,7 +114,7 @@ class Placer:
         return among(self.fleet, lambda one: one.kind == kind).slots
 
     def _fitness(self, machine: Machine, case: Case, *, images: bool) -> int:
-        """Score a machine: 1 if it has the case's GPUs and data, and 2 if it also has the Python or Docker engine."""
+        """Score a machine: 1 if it has the case's GPUs and data, and 2 if it also has the Python or an engine."""
         fitness = 0
         with self._threads.watching(case.name) as watch, suppress(*REFUSALS):
             self._check(machine, self._recipes.launch(Cell(case, {})), watch)

@@ -12,6 +12,7 @@ from orchestrator.model.size import read_duration, read_size
 from orchestrator.spec import tables
 from orchestrator.spec.tables import SpecTable, Text, at, checked, one_or_more
 from orchestrator.spec.text import read_text
+from orchestrator.spec.values import engine_name
 
 
 def _host(text: str) -> str:
@@ -97,6 +98,8 @@ class SiteTable(SpecTable):
     """The workers keep downloads and environments in this folder."""
     disk_budget: Size | None = None
     """The cache may hold this much, such as 200GB."""
+    engine: Annotated[Text, AfterValidator(checked(engine_name))] | None = None
+    """Run images with docker or apptainer. By default, a worker uses the one that it has."""
     data: dict[Absolute, Absolute] = Field(default_factory=dict)
     """This maps a folder on this machine to the workers' copy of it."""
 

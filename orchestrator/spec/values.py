@@ -10,11 +10,13 @@ from packaging.specifiers import SpecifierSet
 
 from orchestrator.model.cell import ABSENT, SETTING_AXES
 from orchestrator.model.errors import BadInput, nearest
+from orchestrator.model.machine import is_image_file
 from orchestrator.model.requirement import name_of, split_extras
 from orchestrator.model.versions import as_version
 from orchestrator.spec.requirements import package_name, requirement
 from orchestrator.spec.text import user_path
 
+ENGINES = ("docker", "apptainer")
 WORDS = ("latest", "nightly", ABSENT)
 
 
@@ -32,7 +34,7 @@ def axis_value(axis: str, text: str, base: Path) -> str:
         case "cuda":
             return cuda_value(text)
         case "image":
-            return image_value(text)
+            return image_value(text, base)
         case "env":
             return text
     if text.lower() in WORDS:
@@ -77,9 +79,32 @@ def cuda_value(text: str) -> str:
     )
 
 
-def image_value(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9\[][\w.:/@\[\]-]*", text, re.ASCII):
-        raise BadInput(f"{text!r} is not an image. Give a tag such as 24.01, or a full reference.")
+def chosen_engine(variables: Mapping[str, str]) -> str | None:
+    """Return the container engine that FIRSTBAD_ENGINE names, if it is set."""
+    text = variables.get("FIRSTBAD_ENGINE", "").strip()
+    try:
+        return engine_name(text) if text else None
+    except BadInput as error:
+        raise BadInput(f"FIRSTBAD_ENGINE: {error}") from None
+
+
+def engine_name(text: str) -> str:
+    name = text.strip().lower()
+    if name == "podman":
+        raise BadInput("For Podman, say docker, and point DOCKER_HOST at Podman's socket.")
+    if name not in ENGINES:
+        raise BadInput(f"{text!r} is not an engine.{nearest(name, ENGINES)} Give docker or apptainer.")
+    return name
+
+
+def image_value(text: str, base: Path = Path()) -> str:
+    text = text.removeprefix("docker://")
+    if is_image_file(text) and text.isprintable() and "://" not in text:
+        return os.path.abspath(base / user_path(text))  # noqa: PTH100 (Path would keep a ..)
+    if "://" in text or not re.fullmatch(r"[A-Za-z0-9\[][\w.:/@\[\]-]*", text, re.ASCII):
+        raise BadInput(
+            f"{text!r} is not an image. Give a tag such as 24.01, a full reference, or a .sif file."
+        )
     return ABSENT if text.lower() in (ABSENT, "venv") else text
 
 

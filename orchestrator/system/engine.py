@@ -2,7 +2,6 @@
 
 import os
 import queue
-import shutil
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -17,12 +16,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 TIMEOUT = 600
 """Wait this many seconds for an answer. An engine that is unpacking a 20 GB image is slow."""
-
-
-def version() -> str:
-    """Return the engine's version. Raise Unmet, saying what to do, if there is no usable engine."""
-    with connected() as api:
-        return str(api.version()["Version"])
 
 
 @contextmanager
@@ -52,9 +45,10 @@ def connected() -> Iterator["APIClient"]:
         api.close()
 
 
-def gives_gpus(info: Mapping[str, Any]) -> bool:
-    """Return whether an engine with this `info` can provide GPUs, through NVIDIA's runtime or just its hook."""
-    return "nvidia" in (info.get("Runtimes") or ()) or bool(shutil.which("nvidia-container-runtime-hook"))
+def error_in(event: Mapping[str, Any]) -> str | None:
+    """Return the error that an event of a pull or a build reports. Docker has deprecated the plain `error`."""
+    message: str | None = (event.get("errorDetail") or {}).get("message") or event.get("error")
+    return message
 
 
 def follow(start: Callable[[], Iterable[T]], watch: Watch) -> Iterator[T]:

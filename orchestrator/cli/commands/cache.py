@@ -18,12 +18,14 @@ def command(ctx: click.Context, as_json: bool) -> None:
 @click.option("--envs", is_flag=True, help="Only the environments: keep downloads and bytecode.")
 @click.option("--bytecode", is_flag=True, help="The environments and the bytecode: keep downloads.")
 def clear(envs: bool, bytecode: bool) -> None:
-    """Remove all that is not in use. Stored results stay, and so do images that were pulled."""
+    """Remove all that is not in use. Stored results stay, and so do the images that Docker pulled."""
     from orchestrator.envs.cache import Cache
     from orchestrator.envs.pool import forget_bytecode
 
     cache = Cache()
-    cache.clear(lambda item: not (envs or bytecode) or item.name.startswith(("envs/", "images/")))
+    cache.clear(
+        lambda item: not (envs or bytecode) or item.name.startswith(("envs/", "images/", "overlays/"))
+    )
     if bytecode:
         forget_bytecode(cache)
     _show()
@@ -61,4 +63,7 @@ def _show(*, as_json: bool = False) -> None:
         say("Largest", "bold")
         say_table([(show_size(item.size), item.name) for item in large])
     if (cache.folder / "surveys").exists():
-        say("Pulled images are not counted and never removed. `docker images --digests` lists them.", "dim")
+        say(
+            "Images that Docker pulled are not counted and never removed. `docker images --digests` lists them.",
+            "dim",
+        )

@@ -9,7 +9,7 @@ import threading
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +17,11 @@ from orchestrator.catalog import references
 from orchestrator.catalog.platforms import platform_tags
 from orchestrator.catalog.registry import ImageManifest
 from orchestrator.envs.cache import Cache
-from orchestrator.envs.container import building, leftovers, pulling, running
-from orchestrator.envs.container.running import ImagePython, NotStarted
+from orchestrator.envs.container import running
+from orchestrator.envs.container.engine import BuildFailed, Engine, ImagePython, recipe
+from orchestrator.envs.container.running import NotStarted
 from orchestrator.model.errors import Trouble, Unmet
-from orchestrator.model.machine import Image, Interpreter, Target
+from orchestrator.model.machine import Image, Interpreter, Target, is_image_file
 from orchestrator.model.plain import digest, from_json, to_json
 from orchestrator.model.size import MB
 from orchestrator.system import folders
@@ -48,22 +49,23 @@ class Survey:
     bare: bool = False
     """This is true if the image has no Python of its own, so that cuda.Dockerfile adds one."""
 
-    def start(self, image: str) -> ImagePython:
-        return ImagePython(image, self.interpreter.path, self.entrypoint)
+    def start(self, engine: Engine, image: str) -> ImagePython:
+        return ImagePython(engine, image, self.interpreter.path, self.entrypoint)
 
 
 class BaseImages:
     """Look up each image name once, so that a tag which moves during a job has no effect."""
 
-    def __init__(self, cache: Cache) -> None:
+    def __init__(self, cache: Cache, engine: Engine) -> None:
         self._cache = cache
+        self.engine = engine
         self._manifests: dict[str, ImageManifest] = {}
         self._surveys: dict[str, Survey] = {}
         self._busy: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def target(self, name: str, watch: Watch) -> Target:
         """Describe an image for the resolver. It is pulled only if it has never been inspected."""
-        image = Image(str(references.parse(name)), self._identify(name).digest)
+        image = Image(_full_name(name), self._identify(name).digest)
         survey = self.known(image) or self._survey(image, watch)
         image = replace(image, contents=survey.distributions, cuda=survey.cuda, libraries=survey.libraries)
         return Target(survey.interpreter, survey.platforms, image, survey.needs)
@@ -72,7 +74,7 @@ class BaseImages:
         """Return the sizes of the layers to pull to run the image or, if it has no digest yet, to inspect it."""
         unseen = not image.digest
         image = replace(image, digest=image.digest or self._identify(image.reference).digest)
-        if (unseen and self.known(image)) or pulling.present(references.parse(image.reference), image.digest):
+        if (unseen and self.known(image)) or self.engine.has(image):
             return {}
         return self._manifest(image).layers or {image.digest: 0}
 
@@ -85,8 +87,11 @@ class BaseImages:
     def survey(self, image: Image, watch: Watch) -> Survey:
         return self.known(image) or self._survey(image, watch)
 
-    def reservation(self, image: Image, survey: Survey) -> dict[str, int]:
-        return {self._python_item(image): PYTHON_SIZE} if survey.bare else {}
+    def reservation(self, image: Image, *, bare: bool) -> dict[str, int]:
+        """Return the sizes of the cache items that `ready` may use or make."""
+        sizes = self.engine.reservation(image, partial(self._manifest, image))
+        # An engine that keeps the image in the cache adds Python to a copy of it.
+        return sizes | ({self._python_item(image): PYTHON_SIZE + sum(sizes.values())} if bare else {})
 
     def ready(self, image: Image, survey: Survey, watch: Watch) -> str:
         """Return the engine's name for the image, with a Python in it. The caller leases `reservation`."""
@@ -95,54 +100,54 @@ class BaseImages:
         return self._with_python(image, watch)
 
     def _identify(self, name: str) -> ImageManifest:
-        reference = references.parse(name)
-        with self._busy[key := str(reference)]:
-            if key not in self._manifests:
-                self._manifests[key] = found = pulling.identify(reference)
+        with self._busy[name := _full_name(name)]:
+            if name not in self._manifests:
+                self._manifests[name] = found = self.engine.identify(name)
                 self._manifests.setdefault(found.digest, found)
-            return self._manifests[key]
+            return self._manifests[name]
 
     def _manifest(self, image: Image) -> ImageManifest:
-        exact = replace(references.parse(image.reference), tag="", digest=image.digest)
-        return self._manifests.get(image.digest) or self._identify(str(exact))
+        if known := self._manifests.get(image.digest):
+            return known
+        if is_image_file(image.reference):
+            return self._identify(image.reference)
+        return self._identify(str(replace(references.parse(image.reference), tag="", digest=image.digest)))
 
     def _pulled(self, image: Image, watch: Watch) -> str:
-        reference = references.parse(image.reference)
         with self._cache.locked(f"pull-{image.digest[-16:]}", watch):
-            return pulling.present(reference, image.digest) or pulling.pull(
-                reference, self._manifest(image), watch
-            )
+            return self.engine.pulled(image, partial(self._manifest, image), watch)
 
     def _survey(self, image: Image, watch: Watch) -> Survey:
         with self._cache.locked(f"survey-{image.digest[-16:]}", watch):
             if known := self.known(image):
                 return known
-            if found := _inspect_python(self._pulled(image, watch), watch):
-                return self._keep(image, found)
-            with self._cache.lease({self._python_item(image): PYTHON_SIZE}, watch):
-                tag = self._with_python(image, watch)
-                return self.known(image) or self._survey_added(image, tag, watch)
+            with self._cache.lease(self.reservation(image, bare=False), watch):
+                if found := _inspect_python(self.engine, self._pulled(image, watch), watch):
+                    return self._keep(image, found)
+            with self._cache.lease(self.reservation(image, bare=True), watch):
+                name = self._with_python(image, watch)
+                return self.known(image) or self._survey_added(image, name, watch)
 
     def _with_python(self, image: Image, watch: Watch) -> str:
         item = self._python_item(image)
-        tag = leftovers.tag(self._cache.folder, item)
+        name = self.engine.name_of(item)
         with self._cache.locked(item, watch):
-            if not building.is_built(self._cache, item):
+            if not self.engine.is_built(item):
                 base = self._pulled(image, watch)
                 watch.say(f"adding Python to {image.reference}")
                 try:
-                    building.build(self._cache, item, "cuda", {"BASE": base}, {}, watch, network=True)
-                except building.BuildFailed as error:
-                    if "firstbad: no package manager\n" in error.log:
+                    self.engine.add_python(item, base, watch)
+                except BuildFailed as error:
+                    if "\nfirstbad: no package manager\n" in error.log:
                         raise _no_python(image) from None
                     raise
                 # Each time, as the distribution may have updated its Python since.
-                self._survey_added(image, tag, watch)
-                building.keep(self._cache, item, base)
-        return tag
+                self._survey_added(image, name, watch)
+                self.engine.keep(item, base, list(self.reservation(image, bare=False)))
+        return name
 
-    def _survey_added(self, image: Image, tag: str, watch: Watch) -> Survey:
-        if found := _inspect_python(tag, watch):
+    def _survey_added(self, image: Image, name: str, watch: Watch) -> Survey:
+        if found := _inspect_python(self.engine, name, watch):
             return self._keep(image, replace(found, bare=True))
         raise _no_python(image)
 
@@ -159,24 +164,27 @@ class BaseImages:
         )
 
     def _python_item(self, image: Image) -> str:
-        return leftovers.image_item(image.digest, scripts_hash())
+        return self.engine.item(image.digest, scripts_hash())
 
 
 @cache
 def scripts_hash() -> str:
     """Hash our scripts and Dockerfiles, so that nothing made by other versions of them is reused."""
-    files = (*sorted(running.SCRIPTS), building.recipe("layer"), building.recipe("cuda"))
+    files = (*sorted(running.SCRIPTS), recipe("layer"), recipe("cuda"))
     return digest([file.read_text() for file in files])
 
 
-def _inspect_python(image: str, watch: Watch) -> Survey | None:
+def _full_name(name: str) -> str:
+    return name if is_image_file(name) else str(references.parse(name))
+
+
+def _inspect_python(engine: Engine, image: str, watch: Watch) -> Survey | None:
     """Return the survey of an image, or None if it has no Python that runs."""
     watch.say("looking into the image")
-    has_entrypoint = bool(((building.inspect(image) or {}).get("Config") or {}).get("Entrypoint"))
-    for entrypoint in (True, False) if has_entrypoint else (False,):
+    for entrypoint in (True, False) if engine.may_have_entrypoint(image) else (False,):
         for python in ("python", "python3"):
             try:
-                facts = running.ask(ImagePython(image, python, entrypoint), (), watch)
+                facts = running.ask(ImagePython(engine, image, python, entrypoint), (), watch)
             except NotStarted as error:
                 if error.slow and not entrypoint:
                     raise

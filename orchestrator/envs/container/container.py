@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.envs.container import running
-from orchestrator.envs.container.running import Command, ImagePython
+from orchestrator.envs.container.engine import Command, ImagePython
 from orchestrator.envs.environment import Invocation
 from orchestrator.system import inherit
 from orchestrator.system.process import ExitStatus, Stop
@@ -33,7 +33,7 @@ class Container:
             while chunk:
                 chunk = chunk[os.write(stream, chunk) :]
 
-        ended = running.run(self.start, self._command(invocation), show, None, self.watch)
+        ended = running.enter(self.start, self._command(invocation), show)
         return -ended.signal if ended.signal else ended.code or 0
 
     def owner(self, path: str) -> str | None:

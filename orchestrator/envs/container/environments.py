@@ -6,50 +6,54 @@ The modules that do the work are imported when a cell first needs an image, so t
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.catalog.releases import Catalog
 from orchestrator.envs.cache import Cache
-from orchestrator.envs.container import leftovers
 from orchestrator.envs.environment import Environment
 from orchestrator.envs.pool import Pool
 from orchestrator.model.errors import Trouble, Unmet
 from orchestrator.model.lock import Lock
-from orchestrator.model.machine import Gpu, Target
+from orchestrator.model.machine import Gpu, Image, Target, is_image_file
 from orchestrator.model.size import KB
 from orchestrator.system import folders
 from orchestrator.system.watch import Watch
 
 if TYPE_CHECKING:
     from orchestrator.envs.container.bases import BaseImages
+    from orchestrator.envs.container.engine import EngineInfo
     from orchestrator.envs.container.layering import Layering
 
 
-def renumbered(gpus: Sequence[Gpu]) -> list[Gpu]:
-    """Return the GPUs as a container sees them, numbered from 0."""
-    return [replace(gpu, id=str(number), uuid=gpu.device) for number, gpu in enumerate(gpus)]
-
-
 class Containers:
-    """Manage one host's images and containers. The engine is contacted only when a cell needs it."""
+    """Manage one host's images and containers. An engine is chosen and contacted only when a cell needs it."""
 
-    def __init__(self, cache: Cache, catalog: Catalog) -> None:
-        self._cache = cache
-        self._base_images: BaseImages | None = None
+    def __init__(self, cache: Cache, catalog: Catalog, engine: str | None, *, gpus: bool) -> None:
+        """`engine` names the engine to use. `gpus` says whether the host has any, which may decide otherwise."""
+        self._cache, self._named, self._has_gpus = cache, engine, gpus
+        self._base_images: dict[str | None, BaseImages] = {}
         self._pool = Pool(cache, catalog)
         self._mutex = threading.Lock()
 
+    def describe(self) -> "EngineInfo":
+        """Describe the host's engine. Raise Unmet, saying what to do, if it has none."""
+        from orchestrator.envs.container.choosing import choose
+
+        return choose(self._cache, self._named, gpus=self._has_gpus)[1]
+
+    def as_seen(self, image: Image, gpus: Sequence[Gpu]) -> Sequence[Gpu]:
+        return self._bases(image.reference).engine.as_seen(gpus)
+
     def target(self, image: str, watch: Watch) -> Target:
-        return self._bases().target(image, watch)
+        return self._bases(image).target(image, watch)
 
     def missing(self, lock: Lock) -> dict[str, int]:
         from orchestrator.envs.container.layering import layered_item
 
         assert lock.image
-        bases = self._bases()
-        if lock.distributions and self._cache.has(layered_item(lock)):
+        bases = self._bases(lock.image.reference)
+        if lock.distributions and self._cache.has(layered_item(bases.engine, lock)):
             return {}
         return bases.missing(lock.image) | self._pool.missing(lock)
 
@@ -60,12 +64,15 @@ class Containers:
             return
         layering = self._layering(lock, watch)
         with self._cache.lease(layering.reservation(lock), watch) as lease:
-            layering.unpack_wheels(lock, lease.scratch)
+            if layering.engine.keeps_images_in_cache:
+                layering.ready(lock, lease.scratch)  # for the nodes that share the cache and have no internet
+            else:
+                layering.unpack_wheels(lock, lease.scratch)
 
     def is_at_hand(self, lock: Lock) -> bool:
         """Return whether the lock's container can be opened without a pull."""
         assert lock.image
-        return not self._bases().missing(lock.image)
+        return not self._bases(lock.image.reference).missing(lock.image)
 
     @contextmanager
     def opened(self, lock: Lock, watch: Watch) -> Iterator[Environment]:
@@ -75,7 +82,7 @@ class Containers:
         own = f"envs/{lock.digest[:16]}", 100 * KB
         with self._cache.lease(layering.reservation(lock), watch, own=own) as lease:
             assert lease.own
-            start = layering.survey.start(layering.ready(lock, lease.scratch))
+            start = layering.ready(lock, lease.scratch)
             (folder := self._cache.folder / lease.own).mkdir(exist_ok=True)
             try:
                 yield Container(
@@ -85,23 +92,26 @@ class Containers:
                 self._cache.record(lease.own, folders.disk_use(folder))
 
     def close(self) -> None:
-        if self._base_images:
+        for bases in self._base_images.values():
             with suppress(Trouble, Unmet):
-                leftovers.sweep(self._cache.folder)
+                bases.engine.sweep()
 
     def _layering(self, lock: Lock, watch: Watch) -> "Layering":
         from orchestrator.envs.container.layering import Layering
 
         assert lock.image
-        bases = self._bases()
+        bases = self._bases(lock.image.reference)
         return Layering(self._cache, bases, self._pool, lock.image, bases.survey(lock.image, watch), watch)
 
-    def _bases(self) -> "BaseImages":
-        """Return the base images. The first call removes what killed commands left, or reports a missing engine."""
+    def _bases(self, image: str) -> "BaseImages":
+        """Return the base images of this image's engine. The first call removes what killed commands left."""
         from orchestrator.envs.container.bases import BaseImages
+        from orchestrator.envs.container.choosing import choose
 
+        named = "apptainer" if is_image_file(image) else self._named
         with self._mutex:
-            if not self._base_images:
-                leftovers.sweep(self._cache.folder)
-                self._base_images = BaseImages(self._cache)
-            return self._base_images
+            if named not in self._base_images:
+                engine, _ = choose(self._cache, named, gpus=self._has_gpus)
+                engine.sweep()
+                self._base_images[named] = BaseImages(self._cache, engine)
+            return self._base_images[named]

@@ -10,8 +10,9 @@ from pathlib import Path
 from orchestrator.catalog import interpreters
 from orchestrator.envs import links
 from orchestrator.envs.cache import Cache
-from orchestrator.envs.container import building, leftovers, running, sources
+from orchestrator.envs.container import sources
 from orchestrator.envs.container.bases import BaseImages, Survey, scripts_hash
+from orchestrator.envs.container.engine import BuildFailed, Engine, ImagePython, Layer
 from orchestrator.envs.pool import UNPACKED, Pool, item_name
 from orchestrator.model.errors import Trouble, Uninstallable
 from orchestrator.model.events import Stage
@@ -24,8 +25,8 @@ _SHEBANG = re.compile(rb"#!(?:/bin/sh\n'''exec' .*\n' '''|.*python[\d.]*)\n")
 """A Python script starts with a plain shebang, or with uv's form for a relocatable venv."""
 
 
-def layered_item(lock: Lock) -> str:
-    return leftovers.image_item(lock.digest, scripts_hash())
+def layered_item(engine: Engine, lock: Lock) -> str:
+    return engine.item(lock.digest, scripts_hash())
 
 
 @dataclass(frozen=True)
@@ -37,30 +38,36 @@ class Layering:
     survey: Survey
     watch: Watch
 
+    @property
+    def engine(self) -> Engine:
+        return self.bases.engine
+
     def reservation(self, lock: Lock) -> dict[str, int]:
         """Return the sizes of all items that `ready` may use or make.
 
         They need a single lease, because a second could wait for ever for room that the first holds.
         """
-        built = self.cache.has(layered_item(lock))
+        built = self.cache.has(layered_item(self.engine, lock))
         missing = {} if built else self.pool.missing(lock)
         sizes = {
             name: item.size if (item := self.cache.item(name)) else int(missing.get(name, 0) * UNPACKED)
             for name in (item_name(dist, lock) for dist in lock.distributions)
         }
         stages = [one for one in ([lock] if built else [lock, _without_builds(lock)]) if one.distributions]
-        images = {layered_item(one): sum(sizes.values()) for one in stages}
-        return sizes | images | self.bases.reservation(self.image, self.survey)
+        images = {layered_item(self.engine, one): sum(sizes.values()) for one in stages}
+        return sizes | images | self._base_items()
 
-    def ready(self, lock: Lock, scratch: Path) -> str:
-        """Build the lock's image if needed, and return the engine's name for it."""
+    def ready(self, lock: Lock, scratch: Path) -> ImagePython:
+        """Build the lock's image if needed, and return the way to start its Python."""
         if not lock.distributions:
-            return self._base(lock)
-        item = layered_item(lock)
+            return self.survey.start(self.engine, self._base(lock))
+        item = layered_item(self.engine, lock)
         with self.cache.locked(item, self.watch):
-            if not building.is_built(self.cache, item):
+            if not self.engine.is_built(item):
                 self._build(lock, item, scratch)
-        return leftovers.tag(self.cache.folder, item)
+            elif self.engine.keeps_images_in_cache:
+                self._base(lock)
+        return self.survey.start(self.engine, self.engine.name_of(item))
 
     def unpack_wheels(self, lock: Lock, scratch: Path) -> None:
         """Add the lock's wheels to the pool. Unlike sources, they need no container."""
@@ -69,9 +76,12 @@ class Layering:
 
     def paths(self, lock: Lock) -> dict[str, tuple[str, ...]]:
         """Return each distribution's paths in site-packages, once the lock's image is ready."""
-        file = self.cache.folder / layered_item(lock) / "paths.json"
+        file = self.cache.folder / layered_item(self.engine, lock) / "paths.json"
         added = json.loads(file.read_text()) if lock.distributions else {}
         return self.survey.paths | {name: tuple(paths) for name, paths in added.items()}
+
+    def _base_items(self) -> dict[str, int]:
+        return self.bases.reservation(self.image, bare=self.survey.bare)
 
     def _base(self, lock: Lock) -> str:
         base = self.bases.ready(self.image, self.survey, self.watch)
@@ -89,30 +99,31 @@ class Layering:
             for name in names:
                 self.pool.discard_if_edited(name)
             self.unpack_wheels(lock, scratch)
-            self._build_sources(lock, base, scratch)
+            self._build_sources(lock, scratch)
             with suppress(FileNotFoundError):  # the venv that noticed an edit has discarded the item
                 manifests = {self.pool.folder(name): self.pool.manifest(name) for name in names}
                 self._layer(lock, item, base)
                 if not any(links.compare(folder, manifest).changed for folder, manifest in manifests.items()):
-                    building.keep(
-                        self.cache, item, base, list(self.bases.reservation(self.image, self.survey))
-                    )
+                    self.engine.keep(item, base, list(self._base_items()))
                     return
             self.cache.discard(item)
         raise Trouble("Files in the cache keep changing under the image.")
 
-    def _build_sources(self, lock: Lock, base: str, scratch: Path) -> None:
+    def _build_sources(self, lock: Lock, scratch: Path) -> None:
         for dist in sorted(lock.distributions, key=lambda dist: dist.name in lock.builds):
             if dist.kind != "wheel" and not self.cache.has(item_name(dist, lock)):
-                builder = self.ready(_without_builds(lock), scratch) if dist.name in lock.builds else base
+                beside = (
+                    _without_builds(lock) if dist.name in lock.builds else replace(lock, distributions=())
+                )
+                builder = self.ready(beside, scratch)
                 self.watch.say(
                     f"building {dist.name} {dist.version} in {self.image.reference}", Stage.BUILDING
                 )
-                build = partial(sources.build, dist, lock, self.survey.start(builder))
+                build = partial(sources.build, dist, lock, builder)
                 self.pool.add(item_name(dist, lock), build, interpreters.own(), scratch, self.watch)
 
     def _files(self, item: str) -> dict[str, Path]:
-        """Return a pool item's files by their paths in the build context, where site-packages is kept apart."""
+        """Return a pool item's files by their paths in a layer, where site-packages is kept apart."""
         files = {}
         for path in self.pool.manifest(item):
             in_site = _SITE_PACKAGES.fullmatch(path)
@@ -127,34 +138,18 @@ class Layering:
             name: [path.removeprefix("site/") for path in paths if path.startswith("site/")]
             for name, paths in files.items()
         }
-        plan = {
-            "kept": list(self.image.torch_family),
-            "added": list(files),
-            "sources": [
-                f"{self.survey.site}/{one}"
-                for paths in in_site.values()
-                for one in paths
-                if one.endswith(".py")
-            ],
+        contents = {
+            path: _for_python(file, python) if path.startswith("prefix/bin/") else file
+            for paths in files.values()
+            for path, file in paths.items()
         }
-        context: dict[str, Path | bytes | None] = {"site": None, "prefix": None}
-        context |= {f"firstbad/{script.name}": script for script in running.SCRIPTS}
-        context["firstbad/plan.json"] = json.dumps(plan).encode()
-        for paths in files.values():
-            context |= {
-                path: _for_python(file, python) if path.startswith("prefix/bin/") else file
-                for path, file in paths.items()
-            }
-        arguments = {"BASE": base, "PYTHON": python, "SITE": self.survey.site, "PREFIX": self.survey.prefix}
+        kept = list(self.image.torch_family)
+        layer = Layer(python, self.survey.site, self.survey.prefix, contents, kept, list(files))
         try:
-            _verify(
-                lock, building.build(self.cache, item, "layer", arguments, context, self.watch, network=False)
-            )
+            _verify(lock, self.engine.add_layer(item, base, layer, self.watch))
         except BaseException as error:
             self.cache.discard(item)
-            if isinstance(error, building.BuildFailed) and (
-                found := re.search(r"firstbad: touched (.*)", error.log)
-            ):
+            if isinstance(error, BuildFailed) and (found := re.search(r"firstbad: touched (.*)", error.log)):
                 name, path = json.loads(found[1])
                 shippers = (
                     one for one, paths in in_site.items() if {path, f"{path}/__init__.py"} & set(paths)

@@ -9,7 +9,7 @@ from pathlib import Path
 from orchestrator.catalog import git
 from orchestrator.envs import install
 from orchestrator.envs.container import running
-from orchestrator.envs.container.running import Command, ImagePython
+from orchestrator.envs.container.engine import Command, ImagePython
 from orchestrator.envs.install import Installer
 from orchestrator.model.addresses import without_credentials
 from orchestrator.model.lock import Distribution, Lock

@@ -6,6 +6,7 @@ They travel as JSON. Dask pickles only the envelope, by reference, so the two si
 from dataclasses import dataclass, field
 from typing import Literal
 
+from orchestrator.envs.container.engine import EngineInfo
 from orchestrator.model.errors import BadInput, Cancelled, FirstbadError, Trouble, Uninstallable, Unmet
 from orchestrator.model.lock import Lock
 from orchestrator.model.machine import Interpreter, Machine, Target
@@ -36,6 +37,7 @@ class WorkerSettings:
     cache: str | None = None
     budget: int | None = None
     slots: int | None = None
+    engine: str | None = None
     code: str | None = None
     """The worker's code must have this digest. It is None if firstbad installed that code itself."""
     preemptible: bool = False
@@ -51,7 +53,9 @@ class WorkerInfo:
     slots: int
     interpreters: tuple[Interpreter, ...]
     cache: str
-    engine: str | None = None
+    engine: EngineInfo | None = None
+    engine_problem: str | None = None
+    """If the worker has no engine, this says what to do about it."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,6 @@ class Health:
     git: str | None
     index: str | None
     """This is the error that the worker gets from the index, if there is one."""
-    gpu_runtime: bool
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from orchestrator.hosts.local import LocalHost
 from orchestrator.model.errors import BadInput
 from orchestrator.model.events import Activity, Listener, Note
 from orchestrator.spec.hosts import HostsTable, QueueTable
+from orchestrator.spec.values import chosen_engine
 from orchestrator.system import folders, inherit
 from orchestrator.system.snapshots import Snapshots
 from orchestrator.system.watch import Watch
@@ -78,11 +79,17 @@ def open_cluster(
             stack.callback(provider.close)
             table = provider.table
             defaults = replace(
-                common, cache=table.cache, budget=table.disk_budget, slots=table.slots or demand.slots
+                common,
+                cache=table.cache,
+                budget=table.disk_budget,
+                slots=table.slots or demand.slots,
+                engine=table.engine or chosen_engine(os.environ),
             )
             sites.append(site := Site(provider, provider.settings(defaults)))
             if isinstance(table, QueueTable) and table.offline:
-                proxies[site] = LocalHost(catalog, Cache(_shared(table, cache), table.disk_budget))
+                proxies[site] = LocalHost(
+                    catalog, Cache(_shared(table, cache), table.disk_budget), engine="apptainer"
+                )
         snapshots = Snapshots(cache.folder)
         worker_table = WorkerTable(sites, snapshots, note, watching, demand.limit)
         stack.callback(worker_table.close)

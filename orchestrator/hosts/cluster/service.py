@@ -36,7 +36,6 @@ from orchestrator.model.machine import Target
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.plain import from_json, to_json
 from orchestrator.model.recipe import Indexes
-from orchestrator.system import engine
 from orchestrator.system.snapshots import Snapshots
 from orchestrator.system.watch import Watch
 
@@ -122,7 +121,7 @@ class Session:
         self._cache = Cache(_folder(settings.cache), settings.budget)
         self._catalog = Catalog(_usable(settings.indexes), self._cache.folder)
         name = settings.name.replace("{node}", platform.node().partition(".")[0])
-        self._host = LocalHost(self._catalog, self._cache, settings.slots, name)
+        self._host = LocalHost(self._catalog, self._cache, settings.slots, name, settings.engine)
         self.snapshots = Snapshots(self._cache.folder)
         self._cancelled: dict[str, threading.Event] = {}
         self._running = 0
@@ -200,10 +199,7 @@ class Session:
                 host.target(machine, request.python, None, watch)
         match request:
             case Request("open"):
-                interpreters = tuple(host.interpreters(machine))
-                return Reply(
-                    info=WorkerInfo(machine, host.slots, interpreters, str(self._cache.folder), _engine())
-                )
+                return Reply(info=self._info())
             case Request("inspect"):
                 return Reply(health=self._health(request.names))
             case Request("fingerprint"):
@@ -225,6 +221,16 @@ class Session:
                     watch.sleep(SIGNAL_SPREAD)
                 return Reply(result=result)
         raise AssertionError(request.verb)
+
+    def _info(self) -> WorkerInfo:
+        host = self._host
+        info = WorkerInfo(
+            host.machine, host.slots, tuple(host.interpreters(host.machine)), str(self._cache.folder)
+        )
+        try:
+            return replace(info, engine=host.containers.describe())
+        except (Unmet, Trouble) as error:
+            return replace(info, engine_problem=str(error))
 
     def _here(self, target: Target) -> Target:
         """Return the target with this host's path to its Python. Another host may have described it."""
@@ -252,7 +258,7 @@ class Session:
                 self._catalog.releases(name)
         except Trouble as error:
             problem = str(error)
-        return Health(used, self._cache.budget(used), shutil.which("git"), problem, _has_gpu_runtime())
+        return Health(used, self._cache.budget(used), shutil.which("git"), problem)
 
 
 def _folder(given: str | None) -> Path | None:
@@ -270,15 +276,3 @@ def _usable(indexes: Indexes) -> Indexes:
                 "Copy it there, or choose other indexes with --index."
             )
     return indexes if os.access(indexes.ca_bundle or "", os.R_OK) else replace(indexes, ca_bundle=None)
-
-
-def _has_gpu_runtime() -> bool:
-    with suppress(Unmet, Trouble), engine.connected() as api:
-        return engine.gives_gpus(api.info())
-    return False
-
-
-def _engine() -> str | None:
-    with suppress(Unmet, Trouble):
-        return engine.version()
-    return None

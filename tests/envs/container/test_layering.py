@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from orchestrator.envs.container import building, leftovers
+from orchestrator.envs.container.docker import building, leftovers
 from orchestrator.system import folders
 from tests.rigs import docker_images as images
 from tests.rigs import wheels

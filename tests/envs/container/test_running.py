@@ -12,6 +12,7 @@ import pytest
 
 from orchestrator.envs.cache import Cache
 from orchestrator.envs.container.bases import BaseImages
+from orchestrator.envs.container.docker.engine import Docker
 from orchestrator.store.store import Store
 from orchestrator.system.watch import Watch
 from tests.rigs import docker_images as images
@@ -148,7 +149,7 @@ def test_a_pull_says_how_far_it_is(containers):
     # With a layer that no other test has brought into the engine.
     ngc = containers.push("nvidia/pytorch:24.01-py3", images.plain(files={"/new": containers.prefix}))
     said = []
-    BaseImages(Cache()).target("24.01", Watch(lambda doing, _: said.append(doing)))
+    BaseImages(cache := Cache(), Docker(cache)).target("24.01", Watch(lambda doing, _: said.append(doing)))
     assert said[0] == f"pulling {ngc}" and f"unpacking {ngc}" in said
     assert any(re.search(r", \d+% of \d+ MB", line) for line in said)
 

@@ -1,4 +1,4 @@
-"""Run before and after layer.Dockerfile copies a lock's files into an image.
+"""Run before and after layer.Dockerfile copies a lock's files into an image. `overlay.py` shares the steps.
 
 It runs on the image's Python, which may be 3.7, and reads `plan.json` from its own folder.
 """
@@ -35,45 +35,57 @@ def fingerprints(names):
     return found
 
 
-def uninstall(info):
-    site = os.path.dirname(info)
-    paths = [os.path.normpath(os.path.join(site, path)) for path in files_of(info)]
-    for path in [*paths, info]:
-        if os.path.isdir(path) and not os.path.islink(path):
-            shutil.rmtree(path)
-        elif os.path.lexists(path):
-            os.remove(path)
-    # A folder that stayed behind could still be imported, as a namespace package.
-    for folder in sorted({os.path.dirname(path) for path in paths}, reverse=True):
-        while folder.startswith(site + os.sep) and os.path.isdir(folder):
-            if set(os.listdir(folder)) - {"__pycache__"}:
-                break
-            shutil.rmtree(folder)
-            folder = os.path.dirname(folder)
+def replaced_paths(names):
+    """Return the image's files of these distributions, and the folders that would be left empty without them."""
+    found = set()
+    for info in (info for name, info in inside.infos().items() if name in names):
+        site = os.path.dirname(info)
+        paths = {os.path.normpath(os.path.join(site, path)) for path in files_of(info)}
+        found.update(filter(os.path.lexists, [*paths, info]))
+        # A folder that stayed behind could still be imported, as a namespace package.
+        for folder in sorted({os.path.dirname(path) for path in paths}, reverse=True):
+            while folder.startswith(site + os.sep) and os.path.isdir(folder):
+                entries = set(os.listdir(folder)) - {"__pycache__"}
+                if not found.issuperset(os.path.join(folder, entry) for entry in entries):
+                    break
+                found.add(folder)
+                folder = os.path.dirname(folder)
+    return found
 
 
-def before(plan):
-    with open(BEFORE, "w") as file:
-        json.dump(fingerprints(plan["kept"]), file)
-    for name, info in inside.infos().items():
-        if name in plan["added"]:
-            uninstall(info)
-
-
-def after(plan):
-    earlier, now = json.loads(text_of(BEFORE)), fingerprints(plan["kept"])
+def check(plan, earlier):
+    """Exit with an error if a kept distribution is not as it was. Otherwise list what is installed."""
+    now = fingerprints(plan["kept"])
     for name, marks in earlier.items():
         for path in marks:
             if now[name].get(path) != marks[path]:
                 sys.exit("firstbad: touched " + json.dumps([name, path]))
     print("firstbad: holds " + json.dumps(inside.distributions()), flush=True)
-    # Containers are thrown away, so what is not compiled now would be compiled by every probe.
+
+
+def compile_all(sources):
+    """Compile now, because containers are thrown away and every probe would compile again."""
     compile_one = partial(compileall.compile_file, quiet=2)
     try:
-        with ProcessPoolExecutor(min(16, 1 + len(plan["sources"]) // 200)) as pool:
-            list(pool.map(compile_one, plan["sources"], chunksize=50))
+        with ProcessPoolExecutor(min(16, 1 + len(sources) // 200)) as pool:
+            list(pool.map(compile_one, sources, chunksize=50))
     except (OSError, ImportError, NotImplementedError):
-        list(map(compile_one, plan["sources"]))
+        list(map(compile_one, sources))
+
+
+def before(plan):
+    with open(BEFORE, "w") as file:
+        json.dump(fingerprints(plan["kept"]), file)
+    for path in replaced_paths(plan["added"]):
+        if os.path.isdir(path) and not os.path.islink(path):
+            shutil.rmtree(path)
+        elif os.path.lexists(path):
+            os.remove(path)
+
+
+def after(plan):
+    check(plan, json.loads(text_of(BEFORE)))
+    compile_all(plan["sources"])
     shutil.rmtree(HERE)
 
 

@@ -18,6 +18,8 @@ import time
 
 HERE = os.path.dirname(os.path.abspath(__file__))
 GRACE = 2.0
+DRIVER = "/.singularity.d/libs"
+"""Apptainer mounts the host's GPU driver here."""
 
 
 def at(name):
@@ -75,6 +77,16 @@ def memory_kills():
     return 0
 
 
+def set_limits(wanted):
+    """Raise the soft limits as far as the hard ones allow, for an engine that has not set them."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    for name, value in wanted.items():
+        kind = getattr(resource, "RLIMIT_" + name.upper())
+        hard = resource.getrlimit(kind)[1]
+        fits = hard == resource.RLIM_INFINITY or 0 <= value <= hard
+        resource.setrlimit(kind, (value if fits else hard, hard))
+
+
 def run(order):
     path = search_path(order["variables"].get("PATH"))
     path = os.pathsep.join([one for one in order["programs"] if one not in path.split(os.pathsep)] + [path])
@@ -82,12 +94,15 @@ def run(order):
     if "FIRSTBAD_AGENT" in variables:
         folders = filter(None, (variables["FIRSTBAD_AGENT"], variables.get("PYTHONPATH")))
         variables["PYTHONPATH"] = os.pathsep.join(folders)
+    libraries = variables.get("LD_LIBRARY_PATH", "").split(os.pathsep)
+    if DRIVER in os.environ.get("LD_LIBRARY_PATH", "") and DRIVER not in libraries:
+        variables["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, [*libraries, DRIVER]))
     program, *arguments = order["argv"]
     os.chdir(order["folder"])
     program = sys.executable if program == "python" else shutil.which(program, path=variables["PATH"])
     if not program:
         return {"missing": True}
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    set_limits(order["limits"])
     signal.signal(signal.SIGINT, lambda *_: None)
     apart = {"stdin": subprocess.DEVNULL, "stderr": subprocess.STDOUT, "start_new_session": True}
     lock, kills = os.open(at("alive"), os.O_RDONLY), memory_kills()
@@ -105,7 +120,7 @@ def main():
     with open(at("order.json")) as file:
         order = json.load(file)
     os.remove(at("order.json"))  # it holds the secrets
-    for stream in (1,) if os.isatty(1) else (1, 2):
+    for stream in (1,) if os.path.sameopenfile(1, 2) else (1, 2):
         os.write(stream, order["marker"].encode())
     ending = run(order)
     with open(at("ending.json"), "w") as file:

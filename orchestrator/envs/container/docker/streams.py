@@ -1,4 +1,4 @@
-"""Read a container's output without the entrypoint's banner, and forward the user's input to it."""
+"""Read a container's output, and forward the user's input to it."""
 
 import os
 import shutil
@@ -10,30 +10,20 @@ import tty
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from orchestrator.envs.container.engine import Output
+from orchestrator.envs.container.running import is_terminal
 from orchestrator.system.process import POLL
 
 _HEADER = struct.Struct(">BxxxL")
 
 
 class Streams:
-    """Pass on the output that follows the marker, which `start.py` prints on each stream."""
+    """Split a container's output into its streams. On a terminal there is only one, and it has no frames."""
 
-    def __init__(
-        self, connection: socket.socket, marker: bytes, output: Callable[[int, bytes], None], *, framed: bool
-    ) -> None:
-        self._connection, self._marker, self._output, self._framed = connection, marker, output, framed
+    def __init__(self, connection: socket.socket, output: Output, *, framed: bool) -> None:
+        self._connection, self._output, self._framed = connection, output, framed
         self._unread = b""
-        self._before = {1: b"", 2: b""}
-        self._begun: set[int] = set()
         connection.settimeout(POLL)
-
-    @property
-    def begun(self) -> bool:
-        return bool(self._begun)
-
-    @property
-    def banner(self) -> str:
-        return b"".join(self._before.values()).decode(errors="replace")
 
     def read(self) -> bool:
         """Read what has arrived, waiting briefly at most. Return False once the output has ended."""
@@ -44,30 +34,16 @@ class Streams:
         except ConnectionError:
             return False
         if not self._framed:
-            self._take(1, chunk)
+            self._output(1, chunk)
             return bool(chunk)
         self._unread += chunk
         while len(self._unread) >= _HEADER.size:
             stream, size = _HEADER.unpack_from(self._unread)
             if len(self._unread) < (end := _HEADER.size + size):
                 break
-            self._take(min(stream, 2), self._unread[_HEADER.size : end])
+            self._output(min(stream, 2), self._unread[_HEADER.size : end])
             self._unread = self._unread[end:]
         return bool(chunk)
-
-    def _take(self, stream: int, data: bytes) -> None:
-        if stream not in self._begun:
-            self._before[stream], found, data = (self._before[stream][-100_000:] + data).partition(
-                self._marker
-            )
-            if found:
-                self._begun.add(stream)
-        if data:
-            self._output(stream, data)
-
-
-def is_terminal() -> bool:
-    return os.isatty(0) and os.isatty(1)
 
 
 @contextmanager

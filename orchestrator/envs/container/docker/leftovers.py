@@ -4,8 +4,8 @@ import fcntl
 import json
 import os
 import platform
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,15 +20,9 @@ OWNER = "firstbad.owner"
 UNFINISHED = "firstbad.unfinished"
 
 
-@contextmanager
-def owning(control: Path, scratch: Sequence[Path]) -> Iterator[dict[str, str]]:
-    """Yield the labels for a container, and protect it from `sweep` until the block ends.
-
-    The labels name the folders that are removed with the container.
-    """
-    with (control / "alive").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield {OWNER: json.dumps([platform.node(), os.getuid(), str(control), *map(str, scratch)])}
+def labels(control: Path, scratch: Sequence[Path]) -> dict[str, str]:
+    """Return the labels for a container. They name its owner, and the folders that are removed with it."""
+    return {OWNER: json.dumps([platform.node(), os.getuid(), str(control), *map(str, scratch)])}
 
 
 def image_item(*parts: object) -> str:

@@ -1,33 +1,20 @@
-"""Build an image from one of the shipped Dockerfiles, and record it in the cache."""
+"""Build an image from one of the shipped Dockerfiles."""
 
 import os
 import tarfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, cast
 
 from orchestrator.envs.cache import Cache
-from orchestrator.envs.container import leftovers
+from orchestrator.envs.container.docker import leftovers
+from orchestrator.envs.container.engine import BuildFailed, recipe
 from orchestrator.model.addresses import without_credentials
-from orchestrator.model.errors import Trouble
-from orchestrator.system import engine, folders, inherit
+from orchestrator.system import engine, inherit
 from orchestrator.system.watch import Watch
 
 Context = Mapping[str, Path | bytes | None]
 """A build context maps each path to a file, to the bytes of an executable, or to None for a folder."""
-
-
-class BuildFailed(Trouble):
-    def __init__(self, error: str, log: str) -> None:
-        last = [
-            line for line in log.splitlines() if line.strip() and not line.startswith((" ---", "Removing"))
-        ]
-        super().__init__(f"Building the image failed: {' '.join(last[-2:])[-300:]} ({error[-100:]}).")
-        self.log = log
-
-
-def recipe(name: str) -> Path:
-    return folders.shipped("Dockerfiles") / f"{name}.Dockerfile"
 
 
 def inspect(name: str) -> dict[str, Any] | None:
@@ -41,11 +28,6 @@ def inspect(name: str) -> dict[str, Any] | None:
         return found
 
 
-def is_built(cache: Cache, item: str) -> bool:
-    """Return whether the image is in the cache and still in the engine, where the user may prune it."""
-    return cache.has(item) and inspect(leftovers.tag(cache.folder, item)) is not None
-
-
 def build(
     cache: Cache,
     item: str,
@@ -56,7 +38,7 @@ def build(
     *,
     network: bool,
 ) -> str:
-    """Build an image and return the log. The caller leases the item, checks the image and calls `keep`."""
+    """Build an image and return the log."""
     tag, log = leftovers.tag(cache.folder, item), ""
     (cache.folder / item).mkdir(exist_ok=True)
     # The engine leaves these out of an image's history.
@@ -83,23 +65,15 @@ def build(
         try:
             for event in engine.follow(events, watch):
                 log += event.get("stream", "")
-                if "error" in event:
+                if error := engine.error_in(event):
                     raise BuildFailed(
-                        event["error"],
+                        error,
                         without_credentials(log.replace("\x1b[91m", "").replace("\x1b[0m", "")),
                     )
         except BaseException:
             leftovers.remove_unfinished(api, tag)
             raise
     return log
-
-
-def keep(cache: Cache, item: str, base: str, links: Sequence[str] = ()) -> None:
-    """Record the image in the cache, with the size that it adds to its base."""
-    whole, below = (
-        (inspect(name) or {}).get("Size", 0) for name in (leftovers.tag(cache.folder, item), base)
-    )
-    cache.record(item, max(whole - below, 4096), links)
 
 
 def _withhold_logins(api: Any) -> None:

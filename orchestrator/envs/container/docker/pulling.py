@@ -6,7 +6,7 @@ from typing import Any
 from orchestrator.catalog import registry
 from orchestrator.catalog.references import Reference
 from orchestrator.catalog.registry import ImageManifest, Repository
-from orchestrator.envs.container.building import inspect
+from orchestrator.envs.container.docker.building import inspect
 from orchestrator.model.errors import Trouble, Unmet
 from orchestrator.model.events import Stage
 from orchestrator.model.size import show_size
@@ -60,8 +60,8 @@ def pull(reference: Reference, manifest: ImageManifest, watch: Watch) -> str:
 
         said = None
         for event in engine.follow(events, watch):
-            if "error" in event:
-                raise Trouble(f"Pulling {reference} failed: {event['error']}")
+            if error := engine.error_in(event):
+                raise Trouble(f"Pulling {reference} failed: {error}")
             layer, status, detail = (
                 event.get("id", ""),
                 event.get("status"),

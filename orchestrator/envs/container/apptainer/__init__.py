@@ -1,0 +1,1 @@
+"""Run containers with Apptainer, which needs no root and no daemon."""

@@ -1,0 +1,1 @@
+"""Run containers with Docker, or with Podman through its Docker socket."""
