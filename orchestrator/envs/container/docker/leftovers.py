@@ -61,9 +61,8 @@ def sweep(cache: Path) -> None:
                 ours = (host, user) == (platform.node(), os.getuid())
                 if ours and container["Names"] == [f"/{Path(control).name}"] and _is_dead(Path(control)):
                     api.remove_container(container["Id"], force=True, v=True)
-                    for folder in map(Path, (control, *scratch)):
-                        if folder.name.startswith("firstbad-"):
-                            folders.remove(folder)
+                    for folder in map(Path, scratch):
+                        folders.sweep(folder.parent)
 
         def is_gone(name: str) -> bool:
             repository, _, item = name.rpartition(":")
