@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from orchestrator.matrices import known
+from orchestrator.matrices import flakes, known
 from orchestrator.matrices.run_order import in_order, place_of
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import Cancelled
@@ -24,22 +24,25 @@ def run_cells(
     earlier = {entry.place: entry for entry in (before.entries if before else ()) if entry.measured}
     overlong = set(before.overlong if before else ())
     probes: dict[Place, Probe] = {}
+    repeats: dict[Place, int] = {}
 
     def look_up(cell: Cell) -> Plan | None:
         with suppress(Cancelled):
             plan = runner.plan(cell)
-            if not plan.refusal and not runner.stored(plan):
+            repeat = repeats[place_of(cell)] = 0 if plan.refusal else flakes.repeat_to_show(runner, plan)
+            if not plan.refusal and not runner.stored(plan, repeat):
                 return plan
-            probes[place_of(cell)] = runner.run(plan, for_each_cell=True)
+            probes[place_of(cell)] = runner.run(plan, repeat, for_each_cell=True)
         return None
 
     def execute(plan: Plan) -> None:
         try:
-            probe = probes[place_of(plan.cell)] = runner.run(plan, for_each_cell=True)
+            repeat = repeats[place_of(plan.cell)]
+            probe = probes[place_of(plan.cell)] = runner.run(plan, repeat, for_each_cell=True)
             # A cell that has just turned red will page someone, so see whether it stays red.
             last = earlier.get(place_of(plan.cell))
             if last and has_more_failures(probe.failure, last.failure):
-                runner.probe(plan.cell, repeat=1)
+                runner.probe(plan.cell, repeat + 1)
             if left := len(cells) - len(probes):
                 runner.emit(Remaining("run", left))
         except Cancelled:
@@ -60,5 +63,8 @@ def run_cells(
             # One more than the slots, so that the next environment is ready when a probe ends.
             ordered = in_order(runner, waiting, before, by_age=max_time is not None)
             runner.each(execute, ordered, runner.fleet.slots + 1)
+            lone = {one.place for one in flakes.lone_failures(map(entry, cells))} - earlier.keys()
+            doubted = [plan for plan in waiting if place_of(plan.cell) in lone]
+            runner.each(lambda plan: runner.probe(plan.cell, repeat=1), doubted, runner.fleet.slots + 1)
     places = [place_of(cell) for cell in cells]
     return tuple(map(entry, cells)), tuple(one for one in places if one in overlong and one not in probes)

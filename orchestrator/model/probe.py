@@ -24,6 +24,8 @@ class Result:
     host: str = ""
     warnings: tuple[str, ...] = ()
     checks: Checks = field(default_factory=Checks)
+    idle: bool = False
+    """This is true of a `skip` that the case did not ask for: it ran to its end, and tested nothing."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,10 @@ class Probe:
     repeat: int = 0
     reused: bool = field(default=False, compare=False)
     """Whether this job took it from the store."""
+    idle: bool = False
+    """This is true of a `skip` that the case did not ask for: it ran to its end, and tested nothing."""
+    rules: int = 0
+    """This numbers the rules by which it was judged. The first release had 0."""
 
     @property
     def failure(self) -> Signature | None:

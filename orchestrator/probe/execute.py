@@ -1,12 +1,16 @@
 """A reproducer is run in a ready environment, and its ending is judged."""
 
+import shutil
 import signal
-import time
+from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 
 from orchestrator.envs.environment import Environment
 from orchestrator.model.events import Stage
 from orchestrator.model.probe import Result
+from orchestrator.model.size import MB
+from orchestrator.probe.clock import Clock
 from orchestrator.probe.judge import Ending, judge
 from orchestrator.probe.output import Output
 from orchestrator.probe.records import install_agent, read_records
@@ -32,21 +36,20 @@ def execute(
     jit.mkdir(parents=True, exist_ok=True)
     unfinished.touch()
     timed_out = False
-    started: float | None = None
+    clock = Clock()
     failed_at: float | None = None
 
     def stop() -> signal.Signals | None:
-        nonlocal timed_out, started, failed_at
-        now = time.monotonic()
+        nonlocal timed_out, failed_at
         # First asked once the command is under way, so that an engine's slow start is not held against it.
-        started = started or now
+        now = clock.read()
         if output.failing_line is not None:
-            failed_at = failed_at or now
+            failed_at = now if failed_at is None else failed_at
             if now > failed_at + GRACE:
                 return signal.SIGTERM
         elif output.passed:
             return signal.SIGTERM
-        elif now > started + launch.timeout:
+        elif now > launch.timeout:
             timed_out = True
             return signal.SIGABRT  # makes Python print where it hung
         return signal.SIGTERM if watch.cancelled.is_set() else None
@@ -54,9 +57,9 @@ def execute(
     with prepared(order, share, snapshots, jit) as invocation:
         variables = install_agent(invocation.scratch, launch.scope, invocation.variables)
         watch.say("running", Stage.RUNNING)
-        called = time.monotonic()
         ended = environment.run(replace(invocation, variables=variables), output.feed, stop)
-        seconds = time.monotonic() - (started or called)
+        seconds = clock.read()
+        full = _full_disk([invocation.scratch, jit])
         records = read_records(invocation.scratch, output.secrets)
     if ended.stopped:
         watch.check()
@@ -69,7 +72,14 @@ def execute(
         passed_on=output.passed and not timed_out,
         failing_line=output.failing_line,
         out_of_memory=ended.out_of_memory,
+        suspended=clock.paused,
+        full_disk=full,
     )
     log = output.text()
     result = judge(ending, log, launch, environment.owner, records)
     return replace(result, seconds=round(seconds, 3), log=log)
+
+
+def _full_disk(places: Iterable[Path]) -> Path | None:
+    """Return the parent of one of these folders that has no room left."""
+    return next((one.parent for one in places if one.exists() and shutil.disk_usage(one).free < MB), None)

@@ -3,8 +3,10 @@
 import signal
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from orchestrator.model.normalise import shorten
+from orchestrator.model.observation import WHOLE_RUN
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Result
 from orchestrator.model.recipe import Launch
@@ -13,6 +15,7 @@ from orchestrator.probe.frames import with_owners
 from orchestrator.probe.launchers import is_pytest
 from orchestrator.probe.logs.chains import frames_of
 from orchestrator.probe.logs.checks import tally_log
+from orchestrator.probe.logs.children import child_trouble
 from orchestrator.probe.logs.cleaning import LogLine, clean
 from orchestrator.probe.logs.crashes import crash_signature, read_crash
 from orchestrator.probe.logs.launchers import child_status, through_shell
@@ -20,6 +23,7 @@ from orchestrator.probe.logs.root import failure_at, failure_of, own_lines, read
 from orchestrator.probe.logs.suites import Suite, suite_signature
 from orchestrator.probe.logs.tail import remarks
 from orchestrator.probe.logs.trouble import trouble
+from orchestrator.probe.pipes import hiding_program
 from orchestrator.probe.recorded_exceptions import uncaught
 from orchestrator.probe.recorded_tests import RecordedTests
 from orchestrator.probe.records import Records, RunnerRecord
@@ -27,6 +31,10 @@ from orchestrator.probe.records import Records, RunnerRecord
 SKIP_CODE = 125
 _PYTEST_MISUSED = 4
 _NO_TESTS = 5
+_HIDDEN_CODE = (
+    "{case} pipes into {program}, which hides the exit code of the program before it. "
+    "If that code matters, write to a file and read it afterwards."
+)
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,10 @@ class Ending:
     """This is the first line of output that matched `fail_on_text`. The log may no longer hold it."""
     out_of_memory: bool = False
     """This is true if the container engine says so."""
+    suspended: bool = False
+    """This is true if firstbad or the machine slept during the run."""
+    full_disk: Path | None = None
+    """The disk of this folder, in which the run could write, had no room left at its end."""
 
 
 def judge(
@@ -69,7 +81,7 @@ def judge(
     failure = None
     if result is None:
         failure = _signature(ending, status, lines, suite, launch, records)
-        reason = trouble(failure, launch.expect)
+        reason = _host_fault(failure, ending, lines, launch, records)
         signature = with_owners(failure, owner)
         result = Result(Outcome.ERROR, reason=reason) if reason else Result(Outcome.FAIL, signature)
     tally = tests.tally(_crash(ending, status, lines, failure, tests))
@@ -78,8 +90,38 @@ def judge(
         tally_log(lines, tally)
     checks = tally.checks()
     failed = {name: with_owners(error, owner) for name, error in checks.failed.items()}
-    troubled = {name: why for name, error in failed.items() if (why := trouble(error, launch.expect))}
+    troubled = {
+        name: why
+        for name, error in failed.items()
+        if (why := trouble(error, launch.expect) or _test_child_trouble(name, error, launch, records))
+    }
+    if troubled and result.signature and not (launch.expect and result.signature.matches(launch.expect)):
+        result = Result(Outcome.ERROR, reason=next(iter(troubled.values())))
+    if result.outcome is Outcome.PASS and not ending.passed_on and (last := hiding_program(launch.command)):
+        result = replace(result, warnings=(_HIDDEN_CODE.format(case=launch.case, program=last),))
     return replace(result, checks=replace(checks, failed=failed, troubled=troubled))
+
+
+def _host_fault(
+    failure: Signature, ending: Ending, lines: list[LogLine], launch: Launch, records: Records
+) -> str | None:
+    """Return a sentence, if the host is to blame for this failure."""
+    if sentence := trouble(failure, launch.expect):
+        return sentence
+    if ending.suspended:
+        return (
+            "It failed after the machine or firstbad had been suspended, which breaks timers and connections."
+        )
+    if ending.full_disk and not (launch.expect and failure.matches(launch.expect)):
+        return f"The disk is full: there is no room left in {ending.full_disk}."
+    if failure.kind == "tests":
+        return None
+    said = [line.text for line in own_lines(lines)] + records.captured.get(WHOLE_RUN, "").splitlines()
+    return child_trouble(failure, said, launch.expect)
+
+
+def _test_child_trouble(name: str, error: Signature, launch: Launch, records: Records) -> str | None:
+    return child_trouble(error, records.captured.get(name, "").splitlines(), launch.expect)
 
 
 def _without_failure(
@@ -118,9 +160,9 @@ def _without_verdict(status: int, suite: Suite, launch: Launch) -> Result | None
     if status == _PYTEST_MISUSED and suite.misuse:
         return Result(Outcome.ERROR, reason=f"pytest refused its command line: {suite.misuse}")
     if status in (0, _NO_TESTS) and suite.idle:
-        return Result(Outcome.SKIP, reason=suite.idle)
+        return Result(Outcome.SKIP, reason=suite.idle, idle=True)
     if status == _NO_TESTS and is_pytest(launch):
-        return Result(Outcome.SKIP, reason="pytest collected no test.")
+        return Result(Outcome.SKIP, reason="pytest collected no test.", idle=True)
     return None
 
 

@@ -11,6 +11,7 @@ from pathlib import PurePosixPath
 
 from orchestrator.model.machine import Gpu
 from orchestrator.model.recipe import Launch
+from orchestrator.probe.pipes import with_pipefail
 
 LOOPBACK = "127.0.0.1"
 LOOPBACK_DEVICE = "lo" if sys.platform == "linux" else "lo0"
@@ -38,7 +39,7 @@ def free_port() -> Iterator[int]:
 def command_line(launch: Launch, port: int, gpus: Sequence[Gpu]) -> list[str]:
     words = [word.replace("{port}", str(port)) for word in launch.command]
     if launch.script is None:
-        return words
+        return with_pipefail(words)
     script = [f"./{launch.script}" if launch.script.startswith("-") else launch.script, *words]
     meeting = [f"--master_addr={LOOPBACK}", f"--master_port={port}"]
     match launch.launcher:

@@ -4,6 +4,8 @@ import codecs
 import re
 from collections.abc import Iterable
 
+from orchestrator.probe.logs import echoes
+
 HEAD, TAIL = 256_000, 1_000_000
 LONGEST_LINE = 16_000
 HIDDEN = "[secret]"
@@ -46,7 +48,7 @@ class Output:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._head, self._tail = bytearray(), bytearray()
         self._dropped = 0
-        self._line = ""
+        self._above = self._line = ""
 
     @property
     def passed(self) -> bool:
@@ -75,11 +77,22 @@ class Output:
 
     def _search(self, text: str) -> None:
         self._line = text[max(text.rfind("\n"), text.rfind("\r")) + 1 :][-LONGEST_LINE:]
-        text = _COLOUR.sub("", text).replace("\r", "\n")
+        text = _COLOUR.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
         for name, pattern in self._patterns.items():
             # The failing line is taken again once it is whole.
-            if pattern and (found := re.search(pattern, text, re.MULTILINE)):
+            if pattern and (found := self._printed(pattern, text, passing=name == "pass")):
                 start, end = text.rfind("\n", 0, found.start()) + 1, text.find("\n", found.end())
                 self._matched[name] = text[start : end if end >= 0 else None].strip()
                 if end >= 0 or name == "pass":
                     self._patterns[name] = None
+        self._above = (self._above + text[: text.rfind("\n") + 1])[-LONGEST_LINE:]
+
+    def _printed(self, pattern: str, text: str, *, passing: bool) -> re.Match[str] | None:
+        """Return the first match that the program meant to print. A traceback can fail a run, but not pass it."""
+        for found in re.finditer(pattern, text, re.MULTILINE):
+            # A pattern may take in the indentation, as `.*loss` does.
+            start = found.end() - len(found[0].lstrip(" "))
+            before = (self._above + text[:start])[-LONGEST_LINE:]
+            if not echoes.quotes_a_print(before) and not (passing and echoes.is_in_report(before)):
+                return found
+        return None

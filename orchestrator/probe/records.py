@@ -64,6 +64,8 @@ class ExitRecord:
 class Records:
     runs: tuple[RunnerRecord, ...] = ()
     exits: tuple[ExitRecord, ...] = ()
+    captured: dict[str, str] = field(default_factory=dict)
+    """For each failed check, this is the end of the error output that was kept from the log."""
 
 
 def install_agent(scratch: Path, scope: Scope, variables: Mapping[str, str]) -> dict[str, str]:
@@ -86,6 +88,7 @@ def read_records(scratch: Path, secrets: Secrets) -> Records:
 
     runs: list[RunnerRecord] = []
     exits: list[ExitRecord] = []
+    captured: dict[str, str] = {}
     try:
         for file in sorted((scratch / "agent" / "records").iterdir()):
             for time, kind, fields in _events(file, hide):
@@ -93,20 +96,24 @@ def read_records(scratch: Path, secrets: Secrets) -> Records:
                     return Records()
                 if kind == "exit":
                     exits.append(ExitRecord(time, float(fields[0]), fields[1], fields[2]))
+                elif kind == "captured":
+                    captured[fields[0]] = fields[1]
                 elif kind == "run":
                     runs.append(RunnerRecord(fields[0], fields[1], time))
                 else:
                     _apply(runs[-1], time, kind, fields)
     except (OSError, ValueError, IndexError, TypeError):
         return Records()  # The reproducer has cleared or damaged them.
-    return Records(tuple(runs), tuple(sorted(exits, key=lambda one: one.ended)))
+    return Records(tuple(runs), tuple(sorted(exits, key=lambda one: one.ended)), captured)
 
 
 def _events(file: Path, hide: Callable[[str], str]) -> Iterator[tuple[float, str, list[str]]]:
     # What follows the last separator is an event that was being written when the process died.
     for event in file.read_bytes().split(END.encode())[:-1]:
         time, kind, *fields = event.decode(errors="replace").split(FIELD)
-        words = {"result": 2, "enter": 1, "leave": 0, "again": 0, "exit": 2}.get(kind, len(fields))
+        words = {"result": 2, "enter": 1, "leave": 0, "again": 0, "exit": 2, "captured": 1}.get(
+            kind, len(fields)
+        )
         yield float(time), kind, [*fields[:words], *map(hide, fields[words:])]
 
 

@@ -9,6 +9,7 @@ from itertools import pairwise, product
 from orchestrator.model.cell import ABSENT
 from orchestrator.model.lock import Move, moves
 from orchestrator.model.outcome import Outcome
+from orchestrator.model.probe import Probe
 from orchestrator.model.run import Entry, Place, Run
 from orchestrator.report.order import oldest_first
 
@@ -80,7 +81,25 @@ def incompleteness(run: Run, comparison: Comparison) -> str | None:
         return "some cells ended in an error on our side"
     if run.entries and not any(outcome.measured for outcome in outcomes):
         return "nothing was measured"
+    if untested := _untested_cases(run):
+        return f"{untested[0]} tested nothing in any cell"
     return "cells that were measured last run were skipped" if comparison.lost else None
+
+
+def _untested_cases(run: Run) -> list[str]:
+    """Return the cases that never got as far as a test. One that says it is not for this host is not among them."""
+    probes: dict[str, list[Probe | None]] = {}
+    for entry in run.entries if not run.shard else ():
+        probes.setdefault(entry.case, []).append(entry.probe)
+    return [
+        case
+        for case, found in probes.items()
+        if all(probe and not probe.outcome.measured for probe in found)
+        and (
+            any(probe and probe.idle for probe in found)
+            or all(probe and probe.outcome is Outcome.UNINSTALLABLE for probe in found)
+        )
+    ]
 
 
 def _replacements(before: Run | None, after: Run) -> dict[str, dict[str, str]]:

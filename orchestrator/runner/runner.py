@@ -26,12 +26,12 @@ from orchestrator.model.observation import Observation
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe, Result
 from orchestrator.model.recipe import Launch
-from orchestrator.probe.logs.trouble import trouble
 from orchestrator.probe.workspace import Order
 from orchestrator.runner.downloads import LARGE, Downloads
 from orchestrator.runner.fleets import open_fleet
 from orchestrator.runner.placing import REFUSALS, Placer, Plan, refusal_of, task_of
 from orchestrator.runner.recipes import Recipes
+from orchestrator.runner.reuse import RULES, still_holds
 from orchestrator.runner.settings import Settings
 from orchestrator.runner.threads import Threads
 from orchestrator.store.store import Store, new_id
@@ -65,7 +65,8 @@ class Runner(Threads):
         self.recipes = Recipes(Snapshots(cache.folder), [store.folder, cache.folder], self.watch)
         self.downloads = Downloads(settings)
         age = 0.0 if settings.rerun else settings.max_age
-        self.since = None if age is None else datetime.now(UTC) - timedelta(seconds=age)
+        self.began = datetime.now(UTC)
+        self.since = None if age is None else self.began - timedelta(seconds=age)
         self._placer = Placer(fleet, self.recipes, self)
         self._probes: dict[object, Probe] = {}
         self._reused: dict[str, bool] = {}
@@ -108,7 +109,7 @@ class Runner(Threads):
         peers = [one for one in self._fleet_for(plan, repeat).machines() if one.kind == plan.machine.kind]
         for key in dict.fromkeys([plan.key, *map(plan.key_on, peers)]):
             found = self.store.reusable(key, repeat, self.since)
-            if found and not (found.signature and trouble(found.signature, plan.launch.expect)):
+            if found and (found.started >= self.began or still_holds(found, plan, self.store)):
                 return replace(found, cell=plan.cell.values, lock=plan.lock, reused=True)
         return None
 
@@ -235,6 +236,8 @@ class Runner(Threads):
             warnings=result.warnings,
             key=plan.key,
             repeat=repeat,
+            idle=result.idle,
+            rules=RULES,
         )
         self.store.add_probe(probe, result.log, result.checks)
         return probe

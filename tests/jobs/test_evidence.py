@@ -1,6 +1,5 @@
 """The traps that make a bisection by exit code name the wrong version."""
 
-
 PASS, BUG, OTHER = "", "raise ValueError('the bug')", "raise KeyError('something else')"
 
 

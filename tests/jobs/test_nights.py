@@ -146,7 +146,7 @@ def test_shards_split_the_cells_and_their_stores_merge_into_one_run(firstbad, in
     assert [list(outcomes(part)) for part in night(0, 1)] == [["1"], ["2", "3"]]
     firstbad("merge", tmp_path / "shard1")
     assert firstbad("report --format json")["matrices"][0]["complete"] is False
-    assert "2 new probes" in firstbad("merge", tmp_path / "shard1", tmp_path / "shard2/results.sqlite").out
+    assert "3 new probes" in firstbad("merge", tmp_path / "shard1", tmp_path / "shard2/results.sqlite").out
     (table,) = firstbad("report --format json")["matrices"]
     assert (list(outcomes(table).items()), table["complete"]) == (
         [("1", "pass"), ("2", "pass"), ("3", "fail")],

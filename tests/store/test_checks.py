@@ -23,7 +23,7 @@ def test_checks_are_kept_and_merged_also_from_a_command_that_replaces_the_python
         assert run_in(checks) == {"Sums.test_fine"}
         assert errors(checks) == {"Sums.test_custom": "ValueError: False"}
 
-        (file,) = merged.folder.glob("logs/*.checks.*")
+        (file,) = merged.folder.glob(f"logs/{ids['tests']}.checks.*")
         file.write_bytes(file.read_bytes()[:40])
         with pytest.raises(BadInput, match="damaged"):
             merged.checks(ids["tests"])

@@ -12,6 +12,7 @@ from .journal import attempt, guarded
 from .pytest_names import Namer
 from .pytest_scope import scope_plugin
 from .recording import Recording
+from .uncaught import record_captured
 
 _INTERNAL_ERROR = 3
 
@@ -167,6 +168,7 @@ class RecordingPlugin:
         if self.error is not None:
             render = item.repr_failure if call.when == "call" else item._repr_failure_py
             wording.keep_stack(self.config, report, call.excinfo, render)
+            record_captured(self.name(report.nodeid), self.error, report.capstderr)
 
     @hookimpl(trylast=True)
     @guarded

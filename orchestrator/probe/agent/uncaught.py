@@ -12,7 +12,19 @@ from . import journal
 
 
 def record_exit() -> None:
-    journal.write("exit", journal.STARTED, os.environ.get("RANK", ""), _traceback())
+    text = _traceback()
+    if text:
+        record_captured("", sys.last_value)
+    journal.write("exit", journal.STARTED, os.environ.get("RANK", ""), text)
+
+
+def record_captured(check: str, error: BaseException | None, stderr: str = "") -> None:
+    """Record what a failed child said, if `subprocess` or the test runner has kept that from the log."""
+    if type(error).__name__ == "CalledProcessError":
+        said = vars(error).get("stderr") or vars(error).get("output") or stderr
+        stderr = said.decode(errors="replace") if isinstance(said, bytes) else str(said)
+    if stderr:
+        journal.write("captured", check, stderr[-4000:])
 
 
 def _traceback() -> str:

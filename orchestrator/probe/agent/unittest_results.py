@@ -9,6 +9,7 @@ from typing import Any
 from .journal import attempt
 from .patches import Patches
 from .recording import Recording
+from .uncaught import record_captured
 
 __unittest = True  # unittest leaves the frames of such modules out of its tracebacks.
 _TITLE = re.compile(r"(\S+) \(([^()]+)\)(.*)")
@@ -106,6 +107,7 @@ class ResultListener:
         self.settled.add(parent or name)
         text = self.result._exc_info_to_string(error, getattr(test, "test_case", test) if parent else test)
         self.recording.failure(kind, name, parent, name_of(test), "", text)
+        record_captured(name, error[1])
 
     def _passed_unexpectedly(self, test: Any) -> None:
         self.settled.add(name_of(test))

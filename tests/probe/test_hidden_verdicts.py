@@ -1,0 +1,84 @@
+"""A pipe does not hide a failure, and a pattern counts only where the program printed it."""
+
+import pytest
+
+from orchestrator.model.outcome import Outcome
+from orchestrator.probe.output import Output
+from tests.rigs.probing import probe
+
+FILES = {
+    "bad.py": "print('a')\nraise KeyError('x')",
+    "good.py": "print('a')",
+    "exits.py": "raise SystemExit(3)",
+}
+
+
+@pytest.mark.parametrize(
+    ("command", "failure"),
+    [
+        ("python bad.py 2>&1 | tee log", "KeyError: 'x'"),
+        ("python bad.py|grep -v noise|tail -n 5", "KeyError: 'x'"),
+        ("python exits.py | tee log && echo done", "exit 3"),
+        ("python good.py | tee log", None),
+        ("yes | python good.py", None),
+        ("python bad.py || echo 'a | tee'", None),
+    ],
+)
+def test_a_pipe_that_passes_output_on_fails_with_its_first_program(tmp_path, command, failure):
+    result = probe(tmp_path, command, FILES)
+    assert (result.signature and result.signature.text, result.warnings) == (failure, ())
+
+
+@pytest.mark.parametrize("reader", ["grep -q a", "head -n 1"])
+def test_a_pipe_that_may_be_meant_to_judge_is_left_alone_with_a_warning(tmp_path, reader):
+    result = probe(tmp_path, f"python bad.py | {reader}", FILES)
+    assert result.outcome is Outcome.PASS and "hides the exit code" in result.warnings[0]
+
+
+FRAME = 'Traceback (most recent call last):\n  File "r.py", line 2, in <module>\n'
+ECHOES = [
+    FRAME + "    report('final loss', train())\n",
+    FRAME + "    report(\n        'final loss',\n",
+    FRAME + "    assert loss < 1\n           ^^^^\nAssertionError: final loss too high\n",
+    "".join(f"[rank1]: {line}\n" for line in (FRAME + "    report('final loss')").splitlines()),
+    '  | Traceback (most recent call last):\n  |   File "r.py", line 2, in f\n  |     report("final loss")\n',
+    "r.py:2: DeprecationWarning: old\n  report('final loss', train())\n",
+    "=== FAILURES ===\n___ test_a ___\n\n    def test_a():\n        report('final loss')\n",
+    ">       report('final loss')\nE       KeyError: 'final loss'\nFAILED t.py::a - KeyError: 'final loss'\n",
+    "│ ❱ 2 report('final loss', train())    │\n",
+    "----> 2 report('final loss', train())\n",
+    "python train.py && echo final loss\n",
+    "print(f'final loss {loss}')\n",
+]
+
+
+def fed(text, size, pass_on=None, fail_on_text=None):
+    output, data = Output(pass_on, fail_on_text, ()), text.encode()
+    for start in range(0, len(data), size):
+        output.feed(data[start : start + size])
+    return output
+
+
+@pytest.mark.parametrize("size", [1, 1000])
+@pytest.mark.parametrize("echo", ECHOES)
+def test_pass_on_ignores_quoted_source_and_still_sees_what_follows(echo, size):
+    assert not fed(echo, size, "final loss").passed
+    assert fed(f"{echo}KeyError\nEpoch 3: final loss 0.5\n", size, "final loss").passed
+
+
+@pytest.mark.parametrize(
+    ("text", "pattern"),
+    [
+        ("Results\n    final loss 0.5\n", "final loss"),
+        ("r.py:2: UserWarning: old\n  train()\nINFO: final loss 0.5\n", "final loss"),
+        ("{'loss': 0.5, 'epoch': 1.0}\n", "'epoch': 1"),
+        (FRAME + "    train()\nNotImplementedError: later\n", "NotImplementedError"),
+    ],
+)
+def test_pass_on_matches_what_only_looks_like_an_echo(text, pattern):
+    assert fed(text, 1000, pattern).passed
+
+
+def test_fail_on_text_matches_a_traceback_but_not_the_statement_that_would_print_it():
+    assert fed("python t.py || echo FAILED\n", 1000, None, "FAILED").failing_line is None
+    assert fed(FRAME + "    f()\nValueError: nan\n", 1000, None, "nan").failing_line == "ValueError: nan"
