@@ -15,7 +15,9 @@ NOWHERE = "http://127.0.0.1:9"
 def firstbad(tmp_path, capfd, monkeypatch):
     """The command, with its own working folder, store and cache, on a machine without GPUs."""
     for name in list(os.environ):
-        if name.startswith(("FIRSTBAD_", "CUDA_", "LD_", "PYTHONPATH", "FORCE_COLOR")):
+        if name.startswith(
+            ("FIRSTBAD_", "CUDA_", "HIP_", "ROCR_", "TORCH_CUDA_", "LD_", "PYTHONPATH", "FORCE_COLOR")
+        ):
             monkeypatch.delenv(name)
     for name in ("work", "tmp"):
         (tmp_path / name).mkdir()

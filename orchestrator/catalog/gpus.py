@@ -1,16 +1,17 @@
-"""Detect NVIDIA GPUs, and check which torch builds they can run."""
+"""Detect the GPUs that we may use, and check which torch builds they can run."""
 
-import csv
 import os
 import re
+from collections.abc import Sequence
 
 from packaging.version import Version
 
+from orchestrator.catalog import amd, nvidia
 from orchestrator.catalog.torch_index import cuda_version
 from orchestrator.model.lock import Lock
-from orchestrator.model.machine import Gpu, Machine
+from orchestrator.model.machine import Gpu, Machine, Vendor, renumbered
+from orchestrator.model.recipe import Launch
 from orchestrator.model.versions import as_version
-from orchestrator.system import process
 
 # From NVIDIA's release notes and PyTorch's build scripts, as of December 2026.
 MINIMUM_DRIVER = {11: "450.80.02", 12: "525.60.13", 13: "580"}
@@ -26,56 +27,63 @@ SHIPPED_DRIVER = {
     (13, 0): "580.65.06",
     (13, 1): "590.44.01",
 }
+NO_KERNEL_IMAGE = "CUDA error: no kernel image is available for execution on the device"
+"""torch fails with these words on a card that it has no code for."""
+_GPU_FRAMEWORKS = re.compile(r"jax-(?:cuda|rocm).*|cupy.*|tensorflow(?:-gpu|-rocm)?|.*-gpu|numba-cuda|cudf.*")
 
 
 def detect() -> tuple[tuple[Gpu, ...], str | None]:
-    """Return the GPUs that `CUDA_VISIBLE_DEVICES` allows, and the driver's version."""
-    fields = "index,uuid,name,driver_version,memory.total"
-    query = "nvidia-smi", "--format=csv,noheader,nounits"
-    # Old drivers reject compute_cap.
-    printed = process.ask(*query, f"--query-gpu={fields},compute_cap") or process.ask(
-        *query, f"--query-gpu={fields}"
-    )
-    rows = [row for row in csv.reader((printed or "").splitlines(), skipinitialspace=True) if len(row) >= 5]
-    found = [
-        Gpu(
-            id=index,
-            model=model,
-            memory=int(mebibytes[0]) * 2**20 if (mebibytes := re.match(r"\d+", memory)) else None,
-            capability=rest[0] if rest and as_version(rest[0]) else None,
-            uuid=uuid,
-        )
-        for index, uuid, model, _, memory, *rest in rows
-    ]
-    return _visible(found), rows[0][3] if rows else None
-
-
-def _visible(found: list[Gpu]) -> tuple[Gpu, ...]:
+    """Return the GPUs that the shell's variables allow, and the driver's version. NVIDIA's come before AMD's."""
+    found, driver = nvidia.list_gpus()
     chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if found:
+        return visible(found, chosen), driver
+    found, driver = amd.list_gpus()
+    # ROCm applies its own variable first, and HIP then counts within what is left.
+    allowed = visible(found, os.environ.get("ROCR_VISIBLE_DEVICES"))
+    picked = visible(renumbered(allowed), os.environ.get("HIP_VISIBLE_DEVICES") or chosen)
+    return tuple(allowed[int(gpu.id)] for gpu in picked), driver
+
+
+def unlisted() -> Vendor | None:
+    """Return the maker whose driver is in the kernel, although its tool lists no GPU."""
+    if nvidia.DEVICE_FILE.exists() and not nvidia.list_gpus()[0]:
+        return "NVIDIA"
+    return "AMD" if amd.DEVICE_FILE.exists() and not amd.list_gpus()[0] else None
+
+
+def visible(found: Sequence[Gpu], chosen: str | None) -> tuple[Gpu, ...]:
+    """Return the GPUs that a value of `CUDA_VISIBLE_DEVICES` names. As in CUDA, an unknown name ends the list."""
     if chosen is None:
         return tuple(found)
-    visible = []
+    named = []
     for name in dict.fromkeys(part.strip() for part in chosen.split(",")):
-        match = [
-            gpu for gpu in found if gpu.id == name or (name.startswith("GPU-") and gpu.uuid.startswith(name))
-        ]
-        if name.startswith("MIG-") and found:
+        match = [gpu for gpu in found if gpu.is_called(name)]
+        if name.startswith("MIG-") and found and not match:
             match = [Gpu(name, f"{found[0].model} (MIG)", capability=found[0].capability, uuid=name)]
         if not match:
-            break  # as CUDA does
-        visible.append(match[0])
-    return tuple(visible)
+            break
+        named.append(match[0])
+    return tuple(named)
 
 
-def unmet(lock: Lock, machine: Machine) -> str | None:
-    """Return the reason why the lock's torch cannot use the machine's GPUs, or None if it can."""
+def unmet(lock: Lock, machine: Machine, launch: Launch) -> str | None:
+    """Return the reason why the lock's torch cannot use the machine's GPUs, or None if it may be able to."""
+    if not machine.gpus or not lock.cuda:
+        return None
+    gpu = machine.gpus[0]
     cuda = cuda_version(lock.cuda)
-    if not cuda or not machine.gpus:
+    if not (lock.cuda.startswith("rocm") if gpu.vendor == "AMD" else cuda):
+        return (
+            wrong_build(f"torch's {lock.cuda} build", gpu) if launch.gpus and rests_on_torch(lock) else None
+        )
+    if not cuda:
         return None
     needed = MINIMUM_DRIVER.get(cuda[0])
     if needed and _older(machine.kind.driver, needed):
         return f"torch's {lock.cuda} build needs driver {needed} or newer, and this host has {machine.kind.driver}."
-    gpu = machine.gpus[0]
+    if launch.expect and re.search(launch.expect, NO_KERNEL_IMAGE):
+        return None  # The case is about a release that dropped the card.
     oldest, newest = _architectures(cuda, as_version(lock.versions.get("torch", "")))
     # Code for 8.0 runs on 8.9 too, so the upper end is a whole generation.
     if gpu.capability and (_older(gpu.capability, oldest) or Version(gpu.capability).major > newest):
@@ -83,11 +91,34 @@ def unmet(lock: Lock, machine: Machine) -> str | None:
     return None
 
 
+def rests_on_torch(lock: Lock) -> bool:
+    """Return whether torch is the lock's way to the GPU. Beside JAX, for example, it may only load the data."""
+    return not any(map(_GPU_FRAMEWORKS.fullmatch, lock.versions))
+
+
+def wrong_build(build: str, gpu: Gpu) -> str:
+    example = "rocm6.4" if gpu.vendor == "AMD" else "cu128"
+    return f"{build} cannot use the {gpu.model}. Choose a build that can, as in --cuda {example}."
+
+
+def has_code_for(gpu: Gpu, architectures: Sequence[str]) -> bool:
+    """Return whether a torch with these architectures, such as `sm_80` and `compute_90`, may run on the GPU."""
+    built = [found for one in architectures if (found := re.match(r"(sm|compute)_(\d+)(\d)", one))]
+    if not built or not (capability := as_version(gpu.capability or "")):
+        return True
+    # Machine code serves the later cards of its generation, and PTX serves all later cards.
+    return any(
+        Version(f"{one[2]}.{one[3]}") <= capability
+        and (one[1] == "compute" or int(one[2]) == capability.major)
+        for one in built
+    )
+
+
 def caution(lock: Lock, machine: Machine) -> str | None:
     """Return a warning if the driver is older than the one that shipped with the lock's CUDA."""
     cuda = cuda_version(lock.cuda)
     shipped = SHIPPED_DRIVER.get(cuda) if cuda else None
-    if shipped and _older(machine.kind.driver, shipped):
+    if shipped and machine.gpu_vendor == "NVIDIA" and _older(machine.kind.driver, shipped):
         return (
             f"Driver {machine.kind.driver} is older than the one that came with {lock.cuda} ({shipped}), "
             "so kernels compiled at run time may fail."

@@ -12,14 +12,20 @@ from pathlib import Path
 import psutil
 from packaging import tags
 
-from orchestrator.catalog import gpus
-from orchestrator.model.machine import HostKind, Machine
+from orchestrator.catalog import gpus, nvidia
+from orchestrator.model.machine import DriverLibrary, HostKind, Machine
+from orchestrator.model.plain import digest
 from orchestrator.system import inherit, process
 
 
 def describe(name: str | None = None) -> Machine:
     found, driver = gpus.detect()
     models = " + ".join(sorted({gpu.model for gpu in found}))
+    library = nvidia.find_library(found[0]) if found and found[0].vendor == "NVIDIA" else DriverLibrary()
+    if not library.found:
+        # Its probes run on the CPU, so it is another kind of host than one with the same GPUs that work.
+        models += " (without CUDA)"
+    settings = inherit.settings()
     return Machine(
         name=name or platform.node(),
         kind=HostKind(f"{sys.platform}-{platform.machine()}", models or None, driver if found else None),
@@ -29,7 +35,10 @@ def describe(name: str | None = None) -> Machine:
         gpus=found,
         toolkit=toolkit(os.environ),
         compiler=compiler(os.environ),
-        settings=inherit.settings(),
+        # A result from before probes were given this folder may have come from the CPU.
+        settings=digest(settings, "driver's folder") if library.folder else settings,
+        driver_library=library,
+        unlisted=None if found else gpus.unlisted(),
     )
 
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.catalog import gpus, interpreters
+from orchestrator.catalog import interpreters
 from orchestrator.catalog import machine as this_machine
 from orchestrator.catalog.releases import Catalog
 from orchestrator.envs import venv
@@ -16,14 +16,16 @@ from orchestrator.envs.container.environments import Containers
 from orchestrator.envs.environment import Environment
 from orchestrator.envs.existing import Existing
 from orchestrator.envs.pool import Pool
-from orchestrator.hosts.slots import Slots, default_slots, gpus_wanted, threads
+from orchestrator.hosts.gpu_claim import GpuClaim
+from orchestrator.hosts.slots import Slots, default_slots, gpus_wanted
 from orchestrator.model.errors import Trouble, Unmet
 from orchestrator.model.lock import Lock
 from orchestrator.model.machine import Interpreter, Machine, Target
 from orchestrator.model.plain import digest
 from orchestrator.model.probe import Result
 from orchestrator.model.recipe import Recipe
-from orchestrator.probe.workspace import Order, Share, jit_folder, prepared
+from orchestrator.probe.gpu_choice import GpuChoice, LeftItsGpus, written_choice
+from orchestrator.probe.workspace import Order, jit_folder, prepared
 from orchestrator.resolve.resolver import Resolver
 from orchestrator.system import folders
 from orchestrator.system.snapshots import Snapshots
@@ -46,12 +48,14 @@ class LocalHost:
         self._catalog = catalog
         self._cache = cache
         self._pool = Pool(cache, catalog)
-        self.containers = Containers(cache, catalog, engine, gpus=bool(self.machine.gpus))
+        self.containers = Containers(cache, catalog, engine, gpus=self.machine.gpu_vendor == "NVIDIA")
         self._resolver = Resolver(catalog, cache.folder)
         self._slot_pool = Slots(self.machine, self.slots, cache.folder / "locks")
         self._snapshots = Snapshots(cache.folder)
         self._found: dict[str | None, Interpreter] = {}
         self._edit_installed_files: set[str] = set()
+        self._gpu_choices: dict[str, GpuChoice] = {}
+        self._proven_on_gpu: set[str] = set()
 
     def machines(self) -> Sequence[Machine]:
         return [self.machine]
@@ -84,35 +88,25 @@ class LocalHost:
             self._pool.fill(lock, self._interpreter(lock), lease.scratch, watch)
 
     def probe(self, machine: Machine, order: Order, watch: Watch) -> Result:
-        from orchestrator.probe.execute import execute
-
         launch = order.launch
+        self._claim(order).needs()  # A refusal should come before the environment is built.
         while True:
             private = launch.digest in self._edit_installed_files
-            with (
-                self._open(order.lock, watch, private=private) as environment,
-                self._slot_pool.take(launch, watch) as share,
-            ):
-                result = execute(
-                    order, environment, self._as_probe_sees_it(share, order.lock), self._snapshots, watch
-                )
-                # Before the slot is free, so that the next probe finds the bytecode that this one compiled.
-                if environment.settle():
-                    break
+            with self._open(order.lock, watch, private=private) as environment:
+                result, intact = self._run(order, environment, watch)
+            if intact:
+                break
             # Whether this probe made the edit or only saw it, copies give it a result that stands.
             self._edit_installed_files.add(launch.digest)
-        caution = gpus.caution(order.lock, self.machine) if share.gpus else None
         edits = (
-            "A reproducer edited installed files, so this probe ran in a private copy." if private else None
+            ["A reproducer edited installed files, so this probe ran in a private copy."] if private else []
         )
-        return replace(result, host=self.machine.name, warnings=tuple(filter(None, [caution, edits])))
+        return replace(result, host=self.machine.name, warnings=(*result.warnings, *edits))
 
     def probe_existing(self, python: Path, order: Order, watch: Watch) -> Result:
         """Run a probe in one of the user's own environments, and ignore the order's lock."""
-        from orchestrator.probe.execute import execute
-
-        with folders.scratch() as folder, self._slot_pool.take(order.launch, watch) as share:
-            return execute(order, Existing(python, folder), share, self._snapshots, watch)
+        with folders.scratch() as folder:
+            return self._run(order, Existing(python, folder), watch)[0]
 
     def read(self, machine: Machine, lock: Lock, patterns: Sequence[str], watch: Watch) -> dict[str, str]:
         if lock.image and not self.containers.is_at_hand(lock):
@@ -122,12 +116,10 @@ class LocalHost:
 
     def enter(self, order: Order, argv: Sequence[str], variables: dict[str, str], watch: Watch) -> int:
         """Run a command on the user's terminal, set up just as the probe was."""
-        share = Share(self.machine.gpus[: gpus_wanted(order.launch, self.machine)], threads(self.machine))
+        share = self._claim(order).share(self.machine.gpus[: gpus_wanted(order.launch, self.machine)])
         with self._open(order.lock, watch) as environment:
             jit = jit_folder(environment.folder, order.launch)
-            with prepared(
-                order, self._as_probe_sees_it(share, order.lock), self._snapshots, jit
-            ) as invocation:
+            with prepared(order, share, self._snapshots, jit) as invocation:
                 code = environment.enter(
                     replace(invocation, argv=argv, variables={**invocation.variables, **variables})
                 )
@@ -139,6 +131,31 @@ class LocalHost:
         if self._cache.used and not isinstance(sys.exception(), KeyboardInterrupt):
             self._cache.trim()
         self.containers.close()
+
+    def _run(self, order: Order, environment: Environment, watch: Watch) -> tuple[Result, bool]:
+        """Run a probe in a slot and on its GPUs. Return the result, and whether the environment is intact."""
+        from orchestrator.probe.execute import execute
+        from orchestrator.probe.gpu_proof import GpuProof
+
+        while True:
+            claim = self._claim(order)
+            with self._slot_pool.take(*claim.needs(), watch) as held:
+                proof = GpuProof(order, self.machine, self._proven_on_gpu, watch)
+                try:
+                    result = execute(order, environment, claim.share(held), self._snapshots, watch, proof)
+                except LeftItsGpus as left:
+                    # It runs again while it holds the GPUs that it turned to, and so do its later probes.
+                    self._gpu_choices[order.launch.digest] = claim.choice.joined(left.choice)
+                    continue
+                # Before the slot is free, so that the next probe finds the bytecode that this one compiled.
+                intact = environment.settle()
+            return replace(result, warnings=(*result.warnings, *claim.warnings(held))), intact
+
+    def _claim(self, order: Order) -> GpuClaim:
+        choice = self._gpu_choices.get(order.launch.digest) or written_choice(order.launch)
+        image, vendor = order.lock.image, self.machine.gpu_vendor
+        fenced = vendor == "AMD" or bool(vendor and image and self.containers.fences_gpus(image))
+        return GpuClaim(self.machine, order, choice, fenced)
 
     @contextmanager
     def _open(self, lock: Lock, watch: Watch, *, private: bool = False) -> Iterator[Environment]:
@@ -160,6 +177,3 @@ class LocalHost:
         raise Trouble(
             f"{self.machine.name} does not have the build of Python {lock.python} that the lock names."
         )
-
-    def _as_probe_sees_it(self, share: Share, lock: Lock) -> Share:
-        return replace(share, gpus=self.containers.as_seen(lock.image, share.gpus)) if lock.image else share

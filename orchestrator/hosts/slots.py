@@ -1,7 +1,7 @@
 """Probes that run on one machine share its slots and its GPUs. A slot is the right to run one probe."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -11,7 +11,6 @@ from orchestrator.model.events import Stage
 from orchestrator.model.machine import Gpu, Machine
 from orchestrator.model.recipe import Launch
 from orchestrator.model.size import GB
-from orchestrator.probe.workspace import Share
 from orchestrator.system.watch import Watch
 
 
@@ -31,7 +30,11 @@ def threads(machine: Machine) -> int:
 
 
 def gpus_wanted(launch: Launch, machine: Machine) -> int:
-    return min(launch.nproc, len(machine.gpus)) if launch.gpus is None else launch.gpus
+    """Return how many GPUs a probe gets. By default that is one for each process, or else none at all."""
+    if launch.gpus is not None:
+        return launch.gpus
+    hidden = launch.variables.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    return 0 if hidden or launch.nproc > len(machine.gpus) else launch.nproc
 
 
 class Slots:
@@ -42,15 +45,15 @@ class Slots:
         self._gpu_mutex = threading.Lock()
 
     @contextmanager
-    def take(self, launch: Launch, watch: Watch) -> Iterator[Share]:
-        """Wait for the launch's GPUs and for a free slot, and hold them until the block ends."""
+    def take(self, count: int, named: Sequence[Gpu], watch: Watch) -> Iterator[list[Gpu]]:
+        """Wait for so many GPUs, the named ones among them, and for a free slot. Hold them until the block ends."""
         with ExitStack() as held:
-            gpus = self._take_gpus(gpus_wanted(launch, self._machine), held, watch)
+            gpus = self._take_gpus(count, named, held, watch)
             _wait_for(self._slots, "waiting for a free slot", watch)
             held.callback(self._slots.release)
-            yield Share(gpus, threads(self._machine))
+            yield gpus
 
-    def _take_gpus(self, count: int, held: ExitStack, watch: Watch) -> list[Gpu]:
+    def _take_gpus(self, count: int, named: Sequence[Gpu], held: ExitStack, watch: Watch) -> list[Gpu]:
         """Take all the GPUs at once or none of them, so that two probes cannot deadlock.
 
         The locks are files, so that separate firstbad commands respect them too.
@@ -62,12 +65,12 @@ class Slots:
             while True:
                 with ExitStack() as trial:
                     taken = []
-                    for gpu in self._machine.gpus:
+                    for gpu in dict.fromkeys([*named, *self._machine.gpus]):
                         with suppress(Timeout):
                             path = self._locks / f"gpu-{gpu.device.replace('/', '-')}"
                             trial.enter_context(FileLock(path, blocking=False))
                             taken.append(gpu)
-                        if len(taken) == count:
+                        if len(taken) == count and set(named) <= set(taken):
                             held.enter_context(trial.pop_all())
                             return taken
                 watch.say("waiting for a GPU", Stage.WAITING)

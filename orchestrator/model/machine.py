@@ -1,8 +1,12 @@
 """What a host is, and what a lock is resolved for."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from orchestrator.model.versions import minor_of
+
+Vendor = Literal["NVIDIA", "AMD"]
 
 TORCH_FAMILY = ("torch", "torchvision", "torchaudio", "torchtext", "triton", "pytorch-triton")
 
@@ -14,12 +18,35 @@ class Gpu:
     model: str
     memory: int | None = None
     capability: str | None = None
+    """This is NVIDIA's compute capability, such as `9.0`, or AMD's architecture, such as `gfx942`."""
     uuid: str = ""
+    vendor: Vendor = "NVIDIA"
 
     @property
     def device(self) -> str:
         """The name that holds whichever GPUs are visible, if it has one."""
         return self.uuid or self.id
+
+    def is_called(self, name: str) -> bool:
+        """Return whether an entry of `CUDA_VISIBLE_DEVICES` means this GPU. It may be the start of a UUID."""
+        is_uuid = name.startswith(("GPU-", "MIG-"))
+        return name == self.id or (is_uuid and self.uuid.lower().startswith(name.lower()))
+
+
+def renumbered(gpus: Sequence[Gpu]) -> list[Gpu]:
+    """Return the GPUs as a process sees them if no others reach it: numbered from 0."""
+    return [replace(gpu, id=str(number), uuid=gpu.device) for number, gpu in enumerate(gpus)]
+
+
+@dataclass(frozen=True)
+class DriverLibrary:
+    """This says where a host has NVIDIA's libcuda, and whether it works."""
+
+    found: bool = True
+    folder: str | None = None
+    """This is None if the system finds the library without LD_LIBRARY_PATH."""
+    error: int = 0
+    """This is the driver's code for why it did not start."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +87,13 @@ class Machine:
     compiler: str | None = None
     settings: str = ""
     """A hash of the inherited variables that can change a result."""
+    driver_library: DriverLibrary = DriverLibrary()
+    unlisted: Vendor | None = None
+    """This maker's driver is in the kernel, but its tool lists no GPU."""
+
+    @property
+    def gpu_vendor(self) -> Vendor | None:
+        return self.gpus[0].vendor if self.gpus else None
 
 
 def is_image_file(reference: str) -> bool:

@@ -11,6 +11,7 @@ from orchestrator.model.events import Stage
 from orchestrator.model.probe import Result
 from orchestrator.model.size import MB
 from orchestrator.probe.clock import Clock
+from orchestrator.probe.gpu_proof import GpuProof
 from orchestrator.probe.judge import Ending, judge
 from orchestrator.probe.output import Output
 from orchestrator.probe.records import install_agent, read_records
@@ -24,7 +25,12 @@ GRACE = 2.0
 
 
 def execute(
-    order: Order, environment: Environment, share: Share, snapshots: Snapshots, watch: Watch
+    order: Order,
+    environment: Environment,
+    share: Share,
+    snapshots: Snapshots,
+    watch: Watch,
+    proof: GpuProof | None = None,
 ) -> Result:
     launch = order.launch
     output = Output(launch.pass_on, launch.fail_on_text, [*order.secrets.values(), *inherit.hub_tokens()])
@@ -55,12 +61,16 @@ def execute(
         return signal.SIGTERM if watch.cancelled.is_set() else None
 
     with prepared(order, share, snapshots, jit) as invocation:
+        if proof:
+            proof.before(environment, invocation)
         variables = install_agent(invocation.scratch, launch.scope, invocation.variables)
         watch.say("running", Stage.RUNNING)
         ended = environment.run(replace(invocation, variables=variables), output.feed, stop)
         seconds = clock.read()
         full = _full_disk([invocation.scratch, jit])
         records = read_records(invocation.scratch, output.secrets)
+        if proof:
+            proof.after(environment, invocation, records)
     if ended.stopped:
         watch.check()
     elif ended.signal is None:
@@ -77,7 +87,8 @@ def execute(
     )
     log = output.text()
     result = judge(ending, log, launch, environment.owner, records)
-    return replace(result, seconds=round(seconds, 3), log=log)
+    result = replace(result, seconds=round(seconds, 3), log=log)
+    return proof.weigh(result) if proof else result
 
 
 def _full_disk(places: Iterable[Path]) -> Path | None:

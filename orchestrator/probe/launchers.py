@@ -36,7 +36,8 @@ def free_port() -> Iterator[int]:
         _given.discard(port)
 
 
-def command_line(launch: Launch, port: int, gpus: Sequence[Gpu]) -> list[str]:
+def command_line(launch: Launch, port: int, gpus: Sequence[Gpu] | None) -> list[str]:
+    """Return the words that start the case. `gpus` is None on a host whose GPUs firstbad does not assign."""
     words = [word.replace("{port}", str(port)) for word in launch.command]
     if launch.script is None:
         return with_pipefail(words)
@@ -52,9 +53,17 @@ def command_line(launch: Launch, port: int, gpus: Sequence[Gpu]) -> list[str]:
             return ["python", "-m", "torch.distributed.run", *nodes, *meeting, *script]
         case "deepspeed":
             # The node launcher, as `deepspeed --num_gpus` ignores CUDA_VISIBLE_DEVICES and reads /job/hostfile.
-            slots = [gpus[rank % len(gpus)].id if gpus else rank for rank in range(launch.nproc)]
+            slots = _deepspeed_slots(launch.nproc, gpus)
             world = base64.urlsafe_b64encode(json.dumps({"localhost": slots}).encode()).decode()
             return ["python", "-m", "deepspeed.launcher.launch", f"--world_info={world}", *meeting, *script]
+
+
+def _deepspeed_slots(processes: int, gpus: Sequence[Gpu] | None) -> list[str]:
+    """Return a GPU for each process. deepspeed joins them into a new CUDA_VISIBLE_DEVICES."""
+    if gpus is None:
+        return list(map(str, range(processes)))
+    # CUDA reads the list as far as the first -1, whereas a repeated GPU makes it see none.
+    return [gpus[rank].id if rank < len(gpus) else "-1" for rank in range(processes)]
 
 
 def is_pytest(launch: Launch) -> bool:

@@ -61,11 +61,22 @@ class ExitRecord:
 
 
 @dataclass(frozen=True)
+class GpuRecord:
+    """This is the last that is known of which GPUs one process was told to use."""
+
+    exited: bool
+    visible: str
+    driver: str
+    """This is the path of the GPU driver's library, if the process had loaded one when it exited."""
+
+
+@dataclass(frozen=True)
 class Records:
     runs: tuple[RunnerRecord, ...] = ()
     exits: tuple[ExitRecord, ...] = ()
     captured: dict[str, str] = field(default_factory=dict)
     """For each failed check, this is the end of the error output that was kept from the log."""
+    gpus: tuple[GpuRecord, ...] = ()
 
 
 def install_agent(scratch: Path, scope: Scope, variables: Mapping[str, str]) -> dict[str, str]:
@@ -89,6 +100,7 @@ def read_records(scratch: Path, secrets: Secrets) -> Records:
     runs: list[RunnerRecord] = []
     exits: list[ExitRecord] = []
     captured: dict[str, str] = {}
+    gpus: dict[Path, GpuRecord] = {}
     try:
         for file in sorted((scratch / "agent" / "records").iterdir()):
             for time, kind, fields in _events(file, hide):
@@ -98,13 +110,17 @@ def read_records(scratch: Path, secrets: Secrets) -> Records:
                     exits.append(ExitRecord(time, float(fields[0]), fields[1], fields[2]))
                 elif kind == "captured":
                     captured[fields[0]] = fields[1]
+                elif kind == "gpus":
+                    gpus[file] = GpuRecord(fields[0] == "1", fields[1], fields[2])
                 elif kind == "run":
                     runs.append(RunnerRecord(fields[0], fields[1], time))
                 else:
                     _apply(runs[-1], time, kind, fields)
     except (OSError, ValueError, IndexError, TypeError):
         return Records()  # The reproducer has cleared or damaged them.
-    return Records(tuple(runs), tuple(sorted(exits, key=lambda one: one.ended)), captured)
+    return Records(
+        tuple(runs), tuple(sorted(exits, key=lambda one: one.ended)), captured, tuple(gpus.values())
+    )
 
 
 def _events(file: Path, hide: Callable[[str], str]) -> Iterator[tuple[float, str, list[str]]]:

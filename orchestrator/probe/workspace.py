@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from orchestrator.catalog import nvidia
 from orchestrator.envs.environment import Invocation
 from orchestrator.model.lock import Lock
-from orchestrator.model.machine import Gpu
+from orchestrator.model.machine import Gpu, Vendor
 from orchestrator.model.plain import digest
 from orchestrator.model.recipe import Launch
 from orchestrator.probe import launchers
@@ -38,6 +39,9 @@ class Share:
 
     gpus: Sequence[Gpu] = ()
     threads: int = 1
+    host_gpus: Vendor | None = None
+    """This is the maker of the host's GPUs, if firstbad assigns them."""
+    driver_folder: str | None = None
 
 
 def jit_folder(environment: Path, launch: Launch) -> Path:
@@ -65,7 +69,8 @@ def prepared(order: Order, share: Share, snapshots: Snapshots, jit: Path) -> Ite
             **launch.variables,
             **order.secrets,
         }
-        argv = launchers.command_line(launch, port, share.gpus)
+        variables = nvidia.with_driver(variables, share.driver_folder, scratch)
+        argv = launchers.command_line(launch, port, share.gpus if _assigns(launch, share) else None)
         yield Invocation(argv, scratch, variables, share.gpus, [Path(path) for path in launch.data.values()])
 
 
@@ -94,11 +99,20 @@ def _fixed(scratch: Path, share: Share, port: int) -> dict[str, str]:
     }
 
 
+def _assigns(launch: Launch, share: Share) -> bool:
+    """Return whether firstbad decides which GPUs the probe sees. GPUs that it did not find are left as they are."""
+    return bool(share.host_gpus) or launch.gpus == 0
+
+
 def _devices(launch: Launch, share: Share) -> dict[str, str]:
-    if not share.gpus and launch.gpus != 0:
-        # We assign only NVIDIA's. ROCm obeys CUDA_VISIBLE_DEVICES too, so an empty one would hide AMD's.
+    if not _assigns(launch, share):
         return inherit.inherited(*inherit.DEVICES)
-    variables = {"CUDA_VISIBLE_DEVICES": ",".join(gpu.id for gpu in share.gpus)}
-    if share.gpus and "CUDA_VISIBLE_DEVICES" not in os.environ:
+    ids = ",".join(gpu.id for gpu in share.gpus)
+    variables = {"CUDA_VISIBLE_DEVICES": ids}
+    if share.host_gpus == "AMD":
+        # ROCm's own variable hides the other GPUs from everything. The two others count within what is left.
+        variables |= {"ROCR_VISIBLE_DEVICES": ",".join(gpu.device for gpu in share.gpus)}
+        variables |= {"HIP_VISIBLE_DEVICES": ids}
+    elif share.gpus and "CUDA_VISIBLE_DEVICES" not in os.environ:
         variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # the order in which nvidia-smi numbered them
     return variables

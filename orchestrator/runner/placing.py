@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from orchestrator.catalog import gpus
 from orchestrator.catalog.release import allows
 from orchestrator.hosts.fleet import Fleet, MultiHostFleet, among
+from orchestrator.hosts.slots import gpus_wanted
 from orchestrator.model.case import Case
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import Trouble, Uninstallable, Unmet
@@ -127,7 +128,7 @@ class Placer:
 
     def _check(self, machine: Machine, launch: Launch, watch: Watch) -> None:
         if len(machine.gpus) < (launch.gpus or 0):
-            needed = counted(launch.gpus or 0, "NVIDIA GPU")
+            needed = counted(launch.gpus or 0, f"{machine.gpu_vendor or 'NVIDIA'} GPU")
             raise Unmet(f"It needs {needed}, and the host has {len(machine.gpus) or 'none'}.")
         if isinstance(self.fleet, MultiHostFleet) and (lack := self.fleet.lacks(machine, launch, watch)):
             raise Unmet(lack)
@@ -149,7 +150,7 @@ class Placer:
             if recipe.cuda == "default" and wants_nightly(recipe):
                 recipe = replace(recipe, cuda=self.default_build(cell))
             lock = self._resolve(machine, recipe, target, watch)
-            if launch.gpus != 0 and (unfit := gpus.unmet(lock, machine)):
+            if gpus_wanted(launch, machine) and (unfit := gpus.unmet(lock, machine, launch)):
                 hint = " If the case needs no GPU, say so with --gpus 0." if launch.gpus is None else ""
                 raise Unmet(unfit + hint)
         except REFUSALS as error:

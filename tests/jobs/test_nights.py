@@ -70,10 +70,10 @@ def test_expired_results_run_again_and_a_failure_that_does_not_repeat_is_flaky(f
     assert (done["cells"][0]["flaky"], done["findings"]) == (True, [])
 
 
-def test_a_dead_driver_is_never_green(firstbad, index, tmp_path):
+def test_a_dead_driver_is_never_green(firstbad, index, tmp_path, monkeypatch):
     top = 'case = [{name = "gpu", command = "true", gpus = 1}, {name = "cpu", command = "true", gpus = 0}]'
     matrix(firstbad, "", top)
-    gpus.stand_in(tmp_path / "bin", 1)
+    gpus.give(monkeypatch, tmp_path, 1)
     assert [one["outcome"] for one in firstbad.json(NIGHT)["cells"]] == ["pass", "pass"]
     gpus.stand_in(tmp_path / "bin", 0)
     dead = firstbad(NIGHT, code=4).out

@@ -44,7 +44,7 @@ class Slurm:
 
     def table(self, more="", setup=()):
         """For a hosts file. Only jobs find the stand-in GPUs, as on a cluster whose login node has none."""
-        lines = [f"export PATH={self.folder}/bin:$PATH", *setup]
+        lines = [f"export PATH={self.folder}/bin:$PATH LD_LIBRARY_PATH={self.folder}/bin/lib64", *setup]
         return f'[[slurm]]\nqueue = "gpu"\ninterface = "lo"\nsetup = {lines}\n{more}\n'
 
 

@@ -120,6 +120,10 @@ class Engine(Protocol):
     def keeps_images_in_cache(self) -> bool:
         """Return True if images are files in the cache. A layer then needs its base, and hosts can share both."""
 
+    @property
+    def fences_gpus(self) -> bool:
+        """Return True if a container has only the GPUs that it was given. Otherwise it has all, as a venv does."""
+
     def describe(self) -> EngineInfo:
         """Describe the engine. Raise Unmet, saying what to do, if it cannot be used."""
 
@@ -153,9 +157,6 @@ class Engine(Protocol):
 
     def keep(self, item: str, base: str, links: Sequence[str]) -> None:
         """Record a built image in the cache."""
-
-    def as_seen(self, gpus: Sequence[Gpu]) -> Sequence[Gpu]:
-        """Return the host's GPUs with the ids that they have inside a container that is given them."""
 
     def run(self, request: Request, output: Output, is_overdue: Callable[[], bool]) -> bool:
         """Run a container until it ends or `is_overdue`. Return whether the engine saw it run out of memory."""

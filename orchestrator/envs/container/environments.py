@@ -4,7 +4,7 @@ The modules that do the work are imported when a cell first needs an image, so t
 """
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,7 +15,7 @@ from orchestrator.envs.environment import Environment
 from orchestrator.envs.pool import Pool
 from orchestrator.model.errors import Trouble, Unmet
 from orchestrator.model.lock import Lock
-from orchestrator.model.machine import Gpu, Image, Target, is_image_file
+from orchestrator.model.machine import Image, Target, is_image_file
 from orchestrator.model.size import KB
 from orchestrator.system import folders
 from orchestrator.system.watch import Watch
@@ -42,8 +42,8 @@ class Containers:
 
         return choose(self._cache, self._named, gpus=self._has_gpus)[1]
 
-    def as_seen(self, image: Image, gpus: Sequence[Gpu]) -> Sequence[Gpu]:
-        return self._bases(image.reference).engine.as_seen(gpus)
+    def fences_gpus(self, image: Image) -> bool:
+        return self._bases(image.reference).engine.fences_gpus
 
     def target(self, image: str, watch: Watch) -> Target:
         return self._bases(image).target(image, watch)

@@ -80,9 +80,12 @@ def run(start: ImagePython, command: Command, output: Output, stop: Stop, watch:
             return (stopped or not printed.begun) and time.monotonic() > deadline
 
         out_of_memory = start.engine.run(request, printed.take, is_overdue)
-        if command.gpus and "compatibility mode is UNAVAILABLE" in printed.banner:
-            raise Unmet("The image's banner says that it needs a newer NVIDIA driver than this host has.")
         if not printed.begun:
+            # The banner alone decides nothing: most images go on after it, and the GPU often works.
+            if command.gpus and "No supported GPU(s) detected" in printed.banner:
+                raise Unmet(
+                    "The image does not support this host's GPU, and its entrypoint refuses to go on."
+                )
             raise NotStarted(printed.banner, slow=time.monotonic() > deadline)
         return _ending(request, stopped=stopped, out_of_memory=out_of_memory)
 

@@ -6,7 +6,7 @@ import atexit
 import os
 import sys
 
-from . import journal, uncaught
+from . import devices, journal, uncaught
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -42,5 +42,7 @@ def attach(name: str, module: Any) -> None:
 if os.environ.get(journal.VARIABLE):
     sys.meta_path.insert(0, ImportWatcher())
     atexit.register(journal.attempt, uncaught.record_exit)
+    journal.attempt(devices.record_gpus, False)
+    atexit.register(journal.attempt, devices.record_gpus, True)
     for imported in HOOKS.keys() & sys.modules.keys():
         journal.attempt(attach, imported, sys.modules[imported])

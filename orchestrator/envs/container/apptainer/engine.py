@@ -11,7 +11,7 @@ from orchestrator.envs.container.apptainer import images, overlays, program, sta
 from orchestrator.envs.container.engine import EngineInfo, ImagePython, Layer, Output, Request
 from orchestrator.model.errors import Trouble
 from orchestrator.model.events import Stage
-from orchestrator.model.machine import Gpu, Image, is_image_file
+from orchestrator.model.machine import Image, is_image_file
 from orchestrator.model.plain import digest
 from orchestrator.model.size import show_size
 from orchestrator.system import folders
@@ -23,6 +23,7 @@ PEAK = 4
 
 class Apptainer:
     keeps_images_in_cache = True
+    fences_gpus = False
 
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
@@ -88,10 +89,6 @@ class Apptainer:
 
     def keep(self, item: str, base: str, links: Sequence[str]) -> None:
         self._cache.record(item, folders.disk_use(self._cache.folder / item), links)
-
-    def as_seen(self, gpus: Sequence[Gpu]) -> Sequence[Gpu]:
-        """Return the GPUs as they are. A container has all of the host's, and keeps to its own as a venv does."""
-        return gpus
 
     def run(self, request: Request, output: Output, is_overdue: Callable[[], bool]) -> bool:
         starting.run(request, output, is_overdue)

@@ -57,7 +57,7 @@ def command_line(request: Request) -> list[str]:
     words.append(f"--workdir={temporary}")
     words += [f"--mount={_mount(one)}" for one in sorted(request.mounts, key=lambda one: one.target)]
     if command.gpus:
-        words.append("--nv")
+        words.append("--rocm" if command.gpus[0].vendor == "AMD" else "--nv")
     if command.is_probe and (memory := limits.memory()):
         words += [f"--memory={memory}", f"--memory-swap={memory}"]
     if (folder / BELOW).is_symlink():

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from orchestrator.catalog import references
 from orchestrator.catalog.registry import ImageManifest
@@ -10,13 +9,14 @@ from orchestrator.envs.cache import Cache
 from orchestrator.envs.container.docker import building, leftovers, limits, pulling, starting
 from orchestrator.envs.container.engine import EngineInfo, Layer, Output, Request
 from orchestrator.envs.container.running import SCRIPTS
-from orchestrator.model.machine import Gpu, Image
+from orchestrator.model.machine import Image
 from orchestrator.system import engine
 from orchestrator.system.watch import Watch
 
 
 class Docker:
     keeps_images_in_cache = False
+    fences_gpus = True
 
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
@@ -69,10 +69,6 @@ class Docker:
         """Record the image with the size that it adds to its base."""
         whole, below = ((building.inspect(name) or {}).get("Size", 0) for name in (self.name_of(item), base))
         self._cache.record(item, max(whole - below, 4096), links)
-
-    def as_seen(self, gpus: Sequence[Gpu]) -> Sequence[Gpu]:
-        """Number the GPUs from 0, because a container has only those that it was given."""
-        return [replace(gpu, id=str(number), uuid=gpu.device) for number, gpu in enumerate(gpus)]
 
     def run(self, request: Request, output: Output, is_overdue: Callable[[], bool]) -> bool:
         return starting.run(request, output, is_overdue)

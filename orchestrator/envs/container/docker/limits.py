@@ -24,6 +24,7 @@ _TOOLKIT = "Install the NVIDIA Container Toolkit and restart Docker"
 _CDI = "Install the NVIDIA Container Toolkit, and run `sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`"
 _OLD_PODMAN = "Podman before 5.4 ignores a request for GPUs on its socket. Upgrade it, or use Apptainer"
 _CDI_FOLDERS = ("/etc/cdi", "/var/run/cdi")
+_AMD_DEVICES = ("/dev/kfd", "/dev/dri")
 _DEVICE_FILES = ("nvidia*", "kfd", "dri/renderD*")
 
 
@@ -57,6 +58,17 @@ def gpu_access(api: "APIClient", gpus: Sequence[Gpu]) -> dict[str, Any]:
     """Return the part of a container's host configuration that gives it these GPUs, and the right to open them."""
     from docker.types import DeviceRequest
 
+    if _is_rootless(api):
+        # The host's groups have no number in there. The annotation is what `--group-add keep-groups` sets.
+        groups: dict[str, Any] = {"Annotations": {"run.oci.keep_original_groups": "1"}}
+    else:
+        groups = {"GroupAdd": device_groups(Path("/dev"))}
+    if gpus[0].vendor == "AMD":
+        # These need no runtime. They give every GPU, and ROCR_VISIBLE_DEVICES keeps the probe to its own.
+        files = [
+            {"PathOnHost": one, "PathInContainer": one, "CgroupPermissions": "rw"} for one in _AMD_DEVICES
+        ]
+        return {"Devices": files, **groups}
     info = describe(api)
     if info.gpu_problem == _OLD_PODMAN:
         raise Unmet(f"{_OLD_PODMAN}; or, if the case needs no GPU, say so with --gpus 0.")
@@ -65,11 +77,6 @@ def gpu_access(api: "APIClient", gpus: Sequence[Gpu]) -> dict[str, Any]:
         request = DeviceRequest(driver="cdi", device_ids=[f"nvidia.com/gpu={gpu.device}" for gpu in gpus])
     else:
         request = DeviceRequest(device_ids=[gpu.device for gpu in gpus], capabilities=[["gpu"]])
-    if _is_rootless(api):
-        # The host's groups have no number in there. The annotation is what `--group-add keep-groups` sets.
-        groups: dict[str, Any] = {"Annotations": {"run.oci.keep_original_groups": "1"}}
-    else:
-        groups = {"GroupAdd": device_groups(Path("/dev"))}
     return {"DeviceRequests": [request], **groups}
 
 

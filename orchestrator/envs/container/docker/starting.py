@@ -44,7 +44,7 @@ def enter(request: Request, output: Output) -> None:
 def _options(api: "APIClient", request: Request, *, interactive: bool) -> dict[str, Any]:
     start, words = request.start, request.start.argv
     # NGC's images ask for all GPUs, and get them wherever NVIDIA's runtime is the default.
-    visible = ",".join(gpu.device for gpu in request.command.gpus) or "void"
+    visible = ",".join(gpu.device for gpu in request.command.gpus if gpu.vendor == "NVIDIA") or "void"
     return {
         "name": request.control.name,
         "image": start.image,

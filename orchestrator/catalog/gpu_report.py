@@ -1,0 +1,31 @@
+"""Read the answer of `system/gpu_check.py`, which says what GPUs a process can use."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.system import gpu_check
+
+SCRIPT = Path(gpu_check.__file__)
+
+
+@dataclass(frozen=True)
+class GpuReport:
+    loaded: bool = True
+    """This is false if the driver's library could not be loaded."""
+    error: int = 0
+    """This is the driver's code for why it did not start."""
+    said: str = ""
+    count: int = 0
+    uuids: Sequence[str] = ()
+    vendor: str = ""
+    """A torch that found no GPU was built for this maker's cards. It is empty for a CPU build."""
+    architectures: Sequence[str] = ()
+    """A torch that found a GPU has code for these, such as `sm_90`."""
+
+
+def read_report(printed: str) -> GpuReport | None:
+    """Return the report in the script's output, or None if the script did not finish."""
+    _, found, rest = printed.rpartition(gpu_check.PREFIX)
+    return GpuReport(**json.loads(rest.partition("\n")[0])) if found else None

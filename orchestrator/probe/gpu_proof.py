@@ -1,0 +1,194 @@
+"""A probe that was given GPUs counts only if it can use them, as seen from inside its own environment.
+
+Without a driver, torch falls back to the CPU in silence, and the pass would be published as a GPU result.
+"""
+
+import re
+import shutil
+import signal
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from orchestrator.catalog import amd, gpus, nvidia
+from orchestrator.catalog.gpu_report import SCRIPT, GpuReport, read_report
+from orchestrator.envs.environment import Environment, Invocation
+from orchestrator.model.errors import Trouble, Unmet
+from orchestrator.model.machine import Gpu, Machine
+from orchestrator.model.outcome import Outcome
+from orchestrator.model.phrases import counted
+from orchestrator.model.plain import digest
+from orchestrator.model.probe import Result
+from orchestrator.probe.gpu_choice import check_stayed
+from orchestrator.probe.records import Records
+from orchestrator.probe.workspace import Order
+from orchestrator.system.watch import Watch
+
+LIMIT = 300.0
+"""One check gets this many seconds. The first import of torch from a network file system can take minutes."""
+_TORCH_AND_ITS_LIBRARIES = re.compile(r"torch$|nvidia-|cuda-|rocm")
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A gap is a reason why a probe cannot use its GPUs."""
+
+    reason: str
+    lasting: bool = False
+    """This is true if the lock and the kind of host settle it, so that another try would not help."""
+    never_meant: bool = False
+    """This is true if the host or the build has no support for the GPUs at all, as opposed to a broken one."""
+    library_missing: bool = False
+    torch_says: str = ""
+    """A reproducer that needs the GPU would fail with these words."""
+
+
+class GpuProof:
+    """This checks one run of one probe. `proven` remembers which torch builds have passed on this host."""
+
+    def __init__(self, order: Order, machine: Machine, proven: set[str], watch: Watch) -> None:
+        self._lock, self._launch = order.lock, order.launch
+        self._machine, self._proven, self._watch = machine, proven, watch
+        self._gap: Gap | None = None
+
+    def before(self, environment: Environment, invocation: Invocation) -> None:
+        """Raise Unmet or Trouble if the probe cannot use its GPUs, unless its run could still count."""
+        if not invocation.gpus:
+            return
+        self._gap = gap = self._find_gap(environment, invocation)
+        if gap and not (self._may_use_cpu(gap) or self._is_expected(gap) or self._may_bring_driver(gap)):
+            raise self._refusal(gap)
+
+    def after(self, environment: Environment, invocation: Invocation, records: Records) -> None:
+        """Raise LeftItsGpus if the run used other GPUs. If the command loaded a driver of its own, check that one."""
+        if not invocation.gpus:
+            return
+        check_stayed(records.gpus, invocation.gpus, self._launch)
+        loaded = [Path(one.driver).parent for one in records.gpus if one.driver]
+        if self._gap and self._gap.library_missing and loaded:
+            path = [str(loaded[0]), invocation.variables.get("LD_LIBRARY_PATH")]
+            variables = {**invocation.variables, "LD_LIBRARY_PATH": ":".join(filter(None, path))}
+            self._gap = self._find_gap(environment, replace(invocation, variables=variables))
+
+    def weigh(self, result: Result) -> Result:
+        """Return the result if it counts. Otherwise raise Unmet or Trouble."""
+        if (gap := self._gap) is None:
+            return result
+        if self._may_use_cpu(gap):
+            warning = f"{self._launch.case} ran without a GPU. {gap.reason}"
+            return replace(result, warnings=(*result.warnings, warning))
+        failure = result.signature if result.outcome is Outcome.FAIL else None
+        if failure and self._is_expected(gap) and failure.matches(self._launch.expect or ""):
+            return result
+        raise self._refusal(gap)
+
+    def _may_use_cpu(self, gap: Gap) -> bool:
+        return gap.never_meant and self._launch.gpus is None
+
+    def _is_expected(self, gap: Gap) -> bool:
+        return bool(gap.torch_says and self._launch.expect and re.search(self._launch.expect, gap.torch_says))
+
+    def _may_bring_driver(self, gap: Gap) -> bool:
+        """Return whether the case is a command, which may set its own library path, as with `module load`."""
+        return gap.library_missing and self._launch.script is None
+
+    def _refusal(self, gap: Gap) -> Unmet | Trouble:
+        hint = " If the case needs no GPU, say so with --gpus 0." if self._launch.gpus is None else ""
+        return (Unmet if gap.lasting else Trouble)(gap.reason + hint)
+
+    def _find_gap(self, environment: Environment, invocation: Invocation) -> Gap | None:
+        self._watch.say("checking the GPU")
+        held = invocation.gpus
+        # The case's own variables may narrow what it holds, but not below what it asked for.
+        narrowed = gpus.visible(held, invocation.variables.get("CUDA_VISIBLE_DEVICES"))
+        expected = narrowed if len(narrowed) >= (self._launch.gpus or 1) else tuple(held)
+        report = self._ask(held[0].vendor, environment, invocation)
+        if gap := self._driver_gap(report, expected):
+            return gap
+        stack = [one.identity for one in self._lock.distributions if _TORCH_AND_ITS_LIBRARIES.match(one.name)]
+        image = self._lock.image and self._lock.image.digest
+        key = digest(
+            stack, image, self._lock.python_build, self._launch.variables, [one.model for one in held]
+        )
+        if key in self._proven or self._lock.cuda == "cpu" or not gpus.rests_on_torch(self._lock):
+            return None
+        # A torch that is absent or cannot be imported gives no report. The reproducer will show that itself.
+        if report := self._ask("torch", environment, invocation):
+            if gap := _torch_gap(report, expected):
+                return gap
+            self._proven.add(key)
+        elif "torch" not in self._lock.versions:
+            self._proven.add(key)
+        return None
+
+    def _driver_gap(self, report: GpuReport | None, expected: tuple[Gpu, ...]) -> Gap | None:
+        place = "container" if self._lock.image else "environment"
+        is_amd = expected[0].vendor == "AMD"
+        if report is None:
+            return Gap(f"The GPU's driver crashed or hung when it was started in the probe's {place}.")
+        if not report.loaded:
+            absent = is_amd or not self._machine.driver_library.found
+            cure = (
+                nvidia.NO_LIBRARY_CURE if absent else f"Check that the {place} is given the driver's files."
+            )
+            if is_amd:
+                cure = "Choose a ROCm build of torch, as in --cuda rocm6.4."
+            why = "was not found" if report.said.endswith("such file or directory") else "does not load"
+            reason = f"The GPU's driver {why} in the probe's {place}. {cure} ({report.said})"
+            return Gap(reason, lasting=absent, never_meant=absent, library_missing=True)
+        if report.error:
+            words, cure = (
+                (f"Error {report.error}", amd.ACCESS_CURE) if is_amd else nvidia.explain(report.error)
+            )
+            too_old = bool(self._lock.image) and not is_amd and report.error in nvidia.TOO_OLD
+            if too_old:
+                cure = "The image needs another NVIDIA driver than this host has."
+            reason = f"The GPU's driver does not start in the probe's {place} ({words}). {cure}"
+            return Gap(reason, lasting=too_old, torch_says=words)
+        return _other_gpus(report, expected, place)
+
+    def _ask(self, whom: str, environment: Environment, invocation: Invocation) -> GpuReport | None:
+        script = shutil.copy(SCRIPT, invocation.scratch)
+        printed = bytearray()
+        deadline = time.monotonic() + LIMIT
+
+        def stop() -> signal.Signals | None:
+            return signal.SIGKILL if self._watch.cancelled.is_set() or time.monotonic() > deadline else None
+
+        environment.run(replace(invocation, argv=["python", str(script), whom]), printed.extend, stop)
+        self._watch.check()
+        return read_report(printed.decode(errors="replace"))
+
+
+def _other_gpus(report: GpuReport, expected: tuple[Gpu, ...], place: str) -> Gap | None:
+    if report.count != len(expected):
+        return Gap(
+            f"The probe was given {counted(len(expected), 'GPU')}, but its {place} sees {report.count}. "
+            "Check that nothing there sets CUDA_VISIBLE_DEVICES."
+        )
+    # For a MIG instance, the driver gives the UUID of the whole card.
+    wanted = [one.uuid[4:].replace("-", "").lower() for one in expected if one.uuid.startswith("GPU-")]
+    if report.uuids and not set(wanted) <= set(report.uuids):
+        return Gap(
+            f"The probe's {place} sees another GPU than the one that it was given. Export "
+            "CUDA_DEVICE_ORDER=PCI_BUS_ID, so that CUDA numbers the GPUs as nvidia-smi does."
+        )
+    return None
+
+
+def _torch_gap(report: GpuReport, expected: tuple[Gpu, ...]) -> Gap | None:
+    gpu = expected[0]
+    if not report.count and report.vendor != gpu.vendor:
+        reason = gpus.wrong_build("This build of torch", gpu)
+        return Gap(reason, lasting=True, never_meant=True, torch_says=report.said)
+    if not report.count:
+        said = report.said.strip().partition("\n")[0].rstrip(".") or "it gives no reason"
+        reason = f"The driver works, but torch finds no GPU: {said}."
+        return Gap(reason, lasting="too old" in said, torch_says=report.said)
+    for gpu in expected:
+        if not gpus.has_code_for(gpu, report.architectures):
+            reason = (
+                f"This build of torch has no code for the {gpu.model} (compute capability {gpu.capability})."
+            )
+            return Gap(reason, lasting=True, torch_says=gpus.NO_KERNEL_IMAGE)
+    return None
