@@ -96,6 +96,11 @@ def rests_on_torch(lock: Lock) -> bool:
     return not any(map(_GPU_FRAMEWORKS.fullmatch, lock.versions))
 
 
+def has_framework(lock: Lock) -> bool:
+    """Return whether the lock has a package that is known to look for a GPU."""
+    return "torch" in lock.versions or not rests_on_torch(lock)
+
+
 def wrong_build(build: str, gpu: Gpu) -> str:
     example = "rocm6.4" if gpu.vendor == "AMD" else "cu128"
     return f"{build} cannot use the {gpu.model}. Choose a build that can, as in --cuda {example}."

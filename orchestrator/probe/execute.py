@@ -62,7 +62,7 @@ def execute(
 
     with prepared(order, share, snapshots, jit) as invocation:
         if proof:
-            proof.before(environment, invocation)
+            invocation = proof.before(environment, invocation)
         variables = install_agent(invocation.scratch, launch.scope, invocation.variables)
         watch.say("running", Stage.RUNNING)
         ended = environment.run(replace(invocation, variables=variables), output.feed, stop)

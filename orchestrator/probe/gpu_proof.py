@@ -27,6 +27,8 @@ from orchestrator.system.watch import Watch
 LIMIT = 300.0
 """One check gets this many seconds. The first import of torch from a network file system can take minutes."""
 _TORCH_AND_ITS_LIBRARIES = re.compile(r"torch$|nvidia-|cuda-|rocm")
+_TRACE = "loader-trace"
+_SOUGHT_DRIVER = re.compile(rb"libcuda|libamdhip|libhsa")
 
 
 @dataclass(frozen=True)
@@ -50,17 +52,23 @@ class GpuProof:
         self._lock, self._launch = order.lock, order.launch
         self._machine, self._proven, self._watch = machine, proven, watch
         self._gap: Gap | None = None
+        self._driver_unused = False
 
-    def before(self, environment: Environment, invocation: Invocation) -> None:
-        """Raise Unmet or Trouble if the probe cannot use its GPUs, unless its run could still count."""
-        if not invocation.gpus:
-            return
-        self._gap = gap = self._find_gap(environment, invocation)
-        if gap and not (self._may_use_cpu(gap) or self._is_expected(gap) or self._may_bring_driver(gap)):
-            raise self._refusal(gap)
+    def before(self, environment: Environment, invocation: Invocation) -> Invocation:
+        """Return the invocation to run. Raise Unmet or Trouble if its run could not count."""
+        self._gap = gap = self._find_gap(environment, invocation) if invocation.gpus else None
+        if not gap or self._may_use_cpu(gap) or self._is_expected(gap):
+            return invocation
+        if gap.library_missing and gap.lasting and not gpus.has_framework(self._lock):
+            # The case may not use CUDA at all. The dynamic loader's trace will tell.
+            trace = {"LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": str(invocation.scratch / _TRACE)}
+            return replace(invocation, variables={**invocation.variables, **trace})
+        if gap.library_missing and self._launch.script is None:
+            return invocation  # A command may set its own library path, as with `module load`.
+        raise self._refusal(gap)
 
     def after(self, environment: Environment, invocation: Invocation, records: Records) -> None:
-        """Raise LeftItsGpus if the run used other GPUs. If the command loaded a driver of its own, check that one."""
+        """Raise LeftItsGpus if the run used other GPUs. Where the driver was missing, see what the run did."""
         if not invocation.gpus:
             return
         check_stayed(records.gpus, invocation.gpus, self._launch)
@@ -69,6 +77,8 @@ class GpuProof:
             path = [str(loaded[0]), invocation.variables.get("LD_LIBRARY_PATH")]
             variables = {**invocation.variables, "LD_LIBRARY_PATH": ":".join(filter(None, path))}
             self._gap = self._find_gap(environment, replace(invocation, variables=variables))
+        elif traces := list(invocation.scratch.glob(f"{_TRACE}.*")):
+            self._driver_unused = not any(_SOUGHT_DRIVER.search(one.read_bytes()) for one in traces)
 
     def weigh(self, result: Result) -> Result:
         """Return the result if it counts. Otherwise raise Unmet or Trouble."""
@@ -83,14 +93,10 @@ class GpuProof:
         raise self._refusal(gap)
 
     def _may_use_cpu(self, gap: Gap) -> bool:
-        return gap.never_meant and self._launch.gpus is None
+        return self._driver_unused or (gap.never_meant and self._launch.gpus is None)
 
     def _is_expected(self, gap: Gap) -> bool:
         return bool(gap.torch_says and self._launch.expect and re.search(self._launch.expect, gap.torch_says))
-
-    def _may_bring_driver(self, gap: Gap) -> bool:
-        """Return whether the case is a command, which may set its own library path, as with `module load`."""
-        return gap.library_missing and self._launch.script is None
 
     def _refusal(self, gap: Gap) -> Unmet | Trouble:
         hint = " If the case needs no GPU, say so with --gpus 0." if self._launch.gpus is None else ""

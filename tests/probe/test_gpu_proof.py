@@ -57,6 +57,14 @@ def test_without_the_driver_no_pass_is_a_gpu_result(firstbad, torch, tmp_path, m
     assert by_cell(firstbad.json("run matrix.toml --case may", code=None)) == {"may": "fail"}
 
 
+def test_a_missing_driver_does_not_matter_to_a_case_that_never_looks_for_it(firstbad, index, tmp_path):
+    gpus.stand_in(tmp_path / "bin", 1)
+    looks = "import contextlib, ctypes\nwith contextlib.suppress(OSError):\n    ctypes.CDLL('libcuda.so.1')"
+    lists = "import subprocess; subprocess.run(['nvidia-smi'], check=True)"
+    done = run_scripts(firstbad, {"looks": ("gpus = 1", looks), "lists": ("gpus = 1", lists)})
+    assert by_cell(done) == {"looks": "skip", "lists": "pass"} and "lists ran without a GPU" in done.err
+
+
 @pytest.mark.parametrize(
     ("library", "variables", "table", "words"),
     [
