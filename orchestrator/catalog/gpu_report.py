@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.model.machine import Gpu
 from orchestrator.system import gpu_check
 
 SCRIPT = Path(gpu_check.__file__)
@@ -23,6 +24,12 @@ class GpuReport:
     """A torch that found no GPU was built for this maker's cards. It is empty for a CPU build."""
     architectures: Sequence[str] = ()
     """A torch that found a GPU has code for these, such as `sm_90`."""
+
+    def lacks(self, gpu: Gpu) -> bool:
+        """Return whether the driver named its GPUs, and this one is not among them."""
+        # For a MIG instance, the driver gives the UUID of the whole card.
+        comparable = self.uuids and gpu.uuid.startswith("GPU-")
+        return bool(comparable) and gpu.uuid[4:].replace("-", "").lower() not in self.uuids
 
 
 def read_report(printed: str) -> GpuReport | None:

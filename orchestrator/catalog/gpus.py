@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from packaging.version import Version
 
 from orchestrator.catalog import amd, nvidia
-from orchestrator.catalog.torch_index import cuda_version
+from orchestrator.catalog.torch_index import CUDA_BUILDS, cuda_version
 from orchestrator.model.lock import Lock
 from orchestrator.model.machine import Gpu, Machine, Vendor, renumbered
 from orchestrator.model.recipe import Launch
@@ -84,11 +84,20 @@ def unmet(lock: Lock, machine: Machine, launch: Launch) -> str | None:
         return f"torch's {lock.cuda} build needs driver {needed} or newer, and this host has {machine.kind.driver}."
     if launch.expect and re.search(launch.expect, NO_KERNEL_IMAGE):
         return None  # The case is about a release that dropped the card.
-    oldest, newest = _architectures(cuda, as_version(lock.versions.get("torch", "")))
-    # Code for 8.0 runs on 8.9 too, so the upper end is a whole generation.
-    if gpu.capability and (_older(gpu.capability, oldest) or Version(gpu.capability).major > newest):
+    if _lacks_code(gpu, cuda, as_version(lock.versions.get("torch", ""))):
         return f"torch's {lock.cuda} build has no code for the {gpu.model} (compute capability {gpu.capability})."
     return None
+
+
+def builds_for(machine: Machine) -> list[str]:
+    """Return the CUDA builds of torch that suit the machine's NVIDIA GPUs and driver, oldest first."""
+    return [
+        build
+        for build in CUDA_BUILDS
+        if (cuda := cuda_version(build))
+        and not _older(machine.kind.driver, MINIMUM_DRIVER.get(cuda[0], "0"))
+        and not _lacks_code(machine.gpus[0], cuda, None)
+    ]
 
 
 def rests_on_torch(lock: Lock) -> bool:
@@ -129,6 +138,13 @@ def caution(lock: Lock, machine: Machine) -> str | None:
             "so kernels compiled at run time may fail."
         )
     return None
+
+
+def _lacks_code(gpu: Gpu, cuda: tuple[int, int], torch: Version | None) -> bool:
+    oldest, newest = _architectures(cuda, torch)
+    capability = as_version(gpu.capability or "")
+    # Code for 8.0 runs on 8.9 too, so the upper end is a whole generation.
+    return capability is not None and (capability < Version(oldest) or capability.major > newest)
 
 
 def _architectures(cuda: tuple[int, int], torch: Version | None) -> tuple[str, int]:

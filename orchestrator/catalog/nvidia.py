@@ -18,6 +18,7 @@ NO_LIBRARY_CURE = (
     f"Put the folder that holds the driver's {LIBRARY} on LD_LIBRARY_PATH, such as /usr/local/nvidia/lib64. "
     "If firstbad runs in a container, add `compute` to that container's NVIDIA_DRIVER_CAPABILITIES."
 )
+ORDER_CURE = "Export CUDA_DEVICE_ORDER=PCI_BUS_ID, so that CUDA numbers the GPUs as nvidia-smi does."
 TOO_OLD = (803, 804)
 """In an image, these errors mean that its forward-compatibility libraries do not suit the host's driver."""
 
@@ -76,17 +77,27 @@ def find_library(gpu: Gpu) -> DriverLibrary:
         variables = {
             "LD_LIBRARY_PATH": ":".join(filter(None, [folder, *rest])),
             "CUDA_VISIBLE_DEVICES": gpu.id,
+            **device_order(),
         }
         printed = process.ask(
             sys.executable, "-I", "-S", str(SCRIPT), "NVIDIA", variables=os.environ | variables
         )
         report = read_report(printed or "")
         if report is None or report.loaded:
-            library = DriverLibrary(folder=folder, error=report.error if report else -1)
+            error, misnumbered = (report.error, report.lacks(gpu)) if report else (-1, False)
+            library = DriverLibrary(folder=folder, error=error, misnumbered=misnumbered)
             if not library.error:
                 return library
             failed.append(library)
     return failed[0] if failed else DriverLibrary(found=False)
+
+
+def device_order() -> dict[str, str]:
+    """Return the variable that makes CUDA number the GPUs as nvidia-smi does.
+
+    If the shell chooses GPUs, its numbers are in the shell's own order, so that order stays.
+    """
+    return {} if "CUDA_VISIBLE_DEVICES" in os.environ else {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 
 
 def with_driver(variables: Mapping[str, str], folder: str | None, scratch: Path) -> dict[str, str]:

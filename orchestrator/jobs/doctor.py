@@ -2,15 +2,16 @@
 
 import shutil
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from packaging.version import Version
 
-from orchestrator.catalog import gpus, indexes, interpreters, machine
+from orchestrator.catalog import indexes, interpreters, machine
 from orchestrator.catalog.releases import Catalog
 from orchestrator.envs.cache import Cache
 from orchestrator.envs.container.choosing import choose
 from orchestrator.envs.container.engine import EngineInfo
+from orchestrator.jobs.check import Check
+from orchestrator.jobs.gpu_checks import gpu_checks
 from orchestrator.model.addresses import without_credentials
 from orchestrator.model.errors import Trouble, Unmet
 from orchestrator.model.machine import Machine
@@ -19,15 +20,6 @@ from orchestrator.runner.settings import Settings
 from orchestrator.system import process, uv
 
 TORCH_STACK = 9 * GB
-
-
-@dataclass(frozen=True)
-class Check:
-    subject: str
-    found: str
-    rules_out: str | None = None
-    """This says what the user cannot do. It is None if nothing is missing."""
-    essential: bool = False
 
 
 def checks(settings: Settings) -> Iterator[Check]:
@@ -52,29 +44,11 @@ def checks(settings: Settings) -> Iterator[Check]:
 
 
 def machine_checks(host: Machine) -> Iterator[Check]:
-    builds = "Source builds, torch.compile on the CPU, and deepspeed's operators."
-    yield Check("compiler", host.compiler or "not found", None if host.compiler else builds)
-    if host.gpus:
-        yield Check("GPUs", f"{len(host.gpus)} × {host.kind.gpu}")
-        old = [
-            str(cuda)
-            for cuda, least in gpus.MINIMUM_DRIVER.items()
-            if Version(host.kind.driver or "0") < Version(least)
-        ]
-        yield Check(
-            "driver",
-            host.kind.driver or "",
-            f"torch builds for CUDA {' and '.join(old)} are skipped." if old else None,
-        )
-    else:
-        yield Check(
-            "GPUs", "none found by nvidia-smi, so no driver either", "Cases that need a GPU are skipped."
-        )
-    yield Check(
-        "CUDA toolkit",
-        host.toolkit or "not found",
-        None if host.toolkit else "Building CUDA extensions, such as apex.",
+    builds = (
+        "Source builds, torch.compile on the CPU, and deepspeed's operators. Install g++, or name one in CXX."
     )
+    yield Check("compiler", host.compiler or "not found", None if host.compiler else builds)
+    yield from gpu_checks(host)
 
 
 def container_checks(host: Machine, engine: EngineInfo | None, problem: str | None) -> Iterator[Check]:
@@ -83,15 +57,15 @@ def container_checks(host: Machine, engine: EngineInfo | None, problem: str | No
         yield Check("Docker", problem or "", "Cells with an `image` are skipped.")
         return
     yield Check(engine.name, engine.version)
-    if host.gpus and engine.gpu_problem:
+    if host.gpu_vendor == "NVIDIA" and engine.gpu_problem:
         yield Check("NVIDIA runtime", "not found", f"GPUs in containers. {engine.gpu_problem}.")
-    elif host.gpus and engine.name != "Apptainer":
+    elif host.gpu_vendor == "NVIDIA" and engine.name != "Apptainer":
         yield Check("NVIDIA runtime", "installed")
 
 
 def _own_engine(cache: Cache, host: Machine) -> tuple[EngineInfo | None, str | None]:
     try:
-        return choose(cache, None, gpus=bool(host.gpus))[1], None
+        return choose(cache, None, gpus=host.gpu_vendor == "NVIDIA")[1], None
     except (Unmet, Trouble) as error:
         return None, str(error)
 

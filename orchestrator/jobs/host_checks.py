@@ -11,7 +11,8 @@ from orchestrator.envs.cache import Cache
 from orchestrator.hosts.cluster.messages import Request
 from orchestrator.hosts.cluster.opening import Demand, open_cluster
 from orchestrator.hosts.cluster.worker_table import LiveWorker
-from orchestrator.jobs.doctor import Check, container_checks, disk_check, machine_checks
+from orchestrator.jobs.check import Check
+from orchestrator.jobs.doctor import container_checks, disk_check, machine_checks
 from orchestrator.model.errors import Trouble
 from orchestrator.model.phrases import counted
 from orchestrator.runner.settings import Settings

@@ -47,6 +47,8 @@ class DriverLibrary:
     """This is None if the system finds the library without LD_LIBRARY_PATH."""
     error: int = 0
     """This is the driver's code for why it did not start."""
+    misnumbered: bool = False
+    """This is true if CUDA means another GPU by a number than nvidia-smi does."""
 
 
 @dataclass(frozen=True)

@@ -172,12 +172,9 @@ def _other_gpus(report: GpuReport, expected: tuple[Gpu, ...], place: str) -> Gap
             f"The probe was given {counted(len(expected), 'GPU')}, but its {place} sees {report.count}. "
             "Check that nothing there sets CUDA_VISIBLE_DEVICES."
         )
-    # For a MIG instance, the driver gives the UUID of the whole card.
-    wanted = [one.uuid[4:].replace("-", "").lower() for one in expected if one.uuid.startswith("GPU-")]
-    if report.uuids and not set(wanted) <= set(report.uuids):
+    if any(map(report.lacks, expected)):
         return Gap(
-            f"The probe's {place} sees another GPU than the one that it was given. Export "
-            "CUDA_DEVICE_ORDER=PCI_BUS_ID, so that CUDA numbers the GPUs as nvidia-smi does."
+            f"The probe's {place} sees another GPU than the one that it was given. {nvidia.ORDER_CURE}"
         )
     return None
 

@@ -113,6 +113,6 @@ def _devices(launch: Launch, share: Share) -> dict[str, str]:
         # ROCm's own variable hides the other GPUs from everything. The two others count within what is left.
         variables |= {"ROCR_VISIBLE_DEVICES": ",".join(gpu.device for gpu in share.gpus)}
         variables |= {"HIP_VISIBLE_DEVICES": ids}
-    elif share.gpus and "CUDA_VISIBLE_DEVICES" not in os.environ:
-        variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # the order in which nvidia-smi numbered them
+    elif share.gpus:
+        variables |= nvidia.device_order()
     return variables

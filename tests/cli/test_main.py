@@ -8,7 +8,7 @@ import sys
 from contextlib import suppress
 from importlib import metadata
 
-from tests.rigs.gpus import stand_in
+from tests.rigs.gpus import give
 
 PAIR = "bisect repro.py -p lib --good 1.4 --bad 1.5 --no-fix"
 
@@ -75,7 +75,7 @@ def test_every_shipped_case_says_what_it_shows_and_links_its_report(firstbad):
 
 
 def test_doctor_says_what_each_gap_rules_out(firstbad, index, tmp_path, monkeypatch):
-    stand_in(tmp_path / "bin", 2, driver="535.54.03")
+    give(monkeypatch, tmp_path, 2, driver="535.54.03")
     monkeypatch.setenv("CXX", "no-such-compiler")
     monkeypatch.setenv("FIRSTBAD_DISK_BUDGET", "1GB")
     checks = {check["subject"]: check for check in firstbad.json("doctor")["checks"]}

@@ -7,7 +7,7 @@ from orchestrator.cli import options
 from orchestrator.cli.exits import Exit
 
 if TYPE_CHECKING:
-    from orchestrator.jobs.doctor import Check
+    from orchestrator.jobs.check import Check
 
 
 @click.command("doctor")
