@@ -1,0 +1,88 @@
+"""What only a GPU can really show. Each test imports torch a few times, so there are few of them."""
+
+import pytest
+
+from orchestrator.catalog import machine
+from orchestrator.jobs.gpu_checks import gpu_checks
+from tests.rigs.matrices import by_cell, run_scripts, shown
+
+SHOWS_ITS_GPUS = """
+import torch
+assert not torch.cuda.is_available() or torch.ones(3, device="cuda").sum().item() == 3
+print("sees:", *(f"GPU-{torch.cuda.get_device_properties(n).uuid}" for n in range(torch.cuda.device_count())))
+"""
+HOLDS = """
+import os, pathlib, time, torch
+mine = pathlib.Path(os.environ["HELD"])
+mine.mkdir()
+tensor = torch.ones(1000, device="cuda")
+time.sleep(1)
+assert tensor.sum().item() == 1000
+mine.rmdir()
+"""
+TOO_LARGE = """
+import torch
+torch.ones(2 * torch.cuda.get_device_properties(0).total_memory, dtype=torch.uint8, device="cuda")
+"""
+# Half precision has no odd number above 2048. The library only uses it on a GPU, so a CPU run finds nothing.
+SUMS = """
+import torch
+def total(values):
+    return (values.to(torch.float16) if {halves} and values.is_cuda else values).sum().item()
+"""
+COUNTS = """
+import sums, torch
+values = torch.ones(2049, device="cuda" if torch.cuda.is_available() else "cpu")
+assert sums.total(values) == 2049, "the sum lost an element"
+"""
+
+
+def seen(firstbad, done, position):
+    return shown(firstbad, done, position)["log"].rpartition("sees:")[2].split()
+
+
+def test_finds_the_gpus_that_torch_sees(firstbad, host):
+    found = machine.describe()
+    assert sorted(gpu.uuid for gpu in found.gpus) == sorted(host.uuids)
+    assert all(gpu.memory and gpu.capability for gpu in found.gpus)
+    checks = {one.subject: one.rules_out for one in gpu_checks(found)}
+    assert checks["GPUs"] is None and checks["driver's library"] is None
+
+
+def test_a_probe_sees_the_gpus_that_it_asks_for(firstbad, host):
+    counts = {"none": 0, "one": 1, "all": len(host.uuids), "more": len(host.uuids) + 1}
+    cases = {name: (f"gpus = {count}", SHOWS_ITS_GPUS) for name, count in counts.items()}
+    done = run_scripts(firstbad, cases, f"with = ['{host.torch}']")
+    assert by_cell(done) == {"none": "pass", "one": "pass", "all": "pass", "more": "skip"}
+    none, one, every = (seen(firstbad, done, position) for position in range(3))
+    assert none == [] and len(one) == 1 and one[0] in host.uuids and sorted(every) == sorted(host.uuids)
+
+
+def test_two_probes_take_turns_on_one_gpu(firstbad, host, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", host.uuids[-1])
+    table = f"gpus = 1\nparams = {{ n = [1, 2] }}\nenv = {{ HELD = '{tmp_path}/held' }}"
+    done = run_scripts(firstbad, {"a": (table, HOLDS)}, f"with = ['{host.torch}']", "--jobs 2")
+    assert by_cell(done) == {"1": "pass", "2": "pass"}
+
+
+@pytest.mark.parametrize("breaks", ["variable", "library"])
+def test_a_probe_that_cannot_reach_its_gpu_does_not_pass(firstbad, host, tmp_path, breaks):
+    (tmp_path / "broken").mkdir()
+    (tmp_path / "broken" / "libcuda.so.1").write_text("not a library")
+    env = "CUDA_VISIBLE_DEVICES = ''" if breaks == "variable" else f"LD_LIBRARY_PATH = '{tmp_path}/broken'"
+    ran = f"open('{tmp_path}/ran', 'w')"
+    done = run_scripts(firstbad, {"a": (f"gpus = 1\nenv = {{ {env} }}", ran)}, f"with = ['{host.torch}']")
+    assert by_cell(done) == {"a": "error"} and "driver does not" in by_cell(done, "reason")["a"]
+    assert not (tmp_path / "ran").exists()
+
+
+def test_running_out_of_gpu_memory_is_an_error(firstbad, host):
+    done = run_scripts(firstbad, {"a": ("gpus = 1", TOO_LARGE)}, f"with = ['{host.torch}']")
+    assert by_cell(done) == {"a": "error"} and "GPU ran out of memory" in by_cell(done, "reason")["a"]
+
+
+def test_bisects_a_regression_that_only_a_kernel_shows(firstbad, index, host):
+    index.series("sums", [f"1.{n}" for n in range(4)], lambda version: SUMS.format(halves=version >= "1.2"))
+    firstbad.write("repro.py", COUNTS)
+    done = firstbad.json(f"bisect repro.py --package sums --good 1.0 --with {host.torch} --gpus 1 --no-fix")
+    assert (done["last_good"], done["first_bad"]) == ("1.1", "1.2")
