@@ -59,7 +59,7 @@ class GpuProof:
         self._gap = gap = self._find_gap(environment, invocation) if invocation.gpus else None
         if not gap or self._may_use_cpu(gap) or self._is_expected(gap):
             return invocation
-        if gap.library_missing and gap.lasting and not gpus.has_framework(self._lock):
+        if gap.library_missing and gap.lasting and not (self._lock.image or gpus.has_framework(self._lock)):
             # The case may not use CUDA at all. The dynamic loader's trace will tell.
             trace = {"LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": str(invocation.scratch / _TRACE)}
             return replace(invocation, variables={**invocation.variables, **trace})

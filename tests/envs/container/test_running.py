@@ -126,7 +126,7 @@ def test_the_assigned_gpu_is_asked_for_and_a_missing_runtime_is_a_skip(
 ):
     if "nvidia" in containers.engine.api.info()["Runtimes"] or Path("/dev/nvidiactl").exists():
         pytest.skip("needs a machine without NVIDIA's runtime")
-    gpus.stand_in(tmp_path / "bin", 2)
+    gpus.give(monkeypatch, tmp_path, 2)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
     api, asked = type(containers.engine.api), []
     start = api.start
