@@ -1,6 +1,6 @@
 """Define the interface between a probe and the environment that it runs in."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -10,6 +10,8 @@ from orchestrator.system.process import ExitStatus, Stop
 
 AGENT = "FIRSTBAD_AGENT"
 """This variable names a folder that the environment puts first on its Python's path, for its `sitecustomize`."""
+PYTHON = "FIRSTBAD_PYTHON"
+"""The environment sets this variable to the path of its interpreter."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,10 @@ class Invocation:
     gpus: Sequence[Gpu] = ()
     outside: Sequence[Path] = ()
     """The probe reads these files and folders of the host, such as its data."""
+    shared: Sequence[Path] = ()
+    """It may also write in these, such as a cache of downloads."""
+    programs: Path | None = None
+    """This folder comes first on its PATH."""
 
 
 class Environment(Protocol):
@@ -37,8 +43,24 @@ class Environment(Protocol):
     def owner(self, path: str) -> str | None:
         """Return the distribution that installed a path, which is relative to site-packages."""
 
+    def modules(self) -> Mapping[str, set[str]]:
+        """Return the top-level modules of each distribution."""
+
+    def borrows(self, program: str) -> bool:
+        """Return whether a program of this name would come from the host, and run on another Python."""
+
+    def uninstalled(self) -> list[str]:
+        """Return the distributions that the last run has removed, or replaced with another version."""
+
     def read(self, patterns: Sequence[str]) -> dict[str, str]:
         """Return the text of the files in site-packages that match the glob patterns, by relative path."""
 
     def settle(self) -> bool:
         """Check the environment after a run. Return False if shared files were edited, which voids the run."""
+
+
+def top_level_modules(paths: Iterable[str]) -> set[str]:
+    """Return the names by which these files are imported. Their paths are relative to site-packages."""
+    tops = {path.partition("/")[0] for path in paths}
+    names = (top.partition(".")[0] if top.endswith((".py", ".so")) else top for top in tops)
+    return {name for name in names if name.isidentifier() and name != "__pycache__"}

@@ -1,20 +1,25 @@
 """Run a probe in one of the user's own environments, without changing it."""
 
-import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from orchestrator.envs.environment import AGENT, Invocation
+from orchestrator.envs.environment import Invocation
 from orchestrator.envs.prefix import Prefix
 
 
 class Existing(Prefix):
     def __init__(self, python: Path, folder: Path) -> None:
-        super().__init__(python.parent.parent)
+        super().__init__(python)
         self.folder = folder
 
     def owner(self, path: str) -> str | None:
         return None
+
+    def modules(self) -> Mapping[str, set[str]]:
+        return {}
+
+    def uninstalled(self) -> list[str]:
+        return []
 
     def read(self, patterns: Sequence[str]) -> dict[str, str]:
         return {}
@@ -23,8 +28,4 @@ class Existing(Prefix):
         return True
 
     def _variables(self, invocation: Invocation) -> dict[str, str]:
-        variables = {**super()._variables(invocation), "PYTHONDONTWRITEBYTECODE": "1"}
-        if AGENT in variables:
-            folders = filter(None, (variables[AGENT], variables.get("PYTHONPATH")))
-            variables["PYTHONPATH"] = os.pathsep.join(folders)
-        return variables
+        return {**super()._variables(invocation), "PYTHONDONTWRITEBYTECODE": "1"}

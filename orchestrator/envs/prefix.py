@@ -7,14 +7,14 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
-from orchestrator.envs.environment import Invocation
+from orchestrator.envs.environment import AGENT, PYTHON, Invocation
 from orchestrator.model.errors import Trouble
-from orchestrator.system import inherit, process
+from orchestrator.system import inherit, process, stand_in
 
 
 class Prefix:
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    def __init__(self, python: Path) -> None:
+        self._python, self._root = python, python.parent.parent
 
     def run(
         self, invocation: Invocation, output: Callable[[bytes], None], stop: process.Stop
@@ -36,14 +36,24 @@ class Prefix:
             invocation.argv, cwd=invocation.scratch / "work", env=self._variables(invocation)
         )
 
+    def borrows(self, program: str) -> bool:
+        found = shutil.which(program, path=f"{self._root / 'bin'}{os.pathsep}{inherit.search_path()}")
+        return found is not None and self._is_foreign(Path(found))
+
     def _variables(self, invocation: Invocation) -> dict[str, str]:
         given = invocation.variables
-        return {
+        programs = (invocation.programs, self._root / "bin", given.get("PATH") or inherit.search_path())
+        variables = {
             **inherit.inherited(*inherit.TOOLS, *inherit.IDENTITY),
             **given,
-            "PATH": f"{self._root / 'bin'}{os.pathsep}{given.get('PATH') or inherit.search_path()}",
+            "PATH": os.pathsep.join(str(one) for one in programs if one),
             "VIRTUAL_ENV": str(self._root),
+            PYTHON: str(self._python),
         }
+        if AGENT in given:
+            # This also gets the agent into any other Python, which then gives itself away.
+            variables["PYTHONPATH"] = os.pathsep.join(filter(None, (given[AGENT], given.get("PYTHONPATH"))))
+        return variables
 
     def _refuse_outside_tool(self, name: str, path: str) -> None:
         """Raise Trouble if a program is missing, or would run on a Python outside the environment.
@@ -51,20 +61,17 @@ class Prefix:
         The system's pytest would test the system's packages, and give the same result for every version.
         """
         program = None if os.sep in name and not name.startswith(os.sep) else shutil.which(name, path=path)
-        if program and not Path(program).is_relative_to(self._root):
-            with Path(program).open("rb") as file:
-                first = file.readline(200)
-            foreign = (
-                first.startswith(b"#!")
-                and b"python" in first
-                and not first.rstrip().endswith((b" python", b" python3"))
-            )
-            if not foreign and not re.fullmatch(r"python[\d.]*", Path(name).name):
-                return
-            if os.sep in name:
-                raise Trouble(f"{name} would run outside the environment. Write just `{Path(name).name}`.")
-        elif program or os.sep in name:
-            return
-        raise Trouble(
-            f"{name} is not in the environment. Add the package that provides it, as in `--with {name}`."
-        )
+        if os.sep in name and program and self._is_foreign(Path(program)):
+            raise Trouble(f"{name} would run outside the environment. Write just `{Path(name).name}`.")
+        if os.sep not in name and (not program or self._is_foreign(Path(program))):
+            raise Trouble(stand_in.not_installed(name))
+
+    def _is_foreign(self, program: Path) -> bool:
+        """Return whether a program is another Python, or a script that names one."""
+        if program.is_relative_to(self._root):
+            return False
+        with program.open("rb") as file:
+            first = file.readline(200)
+        names_one = first.startswith(b"#!") and b"python" in first
+        by_path = first.rstrip().endswith((b" python", b" python3"))
+        return (names_one and not by_path) or bool(re.fullmatch(r"python[\d.]*", program.name))

@@ -3,12 +3,12 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 
 from orchestrator.catalog import interpreters
 from orchestrator.envs import links
-from orchestrator.envs.environment import AGENT, Invocation
+from orchestrator.envs.environment import AGENT, Invocation, top_level_modules
 from orchestrator.envs.install import Installer, site_packages
 from orchestrator.envs.links import Manifest
 from orchestrator.envs.pool import Pool, item_name
@@ -63,7 +63,7 @@ def opened(
 class Venv(Prefix):
     def __init__(self, lock: Lock, pool: Pool, name: str, *, private: bool) -> None:
         self.folder = pool.cache.folder / name
-        super().__init__(self.folder / "venv")
+        super().__init__(self.folder / "venv" / "bin" / "python")
         self._agent_finder = self._root / site_packages(lock.python) / "_firstbad.pth"
         self._lock = lock
         self._pool = pool
@@ -111,6 +111,22 @@ class Venv(Prefix):
 
     def owner(self, path: str) -> str | None:
         return self._items.get(self._owners.get(site_packages(self._lock.python) + path, ""))
+
+    def modules(self) -> Mapping[str, set[str]]:
+        site, paths = site_packages(self._lock.python), defaultdict(list)
+        for path, item in self._owners.items():
+            if item and path.startswith(site):
+                paths[self._items[item]].append(path[len(site) :])
+        return {name: top_level_modules(inside) for name, inside in paths.items()}
+
+    def uninstalled(self) -> list[str]:
+        site = site_packages(self._lock.python)
+        records = (path for path in self._owners if path.endswith(".dist-info/METADATA"))
+        return [
+            self._items[self._owners[path]]
+            for path in records
+            if path.count("/") == site.count("/") + 1 and not (self._root / path).exists()
+        ]
 
     def read(self, patterns: Sequence[str]) -> dict[str, str]:
         site = self._root / site_packages(self._lock.python)

@@ -25,6 +25,7 @@ from orchestrator.model.plain import digest
 from orchestrator.model.probe import Result
 from orchestrator.model.recipe import Recipe
 from orchestrator.probe.gpu_choice import GpuChoice, LeftItsGpus, written_choice
+from orchestrator.probe.stand_ins import with_stand_ins
 from orchestrator.probe.workspace import Order, jit_folder, prepared
 from orchestrator.resolve.resolver import Resolver
 from orchestrator.system import folders
@@ -120,6 +121,7 @@ class LocalHost:
         with self._open(order.lock, watch) as environment:
             jit = jit_folder(environment.folder, order.launch)
             with prepared(order, share, self._snapshots, jit) as invocation:
+                invocation = with_stand_ins(invocation, environment, order, interactive=True)
                 code = environment.enter(
                     replace(invocation, argv=argv, variables={**invocation.variables, **variables})
                 )

@@ -21,8 +21,6 @@ def hints(case: Case, package: str | None, results: Iterable[TrialResult]) -> It
             yield Remark(Topic.ADD_PROJECT, name=name)
         elif name.lower().replace("_", "-") != package:
             yield Remark(Topic.ADD_PACKAGE, name=name)
-    if package and _holds(case.root, module := package.replace("-", "_")):
-        yield Remark(Topic.SHADOWED, path=case.root / module, package=package)
 
 
 def _holds(folder: Path, module: str) -> bool:

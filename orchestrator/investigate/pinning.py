@@ -26,7 +26,15 @@ def frozen(cell: Cell, distributions: Iterable[Distribution]) -> Cell:
         )
         wheels[dist.name] = dist.filename
     settings = {axis: value for axis, value in cell.values.items() if axis not in cell.packages}
-    return replace(cell, values=settings, extra=(), frozen=tuple(lines), wheels=wheels, prefer={})
+    return replace(
+        cell,
+        values=settings,
+        extra=(),
+        frozen=tuple(lines),
+        wheels=wheels,
+        prefer={},
+        under_test=cell.subjects,
+    )
 
 
 def loosened(cell: Cell, lock: Lock, pinned: Collection[str] = ()) -> Cell:

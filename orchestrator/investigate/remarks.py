@@ -26,7 +26,6 @@ class Topic(Enum):
     ADD_DATA = auto()
     ADD_PROJECT = auto()
     ADD_PACKAGE = auto()
-    SHADOWED = auto()
 
     # Rebuilding an environment
     INSTALLED_AS_LISTED = auto()

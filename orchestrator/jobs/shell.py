@@ -16,7 +16,7 @@ from orchestrator.probe.workspace import Order
 from orchestrator.runner.downloads import Downloads
 from orchestrator.runner.settings import Settings
 from orchestrator.store.store import Store
-from orchestrator.system import inherit
+from orchestrator.system import inherit, uv
 from orchestrator.system.snapshots import Snapshots
 from orchestrator.system.watch import Watch
 
@@ -28,7 +28,8 @@ def shell(prefix: str, command: Sequence[str], settings: Settings) -> int:
     if not probe or not probe.lock or not probe.launch:
         raise BadInput(f"{prefix} had no environment. `firstbad show {prefix}` says why.")
     cache, launch = Cache(settings.cache), probe.launch
-    host = LocalHost(Catalog(indexes.configured(settings.index, settings.torch_index)), cache)
+    configured = indexes.configured(settings.index, settings.torch_index)
+    host = LocalHost(Catalog(configured), cache)
     if not (snapshots := Snapshots(cache.folder)).has(launch.snapshot):
         settings.listener(Note("The case's files have left the cache, so the working folder is empty."))
         launch = replace(launch, snapshot=snapshots.add({}))
@@ -37,6 +38,7 @@ def shell(prefix: str, command: Sequence[str], settings: Settings) -> int:
         probe.lock, launch, {name: os.environ[name] for name in launch.secrets if name in os.environ}
     )
     variables = {**inherit.inherited("TERM", "COLORTERM"), "COLUMNS": "", "PS1": f"({probe.id[:8]}) $ "}
+    variables |= uv.index_variables(configured)  # for `pip install`
     default = ["sh", "-c", "command -v bash >/dev/null && exec bash --norc || exec sh"]
     watch = Watch(lambda doing, stage: settings.listener(Activity(probe.case, doing, stage)))
     return host.enter(order, command or default, variables, watch)

@@ -34,6 +34,8 @@ class Cell:
     wheels: dict[str, str] = field(default_factory=dict)
     """Package to the file name to install, where a release has several builds."""
     scope: Scope = field(default_factory=Scope)
+    under_test: tuple[str, ...] = ()
+    """These packages were on the axes of the cell that this one was made from."""
 
     @property
     def packages(self) -> dict[str, str]:
@@ -42,6 +44,11 @@ class Cell:
             for axis, value in self.values.items()
             if axis not in SETTING_AXES and axis not in self.case.params
         }
+
+    @property
+    def subjects(self) -> tuple[str, ...]:
+        """Return the packages whose versions are in question."""
+        return tuple(sorted({*self.under_test, *self.packages}))
 
     @property
     def cuda(self) -> str:

@@ -26,6 +26,8 @@ class Result:
     checks: Checks = field(default_factory=Checks)
     idle: bool = False
     """This is true of a `skip` that the case did not ask for: it ran to its end, and tested nothing."""
+    shadowed: tuple[str, ...] = ()
+    """The run imported other files in place of these distributions."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class Probe:
     """Whether this job took it from the store."""
     idle: bool = False
     """This is true of a `skip` that the case did not ask for: it ran to its end, and tested nothing."""
+    shadowed: tuple[str, ...] = ()
+    """The run imported other files in place of these distributions."""
     rules: int = 0
     """This numbers the rules by which it was judged. The first release had 0."""
 

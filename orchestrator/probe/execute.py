@@ -10,11 +10,13 @@ from orchestrator.envs.environment import Environment
 from orchestrator.model.events import Stage
 from orchestrator.model.probe import Result
 from orchestrator.model.size import MB
+from orchestrator.probe import stand_ins
 from orchestrator.probe.clock import Clock
 from orchestrator.probe.gpu_proof import GpuProof
 from orchestrator.probe.judge import Ending, judge
 from orchestrator.probe.output import Output
 from orchestrator.probe.records import install_agent, read_records
+from orchestrator.probe.standing import standing_of, watched_modules
 from orchestrator.probe.workspace import Order, Share, jit_folder, prepared
 from orchestrator.system import folders, inherit
 from orchestrator.system.snapshots import Snapshots
@@ -63,12 +65,16 @@ def execute(
     with prepared(order, share, snapshots, jit) as invocation:
         if proof:
             invocation = proof.before(environment, invocation)
-        variables = install_agent(invocation.scratch, launch.scope, invocation.variables)
+        invocation = stand_ins.with_stand_ins(invocation, environment, order)
+        owners = watched_modules(order, environment.modules())
+        variables = install_agent(invocation.scratch, launch.scope, invocation.variables, owners)
         watch.say("running", Stage.RUNNING)
         ended = environment.run(replace(invocation, variables=variables), output.feed, stop)
-        seconds = clock.read()
+        # Ending the command can take long, and is no sign of a suspension.
+        suspended, seconds = clock.paused, clock.read()
         full = _full_disk([invocation.scratch, jit])
         records = read_records(invocation.scratch, output.secrets)
+        standing = standing_of(order, environment, invocation, owners, records)
         if proof:
             proof.after(environment, invocation, records)
     if ended.stopped:
@@ -82,11 +88,11 @@ def execute(
         passed_on=output.passed and not timed_out,
         failing_line=output.failing_line,
         out_of_memory=ended.out_of_memory,
-        suspended=clock.paused,
+        suspended=suspended,
         full_disk=full,
     )
     log = output.text()
-    result = judge(ending, log, launch, environment.owner, records)
+    result = standing.applied_to(judge(ending, log, launch, environment.owner, records))
     result = replace(result, seconds=round(seconds, 3), log=log)
     return proof.weigh(result) if proof else result
 

@@ -23,7 +23,7 @@ from orchestrator.probe.logs.root import failure_at, failure_of, own_lines, read
 from orchestrator.probe.logs.suites import Suite, suite_signature
 from orchestrator.probe.logs.tail import remarks
 from orchestrator.probe.logs.trouble import trouble
-from orchestrator.probe.pipes import hiding_program
+from orchestrator.probe.pipes import is_hidden_by_pipe, warning_of
 from orchestrator.probe.recorded_exceptions import uncaught
 from orchestrator.probe.recorded_tests import RecordedTests
 from orchestrator.probe.records import Records, RunnerRecord
@@ -31,10 +31,6 @@ from orchestrator.probe.records import Records, RunnerRecord
 SKIP_CODE = 125
 _PYTEST_MISUSED = 4
 _NO_TESTS = 5
-_HIDDEN_CODE = (
-    "{case} pipes into {program}, which hides the exit code of the program before it. "
-    "If that code matters, write to a file and read it afterwards."
-)
 
 
 @dataclass(frozen=True)
@@ -73,6 +69,9 @@ def judge(
     logged = read_suite(lines)
     suite = tests.suite(logged) if records.runs else logged
     status = _status(ending, lines, suite if suite.failures else logged)
+    hidden = status == 0 and is_hidden_by_pipe(launch, records)
+    if hidden:
+        status = 1
     # A runner that the agent could not enter has its failures only in the log.
     unrecorded = bool(status and logged.failures and not suite.failures and not tests.under_way)
     if unrecorded:
@@ -97,8 +96,10 @@ def judge(
     }
     if troubled and result.signature and not (launch.expect and result.signature.matches(launch.expect)):
         result = Result(Outcome.ERROR, reason=next(iter(troubled.values())))
-    if result.outcome is Outcome.PASS and not ending.passed_on and (last := hiding_program(launch.command)):
-        result = replace(result, warnings=(_HIDDEN_CODE.format(case=launch.case, program=last),))
+    if (hidden or (result.outcome is Outcome.PASS and status == 0)) and (
+        warning := warning_of(launch, records)
+    ):
+        result = replace(result, warnings=(warning,))
     return replace(result, checks=replace(checks, failed=failed, troubled=troubled))
 
 

@@ -5,6 +5,9 @@ import shlex
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
+from orchestrator.model.recipe import Launch
+from orchestrator.probe.records import Records
+
 FILTERS = frozenset({"tee", "cat", "tail", "sed", "awk", "ts", "tr", "cut", "sort", "uniq", "nl", "gzip"})
 """These read all their input, and their exit code is not meant as a verdict on it."""
 _MAY_STOP_EARLY = frozenset({"head", "grep", "egrep", "rg", "less", "more"})
@@ -27,10 +30,32 @@ def needs_pipefail(argv: Sequence[str]) -> bool:
     return bool(readers) and readers <= FILTERS
 
 
-def hiding_program(argv: Sequence[str]) -> str | None:
-    """Return a program that hides the exit code of the one before it, in a command that we leave as it is."""
-    hiding = _readers(argv) & (FILTERS | _MAY_STOP_EARLY)
-    return min(hiding) if hiding and not needs_pipefail(argv) else None
+def is_hidden_by_pipe(launch: Launch, records: Records) -> bool:
+    """Return whether the last Python failed behind a filter, in a script or a Makefile that the command runs."""
+    if _readers(launch.command) or launch.fail_on_text or not records.processes:
+        return False
+    return records.processes[-1].failed and records.processes[-1].reader in FILTERS
+
+
+def warning_of(launch: Launch, records: Records) -> str | None:
+    """Return a warning if a command's exit code of 0 may not be that of its Python."""
+    if is_hidden_by_pipe(launch, records):
+        return (
+            f"{launch.case} exits with 0 after its Python has failed, as a pipe into {records.processes[-1].reader} "
+            "hides the exit code. That counts as a failure. Put `set -o pipefail` before the pipe."
+        )
+    hiding = _readers(launch.command) & (FILTERS | _MAY_STOP_EARLY)
+    if hiding and not needs_pipefail(launch.command):
+        return (
+            f"{launch.case} pipes into {min(hiding)}, which hides the exit code of the program before it. "
+            "If that code matters, write to a file and read it afterwards."
+        )
+    if not launch.script and not launch.fail_on_text and records.processes and records.processes[-1].failed:
+        return (
+            f"{launch.case} passes though its last Python has failed. "
+            "Check that no `;` or `|| true` hides the exit code."
+        )
+    return None
 
 
 def _readers(argv: Sequence[str]) -> set[str]:

@@ -1,7 +1,7 @@
 """The agent is put into a probe's scratch folder, and its records are read from there afterwards."""
 
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -70,6 +70,24 @@ class GpuRecord:
     """This is the path of the GPU driver's library, if the process had loaded one when it exited."""
 
 
+@dataclass
+class ProcessRecord:
+    """This is what one Python process, with any copies that it forked, witnessed of itself."""
+
+    executable: str = ""
+    is_foreign: bool = False
+    """This is true if it is not the environment's own Python."""
+    main: str = ""
+    imports: dict[str, str] = field(default_factory=dict)
+    """These are the lock's modules that it looked for. One that was found outside what is installed has its file."""
+    ran_tests: bool = False
+    failed: bool = False
+    """This is true if an exception ended it, or if it reported failing tests."""
+    reader: str = ""
+    """If it failed with its output in a pipe, this program was reading that."""
+    last_event: float = 0.0
+
+
 @dataclass(frozen=True)
 class Records:
     runs: tuple[RunnerRecord, ...] = ()
@@ -77,14 +95,22 @@ class Records:
     captured: dict[str, str] = field(default_factory=dict)
     """For each failed check, this is the end of the error output that was kept from the log."""
     gpus: tuple[GpuRecord, ...] = ()
+    processes: tuple[ProcessRecord, ...] = ()
+    """These are in the order in which they ended."""
 
 
-def install_agent(scratch: Path, scope: Scope, variables: Mapping[str, str]) -> dict[str, str]:
-    """Copy the agent into the scratch folder, and return the probe's variables with the one that names it."""
+def install_agent(
+    scratch: Path, scope: Scope, variables: Mapping[str, str], modules: Iterable[str]
+) -> dict[str, str]:
+    """Copy the agent into the scratch folder, and return the probe's variables with the one that names it.
+
+    It records where these top-level modules are imported from.
+    """
     folder = scratch / "agent"
     shutil.copytree(_SOURCE, folder / "_firstbad_agent", ignore=shutil.ignore_patterns("__pycache__"))
     (folder / "_firstbad_agent" / "sitecustomize.py").rename(folder / "sitecustomize.py")
     (folder / "records").mkdir()
+    (folder / "modules").write_text(" ".join(modules), encoding="utf-8")
     parts = (["keep_going"] if scope.keep_going else [], scope.only, scope.without)
     (folder / "scope").write_bytes(END.join(map(FIELD.join, parts)).encode())
     return {**variables, VARIABLE: str(folder)}
@@ -100,10 +126,14 @@ def read_records(scratch: Path, secrets: Secrets) -> Records:
     runs: list[RunnerRecord] = []
     exits: list[ExitRecord] = []
     captured: dict[str, str] = {}
+    processes: dict[str, ProcessRecord] = {}
     gpus: dict[Path, GpuRecord] = {}
     try:
         for file in sorted((scratch / "agent" / "records").iterdir()):
+            process = processes.setdefault(file.name.partition("-")[0], ProcessRecord())
             for time, kind, fields in _events(file, hide):
+                if _witnessed(process, time, kind, fields):
+                    continue
                 if kind == "broken":
                     return Records()
                 if kind == "exit":
@@ -118,8 +148,13 @@ def read_records(scratch: Path, secrets: Secrets) -> Records:
                     _apply(runs[-1], time, kind, fields)
     except (OSError, ValueError, IndexError, TypeError):
         return Records()  # The reproducer has cleared or damaged them.
+    in_order = tuple(sorted(processes.values(), key=lambda one: one.last_event))
     return Records(
-        tuple(runs), tuple(sorted(exits, key=lambda one: one.ended)), captured, tuple(gpus.values())
+        tuple(runs),
+        tuple(sorted(exits, key=lambda one: one.ended)),
+        captured,
+        tuple(gpus.values()),
+        processes=in_order,
     )
 
 
@@ -131,6 +166,24 @@ def _events(file: Path, hide: Callable[[str], str]) -> Iterator[tuple[float, str
             kind, len(fields)
         )
         yield float(time), kind, [*fields[:words], *map(hide, fields[words:])]
+
+
+def _witnessed(process: ProcessRecord, time: float, kind: str, fields: list[str]) -> bool:
+    """Apply an event to its process, and return whether it concerns nothing else."""
+    process.last_event = max(process.last_event, time)
+    match kind, fields:
+        case "python", [foreign, executable]:
+            process.is_foreign, process.executable = foreign == "1", executable
+        case "main", [path]:
+            process.main = path
+        case "import", [module, file]:
+            process.imports[module] = file
+        case "failed", [reader]:
+            process.failed, process.reader = True, reader
+        case _:
+            process.ran_tests |= kind == "run"
+            return False
+    return True
 
 
 def _apply(run: RunnerRecord, time: float, kind: str, fields: list[str]) -> None:

@@ -1,7 +1,6 @@
 """Each probe gets fresh folders and its own variables."""
 
-import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +11,7 @@ from orchestrator.model.lock import Lock
 from orchestrator.model.machine import Gpu, Vendor
 from orchestrator.model.plain import digest
 from orchestrator.model.recipe import Launch
-from orchestrator.probe import launchers
+from orchestrator.probe import launchers, model_caches, private_data
 from orchestrator.probe.logs.boxes import COLUMNS
 from orchestrator.system import folders, inherit
 from orchestrator.system.snapshots import Snapshots
@@ -31,6 +30,8 @@ class Order:
     lock: Lock
     launch: Launch
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
+    subjects: tuple[str, ...] = ()
+    """These are the packages whose versions are in question."""
 
 
 @dataclass(frozen=True)
@@ -56,13 +57,10 @@ def prepared(order: Order, share: Share, snapshots: Snapshots, jit: Path) -> Ite
         for name in ("home", "tmp"):
             (scratch / name).mkdir()
         snapshots.copy(launch.snapshot, scratch / "work")
-        for name, path in launch.data.items():
-            link = scratch / "work" / name
-            link.parent.mkdir(parents=True, exist_ok=True)
-            link.symlink_to(path)
+        private_data.provide(launch, scratch / "work", read_only=bool(order.lock.image))
         variables = {
             **inherit.inherited(*inherit.NETWORK, *inherit.HUB),
-            **hub_folders(),
+            **model_caches.users_folders(),
             **{name: str(jit / name.lower()) for name in JIT_CACHES},
             **_fixed(scratch, share, port),
             **_devices(launch, share),
@@ -70,15 +68,16 @@ def prepared(order: Order, share: Share, snapshots: Snapshots, jit: Path) -> Ite
             **order.secrets,
         }
         variables = nvidia.with_driver(variables, share.driver_folder, scratch)
+        shared = Path(variables["HF_HOME"])
+        variables = model_caches.with_own_home(
+            variables,
+            launch.variables,
+            scratch / "huggingface",
+            downloads="huggingface-hub" in order.lock.versions,
+        )
         argv = launchers.command_line(launch, port, share.gpus if _assigns(launch, share) else None)
-        yield Invocation(argv, scratch, variables, share.gpus, [Path(path) for path in launch.data.values()])
-
-
-def hub_folders() -> Mapping[str, str]:
-    """HOME is fresh, so the model caches have to be named."""
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    defaults = {"HF_HOME": caches / "huggingface", "TORCH_HOME": caches / "torch"}
-    return {name: os.environ.get(name) or str(folder) for name, folder in defaults.items()}
+        data = [Path(path) for path in launch.data.values()]
+        yield Invocation(argv, scratch, variables, share.gpus, data, [shared] if shared.is_absolute() else [])
 
 
 def _fixed(scratch: Path, share: Share, port: int) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import os
 import re
 import threading
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from orchestrator.model.case import PARAM_PREFIX, Build, Case
@@ -20,8 +20,10 @@ from orchestrator.system.watch import Watch
 class Recipes:
     """This reads the user's files once for each job, so that all the job's probes see the same contents."""
 
-    def __init__(self, snapshots: Snapshots, without: Collection[Path], watch: Watch) -> None:
-        self._watch = watch
+    def __init__(
+        self, snapshots: Snapshots, without: Collection[Path], watch: Watch, note: Callable[[str], None]
+    ) -> None:
+        self._watch, self._note = watch, note
         self._snapshots = snapshots
         self._without = [path.resolve() for path in without]
         self._cases: dict[object, tuple[str, dict[str, str], str]] = {}
@@ -31,7 +33,7 @@ class Recipes:
 
     def launch(self, cell: Cell) -> Launch:
         case = cell.case
-        snapshot, data, stamp = self._files(case)
+        snapshot, data, stamp = self._files(case, cell.subjects)
         command, variables = command_of(cell), variables_of(cell)
         return Launch(
             case=case.name,
@@ -88,15 +90,20 @@ class Recipes:
                     self._stamps[word] = files.named_stamp(files.named_paths([word]))
             return "".join(self._stamps[word] for word in words)
 
-    def _files(self, case: Case) -> tuple[str, dict[str, str], str]:
-        key = case.root, case.script, case.command, case.files, tuple(case.data.items())
+    def _files(self, case: Case, subjects: tuple[str, ...]) -> tuple[str, dict[str, str], str]:
+        key = case.root, case.script, case.command, case.files, tuple(case.data.items()), subjects
         with self._mutex:
             if key not in self._cases:
-                self._cases[key] = self._watch.wait_for(lambda: self._read(case))
+                self._cases[key] = self._watch.wait_for(lambda: self._read(case, subjects))
             return self._cases[key]
 
-    def _read(self, case: Case) -> tuple[str, dict[str, str], str]:
-        copies, links = files.case_files(case, self._without)
+    def _read(self, case: Case, subjects: tuple[str, ...]) -> tuple[str, dict[str, str], str]:
+        for path in files.checkouts(case, subjects):
+            name = path.relative_to(case.root)
+            self._note(
+                f"Probes do not get your {name}, which would be imported in place of the version under test."
+            )
+        copies, links = files.case_files(case, self._without, subjects)
         return self._snapshots.add(copies, self._watch), links, files.data_stamp(links.values())
 
     def _snapshot(self, line: str, case: Case) -> Local:

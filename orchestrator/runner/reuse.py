@@ -12,6 +12,7 @@ from orchestrator.probe.logs.root import own_lines
 from orchestrator.probe.logs.trouble import trouble
 from orchestrator.probe.output import Output
 from orchestrator.runner.placing import Plan
+from orchestrator.spec.files import project_name
 from orchestrator.store.store import Store
 
 RULES = 1
@@ -34,6 +35,8 @@ def still_holds(probe: Probe, plan: Plan, store: Store) -> bool:
         return True  # It has just been refused again, in the same words.
     # A skip or a failed build often comes from what the host lacks, and any change there may mend that.
     if not probe.outcome.measured:
+        return False
+    if set(probe.shadowed) & set(plan.cell.subjects):
         return False
     if probe.signature and _is_about_the_host(probe, plan, store):
         return False
@@ -61,6 +64,9 @@ def _holds_under_new_rules(probe: Probe, plan: Plan, lock: Lock, store: Store) -
         return False  # Time spent suspended was counted.
     if not launch.script and not _is_direct(launch.command):
         return False  # A shell, a script or a runner may have left the environment, or hidden an exit code.
+    root, subjects = plan.cell.case.root, plan.cell.subjects
+    if project_name(root) in subjects or any((root / name.replace("-", "_")).is_dir() for name in subjects):
+        return False  # A checkout may have been imported in place of the package.
     if any(name in lock.versions for name in _KEEP_CACHES):
         return False
     if launch.pass_on or launch.fail_on_text:

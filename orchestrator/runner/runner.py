@@ -62,7 +62,7 @@ class Runner(Threads):
     ) -> None:
         super().__init__(settings.listener, catalog.pages.watch)
         self.store, self.catalog, self.cache = store, catalog, cache
-        self.recipes = Recipes(Snapshots(cache.folder), [store.folder, cache.folder], self.watch)
+        self.recipes = Recipes(Snapshots(cache.folder), [store.folder, cache.folder], self.watch, self.note)
         self.downloads = Downloads(settings)
         age = 0.0 if settings.rerun else settings.max_age
         self.began = datetime.now(UTC)
@@ -237,6 +237,7 @@ class Runner(Threads):
             key=plan.key,
             repeat=repeat,
             idle=result.idle,
+            shadowed=result.shadowed,
             rules=RULES,
         )
         self.store.add_probe(probe, result.log, result.checks)
@@ -244,7 +245,7 @@ class Runner(Threads):
 
     def _attempt(self, plan: Plan, repeat: int, cancelled: threading.Event | None) -> Result:
         assert plan.lock
-        order = _order(plan.lock, plan.launch)
+        order = replace(_order(plan.lock, plan.launch), subjects=plan.cell.subjects)
         task = f"{task_of(plan.cell)} (run {repeat + 1})" if repeat else task_of(plan.cell)
         with self.watching(task, cancelled) as watch:
             try:

@@ -19,6 +19,7 @@ from orchestrator.spec.header import read_header
 from orchestrator.spec.requirements import package_name, requirement
 from orchestrator.spec.tables import Name, Pattern, Seconds, SpecTable, Text, Texts, at, one_or_more
 from orchestrator.spec.text import exists, read_script, user_path
+from orchestrator.spec.uv_run import with_uv_requirements
 from orchestrator.system import folders
 
 _MANY_NODES = re.compile(r"--(?:nnodes|num[_-]nodes|num[_-]machines)[= ](?!1(?::1)?(?:\s|$))|--hostfile\b")
@@ -152,7 +153,8 @@ def command_case(command: str | Sequence[str], root: Path | None = None, name: s
     if _MANY_NODES.search(" ".join(label)):
         raise BadInput(_ONE_NODE)
     short = [Path(word).stem for word in label if re.fullmatch(r"[\w./][\w./:-]*", word)][:2]
-    return Case(name or "-".join(short) or "command", (root or Path.cwd()).resolve(), command=tuple(argv))
+    case = Case(name or "-".join(short) or "command", (root or Path.cwd()).resolve(), command=tuple(argv))
+    return with_uv_requirements(case)
 
 
 def declared(case: Case, table: CaseTable, where: str) -> Case:
@@ -170,7 +172,7 @@ def declared(case: Case, table: CaseTable, where: str) -> Case:
                 "It is for scripts. Write the launcher into the command, with {port} for a free port."
             )
     with at(where, "python"):
-        python = values.python_value(table.python, case.root) if table.python else None
+        python = values.python_value(table.python, case.root) if table.python else case.python
     with at(where, "data"):
         data = data_links(table.data, case.root)
     with at(where, "bisect"):

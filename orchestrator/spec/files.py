@@ -33,8 +33,13 @@ _TOOL_FOLDERS = (
 )
 
 
-def case_files(case: Case, without: Collection[Path]) -> tuple[dict[str, Path], dict[str, str]]:
-    """Return the files to copy into the working folder, and the paths to link into it."""
+def case_files(
+    case: Case, without: Collection[Path], subjects: Iterable[str] = ()
+) -> tuple[dict[str, Path], dict[str, str]]:
+    """Return the files to copy into the working folder, and the paths to link into it.
+
+    A checkout of one of the `subjects` is left out, as it would be imported in place of the version under test.
+    """
     without = [*without, *map(Path, case.data.values())]
     if case.script:
         paths = set(_with_imports(case.root / case.script, case.root, without))
@@ -51,8 +56,25 @@ def case_files(case: Case, without: Collection[Path]) -> tuple[dict[str, Path], 
             raise BadInput(f"{case.name}: files: nothing in {case.root} matches {pattern}.")
         for path in found:
             paths.update(_wanted(_below(path), path, without) if path.is_dir() else [path])
+    for checkout in checkouts(case, subjects):
+        paths = {path for path in paths if not path.is_relative_to(checkout)}
     copies, links = _split(paths, case.root)
     return copies, links | case.data
+
+
+def checkouts(case: Case, packages: Iterable[str]) -> list[Path]:
+    """Return the project's modules that are named after these packages, unless the case itself may be in them."""
+    found = []
+    for module in (name.replace("-", "_") for name in packages):
+        places = [case.root / folder / name for folder in ("", "src") for name in (module, f"{module}.py")]
+        for path in (one for one in places if one.suffix or (one / "__init__.py").is_file()):
+            named = re.search(
+                rf"(?<![\w-]){re.escape(path.name)}{'' if path.suffix else '/'}", " ".join(case.command)
+            )
+            has_tests = not case.script and any(path.rglob("test*.py"))
+            if path.exists() and not (named or has_tests or path.name == case.script):
+                found.append(path)
+    return found
 
 
 def project_files(root: Path, without: Collection[Path]) -> dict[str, Path | str]:
@@ -192,7 +214,7 @@ def _with_imports(script: Path, root: Path, without: Collection[Path]) -> Iterat
     while waiting:
         path = waiting.pop()
         yield path
-        for name in _imports(path) - seen if path.suffix == ".py" else ():
+        for name in imports_of(path) - seen if path.suffix == ".py" else ():
             seen.add(name)
             waiting += [*root.glob(f"{name}.py"), *root.glob(f"{name}.so"), *root.glob(f"{name}.*.so")]
             if (root / name).is_dir() and root / name not in without:
@@ -200,7 +222,8 @@ def _with_imports(script: Path, root: Path, without: Collection[Path]) -> Iterat
                 waiting += inside if any(one.suffix in (".py", ".so") for one in inside) else []
 
 
-def _imports(path: Path) -> set[str]:
+def imports_of(path: Path) -> set[str]:
+    """Return the top-level modules that a file imports anywhere."""
     try:
         source = path.read_bytes()
     except OSError:

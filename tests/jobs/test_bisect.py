@@ -216,7 +216,6 @@ def test_writing_the_site_into_the_project_does_not_defeat_reuse(firstbad, lib):
     [
         ("cfg.txt", "open('cfg.txt')", "--data cfg.txt"),
         ("src/mine/__init__.py", "import mine", "`--with .`"),
-        ("lib/__init__.py", "import lib", "in place of the lib under test"),
     ],
 )
 def test_a_slip_in_giving_the_case_gets_a_hint(firstbad, lib, file, source, hint):

@@ -21,7 +21,7 @@ FILES = {
         ("python exits.py | tee log && echo done", "exit 3"),
         ("python good.py | tee log", None),
         ("yes | python good.py", None),
-        ("python bad.py || echo 'a | tee'", None),
+        ("echo 'a | tee'; false | python good.py", None),
     ],
 )
 def test_a_pipe_that_passes_output_on_fails_with_its_first_program(tmp_path, command, failure):
@@ -33,6 +33,16 @@ def test_a_pipe_that_passes_output_on_fails_with_its_first_program(tmp_path, com
 def test_a_pipe_that_may_be_meant_to_judge_is_left_alone_with_a_warning(tmp_path, reader):
     result = probe(tmp_path, f"python bad.py | {reader}", FILES)
     assert result.outcome is Outcome.PASS and "hides the exit code" in result.warnings[0]
+
+
+def test_a_pipe_inside_a_script_is_seen_by_the_agent(tmp_path):
+    result = probe(tmp_path, "sh run.sh", {**FILES, "run.sh": "python bad.py 2>&1 | tee log"})
+    assert result.signature.text == "KeyError: 'x'" and "set -o pipefail" in result.warnings[0]
+
+
+def test_a_failure_that_the_command_goes_on_from_gets_a_warning(tmp_path):
+    assert "last Python has failed" in probe(tmp_path, "python bad.py; echo done", FILES).warnings[0]
+    assert probe(tmp_path, "python bad.py || python good.py", FILES).warnings == ()
 
 
 FRAME = 'Traceback (most recent call last):\n  File "r.py", line 2, in <module>\n'

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from orchestrator.envs.container import running
 from orchestrator.envs.container.engine import Command, ImagePython
-from orchestrator.envs.environment import Invocation
+from orchestrator.envs.environment import Invocation, top_level_modules
 from orchestrator.system import inherit
 from orchestrator.system.process import ExitStatus, Stop
 from orchestrator.system.watch import Watch
@@ -41,6 +41,16 @@ class Container:
         wanted = {parts[0], "/".join(parts[:2])}
         return next((name for name, paths in reversed(list(self.paths.items())) if wanted & set(paths)), None)
 
+    def modules(self) -> Mapping[str, set[str]]:
+        return {name: top_level_modules(paths) for name, paths in self.paths.items()}
+
+    def borrows(self, program: str) -> bool:
+        return False
+
+    def uninstalled(self) -> list[str]:
+        """Return nothing, because a probe's edits are gone with its container."""
+        return []
+
     def read(self, patterns: Sequence[str]) -> dict[str, str]:
         return running.ask(self.start, patterns, self.watch) if patterns else {}
 
@@ -58,8 +68,8 @@ class Container:
             scratch,
             {**names, **invocation.variables},
             read=invocation.outside,
-            write=[self.folder],
-            programs=[self.programs],
+            write=[self.folder, *filter(Path.is_dir, invocation.shared)],
+            programs=list(filter(None, [invocation.programs, self.programs])),
             gpus=invocation.gpus,
             network=True,
             is_probe=True,

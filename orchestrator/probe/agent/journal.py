@@ -43,6 +43,18 @@ def write(kind: str, *fields: object) -> None:
         close_file(file)
 
 
+def drop_folder(variable: str, folder: str) -> bool:
+    """Take one of our folders out of a search path, and return whether it was there."""
+    folders = os.environ.get(variable, "").split(os.pathsep)
+    if folder not in folders:
+        return False
+    del os.environ[variable]
+    folders.remove(folder)
+    if folders:
+        os.environ[variable] = os.pathsep.join(folders)
+    return True
+
+
 def attempt(action: Callable[..., Any], *arguments: Any) -> Any:
     """Call a part of the agent. If it fails, void the records and let the program go on."""
     try:

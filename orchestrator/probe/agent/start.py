@@ -7,6 +7,7 @@ import os
 import sys
 
 from . import devices, journal, uncaught
+from .witness import Witness
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -39,7 +40,18 @@ def attach(name: str, module: Any) -> None:
     __import__(f"{__package__}.{HOOKS[name]}", fromlist=["attach"]).attach(module)
 
 
+def start_witness() -> None:
+    witness = Witness()
+    sys.meta_path.insert(0, witness)
+    atexit.register(journal.attempt, witness.record_rest)
+    atexit.register(journal.attempt, witness.record_main)
+    # A venv has put the agent on the path a second time, and has PYTHONPATH only for the sake of other Pythons.
+    if sys.path.count(journal.FOLDER) > 1:
+        journal.drop_folder("PYTHONPATH", journal.FOLDER)
+
+
 if os.environ.get(journal.VARIABLE):
+    journal.attempt(start_witness)
     sys.meta_path.insert(0, ImportWatcher())
     atexit.register(journal.attempt, uncaught.record_exit)
     journal.attempt(devices.record_gpus, False)

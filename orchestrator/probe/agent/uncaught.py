@@ -14,6 +14,9 @@ from . import journal
 def record_exit() -> None:
     text = _traceback()
     if text:
+        from .piping import record_failure
+
+        record_failure()
         record_captured("", sys.last_value)
     journal.write("exit", journal.STARTED, os.environ.get("RANK", ""), text)
 

@@ -60,7 +60,6 @@ REMARKS = {
         "{name} is your own, and is not installed. Add `--with .`, or `--env PYTHONPATH=.` if it cannot be."
     ),
     Topic.ADD_PACKAGE: "If the case needs {name}, add its package with --with.",
-    Topic.SHADOWED: "{path} is imported in place of the {package} under test. Run from another folder.",
     # Rebuilding an environment
     Topic.INSTALLED_AS_LISTED: "The {side} environment was installed just as listed, despite this: {conflict}",
     Topic.NOT_PINNED: "The {side} environment does not pin {names:few}: resolved as of {when}.",

@@ -90,7 +90,7 @@ def set_limits(wanted):
 def run(order):
     path = search_path(order["variables"].get("PATH"))
     path = os.pathsep.join([one for one in order["programs"] if one not in path.split(os.pathsep)] + [path])
-    variables = {**os.environ, **order["variables"], "PATH": path}
+    variables = {**os.environ, **order["variables"], "PATH": path, "FIRSTBAD_PYTHON": sys.executable}
     if "FIRSTBAD_AGENT" in variables:
         folders = filter(None, (variables["FIRSTBAD_AGENT"], variables.get("PYTHONPATH")))
         variables["PYTHONPATH"] = os.pathsep.join(folders)
