@@ -10,7 +10,7 @@
 #
 # [tool.firstbad.build.apex]
 # source = "git+https://github.com/NVIDIA/apex@25.04"
-# env = { APEX_CPP_EXT = "1", APEX_CUDA_EXT = "1" }
+# options = ["--cpp_ext", "--cuda_ext"]
 # ///
 """The report built apex on Ubuntu 18.04, whose compiler is GCC 7: pass such a one with --env CXX=...
 

@@ -10,6 +10,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from orchestrator.catalog import platforms
+from orchestrator.envs import gpu_builds
 from orchestrator.model.case import BUILD_TOOLS, Build
 from orchestrator.model.errors import Trouble, Uninstallable
 from orchestrator.model.lock import Distribution, Lock
@@ -57,8 +58,9 @@ class Installer:
                     watch=self.watch,
                     indexes=self.indexes,
                 )
-            arguments.append("--no-build-isolation")
-            variables = {**build.env, "PATH": f"{venv}/bin:{build.env.get('PATH') or inherit.search_path()}"}
+            arguments += ["--no-build-isolation", *build.arguments]
+            variables = gpu_builds.variables_on_host(build, self.folder)
+            variables["PATH"] = f"{venv}/bin:{build.env.get('PATH') or inherit.search_path()}"
             limit = BUILD_LIMIT
         elif dist.kind == "wheel" and (shared := os.environ.get("FIRSTBAD_UV_CACHE")):
             # Copied, so that no reproducer can edit the user's own cache through a link.

@@ -34,6 +34,15 @@ class Build:
     env: dict[str, str] = field(default_factory=dict)
     requires: tuple[str, ...] = ()
     """What the build needs beside the cell's packages and BUILD_TOOLS."""
+    options: tuple[str, ...] = ()
+    """These are the build backend's config settings, each as `KEY=VALUE`."""
+    architectures: tuple[str, ...] = ()
+    """The build is for the GPUs of these architectures. They are those of the host, and no spec sets them."""
+
+    @property
+    def arguments(self) -> list[str]:
+        """Return the options as both uv and pip take them."""
+        return [f"--config-settings={option}" for option in self.options]
 
 
 @dataclass(frozen=True)

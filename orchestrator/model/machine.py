@@ -38,6 +38,11 @@ def renumbered(gpus: Sequence[Gpu]) -> list[Gpu]:
     return [replace(gpu, id=str(number), uuid=gpu.device) for number, gpu in enumerate(gpus)]
 
 
+def architectures(gpus: Sequence[Gpu]) -> tuple[str, ...]:
+    """Return what code for these GPUs is compiled for. An old driver does not say, so the model stands for it."""
+    return tuple(sorted({gpu.capability or gpu.model for gpu in gpus}))
+
+
 @dataclass(frozen=True)
 class DriverLibrary:
     """This says where a host has NVIDIA's libcuda, and whether it works."""

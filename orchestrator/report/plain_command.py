@@ -19,7 +19,14 @@ def plain_command(
 ) -> str:
     """Return the commands as a script. If `repository` is given, it replaces the path of our own clone."""
     variables = [f"{name}={shlex.quote(value)}" for name, value in launch.variables.items()]
-    run = " ".join([*variables, shlex.join([*_start(launch), *launch.command]).replace("{port}", PORT)])
+    on_gpus = gpu_host and launch.gpus != 0
+    if on_gpus and launch.script and launch.launcher == "deepspeed":
+        # deepspeed starts a process for each. With --num_gpus it would ignore the GPUs that the reader was given.
+        first = ",".join(map(str, range(launch.nproc)))
+        variables.insert(0, f"CUDA_VISIBLE_DEVICES=${{CUDA_VISIBLE_DEVICES:-{first}}}")
+    run = " ".join(
+        [*variables, shlex.join([*_start(launch, on_gpus), *launch.command]).replace("{port}", PORT)]
+    )
     remarks = [
         *(f"# Needs the variable {name}." for name in launch.secrets),
         *(f"# Needs {name} in this folder." for name in launch.data),
@@ -31,19 +38,19 @@ def plain_command(
     ]
     if lock.image:
         inside = " && ".join([*_installs(lock, repository, ["pip", "install"]), run])
-        gpus = " --gpus all" if gpu_host and launch.gpus != 0 else ""
+        gpus = " --gpus all" if on_gpus else ""
         flags = f'--rm{gpus} -v "$PWD":/work -w /work'
         return "\n".join([*remarks, f"docker run {flags} {lock.image.reference} sh -c {shlex.quote(inside)}"])
     venv = [f"uv venv --python {minor_of(lock.python)} repro-env", ". repro-env/bin/activate"]
     return "\n".join([*remarks, *venv, *_installs(lock, repository, ["uv", "pip", "install"]), run])
 
 
-def _start(launch: Launch) -> list[str]:
+def _start(launch: Launch, on_gpus: bool) -> list[str]:
     starts = {
         "python": ["python"],
         "pytest": ["python", "-m", "pytest"],
         "torchrun": ["torchrun", "--standalone", f"--nproc_per_node={launch.nproc}"],
-        "deepspeed": ["deepspeed", f"--num_gpus={launch.nproc}"],
+        "deepspeed": ["deepspeed"] if on_gpus else ["deepspeed", f"--num_gpus={launch.nproc}"],
     }
     return [*starts[launch.launcher], launch.script] if launch.script else []
 
@@ -65,7 +72,9 @@ def _installs(lock: Lock, repository: str | None, install: list[str]) -> Iterato
         if build := lock.builds.get(dist.name):
             yield shlex.join([*install, *BUILD_TOOLS, *build.requires])
             variables = "".join(f"{name}={shlex.quote(value)} " for name, value in build.env.items())
-            yield variables + line([dist], "--no-build-isolation", f"--no-binary={dist.name}")
+            yield variables + line(
+                [dist], "--no-build-isolation", f"--no-binary={dist.name}", *build.arguments
+            )
 
 
 def _torch_source(lock: Lock, with_uv: bool) -> list[str]:

@@ -7,6 +7,7 @@ from packaging.requirements import Requirement
 
 from orchestrator.catalog import git, machine
 from orchestrator.catalog.releases import Catalog
+from orchestrator.model.case import Build
 from orchestrator.model.errors import Uninstallable
 from orchestrator.model.lock import Distribution, Lock
 from orchestrator.model.plain import digest
@@ -22,7 +23,7 @@ def stamp(lock: Lock, recipe: Recipe) -> Lock:
         return lock
     tools = inherit.inherited(*inherit.TOOLS)
     builds = {
-        dist.name: replace(build, env=recipe.variables | build.env)
+        dist.name: _as_built(build, recipe)
         for dist in lock.distributions
         if dist.kind != "wheel" and (build := recipe.builds.get(dist.name))
     }
@@ -33,6 +34,7 @@ def stamp(lock: Lock, recipe: Recipe) -> Lock:
         build = builds.get(dist.name)
         variables = tools | (build.env if build else {})
         parts = [None if lock.image else machine.compiler(variables)]
+        parts += [] if build else inherit.inherited(*inherit.ARCHITECTURES).values()
         if build:
             torch = lock.get("torch")
             toolkit = None if lock.image else machine.toolkit(variables)
@@ -41,6 +43,8 @@ def stamp(lock: Lock, recipe: Recipe) -> Lock:
                 f"torch {lock.versions.get('torch')}",
                 toolkit and f"CUDA toolkit {toolkit}",
                 exact[:12],
+                *build.options,
+                f"for {';'.join(build.architectures)}" if build.architectures else None,
             ]
         elif lock.as_of and dist.kind != "project":
             # What builds with the Cython of its day may not build with today's.
@@ -48,6 +52,13 @@ def stamp(lock: Lock, recipe: Recipe) -> Lock:
         return replace(dist, build=", ".join(filter(None, parts)))
 
     return replace(lock, distributions=tuple(map(stamped, lock.distributions)), builds=builds)
+
+
+def _as_built(build: Build, recipe: Recipe) -> Build:
+    """Return the build with all its variables. Where those list the architectures, the host's cards play no part."""
+    env = inherit.inherited(*inherit.ARCHITECTURES) | recipe.variables | build.env
+    listed = any(env.get(name, "") not in ("", "native") for name in inherit.ARCHITECTURES)
+    return replace(build, env=env, architectures=() if listed else build.architectures)
 
 
 def source_without_metadata(name: str, recipe: Recipe, catalog: Catalog, watch: Watch) -> Distribution:

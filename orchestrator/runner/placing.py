@@ -14,7 +14,7 @@ from orchestrator.model.case import Case
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import Trouble, Uninstallable, Unmet
 from orchestrator.model.lock import Lock, unseen
-from orchestrator.model.machine import HostKind, Machine, Target
+from orchestrator.model.machine import HostKind, Machine, Target, architectures
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.phrases import counted
 from orchestrator.model.plain import digest, to_json
@@ -149,7 +149,9 @@ class Placer:
                 raise Unmet(f"It needs Python {cell.case.requires_python}, not {target.interpreter.minor}.")
             if recipe.cuda == "default" and wants_nightly(recipe):
                 recipe = replace(recipe, cuda=self.default_build(cell))
-            lock = self._resolve(machine, recipe, target, watch)
+            cards = architectures(machine.gpus)
+            builds = {name: replace(build, architectures=cards) for name, build in recipe.builds.items()}
+            lock = self._resolve(machine, replace(recipe, builds=builds), target, watch)
             if gpus_wanted(launch, machine) and (unfit := gpus.unmet(lock, machine, launch)):
                 hint = " If the case needs no GPU, say so with --gpus 0." if launch.gpus is None else ""
                 raise Unmet(unfit + hint)

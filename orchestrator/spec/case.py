@@ -40,6 +40,8 @@ class BuildTable(SpecTable):
     """Build from this git+ URL. Without one, the index's source distribution is built."""
     env: dict[Name, Text] = Field(default_factory=dict)
     requires: Texts = Field(default_factory=list)
+    options: Texts = Field(default_factory=list)
+    """An option such as --cpp_ext goes to setup.py, and KEY=VALUE goes to the build backend as a config setting."""
 
 
 class SpanTable(SpecTable):
@@ -236,8 +238,22 @@ def builds(given: Mapping[str, BuildTable], base: Path, where: str) -> dict[str,
                 )
             source = table.source and values.axis_value(package_name(name), table.source, base)
             needs = tuple(requirement(line, base) for line in table.requires)
-            found[package_name(name)] = Build(source, table.env, needs)
+            found[package_name(name)] = Build(
+                source, table.env, needs, tuple(map(_config_setting, table.options))
+            )
     return found
+
+
+def _config_setting(option: str) -> str:
+    """Return a build option as KEY=VALUE. It may have been pasted from a pip command."""
+    option = re.sub(r"^(?:--config-settings?[= ]|-C ?)\s*([\"']?)(.*)\1$", r"\2", option.strip())
+    if re.fullmatch(r"(?:--(?:build|global)-option|\w[\w.-]*)=.*", option):
+        return option
+    if not option.startswith("-") or option.startswith(("--config-setting", "--no-build-isolation")):
+        raise BadInput(
+            f'{option!r} is not a build option. Write one for setup.py, as "--cpp_ext", or "KEY=VALUE".'
+        )
+    return f"--build-option={option}"
 
 
 def known(given: Iterable[KnownTable], params: Iterable[str], base: Path, where: str) -> tuple[Known, ...]:

@@ -67,7 +67,7 @@ def scaffold(log: str = "", failure: Signature | None = None) -> str:
     lines.append(f'# bisect = {{ package = "{suspect[0]}", good = "A", bad = "B" }}')
     if "apex" in packages:
         lines += ["", "[tool.firstbad.build.apex]", 'source = "git+https://github.com/NVIDIA/apex"']
-        lines.append('env = { APEX_CPP_EXT = "1", APEX_CUDA_EXT = "1" }')
+        lines.append('options = ["--cpp_ext", "--cuda_ext"]')
     header = "\n".join(f"# {line}".rstrip() for line in ["/// script", *lines, "///"])
     return f"{header}\n{_TEST if launcher == 'pytest' else _BODY}"
 

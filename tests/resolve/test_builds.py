@@ -4,7 +4,11 @@ import subprocess
 
 import pytest
 
-from tests.rigs import wheels
+from orchestrator.envs import gpu_builds
+from orchestrator.model.case import Build
+from orchestrator.model.errors import BadInput
+from orchestrator.spec import case as cases
+from tests.rigs import gpus, wheels
 from tests.rigs.matrices import by_cell, run_scripts
 
 BUILD = """
@@ -65,3 +69,61 @@ def test_another_compiler_makes_another_lock(firstbad, index, builds, tmp_path, 
         compiler.write_text(f"#!/bin/sh\necho g++ {version}\n")
         assert len(run_scripts(firstbad, {"a": USES}, table, code=0).fresh) == expected
     assert len(builds.read_text().split()) == 2
+
+
+# As torch does, it builds for the listed architectures, or else for the cards that it can reach.
+KERNELS = """
+import ctypes, os
+made_for = os.environ.get("TORCH_CUDA_ARCH_LIST") or ("no card" if ctypes.CDLL("libcuda.so.1").cuInit(0) else "card")
+with open(os.environ["BUILDS"], "a") as log:
+    print(made_for, SETTINGS, file=log)
+"""
+
+
+def test_a_build_gets_its_options_and_is_kept_apart_by_architecture(
+    firstbad, index, builds, tmp_path, monkeypatch
+):
+    index.add("ops", "1.0", source=True, before_build=KERNELS)
+
+    def built(capability, options="['--cpp_ext', '--cuda_ext']"):
+        builds.write_text("")
+        gpus.give(monkeypatch, tmp_path, 1, model=capability, capability=capability)
+        run_scripts(firstbad, {"a": ""}, f"[build.ops]\noptions = {options}\nenv.BUILDS = '{builds}'", code=0)
+        return builds.read_text().strip()
+
+    assert built("8.0") == built("9.0") == "card {'--build-option': ['--cpp_ext', '--cuda_ext']}"
+    assert built("9.0", "['fast=1']") == "card {'fast': '1'}"
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "8.0;9.0")
+    assert (built("8.0", "[]"), built("9.0", "[]")) == ("8.0;9.0 {}", "")
+
+
+@pytest.mark.parametrize(
+    ("images_own", "used"), [({}, "8.0;9.0"), ({"TORCH_CUDA_ARCH_LIST": "7.5 8.0"}, "7.5 8.0")]
+)
+def test_a_build_that_sees_no_gpu_is_told_the_architectures(firstbad, tmp_path, images_own, used):
+    build = Build(architectures=("8.0", "9.0"))
+    assert gpu_builds.variables_on_host(build, tmp_path) == {"TORCH_CUDA_ARCH_LIST": "8.0;9.0"}
+    command = [*gpu_builds.prefix_in_container(build), "printenv", "TORCH_CUDA_ARCH_LIST"]
+    assert subprocess.check_output(command, env=images_own, text=True).strip() == used
+
+
+@pytest.mark.parametrize(
+    ("option", "setting"),
+    [
+        ("--cpp_ext --parallel 8", "--build-option=--cpp_ext --parallel 8"),
+        ("--blas=openblas", "--build-option=--blas=openblas"),
+        ("--build-option=--cpp_ext", "--build-option=--cpp_ext"),
+        ('--config-settings "--build-option=--cpp_ext"', "--build-option=--cpp_ext"),
+        ("--config-settings=--build-option=--cpp_ext", "--build-option=--cpp_ext"),
+        ("-Ccmake.args=-DFAST=ON", "cmake.args=-DFAST=ON"),
+        ("cpp_ext", None),
+        ("--config-settings", None),
+    ],
+)
+def test_reads_a_build_option_as_people_write_it(tmp_path, option, setting):
+    table = {"ops": cases.BuildTable(options=[option])}
+    if setting:
+        assert cases.builds(table, tmp_path, "m.toml")["ops"].options == (setting,)
+    else:
+        with pytest.raises(BadInput, match="m.toml: build.ops.*--cpp_ext"):
+            cases.builds(table, tmp_path, "m.toml")

@@ -13,7 +13,7 @@ import pathlib, runpy, zipfile
 
 def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):
     if pathlib.Path("before_build.py").exists():
-        runpy.run_path("before_build.py")
+        runpy.run_path("before_build.py", {"SETTINGS": config_settings or {}})
     info = pathlib.Path("PKG-INFO").read_text()
     fields = dict(line.split(": ", 1) for line in info.splitlines() if ": " in line)
     stem = fields["Name"].replace("-", "_") + "-" + fields["Version"]

@@ -7,7 +7,7 @@ files are kept, so an index's credentials never reach an image.
 from pathlib import Path
 
 from orchestrator.catalog import git
-from orchestrator.envs import install
+from orchestrator.envs import gpu_builds, install
 from orchestrator.envs.container import running
 from orchestrator.envs.container.engine import Command, ImagePython
 from orchestrator.envs.install import Installer
@@ -36,7 +36,13 @@ def build(
 
     def pip_install(*arguments: str, limit: float = uv.LIMIT) -> None:
         command = Command(
-            [uv.binary(), "pip", "install", *arguments],
+            [
+                *gpu_builds.prefix_in_container(lock.builds.get(dist.name)),
+                uv.binary(),
+                "pip",
+                "install",
+                *arguments,
+            ],
             folder,
             folder,
             variables,
@@ -54,7 +60,7 @@ def build(
         if tools := install.build_tools(settings, lock):
             pip_install("--target=tools", *tools)
         variables |= {"PYTHONPATH": str(folder / "tools"), **settings.env}
-        pip_install(*arguments, "--no-build-isolation", limit=install.BUILD_LIMIT)
+        pip_install(*arguments, "--no-build-isolation", *settings.arguments, limit=install.BUILD_LIMIT)
     elif lock.as_of:
         pip_install(*arguments, f"--exclude-newer={lock.as_of.isoformat()}")
     else:
