@@ -30,7 +30,8 @@ jobs:
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.12"
+          # Every Python that the matrix asks for must be installed, and firstbad needs 3.11 or newer.
+          python-version: "3.11"
       - name: Install firstbad
         run: python -m pip install "$FIRSTBAD_SOURCE"
       - name: Restore the newest store

@@ -30,7 +30,7 @@ jobs:
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.12"
+          python-version: "3.11"
       - name: Install firstbad
         run: python -m pip install "$FIRSTBAD_SOURCE"
       - name: Restore the newest store
@@ -42,7 +42,7 @@ jobs:
       - name: Run this shard
         env:
           SHARD: ${{ matrix.shard }}/${{ strategy.job-total }}
-        run: firstbad run "$MATRIX" --shard "$SHARD" --fail-on new --bisect-new --max-time 5h --max-age 14d
+        run: firstbad run "$MATRIX" --shard "$SHARD" --batch "$GITHUB_RUN_ID" --fail-on new --bisect-new --max-time 5h --max-age 14d
       - if: always()
         uses: actions/upload-artifact@v4
         with:
@@ -68,7 +68,7 @@ jobs:
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.12"
+          python-version: "3.11"
       - name: Install firstbad
         run: python -m pip install "$FIRSTBAD_SOURCE"
       - uses: actions/download-artifact@v4

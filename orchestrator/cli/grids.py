@@ -51,7 +51,7 @@ def _summary(ran: "Ran") -> Iterator[str]:
     if stored:
         line += f" {stored:,} came from the store."
     if ran.failed() and not ran.failed("new"):
-        line += " Nothing fails that did not fail last run."
+        line += " None of the failures is new."
     yield line
     if any(entry.probe is None for entry in run.entries):
         yield "Time ran out. The next run goes on with the cells that were not run."
@@ -103,6 +103,7 @@ def say_comparison(comparison: Comparison) -> bool:
         "Newly fixed": comparison.newly_fixed,
         "Skipped, but measured last run": comparison.lost,
         "Changed": comparison.changed,
+        "Not new, as they fail in a known way": comparison.already_seen,
         "Declared as known failures, but passing": comparison.unexpected_passes,
     }
     for title, shifts in titles.items():
@@ -111,7 +112,8 @@ def say_comparison(comparison: Comparison) -> bool:
         alike: dict[tuple[str, tuple[Move, ...]], list[Shift]] = {}
         for shift in shifts[:MAX_LISTED]:
             summary = shift.after.probe.summary if shift.after.probe else ""
-            alike.setdefault((summary, shift.moves), []).append(shift)
+            moved = () if shifts is comparison.already_seen else shift.moves
+            alike.setdefault((summary, moved), []).append(shift)
         for (summary, moves), group in alike.items():
             say_table([_row(shift) for shift in group])
             if summary:

@@ -1,6 +1,7 @@
 """`firstbad blame` names the packages that broke a case, from a good and a bad environment."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from orchestrator.investigate.between_environments import between_environments
 from orchestrator.investigate.driver import drive
@@ -29,7 +30,7 @@ def blame(
     base = Cell(case, dict(held or {}))
     with searching(base, settings, flaky=flaky) as context:
         answer = drive(context.runner, between_environments(context, *sides(context, base, good, bad)))
-        return stored_answer(context, blame_finding(answer, context.steps))
+        return stored_answer(context, replace(blame_finding(answer, context.steps), sides=(good, bad)))
 
 
 def preview_blame(

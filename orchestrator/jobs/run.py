@@ -8,6 +8,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
+from packaging.requirements import Requirement
+
 from orchestrator.matrices import known
 from orchestrator.matrices.cells import run_cells
 from orchestrator.matrices.expand import Axes, expand
@@ -17,9 +19,11 @@ from orchestrator.model.cell import Cell
 from orchestrator.model.errors import Cancelled, Trouble
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe
+from orchestrator.model.requirement import name_of, split_extras
 from orchestrator.model.run import About, Run
 from orchestrator.report.compare import Comparison, compare, incompleteness
-from orchestrator.report.series import baseline
+from orchestrator.report.history import History
+from orchestrator.report.series import runs_before
 from orchestrator.runner.preview import Preview, preview
 from orchestrator.runner.runner import Runner, open_runner
 from orchestrator.runner.settings import Settings
@@ -71,23 +75,22 @@ def run(
         # Asked before the files are copied, as a commit may land while the cells run.
         commit = None if all(map(_is_shipped, matrix.cases)) else files.commit_of(matrix.root)
         axes, cells = _cells_in_time(runner, matrix, select, started, max_time)
-        before = baseline(runner.store, matrix.name, select.part)
+        about = {case.name: _about(case, cells, matrix.root) for case in matrix.cases}
+        result = Run(new_id(), matrix.name, started, axes, (), about, matrix.spec, commit, select.shard)
+        result = replace(result, part=select.part, batch=select.batch)
+        history = History(runner.store, runs_before(runner.store, result))
+        before = history.last
         with _bounded(runner, started, max_time):
             entries, overlong = run_cells(runner, cells, before, max_time)
             for remark in known.misspelt(cells, entries) if not select.part else ():
                 runner.note(remark)
-            about = {case.name: About(case.summary, case.source) for case in matrix.cases}
-            result = Run(
-                new_id(), matrix.name, started, axes, entries, about, matrix.spec, commit, select.shard
-            )
-            result = replace(
-                result, part=select.part, postponed=before.postponed if before else (), overlong=overlong
-            )
-            comparison = compare(before, result)
+            postponed = before.postponed if before else ()
+            result = replace(result, entries=entries, postponed=postponed, overlong=overlong)
+            comparison = compare(history, result)
             if bisect_new:
                 from orchestrator.matrices.nightly import explained
 
-                result = explained(runner, result, before, comparison, cells)
+                result = explained(runner, result, history, comparison, cells)
         runner.store.add_run(result)
         return Ran(result, comparison, runner.probes, before is None, runner.set_aside)
 
@@ -104,6 +107,18 @@ def preview_run(
 
 def _read(matrix: Matrix | Path | str, select: Selection) -> Matrix:
     return narrowed(matrix if isinstance(matrix, Matrix) else read_matrix(matrix), select)
+
+
+def _about(case: Case, cells: list[Cell], root: Path) -> About:
+    """Describe a case, with what its install command needs to know and no lock tells."""
+    extras = (line for cell in cells if cell.case.name == case.name for line in cell.extra)
+    places = [Path(split_extras(line)[0]) for line in case.requirements if Path(line).is_absolute()]
+    paths = [
+        f"./{place.relative_to(root)}".removesuffix("/.") for place in places if place.is_relative_to(root)
+    ]
+    lines = dict.fromkeys([*case.requirements, *extras])
+    addressed = [name for line in lines if (name := name_of(line)) and Requirement(line).url]
+    return About(case.summary, case.source, tuple(paths), tuple(addressed))
 
 
 def _is_shipped(case: Case) -> bool:

@@ -1,4 +1,4 @@
-"""This picks the new failures of a run that need a search, and searches once for each signature."""
+"""This picks the new failures of a run that need a search, and searches once for each cause."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,15 +15,13 @@ from orchestrator.model.finding import Finding
 from orchestrator.model.probe import Probe
 from orchestrator.model.run import Entry, Run
 from orchestrator.model.signature import has_more_failures
-from orchestrator.report.compare import Comparison, compare
+from orchestrator.report.compare import BetterCells, Comparison, Shift
+from orchestrator.report.coverage import explains, finding_for
 from orchestrator.report.findings.bisection import bisection_finding
 from orchestrator.report.findings.blame import blame_finding, own_change_finding
 from orchestrator.report.findings.prose import sentence
-from orchestrator.report.series import joined_runs
+from orchestrator.report.history import RUNS_BACK, History
 from orchestrator.runner.runner import Runner
-
-RUNS_BACK = 30
-"""This is how many runs back a cell that passed is looked for."""
 
 
 @dataclass(frozen=True)
@@ -36,58 +34,80 @@ class _Start:
 
 
 def explained(
-    runner: Runner, run: Run, before: Run | None, comparison: Comparison, cells: Sequence[Cell]
+    runner: Runner, run: Run, history: History, comparison: Comparison, cells: Sequence[Cell]
 ) -> Run:
     """Return the run with its findings. A search that time or the index cuts short is left to the next run."""
     by_place = {entry.place: cell for entry, cell in zip(run.entries, cells, strict=True)}
-    findings, postponed = [], _still_waiting(run, before)
-    for fingerprint, failing in _unexplained(runner, run, before, comparison).items():
-        start = _start(runner, run, failing)
-        cell = by_place[start.failing.place if start else failing[0].place]
-        name = f"{cell.case.name} at {cell.label}" if cell.values else cell.case.name
-        if not start:
-            runner.note(f"{name} was not bisected, as no older cell has passed. Try `firstbad bisect`.")
-            continue
-        try:
-            runner.note(f"Looking for what broke {name}.")
-            found = list(_explain(runner, cell, start, run.commit))
-        except BadInput as error:
-            runner.note(f"{name} could not be bisected. {error}")
-        except (Cancelled, Trouble) as error:
-            cause = "Time ran out." if isinstance(error, Cancelled) else error
-            runner.note(f"{name} is left for the next run to bisect. {cause}")
+    findings, postponed = [], _still_waiting(run, history.last)
+    _recall_answers(runner, run, comparison)
+    waiting = _unexplained(runner, run, history, comparison)
+    while waiting:
+        first = waiting[0].after
+        fingerprint = _fingerprint(first)
+        alike = [
+            one.after
+            for one in waiting
+            if one.after.case == first.case and _fingerprint(one.after) == fingerprint
+        ]
+        start = _start(run, history, alike)
+        found, is_cut_short = _search(runner, run, by_place[(start.failing if start else first).place], start)
+        findings += found
+        if is_cut_short:
             postponed.add(fingerprint)
-        else:
-            findings += [_of_run(finding, run.matrix, start) for finding in found]
-            if any(finding.incomplete for finding in found):
-                postponed.add(fingerprint)
+        # Cells that the answer does not fit get a search of their own. Without an answer, one search is enough.
+        answers = [finding for finding in found if finding.result.answered]
+        settled = {entry.place for entry in ([start.failing] if start and answers else alike)}
+        waiting = [
+            shift
+            for shift in waiting
+            if shift.after.place not in settled and not any(explains(finding, shift) for finding in answers)
+        ]
     return replace(run, findings=tuple(findings), postponed=tuple(sorted(postponed)))
 
 
-def _unexplained(
-    runner: Runner, run: Run, before: Run | None, comparison: Comparison
-) -> dict[str, list[Entry]]:
-    """Return the failing cells of each signature that needs a search, those nearest to a pass first."""
-    lasting = set(map(_fingerprint, before.entries)) if before else set()
+def _search(runner: Runner, run: Run, cell: Cell, start: _Start | None) -> tuple[list[Finding], bool]:
+    """Return the findings for one cell, and whether the search was cut short."""
+    name = f"{cell.case.name} at {cell.label}" if cell.values else cell.case.name
+    if not start:
+        runner.note(f"{name} was not bisected, as no older cell has passed. Try `firstbad bisect`.")
+        return [], False
+    try:
+        runner.note(f"Looking for what broke {name}.")
+        found = [_of_run(finding, run.matrix, start) for finding in _explain(runner, cell, start, run.commit)]
+    except BadInput as error:
+        runner.note(f"{name} could not be bisected. {error}")
+        return [], False
+    except (Cancelled, Trouble) as error:
+        cause = "Time ran out." if isinstance(error, Cancelled) else error
+        runner.note(f"{name} is left for the next run to bisect. {cause}")
+        return [], True
+    return found, any(finding.incomplete for finding in found)
+
+
+def _recall_answers(runner: Runner, run: Run, comparison: Comparison) -> None:
+    """Point to the earlier findings that explain the new cells whose failures were already seen."""
+    earlier = runner.store.findings(run.matrix) if comparison.already_seen else []
     answers = {
-        one.explains: one.id
-        for one in reversed(runner.store.findings(run.matrix))
-        if one.result.answered and one.explains in lasting
+        (shift.after.case, finding.id): None
+        for shift in comparison.already_seen
+        if (finding := finding_for(shift, earlier, is_new=False))
     }
-    chosen = []
+    for case, answer in answers:
+        runner.note(f"{case} fails in a way that is explained: firstbad show {answer[:8]}")
+
+
+def _unexplained(runner: Runner, run: Run, history: History, comparison: Comparison) -> list[Shift]:
+    """Return the failing cells that need a search, those nearest to a pass first."""
+    chosen = {}
     for shift in sorted(comparison.newly_failing, key=lambda one: len(one.moves) or float("inf")):
-        had_passed = shift.before and _is_better(shift.before, shift.after)
         if shift.after.flaky:
             runner.note(f"{shift.after.case} has passed and failed on one lock, so no version is to blame.")
-        elif (answer := answers.get(_fingerprint(shift.after))) and not had_passed:
-            runner.note(f"{shift.after.case} fails in a way that is explained: firstbad show {answer[:8]}")
         else:
-            chosen.append(shift.after)
-    chosen += [entry for entry in run.entries if before and _fingerprint(entry) in before.postponed]
-    grouped: dict[str, list[Entry]] = {}
-    for entry in chosen:
-        grouped.setdefault(_fingerprint(entry), []).append(entry)
-    return grouped
+            chosen[shift.after.place] = shift
+    for entry in run.entries:
+        if history.last and _fingerprint(entry) in history.last.postponed:
+            chosen.setdefault(entry.place, Shift(None, entry))
+    return list(chosen.values())
 
 
 def _still_waiting(run: Run, before: Run | None) -> set[str]:
@@ -103,18 +123,20 @@ def _fingerprint(entry: Entry) -> str:
     return entry.failure.fingerprint if entry.failure and not entry.known else ""
 
 
-def _start(runner: Runner, run: Run, failing: Sequence[Entry]) -> _Start | None:
+def _start(run: Run, history: History, failing: Sequence[Entry]) -> _Start | None:
     """Return where to start from: a cell's own last better result, or else that of the nearest older cell."""
     places = {entry.place for entry in failing}
-    others = [entry for entry in run.entries if entry.measured and entry.place not in places]
-    today = replace(run, entries=(*others, *failing))
-    for earlier in chain(islice(joined_runs(runner.store, run.matrix, run.part), RUNS_BACK), [None]):
-        for shift in compare(earlier, today).newly_failing:
-            entry = shift.neighbour or shift.before
-            if shift.after.place in places and entry and entry.probe and _is_better(entry, shift.after):
-                source = earlier if earlier and entry not in others else run
+    others = {entry.place: entry for entry in run.entries if entry.measured and entry.place not in places}
+    today = replace(run, entries=(*others.values(), *failing))
+    for earlier in chain(islice(history.runs(), RUNS_BACK), [None]):
+        measured = {entry.place: entry for entry in (earlier.entries if earlier else ()) if entry.measured}
+        better = BetterCells(earlier, today)
+        for cell in failing:
+            entry = measured.get(cell.place) or better.nearest(cell)
+            if entry and entry.probe and _is_better(entry, cell):
+                source = earlier if earlier and others.get(entry.place) is not entry else run
                 # A probe is shared by all cells with its lock, and carries the values of the first.
-                return _Start(shift.after, replace(entry.probe, cell=entry.cell), source.commit)
+                return _Start(cell, replace(entry.probe, cell=entry.cell), source.commit)
     return None
 
 

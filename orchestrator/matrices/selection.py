@@ -20,10 +20,14 @@ class Selection:
     """These values replace all those that their axes have in the matrix."""
     shard: tuple[int, int] | None = None
     """`(2, 4)` selects the second of four shards."""
+    batch: str = ""
+    """The shards of one night may share a name, such as the id of a CI run."""
 
     def __post_init__(self) -> None:
         if self.shard and not 1 <= self.shard[0] <= self.shard[1]:
             raise BadInput(f"There is no shard {self.shard[0]}/{self.shard[1]}. Shards count from 1 to N.")
+        if self.batch and not self.shard:
+            raise BadInput("--batch names the shards of one night. Give --shard too, or leave it out.")
 
     @property
     def part(self) -> str:

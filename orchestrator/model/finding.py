@@ -152,6 +152,8 @@ class Finding:
     """These tests fail at both ends, and were set aside."""
     cell_fingerprint: str | None = None
     """If a matrix started the search, this is the fingerprint of the failing cell's signature."""
+    sides: tuple[str, ...] = ()
+    """These are the good and the bad environment of a blame, as the user named them."""
 
     def noted(self, *notes: str) -> "Finding":
         return replace(self, notes=(*self.notes, *notes))

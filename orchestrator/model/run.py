@@ -28,6 +28,8 @@ class Entry:
     """Whether the same lock has both passed and failed."""
     remark: str = ""
     """The `reason` of the `known` rule."""
+    stale: bool = False
+    """Whether it is an earlier run's result, shown because the shard that had this cell did not finish."""
 
     @property
     def outcome(self) -> Outcome | None:
@@ -52,6 +54,10 @@ class About:
 
     summary: str = ""
     source: str | None = None
+    paths: tuple[str, ...] = ()
+    """These are the case's own projects and wheels, relative to the project's root."""
+    from_addresses: tuple[str, ...] = ()
+    """These packages come from an address, and not from an index."""
 
 
 @dataclass(frozen=True)
@@ -75,3 +81,5 @@ class Run:
     """The marks of new failures whose search was cut short, and is left to the next run."""
     overlong: tuple[Place, ...] = ()
     """The cells that used up most of a bounded run, and have not finished since."""
+    batch: str = ""
+    """If the user gave one, this name is shared by the shards of one night."""

@@ -39,6 +39,7 @@ class CellStyle:
     state: State
     signature: Signature | None = None
     overridden: bool = False
+    stale: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Legend:
 
     def __init__(self) -> None:
         self._failures: dict[tuple[str, tuple[str, ...]], Failure] = {}
+        self._printed: dict[str, str] = {}
 
     def __getitem__(self, signature: Signature) -> Failure:
         key = signature.text, signature.tests
@@ -63,10 +65,16 @@ class Legend:
             lap, place = divmod(len(self._failures), len(ascii_uppercase))
             letter = f"{ascii_uppercase[place]}{lap + 1 if lap else ''}"
             self._failures[key] = Failure(letter, signature.fingerprint, *key)
+            self._printed[letter] = signature.printed
         return self._failures[key]
 
     def letter(self, signature: Signature | None) -> str:
         return self[signature].letter if signature else ""
+
+    def printed(self, failure: Failure) -> str:
+        """Return a failure's error in full, if its line leaves some of it out."""
+        printed = self._printed[failure.letter].strip()
+        return printed if len(printed) > len(failure.text) else ""
 
     def among(self, entries: Iterable[Entry]) -> list[Failure]:
         """Return the failures of these cells, in the order of their letters."""
@@ -84,7 +92,9 @@ def state(entry: Entry) -> State:
 
 def cell_style(entry: Entry) -> CellStyle:
     probe = entry.probe
-    return CellStyle(state(entry), entry.failure, bool(probe and probe.lock and probe.lock.overridden))
+    return CellStyle(
+        state(entry), entry.failure, bool(probe and probe.lock and probe.lock.overridden), entry.stale
+    )
 
 
 def tally(entries: Iterable[Entry]) -> dict[State, int]:

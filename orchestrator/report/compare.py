@@ -1,7 +1,5 @@
 """This finds what changed from one run of a matrix to the next."""
 
-from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise, product
@@ -11,6 +9,8 @@ from orchestrator.model.lock import Move, moves
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe
 from orchestrator.model.run import Entry, Place, Run
+from orchestrator.report.history import History
+from orchestrator.report.neighbours import Neighbours
 from orchestrator.report.order import oldest_first
 
 
@@ -22,7 +22,10 @@ class Shift:
     """This is the same cell, or the one whose place it took. It is None for a cell that had not been run before."""
     after: Entry
     neighbour: Entry | None = None
-    """If a failing cell has no earlier result, this is the nearest older cell without its failure."""
+    """If a failing cell has no earlier result, this is the nearest older cell without its failure.
+
+    In `already_seen`, it is the earlier result that had the failure.
+    """
 
     @cached_property
     def moves(self) -> tuple[Move, ...]:
@@ -35,7 +38,7 @@ class Shift:
 
 @dataclass(frozen=True)
 class Comparison:
-    """A cell is in at most one of the first four."""
+    """A cell is in at most one of these, not counting `unexpected_passes`."""
 
     newly_failing: tuple[Shift, ...] = ()
     newly_fixed: tuple[Shift, ...] = ()
@@ -44,39 +47,46 @@ class Comparison:
     """These were measured last run, and are skipped now."""
     unexpected_passes: tuple[Shift, ...] = ()
     """These are declared to fail and pass, whether or not that is new."""
+    already_seen: tuple[Shift, ...] = ()
+    """These had no result last run, and fail as they or their neighbours did before."""
 
 
-def compare(before: Run | None, after: Run) -> Comparison:
+def compare(history: History, after: Run) -> Comparison:
+    before = history.last
     earlier = {entry.place: entry for entry in (before.entries if before else ()) if entry.probe}
-    neighbours, replaced = _Neighbours(before, after), _replacements(before, after)
-    failing, fixed, changed, lost, unexpected = [], [], [], [], []
+    better, replaced = BetterCells(before, after), _replacements(before, after)
+    failing, fixed, changed, lost, unexpected, seen = [], [], [], [], [], []
     for entry in after.entries:
-        if entry.probe is None:
+        if entry.probe is None or entry.stale:
             continue
         same = earlier.get(entry.place)
         old = same or _predecessor(entry, earlier, replaced)
         shift = Shift(old, entry)
         if entry.declared and entry.outcome is Outcome.PASS:
             unexpected.append(shift)
-        if old and _result(old) == _result(entry):
+        is_failing = entry.outcome is Outcome.FAIL and not entry.known
+        precedent = history.precedent(entry) if is_failing else None
+        if is_failing and not precedent:
+            own = history.measurement(entry.place)
+            failing.append(Shift(own, entry) if own else Shift(same, entry, better.nearest(entry)))
+        elif old and _result(old) == _result(entry):
             continue
-        if entry.outcome is Outcome.FAIL and not entry.known and not _fails_less(entry, old):
-            was_measured = same and same.measured
-            failing.append(shift if was_measured else Shift(same, entry, neighbours.nearest(entry)))
+        elif is_failing and not (same and same.measured) and not (old and old.failure):
+            seen.append(Shift(same, entry, precedent))
         elif old is None or old.outcome is None:
             continue
-        elif old.outcome is Outcome.FAIL and entry.outcome is Outcome.PASS:
-            fixed.append(shift)
+        elif mended := _mended(entry, old, history):
+            fixed.append(Shift(mended, entry))
         elif old.outcome.measured and entry.outcome is Outcome.SKIP:
             lost.append(shift)
         else:
             changed.append(shift)
-    return Comparison(tuple(failing), tuple(fixed), tuple(changed), tuple(lost), tuple(unexpected))
+    return Comparison(*map(tuple, (failing, fixed, changed, lost, unexpected, seen)))
 
 
 def incompleteness(run: Run, comparison: Comparison) -> str | None:
     """Say why a run must not pass for a clean one."""
-    outcomes = {entry.outcome for entry in run.entries if entry.outcome}
+    outcomes = {entry.outcome for entry in run.entries if entry.outcome and not entry.stale}
     if Outcome.ERROR in outcomes:
         return "some cells ended in an error on our side"
     if run.entries and not any(outcome.measured for outcome in outcomes):
@@ -84,6 +94,29 @@ def incompleteness(run: Run, comparison: Comparison) -> str | None:
     if untested := _untested_cases(run):
         return f"{untested[0]} tested nothing in any cell"
     return "cells that were measured last run were skipped" if comparison.lost else None
+
+
+class BetterCells:
+    """This looks in both runs: when `latest` moves on, yesterday's release is only in the earlier."""
+
+    def __init__(self, before: Run | None, after: Run) -> None:
+        self._runs = [before, after] if before else [after]
+
+    def nearest(self, entry: Entry) -> Entry | None:
+        """Return the nearest older cell that passes, or else the nearest that fails only some of these tests."""
+        # An axis with a new value is the likeliest cause, so those are tried first.
+        new = [axis for axis, value in entry.cell.items() if value not in self._runs[0].axes.get(axis, ())]
+        tiers = [[axis] for axis in new], [new], [[axis] for axis in entry.cell]
+        for fits in (lambda other: not other.failure, lambda other: _fails_less(other, entry)):
+            for choices in tiers:
+                if found := self._neighbours.nearest_older(entry, choices, fits):
+                    return found
+        return None
+
+    @cached_property
+    def _neighbours(self) -> Neighbours:
+        newest = {entry.place: entry for run in self._runs for entry in run.entries if entry.measured}
+        return Neighbours(newest.values(), self._runs)
 
 
 def _untested_cases(run: Run) -> list[str]:
@@ -100,6 +133,14 @@ def _untested_cases(run: Run) -> list[str]:
             or all(probe and probe.outcome is Outcome.UNINSTALLABLE for probe in found)
         )
     ]
+
+
+def _mended(entry: Entry, old: Entry, history: History) -> Entry | None:
+    """Return the failing result that this pass follows. A flaky pass mends nothing."""
+    if entry.outcome is not Outcome.PASS or entry.flaky:
+        return None
+    measured = old if old.measured else history.measurement(old.place)
+    return measured if measured and measured.failure else None
 
 
 def _replacements(before: Run | None, after: Run) -> dict[str, dict[str, str]]:
@@ -123,67 +164,11 @@ def _predecessor(
     return next((earlier[place] for place in places if place in earlier), None)
 
 
-def _fails_less(entry: Entry, old: Entry | None) -> bool:
-    """Return whether some of a cell's failing tests were mended, and the rest fail as they did."""
-    now, before = entry.failure, old.failure if old else None
-    return bool(now and before and now.tests and set(now.tests) < set(before.tests))
+def _fails_less(entry: Entry, other: Entry) -> bool:
+    """Return whether a cell fails some of the other's failing tests, in the same way, and no more."""
+    own, others = entry.failure, other.failure
+    return bool(own and others and own.tests and set(own.tests) < set(others.tests))
 
 
 def _result(entry: Entry) -> tuple[Outcome | None, str | None]:
     return entry.outcome, entry.failure.fingerprint if entry.failure else None
-
-
-class _Neighbours:
-    """This looks in both runs: when `latest` moves on, yesterday's release is only in the earlier."""
-
-    def __init__(self, before: Run | None, after: Run) -> None:
-        entries = [*(before.entries if before else ()), *after.entries]
-        newest = {entry.place: entry for entry in entries if entry.measured}
-        # In a suite that has an old failure no cell passes, but one may fail fewer tests.
-        self._candidates = [entry for entry in newest.values() if not entry.failure or entry.failure.tests]
-        self._old_axes = (before or after).axes
-        values = {axis: [*self._old_axes.get(axis, ()), *given] for axis, given in after.axes.items()}
-        for entry in entries:
-            for axis, value in entry.cell.items():
-                values.setdefault(axis, []).append(value)
-        self._ranks = {
-            axis: {value: rank for rank, value in enumerate(oldest_first(seen))}
-            for axis, seen in values.items()
-        }
-        self._lines: dict[frozenset[str], dict[Place, list[Entry]]] = {}
-
-    def nearest(self, entry: Entry) -> Entry | None:
-        """Return the nearest older cell that passes, or else the nearest that fails only some of these tests."""
-        passing = self._nearest(entry, lambda other: other.outcome is Outcome.PASS)
-        return passing or self._nearest(entry, lambda other: _fails_less(other, entry))
-
-    def _nearest(self, entry: Entry, fits: Callable[[Entry], bool]) -> Entry | None:
-        # An axis with a new value is the likeliest cause, so those are tried first.
-        new = [axis for axis, value in entry.cell.items() if value not in self._old_axes.get(axis, ())]
-        for choices in ([[axis] for axis in new], [new], [[axis] for axis in entry.cell]):
-            older = [
-                (sum(steps), other)
-                for axes in choices
-                for other in self._along(frozenset(axes), entry)
-                if fits(other)
-                and min(steps := self._steps(other, entry, axes), default=-1) >= 0
-                and any(steps)
-            ]
-            if older:
-                return min(older, key=lambda pair: pair[0])[1]
-        return None
-
-    def _steps(self, old: Entry, new: Entry, axes: list[str]) -> list[int]:
-        return [self._ranks[axis][new.cell[axis]] - self._ranks[axis][old.cell[axis]] for axis in axes]
-
-    def _along(self, axes: frozenset[str], entry: Entry) -> list[Entry]:
-        """Return the cells that differ from this one on those axes alone."""
-
-        def line(one: Entry) -> Place:
-            return one.case, tuple((axis, "" if axis in axes else value) for axis, value in one.place[1])
-
-        if axes not in self._lines:
-            self._lines[axes] = defaultdict(list)
-            for other in self._candidates:
-                self._lines[axes][line(other)].append(other)
-        return self._lines[axes][line(entry)]

@@ -41,6 +41,7 @@ def entry_json(entry: Entry) -> dict[str, Any]:
         "known": entry.known,
         "remark": entry.remark or None,
         "flaky": entry.flaky,
+        "stale": entry.stale,
         "overridden": list(probe.lock.overridden) if probe and probe.lock else [],
         "probe": probe.id if probe else None,
         "measured": probe.started.isoformat() if probe else None,

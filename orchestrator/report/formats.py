@@ -9,6 +9,7 @@ from orchestrator.model.errors import BadInput, nearest
 from orchestrator.report.badge import badge
 from orchestrator.report.cell_styles import tally
 from orchestrator.report.data import comparison_json, entry_json, finding_json
+from orchestrator.report.feed import atom
 from orchestrator.report.frame import runs_frame
 from orchestrator.report.junit import junit
 from orchestrator.report.markdown import markdown
@@ -24,7 +25,7 @@ def render(store: Store, format: str, matrix: str | None = None) -> str:
     if format not in FORMATS:
         hint = nearest(format, FORMATS) or f" Choose from {', '.join(FORMATS)}."
         raise BadInput(f"There is no format named {format!r}.{hint}")
-    return FORMATS[format](gather(store, matrix))
+    return FORMATS[format](gather(store, matrix, feed=format == "atom"))
 
 
 def results_json(publication: Publication) -> str:
@@ -39,7 +40,9 @@ def results_json(publication: Publication) -> str:
 def _matrix_json(table: Table, publication: Publication) -> dict[str, Any]:
     run = table.run
     stack = newest_stack(table)
-    cases = {name: asdict(about) for name, about in run.cases.items()}
+    cases: dict[str, dict[str, Any]] = {
+        name: {"summary": about.summary, "source": about.source} for name, about in run.cases.items()
+    }
     for name, entries in table.cases.items():
         cases.setdefault(name, {"summary": "", "source": None})["bad_ranges"] = [
             {"mark": one.failure.mark if one.failure else None, "sentence": one.sentence}
@@ -79,5 +82,6 @@ FORMATS: dict[str, Callable[[Publication], str]] = {
     "csv": _csv,
     "json": results_json,
     "junit": junit,
+    "atom": atom,
     "badge": lambda publication: badge(publication).svg(),
 }

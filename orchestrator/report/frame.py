@@ -7,19 +7,19 @@ import pandas as pd
 from orchestrator.model.run import Run
 from orchestrator.report.data import entry_json
 from orchestrator.report.publication import chosen_matrices
-from orchestrator.report.series import joined_runs
+from orchestrator.report.series import newest_run
 from orchestrator.store.store import Store
 
 LEADING = ("matrix", "case")
 TRAILING = (
     *("outcome", "signature", "mark", "reason", "declared", "known", "remark", "flaky", "overridden"),
-    *("probe", "measured", "seconds", "host", "host_kind", "commit"),
+    *("probe", "measured", "seconds", "host", "host_kind", "commit", "stale"),
 )
 
 
 def results_frame(store: Store, matrix: str | None = None) -> pd.DataFrame:
     """Return a row for each cell of each matrix's newest run, with a column for each axis. Nothing is scrubbed."""
-    return runs_frame([next(joined_runs(store, name)) for name in chosen_matrices(store, matrix)])
+    return runs_frame([newest_run(store, name) for name in chosen_matrices(store, matrix)])
 
 
 def runs_frame(runs: Sequence[Run]) -> pd.DataFrame:
@@ -33,7 +33,7 @@ def runs_frame(runs: Sequence[Run]) -> pd.DataFrame:
             rows.append(row | {_column(axis): value for axis, value in entry.cell.items()})
     frame = pd.DataFrame(rows, columns=[*LEADING, *map(_column, axes), *TRAILING])
     frame["measured"] = pd.to_datetime(frame["measured"], utc=True, format="ISO8601")
-    return frame.astype({"seconds": float, "declared": bool, "known": bool, "flaky": bool})
+    return frame.astype({"seconds": float, "declared": bool, "known": bool, "flaky": bool, "stale": bool})
 
 
 def _column(axis: str) -> str:

@@ -31,6 +31,8 @@ def _test(suite: str, entry: Entry) -> Element:
     test = Element("testcase", classname=suite, name=describe(entry.cell) or entry.case, time=seconds)
     if probe is None:
         SubElement(test, "skipped", message=State.NOT_RUN.label)
+    elif entry.stale:
+        SubElement(test, "skipped", message=f"stale, as its shard is missing; earlier: {state(entry).label}")
     elif probe.outcome is Outcome.FAIL and not entry.known:
         failure = SubElement(test, "failure", message=probe.summary)
         if signature := probe.signature:

@@ -1,7 +1,8 @@
 """Build the data from which the page's script draws grids and cells. A repeated value is stored once."""
 
 import shlex
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from orchestrator.model.cell import ABSENT
@@ -10,10 +11,15 @@ from orchestrator.model.plain import digest
 from orchestrator.model.probe import Probe
 from orchestrator.model.run import Entry
 from orchestrator.model.versions import is_version
-from orchestrator.report.cell_styles import CellStyle, Legend, State, cell_style
+from orchestrator.report.cell_styles import CellStyle, State, cell_style
+from orchestrator.report.compare import Shift
 from orchestrator.report.grid import Grid, headings
+from orchestrator.report.news import finding_of
 from orchestrator.report.order import oldest_first
-from orchestrator.report.publication import Table
+from orchestrator.report.publication import Publication, Table, finding_page
+from orchestrator.report.stack import Stack
+from orchestrator.report.suites import Suite
+from orchestrator.report.wording import headline
 
 HOST_AXIS = "host kind"
 """No package or parameter can have this name."""
@@ -26,14 +32,42 @@ def cell_key(matrix: str, entry: Entry) -> str:
 
 
 class Payload:
-    def __init__(self, legend: Legend, logs: Collection[str]) -> None:
-        self._legend = legend
+    def __init__(self, publication: Publication, logs: Collection[str]) -> None:
+        self._publication, self._legend = publication, publication.legend
         self._logs = logs
         self._pools: dict[str, dict[Any, int]] = {
-            name: {} for name in ("looks", "errors", "locks", "pins", "texts")
+            name: {} for name in ("looks", "errors", "locks", "pins", "texts", "words", "suites", "findings")
         }
         self._lock_numbers: dict[int, int] = {}
         self._cases: dict[str, Any] = {}
+        self._stacks: dict[str, Any] = {}
+
+    def add_stacks(self, key: str, prefix: str, stacks: Sequence[Stack], table: Table) -> None:
+        """Add the stacks that a reader can choose from. In the address, the names of the axes follow `prefix`."""
+        axes = {
+            axis: list(dict.fromkeys([*table.run.axes[axis], *(stack.values[axis] for stack in stacks)]))
+            for axis in stacks[0].values
+        }
+        self._stacks[key] = {
+            "prefix": prefix,
+            "axes": [
+                {"name": axis, "values": values, "headings": headings(axis, values)}
+                for axis, values in axes.items()
+            ],
+            "stacks": [
+                {
+                    "at": [values.index(stack.values[axis]) for axis, values in axes.items()],
+                    "python": stack.python,
+                    "title": self._number("texts", stack.title),
+                    "instructions": self._number("texts", stack.instructions),
+                    "install": [self._number("words", word) for word in stack.install.split(" ")]
+                    if stack.install
+                    else [],
+                    "caveats": [self._number("texts", caveat) for caveat in stack.caveats],
+                }
+                for stack in stacks
+            ],
+        }
 
     def add_case(self, key: str, case: str, grid: Grid, table: Table) -> None:
         run = table.run
@@ -44,8 +78,9 @@ class Payload:
         if len(kinds.keys() - {NO_HOST}) > 1:
             axes[HOST_AXIS] = tuple(sorted(kinds, key=lambda kind: (kind == NO_HOST, kind)))
         ranks = {axis: {value: n for n, value in enumerate(values)} for axis, values in axes.items()}
-        shifts = {id(shift.after): shift for shifts in vars(table.comparison).values() for shift in shifts}
-        broke = {id(shift.after) for shift in table.comparison.newly_failing if table.previous}
+        comparison = replace(table.comparison, already_seen=())
+        shifts = {id(shift.after): shift for shifts in vars(comparison).values() for shift in shifts}
+        new = {id(shift.after) for shift in comparison.newly_failing}
 
         cells = []
         for position, entry in entries.items():
@@ -53,12 +88,16 @@ class Payload:
             cell: dict[str, Any] = {
                 "key": cell_key(run.matrix, entry),
                 "at": [rank[values.get(axis, ABSENT)] for axis, rank in ranks.items()],
-                "look": self._look(cell_style(entry)),
+                "look": self._look(cell_style(entry), table.suite(entry)),
                 "past": [self._look(past.looks[position]) for past in table.history],
             }
             if entry.probe:
                 cell |= self._probe(entry.probe, entry.remark)
-            if id(entry) in broke:
+            if entry.failure:
+                cell |= self._causes(
+                    shifts.get(id(entry)) or Shift(None, entry), table, is_new=id(entry) in new
+                )
+            if id(entry) in new and table.previous:
                 cell["broke"] = True
             if entry.declared:
                 cell["declared"] = True
@@ -79,20 +118,29 @@ class Payload:
 
     def data(self) -> dict[str, Any]:
         states = [{"key": state.key, "glyph": state.glyph, "label": state.label} for state in State]
-        return {"states": states, "cases": self._cases} | {
+        return {"states": states, "cases": self._cases, "stacks": self._stacks} | {
             name: list(pool) for name, pool in self._pools.items()
         }
 
     def _number(self, pool: str, value: Hashable) -> int:
         return self._pools[pool].setdefault(value, len(self._pools[pool]))
 
-    def _look(self, seen: CellStyle | None) -> int | None:
+    def _look(self, seen: CellStyle | None, suite: Suite | None = None) -> int | None:
         if seen is None:
             return None
         text = seen.signature.text if seen.signature else ""
-        return self._number(
-            "looks", (seen.state.key, self._legend.letter(seen.signature), text, seen.overridden)
-        )
+        letter, score = self._legend.letter(seen.signature), suite.score if suite else ""
+        return self._number("looks", (seen.state.key, letter, text, seen.overridden, seen.stale, score))
+
+    def _causes(self, shift: Shift, table: Table, *, is_new: bool) -> dict[str, int]:
+        """Return the finding that explains a failing cell, and its failing tests grouped by cause."""
+        facts = {}
+        finding = finding_of(shift, table, self._publication, is_new=is_new)
+        if finding:
+            facts["finding"] = self._number("findings", (finding_page(finding), headline(finding)))
+        if suite := table.suite(shift.after):
+            facts["suite"] = self._number("suites", (suite.is_cut_short, suite.by_cause(finding)))
+        return facts
 
     def _probe(self, probe: Probe, remark: str) -> dict[str, Any]:
         toolkit = f"CUDA toolkit {probe.toolkit}" if probe.toolkit else ""

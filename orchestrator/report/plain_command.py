@@ -37,12 +37,12 @@ def plain_command(
         ),
     ]
     if lock.image:
-        inside = " && ".join([*_installs(lock, repository, ["pip", "install"]), run])
+        inside = " && ".join([*install_commands(lock, ["pip", "install"], repository), run])
         gpus = " --gpus all" if on_gpus else ""
         flags = f'--rm{gpus} -v "$PWD":/work -w /work'
         return "\n".join([*remarks, f"docker run {flags} {lock.image.reference} sh -c {shlex.quote(inside)}"])
     venv = [f"uv venv --python {minor_of(lock.python)} repro-env", ". repro-env/bin/activate"]
-    return "\n".join([*remarks, *venv, *_installs(lock, repository, ["uv", "pip", "install"]), run])
+    return "\n".join([*remarks, *venv, *install_commands(lock, ["uv", "pip", "install"], repository), run])
 
 
 def _start(launch: Launch, on_gpus: bool) -> list[str]:
@@ -55,9 +55,14 @@ def _start(launch: Launch, on_gpus: bool) -> list[str]:
     return [*starts[launch.launcher], launch.script] if launch.script else []
 
 
-def _installs(lock: Lock, repository: str | None, install: list[str]) -> Iterator[str]:
+def install_commands(
+    lock: Lock, install: list[str], repository: str | None = None, *, no_deps: bool = True
+) -> Iterator[str]:
+    """Yield the commands that install exactly this lock. `install` is how each of them starts."""
+    start = [*install, "--no-deps"] if no_deps else install
+
     def line(dists: list[Distribution], *options: str) -> str:
-        return shlex.join([*install, "--no-deps", *options, *(_pin(dist, repository) for dist in dists)])
+        return shlex.join([*start, *options, *(_pin(dist, repository) for dist in dists)])
 
     ordinary = [dist for dist in lock.distributions if dist.name not in lock.builds]
     # Pins alone give today's build tools. The date goes only on what is built, as it would hide a later pin.

@@ -1,10 +1,10 @@
 """All that a report may say. Formats read this and never the store, so nothing passes unscrubbed."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
-from itertools import islice, tee
+from itertools import islice
 
 from orchestrator.model.errors import BadInput, nearest
 from orchestrator.model.finding import Finding
@@ -12,9 +12,15 @@ from orchestrator.model.probe import Probe
 from orchestrator.model.run import Entry, Place, Run
 from orchestrator.report.cell_styles import CellStyle, Legend, cell_style
 from orchestrator.report.compare import Comparison, compare
+from orchestrator.report.history import RUNS_BACK, History
 from orchestrator.report.scrub import Scrubber
-from orchestrator.report.series import filled, joined_runs
+from orchestrator.report.series import joined_runs, with_stale_cells
+from orchestrator.report.suites import Suite, suite_of
+from orchestrator.runner.observing import observation_of
 from orchestrator.store.store import Store
+
+CELLS_FOR_FEED = 50_000
+"""A feed stops going back once it has read this many cells, so that a big matrix is still published in seconds."""
 
 
 @dataclass(frozen=True)
@@ -34,8 +40,19 @@ class Table:
     previous: datetime | None
     """When the run before it started."""
     comparison: Comparison
-    history: tuple[Past, ...]
+    history: tuple[Past, ...] = ()
     """Newest first."""
+    suites: dict[str, Suite] = field(default_factory=dict)
+    """Each probe in which tests failed has one, under its id."""
+    eventful: tuple["Table", ...] = ()
+    """These are the earlier runs in which something broke or was fixed, newest first."""
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self.previous and (self.comparison.newly_failing or self.comparison.newly_fixed))
+
+    def suite(self, entry: Entry) -> Suite | None:
+        return self.suites.get(entry.probe.id) if entry.probe else None
 
     @cached_property
     def cases(self) -> dict[str, list[Entry]]:
@@ -61,6 +78,11 @@ class Publication:
         return [entry for table in self.tables for entry in table.run.entries]
 
 
+def finding_page(finding: Finding) -> str:
+    """Return the address of a finding's page, relative to the site's front page."""
+    return f"findings/{finding.id}.html"
+
+
 def chosen_matrices(store: Store, matrix: str | None) -> list[str]:
     """The matrices with runs that a report covers."""
     names = store.matrices()
@@ -74,24 +96,20 @@ def chosen_matrices(store: Store, matrix: str | None) -> list[str]:
     return [matrix] if matrix in names else []
 
 
-def gather(store: Store, matrix: str | None = None, history: int = 0) -> Publication:
-    """`history` is how many earlier runs to keep for each cell."""
+def gather(store: Store, matrix: str | None = None, history: int = 0, *, feed: bool = False) -> Publication:
+    """`history` is how many earlier runs to keep for each cell. With `feed`, their news is gathered too."""
     findings = _distinct(store.findings(matrix))
     cited = tuple(_cited(store, findings))
     seen = list(cited)
     tables = []
     for name in chosen_matrices(store, matrix):
-        runs = joined_runs(store, name)
-        current = next(runs)
-        to_fill, to_show = tee(runs)
-        previous, earlier = filled(to_fill), list(islice(to_show, history))
-        for run in filter(None, [current, previous, *earlier]):
-            seen += [entry.probe for entry in run.entries if entry.probe]
-        places = [entry.place for entry in current.entries]
-        pasts = tuple(_past(run, places) for run in earlier)
-        tables.append(
-            Table(current, previous.started if previous else None, compare(previous, current), pasts)
-        )
+        series = History(store, joined_runs(store, name))
+        table, earlier = _table(series), series.without_last()
+        places = [entry.place for entry in table.run.entries]
+        pasts = tuple(_past(run, places) for run in islice(earlier.runs(), history))
+        eventful = tuple(_eventful(earlier, len(places))) if feed else ()
+        tables.append(replace(table, history=pasts, suites=_suites(store, table.run), eventful=eventful))
+        seen += series.probes_read()
     if not tables and not findings:
         raise BadInput(
             f"There are no results in {store.folder}. Run `firstbad run` or `firstbad bisect` first."
@@ -108,6 +126,35 @@ def gather(store: Store, matrix: str | None = None, history: int = 0) -> Publica
     for finding in publication.findings:
         publication.legend.letter(finding.signature)
     return publication
+
+
+def newest_table(store: Store, matrix: str) -> Table:
+    """Return a matrix's newest run, compared with those before it. Nothing in it is scrubbed."""
+    return _table(History(store, joined_runs(store, matrix)))
+
+
+def _table(series: History) -> Table:
+    """Compare the newest run of a series with those before it."""
+    earlier = series.without_last()
+    run = with_stale_cells(next(series.runs()), earlier.runs())
+    return Table(run, earlier.last.started if earlier.last else None, compare(earlier, run))
+
+
+def _eventful(series: History, cells: int) -> Iterator[Table]:
+    for _ in islice(series.runs(), min(RUNS_BACK, max(CELLS_FOR_FEED // max(cells, 1), 2))):
+        if (table := _table(series)).has_news:
+            yield table
+        series = series.without_last()
+
+
+def _suites(store: Store, run: Run) -> dict[str, Suite]:
+    failing = {entry.probe.id: entry.probe for entry in run.entries if entry.probe and entry.failure}
+    suites = {
+        probe.id: suite_of(observation_of(store, probe))
+        for probe in failing.values()
+        if probe.signature and probe.signature.kind != "exception"
+    }
+    return {probe_id: suite for probe_id, suite in suites.items() if suite}
 
 
 def _past(run: Run, places: list[Place]) -> Past:

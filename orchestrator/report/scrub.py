@@ -13,6 +13,7 @@ from orchestrator.model.lock import Distribution, Lock
 from orchestrator.model.plain import digest
 from orchestrator.model.probe import Probe
 from orchestrator.model.recipe import Launch
+from orchestrator.model.requirement import SNAPSHOT
 
 T = TypeVar("T")
 
@@ -135,7 +136,8 @@ class Scrubber:
     def _without_address(self, dist: Distribution) -> Distribution:
         # A hash of the address still tells two files apart where the index gives no hash.
         name, version, filename = map(self._short_text, (dist.name, dist.version, dist.filename))
-        return replace(dist, name=name, version=version, filename=filename, url=digest(dist.url), build="")
+        url = (SNAPSHOT if dist.url.startswith(SNAPSHOT) else "") + digest(dist.url)
+        return replace(dist, name=name, version=version, filename=filename, url=url, build="")
 
     def _assignments(self, text: str) -> str:
         parts, done = [], 0

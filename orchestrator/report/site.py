@@ -13,26 +13,42 @@ from urllib.parse import quote
 
 import jinja2
 
-from orchestrator.model.finding import Finding
 from orchestrator.model.phrases import counted
 from orchestrator.model.run import About, Entry
 from orchestrator.report.badge import badge
 from orchestrator.report.cell_styles import READING_ORDER, State, cell_style, state, tally
+from orchestrator.report.feed import atom
 from orchestrator.report.folder import replace_site
 from orchestrator.report.formats import results_json
 from orchestrator.report.grid import Grid, default_grid
 from orchestrator.report.news import news, news_headline
 from orchestrator.report.payload import Payload, cell_key
-from orchestrator.report.publication import Publication, Table, gather
+from orchestrator.report.publication import Publication, Table, finding_page, gather
 from orchestrator.report.ranges import BadRange, bad_ranges, without_failures
-from orchestrator.report.stack import newest_stack
+from orchestrator.report.search_story import culprit_rows, probe_rows, sides
+from orchestrator.report.stack import working_stacks
 from orchestrator.report.strip import strip
 from orchestrator.report.wording import CAUSE_HEADINGS, causes, facts, headline
 from orchestrator.store.store import Store
 
 EARLIER_RUNS = 6
 STALE_AFTER = timedelta(days=7)
-SCRIPTS = ("dom.js", "pivot.js", "grid.js", "cell.js", "page.js")
+MOST_PRINTED = 4000
+"""An error in a list unfolds to this many characters. Its cell has all of it."""
+SCRIPTS = {
+    "index.html": (
+        "dom.js",
+        "data.js",
+        "address.js",
+        "pivot.js",
+        "grid.js",
+        "cell.js",
+        "stack.js",
+        "page.js",
+    ),
+    "finding.html": ("dom.js", "finding.js"),
+}
+BYTE_ORDER_MARK = "\ufeff"
 
 
 @dataclass(frozen=True)
@@ -49,25 +65,26 @@ class Section:
 
 def write_site(store: Store, out: Path, matrix: str | None = None, with_logs: bool = False) -> Path:
     """Returns the path of `index.html`."""
-    publication = gather(store, matrix, history=EARLIER_RUNS)
+    publication = gather(store, matrix, history=EARLIER_RUNS, feed=True)
     probes = [*(entry.probe for entry in publication.entries if entry.probe), *publication.probes.values()]
     logs = {probe.id for probe in probes if with_logs and store.log(probe.id)}
     templates = _templates(publication, logs)
     status = badge(publication)
 
     def log(probe_id: str) -> str:
-        return publication.scrubber.text(store.log(probe_id))
+        text = publication.scrubber.text(store.log(probe_id))
+        # Many servers name no charset for a text file, and this mark is the only other way to tell a browser.
+        return text if text.isascii() else BYTE_ORDER_MARK + text
 
     pages: dict[str, Callable[[], str]] = {
         f"logs/{probe_id}.txt": partial(log, probe_id) for probe_id in logs
     }
     for finding in publication.findings:
-        pages[_finding_page(finding)] = partial(
-            templates.get_template("finding.html").render, finding=finding
-        )
+        pages[finding_page(finding)] = partial(_render, templates, "finding.html", finding=finding)
     pages |= {
         "results.json": partial(results_json, publication),
         "badge.json": lambda: json.dumps(status.endpoint()) + "\n",
+        "feed.xml": partial(atom, publication),
         "badge.svg": status.svg,
         "index.html": partial(_index, templates, publication, logs),
     }
@@ -76,19 +93,38 @@ def write_site(store: Store, out: Path, matrix: str | None = None, with_logs: bo
 
 
 def _index(templates: jinja2.Environment, publication: Publication, logs: set[str]) -> str:
-    payload = Payload(publication.legend, logs)
-    matrices = [(table, _sections(table, publication)) for table in publication.tables]
-    for table, sections in matrices:
+    payload = Payload(publication, logs)
+    matrices = []
+    for number, table in enumerate(publication.tables, 1):
+        sections, stacks = _sections(table, publication), list(working_stacks(table))
         for section in sections:
             payload.add_case(section.key, section.name, section.grid, table)
-    return templates.get_template("index.html").render(matrices=matrices, data=payload.data())
+        if stacks:
+            payload.add_stacks(f"stack:{number}", f"{_prefix(table, publication)}have:", stacks, table)
+        matrices.append((table, sections, stacks[0] if stacks else None))
+    return _render(templates, "index.html", matrices=matrices, data=payload.data())
+
+
+def _render(templates: jinja2.Environment, name: str, **values: object) -> str:
+    """Render a page with its script, which is the only one that the page allows."""
+    script = "\n".join(map(_asset, SCRIPTS[name]))
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    return templates.get_template(name).render(script=script, script_hash=script_hash, **values)
+
+
+def _asset(name: str) -> str:
+    return (files("orchestrator.report") / "assets" / name).read_text(encoding="utf-8")
+
+
+def _prefix(table: Table, publication: Publication) -> str:
+    """Return what tells one matrix's names from another's, in the address."""
+    return f"{table.run.matrix}/" if len(publication.tables) > 1 else ""
 
 
 def _sections(table: Table, publication: Publication) -> list[Section]:
-    prefix = f"{table.run.matrix}/" if len(publication.tables) > 1 else ""
     return [
         Section(
-            quote(prefix + case),
+            quote(_prefix(table, publication) + case),
             case,
             table.run.cases.get(case, About()),
             entries,
@@ -99,13 +135,7 @@ def _sections(table: Table, publication: Publication) -> list[Section]:
     ]
 
 
-def _finding_page(finding: Finding) -> str:
-    return f"findings/{finding.id}.html"
-
-
 def _templates(publication: Publication, logs: set[str]) -> jinja2.Environment:
-    assets = files("orchestrator.report") / "assets"
-    script = "\n".join((assets / name).read_text(encoding="utf-8") for name in SCRIPTS)
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("orchestrator.report"),
         autoescape=True,
@@ -115,14 +145,13 @@ def _templates(publication: Publication, logs: set[str]) -> jinja2.Environment:
     )
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     templates.filters.update(day=partial(_when, "%-d %b %Y"), moment=partial(_when, "%-d %b %Y, %H:%M UTC"))
-    templates.filters.update(counted=counted, page=_finding_page)
+    templates.filters.update(counted=counted, page=finding_page)
     templates.globals.update(
         publication=publication,
         legend=publication.legend,
         logs=logs,
-        style=(assets / "site.css").read_text(encoding="utf-8"),
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        style=_asset("site.css"),
+        most_printed=MOST_PRINTED,
         stale_after=STALE_AFTER,
         states=READING_ORDER,
         cause_headings=CAUSE_HEADINGS,
@@ -131,13 +160,15 @@ def _templates(publication: Publication, logs: set[str]) -> jinja2.Environment:
     )
     for function in (
         causes,
+        culprit_rows,
+        probe_rows,
+        sides,
         cell_key,
         facts,
         headline,
         cell_style,
         news,
         news_headline,
-        newest_stack,
         state,
         strip,
         tally,

@@ -1,20 +1,21 @@
-"""Find the newest stack on which every case passes, and the command that installs it."""
+"""Find the stacks on which no case fails, best first. A stack has one value on each axis that is not a parameter."""
 
-import shlex
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from packaging.utils import canonicalize_name
 
-from orchestrator.model.cell import ABSENT, SETTING_AXES
+from orchestrator.model.cell import ABSENT, SETTING_AXES, describe
 from orchestrator.model.phrases import counted, listed
 from orchestrator.model.run import Entry
-from orchestrator.model.versions import is_version
 from orchestrator.report.cell_styles import State, state
+from orchestrator.report.installation import installation
 from orchestrator.report.order import oldest_first
 from orchestrator.report.publication import Table
 
 _UNMEASURED = {State.SKIP, State.ERROR, State.NOT_RUN}
+_Key = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Stack:
     """This is True if every case was measured on the stack. If not, it is only the newest on which nothing failed."""
     install: str | None
     caveats: tuple[str, ...]
+    python: str
+    platform: str
 
     @property
     def title(self) -> str:
@@ -31,39 +34,147 @@ class Stack:
             return "Newest stack on which every case passes"
         return "Newest stack with no failure, though not fully measured"
 
+    @property
+    def shown(self) -> dict[str, str]:
+        """Return its values, with the Python version even where that is not an axis."""
+        return self.values if "python" in self.values else self.values | {"python": self.python}
+
+    @property
+    def instructions(self) -> str:
+        """Say where to run the command."""
+        place = f"in a new Python {self.python} environment on {self.platform}"
+        if self.values.get("image", ABSENT) != ABSENT:
+            place = "inside that image"
+        return f"The command pins every package as it passed. Run it {place}."
+
+
+@dataclass(frozen=True)
+class _Evidence:
+    """This is what one case says about a stack."""
+
+    case: str
+    cells: Sequence[Entry] = ()
+    elsewhere: Mapping[str, str] | None = None
+    """If the case never has some of the stack's values, its cells have these in their place."""
+
+    @property
+    def rules_out(self) -> bool:
+        return any(state(cell) not in (State.PASS, *_UNMEASURED) for cell in self.cells)
+
+    @property
+    def missed(self) -> State | None:
+        """Return why a cell that the matrix has was not measured."""
+        return next((state(cell) for cell in self.cells if state(cell) in _UNMEASURED), None)
+
+    @property
+    def applies(self) -> bool:
+        """Return whether its cells are on the stack itself, but for packages that the case does not use."""
+        return bool(self.cells) and set((self.elsewhere or {}).values()) <= {ABSENT}
+
+
+class _Case:
+    def __init__(self, name: str, entries: Sequence[Entry], axes: Sequence[str]) -> None:
+        self._name, self._axes = name, axes
+        self.cells: dict[_Key, list[Entry]] = defaultdict(list)
+        for entry in entries:
+            self.cells[tuple(entry.cell[axis] for axis in axes)].append(entry)
+        self._values = [{key[n] for key in self.cells} for n in range(len(axes))]
+        self._partners: dict[tuple[int, ...], dict[_Key, list[_Key]]] = {}
+
+    def evidence(self, key: _Key) -> _Evidence:
+        """Return the case's cells on a stack. If it never has one of those values, return its best cells without it."""
+        if key in self.cells:
+            return _Evidence(self._name, self.cells[key])
+        free = tuple(n for n, value in enumerate(key) if value not in self._values[n])
+
+        def rest(whole: _Key) -> _Key:
+            return tuple(value for n, value in enumerate(whole) if n not in free)
+
+        if free not in self._partners:
+            self._partners[free] = defaultdict(list)
+            for other in self.cells:
+                self._partners[free][rest(other)].append(other)
+        found = [
+            _Evidence(self._name, self.cells[other], {self._axes[n]: other[n] for n in free})
+            for other in reversed(self._partners[free].get(rest(key), []))
+        ]
+        return min(found, key=lambda one: (one.rules_out, bool(one.missed)), default=_Evidence(self._name))
+
 
 def newest_stack(table: Table) -> Stack | None:
-    """Return the stack, or None if nothing passes or every stack has a failing, flaky or uninstallable cell."""
-    axes = _stack_axes(table)
-    cells: dict[tuple[str, ...], list[Entry]] = defaultdict(list)
-    for entry in table.run.entries:
-        cells[tuple(entry.cell[axis] for axis in axes)].append(entry)
-    ranks = [_ranks(axis, [*table.run.axes[axis], *(key[n] for key in cells)]) for n, axis in enumerate(axes)]
-    hopeful = sorted(
-        (key for key, entries in cells.items() if set(map(state, entries)) <= {State.PASS, *_UNMEASURED}),
-        key=lambda key: [rank[value] for rank, value in zip(ranks, key, strict=True)],
-        reverse=True,
-    )
-    gaps = {key: _gaps(cells[key], table) for key in hopeful}
-    tried = [key for key in hopeful if State.PASS in map(state, cells[key])]
-    if not tried:
-        return None
-    best = min(tried, key=lambda key: len(gaps[key]))
+    """Return the best stack, or None if nothing passes or every stack has a failing, flaky or uninstallable cell."""
+    return next(working_stacks(table), None)
 
-    values = {axis: best[axes.index(axis)] for axis in table.run.axes if axis in axes}
-    caveats = [f"Not measured on it: {listed(gaps[best])}."] if gaps[best] else []
-    if table.run.shard:
-        caveats.append("Some shards of this run are missing, and their cells are not counted.")
-    if table.run.part:
+
+def working_stacks(table: Table) -> Iterator[Stack]:
+    """Yield the stacks that have a pass and no failure, newest first.
+
+    One that has a cell which was skipped or not run comes after those that have none. A case that the matrix
+    leaves out on a stack does not hold it back.
+    """
+    axes = _stack_axes(table)
+    cases = [_Case(name, table.cases.get(name, []), axes) for name in table.run.cases | table.cases]
+    keys = list(dict.fromkeys(key for case in cases for key in case.cells))
+    ranks = [_ranks(axis, [*table.run.axes[axis], *(key[n] for key in keys)]) for n, axis in enumerate(axes)]
+    keys.sort(key=lambda key: [rank[value] for rank, value in zip(ranks, key, strict=True)], reverse=True)
+    every = {key: [case.evidence(key) for case in cases] for key in keys}
+    hopeful = {key: found for key, found in every.items() if not any(one.rules_out for one in found)}
+    tried = [key for key, found in hopeful.items() if _passes([one for one in found if not one.elsewhere])]
+    tried.sort(key=lambda key: sum(bool(one.missed) for one in hopeful[key]))
+
+    def values(key: _Key) -> dict[str, str]:
+        return {axis: key[axes.index(axis)] for axis in table.run.axes if axis in axes}
+
+    for key in tried:
+        stack = _stack(values(key), hopeful[key], table)
+        if key == tried[0]:
+            others = []
+            if newer := list(hopeful).index(key):
+                others.append(
+                    f"{counted(newer, 'newer stack')} had no failure either, but went partly unmeasured."
+                )
+            whole = next((one for one in tried if not _gaps(hopeful[one])), key)
+            if whole != key:
+                others.append(f"The newest on which every case passed is {describe(values(whole))}.")
+            stack = replace(stack, caveats=(*stack.caveats, *others))
+        yield stack
+
+
+def _stack(values: dict[str, str], found: Sequence[_Evidence], table: Table) -> Stack:
+    run, gaps = table.run, _gaps(found)
+    passes = _passes(sorted((one for one in found if one.applies), key=lambda one: bool(one.elsewhere)))
+    install = installation(passes, run.cases)
+    caveats = [f"Not measured on it: {listed(gaps)}."] if gaps else []
+    caveats += [
+        f"{one.case} ran without {listed(list(one.elsewhere))}."
+        for one in found
+        if one.applies and one.elsewhere and not one.missed
+    ]
+    if any(entry.stale for entry in passes):
+        caveats.append("It passed in an earlier run. The shard that has it is missing from this one.")
+    elif run.shard:
+        caveats.append("Some shards of this run are missing.")
+    if run.part:
         caveats.append("Only part of the matrix has been run.")
-    if newer := hopeful.index(best):
-        caveats.append(f"{counted(newer, 'newer stack')} had no failure either, but went partly unmeasured.")
-    locks = [entry.probe.lock for entry in cells[best] if entry.probe and entry.probe.lock]
-    if forced := sorted({name for lock in locks for name in lock.overridden}):
-        caveats.append(f"It was installed by overriding the declared bounds on {listed(forced)}.")
+    proven = not (gaps or run.shard or run.part)
     return Stack(
-        values, not (gaps[best] or table.run.shard or table.run.part), _install(values), tuple(caveats)
+        values, proven, install.command, (*caveats, *install.caveats), install.python, install.platform
     )
+
+
+def _passes(found: Sequence[_Evidence]) -> list[Entry]:
+    return [cell for one in found for cell in one.cells if state(cell) is State.PASS]
+
+
+def _gaps(found: Sequence[_Evidence]) -> list[str]:
+    """Name each case that was not measured on a stack, with the reason."""
+
+    def reason(one: _Evidence) -> str:
+        if one.missed:
+            return one.missed.label
+        return f"it passes with {describe(one.elsewhere)}" if one.elsewhere else "no such cell"
+
+    return [f"{one.case} ({reason(one)})" for one in found if one.missed or not one.applies]
 
 
 def _stack_axes(table: Table) -> list[str]:
@@ -88,21 +199,3 @@ def _ranks(axis: str, values: list[str]) -> dict[str, int]:
     # Builds and sets of variables have no age, so the one that the matrix lists first is preferred.
     order = list(dict.fromkeys(values))[::-1] if axis in ("cuda", "env") else oldest_first(values)
     return {value: rank for rank, value in enumerate(order)}
-
-
-def _gaps(entries: list[Entry], table: Table) -> list[str]:
-    reasons = {entry.case: state(entry).label for entry in entries if state(entry) in _UNMEASURED}
-    present = {entry.case for entry in entries}
-    reasons |= {case: "no such cell" for case in table.run.cases | table.cases if case not in present}
-    return [f"{case} ({reason})" for case, reason in reasons.items()]
-
-
-def _install(values: dict[str, str]) -> str | None:
-    pins = [
-        f"{axis}=={value}" if is_version(value) else f"{axis} @ {value}"
-        for axis, value in values.items()
-        if axis not in SETTING_AXES and value != ABSENT
-    ]
-    cuda = values.get("cuda", "default")
-    backend = [] if cuda == "default" else ["--torch-backend", cuda]
-    return shlex.join(["uv", "pip", "install", *pins, *backend]) if pins else None

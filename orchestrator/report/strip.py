@@ -24,6 +24,11 @@ class Stop:
     """Whether the behaviour changes just before this version, or the range in which it does ends there."""
 
 
+def probe_numbers(finding: Finding) -> dict[str, int]:
+    """Number a finding's probes from 1. A probe that served several steps counts once."""
+    return {probe: n for n, probe in enumerate(dict.fromkeys(step.probe for step in finding.steps), 1)}
+
+
 def strip(finding: Finding) -> list[Stop]:
     roles = dict.fromkeys(finding.untested, "untested")
     for value, role in [
@@ -40,14 +45,14 @@ def strip(finding: Finding) -> list[Stop]:
     # Crossings, commits and nightlies are steps of the search too, but lie on other axes.
     notable = {*(step.value for step in finding.steps), *roles}
 
-    stops = []
+    stops, numbers = [], probe_numbers(finding)
     for shown, group in groupby(finding.values, notable.__contains__):
         values = tuple(group)
         if not shown and len(values) >= SHORTEST_GAP:
             stops.append(Stop(values, "unprobed"))
             continue
         for value in values:
-            steps = {n: step.mark for n, step in enumerate(finding.steps, 1) if step.value == value}
+            steps = {numbers[step.probe]: step.mark for step in finding.steps if step.value == value}
             stops.append(
                 Stop(
                     (abbreviated(value),),

@@ -17,7 +17,6 @@ from orchestrator.hosts.fleet import Fleet, MultiHostFleet, among
 from orchestrator.hosts.local import LocalHost
 from orchestrator.model.case import Case
 from orchestrator.model.cell import Cell
-from orchestrator.model.checks import Checks
 from orchestrator.model.errors import BadInput
 from orchestrator.model.events import Probed
 from orchestrator.model.lock import Lock
@@ -29,6 +28,7 @@ from orchestrator.model.recipe import Launch
 from orchestrator.probe.workspace import Order
 from orchestrator.runner.downloads import LARGE, Downloads
 from orchestrator.runner.fleets import open_fleet
+from orchestrator.runner.observing import observation_of
 from orchestrator.runner.placing import REFUSALS, Placer, Plan, refusal_of, task_of
 from orchestrator.runner.recipes import Recipes
 from orchestrator.runner.reuse import RULES, still_holds
@@ -118,13 +118,7 @@ class Runner(Threads):
         return self.store.of_launch(self.recipes.launch(cell), self.since)
 
     def observe(self, probe: Probe) -> Observation:
-        """Return what a probe showed. A probe from before there was an agent has only its log to go by."""
-        from orchestrator.probe.logs.checks import checks_in
-
-        checks = self.store.checks(probe.id)
-        if checks is None and probe.reused and probe.outcome.measured:
-            checks = checks_in(self.store.log(probe.id))
-        return Observation(probe.outcome, probe.signature, probe.reason, checks or Checks())
+        return observation_of(self.store, probe, just_ran=not probe.reused)
 
     def run(
         self,

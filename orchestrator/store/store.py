@@ -172,24 +172,25 @@ class Store:
     def matrices(self) -> list[str]:
         return [row[0] for row in self._rows("SELECT DISTINCT matrix FROM runs ORDER BY matrix")]
 
-    def runs(self, matrix: str) -> Iterator[Run]:
-        """Yield a matrix's runs, newest first. Each is read when it is reached."""
-        for run_id, body in self._rows(
-            "SELECT id, body FROM runs WHERE matrix = ? ORDER BY started DESC", matrix
-        ):
-            rows = self._rows(
-                "SELECT e.body, p.lock, p.body FROM entries e LEFT JOIN probes p ON p.id = e.probe "
-                "WHERE e.run = ? ORDER BY e.position",
-                run_id,
+    def run_outlines(self, matrix: str) -> list[Run]:
+        """Return a matrix's runs, newest first, without their cells and findings."""
+        rows = self._rows("SELECT body FROM runs WHERE matrix = ? ORDER BY started DESC", matrix)
+        with self._guard():
+            return [from_json(Run, body) for (body,) in rows]
+
+    def whole_run(self, outline: Run) -> Run:
+        rows = self._rows(
+            "SELECT e.body, p.lock, p.body FROM entries e LEFT JOIN probes p ON p.id = e.probe "
+            "WHERE e.run = ? ORDER BY e.position",
+            outline.id,
+        )
+        with self._guard():
+            entries = tuple(
+                replace(from_json(Entry, entry), probe=self._probe(lock, probe) if probe else None)
+                for entry, lock, probe in rows
             )
-            with self._guard():
-                entries = tuple(
-                    replace(from_json(Entry, entry), probe=self._probe(lock, probe) if probe else None)
-                    for entry, lock, probe in rows
-                )
-                findings = tuple(self._findings("run = ? ORDER BY created", run_id))
-                run = replace(from_json(Run, body), entries=entries, findings=findings)
-            yield run
+            findings = tuple(self._findings("run = ? ORDER BY created", outline.id))
+        return replace(outline, entries=entries, findings=findings)
 
     def findings(self, matrix: str | None = None) -> list[Finding]:
         """Return the findings of one matrix, or all of them, newest first."""

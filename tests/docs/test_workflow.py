@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -45,6 +46,7 @@ def test_a_red_night_of_a_workflow_still_writes_the_summary_and_the_site(
 ):
     workflow = yaml.safe_load((EXAMPLES / name).read_text())
     runner = {"HOME": tmp_path, "RUNNER_TEMP": tmp_path, "GITHUB_STEP_SUMMARY": os.devnull, "SHARD": "1/1"}
+    runner["GITHUB_RUN_ID"] = "17"
     for variable, value in (workflow["env"] | runner).items():
         monkeypatch.setenv(variable, str(value))
 
@@ -60,6 +62,14 @@ def test_a_red_night_of_a_workflow_still_writes_the_summary_and_the_site(
         (tmp_path / "firstbad-store").rename(tmp_path / "shards/store-1")
     assert "**A**: ValueError: the bug" in play("\n".join(rest + steps(workflow, "publish")))
     assert (tmp_path / "site/index.html").exists()
+
+
+@pytest.mark.parametrize("name", ["nightly.yml", "sharded.yml"])
+def test_a_workflow_installs_the_python_that_its_matrix_asks_for(name):
+    workflow = yaml.safe_load((EXAMPLES / name).read_text())
+    wanted = tomllib.loads((DOCS.parent / workflow["env"]["MATRIX"]).read_text())["python"]
+    given = [step.get("with", {}).get("python-version") for step in workflow["jobs"]["run"]["steps"]]
+    assert wanted in given
 
 
 def test_the_cron_script_speaks_only_on_a_night_that_is_not_green(shell, tmp_path):

@@ -30,8 +30,24 @@ def test_one_search_for_a_signature_finds_a_release_that_the_matrix_skips(firstb
     assert {"lib": "1.0.0"} not in [one["cell"] for one in done.fresh]
 
     index.add("lib", "1.2.0", BAD)
-    later = firstbad.json(NIGHT, code=1)
+    later = firstbad.json(NIGHT)
     assert later["findings"] == [] and f"firstbad show {done['findings'][0]['id'][:8]}" in later.err
+
+
+@pytest.mark.slow
+def test_two_cases_that_only_exit_with_1_each_get_their_own_culprit(firstbad, index):
+    packages = {"first": "alpha", "second": "gamma"}
+    for case, package in packages.items():
+        index.add(package, "1", "STATUS = 0")
+        header = f'# /// script\n# dependencies = ["{package}"]\n# ///'
+        firstbad.write(f"{case}.py", f"{header}\nimport sys, {package}\nsys.exit({package}.STATUS)")
+    matrix(firstbad, "", 'cases = ["first.py", "second.py"]')
+    firstbad(NIGHT)
+    for package in packages.values():
+        index.add(package, "2", "STATUS = 1")
+    assert {one["case"]: one["culprit"] for one in firstbad.json(NIGHT, code=1)["findings"]} == packages
+    for item in firstbad("diff --markdown", code=1).out.split("\n- ")[1:]:
+        assert [name for name in packages.values() if name in item] == [packages[item.split()[1]]]
 
 
 def test_a_dependency_that_moved_is_blamed_and_not_the_axis_that_moved_with_it(firstbad, index):

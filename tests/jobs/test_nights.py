@@ -30,6 +30,24 @@ def test_three_nights_green_then_a_breaking_release_then_nothing_new(firstbad, i
     firstbad("run m.toml", code=1)
 
 
+def test_an_old_failure_is_not_news_in_a_new_axis_column_or_minor(firstbad, index):
+    index.series("lib", ["1.0", "1.1"], lambda version: GOOD if version == "1.0" else BAD)
+    index.series("other", "12", lambda _: "")
+
+    def night(more, code=0):
+        matrix(firstbad, f'lib = {{ pick = "minor", last = 2 }}\n{more}')
+        return changed(firstbad.json(NIGHT, code=code)["changes"])
+
+    night("", code=1)
+    assert night("other = [1]") == {"already_seen": ["1.1 1"]}
+    assert night("other = [1, 2]") == {"already_seen": ["1.1 2"]}
+    index.add("lib", "1.2", BAD)
+    assert night("other = [1]") == {"already_seen": ["1.2 1"]}
+    assert "fail in a known way:\n  repro: lib 1.2, other 1  (new -> fail)" in firstbad("diff").out
+    index.add("lib", "1.3", "raise KeyError('something else')")
+    assert night("other = [1]", code=1) == {"newly_failing": ["1.3 1"]}
+
+
 def test_latest_is_one_cell_however_it_moves(firstbad, index):
     matrix(firstbad, 'lib = "latest"')
     nights = [
@@ -159,4 +177,11 @@ def test_shards_split_the_cells_and_their_stores_merge_into_one_run(firstbad, in
     assert [[one["cell"]["lib"] for one in part.fresh] for part in night(0, 0)] == [[], ["4"]]
     firstbad("merge", tmp_path / "shard1", tmp_path / "shard2")
     assert "Nothing changed." in firstbad("diff").out
+
+    shutil.rmtree(tmp_path / "shard2")
+    night(0)
+    firstbad("merge", tmp_path / "shard1")
+    assert "2 cells of the missing shards" in firstbad("diff", code=4).out
+    assert [one["stale"] for one in firstbad("report --format json")["matrices"][0]["cells"]] == [0, 0, 1, 1]
+    assert "| ✅ | ✅ | ❌A⏳ | ✅⏳ |" in firstbad("report --format markdown").out
     assert "is not a store" in firstbad("merge", tmp_path, code=2).err

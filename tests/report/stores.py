@@ -7,6 +7,7 @@ from itertools import product
 from packaging.version import Version
 
 from orchestrator.model.cell import SETTING_AXES
+from orchestrator.model.checks import Checks
 from orchestrator.model.finding import Change, Culprit, Finding, Mark, Step, Stretch, Verdict
 from orchestrator.model.lock import Distribution, Lock, Move
 from orchestrator.model.machine import HostKind
@@ -14,7 +15,7 @@ from orchestrator.model.outcome import Outcome
 from orchestrator.model.plain import digest
 from orchestrator.model.probe import Probe
 from orchestrator.model.run import About, Entry, Run
-from orchestrator.model.signature import Frame, Signature
+from orchestrator.model.signature import Frame, Signature, of_tests
 from orchestrator.store.store import new_id
 
 NOW = datetime.now(UTC).replace(microsecond=0)
@@ -68,6 +69,16 @@ def entry(store, cell, result, case="demo", when=NOW, log="", marks=(), **more):
     probe = Probe(new_id(), case, cell, started=when, seconds=7.25, **parts | more)
     store.add_probe(probe, log)
     return Entry(case, cell, probe, **flags)
+
+
+def suite_entry(store, cell, results, case="demo"):
+    """`results` gives each test `pass`, `skip` or the text of its failure."""
+    named = {how: frozenset(test for test in results if results[test] == how) for how in ("pass", "skip")}
+    failed = {test: signature(how) for test, how in results.items() if how not in named}
+    outcome, whole = (Outcome.FAIL, of_tests(failed)) if failed else (Outcome.PASS, None)
+    probe = Probe(new_id(), case, cell, outcome, NOW, whole, lock=lock(cell), host="box1", kind=CPU)
+    store.add_probe(probe, checks=Checks(named["pass"], named["skip"], failed))
+    return Entry(case, cell, probe)
 
 
 def run(store, entries, days=0.0, matrix="nightly", **more):

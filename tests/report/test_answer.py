@@ -1,7 +1,11 @@
 """The sentences and the stack that a report opens with."""
 
+from dataclasses import replace
+
 import pytest
 
+from orchestrator.model.finding import Culprit
+from orchestrator.model.lock import Move
 from orchestrator.report.news import news, news_headline
 from orchestrator.report.publication import gather
 from orchestrator.report.ranges import bad_ranges, without_failures
@@ -44,7 +48,31 @@ def test_the_newest_stack_is_by_version_and_comes_with_its_command(store):
     run(store, [entry(store, cell, "pass") for cell in every])
     stack = newest_stack(table(store))
     assert stack.values == {"python": "3.12", "torch": "2.10.0", "deepspeed": "none", "cuda": "cu126"}
-    assert (stack.proven, stack.install) == (True, "uv pip install torch==2.10.0 --torch-backend cu126")
+    assert (stack.proven, stack.python) == (True, "3.12")
+    assert stack.install == "uv pip install --no-deps torch==2.10.0 numpy==2.4.6 tokenizers==0.22.1"
+
+
+@pytest.mark.parametrize(
+    ("narrow", "expected", "caveat"),
+    [
+        ({"1 none": "pass", "2 none": "pass"}, "2 5", "narrow ran without top."),
+        ({"1 4": "pass", "2 4": "pass"}, "2 5", "Not measured on it: narrow (it passes with top 4)."),
+        ({"1 none": "pass", "2 none": "boom"}, "1 5", "narrow ran without top."),
+        ({"1 4": "pass", "2 4": "boom"}, "1 5", "Not measured on it: narrow (it passes with top 4)."),
+        ({"1 5": "pass", "2 4": "pass"}, "2 5", "Not measured on it: narrow (no such cell)."),
+    ],
+)
+def test_a_case_that_leaves_out_an_axis_holds_a_stack_back_only_by_failing(store, narrow, expected, caveat):
+    wide = {"1 4": "pass", "1 5": "pass", "2 4": "boom", "2 5": "pass"}
+    entries = [
+        entry(store, dict(zip(("base", "top"), values.split(), strict=True)), result, case)
+        for case, results in [("wide", wide), ("narrow", narrow)]
+        for values, result in results.items()
+    ]
+    run(store, entries)
+    stack = newest_stack(table(store))
+    assert (" ".join(stack.values.values()), stack.caveats[0]) == (expected, caveat)
+    assert stack.proven == ("ran without" in caveat)
 
 
 @pytest.mark.parametrize("result", ["skip", "error", None])
@@ -68,7 +96,7 @@ def test_a_case_that_never_ran_keeps_every_stack_unproven(store):
 def test_a_stack_must_pass_with_every_value_of_a_parameter(store):
     every = cells(lib=["1", "2"], dtype=["fp32", "bf16"])
     run(store, [entry(store, cell, "boom" if cell == every[2] else "pass") for cell in every])
-    assert newest_stack(table(store)).install == "uv pip install lib==1"
+    assert newest_stack(table(store)).values == {"lib": "1"}
 
 
 def test_flaky_known_and_uninstallable_stacks_are_never_recommended(store):
@@ -86,7 +114,7 @@ def test_missing_shards_and_overridden_bounds_are_owned_up_to(store):
     stack = newest_stack(table(store))
     assert not stack.proven
     assert stack.caveats == (
-        "Some shards of this run are missing, and their cells are not counted.",
+        "Some shards of this run are missing.",
         "It was installed by overriding the declared bounds on lib.",
     )
 
@@ -114,3 +142,25 @@ def test_a_new_failure_is_told_with_what_moved_and_its_bisection(store):
     publication = gather(store)
     (item,) = news(publication.tables[0], publication)
     assert (item.sentence, item.moved, item.finding.id) == ("now fails with lib 2.", "lib 1 -> 2", found.id)
+
+
+@pytest.mark.parametrize(
+    ("case", "moved", "frames", "explained"),
+    [
+        ("demo", {"dep": "2"}, (), True),
+        ("demo", {"dep": "3"}, (), True),
+        ("demo", {"dep": "1.5"}, (), False),
+        ("demo", {"numpy": "3"}, (), False),
+        ("other", {"dep": "2"}, (), False),
+        ("other", {"dep": "2"}, signature("").frames, True),
+    ],
+)
+def test_a_finding_is_given_only_to_cells_that_it_fits(store, case, moved, frames, explained):
+    cell, error = {"lib": "1"}, replace(signature("boom"), frames=frames)
+    blamed = {"culprits": (Culprit("dep", "1", "2", "2"),), "moved": (Move("dep", "1", "2"),)}
+    found = finding(signature=error, matrix="nightly", **blamed)
+    run(store, [entry(store, cell, "pass", case, lock=lock(cell, {"dep": "1"}))], 1)
+    failing = entry(store, cell, "boom", case, signature=error, lock=lock(cell, {"dep": "1"} | moved))
+    run(store, [failing], findings=(found,))
+    publication = gather(store)
+    assert [bool(item.finding) for item in news(publication.tables[0], publication)] == [explained]

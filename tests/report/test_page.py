@@ -1,17 +1,34 @@
 """The site in real Chromium, opened from a file."""
 
 import shlex
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
+from playwright.sync_api import expect
 
+from orchestrator.model.finding import Cause, Culprit, Mark, Step, Verdict
+from orchestrator.model.lock import Move
 from orchestrator.model.run import About
 from orchestrator.report.site import write_site
 from orchestrator.store.store import Store
 from tests.report import stores
-from tests.report.stores import CACHE, NOW, TORCH, TRANSFORMERS, entry, finding, night, run, signature
+from tests.report.stores import (
+    CACHE,
+    NOW,
+    TORCH,
+    TRANSFORMERS,
+    entry,
+    finding,
+    night,
+    run,
+    signature,
+    suite_entry,
+)
 
 ROWS = "rows => rows.map(row => [...row.cells].map(cell => cell.textContent.trim()))"
+INSTALL = "uv pip install"
+PHONE = {"width": 360, "height": 640}
 
 
 @pytest.fixture(scope="module")
@@ -52,10 +69,9 @@ def grid(page, case):
 
 def test_the_page_opens_with_the_answer_which_leads_to_the_cell(visit, site):
     page = visit(site)
-    assert page.locator(".news .verdict").inner_text() == "11 cells broke"
-    assert (
-        page.locator(".stack code").text_content()
-        == "uv pip install torch==2.16.0 transformers==5.5.4 deepspeed==0.20.3"
+    assert page.locator(".news .verdict").inner_text() == "10 cells broke"
+    assert page.text_content(".stack code").startswith(
+        f"{INSTALL} torch==2.16.0 transformers==5.5.4 deepspeed==0.20.3"
     )
     assert "Fails with torch 2.6.0 to 2.16.0 and transformers 4.54.1 to 4.57.6." in page.inner_text(".ranges")
     assert page.locator(".stale").is_hidden()
@@ -126,14 +142,16 @@ def test_the_keyboard_reaches_a_cell_and_its_history(visit, site):
         page.keyboard.press(key)
     assert "torch 2.16.0 transformers 5.5.4 deepspeed 0.20.3" in page.inner_text("dialog .place")
     assert page.locator("dialog .history .chip").all_inner_texts() == ["✓", "✕C", "✓"]
-    for key in ["Escape", "ArrowRight"]:
-        page.keyboard.press(key)
+    page.keyboard.press("Escape")
+    page.wait_for_url(lambda address: "cell=" not in address)
+    page.keyboard.press("ArrowRight")
     assert page.locator(":focus").get_attribute("aria-label") == "fails C"
 
 
 def test_on_a_dark_phone_weeks_later_it_fits_and_warns(visit, site):
     later = NOW + timedelta(days=20, hours=1)
-    page = visit(site, now=later, viewport={"width": 360, "height": 700}, color_scheme="dark")
+    page = visit(site, now=later, viewport=PHONE, color_scheme="dark")
+    expect(page.locator(".stack .command button")).to_be_in_viewport(ratio=1)
     assert "last ran 20 days ago" in page.inner_text(".stale:visible")
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(17, 20, 23)"
     assert page.evaluate("document.documentElement.scrollWidth") == 360
@@ -144,6 +162,122 @@ def test_on_a_dark_phone_weeks_later_it_fits_and_warns(visit, site):
         ["transformers", "4.54.0", "4.54.1", "culprit"]
     ]
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_back_returns_to_the_view_before_and_a_copied_address_opens_at_its_view(visit, site):
+    page = visit(site, viewport=PHONE)
+    case, views = page.locator("#train_step"), []
+    for label, value in [("Columns", "torch"), ("Rows", "deepspeed"), ("transformers", "5.6.0")]:
+        views.append(grid(page, "train_step"))
+        case.get_by_label(label, exact=True).select_option(label=value)
+    last, query = grid(page, "train_step"), page.url.partition("index.html")[2]
+    for address in (query, query.partition("#")[0]):
+        copied = visit(site, address, viewport=PHONE)
+        assert grid(copied, "train_step") == last
+        expect(copied.locator("#train_step .grid")).to_be_in_viewport(ratio=0.5)
+    for view in reversed(views):
+        page.go_back()
+        assert grid(page, "train_step") == view != last
+
+
+def test_back_closes_a_cell_and_gives_the_focus_back_to_its_square(visit, site):
+    page = visit(site)
+    case = page.locator("#train_step")
+    case.get_by_label("Columns").select_option("torch")
+    square = case.locator("button.flaky")
+    square.click()
+    address = page.url
+    page.go_back()
+    expect(square).to_be_focused()
+    expect(square).to_be_in_viewport()
+    page.go_forward()
+    page.get_by_label("Close").click()
+    expect(square).to_be_focused()
+    assert "cell=" not in page.url and "columns=torch" in page.url
+
+    copied = visit(site, address.partition("index.html")[2])
+    copied.keyboard.press("Escape")
+    expect(copied.locator("#train_step button.flaky")).to_be_focused()
+
+
+def test_a_reader_fixes_an_axis_and_gets_the_newest_stack_with_it(visit, site):
+    page = visit(site)
+    card = page.locator(".stack")
+    newest = card.locator("code").text_content()
+    assert newest == visit(site, java_script_enabled=False).text_content(".stack code")
+    card.get_by_label("torch", exact=True).select_option(label="2.5.1")
+    page.reload()
+    assert card.locator("dd").all_inner_texts() == ["3.11", "2.5.1", "5.0.0", "0.18.2"]
+    assert card.locator("code").text_content().startswith(f"{INSTALL} torch==2.5.1 transformers==5.0.0 ")
+    card.get_by_label("transformers", exact=True).select_option(label="5.6.0")
+    assert "None is known" in card.inner_text() and card.locator("code").count() == 0
+    page.go_back()
+    expect(card.locator("h2")).to_contain_text("given torch 2.5.1")
+
+
+def test_a_suite_shows_its_score_and_opens_to_its_tests_by_cause(visit, store, tmp_path):
+    tests = {f"t.py::ok[{n}]": "pass" for n in range(409)} | {"t.py::gpu": "skip"}
+    failing = suite_entry(
+        store, {"lib": "2"}, tests | {"t.py::a[x: y]": "boom", "t.py::b": "boom", "t.py::c": "old"}
+    )
+    culprit = Culprit("lib", "1", "2", "2")
+    cause = Cause(("t.py::a[x: y]", "t.py::b"), failing.failure, Verdict.FOUND, culprits=(culprit,))
+    answer = {"failures": (cause,), "culprits": (culprit,), "moved": (Move("lib", "1", "2"),)}
+    found = finding(signature=failing.failure, matrix="nightly", **answer)
+    run(store, [suite_entry(store, {"lib": "1"}, tests), failing], findings=(found,))
+    page = visit(write_site(store, tmp_path / "site"))
+    assert page.locator(".stack dt").all_inner_texts() == ["lib", "python"]
+    page.get_by_text("3 of 412 fail").click()
+    assert page.locator("dialog").locator("h4, .tests summary, .tests li").all_inner_texts() == [
+        *["lib 2", "2 tests boom", "t.py::a[x: y]", "t.py::b"],
+        *["No cause is known", "1 test old", "t.py::c"],
+    ]
+
+
+def test_a_dead_shards_cells_are_marked_and_long_errors_and_logs_can_be_read(visit, store, tmp_path):
+    long = replace(
+        signature("ValueError: a long ... #123456"), printed="ValueError: a long story, and its end"
+    )
+    night(store, 2, {"1": "pass"}, shard=(1, 2))
+    run(store, [entry(store, {"lib": "2"}, "boom", signature=long, log="█ café")], 2, shard=(2, 2))
+    night(store, 0, {"1": "pass"}, shard=(1, 2), axes={"lib": ("1", "2")})
+    page = visit(write_site(store, tmp_path / "site", with_logs=True))
+    assert "stands in for 1 cell, marked as stale" in page.inner_text(".warning:visible")
+    page.locator(".ranges summary").click()
+    assert "and its end" in page.inner_text(".ranges")
+    page.locator(".grid").get_by_label("fails A, stale").click()
+    assert "This result is stale" in page.inner_text("dialog")
+    page.get_by_text("Full log").click()
+    assert (page.evaluate("document.characterSet"), page.inner_text("body")) == ("UTF-8", "█ café")
+
+
+def test_a_blames_page_has_its_sides_its_boundary_and_one_count_of_probes(visit, store, tmp_path):
+    good, bad, mixed = (entry(store, {"lib": "1"}, result).probe.id for result in ("pass", "boom", "boom"))
+    steps = [
+        ("good", good, Mark.GOOD, "ends"),
+        ("bad", bad, Mark.BAD, "ends"),
+        ("lib", mixed, Mark.BAD, "cross"),
+    ]
+    steps.append(("lib 3", mixed, Mark.BAD, "narrow"))
+    culprits = (Culprit("lib", "1", "4", "3"),)
+    blame = finding(
+        sides=("2025-05-14", "today"),
+        steps=tuple(Step(*step) for step in steps),
+        good_probe=good,
+        bad_probe=bad,
+        culprits=culprits,
+        failures=(Cause((), signature("boom"), Verdict.FOUND, last_good="2", culprits=culprits),),
+        moved=(Move("lib", "1", "4"),),
+    )
+    store.add_finding(blame)
+    page = visit(write_site(store, tmp_path / "site").parent / f"findings/{blame.id}.html")
+    assert page.locator(".sides .verdict > :last-child").all_inner_texts() == ["2025-05-14", "today"]
+    assert page.locator(".culprits tbody tr").evaluate_all(ROWS) == [["lib", "2", "3", "1", "4"]]
+    rows = page.locator(".probes tbody tr").evaluate_all(ROWS)
+    assert "3 probes" in page.inner_text("header") and len(rows) == 3
+    assert rows[2][1:4] == ["The good side, with lib 4", "✕Fails", "To tell which package it is"]
+    page.get_by_text("Copy").first.click()
+    assert page.evaluate("getSelection().toString()") == f"firstbad show {bad[:8]}"
 
 
 def test_markup_in_results_stays_text_in_matrices_of_any_shape(visit, store, tmp_path):

@@ -83,7 +83,7 @@ def test_nothing_private_reaches_any_published_file(store, tmp_path, monkeypatch
     run(store, [probed], findings=(found,), spec="/home/leak/m.toml")
 
     site = write_site(store, tmp_path / "site", with_logs=True).parent
-    published = {path.name: path.read_text() for path in site.rglob("*.*")}
+    published = {path.name: path.read_text("utf-8-sig") for path in site.rglob("*.*")}
     published |= {format: render(store, format) for format in FORMATS}
     assert [name for name, content in published.items() if "leak" in content or "files.test" in content] == []
     assert published[f"{probed.probe.id}.txt"].startswith("the log: boom *** *** *** *** ~/a ~/b")

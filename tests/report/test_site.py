@@ -10,7 +10,7 @@ from orchestrator.report.site import write_site
 from orchestrator.report.strip import strip
 from tests.report.stores import add_findings, days_ago, entry, finding, night, run
 
-ALWAYS = {"index.html", "results.json", "badge.json", "badge.svg", "firstbad-files.json"}
+ALWAYS = {"index.html", "results.json", "badge.json", "badge.svg", "feed.xml", "firstbad-files.json"}
 
 
 def names(folder):

@@ -5,7 +5,7 @@ import click
 from orchestrator.cli import options
 from orchestrator.model.errors import BadInput
 
-FORMATS = ("html", "markdown", "csv", "json", "junit", "badge")
+FORMATS = ("html", "markdown", "csv", "json", "junit", "badge", "atom")
 
 
 @click.command("report")

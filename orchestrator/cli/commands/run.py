@@ -26,6 +26,7 @@ from orchestrator.model.errors import BadInput
     "--max-age", callback=options.duration, metavar="TIME", help="Run again what is older, such as 7d."
 )
 @click.option("--shard", metavar="I/N", help="Run the Ith of N parts. `firstbad merge` joins their stores.")
+@click.option("--batch", default="", metavar="ID", help="A name that the shards of one night share.")
 @click.option("--case", "cases", multiple=True, metavar="NAME", help="Run only this case.")
 @click.option(
     "--cell", multiple=True, metavar="AXIS=VALUE", help="Run these values in place of an axis's own."
@@ -49,7 +50,7 @@ def command(matrix: str, fail_on: Literal["any", "new"], shard: str | None, **gi
     for text in given["cell"]:
         for axis, value in pairs("--cell", [text]).items():
             cell.setdefault(axis, []).append(value)
-    select = Selection(given["cases"], cell, None if shard is None else _shard(shard))
+    select = Selection(given["cases"], cell, None if shard is None else _shard(shard), given["batch"])
     spec = read_matrix(matrix)
     spec = replace(spec, cases=tuple(with_secrets(case, given["secrets"]) for case in spec.cases))
     if given["dry_run"]:

@@ -2,10 +2,12 @@
 
 const dialog = document.querySelector("dialog");
 const cellsByKey = new Map();
-for (const one of Object.values(data.cases)) {
-  for (const cell of one.cells) cellsByKey.set(cell.key, Object.assign(cell, { case: one }));
+let focusBefore = null;
+for (const [section, one] of Object.entries(data.cases)) {
+  for (const cell of one.cells) cellsByKey.set(cell.key, Object.assign(cell, { case: one, section }));
 }
 
+const FEW_TESTS = 5;
 const DAY = new Intl.DateTimeFormat("en-GB", { day: "numeric", month: "short", timeZone: "UTC" });
 const MOMENT = new Intl.DateTimeFormat("en-GB", { dateStyle: "medium", timeStyle: "short", timeZone: "UTC" });
 
@@ -19,19 +21,49 @@ function placeOf(cell, among = []) {
   return coordinates(cell).filter((_, n) => differs(n)).map(({ name, value }) => `${name} ${value}`).join(", ");
 }
 
-function openCell(cell, range = [cell]) {
+// Opening a cell is a step in the browser's history, so Back closes it.
+function openCell(cell, range, source) {
+  focusBefore = source;
+  history.pushState({ openedCell: true }, "", addressWith({ cell: cell.key }, cell.section));
+  drawCell(cell, range);
+}
+
+function closeCell() {
+  if (history.state?.openedCell) return history.back();
+  history.replaceState(null, "", addressWith({ cell: null }));
+  followCell();
+}
+
+// Opens or closes the panel, as the address says.
+function followCell() {
+  const cell = cellsByKey.get(fromAddress("cell"));
+  if (cell) {
+    if (!focusBefore?.isConnected) focusBefore = squareOf(cell) ?? document.body;
+    drawCell(cell, squareCells.get(squareOf(cell))?.cells ?? [cell]);
+  } else if (focusBefore !== null) {
+    const source = focusBefore;
+    focusBefore = null;
+    dialog.close();
+    // The browser moves the focus to the address's anchor after this event, so ours has to come later.
+    setTimeout(() => source.focus({ preventScroll: true }));
+  }
+}
+
+function drawCell(cell, range) {
   const look = looks[cell.look];
   const close = element("button", { class: "close", "aria-label": "Close", click: () => dialog.close() }, "✕");
   const pairs = coordinates(cell).flatMap(({ name, value }) =>
     [element("span", { class: "pair" }, `${name} `, element("b", {}, value)), " "]);
-  const rerun = [cell.case.command, ...coordinates(cell).map(({ flag }) => flag), "--rerun"].join(" ");
+  const rerun = [cell.case.command, ...coordinates(cell).map(({ flag }) => flag), "--rerun"];
   dialog.replaceChildren(element("div", {},
     element("header", {},
-      element("h2", { id: "cell:title" }, chip(look), `${cell.case.name}: ${look.label}`), close),
+      element("h2", { id: "cell:title" }, chip(look), `${cell.case.name}: ${look.score || look.label}`), close),
     element("p", { class: "place" }, pairs),
     range.length > 1 && rangeMenu(cell, range),
     remarks(cell, look).map((text) => element("p", { class: "remark" }, text)),
-    "error" in cell && part("Root error", rootError(data.errors[cell.error])),
+    "finding" in cell && element("p", { class: "remark" }, "Bisected: ", findingLink(data.findings[cell.finding])),
+    "suite" in cell && part("Failing tests, by cause", failingTests(data.suites[cell.suite])),
+    "error" in cell && part("Root error", rootError(data.errors[cell.error], "suite" in cell)),
     "moved" in cell && part(`Moved since ${cell.neighbour ? "the nearest older cell that passes" : "the last run"}`,
       element("pre", {}, data.texts[cell.moved].replaceAll(" -> ", " → "))),
     cell.id && part("Probe", probeFacts(cell)),
@@ -39,7 +71,6 @@ function openCell(cell, range = [cell]) {
     part(cell.id ? "Run it again" : "Run it", command(rerun)),
     "lock" in cell && lockTable(data.locks[cell.lock]),
   ));
-  toAddress({ cell: cell.key });
   if (dialog.open) dialog.querySelector("select")?.focus();
   else dialog.showModal();
 }
@@ -48,13 +79,12 @@ function part(title, content) {
   return element("section", {}, element("h3", {}, title), content);
 }
 
-function command(text) {
-  const words = text.split(/ (?=--)/).flatMap((word, n) => [n > 0 && " ", element("span", {}, word)]);
-  return addCopyButton(element("div", { class: "command" }, element("code", {}, words)));
-}
-
 function rangeMenu(cell, range) {
-  const change = (event) => openCell(range[event.target.selectedIndex], range);
+  const change = (event) => {
+    const chosen = range[event.target.selectedIndex];
+    history.replaceState(history.state, "", addressWith({ cell: chosen.key }));
+    drawCell(chosen, range);
+  };
   const options = range.map((other) => element("option", { selected: other === cell }, placeOf(other, range)));
   return element("label", { class: "controls" }, element("span", {}, `One of ${range.length} cells`),
     element("select", { change }, options));
@@ -64,6 +94,7 @@ function remarks(cell, look) {
   const forced = data.locks[cell.lock]?.[1] ?? [];
   return [
     data.texts[cell.said],
+    look.stale && "This result is stale. It is from an earlier run, as the shard that has this cell is missing from the newest.",
     cell.broke && "This failure is new since the last run.",
     look.key === "flaky" && `The same lock has both passed and failed. This time it ${look.letter ? "failed" : "passed"}.`,
     look.key === "not-run" && "The run ended before it reached this cell.",
@@ -74,17 +105,35 @@ function remarks(cell, look) {
   ].filter(Boolean);
 }
 
-function rootError([printed, tests, frames]) {
-  const calls = frames.map(([path, line, name]) => element("li", {}, element("b", {}, name), ` ${path}:${line}`));
+function findingLink([address, headline]) {
+  return element("a", { href: address }, headline);
+}
+
+function failingTests([isCutShort, causes]) {
+  const group = ([error, tests]) =>
+    element("details", { class: "tests", open: tests.length <= FEW_TESTS },
+      element("summary", {}, element("b", {}, `${tests.length} test${tests.length === 1 ? "" : "s"}`), " ", element("code", {}, error)),
+      element("ul", {}, tests.map((test) => element("li", {}, element("code", {}, test)))));
+  const named = causes.some(([cause]) => cause);
   return [
-    element("pre", { class: "root" }, [printed, ...tests].join("\n")),
+    isCutShort && element("p", { class: "small quiet" }, "A failure kept other tests from running, and they are not counted."),
+    ...causes.flatMap(([cause, errors]) => [named && element("h4", {}, cause || "No cause is known"), ...errors.map(group)]),
+  ];
+}
+
+// The errors of a suite can run to many pages, and its tests are listed above them.
+function rootError([printed, tests, frames], isSuite) {
+  const calls = frames.map(([path, line, name]) => element("li", {}, element("b", {}, name), ` ${path}:${line}`));
+  const parts = [
+    element("pre", { class: "root" }, [printed, ...(isSuite ? [] : tests)].join("\n")),
     calls.length > 0 && element("ol", { class: "frames" }, calls),
   ];
+  return isSuite ? element("details", {}, element("summary", {}, "The errors as they were printed"), parts) : parts;
 }
 
 function probeFacts(cell) {
   const id = cell.id.slice(0, 8);
-  const reused = cell.when < cell.case.runs[0] - 1 ? "; reused, as nothing it depends on has changed" : "";
+  const reused = cell.when < cell.case.runs[0] - 1 && !looks[cell.look].stale ? "; reused, as nothing it depends on has changed" : "";
   const facts = [
     ["measured", `${MOMENT.format(cell.when * 1000)} UTC, in ${cell.seconds} s${reused}`],
     ["host", data.texts[cell.host]],
@@ -116,5 +165,6 @@ function lockTable([about, , pins]) {
     element("table", { class: "list" }, element("tbody", {}, rows))));
 }
 
-dialog.addEventListener("close", () => dialog.open || toAddress({ cell: null }));
+addEventListener("popstate", followCell);
+dialog.addEventListener("close", () => dialog.open || focusBefore === null || closeCell());
 dialog.addEventListener("click", (event) => event.target === dialog && dialog.close());

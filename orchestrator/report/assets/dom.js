@@ -1,10 +1,4 @@
-// The page's data, and the few pieces that grids and the cell panel share.
-
-const data = JSON.parse(document.getElementById("page:data").textContent);
-const looks = data.looks.map(([key, letter, text, overridden]) => {
-  const severity = data.states.findIndex((state) => state.key === key);
-  return { ...data.states[severity], severity, letter, text, overridden };
-});
+// The few pieces that every page is made from.
 
 // Children that are strings become text, so nothing from a log is ever parsed as HTML.
 function element(tag, attributes = {}, ...children) {
@@ -15,16 +9,6 @@ function element(tag, attributes = {}, ...children) {
   }
   node.append(...children.flat().filter((child) => child));
   return node;
-}
-
-function lookName(look) {
-  return `${look.label} ${look.letter}`.trim() + (look.overridden ? ", overridden" : "");
-}
-
-function chip(look, tag = "span", attributes = { role: "img" }) {
-  const classes = `chip ${look.key}${look.overridden ? " overridden" : ""}`;
-  const named = { class: classes, "aria-label": lookName(look), ...attributes };
-  return element(tag, named, look.glyph, look.letter && element("b", {}, look.letter));
 }
 
 function addCopyButton(command) {
@@ -45,16 +29,15 @@ function addCopyButton(command) {
   return command;
 }
 
-function fromAddress(name) {
-  return new URLSearchParams(location.search).get(name);
+// A line breaks only between these words.
+function command(words) {
+  const spans = words.flatMap((word, n) => [n > 0 && " ", element("span", {}, word)]);
+  return addCopyButton(element("div", { class: "command" }, element("code", {}, spans)));
 }
 
-// A value of null takes the name out.
-function toAddress(changes) {
-  const address = new URL(location);
-  for (const [name, value] of Object.entries(changes)) {
-    if (value === null) address.searchParams.delete(name);
-    else address.searchParams.set(name, value);
-  }
-  history.replaceState(null, "", address);
+// Each option is a value and its text.
+function menu(label, name, options, chosen, change) {
+  return element("label", {}, element("span", {}, label),
+    element("select", { name, "aria-label": label, change: (event) => change(event.target.value) },
+      options.map(([value, text]) => element("option", { value, selected: value === chosen }, text))));
 }

@@ -24,24 +24,14 @@ function readView(key, { axes, rows: usualRows, columns: usualColumns }) {
   return { varying, rows, columns, others, only, bands, collapse };
 }
 
-function drawCase(key) {
+function drawCase(key, choose) {
   const one = data.cases[key];
   const view = readView(key, one);
   const holder = document.getElementById(key).querySelector(".view");
-  const choose = (changes) => {
-    const focused = document.activeElement.name;
-    toAddress(Object.fromEntries(Object.entries(changes).map(([name, value]) => [`${key}.${name}`, value])));
-    drawCase(key);
-    holder.querySelector("form").elements.namedItem(focused)?.focus();
-  };
   holder.replaceChildren(controls(one, view, choose), element("div", { class: "scroll" }, table(one, view)));
 }
 
 function controls({ axes }, view, choose) {
-  const menu = (label, name, options, chosen, change) =>
-    element("label", {}, element("span", {}, label),
-      element("select", { name, "aria-label": label, change: (event) => change(event.target.value) },
-        options.map(([value, text]) => element("option", { value, selected: value === chosen }, text))));
   const nameOf = (n) => axes[n]?.name ?? null;
   const names = view.varying.map((n) => [nameOf(n), nameOf(n)]);
   const [rows, columns] = [nameOf(view.rows), nameOf(view.columns)];
@@ -99,6 +89,7 @@ function square(cells) {
   if (!cells.length) return element("td", { class: "excluded" });
   const worst = cells.reduce((a, b) => (looks[b.look].severity <= looks[a.look].severity ? b : a));
   const button = chip(looks[worst.look], "button", { tabindex: -1 });
+  if (looks[worst.look].score) button.append(element("small", {}, looks[worst.look].score));
   if (worst.broke) button.classList.add("broke");
   squareCells.set(button, { worst, cells });
   return element("td", {}, button);
@@ -106,7 +97,13 @@ function square(cells) {
 
 function openSquare(event) {
   const found = squareCells.get(event.target.closest("button"));
-  if (found) openCell(found.worst, found.cells);
+  if (found) openCell(found.worst, found.cells, event.target.closest("button"));
+}
+
+// Returns the square that shows a cell, unless a filter hides it.
+function squareOf(cell) {
+  const buttons = document.getElementById(cell.section).querySelectorAll(".grid button");
+  return [...buttons].find((button) => squareCells.get(button).cells.includes(cell));
 }
 
 function explain(event) {

@@ -12,16 +12,23 @@ for (const warning of document.querySelectorAll(".stale")) {
 
 // Laying out thousands of squares is slow, so on a huge page the browser leaves what is out of sight.
 document.body.classList.toggle("huge", cellsByKey.size > 1500);
-Object.keys(data.cases).forEach(drawCase);
+const parts = [
+  ...Object.entries(data.stacks).map(([id, card]) =>
+    [id, card.prefix, (choose) => drawStack(document.getElementById(id), card, choose)]),
+  ...Object.keys(data.cases).map((key) => [key, `${key}.`, (choose) => drawCase(key, choose)]),
+];
+for (const [id, prefix, draw] of parts) followAddress(document.getElementById(id), prefix, draw);
 
 for (const link of document.querySelectorAll("[data-open]")) {
   link.addEventListener("click", (event) => {
     if (event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();
-    openCell(cellsByKey.get(link.dataset.open));
+    const cell = cellsByKey.get(link.dataset.open);
+    openCell(cell, [cell], link);
   });
 }
 
-// The grids have just pushed everything below them down.
-document.getElementById(location.hash.slice(1))?.scrollIntoView();
-if (cellsByKey.has(fromAddress("cell"))) openCell(cellsByKey.get(fromAddress("cell")));
+// The grids have just pushed everything below them down. An address with no anchor opens at what it chooses.
+const chosen = cellsByKey.get(fromAddress("cell"))?.section ?? parts.find(([, prefix]) => choicesIn(prefix))?.[0];
+document.getElementById(location.hash.slice(1) || chosen)?.scrollIntoView();
+followCell();

@@ -1,0 +1,3 @@
+// What happens when a finding's page loads.
+
+document.querySelectorAll(".command").forEach(addCopyButton);

@@ -1,0 +1,116 @@
+"""Tell a finding's sides, culprits and probes in a user's words, for its page."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from orchestrator.model.cell import describe
+from orchestrator.model.finding import Culprit, Finding, Mark, Step
+from orchestrator.model.outcome import Outcome
+from orchestrator.model.phrases import counted, listed
+from orchestrator.model.probe import Probe
+from orchestrator.report.strip import probe_numbers
+from orchestrator.report.wording import abbreviated
+
+_PURPOSES = {
+    "ends": "To check both ends",
+    "stored": "Known from an earlier run",
+    "gallop": "To find a version that passes",
+    "narrow": "To halve the range",
+    "confirm": "To confirm the answer",
+    "noisy": "To measure a flaky failure",
+    "scan": "To scan the range",
+    "fix": "To find the fix",
+    "cross": "To tell which package it is",
+    "variants": "To rule out another cause",
+    "project": "To rule out your own changes",
+    "commits": "To find the commit",
+    "nightlies": "To find the nightly",
+    "way out": "To check the way out",
+}
+_LABELS = {
+    "good": "The good side",
+    "bad": "The bad side",
+    "nothing": "The good side",
+    "way out": "The bad side, with the way out",
+}
+
+
+@dataclass(frozen=True)
+class Side:
+    is_good: bool
+    name: str
+    """This is how the user described it, or else the cell of a matrix that it was."""
+    details: str
+
+
+@dataclass(frozen=True)
+class ProbeRow:
+    probe: Probe
+    mark: Mark
+    tried: str
+    result: str
+    purpose: str
+
+
+def sides(finding: Finding, probes: Mapping[str, Probe]) -> list[Side]:
+    """Return the two environments that a blame compared. A bisection has none."""
+    if finding.axis or not (finding.good_probe and finding.bad_probe):
+        return []
+    given = finding.sides or ("", "")
+    return [
+        _side(probes[finding.good_probe], given[0], finding, is_good=True),
+        _side(probes[finding.bad_probe], given[1], finding, is_good=False),
+    ]
+
+
+def culprit_rows(finding: Finding) -> list[tuple[Culprit, str | None]]:
+    """Return each culprit of a blame, with its last good release if a search found that."""
+    last_good = {cause.culprits[0]: cause.last_good for cause in finding.failures if cause.culprits}
+    return [] if finding.axis else [(culprit, last_good.get(culprit)) for culprit in finding.culprits]
+
+
+def probe_rows(finding: Finding, probes: Mapping[str, Probe]) -> list[ProbeRow]:
+    """Return a row for each probe, where the search first used it."""
+    first = {step.probe: step for step in reversed(finding.steps)}
+    return [
+        ProbeRow(
+            probes[step.probe],
+            step.mark,
+            _tried(step, finding),
+            _result(step, probes[step.probe]),
+            _PURPOSES.get(step.phase, step.phase.capitalize()),
+        )
+        for step in map(first.__getitem__, probe_numbers(finding))
+    ]
+
+
+def _side(probe: Probe, given: str, finding: Finding, *, is_good: bool) -> Side:
+    lock = probe.lock
+    name = given or (describe(probe.cell) if finding.matrix else "")
+    details = []
+    if lock:
+        details += [f"Python {lock.python}", lock.image.reference if lock.image else lock.platform]
+        details.append(
+            counted(len(lock.versions), "package") + (f" as of {lock.as_of:%Y-%m-%d}" if lock.as_of else "")
+        )
+    details.append(f"run on {probe.started:%Y-%m-%d}")
+    return Side(is_good, name or ("Passes" if is_good else "Fails"), " · ".join(details))
+
+
+def _tried(step: Step, finding: Finding) -> str:
+    if step.value in _LABELS and step.value not in finding.values:
+        return _LABELS[step.value]
+    names = step.value.split(" + ")
+    moved = {move.name: move.after for move in finding.moved}
+    if finding.axis or not moved.keys() >= set(names):
+        return abbreviated(step.value)
+    changes = [f"{name} {moved[name]}" if moved[name] else f"no {name}" for name in names]
+    return f"The good side, with {listed(changes)}"
+
+
+def _result(step: Step, probe: Probe) -> str:
+    if step.mark is Mark.UNKNOWN:
+        return f"Says nothing: {probe.summary or 'the tests in question did not run'}"
+    if step.mark is Mark.BAD:
+        return "Fails"
+    return "Passes" if probe.outcome is Outcome.PASS else "Passes, apart from other failures"
