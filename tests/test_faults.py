@@ -97,6 +97,16 @@ def small_disk(tmp_path):
     subprocess.check_call(["umount", "--lazy", disk])
 
 
+def test_a_read_only_cache_is_named(firstbad, files, small_disk, monkeypatch):
+    monkeypatch.setenv("FIRSTBAD_CACHE", str(small_disk))
+    firstbad("cache")
+    subprocess.check_call(["mount", "-o", "remount,ro", small_disk])
+    for command in (*COMMANDS.values(), "cache clear"):
+        assert f"{small_disk} is read-only. Set FIRSTBAD_CACHE" in firstbad(command, code=4).err
+    assert "is read-only" in firstbad("doctor", code=None).out
+    firstbad("cache")
+
+
 def fill(disk):
     with (disk / "ballast").open("wb") as ballast:
         os.posix_fallocate(ballast.fileno(), 0, psutil.disk_usage(str(disk)).free)

@@ -55,7 +55,9 @@ class Lease:
 
 
 class Cache:
-    def __init__(self, folder: Path | None = None, budget: int | None = None) -> None:
+    def __init__(
+        self, folder: Path | None = None, budget: int | None = None, *, to_read: bool = False
+    ) -> None:
         self.folder = folder or folders.cache_folder()
         setting = os.environ.get("FIRSTBAD_DISK_BUDGET")
         self._budget = budget or (read_size(setting, "FIRSTBAD_DISK_BUDGET") if setting else None)
@@ -67,7 +69,19 @@ class Cache:
                 (self.folder / name).mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise Trouble(f"Cannot use the cache: {error}. Set FIRSTBAD_CACHE to another folder.") from error
+        if not to_read:
+            self.check_writable()
         self._sweep()
+
+    def check_writable(self) -> None:
+        inside = (
+            self.folder / name for name in ("", *KINDS, "leases", "locks", "tmp", "snapshots", "resolver")
+        )
+        for folder in inside:
+            if folder.exists() and not os.access(folder, os.W_OK):
+                raise Trouble(
+                    f"Cannot use the cache: {folder} is read-only. Set FIRSTBAD_CACHE to another folder."
+                )
 
     def has(self, name: str) -> bool:
         return (self.folder / name / RECORD).exists()

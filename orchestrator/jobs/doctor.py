@@ -23,7 +23,7 @@ TORCH_STACK = 9 * GB
 
 
 def checks(settings: Settings) -> Iterator[Check]:
-    cache = Cache(settings.cache)
+    cache = Cache(settings.cache, to_read=True)
     yield Check("uv", (process.ask(uv.binary(), "--version") or "does not run").strip())
     found = interpreters.installed(cache.folder / "resolver")
     minors = {one.minor for one in found}
@@ -39,6 +39,10 @@ def checks(settings: Settings) -> Iterator[Check]:
     git = shutil.which("git")
     yield Check("git", git or "not found", None if git else "git+ addresses, --commits and .gitignore files.")
     yield from _index_checks(Catalog(indexes.configured(settings.index, settings.torch_index)))
+    try:
+        cache.check_writable()
+    except Trouble as error:
+        yield Check("cache", str(error), "Everything that installs packages.", essential=True)
     used = sum(item.size for item in cache.items())
     yield disk_check(str(cache.folder), used, cache.budget(used))
 
@@ -85,6 +89,9 @@ def _index_checks(catalog: Catalog) -> Iterator[Check]:
     for url in catalog.indexes.urls:
         if problem := _index_problem(catalog, url, "pip"):
             yield Check("index", problem, "Everything that installs packages.", essential=True)
+        elif (releases := catalog.page(url, "pip")) and not any(one.uploaded for one in releases):
+            undated = "--as-of, eras and dates in `blame`. Use --index with one that gives upload times."
+            yield Check("index", f"{without_credentials(url)}, which gives no upload times", undated)
         else:
             yield Check("index", without_credentials(url))
     torch = catalog.indexes.torch

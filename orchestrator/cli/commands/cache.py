@@ -45,7 +45,7 @@ def _show(*, as_json: bool = False) -> None:
     from orchestrator.envs.cache import Cache
     from orchestrator.model.size import MB, show_size
 
-    cache = Cache()
+    cache = Cache(to_read=True)
     items = cache.items()
     used = sum(item.size for item in items)
     if as_json:

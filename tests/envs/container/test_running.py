@@ -103,6 +103,7 @@ def test_ctrl_c_removes_the_container_and_a_kill_is_swept_by_the_next_run(
     firstbad, containers, ngc, tmp_path, monkeypatch
 ):
     api = containers.engine.api
+    monkeypatch.setattr("tempfile.tempdir", None)  # so that all the commands share a temporary folder
     monkeypatch.setenv("TOKEN", "hunter2-hunter2")
     command, container = waiting(firstbad, containers, tmp_path, "--secret TOKEN")
     assert not container["HostConfig"]["Privileged"] and "hunter2" not in json.dumps(container)
