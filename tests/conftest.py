@@ -50,6 +50,14 @@ def index(firstbad, monkeypatch):
 
 
 @pytest.fixture
+def private(index):
+    """A second index, which firstbad is not set up to use."""
+    server = Index()
+    yield server
+    server.close()
+
+
+@pytest.fixture
 def lib(firstbad, index):
     """`lib` 1.0 to 1.7, which breaks `repro.py` from 1.5 on."""
     good, bad = "def work():\n    return 1\n", "def work():\n    raise ValueError('the bug')\n"

@@ -13,29 +13,74 @@ from urllib.parse import quote, urlsplit
 
 from orchestrator.model.addresses import without_credentials
 from orchestrator.model.errors import BadInput
+from orchestrator.model.machine import TORCH_FAMILY
 from orchestrator.model.recipe import Indexes
+from orchestrator.spec.uv_settings import UvSettings
 from orchestrator.system import process, uv
 
 TORCH_INDEX = "https://download.pytorch.org/whl"
 
 
-def configured(given: Sequence[str] = (), torch: str | None = None, cache: Path | None = None) -> Indexes:
+def configured(
+    given: Sequence[str] = (),
+    torch: str | None = None,
+    cache: Path | None = None,
+    projects: Sequence[UvSettings] = (),
+) -> Indexes:
     """Return the indexes to use: `given` if there are any, else uv's, else pip's, else the default index."""
     pip = _pip_settings()
-    urls, merge = list(given), False
-    if not urls:
-        urls, merge = _from_uv(cache)
+    from_uv = [*_uv_settings(), *(one for project in projects for one in project.index_settings)]
+    urls, merge = (list(given), False) if given else _from_uv(from_uv, cache)
+    extras = urls[:-1]
     if not urls:
         # pip pools the releases of all its indexes. The main one goes first, as it has the upload times.
-        urls = [pip.get("index-url") or _default(cache), *pip.get("extra-index-url", "").split()]
-        merge = len(urls) > 1
+        extras = pip.get("extra-index-url", "").split()
+        urls, merge = [pip.get("index-url") or _default(cache), *extras], bool(extras)
+    urls = list(dict.fromkeys(map(_address, urls)))
+    torch = _address(torch or os.environ.get("FIRSTBAD_TORCH_INDEX") or TORCH_INDEX)
+    tables = [table for settings in from_uv for table in settings.get("index", []) if "url" in table]
+    # Where releases are pooled, pip and uv both go on past an extra index that refuses.
+    lenient = {*map(_address, extras if merge else ()), *(url for url in urls if _is_under(url, torch))}
+    ignored: dict[str, tuple[int, ...]] = dict.fromkeys(lenient, (403,))
+    for table in tables:
+        if "ignore-error-codes" in table:
+            ignored[_table_url(table).rstrip("/")] = tuple(table["ignore-error-codes"])
     bundles = [os.environ.get("SSL_CERT_FILE"), pip.get("cert"), os.environ.get("REQUESTS_CA_BUNDLE")]
     return Indexes(
-        urls=tuple(dict.fromkeys(map(_address, urls))),
-        torch=_address(torch or os.environ.get("FIRSTBAD_TORCH_INDEX") or TORCH_INDEX),
+        urls=tuple(urls),
+        torch=torch,
         merge=merge,
         ca_bundle=next(filter(None, bundles), None),
+        ignored=ignored,
+        assigned={
+            source.name: source.address
+            for project in projects
+            for source in project.sources
+            # Releases of torch are listed as for any `cuda` value, with the default index's dates.
+            if source.kind == "index"
+            and source.holds()
+            and not (source.name in TORCH_FAMILY and torch_build_at(source.address, torch))
+        },
+        explicit=tuple(
+            _table_url(one).rstrip("/") for one in tables if one.get("explicit") and "://" in one["url"]
+        ),
     )
+
+
+def torch_build_at(url: str, torch: str) -> str | None:
+    """Return the build, such as `cu126`, if an index is that folder of the PyTorch index."""
+    root, _, build = url.rpartition("/")
+    is_build = re.fullmatch(r"cpu|xpu|cu\d+|rocm[\d.]+", build)
+    return build if is_build and root in (TORCH_INDEX, without_credentials(torch)) else None
+
+
+def _is_under(url: str, torch: str) -> bool:
+    """Return whether an index is a folder of the PyTorch index, or of the user's mirror of that."""
+    return without_credentials(url).startswith((f"{without_credentials(torch)}/", f"{TORCH_INDEX}/"))
+
+
+def _table_url(table: dict[str, Any]) -> str:
+    return _logged_in(table.get("name"), table["url"])
 
 
 @functools.cache
@@ -60,7 +105,7 @@ def _address(url: str) -> str:
     raise BadInput(f"The index {without_credentials(url)!r} is neither an http(s) address nor a folder.")
 
 
-def _from_uv(cache: Path | None) -> tuple[list[str], bool]:
+def _from_uv(files: list[dict[str, Any]], cache: Path | None) -> tuple[list[str], bool]:
     env = os.environ.get
     named = [*env("UV_INDEX", "").split(), *env("UV_EXTRA_INDEX_URL", "").split()]
     extras = [_logged_in(*_split_name(one)) for one in named]
@@ -68,13 +113,11 @@ def _from_uv(cache: Path | None) -> tuple[list[str], bool]:
         _logged_in(*_split_name(one)) for one in (env("UV_DEFAULT_INDEX"), env("UV_INDEX_URL")) if one
     ]
     strategy = env("UV_INDEX_STRATEGY")
-    for settings in _uv_settings():
+    for settings in files:
         for index in settings.get("index", []):
             # An explicit index serves only the packages that a project assigns to it.
             if "url" in index and not index.get("explicit"):
-                (defaults if index.get("default") else extras).append(
-                    _logged_in(index.get("name"), index["url"])
-                )
+                (defaults if index.get("default") else extras).append(_table_url(index))
         for table in (settings.get("pip", {}), settings):
             extras += table.get("extra-index-url", [])
             defaults += filter(None, [table.get("index-url")])

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 from orchestrator.catalog.retries import with_retries
-from orchestrator.model.addresses import without_credentials
+from orchestrator.model.addresses import redacted, without_credentials
 from orchestrator.model.errors import Trouble, root_cause
 from orchestrator.model.plain import digest
 from orchestrator.model.recipe import Indexes
@@ -28,10 +28,15 @@ TIMEOUT = 60
 CONNECTIONS = 6
 """This limits the connections to one host. Each loads the CA bundle, which takes longer than a page."""
 ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.01"
+NO_SUCH_PACKAGE = "firstbad-no-such-package"
 
 
 class Refused(Trouble):
     """An index answered 401 or 403."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,7 @@ class Pages:
         self._indexes = indexes
         self._folder = folder
         self._pages: dict[str, Page] = {}
+        self._ignored: dict[str, tuple[int, ...]] = dict(indexes.ignored)
         self._sizes: dict[str, int | None] = {}
         self._asking: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         self._connected: requests.Session | None = None
@@ -67,14 +73,32 @@ class Pages:
         return [url for url in self._asking.copy() if "://" in url and url not in self._pages]
 
     def get(self, index: str, name: str, *, retry: bool = True) -> Page:
-        url = f"{without_credentials(index)}/{name}/"
+        """Return a package's page, or for an empty name the index's front page."""
+        url = f"{without_credentials(index)}/{name}".removesuffix("/") + "/"
         if url.startswith("file:"):
             path = folders.path_of(url) / "index.html"
             return Page(url, path.read_bytes() if path.exists() else b"", fetched=0)
         with self._asking[url]:
             if url not in self._pages:
-                self._pages[url] = self.watch.wait_for(lambda: self._fetch(url, retry=retry))
+                self._pages[url] = self.watch.wait_for(lambda: self._listing(index, url, retry=retry))
             return self._pages[url]
+
+    def ignored(self, index: str) -> tuple[int, ...]:
+        """Return the statuses, besides 404, with which an index says that it lacks a package.
+
+        A bucket answers 403 for that, and so does a private index whose login has expired. Passing over the
+        second would install a stranger's package of the same name. So unless the user's settings say, 403
+        counts only if it is the answer for a name that cannot exist, and another page is served.
+        """
+        if index not in self._indexes.urls[:-1] or self._indexes.merge or index.startswith("file:"):
+            return self._ignored.get(index, ())
+        with self._asking[f"statuses of {digest(index)}"]:
+            if index not in self._ignored:
+                lenient = self._status(index, f"{NO_SUCH_PACKAGE}/") == 403 and any(
+                    self._status(index, page) == 200 for page in ("", "torch/")
+                )
+                self._ignored[index] = (403,) if lenient else ()
+            return self._ignored[index]
 
     def size(self, url: str) -> int | None:
         """Return a file's size, for indexes that list none. It only feeds an estimate, so errors give None."""
@@ -89,13 +113,27 @@ class Pages:
                 self._sizes[url] = None
         return self._sizes[url]
 
-    def _fetch(self, url: str, *, retry: bool) -> Page:
-        try:
-            return self._revalidate(url, retry=retry)
-        except (OSError, ValueError) as error:
-            raise Trouble(f"Cannot list {url}: {without_credentials(root_cause(error))}.") from error
+    def _status(self, index: str, page: str) -> int | None:
+        url = f"{without_credentials(index)}/{page}"
+        with suppress(OSError), self.watch.wait_for(lambda: self._request("GET", url, {}, TIMEOUT)) as answer:
+            return answer.status_code
+        return None
 
-    def _revalidate(self, url: str, *, retry: bool) -> Page:
+    def _listing(self, index: str, url: str, *, retry: bool) -> Page:
+        several = index in self._indexes.urls and len(self._indexes.urls) > 1
+        way_on = " To go on without this index, name the others with --index." if several else ""
+        try:
+            return self._revalidate(url, self._indexes.ignored.get(index, ()), retry=retry)
+        except Refused as refusal:
+            if refusal.status in self.ignored(index):
+                return Page(url, b"")
+            if several and refusal.status == 403:
+                way_on += " If it answers 403 for what it lacks, set `ignore-error-codes = [403]` for it in uv.toml."
+            raise Refused(f"{refusal}{way_on}", refusal.status) from None
+        except (OSError, ValueError) as error:
+            raise Trouble(f"Cannot list {url}: {redacted(root_cause(error))}.{way_on}") from error
+
+    def _revalidate(self, url: str, ignored: tuple[int, ...], *, retry: bool) -> Page:
         etag, kept = self._kept(url)
         headers = {"Accept": ACCEPT, "Cache-Control": "max-age=0"}
         if kept:
@@ -111,12 +149,13 @@ class Pages:
         answer = with_retries(download) if retry else download()
         if answer.status_code == 304 and kept:
             return kept
-        if answer.status_code == 404:
+        if answer.status_code in (404, *ignored):
             return Page(url, b"")
         if answer.status_code in (401, 403):
             raise Refused(
                 f"The index answered {answer.status_code} {answer.reason} for {url}. "
-                "Check its address and your credentials."
+                "Check its address and your credentials.",
+                answer.status_code,
             )
         answer.raise_for_status()
         page = Page(answer.url, body, "json" in answer.headers.get("Content-Type", ""))
@@ -160,7 +199,7 @@ class Pages:
         """Return the login of an index on the URL's host, preferring an index that the URL is under."""
         logins = [
             (url.startswith(f"{without_credentials(index)}/"), urlsplit(index))
-            for index in (*self._indexes.urls, self._indexes.torch)
+            for index in self._indexes.known
             if "@" in urlsplit(index).netloc and urlsplit(without_credentials(index))[:2] == urlsplit(url)[:2]
         ]
         if not logins:

@@ -5,6 +5,7 @@ import re
 import threading
 from collections import defaultdict
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,9 @@ from packaging.version import Version
 
 from orchestrator.catalog.pages import Page, Pages
 from orchestrator.catalog.release import File, Release
-from orchestrator.model.addresses import without_credentials
+from orchestrator.model.addresses import redacted, without_credentials, without_query
 from orchestrator.model.errors import Trouble
+from orchestrator.model.lock import Distribution
 from orchestrator.model.plain import digest
 from orchestrator.model.recipe import Indexes
 from orchestrator.model.versions import as_version
@@ -38,18 +40,39 @@ class Catalog:
     def releases(self, name: str) -> tuple[Release, ...]:
         """Return a package's releases in PEP 440 order, or none if no index has it."""
         found: dict[Version, Release] = {}
-        for index in self.indexes.urls:
+        assigned = self.indexes.assigned.get(name)
+        for index in [assigned] if assigned else self.indexes.urls:
             for release in self.page(index, name):
                 found.setdefault(release.version, release)
             if found and not self.indexes.merge:
                 break
         return tuple(found[version] for version in sorted(found))
 
+    def for_uv(self) -> Indexes:
+        """Return the indexes, with what we have learnt of how each says that it lacks a package."""
+        return replace(self.indexes, ignored={url: self.pages.ignored(url) for url in self.indexes.urls})
+
     def page(self, index: str, name: str) -> tuple[Release, ...]:
         with self._reading[index, name]:
             if (index, name) not in self._read:
                 self._read[index, name] = _releases(name, self._files(name, self.pages.get(index, name)))
             return self._read[index, name]
+
+    def signed(self, dist: Distribution, build: str | None) -> Distribution:
+        """Return a stored lock's entry with its address as the index gives it now, since the store keeps no token."""
+        if dist.url.endswith("?"):
+            places = [*self.indexes.urls, *self.indexes.explicit]
+            places += [
+                f"{self.indexes.torch}/{folder}{build}"
+                for folder in ("", "nightly/")
+                if build and "+" in dist.version
+            ]
+            for index in places:
+                with suppress(Trouble):
+                    for file in (file for release in self.page(index, dist.name) for file in release.files):
+                        if file.name == dist.filename and without_query(file.url) == dist.url:
+                            return replace(dist, url=file.url)
+        return dist
 
     def size(self, url: str) -> int | None:
         return self.pages.size(url)
@@ -61,7 +84,7 @@ class Catalog:
             entries = json.loads(page.body)["files"] if page.is_json else self._entries(name, page)
             return [_file(entry, page.url) for entry in entries]
         except (ValueError, LookupError, TypeError) as error:
-            raise Trouble(f"Cannot read the listing at {page.url}: {error!r}.") from error
+            raise Trouble(f"Cannot read the listing at {redacted(page.url)}: {error!r}.") from error
 
     def _entries(self, name: str, page: Page) -> list[FileEntry]:
         """Return an HTML page's entries. They are cached, as parsing takes a fifth of an unchanged run."""

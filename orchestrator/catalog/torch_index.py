@@ -1,14 +1,14 @@
 """Read the PyTorch index, which has one folder for each build of torch and another for its nightlies."""
 
 import re
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from html import escape
-from pathlib import Path
-from urllib.parse import quote
+from contextlib import suppress
 
 from orchestrator.catalog.pages import Refused
-from orchestrator.catalog.release import File, Release
+from orchestrator.catalog.release import Release
 from orchestrator.catalog.releases import Catalog
+from orchestrator.model.errors import Trouble
 
 CORE = ("torch", "torchvision", "torchaudio")
 """Once a build is chosen, these packages come only from the PyTorch index."""
@@ -17,6 +17,8 @@ FAMILY = (
     *("torchtext", "xformers", "triton", "triton-rocm", "triton-xpu"),
     *("pytorch-triton", "pytorch-triton-rocm", "pytorch-triton-xpu"),
 )
+ROCM = ("rocm", "rocm-sdk-core", "rocm-sdk-libraries", "rocm-sdk-devel")
+"""From ROCm 7.14, torch requires `rocm`, which brings these and a `rocm-sdk-device-*` for each model of card."""
 CUDA_BUILDS = (
     *("cu102", "cu111", "cu113", "cu115", "cu116", "cu117", "cu118", "cu121", "cu124", "cu126", "cu128"),
     *("cu129", "cu130", "cu132", "cu134"),
@@ -25,38 +27,45 @@ CUDA_BUILDS = (
 
 
 def releases(catalog: Catalog, name: str, build: str, *, nightly: bool = False) -> tuple[Release, ...]:
-    root = catalog.indexes.torch
     try:
-        return catalog.page(f"{root}/nightly/{build}" if nightly else f"{root}/{build}", name)
+        return catalog.page(_folder(catalog, build, nightly), name)
     except Refused:
         # This index says 403 for what it lacks. If it says so for every torch we ask about, we are shut out.
         if name == "torch":
-            catalog.page(f"{root}/cpu", "torch")
+            catalog.page(_folder(catalog, "cpu", nightly=False), "torch")
         else:
             releases(catalog, "torch", build, nightly=nightly)
         return ()
 
 
-def mirror(catalog: Catalog, build: str, folder: Path, *, nightly: bool) -> dict[str, tuple[Release, ...]]:
-    """Write a local index of the torch packages only, because the real one has stale copies of others too."""
+def family(
+    catalog: Catalog, build: str, *, nightly: bool, more: Iterable[str] = ()
+) -> dict[str, tuple[Release, ...]]:
+    """Return the releases of each torch package of a build. The index has stale copies of other packages too."""
+    names = list(FAMILY)
+    if build.startswith("rocm"):
+        # There is a package for each model of card, and only the build's front page lists them.
+        with suppress(Trouble):
+            more = [
+                *more,
+                *rocm_names(
+                    catalog.pages.get(_folder(catalog, build, nightly), "").body.decode(errors="replace")
+                ),
+            ]
+        names = list(dict.fromkeys([*names, *ROCM, *sorted(more)]))
     with ThreadPoolExecutor(len(FAMILY)) as pool:
-        pages = pool.map(lambda name: releases(catalog, name, build, nightly=nightly), FAMILY)
-        found = {name: page for name, page in zip(FAMILY, pages, strict=True) if page or name in CORE}
-    for name, page in found.items():
-        links = [_link(file) for release in page for file in release.files]
-        (folder / name).mkdir(parents=True)
-        (folder / name / "index.html").write_text("\n".join(["<!DOCTYPE html>", *links]))
-    return found
+        pages = pool.map(lambda name: releases(catalog, name, build, nightly=nightly), names)
+        return {name: page for name, page in zip(names, pages, strict=True) if page or name in CORE}
 
 
-def _link(file: File) -> str:
-    fragment = f"#sha256={quote(file.sha256)}" if file.sha256 else ""
-    attributes = f'href="{escape(file.url)}{fragment}"'
-    if file.requires_python:
-        attributes += f' data-requires-python="{escape(file.requires_python)}"'
-    if file.has_metadata:
-        attributes += ' data-core-metadata="true"'
-    return f"<a {attributes}>{escape(file.name)}</a>"
+def rocm_names(text: str) -> set[str]:
+    """Return the packages of ROCm's SDK that a text names."""
+    found = re.findall(r"rocm[-_]sdk(?:[-_][a-z][a-z0-9]*)+", text)
+    return {name.replace("_", "-") for name in found}
+
+
+def _folder(catalog: Catalog, build: str, nightly: bool) -> str:
+    return f"{catalog.indexes.torch}/nightly/{build}" if nightly else f"{catalog.indexes.torch}/{build}"
 
 
 def cuda_version(build: str | None) -> tuple[int, int] | None:

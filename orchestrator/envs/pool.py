@@ -129,7 +129,7 @@ class Pool:
             if self.cache.has(name):
                 return
             prefix, paths = install(
-                Installer(folder, interpreter, self._catalog.indexes, self.cache.folder, watch)
+                Installer(folder, interpreter, self._catalog.for_uv(), self.cache.folder, watch)
             )
             (folder / "item").mkdir()
             links.place(prefix, paths, folder / "item" / "files")
@@ -207,4 +207,4 @@ class Pool:
             beside = [one for one in lock.distributions if one.name not in lock.builds]
             for item in self.link([item_name(one, lock) for one in beside], venv):
                 self.link_bytecode(item, venv, ())
-        return venv, installer.install(dist, lock, venv)
+        return venv, installer.install(self._catalog.signed(dist, lock.cuda), lock, venv)

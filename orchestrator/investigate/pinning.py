@@ -34,6 +34,7 @@ def frozen(cell: Cell, distributions: Iterable[Distribution]) -> Cell:
         wheels=wheels,
         prefer={},
         under_test=cell.subjects,
+        origins=cell.origins or (*cell.case.requirements, *cell.extra),
     )
 
 

@@ -35,5 +35,10 @@ def searching(
 
 
 def stored_answer(context: Context, finding: Finding) -> Answer:
+    if undated := sorted({name for one in context.runner.probes if one.lock for name in one.lock.undated}):
+        finding = finding.noted(
+            f"The index gives no upload times for {', '.join(undated)}, so the date could not be applied "
+            "there, and the newest releases that fit were used."
+        )
     context.runner.store.add_finding(finding)
     return Answer(finding, context.runner.probes, context.runner.set_aside)

@@ -16,7 +16,7 @@ from orchestrator.probe.workspace import Order
 from orchestrator.runner.downloads import Downloads
 from orchestrator.runner.settings import Settings
 from orchestrator.store.store import Store
-from orchestrator.system import inherit, uv
+from orchestrator.system import folders, inherit, uv
 from orchestrator.system.snapshots import Snapshots
 from orchestrator.system.watch import Watch
 
@@ -38,10 +38,12 @@ def shell(prefix: str, command: Sequence[str], settings: Settings) -> int:
         probe.lock, launch, {name: os.environ[name] for name in launch.secrets if name in os.environ}
     )
     variables = {**inherit.inherited("TERM", "COLORTERM"), "COLUMNS": "", "PS1": f"({probe.id[:8]}) $ "}
-    variables |= uv.index_variables(configured)  # for `pip install`
     default = ["sh", "-c", "command -v bash >/dev/null && exec bash --norc || exec sh"]
     watch = Watch(lambda doing, stage: settings.listener(Activity(probe.case, doing, stage)))
-    return host.enter(order, command or default, variables, watch)
+    with folders.scratch() as folder:
+        if not probe.lock.image:
+            variables |= uv.index_variables(configured, folder)  # for `pip install`
+        return host.enter(order, command or default, variables, watch)
 
 
 def probe_of(store: Store, found: Probe | Finding) -> Probe | None:

@@ -9,6 +9,7 @@ from packaging.version import Version
 
 from orchestrator.catalog import references, torch_index
 from orchestrator.catalog.release import nightly_date
+from orchestrator.model.addresses import without_tokens
 from orchestrator.model.case import Case
 from orchestrator.model.cell import ABSENT, Cell
 from orchestrator.model.errors import BadInput
@@ -39,7 +40,8 @@ def expand(runner: Runner, matrix: Matrix) -> tuple[Axes, list[Cell]]:
     if matrix.python:
         with at(matrix.spec, "python"):
             preflight.check_python(runner, matrix.python)
-    cells = []
+    params = {name: options for case in matrix.cases for name, options in case.params.items()}
+    cells, names = [], _public_names({name: axes[name] for name in axes.keys() - params.keys()})
     for case in matrix.cases:
         own = _axes_of(matrix, case, axes)
         case = _checked(runner, matrix, case, own, builds)
@@ -50,13 +52,25 @@ def expand(runner: Runner, matrix: Matrix) -> tuple[Axes, list[Cell]]:
                 extra: tuple[str, ...] = ()
                 for when in matrix.whens:
                     extra = merged(extra, when.requirements) if holds(when.where, facts) else extra
+                # A cell's values are stored, so a token in a file's address travels among its requirements.
+                signed = [name for name in Cell(case, values).packages if values[name] in names]
+                extra = merged(extra, [f"{name} @ {values[name]}" for name in signed])
+                values |= {name: names[values[name]] for name in signed}
                 cells.append(Cell(case, values, extra, matrix.variables.get(values.get("env", ""), {})))
     if not cells:
         raise BadInput(f"{matrix.spec}: exclude: Every cell is excluded.")
-    params = {
-        name: options for case in matrix.cases for name, options in case.params.items() if name not in axes
-    }
-    return axes | params, cells
+    shown = {name: tuple(names.get(one, one) for one in given) for name, given in axes.items()}
+    return shown | {name: options for name, options in params.items() if name not in axes}, cells
+
+
+def _public_names(axes: Axes) -> dict[str, str]:
+    """Return a name without the query for each value that is a file's address with one. Twins get a number."""
+    names: dict[str, str] = {}
+    for value in dict.fromkeys(value for given in axes.values() for value in given):
+        if (bare := without_tokens(value)) != value:
+            twins = sum(without_tokens(other) == bare for other in names)
+            names[value] = bare.replace("?", f"?{twins + 1}", 1) if twins else bare
+    return names
 
 
 def _axes_of(matrix: Matrix, case: Case, axes: Mapping[str, Sequence[object]]) -> dict[str, tuple[str, ...]]:

@@ -36,6 +36,8 @@ class Cell:
     scope: Scope = field(default_factory=Scope)
     under_test: tuple[str, ...] = ()
     """These packages were on the axes of the cell that this one was made from."""
+    origins: tuple[str, ...] = ()
+    """A frozen cell keeps the requirements that it was made from, because they say where its packages come from."""
 
     @property
     def packages(self) -> dict[str, str]:

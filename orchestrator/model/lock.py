@@ -1,11 +1,12 @@
 """What a cell resolves to."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from typing import Literal
 
+from orchestrator.model.addresses import without_query
 from orchestrator.model.case import Build
 from orchestrator.model.errors import Trouble
 from orchestrator.model.machine import Image
@@ -59,6 +60,8 @@ class Lock:
     """The packages whose axis value was forced past a declared bound."""
     other_wheels: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """File names of the builds of a release that fit too, but were not chosen."""
+    undated: tuple[str, ...] = ()
+    """`as_of` could not be applied to these packages, because their index gives no upload times."""
 
     @cached_property
     def digest(self) -> str:
@@ -75,6 +78,12 @@ class Lock:
     @property
     def is_unseen(self) -> bool:
         return self.image is not None and not self.image.digest
+
+    def without_tokens(self) -> "Lock":
+        """Return the lock as it is stored. An index may sign a file's address with a token in its query."""
+        return replace(
+            self, distributions=tuple(replace(one, url=without_query(one.url)) for one in self.distributions)
+        )
 
     def get(self, name: str) -> Distribution | None:
         return next((dist for dist in self.distributions if dist.name == name), None)

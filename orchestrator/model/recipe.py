@@ -1,11 +1,16 @@
 """A cell as a host sees it: plain data, with the user's files replaced by snapshots."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Literal
+
+from packaging.markers import Marker
 
 from orchestrator.model.case import DEFAULT_TIMEOUT, Build, Launcher
 from orchestrator.model.checks import Scope
 from orchestrator.model.plain import digest
+from orchestrator.model.requirement import split_snapshot
 
 
 @dataclass(frozen=True)
@@ -19,6 +24,17 @@ class Indexes:
     merge: bool = False
     """Whether all indexes offer their releases, as for pip; else the first that has a name does."""
     ca_bundle: str | None = None
+    ignored: dict[str, tuple[int, ...]] = field(default_factory=dict, repr=False)
+    """For an index, the HTTP statuses besides 404 that mean that it lacks a package."""
+    explicit: tuple[str, ...] = field(default=(), repr=False)
+    """These serve only the packages that a project assigns to them."""
+    assigned: dict[str, str] = field(default_factory=dict, repr=False)
+    """For a package that a project assigns to an index, the index that lists its releases."""
+
+    @property
+    def known(self) -> tuple[str, ...]:
+        """Return every index that a file may come from, and whose login may thus be needed."""
+        return tuple(dict.fromkeys((*self.urls, *self.explicit, self.torch)))
 
 
 @dataclass(frozen=True)
@@ -29,6 +45,21 @@ class Local:
     path: str = ""
     """Within the snapshot; empty for a project."""
     extras: str = ""
+
+
+@dataclass(frozen=True)
+class PackageSource:
+    """A project says that one of its dependencies comes from here, and not from the usual indexes."""
+
+    name: str
+    kind: Literal["path", "git", "url", "index"]
+    address: str
+    """In a recipe, a path has become `snapshot:DIGEST/PATH`."""
+    marker: str = ""
+
+    def holds(self, values: Mapping[str, str] | None = None) -> bool:
+        """Return whether the source applies on this machine, or on one that differs by these marker values."""
+        return not self.marker or Marker(self.marker).evaluate(dict(values or {}))
 
 
 @dataclass(frozen=True)
@@ -50,6 +81,22 @@ class Recipe:
     builds: dict[str, Build] = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=dict)
     """The cell's variables, which source builds see as well."""
+    sources: tuple[PackageSource, ...] = ()
+    """This and the next three come from the `[tool.uv]` of the user's projects."""
+    overrides: tuple[str, ...] = ()
+    excludes: tuple[str, ...] = ()
+    sourced: tuple[str, ...] = ()
+    """These packages have a source there, whether or not it applies."""
+
+    @property
+    def neighbours(self) -> dict[str, Local]:
+        """Return the projects and wheels that the user's projects depend on by path."""
+        return {one.name: Local(*split_snapshot(one.address)) for one in self.sources if one.kind == "path"}
+
+    @property
+    def snapshots(self) -> list[str]:
+        paths = [split_snapshot(one.address)[0] for one in self.sources if one.kind == "path"]
+        return [*(one.snapshot for one in self.local), *paths]
 
 
 @dataclass(frozen=True)

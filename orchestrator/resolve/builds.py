@@ -67,7 +67,8 @@ def source_without_metadata(name: str, recipe: Recipe, catalog: Catalog, watch: 
     Its requirements are checked after the build.
     """
     wanted = [Requirement(line) for line in recipe.requirements if name_of(line) == name]
-    if url := next((one.url for one in wanted if one.url), None):
+    sourced = (one.address for one in recipe.sources if one.name == name and one.kind == "git")
+    if url := next((one.url for one in wanted if one.url), next(sourced, None)):
         repository, reference, fragment = git.split(url)
         commit = git.commit_of(repository, reference, watch)
         label = reference if reference and not re.fullmatch(r"[0-9a-f]{13,}", reference) else commit[:12]

@@ -76,6 +76,10 @@ def distributions(
     return found, others
 
 
+def is_dated(package: Package) -> bool:
+    return any(file.upload_time for file in (*(package.wheels or ()), package.sdist) if file)
+
+
 def preferring(versions: Mapping[str, str]) -> str:
     """Return a lock that lists only versions. uv keeps the versions in its output file where it can."""
     packages = [{"name": name, "version": version} for name, version in versions.items()]

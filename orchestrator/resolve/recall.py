@@ -33,13 +33,16 @@ class CachingCompiler:
     cache: Path
     watch: Watch
 
-    def compile(self, arguments: Sequence[str], folder: Path, target: object) -> str:
-        """Return the lock's text. The files in `folder` are uv's inputs, and `target` identifies the Python."""
+    def compile(self, arguments: Sequence[str], folder: Path, target: object) -> tuple[str, str]:
+        """Return the lock's text, and uv's log if it ran.
+
+        The files in `folder` are uv's inputs, and `target` identifies the Python.
+        """
         memo = self.cache / "recalled" / self._key(arguments, folder, target)
         with suppress(OSError, ValueError, KeyError, Trouble):
             kept = json.loads(memo.read_bytes())
             if {name: _hash(pages) for name, pages in self._listings(kept["read"]).items()} == kept["read"]:
-                return str(kept["lock"])
+                return str(kept["lock"]), ""
         started = time.monotonic()
         log = uv.run(
             arguments,
@@ -57,7 +60,7 @@ class CachingCompiler:
                     for name, pages in self._listings(names).items()
                 }
                 folders.replace_file(memo, json.dumps({"read": read, "lock": lock}).encode())
-        return lock
+        return lock, log
 
     def _key(self, arguments: Sequence[str], folder: Path, target: object) -> str:
         inputs = {file.name: file.read_text() for file in folder.iterdir() if file.is_file()}

@@ -16,8 +16,9 @@ from orchestrator.model.machine import Target
 from orchestrator.model.recipe import Recipe
 from orchestrator.model.requirement import name_of
 from orchestrator.model.versions import as_version
-from orchestrator.resolve import builds, pylock, recall
+from orchestrator.resolve import builds, pylock, recall, sources
 from orchestrator.resolve.in_image import ImageContents
+from orchestrator.resolve.mirror import Mirror
 from orchestrator.resolve.projects import Projects
 from orchestrator.resolve.torch_build import TorchSource, build_of
 from orchestrator.system import folders
@@ -45,6 +46,7 @@ class Resolver:
     def resolve(self, recipe: Recipe, target: Target, watch: Watch) -> Lock:
         """Return the lock. Raise Uninstallable for a conflict, and Trouble if an index cannot be reached."""
         watch.say("resolving")
+        recipe = sources.for_target(recipe, target, self._catalog.indexes.torch)
         lock = self._resolve(recipe, target, watch)
         for name, pin in recipe.pins.items():
             dist = lock.get(name)
@@ -66,27 +68,38 @@ class Resolver:
     def _resolve(self, recipe: Recipe, target: Target, watch: Watch) -> Lock:
         with folders.scratch() as folder:
             inside = ImageContents.of(recipe, target, folder / "image")
-            torch = TorchSource.of(recipe, self._catalog, folder / "index")
-            projects = Projects(recipe.local, self._snapshots, self._cache)
+            torch = TorchSource.of(recipe, mirror := Mirror(self._catalog, folder / "index"))
+            projects = Projects(recipe, self._snapshots, self._cache)
+            addresses = [
+                f"{one.name} @ {one.address}" for one in recipe.sources if one.kind in ("git", "url")
+            ]
+            bounds = [*recipe.constraints, *addresses, *sources.assign(recipe, mirror)]
+            python = self._for_python(target)[0]
             # A cut-off must not hide the user's own pins, and the PyTorch index's dates mean nothing.
             pinned = (
                 name_of(line)
                 for line in recipe.requirements
                 if "==" in line.partition(";")[0] and "*" not in line
             )
-            relaxed = _Relaxations(undated=frozenset(filter(None, pinned)).union(torch.pages))
+            relaxed = _Relaxations(undated=(exempt := frozenset(filter(None, pinned))))
             while True:
                 wanted = [*recipe.requirements, *projects.requirements]
+                bounded = replace(recipe, constraints=(*bounds, *projects.constraints))
                 try:
-                    packages = self._compile(wanted, recipe, target, torch, inside, relaxed, folder, watch)
-                    break
+                    packages, log = self._compile(
+                        wanted, bounded, target, torch, inside, relaxed, folder, watch
+                    )
+                    if not torch.widen(" ".join(one.name for one in packages)):
+                        break
                 except Uninstallable as refusal:
-                    python = self._for_python(target)[0]
-                    if recipe.as_of and projects.prebuild(refusal, python, self._catalog.indexes, watch):
+                    if torch.widen(refusal.log):
+                        continue
+                    if recipe.as_of and projects.prebuild(refusal, python, self._catalog.for_uv(), watch):
                         continue
                     if (further := _relax(relaxed, recipe, inside, refusal)) == relaxed:
                         raise inside.explained(refusal) from None
                     relaxed = further
+        projects.check_extras(log, python, self._catalog.for_uv(), watch)
         packages = inside.additions(projects.restored(packages), recipe)
         found, others = pylock.distributions(packages, recipe, target, projects.places)
         found += [
@@ -96,6 +109,7 @@ class Resolver:
         if present := [dist.name for dist in found if dist.name in recipe.absent]:
             raise Uninstallable(f"{present[0]} is set to none, but another package requires it.")
         torch.check(found)
+        sources.check(recipe, mirror, found)
         lock = Lock(
             python=target.interpreter.version,
             python_build=target.interpreter.build,
@@ -106,6 +120,11 @@ class Resolver:
             as_of=recipe.as_of,
             overridden=relaxed.overridden,
             other_wheels=others,
+            undated=tuple(
+                one.name
+                for one in packages
+                if one.name in relaxed.undated - exempt and not pylock.is_dated(one)
+            ),
         )
         return builds.stamp(lock, recipe)
 
@@ -119,21 +138,27 @@ class Resolver:
         relaxed: _Relaxations,
         folder: Path,
         watch: Watch,
-    ) -> list[Package]:
+    ) -> tuple[list[Package], str]:
         wanted = [line for line in wanted if name_of(line) not in relaxed.unread]
         if not wanted:
-            return []
+            return [], ""
         kept = inside.constraints()
         lists = {
             "constraints": [*recipe.constraints, *torch.constraints(), *kept.values()],
             "overrides": [
+                *(line for line in recipe.overrides if name_of(line) not in (*relaxed.overridden, *kept)),
                 *(line for line in wanted if name_of(line) in set(relaxed.overridden) - kept.keys()),
                 *(kept[name] for name in relaxed.overridden if name in kept),
             ],
-            "excludes": [*relaxed.unread, *(recipe.absent if recipe.override else ())],
+            "excludes": [*relaxed.unread, *recipe.excludes, *(recipe.absent if recipe.override else ())],
         }
         (folder / "requirements.in").write_text("\n".join(wanted))
-        arguments = ["pip", "compile", "requirements.in", "--output-file=pylock.toml", "--no-sources"]
+        arguments = ["pip", "compile", "requirements.in", "--output-file=pylock.toml"]
+        if any(source.kind == "git" for source in recipe.sources):
+            # A repository may have sources of its own, which only uv can see.
+            arguments += [f"--no-sources-package={name}" for name in recipe.sourced]
+        else:
+            arguments.append("--no-sources")
         # Without --refresh, uv would trust a listing for as long as the index lets it.
         arguments += ["--refresh", *self._for_python(target)]
         if inside.versions:
@@ -147,11 +172,14 @@ class Resolver:
             arguments.append("--no-deps")
         if recipe.as_of:
             arguments.append(f"--exclude-newer={recipe.as_of.isoformat()}")
-            arguments += [f"--exclude-newer-package={name}=false" for name in sorted(relaxed.undated)]
+            arguments += [
+                f"--exclude-newer-package={name}=false" for name in sorted(relaxed.undated.union(torch.pages))
+            ]
         (folder / "pylock.toml").write_text(pylock.preferring(recipe.prefer | inside.versions))
-        compiler = recall.CachingCompiler(self._catalog.pages, torch.indexes, self._cache, watch)
+        compiler = recall.CachingCompiler(self._catalog.pages, torch.mirror.indexes, self._cache, watch)
         identity = [target.interpreter.build, target.platforms[0], inside.versions, target.needs]
-        return pylock.read(compiler.compile(arguments, folder, identity))
+        lock, log = compiler.compile(arguments, folder, identity)
+        return pylock.read(lock), log
 
     def _for_python(self, target: Target) -> list[str]:
         if not target.image:
@@ -171,7 +199,9 @@ def _relax(
 ) -> _Relaxations:
     """Add the smallest relaxation that could get past uv's error, if there is one."""
     if failed := re.search(r"Failed to (?:download and )?build `([\w.-]+)", refusal.log):
-        return replace(relaxed, unread=relaxed.unread | ({failed[1]} & recipe.builds.keys()))
+        # Without its metadata, a source can be found only on an index or in a repository.
+        files = {one.name for one in recipe.sources if one.kind in ("path", "url")}
+        return replace(relaxed, unread=relaxed.unread | ({failed[1]} & recipe.builds.keys() - files))
     hidden = re.findall(r"`([\w.-]+)` was filtered by `exclude-newer`", refusal.log)
     if undated := re.findall(r"([\w.]+)-\d\S* is missing an upload date", refusal.log):
         hidden += filter(None, map(name_of, undated))

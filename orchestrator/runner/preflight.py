@@ -10,12 +10,13 @@ from packaging.requirements import Requirement
 from orchestrator.catalog import interpreters, torch_index
 from orchestrator.catalog.release import Release, allows
 from orchestrator.model.case import Case
+from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput, Unmet
 from orchestrator.model.machine import Interpreter, Machine
 from orchestrator.model.requirement import name_of, split_extras
 from orchestrator.runner.axes import package_axis
 from orchestrator.runner.runner import Runner
-from orchestrator.spec import files
+from orchestrator.spec.pyproject import Project
 
 
 def check_python(runner: Runner, wanted: str) -> Interpreter:
@@ -34,12 +35,21 @@ def check_requirements(
 ) -> list[Release]:
     """Refuse a package or a pinned version that does not exist. Return the releases that are pinned."""
     skipped = set(overridden)
-    for line in case.requirements:
-        if line.startswith(os.sep) and (own := files.project_name(Path(split_extras(line)[0]))) in skipped:
+    for line in filter(os.path.isabs, case.requirements):
+        if (own := Project.at(Path(split_extras(line)[0])).name) in skipped:
             raise BadInput(
                 f"{line} is {own} itself, so other versions of {own} cannot be installed beside it. "
                 "Leave it out to test releases; `bisect --repo .` searches its commits."
             )
+
+    sources = [one for one in runner.recipes.uv_settings(Cell(case, {})).sources if one.kind != "index"]
+    for source in sources:
+        if source.kind == "path" and source.name in skipped and source.holds():
+            raise BadInput(
+                f"[tool.uv.sources] takes {source.name} from {source.address}, so it has no releases to try. "
+                "The index's package of that name may be a stranger's."
+            )
+    skipped |= {source.name for source in sources}
 
     def check(line: str) -> Release | None:
         wanted = Requirement(line)

@@ -4,15 +4,18 @@ import os
 import re
 import threading
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.model.case import PARAM_PREFIX, Build, Case
 from orchestrator.model.cell import ABSENT, Cell
 from orchestrator.model.errors import BadInput
-from orchestrator.model.recipe import Launch, Local, Recipe
+from orchestrator.model.recipe import Launch, Local, PackageSource, Recipe
 from orchestrator.model.requirement import SNAPSHOT, merged, name_of, split_extras, split_snapshot
 from orchestrator.model.versions import as_version
+from orchestrator.runner.project_settings import overrides_in, sources_in
 from orchestrator.spec import files
+from orchestrator.spec.uv_settings import UvSettings, read_uv_settings
 from orchestrator.system.snapshots import Snapshots
 from orchestrator.system.watch import Watch
 
@@ -29,6 +32,7 @@ class Recipes:
         self._cases: dict[object, tuple[str, dict[str, str], str]] = {}
         self._stamps: dict[str, str] = {}
         self._local: dict[Path, Local] = {}
+        self._settings: dict[tuple[str, ...], UvSettings] = {}
         self._mutex = threading.Lock()
 
     def launch(self, cell: Cell) -> Launch:
@@ -60,13 +64,21 @@ class Recipes:
         pins = {name: value for name, value in packages.items() if as_version(value)}
         lines = requirement_lines(cell)
         builds: dict[str, Build] = {name: build for name, build in case.builds.items() if name not in absent}
+        settings = self.uv_settings(cell)
+        sources = [self._portable(one, case) for one in sources_in(cell, lines, settings)]
+        if cell.frozen is not None:
+            # A list of installed packages gives a version for a neighbouring project too.
+            paths = {one.name for one in sources if one.kind == "path"} - packages.keys()
+            lines = tuple(name if (name := name_of(line)) in paths else line for line in lines)
         return Recipe(
             requirements=tuple(line for line in lines if not _is_local(line)),
             pins=pins,
             local=tuple(self._snapshot(line, case) for line in lines if _is_local(line)),
             constraints=()
             if cell.frozen is not None
-            else tuple(one for one in case.constraints if name_of(one) not in packages),
+            else tuple(
+                one for one in (*case.constraints, *settings.constraints) if name_of(one) not in packages
+            ),
             absent=tuple(sorted(absent)),
             override=case.override,
             frozen=cell.frozen is not None,
@@ -76,7 +88,28 @@ class Recipes:
             wheels=cell.wheels,
             builds=builds,
             variables={**case.env, **cell.variables} if builds else {},
+            sources=tuple(sources),
+            overrides=() if cell.frozen is not None else tuple(overrides_in(lines, settings)),
+            excludes=tuple(sorted(set(settings.excludes) - set(map(name_of, lines)))),
+            sourced=tuple(sorted(settings.declared)) if sources else (),
         )
+
+    def uv_settings(self, cell: Cell) -> UvSettings:
+        """Return what the cell's projects say in `[tool.uv]`. That holds in a cell that is frozen, too."""
+        paths = [value for value in cell.packages.values() if _is_local(value)]
+        lines = (*(cell.origins or cell.case.requirements), *cell.extra, *paths)
+        if not any(line.startswith(os.sep) for line in lines):
+            return UvSettings()
+        with self._mutex:
+            if lines not in self._settings:
+                self._settings[lines] = read_uv_settings(lines)
+            return self._settings[lines]
+
+    def _portable(self, source: PackageSource, case: Case) -> PackageSource:
+        if source.kind != "path":
+            return source
+        local = self._snapshot(source.address, case)
+        return replace(source, address=f"{SNAPSHOT}{local.snapshot}/{local.path}")
 
     def _named(self, command: tuple[str, ...], variables: dict[str, str]) -> str:
         """Stamp the files that the command and the variables name.
@@ -148,9 +181,14 @@ def requirement_lines(cell: Cell) -> tuple[str, ...]:
     on_axes = [
         f"{name}=={value}" if as_version(value) else value if name in paths else f"{name} @ {value}"
         for name, value in packages.items()
-        if name not in absent
+        # The cell's own requirements have the whole of an address whose token was left out of its value.
+        if name not in absent and not ("?" in value and _has_address(cell.extra, name, value))
     ]
     return merged([line for line in lines if name_of(line) not in absent | paths], on_axes)
+
+
+def _has_address(lines: Collection[str], name: str, value: str) -> bool:
+    return any(line.startswith(f"{name} @ {value.partition('?')[0]}?") for line in lines)
 
 
 def _params(cell: Cell) -> dict[str, str]:

@@ -34,10 +34,12 @@ from orchestrator.runner.recipes import Recipes
 from orchestrator.runner.reuse import RULES, still_holds
 from orchestrator.runner.settings import Settings
 from orchestrator.runner.threads import Threads
+from orchestrator.spec.uv_settings import read_uv_settings
 from orchestrator.store.store import Store, new_id
 from orchestrator.system.snapshots import Snapshots
 
 __all__ = ["REFUSALS", "Plan", "Runner", "open_runner"]
+UNDATED = "An index gives no upload times, so the date could not be applied to its packages."
 
 
 @contextmanager
@@ -46,7 +48,10 @@ def open_runner(settings: Settings, cases: Iterable[Case]) -> Iterator["Runner"]
     for name in {name for case in cases for name in case.secrets} - os.environ.keys():
         raise BadInput(f"The secret {name} is not set. Export it before you run firstbad.")
     cache = Cache(settings.cache.resolve() if settings.cache else None)
-    catalog = Catalog(indexes.configured(settings.index, settings.torch_index, cache.folder), cache.folder)
+    projects = [read_uv_settings(case.requirements) for case in cases]
+    catalog = Catalog(
+        indexes.configured(settings.index, settings.torch_index, cache.folder, projects), cache.folder
+    )
     with ExitStack() as stack:
         store = stack.enter_context(Store(settings.store))
         fleet = stack.enter_context(open_fleet(settings, cases, catalog, cache))
@@ -187,6 +192,8 @@ class Runner(Threads):
             self._probes[seen] = probe
             self._reused.setdefault(probe.id, probe.reused)
             self.emit(Probed(probe))
+        if probe.lock and probe.lock.undated:
+            self.note(UNDATED)
         for warning in probe.warnings:
             self.note(warning)
         return self._probes[seen]

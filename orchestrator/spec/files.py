@@ -4,19 +4,17 @@ import ast
 import os
 import re
 import tempfile
-import tomllib
 import warnings
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
 from orchestrator.model.case import Case
 from orchestrator.model.errors import BadInput
 from orchestrator.model.plain import digest
 from orchestrator.model.size import GB, show_size
+from orchestrator.spec.pyproject import Project
 from orchestrator.system import folders, process
 
 MAX_BYTES = 2 * GB
@@ -85,8 +83,8 @@ def project_files(root: Path, without: Collection[Path]) -> dict[str, Path | str
 
 def project_name(root: Path) -> str | None:
     try:
-        return canonicalize_name(tomllib.loads((root / "pyproject.toml").read_text())["project"]["name"])
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return Project.at(root).name
+    except BadInput:
         return None
 
 

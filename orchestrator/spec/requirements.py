@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from orchestrator.model.addresses import redacted
 from orchestrator.model.errors import BadInput
+from orchestrator.spec.pyproject import check_extras
 from orchestrator.spec.text import is_pipe, read_text
 
 NAME = r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?"
@@ -177,7 +178,10 @@ def _existing(name: str, extras: str, base: Path) -> str:
     except (OSError, RuntimeError):
         raise BadInput(f"{name!r} is read as a path, but {base / name} does not exist.") from None
     names = sorted(set(map(canonicalize_name, re.findall(NAME, extras))))
-    return f"{path}[{','.join(names)}]" if names else str(path)
+    if not names:
+        return str(path)
+    check_extras(path, names)
+    return f"{path}[{','.join(names)}]"
 
 
 def _with_name(url: str) -> str:

@@ -14,6 +14,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
 
+from orchestrator.model.addresses import without_tokens
 from orchestrator.model.checks import Checks
 from orchestrator.model.errors import BadInput, Trouble
 from orchestrator.model.finding import Finding
@@ -76,7 +77,7 @@ class Store:
 
     def add_probe(self, probe: Probe, log: str = "", checks: Checks | None = None) -> None:
         body = to_json(replace(probe, lock=None, reused=False))
-        lock = to_json(probe.lock) if probe.lock else None
+        lock = to_json(probe.lock.without_tokens()) if probe.lock else None
         lock_id = digest(lock) if lock else None
         with self._guard(), self._db:
             if log:
@@ -217,7 +218,7 @@ class Store:
         return len(new)
 
     def _insert_finding(self, finding: Finding, run: str | None) -> None:
-        row = (finding.id, run, finding.matrix, finding.created.timestamp(), to_json(finding))
+        row = (finding.id, run, finding.matrix, finding.created.timestamp(), without_tokens(to_json(finding)))
         self._db.execute("INSERT OR REPLACE INTO findings VALUES (?, ?, ?, ?, ?)", row)
 
     def _findings(self, where: str, *values: object) -> list[Finding]:

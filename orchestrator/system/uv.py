@@ -5,13 +5,15 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
+import tomli_w
 from uv import find_uv_bin
 
-from orchestrator.model.addresses import without_credentials
+from orchestrator.model.addresses import without_credentials, without_tokens
 from orchestrator.model.errors import Trouble, Uninstallable
 from orchestrator.model.recipe import Indexes
-from orchestrator.system import inherit, process
+from orchestrator.system import folders, inherit, process
 from orchestrator.system.watch import Watch
 
 LIMIT = 3600.0
@@ -54,7 +56,7 @@ def run(
         **inherit.inherited(*inherit.NETWORK, *inherit.TOOLS, *inherit.IDENTITY, *_PASSED),
         "PATH": inherit.search_path(),
         **(variables or {}),
-        **(index_variables(indexes) if indexes else {}),
+        **(index_variables(indexes, folder) if indexes else {}),
         "UV_CACHE_DIR": str(cache),
         "UV_NO_CONFIG": "1",
         "UV_NO_PROGRESS": "1",
@@ -66,21 +68,33 @@ def run(
     code, printed = process.capture(
         [binary(), *arguments], folder=folder, variables=settings, watch=watch, limit=limit
     )
-    printed = without_credentials(printed)
+    printed = without_tokens(without_credentials(printed))
     if code:
         raise failure(re.sub(r"(?m)^DEBUG .*\n", "", printed))
     return printed
 
 
-def index_variables(indexes: Indexes) -> dict[str, str]:
-    """Return the index settings as variables, because other users can read a password in an argument."""
-    *first, last = indexes.urls
-    found = {
-        "UV_DEFAULT_INDEX": last,
-        "UV_INDEX_STRATEGY": "unsafe-best-match" if indexes.merge else "first-index",
-    }
-    if first:
-        found["UV_INDEX"] = " ".join(first)
+def index_variables(indexes: Indexes, folder: Path) -> dict[str, str]:
+    """Write uv's index settings into a scratch folder, and return the variables that point uv at them.
+
+    Logins go only into variables, because other users can read an argument, and a file may be left behind.
+    """
+    found = {"UV_INDEX_STRATEGY": "unsafe-best-match" if indexes.merge else "first-index"}
+    tables = []
+    for number, url in enumerate(indexes.known):
+        table: dict[str, object] = {"name": f"index{number}", "url": without_credentials(url)}
+        table |= {"default": url == indexes.urls[-1], "explicit": url not in indexes.urls}
+        if codes := indexes.ignored.get(url):
+            table["ignore-error-codes"] = codes
+        tables.append(table)
+        login = urlsplit(url)
+        for part, text in (("USERNAME", login.username), ("PASSWORD", login.password)):
+            if text:
+                found[f"UV_INDEX_INDEX{number}_{part}"] = unquote(text)
+    folders.replace_file(
+        settings := folder / "settings" / "uv.toml", tomli_w.dumps({"index": tables}).encode()
+    )
+    found["UV_CONFIG_FILE"] = str(settings)
     if indexes.ca_bundle and os.access(indexes.ca_bundle, os.R_OK):
         found["SSL_CERT_DIR" if Path(indexes.ca_bundle).is_dir() else "SSL_CERT_FILE"] = indexes.ca_bundle
     return found

@@ -7,7 +7,7 @@ import pytest
 from orchestrator.catalog.indexes import configured
 from orchestrator.catalog.releases import Catalog
 from orchestrator.model.errors import Trouble
-from tests.rigs.index import CUT_OFF, Index
+from tests.rigs.index import CUT_OFF
 from tests.rigs.matrices import by_cell, run_scripts, shown
 
 AXIS = '[axes]\nlib = "latest"'
@@ -50,12 +50,10 @@ def test_an_html_index_with_a_login_works_and_the_password_is_stored_nowhere(fir
     assert not [file for file in tmp_path.rglob("*") if file.is_file() and b"s3cret" in file.read_bytes()]
 
 
-def test_the_first_index_that_has_a_name_serves_all_its_versions(firstbad, lib, index):
-    private = Index()
+def test_the_first_index_that_has_a_name_serves_all_its_versions(firstbad, lib, index, private):
     private.add("lib", "0.5", requires=["dep"])
     index.add("dep", "1.0")
     done = run_scripts(firstbad, {"a": "import lib, dep"}, AXIS, f"--index {private.url} --index {index.url}")
-    private.close()
     assert by_cell(done) == {"0.5": "pass"}
 
 

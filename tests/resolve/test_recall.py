@@ -32,7 +32,7 @@ def resolve(index, tmp_path, monkeypatch):
         (folder / "pylock.toml").unlink(missing_ok=True)
         catalog = Catalog(configured(), tmp_path)
         compiler = CachingCompiler(catalog.pages, catalog.indexes, tmp_path / "resolver", Watch())
-        lock = compiler.compile(["pip", "compile", "in.txt", "-o", "pylock.toml", "--refresh"], folder, "")
+        lock, _ = compiler.compile(["pip", "compile", "in.txt", "-o", "pylock.toml", "--refresh"], folder, "")
         return [line.split('"')[1] for line in lock.splitlines() if line.startswith("version")], bool(ran)
 
     return job

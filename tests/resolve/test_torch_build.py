@@ -1,7 +1,10 @@
 """The `cuda` axis and nightlies, against a loopback index with the PyTorch index's layout."""
 
+import pytest
+
 from orchestrator.model.lock import Distribution
 from orchestrator.resolve.torch_build import build_of
+from tests.rigs.locks import locked
 from tests.rigs.matrices import by_cell, run_scripts, shown
 
 BUG = "raise ValueError('the bug')"
@@ -92,3 +95,32 @@ def test_the_shipped_nightly_matrix_expands_over_all_four_axes(firstbad, index):
     assert len(cells) == 2 * 3 * (2 * 2 + 1)
     assert {cell["cell"]["cuda"] for cell in cells if cell["outcome"]} == {"cu126"}
     assert {cell["cell"]["torch"] for cell in cells} == {"2.16.0", "2.17.0.dev20261224"}
+
+
+def test_a_login_in_the_torch_index_serves_for_installing_and_is_kept_nowhere(
+    firstbad, index, private, tmp_path
+):
+    index.login, private.login = "me:other", "ann:s3cret/word"
+    index.add("dep", "1.0")
+    private.add("torch", "2.9.0+cpu", at="cpu", requires=["dep"])
+    options = f"--index {index.url.replace('//', '//me:other@')} "
+    options += f"--torch-index {private.torch.replace('//', '//ann:s3cret%2Fword@')}"
+    done = run_scripts(
+        firstbad, {"a": "import torch"}, '[axes]\ntorch = "latest"\ncuda = "cpu"', options, code=0
+    )
+    assert by_cell(done) == {"2.9.0 cpu": "pass"} and "s3cret" not in done.out + done.err
+    assert not [file for file in tmp_path.rglob("*") if file.is_file() and b"s3cret" in file.read_bytes()]
+
+
+@pytest.mark.parametrize("front_pages", [True, False])
+def test_the_rocm_sdk_comes_from_the_builds_index(firstbad, index, front_pages):
+    index.front_pages = front_pages
+    parts = ["rocm-sdk-core", "rocm-sdk-libraries", "rocm-sdk-device-gfx942", "rocm-sdk-device-gfx90a"]
+    index.add("torch", "2.15.0+rocm7.14", at="rocm7.14", requires=["rocm[libraries]==7.14.*"])
+    index.add("rocm", "7.14.0", at="rocm7.14", source=True, requires=parts, extras=["libraries"])
+    for name in parts:
+        index.add(name, "7.14.0", at="rocm7.14")
+    for stranger in ("rocm", "rocm-sdk-core", "rocm-sdk-device-gfx942"):
+        index.add(stranger, "7.14.9")
+    versions = locked(firstbad, "torch", values={"cuda": "rocm7.14"})
+    assert versions == {"torch": "2.15.0+rocm7.14", **dict.fromkeys(["rocm", *parts], "7.14.0")}

@@ -40,6 +40,12 @@ class Index:
         self.html_only = False
         self.login = None
         """`user:password`, which every request must then bring."""
+        self.token = None
+        """If set, each file's address is signed with this in its query, which a download must bring."""
+        self.lacking = 404
+        """This is the status for a page that is not there."""
+        self.front_pages = False
+        """If set, each folder has a page that lists its packages."""
         self.requests = []
         self.unchanged = []
         """The paths that were answered with 304."""
@@ -110,11 +116,23 @@ class Index:
             and headers["Authorization"] != f"Basic {base64.b64encode(self.login.encode()).decode()}"
         ):
             return 401, "text/plain", b"", False
+        path, _, query = path.partition("?")
+        if path in self._files and self.token and query != f"token={self.token}":
+            return 403, "text/plain", b"", False
+        if self.front_pages and (
+            names := [page.split("/")[-2] for page in self._pages if page.rsplit("/", 2)[0] + "/" == path]
+        ):
+            return (
+                200,
+                "text/html",
+                "".join(f'<a href="{name}/">{name}</a>' for name in names).encode(),
+                False,
+            )
         if path in self._files:
             return 200, "application/octet-stream", self._files[path], bool(fault)
         if path not in self._pages:
             # The PyTorch index is an S3 bucket, which says 403 for what it lacks.
-            return 403 if path.startswith("/whl/") else 404, "text/plain", b"", False
+            return 403 if path.startswith("/whl/") else self.lacking, "text/plain", b"", False
         if self.html_only or path.startswith("/whl/") or "json" not in (headers["Accept"] or ""):
             return 200, "text/html", self._html(path), bool(fault)
         return 200, "application/vnd.pypi.simple.v1+json", self._json(path), bool(fault)
@@ -128,11 +146,14 @@ class Index:
             self._files[f"{page}{upload.filename}.metadata"] = archive.read(info)
         self._pages[page].append(upload)
 
+    def _address(self, page, upload):
+        return page + quote(upload.filename) + (f"?token={self.token}" if self.token else "")
+
     def _json(self, page):
         files = [
             {
                 "filename": one.filename,
-                "url": page + quote(one.filename),
+                "url": self._address(page, one),
                 "hashes": {"sha256": hashlib.sha256(one.data).hexdigest()},
                 "size": one.size,
                 "yanked": one.yanked,
@@ -152,7 +173,7 @@ class Index:
 
     def _html(self, page):
         links = [
-            f'<a href="{page}{quote(one.filename)}#sha256={hashlib.sha256(one.data).hexdigest()}"'
+            f'<a href="{self._address(page, one)}#sha256={hashlib.sha256(one.data).hexdigest()}"'
             + ' data-yanked=""' * one.yanked
             + ' data-core-metadata="true"' * one.filename.endswith(".whl")
             + (f' data-requires-python="{escape(one.python)}"' if one.python else "")

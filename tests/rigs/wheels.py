@@ -28,10 +28,11 @@ def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):
 """
 
 
-def core_metadata(name, version, requires=(), python=None, urls=()):
+def core_metadata(name, version, requires=(), python=None, urls=(), extras=()):
     lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
     lines += [f"Requires-Python: {python}"] if python else []
     lines += [f"Project-URL: {url}" for url in urls]
+    lines += [f"Provides-Extra: {extra}" for extra in extras]
     lines += [f"Requires-Dist: {line}" for line in requires]
     return "\n".join(lines) + "\n"
 

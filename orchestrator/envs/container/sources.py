@@ -11,7 +11,7 @@ from orchestrator.envs import gpu_builds, install
 from orchestrator.envs.container import running
 from orchestrator.envs.container.engine import Command, ImagePython
 from orchestrator.envs.install import Installer
-from orchestrator.model.addresses import without_credentials
+from orchestrator.model.addresses import without_credentials, without_tokens
 from orchestrator.model.lock import Distribution, Lock
 from orchestrator.system import folders, inherit, uv
 from orchestrator.system.watch import Watch
@@ -26,7 +26,7 @@ def build(
         "NETRC": str(Path.home() / ".netrc"),
         **inherit.inherited(*inherit.NETWORK, *inherit.IDENTITY, "NETRC", "MAX_JOBS", "UV_HTTP_*"),
         **inherit.inherited("UV_NATIVE_TLS", "UV_SYSTEM_CERTS", "UV_INSECURE_HOST"),
-        **uv.index_variables(indexes),
+        **uv.index_variables(indexes, folder),
         **dict.fromkeys(("UV_NO_CONFIG", "UV_NO_PROGRESS", "UV_NO_WRAP", "NO_COLOR"), "1"),
         "UV_PYTHON": builder.python,
         "UV_CACHE_DIR": str(folder / "uv"),
@@ -52,7 +52,7 @@ def build(
         )
         code, printed = running.capture(builder, command, watch, limit)
         if code:
-            raise uv.failure(without_credentials(printed))
+            raise uv.failure(without_tokens(without_credentials(printed)))
 
     source = _checkout(dist, folder, watch) if dist.kind == "git" else installer.source(dist)
     arguments = ["--prefix=prefix", "--no-sources", *source]

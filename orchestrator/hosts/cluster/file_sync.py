@@ -37,7 +37,7 @@ class FileSync:
         urls = [dist.url for dist in lock.distributions] if lock else []
         names = [split_snapshot(url)[0] for url in urls if url.startswith(SNAPSHOT)]
         names += [request.order.launch.snapshot] if request.order else []
-        names += [one.snapshot for one in request.recipe.local] if request.recipe else []
+        names += request.recipe.snapshots if request.recipe else []
         paths = _REPOSITORY.findall(" ".join([*urls, to_json(request.recipe) if request.recipe else ""]))
         mirrors = {path: self._mirror(path, watch) for path in paths if Path(unquote(path)).is_dir()}
         return replace(

@@ -1,0 +1,69 @@
+"""Make uv take some packages from a chosen index, and from no other.
+
+uv can do that only for the direct dependencies of a project. So those packages' pages are copied into a local
+index, which goes before all others.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from html import escape
+from pathlib import Path
+from urllib.parse import quote
+
+from packaging.version import Version
+
+from orchestrator.catalog.release import File, Release
+from orchestrator.catalog.releases import Catalog
+from orchestrator.model.recipe import Indexes
+
+Listings = Mapping[str, tuple[Release, ...]]
+
+
+@dataclass
+class Mirror:
+    catalog: Catalog
+    folder: Path
+    listings: dict[str, tuple[Release, ...]] = field(default_factory=dict)
+
+    @property
+    def indexes(self) -> Indexes:
+        """Return the indexes to give to uv."""
+        usual = self.catalog.for_uv()
+        return replace(usual, urls=(self.folder.as_uri(), *usual.urls)) if self.listings else usual
+
+    def add(self, listings: Listings, *, dated: bool = False) -> None:
+        self.listings.update(listings)
+        for name, releases in listings.items():
+            links = [_link(file, dated) for release in releases for file in release.files]
+            (self.folder / name).mkdir(parents=True, exist_ok=True)
+            (self.folder / name / "index.html").write_text("\n".join(["<!DOCTYPE html>", *links]))
+
+    def strangers(self, name: str) -> Iterator[str]:
+        """Yield constraints that rule out the releases of other indexes, which uv sees if they are pooled."""
+        ours = {
+            one
+            for release in self.listings[name]
+            for one in (release.version, Version(release.version.public))
+        }
+        for index in self.catalog.indexes.urls if self.catalog.indexes.merge else ():
+            for release in self.catalog.page(index, name):
+                if release.version not in ours:
+                    yield f"{name}!={release.version}"
+
+    def serves(self, name: str, filename: str, sha256: str) -> bool:
+        files = (file for release in self.listings[name] for file in release.files)
+        return any(file.name == filename and file.sha256 in ("", sha256) for file in files)
+
+
+def _link(file: File, dated: bool) -> str:
+    fragment = f"#sha256={quote(file.sha256)}" if file.sha256 else ""
+    attributes = f'href="{escape(file.url)}{fragment}"'
+    if file.requires_python:
+        attributes += f' data-requires-python="{escape(file.requires_python)}"'
+    if file.has_metadata:
+        attributes += ' data-core-metadata="true"'
+    if dated and file.uploaded:
+        attributes += f' data-upload-time="{file.uploaded.isoformat()}"'
+    if file.yanked:
+        attributes += ' data-yanked=""'
+    return f"<a {attributes}>{escape(file.name)}</a>"
