@@ -3,9 +3,11 @@ import os
 import pytest
 
 from tests.rigs import gpus
+from tests.rigs.apptainer import apptainer  # noqa: F401
 from tests.rigs.command import Firstbad
 from tests.rigs.docker import containers, engine, registry  # noqa: F401
 from tests.rigs.index import Index
+from tests.rigs.user import account, user  # noqa: F401
 
 # Nothing listens on the discard port, so a default that reaches out fails at once.
 NOWHERE = "http://127.0.0.1:9"

@@ -15,7 +15,7 @@ from orchestrator.model.case import PARAM_PREFIX
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput, Unmet
 from orchestrator.model.lock import unseen
-from orchestrator.model.machine import Machine
+from orchestrator.model.machine import Machine, is_image_file
 from orchestrator.model.probe import Probe
 from orchestrator.model.versions import as_version, minor_of, satisfies
 from orchestrator.runner import preflight
@@ -69,7 +69,7 @@ def sides(context: Context, base: Cell, good: str, bad: str) -> tuple[Side, Side
         cell = base.at("env", name)
         if isinstance(one, Freeze):
             side = _rebuilt(runner, machine, cell, one, other)
-            image = None if Path(text).exists() else image_value(text.removeprefix("image:"))
+            image = None if _is_path(text) else image_value(text.removeprefix("image:"))
             found.append(replace(side, original=one.interpreter or image))
         elif isinstance(one, Probe):
             found.append(Side([Reading(_as_stored(cell, one))]))
@@ -112,12 +112,17 @@ def _stated_python(described: Freeze | Probe | datetime) -> str | None:
     return described.lock.python if isinstance(described, Probe) and described.lock else None
 
 
+def _is_path(text: str) -> bool:
+    """Return whether a side is a file or folder to read, which an image's file is not."""
+    return Path(text).exists() and not is_image_file(text)
+
+
 def _describe(runner: Runner, machine: Machine, base: Cell, text: str) -> Freeze | Probe | datetime:
     if not text.strip() or "\n" in text or len(text) > 255:
         raise BadInput(
             "Give each environment as a date, a path, an image or an id. Put pasted text in a file."
         )
-    if Path(text).exists():
+    if _is_path(text):
         return read_freeze(Path(text), base.case.python if as_version(base.case.python or "") else None)
     if day := read_date(text):
         if not base.case.requirements:
@@ -130,7 +135,7 @@ def _describe(runner: Runner, machine: Machine, base: Cell, text: str) -> Freeze
         if not isinstance(stored, Probe) or not stored.lock:
             raise BadInput(f"{text} is not a probe that had an environment.")
         return stored
-    if ":" in text or re.fullmatch(r"\d\d\.\d\d", text):
+    if ":" in text or is_image_file(text) or re.fullmatch(r"\d\d\.\d\d", text):
         with runner.watching(text) as watch:
             image = image_value(text.removeprefix("image:"))
             try:

@@ -2,24 +2,29 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from orchestrator.catalog import references
 from orchestrator.catalog.references import Reference
 from orchestrator.catalog.registry import Repository
 from orchestrator.model.cell import ABSENT
 from orchestrator.model.errors import BadInput, Trouble, Unmet
+from orchestrator.model.machine import is_image_file
 from orchestrator.system import engine
+
+_COMPARE = "Compare them with `firstbad run`, or find the package with `firstbad blame`."
 
 
 def between(ends: Sequence[str]) -> tuple[tuple[str, ...], dict[str, str]]:
     """Return the images whose tags look like these ends, oldest first, and the value that each end means."""
+    if any(map(is_image_file, ends)):
+        return _files_between(ends), {}
     named = {end: references.parse(end) for end in ends if end.lower() != "latest"}
-    compare = "Compare them with `firstbad run`, or find the package with `firstbad blame`."
     if ABSENT in named or any(one.digest or not one.tag for one in named.values()):
-        raise BadInput(f"Only tags have an order, so each end needs one, as in 24.01 or name:1.2. {compare}")
+        raise BadInput(f"Only tags have an order, so each end needs one, as in 24.01 or name:1.2. {_COMPARE}")
     if len({one.repository for one in named.values()}) > 1:
         raise BadInput(
-            f"{' and '.join(named)} are in different repositories, so nothing lies between. {compare}"
+            f"{' and '.join(named)} are in different repositories, so nothing lies between. {_COMPARE}"
         )
     repository = next(iter(named.values()), references.ngc())
     wanted = [one.tag for one in named.values() if one.tag != "latest"]
@@ -31,7 +36,7 @@ def between(ends: Sequence[str]) -> tuple[tuple[str, ...], dict[str, str]]:
     tags = references.like(wanted, listed) if wanted else references.matching("", listed)
     if not tags:
         raise BadInput(
-            f"The tags {' and '.join(wanted or ['of it'])} differ in more than their numbers. {compare}"
+            f"The tags {' and '.join(wanted or ['of it'])} differ in more than their numbers. {_COMPARE}"
         )
     short = all(map(references.is_short, named))
     values = {tag: _value(repository, tag, short=short) for tag in tags}
@@ -55,6 +60,22 @@ def of_repository(name: str | None) -> dict[str, str]:
         )
     start = max(repository.tag.find("*"), 0)
     return {_value(repository, tag, short=not name): references.version_of(tag[start:]) for tag in tags}
+
+
+def _files_between(ends: Sequence[str]) -> tuple[str, ...]:
+    """Return the SIF files beside these ends whose names differ from theirs only in numbers, oldest first."""
+    files = [Path(end) for end in ends if end.lower() != "latest"]
+    if not all(is_image_file(file.name) and file.parent == files[0].parent for file in files):
+        raise BadInput(
+            f"Nothing lies between {' and '.join(ends)}: give two .sif files in one folder. {_COMPARE}"
+        )
+    for file in files:
+        if not file.is_file():
+            raise BadInput(f"There is no image called {file}.")
+    names = references.like([file.name for file in files], (one.name for one in files[0].parent.iterdir()))
+    if not names:
+        raise BadInput(f"The names {' and '.join(ends)} differ in more than their numbers. {_COMPARE}")
+    return tuple(str(files[0].parent / name) for name in names)
 
 
 def _value(repository: Reference, tag: str, *, short: bool) -> str:

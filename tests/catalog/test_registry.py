@@ -46,7 +46,7 @@ def test_a_busy_registry_is_asked_again_but_not_for_ever(ngc):
 
 def test_a_private_repository_takes_an_ngc_key_or_a_docker_login(ngc, tmp_path, monkeypatch):
     ngc.login = "$oauthtoken:key"
-    with pytest.raises(Trouble, match=f"anonymous users.*docker login {ngc.address}`, or set NGC_API_KEY"):
+    with pytest.raises(Trouble, match=f"anonymous users.*docker login {ngc.address}`.*, or set NGC_API_KEY"):
         listed()
     monkeypatch.setenv("NGC_API_KEY", "key")
     assert listed() == TAGS

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.rigs import wheels
+from tests.rigs import docker_images, wheels
 from tests.rigs.command import alive, until
 from tests.rigs.matrices import by_cell, run_scripts
 
@@ -105,3 +105,32 @@ def test_a_job_that_is_refused_or_ends_early_says_why(slurm, firstbad, index):
 
     assert "module: command not found" in done["error"]
     assert "slurm:nowhere: The job was refused: sbatch: error: invalid partition" in done["error"]
+
+
+def test_apptainer_bisects_tags_and_adds_packages_on_nodes_with_and_without_internet(
+    slurm, apptainer, user, index
+):
+    works, broken = "def work(): pass", "def work():\n    raise ValueError('the bug')"
+    for tag, code in {"23.11": works, "23.12": broken, "24.01": broken}.items():
+        apptainer.push(f"nvidia/pytorch:{tag}-py3", docker_images.ngc(tag, "2.2.0a0+81ea7a4", code=code))
+    user.write("hosts.toml", slurm.table('engine = "apptainer"\nslots = 2'))
+    user.write("repro.py", "import torch\ntorch.work()\n")
+
+    done = user.json("bisect repro.py --axis image --good 23.11 --bad 24.01", HOSTS)
+
+    assert (done["last_good"], done["first_bad"]) == ("23.11", "23.12")
+    assert {probe["host"].partition("@")[0] for probe in done.fresh} == {"slurm:gpu"}
+
+    index.add("lib", "1", works, source=True)
+    index.add("lib", "2", broken)
+    index.add("lib", "3", works)
+    script = "import lib, os\nassert os.getuid() and os.environ['APPTAINER_CONTAINER']\nlib.work()"
+    done = run_scripts(user, {"case": script}, '[axes]\nimage = ["24.01"]\nlib = ["2", "3"]', HOSTS, code=1)
+    assert by_cell(done, "signature") == {"24.01 2": "ValueError: the bug", "24.01 3": None}
+
+    apptainer.push("nvidia/pytorch:24.02-py3", docker_images.ngc("24.02", "2.3.0a0+ebedce2"))
+    cut_off = [NO_INTERNET, "export HTTPS_PROXY=$HTTP_PROXY"]
+    user.write("hosts.toml", slurm.table("offline = true", cut_off))
+    done = run_scripts(user, {"case": script}, '[axes]\nimage = ["24.02"]\nlib = ["1", "2"]', HOSTS, code=1)
+    assert by_cell(done) == {"24.02 1": "pass", "24.02 2": "fail"}
+    assert slurm.queue == {}

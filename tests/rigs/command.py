@@ -44,7 +44,7 @@ class Firstbad:
 
     def __call__(self, *arguments, code=0):
         """Run in this process, which saves the start-up, and check the exit code unless that is None."""
-        self._monkeypatch.setattr(sys, "argv", ["firstbad", *_words(arguments)])
+        self._monkeypatch.setattr(sys, "argv", ["firstbad", *words_of(arguments)])
         handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
         self._capfd.readouterr()
         try:
@@ -61,14 +61,14 @@ class Firstbad:
         return done
 
     def json(self, command, *arguments, code=0):
-        first, *rest = _words([command, *arguments])
+        first, *rest = words_of([command, *arguments])
         return self([first, "--json", *rest], code=code)
 
     def spawn(self, *arguments, **options):
         """Start a process of its own, for tests that signal it."""
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
         self._started.append(
-            subprocess.Popen([sys.executable, "-m", "orchestrator", *_words(arguments)], **options)
+            subprocess.Popen([sys.executable, "-m", "orchestrator", *words_of(arguments)], **options)
         )
         return self._started[-1]
 
@@ -100,7 +100,7 @@ def alive(pid):
         return False
 
 
-def _words(arguments):
+def words_of(arguments):
     words = []
     for one in arguments:
         words += [one] if isinstance(one, Path) else one.split() if isinstance(one, str) else one

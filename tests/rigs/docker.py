@@ -134,7 +134,12 @@ def engine():
 @pytest.fixture(scope="session")
 def registry(tmp_path_factory):
     need("docker-registry")
-    folder = tmp_path_factory.mktemp("registry")
+    with serving_registry(tmp_path_factory.mktemp("registry")) as server:
+        yield server
+
+
+@contextmanager
+def serving_registry(folder):
     with socket.socket() as trial:
         trial.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{trial.getsockname()[1]}"

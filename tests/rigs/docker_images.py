@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tarfile
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -42,6 +42,9 @@ class Image:
     layers: tuple[Layer, ...]
     variables: dict
     entrypoint: tuple[str, ...] = ()
+
+    def plus(self, files):
+        return replace(self, layers=(*self.layers, layer(files)))
 
 
 def plain(packages=(), files=None, variables=None, entrypoint=()):

@@ -18,6 +18,7 @@ import pytest
 from tests.rigs import gpus
 from tests.rigs.command import until
 from tests.rigs.needs import need, unavailable
+from tests.rigs.user import Account
 
 CLONE_NEWNET = 0x40000000
 
@@ -26,6 +27,7 @@ CLONE_NEWNET = 0x40000000
 class Slurm:
     folder: Path
     network: int
+    account: Account
 
     @property
     def variables(self):
@@ -49,13 +51,13 @@ class Slurm:
 
 
 @pytest.fixture(scope="session")
-def slurm_daemons():
+def slurm_daemons(account):
     need("slurmctld", "slurmd", "sbatch", "munged", "ip", root=True)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fb-slurm-", dir="/tmp")))
         folder.chmod(0o755)
         with _inside(None):
-            rig = Slurm(folder, os.open("/proc/thread-self/ns/net", os.O_RDONLY))
+            rig = Slurm(folder, os.open("/proc/thread-self/ns/net", os.O_RDONLY), account)
             stack.callback(os.close, rig.network)
             _configure(rig)
             munge = [
@@ -68,7 +70,7 @@ def slurm_daemons():
                 lambda: any(one.poll() for one in daemons) or rig.ask("sinfo", "-h", "-o", "%t") == "idle\n"
             )
         for daemon in filter(subprocess.Popen.poll, daemons):
-            unavailable(f"Slurm cannot run here: {(folder / f'{daemon.args[0]}.log').read_text()[-300:]}")
+            unavailable(f"Slurm cannot run here: {(folder / f'{daemon.args[-2]}.log').read_text()[-300:]}")
         yield rig
 
 
@@ -137,7 +139,11 @@ def _configure(rig):
 def _serving(rig, *command):
     with (rig.folder / f"{command[0]}.log").open("w") as log:
         process = subprocess.Popen(
-            command, env=rig.variables, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            rig.account.known_to(*command),
+            env=rig.variables,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
         )
     try:
         yield process

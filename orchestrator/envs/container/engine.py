@@ -14,6 +14,7 @@ from orchestrator.model.machine import Gpu, Image
 from orchestrator.system import folders
 from orchestrator.system.watch import Watch
 
+APPTAINER = "Apptainer"
 CONTROL = "/firstbad"
 """Our scripts are mounted at this path in the container."""
 
@@ -76,6 +77,11 @@ class Request:
     command: Command
     control: Path
     mounts: Sequence[Mount]
+
+    @property
+    def has_begun(self) -> bool:
+        """Return whether `start.py` has taken the command."""
+        return not (self.control / "order.json").exists()
 
 
 @dataclass(frozen=True)

@@ -33,9 +33,9 @@ class NotStarted(Trouble):
     """The container ended, or was ended, before its Python had run any of our code."""
 
     def __init__(self, printed: str, *, slow: bool) -> None:
-        self.said = " ".join(printed.split())[-300:].rstrip(".") or "nothing"
+        said = " ".join(printed.split())[-300:].rstrip(".") or "nothing"
         super().__init__(
-            f"The container {'was too slow to' if slow else 'did not'} start its Python. It printed: {self.said}."
+            f"The container {'was too slow to' if slow else 'did not'} start its Python. It printed: {said}."
         )
         self.slow = slow
 
@@ -99,7 +99,7 @@ def enter(start: ImagePython, command: Command, output: Output) -> ExitStatus:
         )  # An engine may leave the terminal to the container, and this shows as nothing.
     with _prepared(start, command, printed.marker, interactive=True) as request:
         start.engine.enter(request, printed.take)
-        if (request.control / "order.json").exists():
+        if not request.has_begun:
             raise NotStarted(printed.banner, slow=False)
         return _ending(request, stopped=False, out_of_memory=False)
 

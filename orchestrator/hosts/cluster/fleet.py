@@ -1,5 +1,6 @@
 """A `Cluster` is the fleet that a hosts file describes. It sends each call to a worker that can answer it."""
 
+import math
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -8,6 +9,7 @@ from copy import copy
 from dataclasses import replace
 from typing import TypeVar
 
+from orchestrator.envs.container.engine import APPTAINER
 from orchestrator.hosts.cluster.file_sync import FileSync, relocated
 from orchestrator.hosts.cluster.host import Lost
 from orchestrator.hosts.cluster.messages import Reply, Request, WorkerInfo
@@ -104,7 +106,7 @@ class Cluster:
         request = self._file_sync.with_files(Request("resolve", recipe=recipe, target=target), watch)
 
         def work(worker: LiveWorker) -> Lock | None:
-            if build and (proxy := self._proxy(worker, request, build, watch)):
+            if proxy := self._proxy(worker, request, build, watch):
                 return proxy.resolve(proxy.machine, recipe, target, watch)
             return self._ask(worker, request, build, watch).lock
 
@@ -224,8 +226,14 @@ class Cluster:
             need = self._prefer_cached(
                 replace(need, fits=self._fits_lock(machine, unseen(image))), unseen(image)
             )
+
+        def work(worker: LiveWorker) -> Target | None:
+            if image and (proxy := self._proxy(worker, request, None, watch)):
+                return proxy.target(proxy.machine, python, image, watch)
+            return worker.host.ask(request, watch).target
+
         try:
-            target = self._dispatch(need, lambda worker: worker.host.ask(request, watch), watch).target
+            target = self._dispatch(need, work, watch)
         except Unmet as error:
             return Unmet(f"{machine.name}: {error}")
         assert target
@@ -276,12 +284,14 @@ class Cluster:
         """Return what each host would have to download. A queue's nodes share a cache, so one answers for all."""
         workers, answers = self.worker_table.live(fits), {}
         shared = {
-            worker: worker.site if worker.site.provider.queued and not lock.image else worker.host.name
+            worker: worker.site
+            if worker.site.provider.queued and _is_in_cache(lock, worker)
+            else worker.host.name
             for worker in workers
         }
         for file_system, worker in {file_system: worker for worker, file_system in shared.items()}.items():
             with suppress(Trouble, Unmet):
-                if not lock.image and (proxy := self._proxies.get(worker.site)):
+                if _is_in_cache(lock, worker) and (proxy := self._proxies.get(worker.site)):
                     answers[file_system] = proxy.missing(proxy.machine, lock)
                 else:
                     answers[file_system] = worker.host.ask(Request("missing", lock=lock), Watch()).sizes
@@ -305,13 +315,24 @@ class Cluster:
             name: _total_size(missing) // LARGE_DOWNLOAD
             for name, missing in self._missing(need.fits, lock).items()
         }
-        return replace(need, cost={name: 2 * size + need.cost.get(name, 0) for name, size in sizes.items()})
+        # A host that could not say may lack the image's file.
+        cost = {worker.host.name: math.inf for worker in self.worker_table.live(need.fits)}
+        return replace(
+            need, cost=cost | {name: 2 * size + need.cost.get(name, 0) for name, size in sizes.items()}
+        )
 
-    def _proxy(self, worker: LiveWorker, request: Request, build: str, watch: Watch) -> LocalHost | None:
-        """Return the proxy of an offline site, or None if the worker can download for itself."""
-        proxy = self._proxies.get(worker.site)
+    def _proxy(
+        self, worker: LiveWorker, request: Request, build: str | None, watch: Watch
+    ) -> LocalHost | None:
+        """Return the proxy of an offline site, or None if the worker has to download for itself.
+
+        `build` is the Python that the work is for, or None for an image.
+        """
+        proxy = self._proxies.get(worker.site) if build or _shares_images(worker) else None
         if proxy:
             worker.host.upload(request.snapshots, watch)
+            if not build:
+                return proxy
             paths = [one.path for one in worker.info.interpreters if one.build == build]
             path = paths[0] if paths else self._paths[worker.site, build]
             with suppress(Unmet):
@@ -322,7 +343,7 @@ class Cluster:
 
     def _download_for(self, worker: LiveWorker, request: Request, lock: Lock, watch: Watch) -> bool:
         """Download the lock's files on behalf of an offline host. Return False if the host is not offline."""
-        proxy = None if lock.image else self._proxy(worker, request, lock.python_build, watch)
+        proxy = self._proxy(worker, request, None if lock.image else lock.python_build, watch)
         if proxy and proxy.missing(proxy.machine, lock):
             proxy.fetch(proxy.machine, lock, watch)
         return proxy is not None
@@ -365,6 +386,15 @@ class Cluster:
 def _file_system(site: Site, info: WorkerInfo) -> str:
     """Name the file system that a host sees. All the nodes of a queue share one."""
     return site.provider.name if site.provider.queued else info.machine.name
+
+
+def _shares_images(worker: LiveWorker) -> bool:
+    return worker.info.engine is not None and worker.info.engine.name == APPTAINER
+
+
+def _is_in_cache(lock: Lock, worker: LiveWorker) -> bool:
+    """Return whether all that a lock needs is kept in the worker's cache, and none of it in a Docker engine."""
+    return not lock.image or _shares_images(worker)
 
 
 def _total_size(missing: Mapping[str, int]) -> int:

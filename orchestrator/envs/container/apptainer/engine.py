@@ -8,7 +8,7 @@ from orchestrator.catalog import references
 from orchestrator.catalog.registry import ImageManifest, Repository
 from orchestrator.envs.cache import Cache
 from orchestrator.envs.container.apptainer import images, overlays, program, starting
-from orchestrator.envs.container.engine import EngineInfo, ImagePython, Layer, Output, Request
+from orchestrator.envs.container.engine import APPTAINER, EngineInfo, ImagePython, Layer, Output, Request
 from orchestrator.model.errors import Trouble
 from orchestrator.model.events import Stage
 from orchestrator.model.machine import Image, is_image_file
@@ -30,7 +30,9 @@ class Apptainer:
         self._mounted: set[Path] = set()
 
     def describe(self) -> EngineInfo:
-        return EngineInfo("Apptainer", program.version())
+        version = program.version()
+        program.check_permission()
+        return EngineInfo(APPTAINER, version)
 
     def identify(self, name: str) -> ImageManifest:
         if is_image_file(name):

@@ -8,12 +8,13 @@ from pathlib import Path
 from packaging.version import Version
 
 from orchestrator.model.errors import Unmet
-from orchestrator.system import inherit, process
+from orchestrator.system import folders, inherit, process
 from orchestrator.system.watch import Watch
 
 NAME = "apptainer"
 OLDEST = Version("1.1")
 BUILD_LIMIT = 6 * 3600.0
+FATAL = re.compile(r"^(?:\x1b\[\d+m)*(?:FATAL:|ERROR +:) +(.*)", re.MULTILINE)
 _PASSED = (
     *("PATH", "HOME", "TMPDIR", "TERM", "LD_LIBRARY_PATH", "DOCKER_CONFIG", "APPTAINER_TMPDIR"),
     # A memory limit is set through the user's systemd session.
@@ -37,6 +38,23 @@ def version() -> str:
     return found[0]
 
 
+def check_permission() -> None:
+    """Raise Unmet if the kernel will not let Apptainer start a container. It is tried on an empty image."""
+    with folders.scratch() as scratch:
+        (scratch / "empty").mkdir()
+        error = fatal_error(call(["exec", "--containall", "empty", "true"], scratch, Watch())[1])
+    if "namespace" in error:
+        cure = (
+            "Ask the host's administrator to allow user namespaces (user.max_user_namespaces, and on Ubuntu "
+            "an AppArmor profile for Apptainer), or to install apptainer-suid."
+        )
+    elif "capability set" in error:
+        cure = "Run firstbad as a user other than root."
+    else:
+        return
+    raise Unmet(f"Apptainer cannot start a container here: {error}. {cure}")
+
+
 def variables() -> dict[str, str]:
     return inherit.inherited(*_PASSED, *inherit.NETWORK, *inherit.IDENTITY)
 
@@ -53,5 +71,5 @@ def call(
 
 def fatal_error(printed: str) -> str:
     """Return the line in which Apptainer says why it gave up."""
-    lines = re.findall(r"^(?:FATAL|ERROR) *: +(.*)", printed, re.MULTILINE) or printed.splitlines()
+    lines = FATAL.findall(printed) or printed.splitlines()
     return str(lines[-1]).strip().rstrip(".")[-400:] if lines else "it printed nothing"

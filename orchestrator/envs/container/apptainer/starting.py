@@ -19,14 +19,25 @@ from orchestrator.system import process
 
 
 def run(request: Request, output: Output, is_overdue: Callable[[], bool]) -> None:
+    """Run a container. Raise Trouble if Apptainer itself gives up, which says nothing about the image."""
+    first = bytearray()
+
+    def take(chunk: bytes) -> None:
+        first.extend(chunk[: 10_000 - len(first)])
+        output(1, chunk)
+
     process.run(
         command_line(request),
         folder=request.control,
         variables=_variables(request),
-        output=lambda chunk: output(1, chunk),
+        output=take,
         stop=lambda: signal.SIGKILL if is_overdue() else None,
         scratch=request.command.scratch,
     )
+    if not request.start.entrypoint and not request.has_begun:
+        for error in program.FATAL.findall(first.decode(errors="replace")):
+            if f'"{request.start.python}"' not in error:
+                raise Trouble(f"Apptainer could not start the container: {error.strip().rstrip('.')}.")
 
 
 def enter(request: Request, output: Output) -> None:

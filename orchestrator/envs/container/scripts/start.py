@@ -91,6 +91,7 @@ def run(order):
     path = search_path(order["variables"].get("PATH"))
     path = os.pathsep.join([one for one in order["programs"] if one not in path.split(os.pathsep)] + [path])
     variables = {**os.environ, **order["variables"], "PATH": path, "FIRSTBAD_PYTHON": sys.executable}
+    variables.pop("PROMPT_COMMAND", None)  # Apptainer's would replace the prompt of `firstbad shell`
     if "FIRSTBAD_AGENT" in variables:
         folders = filter(None, (variables["FIRSTBAD_AGENT"], variables.get("PYTHONPATH")))
         variables["PYTHONPATH"] = os.pathsep.join(folders)
