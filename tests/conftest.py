@@ -11,6 +11,9 @@ from tests.rigs.user import account, user  # noqa: F401
 
 # Nothing listens on the discard port, so a default that reaches out fails at once.
 NOWHERE = "http://127.0.0.1:9"
+# firstbad lets uv fetch a missing Python. Here that is off, even for fixtures and for what the tests start.
+NO_PYTHON_DOWNLOADS = {"UV_PYTHON_DOWNLOADS": "never", "UV_PYTHON_INSTALL_MIRROR": NOWHERE}
+os.environ.update(NO_PYTHON_DOWNLOADS)
 
 
 @pytest.fixture
@@ -40,7 +43,9 @@ def firstbad(tmp_path, capfd, monkeypatch):
 def index(firstbad, monkeypatch):
     """An empty index on loopback, and the only one that firstbad is set up to use."""
     for name in list(os.environ):
-        if name.startswith(("UV_", "PIP_")) or name.lower().endswith("_proxy"):
+        if (
+            name.startswith(("UV_", "PIP_")) or name.lower().endswith("_proxy")
+        ) and name not in NO_PYTHON_DOWNLOADS:
             monkeypatch.delenv(name)
     server = Index()
     monkeypatch.setenv("UV_NO_CONFIG", "1")

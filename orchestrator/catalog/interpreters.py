@@ -1,8 +1,9 @@
-"""Find the Python interpreters that are installed on this machine."""
+"""Find the Python interpreters that are installed on this machine, and have uv fetch one that is not."""
 
 import json
 import os
 import platform
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,12 +13,25 @@ from typing import Any
 
 from packaging.version import Version
 
+from orchestrator.model.addresses import without_credentials
 from orchestrator.model.errors import Unmet
+from orchestrator.model.events import Stage
 from orchestrator.model.machine import Interpreter
-from orchestrator.system import inherit, process, uv
+from orchestrator.system import folders, inherit, process, uv
+from orchestrator.system.watch import Watch
 
 INSIDE = Path(process.__file__).with_name("inside.py")
 OLDEST = Version("3.7")
+DOWNLOAD_SETTINGS = (
+    *(
+        "UV_PYTHON_DOWNLOADS",
+        "UV_PYTHON_DOWNLOADS_JSON_URL",
+        "UV_PYTHON_INSTALL_MIRROR",
+        "UV_ASTRAL_MIRROR_URL",
+    ),
+    "UV_OFFLINE",
+)
+"""These variables also hold on a remote host, unless it sets its own."""
 
 
 def own() -> Interpreter:
@@ -81,6 +95,49 @@ def choose(wanted: str, available: Sequence[Interpreter]) -> Interpreter:
     )
 
 
+def fetch(wanted: str, cache_folder: Path, watch: Watch) -> Interpreter:
+    """Have uv download a Python into its own folder. Raise Unmet, with uv's reason, if it will not or cannot.
+
+    uv is asked for a venv, because `uv python install` would ignore `python-downloads = "manual"`. Unlike our
+    other uses of uv, this one has the user's variables and configuration files.
+    """
+    watch.say(f"downloading Python {wanted}", Stage.DOWNLOADING)
+    with folders.scratch() as scratch:
+        variables = {name: value for name, value in os.environ.items() if not name.startswith("UV_VENV_")}
+        variables |= {"UV_PYTHON_SEARCH_PATH": str(scratch), "UV_NO_WRAP": "1", "NO_COLOR": "1"}
+        arguments = ["venv", "--quiet", "--no-project", f"--python=cpython@{wanted}", str(scratch / "venv")]
+        code, printed = process.capture(
+            [uv.binary(), *arguments, f"--cache-dir={cache_folder}"],
+            folder=Path.cwd(),
+            variables=variables,
+            watch=watch,
+            limit=uv.LIMIT,
+        )
+        if not code and (found := describe(str((scratch / "venv" / "bin" / "python").resolve()))):
+            installed.cache_clear()
+            return found
+    raise Unmet(why_not_fetched(printed))
+
+
+def why_not_fetched(printed: str) -> str:
+    """Return sentences that give the cause in what uv printed, and name the settings that matter."""
+    lines = [re.sub(r"^\s*(error|cause|Caused by|hint): ", "", line) for line in printed.splitlines() if line]
+    cause = without_credentials(lines[-1]).rstrip(".") if lines else "what it fetched does not run"
+    return f"uv did not fetch it: {cause}. It follows UV_PYTHON_DOWNLOADS and UV_PYTHON_INSTALL_MIRROR."
+
+
+def find_or_fetch(wanted: str | None, cache_folder: Path, watch: Watch) -> Interpreter:
+    try:
+        return find(wanted, cache_folder)
+    except Unmet as missing:
+        if not wanted or os.sep in wanted:
+            raise
+        try:
+            return fetch(wanted, cache_folder, watch)
+        except Unmet as error:
+            raise Unmet(f"{missing} {error}") from None
+
+
 def is_version(interpreter: Interpreter, wanted: str) -> bool:
     return f"{interpreter.version}.".startswith(f"{wanted}.")
 
@@ -88,12 +145,14 @@ def is_version(interpreter: Interpreter, wanted: str) -> bool:
 def search_folders() -> Iterator[str]:
     """Yield the folders that may hold a Python.
 
-    PATH is not enough: pyenv's shims fail for inactive versions, and conda's other environments are not on
-    it.
+    PATH is not enough: pyenv's shims fail for inactive versions, and neither conda's other environments nor
+    the tool cache of GitHub's runners are on it.
     """
     yield from inherit.search_path().split(os.pathsep)
     home, env = Path.home(), os.environ.get
     prefixes = sorted(Path(env("PYENV_ROOT") or home / ".pyenv").glob("versions/*"))
+    if tools := env("RUNNER_TOOL_CACHE") or env("AGENT_TOOLSDIRECTORY"):
+        prefixes += sorted(Path(tools).glob("Python/*/*/"))
     roots = [home / name for name in ("miniconda3", "anaconda3", "miniforge3", "micromamba", ".conda")]
     roots += [Path(root) for root in (env("MAMBA_ROOT_PREFIX"), env("CONDA_PREFIX"), "/opt/conda") if root]
     for root in roots:

@@ -10,6 +10,7 @@ from pathlib import Path
 from orchestrator.envs.environment import AGENT, PYTHON, Invocation
 from orchestrator.model.errors import Trouble
 from orchestrator.system import inherit, process, stand_in
+from orchestrator.system.python_libraries import with_libraries
 
 
 class Prefix:
@@ -45,7 +46,7 @@ class Prefix:
         programs = (invocation.programs, self._root / "bin", given.get("PATH") or inherit.search_path())
         variables = {
             **inherit.inherited(*inherit.TOOLS, *inherit.IDENTITY),
-            **given,
+            **with_libraries(given, self._python),
             "PATH": os.pathsep.join(str(one) for one in programs if one),
             "VIRTUAL_ENV": str(self._root),
             PYTHON: str(self._python),

@@ -1,6 +1,8 @@
 """`LocalHost` is the fleet that has only this machine. A Dask worker runs the same code."""
 
 import sys
+import threading
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -54,6 +56,8 @@ class LocalHost:
         self._slot_pool = Slots(self.machine, self.slots, cache.folder / "locks")
         self._snapshots = Snapshots(cache.folder)
         self._found: dict[str | None, Interpreter] = {}
+        self._lacking: dict[str | None, str] = {}
+        self._finding: defaultdict[str | None, threading.Lock] = defaultdict(threading.Lock)
         self._edit_installed_files: set[str] = set()
         self._gpu_choices: dict[str, GpuChoice] = {}
         self._proven_on_gpu: set[str] = set()
@@ -70,9 +74,7 @@ class LocalHost:
             if python and not interpreters.is_version(target.interpreter, python):
                 raise Unmet(f"The image {image} has Python {target.interpreter.version}, not {python}.")
             return target
-        if python not in self._found:
-            self._found[python] = interpreters.find(python, self._cache.folder / "resolver")
-        return Target(self._found[python], self.machine.platforms)
+        return Target(self._python(python, watch), self.machine.platforms)
 
     def resolve(self, machine: Machine, recipe: Recipe, target: Target, watch: Watch) -> Lock:
         return self._resolver.resolve(recipe, target, watch)
@@ -170,6 +172,20 @@ class LocalHost:
             lock, self._interpreter(lock), self._pool, indexes, watch, private=private
         ) as opened:
             yield opened
+
+    def _python(self, wanted: str | None, watch: Watch) -> Interpreter:
+        """Find or fetch a Python. A download that fails is tried only once in a job."""
+        with self._finding[wanted]:
+            if wanted not in self._found and wanted not in self._lacking:
+                try:
+                    self._found[wanted] = interpreters.find_or_fetch(
+                        wanted, self._cache.folder / "resolver", watch
+                    )
+                except Unmet as error:
+                    self._lacking[wanted] = str(error)
+        if wanted in self._lacking:
+            raise Unmet(self._lacking[wanted])
+        return self._found[wanted]
 
     def _interpreter(self, lock: Lock) -> Interpreter:
         for known in ([interpreters.own(), *self._found.values()], None):

@@ -186,7 +186,7 @@ def _choose_python(
 
 
 def _installed(runner: Runner, machine: Machine, python: str) -> str | None:
-    """Return that very patch if it is installed, or else its minor version."""
+    """Return that very patch if it is installed, or else its minor version, which uv may fetch."""
     with runner.watching("Python") as watch, suppress(Unmet):
         # Listing every interpreter is slow where they sit behind shims.
         default = runner.fleet.target(machine, None, None, watch).interpreter
@@ -194,7 +194,11 @@ def _installed(runner: Runner, machine: Machine, python: str) -> str | None:
             return python
     minor = minor_of(python)
     have = {name for one in runner.fleet.interpreters(machine) for name in (one.version, one.minor)}
-    return next((name for name in (python, minor) if name in have), None)
+    if found := next((name for name in (python, minor) if name in have), None):
+        return found
+    with runner.watching("Python") as watch, suppress(Unmet):
+        return runner.fleet.target(machine, minor, None, watch).interpreter.minor
+    return None
 
 
 def _as_stored(cell: Cell, probe: Probe) -> Cell:

@@ -1,5 +1,6 @@
 """Each probe gets fresh folders and its own variables."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -16,6 +17,9 @@ from orchestrator.probe.logs.boxes import COLUMNS
 from orchestrator.system import folders, inherit
 from orchestrator.system.snapshots import Snapshots
 
+LONGEST_TMPDIR = 50
+SHORT_FOLDER = Path("/tmp")
+_PREFIX = "firstbad-probe-"
 # By default these are shared between torch versions, and then run one version's code under another.
 JIT_CACHES = (
     *("TORCH_EXTENSIONS_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"),
@@ -53,7 +57,11 @@ def jit_folder(environment: Path, launch: Launch) -> Path:
 @contextmanager
 def prepared(order: Order, share: Share, snapshots: Snapshots, jit: Path) -> Iterator[Invocation]:
     launch = order.launch
-    with folders.scratch("firstbad-probe-") as scratch, launchers.free_port() as port:
+    with (
+        folders.scratch(_PREFIX) as scratch,
+        _short_way_to(scratch / "tmp") as temporary,
+        launchers.free_port() as port,
+    ):
         for name in ("home", "tmp"):
             (scratch / name).mkdir()
         snapshots.copy(launch.snapshot, scratch / "work")
@@ -63,6 +71,7 @@ def prepared(order: Order, share: Share, snapshots: Snapshots, jit: Path) -> Ite
             **model_caches.users_folders(),
             **{name: str(jit / name.lower()) for name in JIT_CACHES},
             **_fixed(scratch, share, port),
+            "TMPDIR": str(temporary),
             **_devices(launch, share),
             **launch.variables,
             **order.secrets,
@@ -76,14 +85,32 @@ def prepared(order: Order, share: Share, snapshots: Snapshots, jit: Path) -> Ite
             downloads="huggingface-hub" in order.lock.versions,
         )
         argv = launchers.command_line(launch, port, share.gpus if _assigns(launch, share) else None)
-        data = [Path(path) for path in launch.data.values()]
-        yield Invocation(argv, scratch, variables, share.gpus, data, [shared] if shared.is_absolute() else [])
+        outside = [Path(path) for path in launch.data.values()]
+        if temporary.parent != scratch:
+            outside.append(temporary.parent)
+        yield Invocation(
+            argv, scratch, variables, share.gpus, outside, [shared] if shared.is_absolute() else []
+        )
+
+
+@contextmanager
+def _short_way_to(temporary: Path) -> Iterator[Path]:
+    """Yield the probe's temporary folder or, if its path is long, a link to it in /tmp.
+
+    The path of a Unix socket may have only about 100 bytes, and multiprocessing makes its sockets in TMPDIR.
+    """
+    if len(bytes(temporary)) <= LONGEST_TMPDIR or not os.access(SHORT_FOLDER, os.W_OK):
+        yield temporary
+        return
+    folders.sweep(SHORT_FOLDER)
+    with folders.scratch(_PREFIX, inside=SHORT_FOLDER) as short:
+        (short / "tmp").symlink_to(temporary)
+        yield short / "tmp"
 
 
 def _fixed(scratch: Path, share: Share, port: int) -> dict[str, str]:
     return {
         "HOME": str(scratch / "home"),
-        "TMPDIR": str(scratch / "tmp"),
         "COLUMNS": str(COLUMNS),
         "PYTHONUNBUFFERED": "1",
         "PYTHONFAULTHANDLER": "1",

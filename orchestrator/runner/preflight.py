@@ -1,6 +1,7 @@
 """Check the user's input and choose a Python, before anything is downloaded."""
 
 import os
+import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -88,6 +89,8 @@ def choose_python(
             return default.minor
     available = runner.fleet.interpreters(machine)
     if not any(map(allowed, available)):
+        if fetched := _fetch_python(runner, machine, case.requires_python):
+            return fetched
         found = ", ".join(dict.fromkeys(one.minor for one in available))
         raise BadInput(
             f"{case.name} needs Python {case.requires_python}, and only {found} were found. "
@@ -95,6 +98,18 @@ def choose_python(
         )
     best = min(filter(allowed, available), key=costs)
     return best.minor if interpreters.choose(best.minor, available) == best else best.version
+
+
+def _fetch_python(runner: Runner, machine: Machine, requires: str | None) -> str | None:
+    """Have the host fetch the allowed minor version that is nearest to our own. Return it if that works."""
+    minors = sorted(
+        range(interpreters.OLDEST.minor, 30), key=lambda minor: abs(minor - sys.version_info.minor)
+    )
+    for wanted in (f"3.{minor}" for minor in minors if allows(requires, f"3.{minor}.99")):
+        with runner.watching("Python") as watch, suppress(Unmet):
+            return runner.fleet.target(machine, wanted, None, watch).interpreter.minor
+        break
+    return None
 
 
 def _install_cost(release: Release, interpreter: Interpreter, machine: Machine) -> int:

@@ -14,6 +14,7 @@ from orchestrator.model.addresses import without_credentials, without_tokens
 from orchestrator.model.errors import Trouble, Uninstallable
 from orchestrator.model.recipe import Indexes
 from orchestrator.system import folders, inherit, process
+from orchestrator.system.python_libraries import with_libraries
 from orchestrator.system.watch import Watch
 
 LIMIT = 3600.0
@@ -65,6 +66,10 @@ def run(
         "GIT_TERMINAL_PROMPT": "0",
         "NO_COLOR": "1",
     }
+    for python in (
+        Path(word.removeprefix("--python=")) for word in arguments if word.startswith("--python=")
+    ):
+        settings = with_libraries(settings, python / "bin" / "python" if python.is_dir() else python)
     code, printed = process.capture(
         [binary(), *arguments], folder=folder, variables=settings, watch=watch, limit=limit
     )

@@ -19,17 +19,19 @@ def other(installed, monkeypatch):
     return found[0] if found else unavailable("needs a second version of Python")
 
 
-def test_looks_in_pyenvs_inactive_versions_and_in_conda_environments(tmp_path, monkeypatch):
+def test_looks_in_pyenvs_inactive_versions_conda_environments_and_a_runners_tool_cache(tmp_path, monkeypatch):
     places = [
         tmp_path / "pyenv/versions/3.9.1/bin",
         tmp_path / "miniconda3/envs/old/bin",
         tmp_path / "far/bin",
+        tmp_path / "hostedtoolcache/Python/3.11.10/x64/bin",
     ]
     for place in (*places, tmp_path / ".conda"):
         place.mkdir(parents=True)
     (tmp_path / ".conda" / "environments.txt").write_text(f"{tmp_path}/far\n{tmp_path}/deleted\n")
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("PYENV_ROOT", str(tmp_path / "pyenv"))
+    monkeypatch.setenv("RUNNER_TOOL_CACHE", str(tmp_path / "hostedtoolcache"))
     assert set(map(str, places)) <= set(interpreters.search_folders())
 
 

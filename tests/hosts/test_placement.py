@@ -11,6 +11,7 @@ import pytest
 from orchestrator.catalog import indexes
 from orchestrator.catalog.releases import Catalog
 from orchestrator.envs.cache import Cache
+from orchestrator.envs.container.engine import EngineInfo
 from orchestrator.hosts.cluster import service
 from orchestrator.hosts.cluster.file_sync import FileSync
 from orchestrator.hosts.cluster.fleet import Cluster
@@ -86,7 +87,7 @@ def probing(firstbad, index, tmp_path_factory):
             sites, snapshots, print, lambda _, event: nullcontext(Watch(cancelled=event)), limit
         )
         stack.callback(worker_table.close)
-        worker_table.open(lambda: False)
+        worker_table.open(lambda site: site.provider.queued and bool(site.seen))
         cluster = Cluster(worker_table, FileSync(snapshots), {}, print)
         runner = Runner(Settings(), stack.enter_context(Store(None)), catalog, cluster, cache)
         stack.callback(runner.close)
@@ -130,7 +131,9 @@ def test_a_workers_progress_arrives_with_its_stage(probing, case):
 
 
 def test_a_search_in_images_takes_a_kind_of_host_that_has_an_engine(probing, case):
-    runner = probing(InProcess("a", {"kind": OLD}), InProcess("b", {"kind": NEW, "engine": "28.2"}))
+    runner = probing(
+        InProcess("a", {"kind": OLD}), InProcess("b", {"kind": NEW, "engine": EngineInfo("Docker", "28.2")})
+    )
     for images, kind in ((False, OLD), (True, NEW)):
         with runner.on_one_kind(case, images=images) as machine:
             assert machine.kind == kind

@@ -7,12 +7,15 @@ import signal
 import socket
 import ssl
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
+from orchestrator.catalog import interpreters
+from orchestrator.hosts.cluster import host, opening
 from orchestrator.store.store import Store
-from tests.rigs import docker_images, probing, wheels
+from tests.rigs import docker_images, probing, pythons, wheels
 from tests.rigs.command import alive, until
 from tests.rigs.matrices import by_cell, run_scripts, shown
 
@@ -300,3 +303,74 @@ def test_an_open_control_master_is_used_and_left_with_no_tunnel_after_ctrl_c(fir
             assert "LISTEN" not in {one.status for one in sockets()}
         finally:
             master.terminate()
+
+
+def test_a_host_whose_only_python_is_3_10_is_brought_one_for_its_worker(firstbad, lib, tmp_path, monkeypatch):
+    (programs := tmp_path / "ubuntu" / "bin").mkdir(parents=True)
+    (programs / "python3").symlink_to(pythons.installed("3.10").path)
+    only = f"export PATH={programs} HOME={programs.parent}"
+    firstbad.write("hosts.toml", f'[[ssh]]\nhost = "gpu1"\nsetup = "{only}"')
+    (check,) = firstbad.json("doctor", HOSTS, code=4)["checks"]
+    assert "the host has 3.10" in check["found"] and "UV_PYTHON_INSTALL_MIRROR" in check["found"]
+
+    own = interpreters.own()
+    # Without the rig's own setting, the host takes this machine's.
+    firstbad.write("hosts.toml", f'[[ssh]]\nhost = "gpu1"\nsetup = ["{only}", "unset UV_PYTHON_DOWNLOADS"]')
+    firstbad.write("case.py", "import lib\nlib.work()")
+    axes = f'python = ["3.10", "{own.minor}"]\nlib = ["1.4", "1.5"]'
+    firstbad.write("matrix.toml", f'cases = ["case.py"]\n[axes]\n{axes}')
+    with pythons.Mirror(own) as mirror:
+        for name, value in mirror.variables.items():
+            monkeypatch.setenv(name, value)
+        done = firstbad.json("run matrix.toml", HOSTS, code=1)
+        assert list(by_cell(done).values()) == ["pass", "fail", "pass", "fail"]
+        assert {probe["host"] for probe in done.fresh} == {"gpu1"}
+        assert mirror.downloads == 1
+
+    # The worker's Python is there now, and a cell needs yet another.
+    with pythons.Mirror(pythons.installed("3.9")) as mirror:
+        for name, value in mirror.variables.items():
+            monkeypatch.setenv(name, value)
+        script = "import sys\nassert sys.version_info[:2] == (3, 9)"
+        assert by_cell(run_scripts(firstbad, {"old": script}, 'python = "3.9"', HOSTS)) == {"old": "pass"}
+        assert mirror.downloads == 1
+
+
+def test_a_host_that_hangs_at_login_does_not_hold_up_the_job(firstbad, lib, sshd, monkeypatch):
+    monkeypatch.setattr(opening, "GRACE", 1.0)
+    firstbad.write("hosts.toml", '[[ssh]]\nhost = "gpu1"\n[[ssh]]\nhost = "gpu2"\nsetup = "cat >/dev/null"')
+    matrix(firstbad, "", ["1.0", "1.1"])
+    done = firstbad.json("run matrix.toml", HOSTS)
+
+    assert {(probe["outcome"], probe["host"]) for probe in done["probes"]} == {("pass", "gpu1")}
+    # Had the job waited for it, it would have been set aside at its time limit.
+    assert "gpu2 is slow to start" in done.err and not done["set_aside"]
+
+
+def test_a_host_that_hangs_in_a_probe_is_set_aside_and_the_others_go_on(
+    firstbad, index, sshd, signals, monkeypatch
+):
+    for name, seconds in {"PING_EVERY": 0.2, "SILENT_AFTER": 2.0, "HUNG_AFTER": 8.0}.items():
+        monkeypatch.setattr(host, name, seconds)
+    versions = [f"1.{n}" for n in range(6)]
+    for version in versions:
+        index.add("lib", version, size=90_000_000)  # so large that every host is asked whether it has it
+    matrix(firstbad, f"{signals.prelude}\nhang() if first() else announce()", versions)
+
+    def freeze():
+        pid = until(lambda: next((one["pid"] for one in signals.all if "daemon" in one), None), 200)
+        above = psutil.Process(pid).parents()
+        ((name, worker),) = [(server.name, one) for server in sshd for one in server.workers if one in above]
+        worker.suspend()
+        return name, worker
+
+    with ThreadPoolExecutor() as threads:
+        freezing = threads.submit(freeze)
+        try:
+            done = firstbad.json("run matrix.toml", HOSTS)
+        finally:
+            name, worker = freezing.result()
+            worker.kill()
+
+    assert list(by_cell(done).values()) == ["pass"] * 6
+    assert done["set_aside"] == [{"host": name, "reason": "It has not answered for 8 seconds."}]

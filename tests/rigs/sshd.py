@@ -122,7 +122,7 @@ def _serving(name, shared):
         UsePAM no
         PasswordAuthentication no
         KbdInteractiveAuthentication no
-        SetEnv PATH={folder}/bin:/usr/bin:/bin LD_LIBRARY_PATH={folder}/bin/lib64 DOCKER_HOST=unix://{folder}/no-engine.sock
+        SetEnv UV_PYTHON_DOWNLOADS=never PATH={folder}/bin:/usr/bin:/bin LD_LIBRARY_PATH={folder}/bin/lib64 DOCKER_HOST=unix://{folder}/no-engine.sock
     """)
     (folder / "passwd").write_text(
         f"root:*:0:0::{folder}/home:/bin/bash\nsshd:*:999:65534::/run/sshd:/bin/false\n"

@@ -1,9 +1,10 @@
-"""This script finds a Python on an ssh host and installs the worker for it.
+"""This script finds or fetches a Python on an ssh host, and installs the worker for it.
 
 It arrives on the host's standard input, and must run on any Python from 3.6 on. The client and the script then take
 turns to send one line each.
 """
 
+import gzip
 import json
 import os
 import platform
@@ -20,7 +21,6 @@ PREFIX = "firstbad says: "
 MAX_UNUSED_SECONDS = 30 * 86400
 PYTHON_GLOBS = (
     "~/.local/bin/python3.*",
-    "~/.local/share/uv/python/*/bin/python3",
     "~/.pyenv/versions/*/bin/python3",
     "~/mini*3/bin/python3",
     "~/mini*3/envs/*/bin/python3",
@@ -52,19 +52,45 @@ def describe(program: str) -> "tuple[list[int], str] | None":
     return (version, os.path.realpath(path)) if version >= [3, 11] else None
 
 
-def find(named: "str | None", client_minor: int) -> "tuple[list[int], str]":
+def find(named: "str | None", client_minor: int) -> "tuple[list[int], str] | None":
     """Find a Python for the worker. Try the client's minor version first, which needs no downloads."""
     programs = [f"python3.{client_minor}", sys.executable] + [f"python3.{minor}" for minor in range(11, 20)]
-    for place in (Path(one).expanduser() for one in PYTHON_GLOBS):
+    data = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
+    fetched = (os.environ.get("UV_PYTHON_INSTALL_DIR") or data + "/uv/python") + "/*/bin/python3"
+    for place in (Path(one).expanduser().absolute() for one in (fetched, *PYTHON_GLOBS)):
         programs += sorted(map(str, Path("/").glob(str(place.relative_to("/")))))
     for program in [str(Path(named).expanduser())] if named else programs:
         found = describe(program)
         if found:
             return found
-    lack = f"{named} is not one" if named else "none was found"
-    sys.exit(
-        f"The worker needs Python 3.11 or newer, and {lack}. Name one with `python`, or load one with `setup`."
-    )
+    if named:
+        sys.exit(
+            f"The worker needs Python 3.11 or newer, and {named} is not one. "
+            "Name another with `python`, or leave that out and firstbad brings one."
+        )
+    return None
+
+
+def fetch(minor: int, workers: Path) -> "tuple[list[int], str]":
+    """Receive uv from the client, and have it download a Python under this host's settings for uv."""
+    with tempfile.TemporaryDirectory(prefix=".uv-", dir=str(workers)) as scratch:
+        uv = Path(scratch, "uv")
+        uv.write_bytes(gzip.decompress(sys.stdin.buffer.read(int(sys.stdin.buffer.readline()))))
+        uv.chmod(0o755)
+        # As in `interpreters.fetch`: `uv python install` would ignore python-downloads = "manual".
+        arguments = ["venv", "--quiet", "--no-project", "--no-cache", f"--python=cpython@3.{minor}"]
+        done = subprocess.run(
+            [str(uv), *arguments, scratch + "/venv"],
+            env={**os.environ, "UV_PYTHON_SEARCH_PATH": scratch, "UV_NO_WRAP": "1", "NO_COLOR": "1"},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
+        found = describe(os.path.realpath(scratch + "/venv/bin/python"))
+    if not found:
+        say(problem=done.stdout.decode(errors="replace"), has=platform.python_version())
+        sys.exit(1)
+    return found
 
 
 def cache(given: "str | None") -> Path:
@@ -115,11 +141,18 @@ def free_ports() -> "list[int]":
 
 def main() -> None:
     asked = json.loads(sys.stdin.buffer.readline().decode())
-    version, python = find(asked["python"], asked["minor"])
+    for name, value in asked["defaults"].items():
+        os.environ.setdefault(name, value)
     workers = cache(asked["cache"]) / "workers"
-    say(python=python, version=version, system=sys.platform, release=release(), machine=platform.machine())
-    folder = workers / sys.stdin.buffer.readline().decode().strip()
     workers.mkdir(parents=True, exist_ok=True)
+    system = {"system": sys.platform, "release": release(), "machine": platform.machine()}
+    found = find(asked["python"], asked["minor"])
+    if not found:
+        say(python="", version=[3, asked["minor"], 0], **system)
+        found = fetch(asked["minor"], workers)
+    version, python = found
+    say(python=python, version=version, **system)
+    folder = workers / sys.stdin.buffer.readline().decode().strip()
     say(installed=folder.is_dir())
     if sys.stdin.buffer.readline().strip() == b"install":
         install(python, folder)

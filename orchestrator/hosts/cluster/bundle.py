@@ -3,6 +3,7 @@
 The files are copies of the client's own. Only compiled packages that do not fit the host are downloaded.
 """
 
+import gzip
 import io
 import sys
 import tarfile
@@ -34,7 +35,7 @@ class Platform:
     """This describes the Python that will run the worker on a host."""
 
     python: str
-    """This is the interpreter's path on the host."""
+    """This is the interpreter's path on the host. It is empty if the host has yet to fetch it."""
     version: tuple[int, ...]
     system: str
     release: str
@@ -95,6 +96,16 @@ class Bundles:
                 with folders.scratch(inside=self._folder) as scratch:
                     _pack(self._contents(platform, scratch, watch), scratch / "bundle").rename(path)
         return path
+
+    def uv_for(self, platform: Platform, watch: Watch) -> bytes:
+        """Return the compressed uv program, for a host that needs it to fetch the worker's Python."""
+        own = metadata.distribution("uv")
+        with folders.scratch(inside=self._folder) as scratch:
+            if _fits(own, platform.tags()):
+                program = Path(uv.binary())
+            else:
+                program = self._download(["uv"], {"uv": own}, platform, scratch, watch) / "bin" / "uv"
+            return gzip.compress(program.read_bytes(), compresslevel=1)
 
     def _contents(self, platform: Platform, scratch: Path, watch: Watch) -> dict[str, Path]:
         needed, fitting = _needed(platform), platform.tags()

@@ -9,9 +9,10 @@ from copy import copy
 from dataclasses import replace
 from typing import TypeVar
 
+from orchestrator.catalog.interpreters import is_version
 from orchestrator.envs.container.engine import APPTAINER
 from orchestrator.hosts.cluster.file_sync import FileSync, relocated
-from orchestrator.hosts.cluster.host import Lost
+from orchestrator.hosts.cluster.host import Lost, Silent
 from orchestrator.hosts.cluster.messages import Reply, Request, WorkerInfo
 from orchestrator.hosts.cluster.worker_table import Fits, LiveWorker, Need, Site, WorkerTable
 from orchestrator.hosts.local import LocalHost
@@ -152,6 +153,8 @@ class Cluster:
             except Lost as loss:
                 self.worker_table.record_failure(worker.host.name, work_id, str(loss))
                 raise
+            except Silent:
+                raise
             # A skip would be stored, and reused for hosts that do have what this one lacks.
             except (Trouble, Unmet) as error:
                 errors[worker.host.name] = str(error)
@@ -194,10 +197,13 @@ class Cluster:
 
     def _dispatch(self, need: Need, work: Callable[[LiveWorker], T], watch: Watch) -> T:
         """Do the work on a worker that fits. If that fails or the worker is lost, try another."""
-        for tries_left in range(RETRIES, -1, -1):
+        tries_left = RETRIES
+        while True:
             with self.worker_table.reserve(need, watch) as worker:
                 try:
                     return work(worker)
+                except Silent:
+                    continue  # It gets no more work until it answers.
                 except Lost as loss:
                     if not tries_left:
                         raise Trouble(f"Lost {worker.host.name}. {loss}") from loss
@@ -205,8 +211,7 @@ class Cluster:
                     others = self.worker_table.live(need.fits)
                     if not tries_left or {one.host.name for one in others} <= {*need.avoid, worker.host.name}:
                         raise Trouble(f"{worker.host.name}: {error}") from error
-            need = replace(need, avoid={*need.avoid, worker.host.name})
-        raise AssertionError
+            need, tries_left = replace(need, avoid={*need.avoid, worker.host.name}), tries_left - 1
 
     def _ask(self, worker: LiveWorker, request: Request, build: str | None, watch: Watch) -> Reply:
         return worker.host.ask(replace(request, python=self._paths.get((worker.site, build or ""))), watch)
@@ -221,6 +226,8 @@ class Cluster:
             return site is home and alike and info.interpreters == own.interpreters
 
         request = Request("target", python=python, image=image)
+        is_number = python is not None and "/" not in python and not image
+        lacking = is_number and not any(is_version(one, python or "") for one in own.interpreters)
         need = Need(same, cost={machine.name: -1})
         if image:
             need = self._prefer_cached(
@@ -230,6 +237,9 @@ class Cluster:
         def work(worker: LiveWorker) -> Target | None:
             if image and (proxy := self._proxy(worker, request, None, watch)):
                 return proxy.target(proxy.machine, python, image, watch)
+            if lacking and (proxy := self._proxies.get(worker.site)):
+                fetched = proxy.target(proxy.machine, python, None, watch).interpreter
+                return worker.host.ask(replace(request, python=fetched.path), watch).target
             return worker.host.ask(request, watch).target
 
         try:
@@ -237,8 +247,8 @@ class Cluster:
         except Unmet as error:
             return Unmet(f"{machine.name}: {error}")
         assert target
-        if python and "/" in python and not image:
-            self._paths[home, target.interpreter.build] = python
+        if python and not image and (lacking or not is_number):
+            self._paths[home, target.interpreter.build] = target.interpreter.path
         return target
 
     def _fits_lock(self, machine: Machine, lock: Lock) -> Fits:
@@ -282,7 +292,8 @@ class Cluster:
 
     def _missing(self, fits: Fits, lock: Lock) -> dict[str, dict[str, int]]:
         """Return what each host would have to download. A queue's nodes share a cache, so one answers for all."""
-        workers, answers = self.worker_table.live(fits), {}
+        workers = [worker for worker in self.worker_table.live(fits) if not worker.host.is_silent]
+        answers = {}
         shared = {
             worker: worker.site
             if worker.site.provider.queued and _is_in_cache(lock, worker)

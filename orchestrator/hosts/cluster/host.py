@@ -20,10 +20,20 @@ from orchestrator.system.watch import Watch
 CHUNK = 4 << 20
 STOP_TIMEOUT = 15.0
 """A worker gets this many seconds to stop when it is asked to."""
+OPEN_TIMEOUT = 180.0
+PING_EVERY = 2.0
+SILENT_AFTER = 10.0
+"""A worker that leaves a ping unanswered for this many seconds gets no more work until it answers."""
+HUNG_AFTER = 60.0
+"""After this many seconds it is lost, and its probes run elsewhere."""
 
 
 class Lost(Trouble):
     """The worker went away. As far as we know, the work that it was doing is not to blame."""
+
+
+class Silent(Trouble):
+    """The worker has stopped answering for now, so the request was withdrawn."""
 
 
 class Host:
@@ -34,11 +44,28 @@ class Host:
         self._session = f"firstbad-{secrets.token_hex(8)}"
         self._watches: dict[str, Watch] = {}
         self._sending = threading.Lock()
+        self._ping: Future[Envelope] | None = None
+        self._since_ping = 0.0
         worker.transport.subscribe(self._session, self._relay_progress)
         info = self.ask(Request("open", settings=settings), watch).info
         assert info
         self.info = replace(info, slots=min(info.slots, worker.threads or info.slots))
         self.name = info.machine.name
+
+    @property
+    def is_silent(self) -> bool:
+        return self._since_ping > SILENT_AFTER
+
+    def check(self, waited: float) -> None:
+        """Notice if the worker has gone or hangs. The caller says how long it waited since the last call.
+
+        The clock is not used, because it also runs while firstbad itself is suspended.
+        """
+        self._since_ping += waited
+        if self._since_ping > PING_EVERY and (not self._ping or self._ping.done()):
+            self._ping, self._since_ping = self._send(Request("ping")), 0.0
+        hung = f"It has not answered for {HUNG_AFTER:.0f} seconds." if self._since_ping > HUNG_AFTER else None
+        self.lost = self.lost or hung or self._worker.gone()
 
     def ask(self, request: Request, watch: Watch) -> Reply:
         """Send a request, upload any snapshots that the worker lacks for it, and return the reply."""
@@ -65,7 +92,7 @@ class Host:
                         self._exchange(replace(request, snapshots=complete), watch, chunk)
 
     def close(self) -> None:
-        if not self.lost:
+        if not (self.lost or self.is_silent):
             wait([self._send(Request("close"))], STOP_TIMEOUT)
 
     def _relay_progress(self, event: Sequence[str]) -> None:
@@ -96,17 +123,23 @@ class Host:
         return reply
 
     def _wait(self, request: Request, answer: Future[Envelope], watch: Watch) -> Reply:
-        deadline = None
+        began, deadline = time.monotonic(), None
         while not wait([answer], 0.1).done:
             if watch.cancelled.is_set() and not deadline:
                 # Its answer is still awaited, as the slot and the GPUs are free only then.
                 self._send(Request("cancel", names=(request.id,)))
                 deadline = time.monotonic() + STOP_TIMEOUT
-            if deadline and time.monotonic() > deadline:
+            if deadline and (self.is_silent or time.monotonic() > deadline):
                 raise Cancelled
             if why := self.lost or self._worker.gone():
                 watch.check()
                 raise self._loss(why)
+            if request.verb == "open" and time.monotonic() > began + OPEN_TIMEOUT:
+                raise self._loss(f"Its worker did not describe the host in {OPEN_TIMEOUT:.0f} seconds.")
+            # A probe is left to run, as it may be hours along. Anything else is quickly done again.
+            if self.is_silent and request.verb != "probe":
+                self._send(Request("cancel", names=(request.id,)))
+                raise Silent("It does not answer.")
         try:
             return from_json(Reply, answer.result().text)
         except ImportError as error:

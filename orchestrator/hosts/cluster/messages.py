@@ -15,7 +15,7 @@ from orchestrator.model.recipe import Indexes, Recipe
 from orchestrator.probe.workspace import Order
 
 Verb = Literal[
-    "open", "close", "cancel", "receive", "inspect", "fingerprint",
+    "open", "close", "ping", "cancel", "receive", "inspect", "fingerprint",
     "target", "resolve", "missing", "fetch", "probe", "read"
 ]  # fmt: skip
 
@@ -43,6 +43,8 @@ class WorkerSettings:
     preemptible: bool = False
     variables: dict[str, str] = field(default_factory=dict, repr=False)
     """The worker sets these environment variables. A shared worker gets none."""
+    defaults: dict[str, str] = field(default_factory=dict, repr=False)
+    """It sets these too, unless it has its own."""
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 
+from orchestrator.catalog.interpreters import DOWNLOAD_SETTINGS
 from orchestrator.catalog.releases import Catalog
 from orchestrator.envs.cache import Cache
 from orchestrator.hosts.cluster import code
@@ -27,8 +28,8 @@ from orchestrator.system.snapshots import Snapshots
 from orchestrator.system.watch import Watch
 
 FORWARDED = ("FIRSTBAD_NGC_REGISTRY", "FIRSTBAD_CONTAINER_MEMORY", "NGC_API_KEY", "NGC_CLI_API_KEY")
-QUEUE_GRACE = 20.0
-"""When other hosts are ready, the job waits this many seconds for a queue. The queue can still join later."""
+GRACE = 20.0
+"""When other hosts are ready, the job waits this many seconds for a queue, or for a host that makes no progress."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Demand:
     """A host has this many slots unless its entry in the hosts file says otherwise."""
     secrets: Collection[str] = ()
     queue_timeout: float | None = None
-    """If set, wait this many seconds for queues, whether or not there are other hosts."""
+    """If set, wait this many seconds for queues, and for other hosts until they start or fail."""
 
 
 @contextmanager
@@ -73,7 +74,11 @@ def open_cluster(
     with ExitStack() as stack:
         sites, proxies = [], {}
         common = WorkerSettings(
-            "", catalog.indexes, code=code.digest(), variables=inherit.inherited(*FORWARDED)
+            "",
+            catalog.indexes,
+            code=code.digest(),
+            variables=inherit.inherited(*FORWARDED),
+            defaults=inherit.inherited(*DOWNLOAD_SETTINGS),
         )
         for provider in _providers(hosts, demand, catalog, cache, stack):
             stack.callback(provider.close)
@@ -93,7 +98,12 @@ def open_cluster(
         snapshots = Snapshots(cache.folder)
         worker_table = WorkerTable(sites, snapshots, note, watching, demand.limit)
         stack.callback(worker_table.close)
-        worker_table.open(_enough(worker_table, hosts, demand))
+        worker_table.open(_patience(worker_table, hosts, demand))
+        for site in sites:
+            if site.starting and not (site.seen or site.provider.queued):
+                note(
+                    f"{site.provider.name} is slow to start, so the job begins without it. It may join later."
+                )
         yield Cluster(worker_table, FileSync(snapshots), proxies, note)
 
 
@@ -133,15 +143,22 @@ def _shared(table: QueueTable, cache: Cache) -> Path:
     return Path(folder).expanduser().resolve() if folder else cache.folder
 
 
-def _enough(worker_table: WorkerTable, hosts: HostsTable, demand: Demand) -> Callable[[], bool]:
-    """Return a test that says when to stop waiting for queues."""
-    began = time.monotonic()
-    wanted = min(demand.gpus, max((table.gpus for table in (*hosts.slurm, *hosts.pbs)), default=0))
+def _patience(worker_table: WorkerTable, hosts: HostsTable, demand: Demand) -> Callable[[Site], bool]:
+    """Return a test that says when to stop waiting for a site's first worker."""
+    began, ready = time.monotonic(), None
+    offered = max((table.gpus for table in (*hosts.slurm, *hosts.pbs)), default=0)
 
-    def enough() -> bool:
+    def stop_waiting(site: Site) -> bool:
+        nonlocal ready
+        now, queued = time.monotonic(), site.provider.queued
+        if queued and site.seen:
+            return True
         if demand.queue_timeout is not None:
-            return time.monotonic() > began + demand.queue_timeout
-        able = any(len(info.machine.gpus) >= wanted for _, info in worker_table.known())
-        return able and time.monotonic() > began + QUEUE_GRACE
+            return queued and now > began + demand.queue_timeout
+        gpus = [len(info.machine.gpus) for _, info in worker_table.known()]
+        if not gpus or max(gpus) < (min(demand.gpus, offered) if queued else demand.gpus):
+            return False
+        ready = ready or now
+        return now > (began if queued else max(ready, site.heard)) + GRACE
 
-    return enough
+    return stop_waiting

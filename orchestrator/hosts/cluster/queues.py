@@ -32,7 +32,7 @@ from orchestrator.system.watch import Watch
 
 System = Literal["slurm", "pbs"]
 JOB_NAME = "firstbad"
-_CREDENTIALS = re.compile(r"(UV|PIP|FIRSTBAD)_.*INDEX.*")
+_CREDENTIALS = re.compile(r"(UV|PIP|FIRSTBAD)_.*(INDEX|MIRROR).*")
 # Reads the ids of jobs as they are submitted. Its input ends when we do, however that happens.
 _JANITOR = """
 trap '' HUP INT TERM

@@ -117,7 +117,7 @@ class Session:
         if settings.code and settings.code != code.digest():
             raise Trouble("Its firstbad is not the same as this machine's. Install the same one there.")
         self._settings = settings
-        os.environ.update(settings.variables)
+        os.environ.update(settings.defaults | dict(os.environ) | settings.variables)
         self._cache = Cache(_folder(settings.cache), settings.budget)
         self._catalog = Catalog(_usable(settings.indexes), self._cache.folder)
         name = settings.name.replace("{node}", platform.node().partition(".")[0])
@@ -143,6 +143,8 @@ class Session:
             case "close":
                 self.stop()
                 self._host.close()
+            case "ping":
+                os.statvfs(self._cache.folder)  # A host is hung just as well if only its file system is.
             case "receive":
                 self._receive(request, attachment)
             case _:

@@ -32,7 +32,7 @@ class SharedScheduler:
         return max(1, len(self._threads))
 
     def settings(self, defaults: WorkerSettings) -> WorkerSettings:
-        return replace(defaults, name=f"{self.name}@{{node}}", variables={})
+        return replace(defaults, name=f"{self.name}@{{node}}", variables={}, defaults={})
 
     def start(self, watch: Watch) -> Worker:
         with self._mutex:

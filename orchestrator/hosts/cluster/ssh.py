@@ -1,8 +1,10 @@
 """Run a worker on an ssh host. Both sides listen only on loopback, and ssh tunnels connect them."""
 
 import json
+import os
 import queue
 import secrets
+import selectors
 import shlex
 import socket
 import subprocess
@@ -10,25 +12,28 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from orchestrator.catalog import interpreters
 from orchestrator.hosts.cluster import bootstrap, tls
 from orchestrator.hosts.cluster.bundle import Bundles, Platform
 from orchestrator.hosts.cluster.connection import LOOPBACK, PrivateScheduler
 from orchestrator.hosts.cluster.messages import WorkerSettings
 from orchestrator.hosts.cluster.provider import Worker
 from orchestrator.model.errors import Trouble
+from orchestrator.model.events import Stage
 from orchestrator.spec.hosts import SshTable
-from orchestrator.system import process
+from orchestrator.system import inherit, process
 from orchestrator.system.watch import Watch
 
 TIMEOUT = 180
 """A host gets this many seconds to answer. Its first start compiles Dask, perhaps on a network file system."""
+DOWNLOAD_TIMEOUT = 900
 OPTIONS = {
     "BatchMode": "yes",
     "StrictHostKeyChecking": "yes",
@@ -66,7 +71,7 @@ class SshHost:
         watch.say("starting the worker")
         ssh = SshProcess(self.table, shlex.join(words), tunnels)
         try:
-            ssh.write([tls.to_line(self._scheduler.key).encode()])
+            ssh.write(tls.to_line(self._scheduler.key).encode(), watch)
             deadline = time.monotonic() + TIMEOUT
             while not (address := self._scheduler.address_of(name)):
                 if why := ssh.ended() or _refused_tunnel(ssh, tunnel_port):
@@ -99,26 +104,36 @@ class SshHost:
         ssh = SshProcess(table, f"{program} -I -c {shlex.quote(_READ_SCRIPT)}")
         try:
             asked = {"python": table.python, "minor": sys.version_info.minor, "cache": table.cache}
-            ssh.write(
-                f"{json.dumps(one)}\n".encode() for one in (Path(bootstrap.__file__).read_text(), asked)
-            )
-            found = ssh.read(watch)
-            platform = Platform(version=tuple(found.pop("version")), **found)
-            ssh.write([f"{self._bundles.name(platform)}\n".encode()])
+            defaults = inherit.inherited(*interpreters.DOWNLOAD_SETTINGS)
+            for message in (Path(bootstrap.__file__).read_text(), {**asked, "defaults": defaults}):
+                ssh.write(f"{json.dumps(message)}\n".encode(), watch)
+            platform = _platform(ssh.read(watch))
+            if not platform.python:
+                platform = self._fetch_python(ssh, platform, watch)
+            ssh.write(f"{self._bundles.name(platform)}\n".encode(), watch)
             if ssh.read(watch)["installed"]:
-                ssh.write([b"go on\n"], last=True)
+                ssh.write(b"go on\n", watch)
             else:
                 watch.say("installing the worker")
-                with self._bundles.packed(platform, watch).open("rb") as bundle:
-                    ssh.write([b"install\n"])
-                    for chunk in iter(partial(bundle.read, 1 << 18), b""):
-                        watch.check()
-                        ssh.write([chunk])
-                    ssh.write([], last=True)
+                ssh.write(b"install\n" + self._bundles.packed(platform, watch).read_bytes(), watch)
+            ssh.end_input()
             ready = ssh.read(watch)
             return ready["python"], ready["ports"]
         finally:
             ssh.close()
+
+    def _fetch_python(self, ssh: "SshProcess", platform: Platform, watch: Watch) -> Platform:
+        watch.say(f"downloading Python {platform.minor} for the worker", Stage.DOWNLOADING)
+        program = self._bundles.uv_for(platform, watch)
+        ssh.write(b"%d\n" % len(program) + program, watch)
+        answer = ssh.read(watch, DOWNLOAD_TIMEOUT)
+        if "problem" in answer:
+            raise Trouble(
+                f"The worker needs Python 3.11 or newer, and the host has {answer['has']}. "
+                f"{interpreters.why_not_fetched(answer['problem'])} "
+                "Set those with `setup`, or load a newer Python there, or name one with `python`."
+            )
+        return _platform(answer)
 
 
 class SshProcess:
@@ -146,22 +161,32 @@ class SshProcess:
         self._listener.start()
         threading.Thread(target=self._read_stdout, daemon=True).start()
 
-    def write(self, chunks: Iterable[bytes], *, last: bool = False) -> None:
+    def write(self, data: bytes, watch: Watch) -> None:
         """Write to the remote command. A broken pipe is ignored, because the next read says why ssh ended."""
-        stream = self._process.stdin
-        if stream and not stream.closed:
-            with suppress(BrokenPipeError):
-                stream.writelines(chunks)
-                stream.close() if last else stream.flush()
+        assert self._process.stdin
+        pipe, left, deadline = self._process.stdin.fileno(), memoryview(data), time.monotonic() + TIMEOUT
+        os.set_blocking(pipe, False)
+        with suppress(BrokenPipeError), selectors.DefaultSelector() as selector:
+            selector.register(pipe, selectors.EVENT_WRITE)
+            while left:
+                watch.check()
+                if selector.select(0.1):
+                    left, deadline = left[os.write(pipe, left) :], time.monotonic() + TIMEOUT
+                elif time.monotonic() > deadline:
+                    raise Trouble(f"It took no data for {TIMEOUT} seconds.")
 
-    def read(self, watch: Watch) -> dict[str, Any]:
-        for _ in range(10 * TIMEOUT):
+    def end_input(self) -> None:
+        assert self._process.stdin
+        self._process.stdin.close()
+
+    def read(self, watch: Watch, timeout: int = TIMEOUT) -> dict[str, Any]:
+        for _ in range(10 * timeout):
             watch.check()
             with suppress(queue.Empty):
                 if answer := self._answers.get(timeout=0.1):
                     return answer
                 raise Trouble(self.ended(wait=5) or "ssh closed the connection.")
-        raise Trouble(f"It did not answer in {TIMEOUT} seconds.")
+        raise Trouble(f"It did not answer in {timeout} seconds.")
 
     def ended(self, wait: float = 0) -> str | None:
         """Return the reason why ssh has ended, or None if it is still running."""
@@ -178,7 +203,7 @@ class SshProcess:
         return last or ("Its worker was killed, or the connection was lost." if code else "Its worker ended.")
 
     def close(self, grace: float = 0.5) -> None:
-        self.write([], last=True)
+        self.end_input()
         try:
             self._process.wait(grace)
         except subprocess.TimeoutExpired:
@@ -203,6 +228,10 @@ class SshProcess:
             self.stderr_lines.extend(
                 line.decode(errors="replace").strip()[:300] for line in lines if line.strip()
             )
+
+
+def _platform(answer: dict[str, Any]) -> Platform:
+    return Platform(version=tuple(answer.pop("version")), **answer)
 
 
 def _refused_tunnel(ssh: SshProcess, port: int) -> str | None:

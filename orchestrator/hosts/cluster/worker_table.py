@@ -34,6 +34,8 @@ class Site:
     waiting: int = 0
     failures: int = 0
     problem: str | None = None
+    heard: float = field(default_factory=time.monotonic)
+    """This is when a starting worker last made progress."""
 
     @property
     def exhausted(self) -> bool:
@@ -96,15 +98,12 @@ class WorkerTable:
         self._closing = threading.Event()
         self._threads: list[threading.Thread] = []
 
-    def open(self, enough: Callable[[], bool]) -> None:
-        """Start a worker at each site and wait for them. Stop waiting for queues once `enough` returns True."""
+    def open(self, stop_waiting: Callable[[Site], bool]) -> None:
+        """Start a worker at each site, and wait for it until `stop_waiting`. It can still join later."""
         with self._change:
             for site in self.sites:
                 self._start(site)
-            while any(
-                site.starting and not (site.provider.queued and (site.seen or enough()))
-                for site in self.sites
-            ):
+            while [site for site in self.sites if site.starting and not stop_waiting(site)]:
                 self._change.wait(0.1)
 
     def known(self) -> list[tuple[Site, WorkerInfo]]:
@@ -172,7 +171,7 @@ class WorkerTable:
             while True:
                 watch.check()
                 live = self.live(need.fits)
-                others = [worker for worker in live if worker.host.name not in need.avoid]
+                others = [one for one in live if one.host.name not in need.avoid and not one.host.is_silent]
                 if free := [worker for worker in others or live if self._has_capacity(worker, need)]:
                     return min(
                         free, key=lambda one: (need.cost.get(one.host.name, 0), one.requests / one.info.slots)
@@ -196,8 +195,8 @@ class WorkerTable:
                 site.waiting -= 1
 
     def _has_capacity(self, worker: LiveWorker, need: Need) -> bool:
-        if need.gpus is None:
-            return True
+        if worker.host.is_silent or need.gpus is None:
+            return not worker.host.is_silent
         free_gpus = len(worker.info.machine.gpus) - worker.gpus
         return worker.probes < worker.info.slots and need.gpus <= free_gpus and not self._at_limit(need)
 
@@ -235,7 +234,13 @@ class WorkerTable:
         """Start one worker, watch it until it is lost or no longer needed, and release it."""
         joined = worker = None
         try:
-            with self._watching(site.provider.name, self._closing) as watch:
+            with self._watching(site.provider.name, self._closing) as shown:
+
+                def tell(doing: str, stage: Stage) -> None:
+                    site.heard = time.monotonic()
+                    shown.say(doing, stage)
+
+                watch = Watch(tell, self._closing)
                 watch.sleep(site.failures)
                 joined = site.provider.start(watch)
                 host = Host(joined, site.settings, self._snapshots, watch)
@@ -245,9 +250,13 @@ class WorkerTable:
                 and not (worker.dismissed and not worker.requests)
                 and not host.lost
             ):
-                host.lost = host.lost or joined.gone()
+                host.check(0.1)
                 self._dismiss_if_spare(worker)
-            if host.lost:
+            if host.lost and host.is_silent and self.live(lambda *_: True):
+                # Starting it again would most likely hang too, while probes wait for it.
+                with self._change:
+                    self._put_aside(host.name, host.lost)
+            elif host.lost:
                 self._note(f"Lost {host.name}. {host.lost}")
             host.close()
         except Cancelled:

@@ -23,6 +23,7 @@ _KINDS = {
         r"|Killed signal terminated program"
     ),
     "The host ran out of open files or threads": r"Too many open files|can't start new thread",
+    "A socket's path was too long. Set TMPDIR to a shorter one": r"AF_UNIX path too long",
     "A port was taken": r"(?i:address already in use)|EADDRINUSE",
     "The GPU's driver is not working": (
         r"Driver/library version mismatch|CUDA driver initialization failed|CUDA unknown error"

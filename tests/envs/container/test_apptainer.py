@@ -176,16 +176,30 @@ def test_sif_files_are_images_and_a_rebuilt_one_is_run_again(apptainer, user, in
     assert good.exists()
 
 
-def test_a_base_gets_a_python_and_a_gpu_probe_is_given_the_driver(apptainer, user, index):
+def test_a_base_gets_a_python_and_a_probe_gets_the_driver_and_its_own_gpu(
+    apptainer, user, index, monkeypatch
+):
     base = apptainer.push("nvidia/cuda:12.4.1-devel-ubuntu22.04", images.cuda("12.4.1"))
     index.add("lib", "1")
+    driver = gpus.stand_in(user.home / "bin", 2) / "lib64"
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(driver))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
+    script = """
+import ctypes, lib, os
+assert ctypes.CDLL("libcuda.so.1") and os.environ["CUDA_VISIBLE_DEVICES"] == "1"
+assert os.environ["LD_LIBRARY_PATH"] == "/of/the/case:/.singularity.d/libs"
+"""
+    scripts = {"repro": ('gpus = 1\nenv = { LD_LIBRARY_PATH = "/of/the/case" }', script)}
     spec = f'with = ["lib"]\n[axes]\nimage = ["{base}"]'
-    assert list(by_cell(run_scripts(user, {"repro": "import lib"}, spec)).values()) == ["pass"]
 
-    # The host says that it has GPUs, but it has no driver for --nv to pass on.
-    gpus.stand_in(user.home / "bin", 2)
-    (cell,) = run_scripts(user, {"repro": ("gpus = 1", "import lib")}, spec)["cells"]
-    assert cell["outcome"] == "error" and "driver" in cell["reason"], json.dumps(cell)
+    # --nv passes on only what the linker's cache lists.
+    (cell,) = run_scripts(user, scripts, spec)["cells"]
+    assert cell["outcome"] == "error" and "driver was not found" in cell["reason"]
+
+    listing = f"#!/bin/sh\nprintf '\\tlibcuda.so.1 (libc6) => {driver}/libcuda.so.1\\n'"
+    user.write("../bin/ldconfig", listing).chmod(0o755)
+    done = run_scripts(user, scripts, spec)
+    assert done["cells"][0]["outcome"] == "pass", shown(user, done)
 
 
 def test_doctor_names_the_engine_or_why_it_cannot_start_a_container(apptainer, user, index, monkeypatch):
@@ -203,4 +217,4 @@ def test_doctor_names_the_engine_or_why_it_cannot_start_a_container(apptainer, u
     assert "user.max_user_namespaces" in check["found"] and check["rules_out"]
 
     monkeypatch.setenv("FIRSTBAD_ENGINE", "docker")
-    assert "No Docker engine is running" in engine_check(user.json("doctor", code=None))["found"]
+    assert "Docker engine" in engine_check(user.json("doctor", code=None))["found"]

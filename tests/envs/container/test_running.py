@@ -8,6 +8,7 @@ import select
 import signal
 from pathlib import Path
 
+import docker
 import pytest
 
 from orchestrator.envs.cache import Cache
@@ -171,3 +172,36 @@ def test_a_shell_on_a_terminal_is_in_the_probes_folder(firstbad, ngc):
     assert command.wait(60) == 5 and b"NVIDIA" not in printed
     os.close(ours)
     os.close(theirs)
+
+
+@pytest.mark.parametrize(("version", "cure"), [("5.3.2", "Upgrade it"), ("5.4.0", "nvidia-ctk cdi generate")])
+def test_podmans_socket_is_asked_for_gpus_by_cdi_or_refused(
+    firstbad, containers, ngc, tmp_path, monkeypatch, version, cure
+):
+    # Docker stands in for Podman. It gives Podman's version, and as Podman does, drops all but CDI requests.
+    api, asked = type(containers.engine.api), []
+    real_version, create = api.version, api.create_container
+
+    def as_podman(self, *arguments, **options):
+        about = real_version(self, *arguments, **options)
+        return about | {"Version": version, "Components": [{"Name": "Podman Engine"}]}
+
+    def creating(self, *, host_config, **options):
+        kept = [one for one in host_config.pop("DeviceRequests", ()) if one["Driver"] == "cdi"]
+        asked.extend(name for one in kept for name in one["DeviceIDs"])
+        if kept and version >= "5.4":
+            raise docker.errors.APIError("", explanation=f"unresolvable CDI devices {asked[-1]}")
+        return create(self, host_config=host_config, **options)
+
+    monkeypatch.setattr(api, "version", as_podman)
+    monkeypatch.setattr(api, "create_container", creating)
+    gpus.give(monkeypatch, tmp_path, 1)
+    done = run_scripts(firstbad, {"gpu": ("gpus = 1", ""), "cpu": ("gpus = 0", "")}, IN_NGC)
+
+    assert by_cell(done) == {"gpu 24.01": "skip", "cpu 24.01": "pass"}
+    assert cure in done["cells"][0]["reason"]
+    assert set(asked) == (
+        {f"nvidia.com/gpu=GPU-{0:08}-0000-0000-0000-{0:012}"} if version >= "5.4" else set()
+    )
+    checks = {check["subject"]: check for check in firstbad.json("doctor", code=None)["checks"]}
+    assert checks["Podman"]["found"] == version and cure in checks["NVIDIA runtime"]["rules_out"]
