@@ -29,7 +29,7 @@ class Apptainer:
 @pytest.fixture
 def apptainer(user, tmp_path, monkeypatch):
     """A test that also asks for `slurm` must ask for that first, so that the registry is in Slurm's network."""
-    need("apptainer", "mksquashfs", "docker-registry")
+    need("apptainer", "mksquashfs", "unsquashfs", "docker-registry")
     trial = user.start("unshare", "--user", "true")
     if trial.wait():
         unavailable(f"needs user namespaces: {trial.communicate()[1]}")

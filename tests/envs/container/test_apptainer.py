@@ -124,6 +124,7 @@ print("word", os.environ["WORD"])
     assert_a_shell_works_on_a_terminal(user, probe)
 
     started = user.home / ".cache" / "huggingface" / "started"
+    user.start("mkdir", "-p", started.parent).wait()
     user.write("wait.py", f"import time\nopen({str(started)!r}, 'w')\ntime.sleep(500)\n")
     user.write("wait.toml", f'cases = ["wait.py"]\n{IN_NGC}')
     command = user.spawn("run wait.toml")
