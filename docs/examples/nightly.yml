@@ -30,7 +30,7 @@ jobs:
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:
-          # Every Python that the matrix asks for must be installed, and firstbad needs 3.11 or newer.
+          # firstbad needs 3.11 or newer. It finds or fetches any other Python that the matrix asks for.
           python-version: "3.11"
       - name: Install firstbad
         run: python -m pip install "$FIRSTBAD_SOURCE"
