@@ -23,12 +23,10 @@ from orchestrator.system.watch import Watch
 INSIDE = Path(process.__file__).with_name("inside.py")
 OLDEST = Version("3.7")
 DOWNLOAD_SETTINGS = (
-    *(
-        "UV_PYTHON_DOWNLOADS",
-        "UV_PYTHON_DOWNLOADS_JSON_URL",
-        "UV_PYTHON_INSTALL_MIRROR",
-        "UV_ASTRAL_MIRROR_URL",
-    ),
+    "UV_PYTHON_DOWNLOADS",
+    "UV_PYTHON_DOWNLOADS_JSON_URL",
+    "UV_PYTHON_INSTALL_MIRROR",
+    "UV_ASTRAL_MIRROR_URL",
     "UV_OFFLINE",
 )
 """These variables also hold on a remote host, unless it sets its own."""
@@ -117,6 +115,13 @@ def fetch(wanted: str, cache_folder: Path, watch: Watch) -> Interpreter:
             installed.cache_clear()
             return found
     raise Unmet(why_not_fetched(printed))
+
+
+def may_download() -> bool:
+    """Return whether the user's variables and configuration files let uv download a Python."""
+    settings = process.ask(uv.binary(), "venv", "--show-settings", variables=dict(os.environ)) or ""
+    forbidding = r"python_downloads: (Manual|Never)|python_preference: OnlySystem|connectivity: Offline"
+    return not re.search(forbidding, settings)
 
 
 def why_not_fetched(printed: str) -> str:

@@ -3,15 +3,15 @@
 import shutil
 from collections.abc import Iterator
 
-from packaging.version import Version
-
 from orchestrator.catalog import indexes, interpreters, machine
 from orchestrator.catalog.releases import Catalog
 from orchestrator.envs.cache import Cache
 from orchestrator.envs.container.choosing import choose
 from orchestrator.envs.container.engine import EngineInfo
+from orchestrator.hosts import set_up
 from orchestrator.jobs.check import Check
 from orchestrator.jobs.gpu_checks import gpu_checks
+from orchestrator.jobs.set_up_checks import set_up_checks
 from orchestrator.model.addresses import without_credentials
 from orchestrator.model.errors import Trouble, Unmet
 from orchestrator.model.machine import Machine
@@ -26,15 +26,9 @@ def checks(settings: Settings) -> Iterator[Check]:
     cache = Cache(settings.cache, to_read=True)
     yield Check("uv", (process.ask(uv.binary(), "--version") or "does not run").strip())
     found = interpreters.installed(cache.folder / "resolver")
-    minors = {one.minor for one in found}
-    yield Check(
-        "Python",
-        ", ".join(sorted({one.version for one in found}, key=Version)),
-        None
-        if minors & {"3.9", "3.10"}
-        else "torch before 1.13 needs Python 3.10 or older: `uv python install 3.9`.",
-    )
-    yield from machine_checks(host := machine.describe())
+    host = machine.describe()
+    yield from set_up_checks(set_up.describe(found), found, host.gpus)
+    yield from machine_checks(host)
     yield from container_checks(host, *_own_engine(cache, host))
     git = shutil.which("git")
     yield Check("git", git or "not found", None if git else "git+ addresses, --commits and .gitignore files.")

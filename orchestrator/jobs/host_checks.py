@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from packaging.version import Version
-
 from orchestrator.catalog import indexes
 from orchestrator.catalog.releases import Catalog
 from orchestrator.envs.cache import Cache
@@ -13,6 +11,7 @@ from orchestrator.hosts.cluster.opening import Demand, open_cluster
 from orchestrator.hosts.cluster.worker_table import LiveWorker
 from orchestrator.jobs.check import Check
 from orchestrator.jobs.doctor import container_checks, disk_check, machine_checks
+from orchestrator.jobs.set_up_checks import set_up_checks
 from orchestrator.model.errors import Trouble
 from orchestrator.model.phrases import counted
 from orchestrator.runner.settings import Settings
@@ -51,7 +50,7 @@ def _checks(worker: LiveWorker) -> Iterator[Check]:
         return
     assert health
     yield Check("worker", f"{info.machine.kind.platform}, {counted(info.slots, 'slot')}")
-    yield Check("Python", ", ".join(sorted({one.version for one in info.interpreters}, key=Version)))
+    yield from set_up_checks(health.set_up, info.interpreters, info.machine.gpus)
     yield from machine_checks(info.machine)
     yield from container_checks(info.machine, info.engine, info.engine_problem)
     yield Check("git", health.git or "not found", None if health.git else "git+ addresses and --commits.")

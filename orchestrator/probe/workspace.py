@@ -93,13 +93,22 @@ def prepared(order: Order, share: Share, snapshots: Snapshots, jit: Path) -> Ite
         )
 
 
+def has_long_tmpdir() -> bool:
+    with folders.scratch(_PREFIX) as scratch:
+        return len(bytes(scratch / "tmp")) > LONGEST_TMPDIR
+
+
+def can_shorten() -> bool:
+    return os.access(SHORT_FOLDER, os.W_OK)
+
+
 @contextmanager
 def _short_way_to(temporary: Path) -> Iterator[Path]:
     """Yield the probe's temporary folder or, if its path is long, a link to it in /tmp.
 
     The path of a Unix socket may have only about 100 bytes, and multiprocessing makes its sockets in TMPDIR.
     """
-    if len(bytes(temporary)) <= LONGEST_TMPDIR or not os.access(SHORT_FOLDER, os.W_OK):
+    if len(bytes(temporary)) <= LONGEST_TMPDIR or not can_shorten():
         yield temporary
         return
     folders.sweep(SHORT_FOLDER)

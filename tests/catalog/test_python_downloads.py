@@ -66,7 +66,7 @@ def test_nothing_is_fetched_where_uv_is_told_not_to(firstbad, mirror, monkeypatc
     error = run_scripts(firstbad, {"a": ""}, '[axes]\npython = ["3.9"]', code=2)["error"]
 
     assert "Python 3.9 is not installed" in error and "uv python install 3.9" in error
-    assert mirror.downloads == 0
+    assert mirror.downloads == 0 and not interpreters.may_download()
 
 
 def test_a_failed_download_names_the_mirror_but_not_its_password(firstbad, mirror, monkeypatch):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from orchestrator.envs.container.engine import EngineInfo
+from orchestrator.hosts.set_up import SetUp
 from orchestrator.model.errors import BadInput, Cancelled, FirstbadError, Trouble, Uninstallable, Unmet
 from orchestrator.model.lock import Lock
 from orchestrator.model.machine import Interpreter, Machine, Target
@@ -69,6 +70,7 @@ class Health:
     git: str | None
     index: str | None
     """This is the error that the worker gets from the index, if there is one."""
+    set_up: SetUp
 
 
 @dataclass(frozen=True)

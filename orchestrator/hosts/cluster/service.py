@@ -18,6 +18,7 @@ from urllib.request import url2pathname
 
 from orchestrator.catalog.releases import Catalog
 from orchestrator.envs.cache import Cache
+from orchestrator.hosts import set_up
 from orchestrator.hosts.cluster import code, file_sync
 from orchestrator.hosts.cluster.messages import (
     Envelope,
@@ -260,7 +261,8 @@ class Session:
                 self._catalog.releases(name)
         except Trouble as error:
             problem = str(error)
-        return Health(used, self._cache.budget(used), shutil.which("git"), problem)
+        shell = set_up.describe(self._host.interpreters(self._host.machine))
+        return Health(used, self._cache.budget(used), shutil.which("git"), problem, shell)
 
 
 def _folder(given: str | None) -> Path | None:

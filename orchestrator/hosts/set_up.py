@@ -1,0 +1,35 @@
+"""Find out how a host's shell is set up, as far as that can break a probe. Only `firstbad doctor` asks."""
+
+import os
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.catalog import interpreters
+from orchestrator.model.machine import Interpreter
+from orchestrator.probe import workspace
+from orchestrator.system import python_libraries
+
+
+@dataclass(frozen=True)
+class SetUp:
+    downloads_python: bool
+    libraries: dict[str, tuple[str, ...]]
+    """These Pythons work only with these folders of LD_LIBRARY_PATH."""
+    long_tmpdir: str | None
+    """This is the host's temporary folder, if its path leaves too little room for a socket's name."""
+    can_shorten: bool
+    architectures: str | None
+    """This is the shell's TORCH_CUDA_ARCH_LIST."""
+
+
+def describe(pythons: Sequence[Interpreter]) -> SetUp:
+    needed = {one.path: python_libraries.needed_by(Path(one.path)) for one in pythons}
+    return SetUp(
+        interpreters.may_download(),
+        {path: folders for path, folders in needed.items() if folders},
+        tempfile.gettempdir() if workspace.has_long_tmpdir() else None,
+        workspace.can_shorten(),
+        os.environ.get("TORCH_CUDA_ARCH_LIST"),
+    )
