@@ -6,6 +6,7 @@
 import random
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -60,9 +61,37 @@ class Bug:
     after: str | None = None
     """It shows only if this other test has run before."""
 
+    backported: frozenset[int] = frozenset()
+    """These earlier releases have it too."""
+    together: tuple[str, int] | None = None
+    """It shows only if this other package has reached this release."""
+    line: int = 1
+    function: str = "work"
+    """The user's own line calls this function of the package, which raises the error if `on_stack`."""
+    renamed: tuple[int, str] | None = None
+    reworded: tuple[int, str] | None = None
+    """From this release on, the function has this name, or the error this message."""
+
     def is_in(self, releases: dict[str, int]) -> bool:
         release = releases[self.package] if self.package else self.first
-        return self.first <= release and (self.fixed is None or release < self.fixed)
+        if self.together and releases[self.together[0]] < self.together[1]:
+            return False
+        return release in self.backported or self.first <= release < (self.fixed or release + 1)
+
+    def as_in(self, releases: dict[str, int]) -> tuple[str, str]:
+        """Return its function's name and its message in these releases."""
+        release = releases.get(self.package or "", 0)
+        return tuple(
+            change[1] if change and release >= change[0] else before
+            for change, before in ((self.renamed, self.function), (self.reworded, self.message))
+        )
+
+    def error(self, releases: dict[str, int]) -> Signature:
+        function, message = self.as_in(releases)
+        # A library's lines move with every release.
+        inside = Frame(f"{self.package}.py", releases.get(self.package or "", 0), function, self.package)
+        frames = (Frame("own.py", self.line, "test"), inside)
+        return Signature("exception", message, message, frames[: 1 + self.on_stack])
 
 
 @dataclass
@@ -73,11 +102,14 @@ class World:
     bugs: list[Bug]
     """Where several fail one check, the first shows."""
     uninstallable: set[tuple[str, int]] = field(default_factory=set)
+    follows: dict[str, str] = field(default_factory=dict)
+    """In a bisection, each of these packages has the same release as another, which pulls it in."""
     exit_first: bool = False
     slots: int = 1
     seed: object = 0
     probes: dict[object, tuple[Probe, Observation]] = field(default_factory=dict)
     cancelled = False
+    interruptible = nullcontext
 
     def blame(self, *, flaky: bool = False, expect: str | None = None) -> Finding:
         """Blame between the oldest and the newest release of everything."""
@@ -87,9 +119,11 @@ class World:
         return blame_finding(drive(self, between_environments(context, *sides)), context.steps)
 
     def bisect(self, package: str, good: int | None = 0, bad: int | None = None, **options: Any) -> Finding:
-        """Bisect one package, with the others at their oldest release."""
+        """Bisect one package, with the others at their oldest release unless they follow it."""
         case, search = self._case(options.pop("expect", None)), Search(**options)
-        base = Cell(case, {}, frozen=tuple(f"{name}==1.0" for name in self.packages))
+        base = Cell(
+            case, {}, frozen=tuple(f"{name}==1.0" for name in self.packages if name not in self.follows)
+        )
         last = self.packages[package] - 1
         bisection = Bisection(base, axis_for(self, base, package, []), good, last if bad is None else bad)
         context = self._context(search.flaky)
@@ -121,7 +155,10 @@ class World:
     def plan(self, cell: Cell, cancelled: object = None) -> Plan:
         pins = dict(line.split("==") for line in (*(cell.frozen or ()), *cell.extra) if "==" in line)
         newest = {name: f"1.{count - 1}" for name, count in self.packages.items()}
-        versions = newest | cell.prefer | pins | cell.packages
+        pulled = {
+            name: cell.packages[leader] for name, leader in self.follows.items() if leader in cell.packages
+        }
+        versions = newest | pulled | cell.prefer | pins | cell.packages
         files = tuple(Distribution(name, one, "wheel", "", one) for name, one in versions.items())
         launch, key = Launch("world", "", scope=cell.scope), (tuple(versions.values()), cell.scope)
         if self.uninstallable & set(_numbers(versions).items()):
@@ -162,6 +199,18 @@ class World:
         return future
 
     def read(self, probe: Probe, patterns: object) -> dict[str, str]:
+        """Return each package's source. Its functions are there whether or not they have their bugs yet."""
+        if not probe.lock or patterns == ["*.dist-info/METADATA"]:
+            return {}
+        files = {f"{name}.py": "" for name in self.packages}
+        for bug in (bug for bug in self.bugs if bug.package):
+            function, message = bug.as_in(_numbers(probe.lock.versions))
+            files[f"{bug.package}.py"] += (
+                f"def {function}():\n    raise Error({message.partition(': ')[2]!r})\n"
+            )
+        return files
+
+    def missing(self, machine: Machine, lock: Lock) -> dict[str, int]:
         return {}
 
     def emit(self, event: object) -> None:
@@ -175,8 +224,7 @@ class World:
             for bug in self.bugs:
                 reached = bug.check == check and bug.is_in(releases) and bug.after in (None, *before)
                 if reached and dice.random() < bug.rate:
-                    frames = [Frame("own.py", 1, "test"), Frame("lib.py", 1, "work", bug.package)]
-                    return Signature("exception", bug.message, bug.message, tuple(frames[: 1 + bug.on_stack]))
+                    return bug.error(releases)
             return None
 
         if self.tests == [SCRIPT]:

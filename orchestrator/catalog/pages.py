@@ -119,6 +119,17 @@ class Pages:
             return answer.status_code
         return None
 
+    def download(self, url: str) -> bytes:
+        def get() -> bytes:
+            with self._request("GET", url, {}, TIMEOUT) as answer:
+                answer.raise_for_status()
+                return answer.content
+
+        try:
+            return folders.path_of(url).read_bytes() if url.startswith("file:") else self.watch.wait_for(get)
+        except OSError as error:
+            raise Trouble(f"Cannot download {redacted(url)}: {redacted(root_cause(error))}.") from error
+
     def _listing(self, index: str, url: str, *, retry: bool) -> Page:
         several = index in self._indexes.urls and len(self._indexes.urls) > 1
         way_on = " To go on without this index, name the others with --index." if several else ""

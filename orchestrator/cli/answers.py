@@ -1,14 +1,20 @@
 """This prints findings and dry runs."""
 
-from dataclasses import asdict
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
-from orchestrator.cli.exits import Exit
+from orchestrator.cli.exits import Exit, answer_so_far
 from orchestrator.cli.terminal import outcome_text, plain, say, say_facts, say_json, say_table
 from orchestrator.model.cell import describe
+from orchestrator.model.events import Event, Note, Probed, Settled
 from orchestrator.model.finding import Finding
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.phrases import counted
+from orchestrator.model.probe import Probe
 from orchestrator.model.size import show_size
 from orchestrator.report.data import finding_json, hosts_json
 from orchestrator.report.wording import CAUSE_HEADINGS, causes, facts, headline
@@ -16,6 +22,7 @@ from orchestrator.report.wording import CAUSE_HEADINGS, causes, facts, headline
 if TYPE_CHECKING:
     from orchestrator.jobs.searching import Answer
     from orchestrator.runner.preview import Preview
+    from orchestrator.runner.settings import Settings
 
 
 def say_answer(answer: "Answer", *, as_json: bool) -> Exit:
@@ -27,6 +34,30 @@ def say_answer(answer: "Answer", *, as_json: bool) -> Exit:
     if finding.incomplete:
         return Exit.INCOMPLETE
     return Exit.OK if finding.result.answered else Exit.NO_ANSWER
+
+
+@contextmanager
+def keeping_answer(settings: "Settings", *, as_json: bool) -> Iterator["Settings"]:
+    """Yield settings under which an answer that has been confirmed is printed even if the command is cut short."""
+    probes: list[Probe] = []
+
+    def say_so_far(finding: Finding, error: str) -> None:
+        if as_json:
+            say_json({**finding_json(finding), "error": error, "set_aside": []}, probes)
+        else:
+            say_finding(finding)
+        sys.stdout.flush()
+
+    def listen(event: Event) -> None:
+        settings.listener(event)
+        if isinstance(event, Probed):
+            probes.append(event.probe)
+        elif isinstance(event, Settled):
+            answer_so_far[:] = [partial(say_so_far, event.finding)]
+            settings.listener(Note(f"{headline(event.finding)} Stored as {event.finding.id[:8]}."))
+
+    yield replace(settings, listener=listen)
+    answer_so_far.clear()
 
 
 def say_finding(finding: Finding) -> None:

@@ -3,12 +3,15 @@
 import json
 import sys
 import threading
+from collections.abc import Callable
 from enum import IntEnum
 
 SCHEMA = 1
 
 interrupted = threading.Event()
 """This is set on Ctrl-C, so that other threads can see it. Only the main thread gets the signal."""
+answer_so_far: list[Callable[[str], None]] = []
+"""A command that has an answer before it ends puts here the function that prints it, with why it stopped."""
 
 
 class Exit(IntEnum):
@@ -25,6 +28,8 @@ def say_error(message: str, *, shown: bool = False) -> None:
     if not shown:
         print(message, file=sys.stderr, flush=True)  # noqa: T201
     options = sys.argv[: sys.argv.index("--")] if "--" in sys.argv else sys.argv
-    if "--json" in options:
+    if answer_so_far:
+        answer_so_far.pop()(message.removeprefix("error: "))
+    elif "--json" in options:
         fields = {"schema": SCHEMA, "error": message.removeprefix("error: "), "probes": []}
         print(json.dumps(fields), flush=True)  # noqa: T201

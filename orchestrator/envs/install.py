@@ -49,6 +49,9 @@ class Installer:
         """Install a distribution, and return the paths of its files relative to the venv."""
         arguments = ["pip", "install", f"--python={venv}", "--link-mode=hardlink"]
         cache, variables, limit = self.folder / "uv", {}, uv.LIMIT
+        if lock.tools and dist.kind != "wheel":
+            (self.folder / "tools.txt").write_text("\n".join(lock.tools))
+            arguments.insert(2, "--build-constraints=tools.txt")
         if build := lock.builds.get(dist.name):
             if tools := build_tools(build, lock):
                 uv.run(
@@ -97,7 +100,8 @@ class Installer:
 
 def build_tools(build: Build, lock: Lock) -> list[str]:
     """Return the requirements of a build without isolation that the lock does not already provide."""
-    return [line for line in (*BUILD_TOOLS, *build.requires) if name_of(line) not in lock.versions]
+    wanted = [line for line in (*BUILD_TOOLS, *build.requires) if name_of(line) not in lock.versions]
+    return [*wanted, *(pin for pin in lock.tools if name_of(pin) in map(name_of, wanted))]
 
 
 def installed_paths(dist: Distribution, lock: Lock, prefix: Path) -> list[str]:

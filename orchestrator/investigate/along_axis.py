@@ -4,21 +4,27 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from orchestrator.investigate.bisection import Bisection, Search
-from orchestrator.investigate.context import Context
+from orchestrator.investigate.context import Context, Mode
 from orchestrator.investigate.ends import Ends, run_ends
 from orchestrator.investigate.failures import Explained, Explanation, behave_alike, explain_failures
 from orchestrator.investigate.hints import hints
 from orchestrator.investigate.inquiry import Inquiry, until_consistent
 from orchestrator.investigate.line_search import SuiteSeen
-from orchestrator.investigate.remarks import Remark
+from orchestrator.investigate.mixed_locks import Mixes
+from orchestrator.investigate.no_good_version import Elsewhere, blame_dependencies, look_elsewhere
+from orchestrator.investigate.remarks import Remark, Topic
 from orchestrator.investigate.trials import Planning, Trial, TrialResult
 from orchestrator.investigate.variants import Variants, try_variants
 from orchestrator.investigate.way_out import WaysOut, ways_along_axis
 from orchestrator.investigate.what_changed import changes
+from orchestrator.investigate.which_build_tool import tools_of
+from orchestrator.investigate.which_packages import which_packages
 from orchestrator.investigate.which_release import Bisected, which_release, with_fix
+from orchestrator.model.cell import TOOL
 from orchestrator.model.checks import Scope
 from orchestrator.model.finding import Change, Verdict
-from orchestrator.search.oracle import symptoms_of
+from orchestrator.model.outcome import Outcome
+from orchestrator.search.oracle import build_symptom, symptoms_of
 from orchestrator.search.plan import Ask, Reason
 from orchestrator.search.scan import failing_throughout
 
@@ -39,6 +45,7 @@ class AxisAnswer:
     changes: tuple[Change, ...] = ()
     variants: Variants | None = None
     hints: tuple[Remark, ...] = ()
+    elsewhere: Elsewhere | None = None
 
     def inquiry(self, context: Context, phase: str) -> Inquiry:
         """Return an inquiry that follows the main failure further."""
@@ -68,8 +75,14 @@ class Along:
         return False
 
 
-def along_axis(context: Context, bisection: Bisection, search: Search) -> Planning[AxisAnswer]:
-    return until_consistent(lambda: _along_axis(context, bisection, search))
+Settled = Callable[[AxisAnswer], None]
+
+
+def along_axis(
+    context: Context, bisection: Bisection, search: Search, settled: Settled = lambda answer: None
+) -> Planning[AxisAnswer]:
+    """`settled` is given the answer as soon as its boundary is confirmed, before the search for a fix."""
+    return until_consistent(lambda: _along_axis(context, bisection, search, settled))
 
 
 def search_suite(
@@ -110,22 +123,78 @@ def search_one(context: Context, along: Along, ends: Ends | None) -> Planning[Ax
     return AxisAnswer(found, tuple(failures), already_failing=tuple(old), whole=inquiry.whole)
 
 
-def _along_axis(context: Context, bisection: Bisection, search: Search) -> Planning[AxisAnswer]:
+def _along_axis(
+    context: Context, bisection: Bisection, search: Search, settled: Settled
+) -> Planning[AxisAnswer]:
     try:
         answer = yield from search_one(context, _along(bisection, search), None)
     except SuiteSeen:
         answer = yield from _suite(context, bisection, search)
-    main, axis, base = answer.main, bisection.axis, bisection.base
-    inquiry = Inquiry(context, main.conclusion.symptom, answer.whole)
-    if main.result.answered:
-        ways = yield from ways_along_axis(inquiry, main, answer.explanation)
-        return replace(answer, ways_out=ways, changes=changes(context, main.conclusion.symptom, main.pair))
-    package = axis.name if axis.releases else None
-    answer = replace(answer, hints=tuple(hints(base.case, package, main.line.results.values())))
-    if main.conclusion.reason is Reason.BAD_END_PASSES:
-        return replace(
-            answer, variants=(yield from try_variants(context, axis.name, main.proof(bisection.bad)))
-        )
+    if not answer.main.result.answered:
+        answer = yield from _with_failed_build(context, answer, search)
+    if answer.main.result.answered:
+        answer = yield from _with_advice(context, answer)
+        settled(answer)
+        answer = yield from _with_fix(context, answer, search)
+    if answer.main.result.answered:
+        return (yield from _with_advice(context, answer))
+    return answer if answer.elsewhere else (yield from _beyond_the_axis(context, answer, search))
+
+
+def _with_advice(context: Context, answer: AxisAnswer) -> Planning[AxisAnswer]:
+    main = answer.main
+    symptom = main.conclusion.symptom
+    inquiry = Inquiry(context, symptom, answer.whole)
+    if (other := main.crossing.other) and not other.first_bad and inquiry.mode is not Mode.NOISY:
+        blamed = yield from which_packages(inquiry, Mixes(context, *main.pair))
+        other = next((one.culprit for one in blamed.traced if one.culprit.name == other.name), other)
+        answer = _with_main(answer, replace(main, crossing=replace(main.crossing, other=other)))
+    ways = yield from ways_along_axis(inquiry, answer.main, answer.explanation)
+    return replace(answer, ways_out=ways, changes=changes(context, symptom, main.pair))
+
+
+def _with_failed_build(context: Context, answer: AxisAnswer, search: Search) -> Planning[AxisAnswer]:
+    """Search for a build that fails at the bad end, if that is what kept the search from an answer."""
+    main, bisection = answer.main, answer.main.bisection
+    end = main.line.results.get(Ask(bisection.bad, search.policies(bisection.axis)[0]))
+    symptom = end and build_symptom(end.observation, bisection.base.case.expect)
+    if not symptom or symptom.expect != bisection.base.case.expect:
+        return answer
+    inquiry = Inquiry(context, symptom)
+    builds_in_era = main.conclusion.policy == "era" and main.result is Verdict.NOT_REPRODUCED
+    if builds_in_era and (blame := (yield from blame_dependencies(inquiry, main))):
+        return replace(answer, elsewhere=Elsewhere(blame))
+    context.tell(Remark(Topic.EXPLAINING_BUILD, name=symptom.build))
+    axis, build = bisection.axis, symptom.seen_in.failed_build
+    if build and axis.releases and axis.name in tools_of(context, bisection.base, build, None):
+        # Installing the package beside the build would not change the one that the build gets.
+        bisection = replace(bisection, axis=replace(axis, name=TOOL + axis.name, eras={}))
+    found = yield from which_release(
+        inquiry,
+        bisection,
+        replace(search, scan=False, as_of=search.as_of if bisection.axis.eras else "today"),
+    )
+    return AxisAnswer(found, (Explained((found.conclusion.symptom,), found),))
+
+
+def _beyond_the_axis(context: Context, answer: AxisAnswer, search: Search) -> Planning[AxisAnswer]:
+    main = answer.main
+    bisection, reason = main.bisection, main.conclusion.reason
+    if main.result is Verdict.NO_GOOD_VERSION and main.conclusion.symptom.error and not search.scan:
+        inquiry = Inquiry(context, main.conclusion.symptom, answer.whole)
+        elsewhere = yield from look_elsewhere(inquiry, main, search)
+        answer = replace(answer, elsewhere=elsewhere)
+        if elsewhere.newer:
+            ways = yield from ways_along_axis(inquiry, elsewhere.newer, None)
+            passes = elsewhere.newer.pair[0].probe.outcome is Outcome.PASS
+            return replace(answer, ways_out=ways) if passes else answer
+        if elsewhere.blame or elsewhere.python:
+            return answer
+    package = bisection.axis.name if bisection.axis.releases else None
+    answer = replace(answer, hints=tuple(hints(bisection.base.case, package, main.line.results.values())))
+    if reason is Reason.BAD_END_PASSES:
+        variants = yield from try_variants(context, bisection.axis.name, main.proof(bisection.bad))
+        return replace(answer, variants=variants)
     return answer
 
 
@@ -141,7 +210,7 @@ def _suite(context: Context, bisection: Bisection, search: Search) -> Planning[A
         options = replace(search, as_of="today") if good is None and search.as_of == "auto" else search
         answer = yield from search_suite(context, ends, _along(bisection, options))
         if answer and (answer.main.result.answered or options is search):
-            return (yield from _with_fix(context, answer, search))
+            return answer
     answer = yield from search_one(context, _along(bisection, search), ends)
     first = answer.main
     if search.scan or not first.result.answered:
@@ -162,12 +231,18 @@ def _suite(context: Context, bisection: Bisection, search: Search) -> Planning[A
     )
     if not again or not again.main.result.answered:
         return answer
-    return (yield from _with_fix(context, replace(again, first=first), search))
+    return replace(again, first=first)
 
 
 def _with_fix(context: Context, answer: AxisAnswer, search: Search) -> Planning[AxisAnswer]:
     inquiry = Inquiry(context, answer.main.conclusion.symptom, answer.whole)
     main = yield from with_fix(inquiry, answer.main, search)
+    return _with_main(
+        answer if main.result.answered else replace(answer, ways_out=WaysOut(), changes=()), main
+    )
+
+
+def _with_main(answer: AxisAnswer, main: Bisected) -> AxisAnswer:
     return replace(
         answer, main=main, failures=(replace(answer.failures[0], answer=main), *answer.failures[1:])
     )

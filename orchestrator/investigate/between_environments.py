@@ -15,12 +15,13 @@ from orchestrator.investigate.repair import Repair, candidates, repair
 from orchestrator.investigate.sides import Side, with_setuptools
 from orchestrator.investigate.trials import Planning, Trial, TrialResult
 from orchestrator.investigate.what_changed import changes
+from orchestrator.investigate.which_build_tool import BrokenBuild, explain_build
 from orchestrator.investigate.which_packages import Blamed, which_packages
-from orchestrator.model.cell import Cell
+from orchestrator.model.cell import TOOL, Cell
 from orchestrator.model.finding import Change, Mark, Verdict
 from orchestrator.model.observation import Symptom
 from orchestrator.model.outcome import Outcome
-from orchestrator.search.oracle import expected_symptoms, judge
+from orchestrator.search.oracle import build_symptom, expected_symptoms, judge
 
 _LACKS_SETUPTOOLS = r"No module named '(pkg_resources|setuptools)'"
 
@@ -44,6 +45,8 @@ class BlameAnswer:
     found: Explanation[Blamed] | Stopped
     repair: Repair | None = None
     changes: tuple[Change, ...] = ()
+    builds: tuple[BrokenBuild, ...] = ()
+    """These kept the bad environment from being installed. `found` is about what was left once they were undone."""
 
 
 @dataclass
@@ -74,6 +77,27 @@ class _Between:
 
 
 def between_environments(context: Context, good: Side, bad: Side) -> Planning[BlameAnswer]:
+    """A failed build hides every other failure, so each is explained and undone before the rest are looked at."""
+    builds: list[BrokenBuild] = []
+    while True:
+        answer = yield from _between(context, good, bad)
+        if bad.original or not isinstance(answer.found, Stopped):
+            break
+        before, after = yield from context.run([Trial(good.cell), Trial(bad.cell)], "ends")
+        symptom = build_symptom(after.observation, bad.cell.case.expect)
+        found = (yield from explain_build(context, symptom, before, after, good.era)) if symptom else []
+        if not found or found[0].pin in (one.pin for one in builds):
+            break
+        builds += found
+        pins = dict(one.pin for one in found)
+        bad = bad.pinned(pins)
+        # A list of versions has no date, so it is built with today's tools too.
+        if before.observation.failed_build:
+            good = good.pinned({axis: value for axis, value in pins.items() if axis.startswith(TOOL)})
+    return replace(answer, builds=tuple(builds))
+
+
+def _between(context: Context, good: Side, bad: Side) -> Planning[BlameAnswer]:
     case = bad.cell.case
     original = (yield from _run_original(context, bad)) if bad.original else None
     wanted = expected_symptoms(original.observation, case.expect) if original else []

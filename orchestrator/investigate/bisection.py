@@ -87,7 +87,7 @@ def prepare(context: Context, base: Cell, span: Span, search: Search) -> Bisecti
     for python in ends if name == "python" else filter(None, [None if in_image else case.python]):
         interpreter = preflight.check_python(runner, python)
         if not bad_text and name != "python":
-            axis = _installable(axis, interpreter.version, ends)
+            axis = installable(axis, interpreter.version, ends)
     good, bad = axis.index(good_text) if good_text else None, axis.index(bad_text or "latest")
     if good == bad:
         raise BadInput(
@@ -111,7 +111,7 @@ def prepare(context: Context, base: Cell, span: Span, search: Search) -> Bisecti
     return Bisection(replace(base, case=case, as_of=search.cut_off, wheels=wheels), axis, good, bad)
 
 
-def _installable(axis: Axis, python: str, ends: list[str]) -> Axis:
+def installable(axis: Axis, python: str, ends: Sequence[str] = ()) -> Axis:
     """Drop the newest releases that say they need another Python, so that the bad end can run."""
     values = list(axis.values)
     named = {axis.values[axis.index(end)] for end in ends}

@@ -43,6 +43,17 @@ def confirm_if_surprising(inquiry: Inquiry, answer: SearchAnswer) -> Planning[No
             yield from inquiry.confirm(claims, 2 * AGREEING_RUNS)
 
 
+def passes_further_on(inquiry: Inquiry, answer: SearchAnswer) -> bool:
+    """Return whether the check has passed somewhere beyond its boundary, so that its failure is only a window."""
+    if inquiry.mode is Mode.NOISY or len(answer.pairs) != 1 or not (moved := _moves(*answer.pairs[0])):
+        return False
+    passing = (
+        run.probe.lock.versions for run in inquiry.context.results if run.probe.lock and inquiry.passes(run)
+    )
+    backwards = [Move(move.name, move.after, move.before) for move in moved]
+    return any(all(_is_before(versions.get(move.name), move) for move in backwards) for versions in passing)
+
+
 def _moves(good: TrialResult, bad: TrialResult) -> tuple[Move, ...]:
     return moves(good.probe.lock, bad.probe.lock) if good.probe.lock and bad.probe.lock else ()
 

@@ -8,6 +8,7 @@ from orchestrator.investigate.mix_search import MixSearch
 from orchestrator.investigate.mixed_locks import Mixes
 from orchestrator.investigate.remarks import Remark, Topic
 from orchestrator.investigate.trials import Planning, TrialResult
+from orchestrator.model.cell import TOOL
 from orchestrator.model.finding import Culprit, Mark
 from orchestrator.search.minimise import minimise
 
@@ -25,6 +26,12 @@ class Crossing:
 
 
 def cross(inquiry: Inquiry, axis: str, good: TrialResult, bad: TrialResult) -> Planning[Crossing]:
+    assert inquiry.symptom
+    if inquiry.symptom.build and (axis in (inquiry.symptom.build, "python") or axis.startswith(TOOL)):
+        # A build has an environment of its own, which holds none of the lock's other packages.
+        return Crossing(axis, alone=True)
+    if not (good.probe.lock and bad.probe.lock):
+        return Crossing(remark=Remark(Topic.CROSSING_UNCLEAR))
     mixes = Mixes(inquiry.context, good, bad)
     suspect = "torch" if axis == "cuda" else axis
     if mixes.differences.keys() <= {suspect} or suspect not in mixes.differences:
@@ -45,6 +52,10 @@ def cross(inquiry: Inquiry, axis: str, good: TrialResult, bad: TrialResult) -> P
         suspect if suspect in group or set(group) <= parts else search.leader(group)
         for group in minimal.culprits
     ]
+    tied = next((group for group in minimal.culprits if suspect in group), ())
+    if not set(tied) <= mixes.bundle({suspect}):
+        # A bound that is checked at import keeps the two from being mixed, so it could be either.
+        return Crossing(remark=Remark(Topic.CROSSING_TIED, names=tied))
     if suspect in leaders:
         company = sorted(minimal.items - {suspect})
         topic = Topic.SUSPECT_NEEDED_WITH if company else Topic.SUSPECT_NEEDED

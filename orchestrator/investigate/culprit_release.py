@@ -33,6 +33,8 @@ class Traced:
     """Whether repeated runs have shown that this package changes the behaviour."""
     incomplete: bool = False
     confidence: float | None = None
+    rivals: tuple[str, ...] = ()
+    """These could not be moved apart from it, and are as likely to hold the cause."""
 
 
 def trace(
@@ -52,6 +54,7 @@ def trace(
         culprit.good,
         (mixes.results[mix.difference(group)], mixes.results[mix]),
         (Remark(Topic.MOVE_TOGETHER, names=frozenset(group)),) if tied else (),
+        rivals=tuple(other for other in group if other not in mixes.bundle({name})),
     )
     return _narrowed(traced, release) if release else traced
 
@@ -73,7 +76,7 @@ def _narrowed(traced: Traced, release: Bisected) -> Traced:
     else:
         culprit = replace(traced.culprit, first_bad=failing)
         remarks = () if crossing.alone else traced.remarks
-        return replace(traced, culprit=culprit, pair=release.pair, remarks=remarks)
+        return replace(traced, culprit=culprit, pair=release.pair, remarks=remarks, rivals=())
     return replace(traced, remarks=(*traced.remarks, remark))
 
 

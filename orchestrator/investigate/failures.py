@@ -9,7 +9,11 @@ from dataclasses import dataclass, replace
 from typing import Generic, Protocol, TypeVar
 
 from orchestrator.investigate.context import Context, Mode
-from orchestrator.investigate.cross_check import check_for_contradictions, confirm_if_surprising
+from orchestrator.investigate.cross_check import (
+    check_for_contradictions,
+    confirm_if_surprising,
+    passes_further_on,
+)
 from orchestrator.investigate.ends import Ends
 from orchestrator.investigate.inquiry import Inquiry, SearchAnswer, until_consistent, whole_trial
 from orchestrator.investigate.remarks import Remark, Topic
@@ -179,7 +183,8 @@ class _Explainer(Generic[A]):
                 symptom for symptom in shown if self._was_hidden(symptom) and not self._is_known(symptom)
             ]
             self._views.append(view.observation)
-            self._known += yield from self._explain(hidden, view)
+            found = yield from self._explain(hidden, view)
+            self._known += [replace(one, in_the_way=self._ends_again(one)) for one in found]
 
     def _way_out(self) -> Planning[TrialResult | None]:
         """Undo every cause. Whatever still fails is explained too, and undone along with the rest."""
@@ -227,10 +232,18 @@ class _Explainer(Generic[A]):
         return any(judge(one, symptom.seen_in).mark is Mark.BAD for one in known)
 
     def _is_in_the_way(self, found: Explained[A]) -> bool:
+        """Return whether a failure that was met on the way back cannot be taken for one of the bad end's."""
         lead = found.symptoms[0]
         if not self._ends.is_suite or not self._was_hidden(lead):
             return True
-        return self._is_known(lead) and not (found.answer and self._method.is_at_bad_end(found.answer))
+        if found.answer and self._method.is_at_bad_end(found.answer):
+            return False
+        fails_otherwise = lead.check in self._ends.bad.observation.failures and not lead.hides_others
+        return fails_otherwise or self._is_known(lead) or self._ends_again(found)
+
+    def _ends_again(self, found: Explained[A]) -> bool:
+        inquiry = Inquiry(self._context, found.symptoms[0])
+        return found.answer is not None and passes_further_on(inquiry, found.answer)
 
     def _check_all_runs(self) -> Planning[None]:
         context, whole = self._context, self._ends.whole

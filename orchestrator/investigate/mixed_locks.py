@@ -55,7 +55,7 @@ class Mixes:
 
         chosen = self._chosen(mix)
         cell = frozen(self.cells[1], chosen.values())
-        values = {axis: value for axis, value in cell.values.items() if axis in cell.case.params}
+        values = {axis: value for axis, value in cell.values.items() if axis in cell.case.params} | cell.tools
         interpreter = side("image" if "image" in self.differences else "python")
         for axis, source in [("python", interpreter), ("image", interpreter), ("cuda", side("torch"))]:
             if axis in source.values:
@@ -76,6 +76,8 @@ class Mixes:
         # The date matters only to what is built from source, which gets the tools of its own side.
         built = [name for name, dist in chosen.items() if dist.kind in ("sdist", "git")]
         as_of = side(built[0]).as_of if built else None
+        if cell.tools:
+            as_of = self.cells[1].as_of  # An earlier day may not have the pinned tools yet.
         cell = replace(cell, values=values, variables=variables, as_of=as_of)
         return on_torch_build(cell, self.locks["torch" in mix])
 

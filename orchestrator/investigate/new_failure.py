@@ -36,7 +36,8 @@ def which_move(
             return (yield from along_axis(context, bisection, Search(fix=False)))
     if "python" in good.values and "python" not in cell.values:
         cell = cell.at("python", minor_of(failed.lock.python))
-    return (yield from between_environments(context, Side([Reading(good)]), Side([Reading(cell)])))
+    sides = Side([Reading(good)], era=passed.started), Side([Reading(cell)])
+    return (yield from between_environments(context, *sides))
 
 
 def _along_one_axis(context: Context, cell: Cell, passed: Probe) -> Bisection | None:

@@ -21,11 +21,17 @@ class Topic(Enum):
     BISECTING_NIGHTLIES = auto()
     PUTTING_MORE_BACK = auto()
     TRYING_PROJECT = auto()
+    SEEKING_DEPENDENCY = auto()
+    TRYING_NEWEST = auto()
+    TRYING_OLDER_PYTHONS = auto()
+    EXPLAINING_BUILD = auto()
 
     # Slips in how the case was given
     ADD_DATA = auto()
     ADD_PROJECT = auto()
     ADD_PACKAGE = auto()
+    TRY_BLAME = auto()
+    TRY_OLDER_PYTHON = auto()
 
     # Rebuilding an environment
     INSTALLED_AS_LISTED = auto()
@@ -59,6 +65,7 @@ class Topic(Enum):
     SUSPECT_NEEDED_WITH = auto()
     SUSPECT_CLEARED = auto()
     CROSSING_UNCLEAR = auto()
+    CROSSING_TIED = auto()
     ERROR = auto()
     DIFFERENT_RESULTS = auto()
     FLAKY_WITHOUT_CULPRIT = auto()
@@ -82,6 +89,12 @@ class Topic(Enum):
     FORBIDDEN = auto()
     NO_COMMON_WAY_OUT = auto()
     NEEDS_ITS_ERA = auto()
+    MAY_BE_BACKPORTED = auto()
+    SERIES_NOT_RUN = auto()
+    BUILD_WITH = auto()
+    BUILDS_BUT_FAILS = auto()
+    AFTER_THE_BUILD = auto()
+    HOW_TO_PIN_TOOLS = auto()
 
     # Commits
     OTHER_CULPRIT_NO_COMMIT = auto()

@@ -1,7 +1,7 @@
 """This reads the good and the bad environment of a blame, however the user describes them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -12,7 +12,7 @@ from orchestrator.investigate.pinning import frozen
 from orchestrator.investigate.rebuild import Reading, available, era, readings
 from orchestrator.investigate.remarks import Remark, Topic
 from orchestrator.model.case import PARAM_PREFIX
-from orchestrator.model.cell import Cell
+from orchestrator.model.cell import TOOL, Cell
 from orchestrator.model.errors import BadInput, Unmet
 from orchestrator.model.lock import unseen
 from orchestrator.model.machine import Machine, is_image_file
@@ -40,10 +40,16 @@ class Side:
     may_hide_setuptools: bool = False
     """Before Python 3.12, every venv had it and `pip freeze` left it out."""
     era: datetime | None = None
+    """This is when it was installed, as far as that can be told."""
 
     @property
     def cell(self) -> Cell:
         return self.readings[0].cell
+
+    def pinned(self, values: Mapping[str, str]) -> "Side":
+        """Return the side with these axes held at these values."""
+        cells = (replace(one.cell, values={**one.cell.values, **values}) for one in self.readings)
+        return replace(self, readings=[replace(one, cell=next(cells)) for one in self.readings])
 
     def assumptions(self, cell: Cell) -> list[Remark]:
         """Return all that was assumed for the reading that has this cell."""
@@ -72,7 +78,9 @@ def sides(context: Context, base: Cell, good: str, bad: str) -> tuple[Side, Side
             image = None if _is_path(text) else image_value(text.removeprefix("image:"))
             found.append(replace(side, original=one.interpreter or image))
         elif isinstance(one, Probe):
-            found.append(Side([Reading(_as_stored(cell, one))]))
+            found.append(
+                Side([Reading(_as_stored(cell, one))], era=(one.lock and one.lock.as_of) or one.started)
+            )
         else:
             as_of = one if one < datetime.now(UTC) else None
             found.append(Side([Reading(replace(cell, as_of=as_of))], is_date=True, era=as_of))
@@ -204,7 +212,9 @@ def _installed(runner: Runner, machine: Machine, python: str) -> str | None:
 def _as_stored(cell: Cell, probe: Probe) -> Cell:
     assert probe.lock
     settings = {
-        axis: value for axis, value in probe.cell.items() if axis in ("cuda", "image", *cell.case.params)
+        axis: value
+        for axis, value in probe.cell.items()
+        if axis in ("cuda", "image", *cell.case.params) or axis.startswith(TOOL)
     }
     values = cell.values | settings | ({} if probe.lock.image else {"python": probe.lock.python})
     given = probe.launch.variables if probe.launch else {}

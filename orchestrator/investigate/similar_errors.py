@@ -48,7 +48,7 @@ def compare_errors(
 
 
 def _was_moved(context: Context, one: Seen, other: Seen) -> bool | None:
-    """Return False if each environment has the other's place too, so that neither took the other's over."""
+    """Return whether one place took the other's over, as opposed to both being there in one release."""
     present = []
     for (error, _), (other_error, other_run) in ((one, other), (other, one)):
         frames = own_places(error, other_error)
@@ -56,7 +56,9 @@ def _was_moved(context: Context, one: Seen, other: Seen) -> bool | None:
         if not files:
             return None
         present.append(any(_defines(files.get(frame.path), frame.function) for frame in frames))
-    return not all(present)
+    # A library often reroutes the calls to a check, and keeps the old caller for other work.
+    one_raiser = one[0].frames[-1].function == other[0].frames[-1].function != "<module>"
+    return not (all(present) if one_raiser else any(present))
 
 
 def _was_reworded(context: Context, one: Seen, other: Seen) -> bool:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from orchestrator.investigate.allowed_versions import Allowed, allowed_beyond
 from orchestrator.investigate.context import Mode
 from orchestrator.investigate.failures import Explanation, is_mended
 from orchestrator.investigate.inquiry import Inquiry, whole_trial
@@ -9,14 +10,13 @@ from orchestrator.investigate.mixed_locks import Mixes
 from orchestrator.investigate.remarks import Remark, Topic
 from orchestrator.investigate.trials import Planning
 from orchestrator.investigate.which_release import Bisected
-from orchestrator.model.cell import Cell
-from orchestrator.model.finding import Verdict
+from orchestrator.model.cell import TOOL, Cell
 from orchestrator.model.versions import as_version
 
 
 @dataclass(frozen=True)
 class WaysOut:
-    requirements: tuple[str, ...] = ()
+    allowed: tuple[Allowed, ...] = ()
     """Any one of these avoids the failures."""
     remarks: tuple[Remark, ...] = ()
 
@@ -27,7 +27,9 @@ def ways_along_axis(
     """Return the ways out of the main failure. With an explanation, they have to mend its other failures too."""
     base, axis, context = main.bisection.base, main.bisection.axis, inquiry.context
     name = axis.name
-    if name not in base.at(name, "").packages or not all(map(as_version, main.boundary)):
+    if name not in base.at(name, "").packages | base.at(name, "").tools or not all(
+        map(as_version, main.boundary)
+    ):
         return WaysOut()
     known = (*explanation.failures, *explanation.obstacles) if explanation else ()
 
@@ -36,41 +38,39 @@ def ways_along_axis(
         mended = not explanation or is_mended(context, explanation.ends, known, result.observation)
         return mended and inquiry.passes(result)
 
-    ways: list[str] = []
-    cells: dict[str, Cell] = {}
+    ways: list[Allowed] = []
     if (other := _without_other_culprit(inquiry, main)) and (yield from passes("way out", other[1])):
-        ways.append(other[0])
+        ways.append(Allowed(other[0]))
+    edge: Bisected | None = main
     if explanation:
         way = explanation.way_out
         answers = [one.answer for one in known if one.answer and one.answered]
         edge = next((one for one in answers if way and one.pair[0].cell == way.cell), None)
-    else:
-        edge = main
-    if edge:
-        cells[edge.boundary[edge.is_fix]] = edge.pair[0].cell
-        ways.append(_bound(edge))
-    if not main.is_fix and (fixed := main.conclusion.first_fixed) is not None:
-        value, cell = main.value(fixed), main.proof(fixed).cell
-        if not explanation or (yield from passes(value, cell, 1)):
-            cells[value] = cell
-            ways.append(f"{name}=={value}" if value in axis.yanked else f"{name}>={value}")
+    # Each of these is a passing run, with the failing version beside it.
+    starts = [(edge.pair[0], edge.boundary[not edge.is_fix])] if edge else []
+    fixed, last_bad = main.conclusion.first_fixed, main.conclusion.last_bad
+    if not main.is_fix and fixed is not None and last_bad is not None:
+        proof = main.proof(fixed)
+        if not explanation or (yield from passes(main.value(fixed), proof.cell, 1)):
+            starts.append((proof, main.value(last_bad)))
 
-    remarks = [] if ways else [Remark(Topic.NO_COMMON_WAY_OUT, name=name)]
-    for value, cell in cells.items():
-        if cell.as_of and (base.as_of or not (yield from passes("today", replace(cell, as_of=None)))):
-            remarks.append(Remark(Topic.NEEDS_ITS_ERA, name=name, value=value, as_of=cell.as_of))
-    return WaysOut(tuple(ways), tuple(remarks))
-
-
-def _bound(edge: Bisected) -> str:
-    """Return the requirement that keeps to the passing side of a boundary."""
-    name, (older, newer) = edge.bisection.axis.name, edge.boundary
-    passing = newer if edge.is_fix else older
-    if passing in edge.bisection.axis.yanked:
-        return f"{name}=={passing}"
-    if edge.is_fix:
-        return f"{name}>={newer}"
-    return f"{name}<{newer}" if edge.result is Verdict.FOUND else f"{name}<={older}"
+    remarks = []
+    for passing, failing in starts:
+        cell = passing.cell
+        if main.conclusion.symptom.build and passing.observation.failures:
+            remarks.append(Remark(Topic.BUILDS_BUT_FAILS, label=cell.label, error=passing.probe.summary))
+            continue
+        needs_era = bool(cell.as_of) and not base.as_of
+        needs_era = needs_era and not (yield from passes("today", replace(cell, as_of=None)))
+        if base.as_of or needs_era:
+            remarks.append(Remark(Topic.NEEDS_ITS_ERA, name=name, value=cell.values[name], as_of=cell.as_of))
+        ways.append(allowed_beyond(context, main.bisection, passing, failing, needs_era=needs_era))
+    remarks += [remark for one in ways for remark in one.remarks]
+    if ways and name.startswith(TOOL):
+        remarks.append(Remark(Topic.HOW_TO_PIN_TOOLS, pins=[ways[0].requirement]))
+    return WaysOut(
+        tuple(ways), tuple(remarks) if ways or remarks else (Remark(Topic.NO_COMMON_WAY_OUT, name=name),)
+    )
 
 
 def _without_other_culprit(inquiry: Inquiry, main: Bisected) -> tuple[str, Cell] | None:

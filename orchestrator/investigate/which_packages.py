@@ -84,7 +84,7 @@ def _weighed(search: MixSearch) -> Planning[Blamed]:
 
 
 def _answer(search: MixSearch, minimal: Minimal[str], traced: Sequence[Traced]) -> Blamed:
-    names = [one.culprit.name for one in traced]
+    names = [name for one in traced for name in (one.culprit.name, *one.rivals)]
     remarks = [remark for one in traced for remark in (*one.remarks, *_origin(search.mixes, one.culprit))]
     if minimal.unclear:
         remarks.append(Remark(Topic.MAY_BE_CULPRITS, names=frozenset(minimal.unclear)))

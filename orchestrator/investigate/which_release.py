@@ -120,9 +120,6 @@ def which_release(
 
     line = LineSearch(inquiry, question, bisection.cell, label, Costs(inquiry, bisection))
     found = Bisected(bisection, (yield from line.conclude(stop_at_suite=stop_at_suite)), line)
-    if inquiry.symptom is None:
-        # A run that shows the case to be flaky can still change the answer, so the crossing waits for these.
-        found = yield from with_fix(inquiry, found, search)
     return (yield from _crossed(inquiry, found))
 
 
@@ -136,7 +133,10 @@ def with_fix(inquiry: Inquiry, found: Bisected, search: Search) -> Planning[Bise
         return replace(found, fix_skipped=True)
     inquiry.context.tell(Remark(Topic.SEEKING_FIX, name=axis.name, value=found.value(conclusion.first_bad)))
     found.line.planner.seek_fix()
-    return replace(found, conclusion=(yield from found.line.conclude()))
+    fixed = replace(found, conclusion=(yield from found.line.conclude()))
+    # Those runs may have shown the case to be flaky, and so changed the answer.
+    stands = (fixed.conclusion.pair, fixed.conclusion.confidence) == (conclusion.pair, conclusion.confidence)
+    return fixed if stands else (yield from _crossed(inquiry, replace(fixed, crossing=Crossing())))
 
 
 def _crossed(inquiry: Inquiry, found: Bisected) -> Planning[Bisected]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from orchestrator.catalog.clone import locate
-from orchestrator.investigate.along_axis import along_axis
+from orchestrator.investigate.along_axis import AxisAnswer, along_axis
 from orchestrator.investigate.bisection import Search, prepare
 from orchestrator.investigate.context import Context
 from orchestrator.investigate.driver import drive
@@ -20,11 +20,13 @@ from orchestrator.jobs.searching import Answer, searching, stored_answer
 from orchestrator.model.case import Case, Span
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput
+from orchestrator.model.events import Settled
 from orchestrator.model.finding import Finding
 from orchestrator.report.findings.bisection import bisection_finding
 from orchestrator.runner.preview import Preview, preview
 from orchestrator.runner.settings import Settings
 from orchestrator.spec.values import axis_name
+from orchestrator.store.store import new_id
 
 
 def bisect(
@@ -77,13 +79,20 @@ def _bisect(context: Context, base: Cell, span: Span, search: Search) -> Finding
     if names_commits(runner, base, span, search):
         answer, found = drive(runner, between_commits(context, base, span, search))
         return bisection_finding(answer, context.steps, found)
-    answer = drive(runner, along_axis(context, prepare(context, base, span, search), search))
+    identifier = new_id()
+
+    def settled(answer: AxisAnswer) -> None:
+        finding = replace(bisection_finding(answer, context.steps), id=identifier)
+        runner.store.add_finding(finding)
+        runner.emit(Settled(finding))
+
+    answer = drive(runner, along_axis(context, prepare(context, base, span, search), search, settled))
     commit = None
     if span.axis in REPOSITORIES and (search.commits or between_nightlies(answer.main)):
         commit = drive(runner, down_to_nightly(context, answer, search))
     elif search.commits:
         commit = drive(runner, down_to_commit(context, answer, search))
-    return bisection_finding(answer, context.steps, commit)
+    return replace(bisection_finding(answer, context.steps, commit), id=identifier)
 
 
 def _settled(search: Search | None) -> Search:

@@ -9,7 +9,10 @@ from orchestrator.model.case import Case
 from orchestrator.model.checks import Scope
 
 SETTING_AXES = ("python", "cuda", "image", "env")
-"""Every other axis is a package, or a parameter of the case."""
+"""Every other axis is a package, a build tool, or a parameter of the case."""
+
+TOOL = "build:"
+"""An axis with this before a package's name pins that package wherever it is a tool in another's build."""
 
 ABSENT = "none"
 """The value of a package that is not installed, and of the image of a venv cell."""
@@ -44,13 +47,18 @@ class Cell:
         return {
             axis: value
             for axis, value in self.values.items()
-            if axis not in SETTING_AXES and axis not in self.case.params
+            if axis not in SETTING_AXES and axis not in self.case.params and not axis.startswith(TOOL)
         }
 
     @property
     def subjects(self) -> tuple[str, ...]:
         """Return the packages whose versions are in question."""
         return tuple(sorted({*self.under_test, *self.packages}))
+
+    @property
+    def tools(self) -> dict[str, str]:
+        """Return the values of the axes that pin build tools."""
+        return {axis: value for axis, value in self.values.items() if axis.startswith(TOOL)}
 
     @property
     def cuda(self) -> str:

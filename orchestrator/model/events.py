@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 
+from orchestrator.model.finding import Finding
 from orchestrator.model.probe import Probe
 
 
@@ -56,5 +57,12 @@ class Remaining:
     steps: int
 
 
-Event = Note | Activity | Probed | Remaining
+@dataclass(frozen=True)
+class Settled:
+    """A bisection has confirmed its boundary and stored this finding. It may still go on to the fix or the commit."""
+
+    finding: Finding
+
+
+Event = Note | Activity | Probed | Remaining | Settled
 Listener = Callable[[Event], None]

@@ -68,6 +68,8 @@ class Culprit:
     good: str | None
     bad: str | None
     first_bad: str | None = None
+    builds: str | None = None
+    """If it is a build tool, this is the package whose build it broke."""
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,8 @@ class Finding:
     constraint: str | None = None
     """A requirement that avoids the failure, and whose named versions ran and passed."""
     ways_out: tuple[str, ...] = ()
+    not_run: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each way out that is a range, these are the releases in it that were never run."""
     confidence: float | None = None
     """Set by a noisy search."""
 

@@ -62,6 +62,8 @@ class Lock:
     """File names of the builds of a release that fit too, but were not chosen."""
     undated: tuple[str, ...] = ()
     """`as_of` could not be applied to these packages, because their index gives no upload times."""
+    tools: tuple[str, ...] = ()
+    """These are constraints on the tools of every source build."""
 
     @cached_property
     def digest(self) -> str:

@@ -17,11 +17,22 @@ Comparisons: TypeAlias = Mapping[frozenset[object], bool]
 
 
 @dataclass(frozen=True)
+class FailedBuild:
+    """A package's own build code failed, so the environment could not be made."""
+
+    name: str
+    version: str | None
+    """This is None for a source that is on no index, such as the user's own project."""
+    error: Signature
+
+
+@dataclass(frozen=True)
 class Observation:
     outcome: Outcome
     signature: Signature | None = None
     reason: str = ""
     checks: Checks = field(default_factory=Checks)
+    failed_build: FailedBuild | None = None
 
     @cached_property
     def failures(self) -> dict[str, Signature]:
@@ -40,7 +51,7 @@ class Observation:
 
 @dataclass(frozen=True)
 class Symptom:
-    """A symptom is one check that fails in one way. Each search is about one symptom."""
+    """A symptom is one check, or one build, that fails in one way. Each search is about one symptom."""
 
     check: str = WHOLE_RUN
     error: Signature | None = None
@@ -50,6 +61,8 @@ class Symptom:
     seen_in: Observation = field(default=Observation(Outcome.FAIL), compare=False, repr=False)
     comparisons: Comparisons = field(default_factory=dict, compare=False, repr=False)
     """These were settled by reading the library's source."""
+    build: str | None = None
+    """If the failure is that of a build, this names the package."""
 
     @property
     def hides_others(self) -> bool:

@@ -87,6 +87,8 @@ class Recipe:
     excludes: tuple[str, ...] = ()
     sourced: tuple[str, ...] = ()
     """These packages have a source there, whether or not it applies."""
+    tools: tuple[str, ...] = ()
+    """These are constraints on the tools of every source build."""
 
     @property
     def neighbours(self) -> dict[str, Local]:

@@ -79,6 +79,7 @@ def finding_json(finding: Finding) -> dict[str, Any]:
         "repository": finding.repository,
         "constraint": finding.constraint,
         "ways_out": list(finding.ways_out),
+        "not_run": {way: list(values) for way, values in finding.not_run.items()},
         "confidence": finding.confidence,
         "culprits": [asdict(culprit) for culprit in finding.culprits],
         "companions": list(finding.companions),

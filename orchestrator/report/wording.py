@@ -21,8 +21,11 @@ CAUSE_HEADINGS = ("cause", "release", "tests", "example")
 
 
 def headline(finding: Finding) -> str:
+    if finding.axis and finding.culprits and not finding.result.answered:
+        return f"No version of {axis_title(finding.axis)} is to blame. {_blame(finding)}"
     if not finding.result.answered:
-        return abbreviated(_no_answer(finding))
+        fixed = f" It passes from {finding.first_fixed} on." if finding.first_fixed else ""
+        return abbreviated(_no_answer(finding) + fixed)
     if finding.axis is None:
         answered = [cause for cause in finding.failures if cause.result.answered]
         return _blame(finding) + _breaks(answered, "They break" if len(finding.culprits) > 1 else "It breaks")
@@ -114,9 +117,8 @@ def _culprit_name(culprit: Culprit) -> str:
     name = axis_title(culprit.name)
     if culprit.bad is None:
         return f"the absence of {name}"
-    if culprit.first_bad:
-        return f"{name} {culprit.first_bad}"
-    return f"{name} ({culprit.good or 'absent'} -> {culprit.bad})"
+    release = culprit.first_bad or f"({culprit.good or 'absent'} -> {culprit.bad})"
+    return f"{name} {release}" + (f", in the build of {culprit.builds}" if culprit.builds else "")
 
 
 def _bisection(finding: Finding, axis: str) -> str:
@@ -173,7 +175,7 @@ def _boundary(finding: Finding) -> Iterator[tuple[str, str]]:
 
 
 def _culprits(finding: Finding) -> Iterator[tuple[str, str]]:
-    if finding.axis and finding.culprit not in (None, finding.axis):
+    if finding.axis and finding.culprit not in (None, finding.axis, *(one.name for one in finding.culprits)):
         move = next((move for move in finding.moved if move.name == finding.culprit), None)
         yield "culprit", str(move or finding.culprit)
     for culprit in finding.culprits:
@@ -222,6 +224,13 @@ def _advice(finding: Finding) -> Iterator[tuple[str, str]]:
         yield "way out", f"{'  or  '.join(ways)}   ({proof})"
     elif finding.constraints:
         yield "way out", "  and  ".join(finding.constraints)
+    for way, values in finding.not_run.items():
+        some = (
+            listed(values)
+            if len(values) <= 3
+            else f"{len(values):,} releases from {values[0]} to {values[-1]}"
+        )
+        yield "not run", f"{some}, which {way} also allows"
     for change in finding.changes:
         yield "changed", f"{change.function} in {change.path}, on the failing stack"
 

@@ -49,9 +49,11 @@ def stamp(lock: Lock, recipe: Recipe) -> Lock:
         elif lock.as_of and dist.kind != "project":
             # What builds with the Cython of its day may not build with today's.
             parts.append(f"tools as of {lock.as_of.isoformat()}")
-        return replace(dist, build=", ".join(filter(None, parts)))
+        return replace(dist, build=", ".join(filter(None, [*parts, *recipe.tools])))
 
-    return replace(lock, distributions=tuple(map(stamped, lock.distributions)), builds=builds)
+    return replace(
+        lock, distributions=tuple(map(stamped, lock.distributions)), builds=builds, tools=recipe.tools
+    )
 
 
 def _as_built(build: Build, recipe: Recipe) -> Build:

@@ -151,6 +151,7 @@ class Resolver:
                 *(kept[name] for name in relaxed.overridden if name in kept),
             ],
             "excludes": [*relaxed.unread, *recipe.excludes, *(recipe.absent if recipe.override else ())],
+            "build-constraints": list(recipe.tools),
         }
         (folder / "requirements.in").write_text("\n".join(wanted))
         arguments = ["pip", "compile", "requirements.in", "--output-file=pylock.toml"]

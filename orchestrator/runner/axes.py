@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from orchestrator.catalog import torch_index
 from orchestrator.catalog.release import Release, nightly_date
-from orchestrator.model.cell import Cell
+from orchestrator.model.cell import TOOL, Cell
 from orchestrator.model.errors import BadInput, nearest
 from orchestrator.model.versions import as_version, same_version
 from orchestrator.runner import image_axes
@@ -88,6 +88,8 @@ def axis_for(runner: Runner, base: Cell, name: str, ends: Sequence[str], *, pre:
             return Axis(name, tags, aliases=aliases)
         case "env":
             raise BadInput("Sets of variables have no order. Compare them with `firstbad run`.")
+    if name.startswith(TOOL):
+        return replace(package_axis(runner, name.removeprefix(TOOL), pre=pre, keep=ends), name=name, eras={})
     if name in torch_index.CORE and any(map(_is_nightly, ends)):
         return nightly_axis(runner, base, name, [base.cuda])
     return package_axis(runner, name, [base.cuda], pre=pre, keep=ends)

@@ -2,7 +2,8 @@
 
 from orchestrator.model.checks import Checks
 from orchestrator.model.observation import Observation
-from orchestrator.model.probe import Probe
+from orchestrator.model.probe import Outcome, Probe
+from orchestrator.probe.logs.builds import failed_build
 from orchestrator.store.store import Store
 
 
@@ -10,6 +11,8 @@ def observation_of(store: Store, probe: Probe, *, just_ran: bool = False) -> Obs
     """Return what a probe showed. A probe from before there was an agent has only its log to go by."""
     from orchestrator.probe.logs.checks import checks_in
 
+    if probe.outcome is Outcome.UNINSTALLABLE:
+        return Observation(probe.outcome, None, probe.reason, failed_build=failed_build(store.log(probe.id)))
     checks = store.checks(probe.id)
     if checks is None and not just_ran and probe.outcome.measured:
         checks = checks_in(store.log(probe.id))

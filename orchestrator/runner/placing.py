@@ -20,6 +20,7 @@ from orchestrator.model.phrases import counted
 from orchestrator.model.plain import digest, to_json
 from orchestrator.model.probe import Result
 from orchestrator.model.recipe import Launch, Recipe
+from orchestrator.probe.logs.builds import failed_build
 from orchestrator.resolve.torch_build import wants_nightly
 from orchestrator.runner.recipes import Recipes
 from orchestrator.runner.threads import Threads
@@ -189,7 +190,11 @@ def task_of(cell: Cell) -> str:
 
 def refusal_of(error: Exception) -> Result:
     if isinstance(error, Uninstallable):
-        return Result(Outcome.UNINSTALLABLE, reason=str(error), log=error.log)
+        reason = str(error)
+        if build := failed_build(error.log):
+            package = "==".join(filter(None, [build.name, build.version]))
+            reason = f"Failed to build `{package}`: {build.error.text}."
+        return Result(Outcome.UNINSTALLABLE, reason=reason, log=error.log)
     return Result(Outcome.SKIP if isinstance(error, Unmet) else Outcome.ERROR, reason=str(error))
 
 

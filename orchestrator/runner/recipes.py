@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.model.case import PARAM_PREFIX, Build, Case
-from orchestrator.model.cell import ABSENT, Cell
+from orchestrator.model.cell import ABSENT, TOOL, Cell
 from orchestrator.model.errors import BadInput
 from orchestrator.model.recipe import Launch, Local, PackageSource, Recipe
 from orchestrator.model.requirement import SNAPSHOT, merged, name_of, split_extras, split_snapshot
@@ -92,6 +92,7 @@ class Recipes:
             overrides=() if cell.frozen is not None else tuple(overrides_in(lines, settings)),
             excludes=tuple(sorted(set(settings.excludes) - set(map(name_of, lines)))),
             sourced=tuple(sorted(settings.declared)) if sources else (),
+            tools=tuple(f"{axis.removeprefix(TOOL)}=={value}" for axis, value in sorted(cell.tools.items())),
         )
 
     def uv_settings(self, cell: Cell) -> UvSettings:

@@ -12,6 +12,8 @@ AGREEING_RUNS = 3
 """The final pair is run twice more."""
 SPARE_RUNS = 2
 """How many repeats that cannot be judged are made up for."""
+MOST_WITHOUT_A_PASS = 20
+"""With no good end, a search gives up once it has tried this many candidates and none has passed."""
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,12 @@ def settle(
     unknown = [place for place in line.marks if low < place < high]
     fenced = low + 1 in line.marks and high - 1 in line.marks
     tired = fenced and len(unknown) >= (patience.boundary if low >= 0 else patience.hunt)
-    if len(unknown) < high - low - 1 and not tired:
-        return _narrow(line, low, high, question.slots, hint)
+    slots = question.slots
+    if low < 0 and question.good is None:
+        # More than two at a time would spend the budget before the search has closed in.
+        slots = min(slots, 2, MOST_WITHOUT_A_PASS - len(line.marks))
+    if len(unknown) < high - low - 1 and not tired and slots > 0:
+        return _narrow(line, low, high, slots, hint)
     if low < 0:
         return Impasse(Reason.ERROR if any(map(line.errored, unknown)) else Reason.NONE_PASSES)
     return _confirm(line, low, high)

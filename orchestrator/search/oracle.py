@@ -38,14 +38,16 @@ _GOOD = Judgement(Mark.GOOD)
 
 def judge(symptom: Symptom, observation: Observation) -> Judgement:
     """Return bad if the check failed in the symptom's way, good if it ran and passed, and else unknown."""
+    if (build := observation.failed_build) and build.name == symptom.build:
+        return _judge_error(symptom, build.error)
     if not observation.outcome.measured:
         return Judgement(Mark.UNKNOWN, Doubt.NOT_MEASURED)
+    if symptom.build:
+        return _GOOD
     checks = observation.checks
     name = _name_in(checks, symptom)
     if error := observation.failures.get(name) or checks.failed.get(name):
-        if _is_same_error(symptom, error):
-            return Judgement(Mark.BAD, error=error)
-        return Judgement(Mark.UNKNOWN, Doubt.OTHER_FAILURE, error)
+        return _judge_error(symptom, error)
     if name == WHOLE_RUN:
         # Failing tests may end a command early, unless the symptom showed in spite of the same ones.
         if observation.failures.keys() <= symptom.seen_in.checks.failed.keys() and not checks.crashed:
@@ -70,6 +72,20 @@ def symptoms_of(observation: Observation, expect: str | None = None) -> list[Sym
 def expected_symptoms(observation: Observation, expect: str | None) -> list[Symptom]:
     """Return the symptoms that `expect` describes, or all of them if there is no `expect`."""
     return [symptom for symptom in symptoms_of(observation, expect) if symptom.expect == (expect or None)]
+
+
+def build_symptom(observation: Observation, expect: str | None = None) -> Symptom | None:
+    """Return the symptom of a failed build. Only a search that asks for it is about it; any other steps round."""
+    if not (build := observation.failed_build):
+        return None
+    matched = expect if expect and build.error.matches(expect) else None
+    return Symptom(WHOLE_RUN, build.error, matched, observation, build=build.name)
+
+
+def _judge_error(symptom: Symptom, error: Signature) -> Judgement:
+    if _is_same_error(symptom, error):
+        return Judgement(Mark.BAD, error=error)
+    return Judgement(Mark.UNKNOWN, Doubt.OTHER_FAILURE, error)
 
 
 def _judge_absent(symptom: Symptom, observation: Observation) -> Judgement:

@@ -70,7 +70,7 @@ def _no_answer(line: Line, impasse: Impasse) -> Conclusion:
         proofs={line.indices[place]: line.proof(place) for place in (0, line.last) if place in line.marks},
         stretches=line.stretches(),
         confidence=impasse.confidence,
-        incomplete=impasse.reason is Reason.ERROR or not measured,
+        incomplete=impasse.reason is Reason.ERROR or not (measured or failing),
         obstacle=_obstacle(line, impasse.reason),
     )
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from orchestrator.model.cell import ABSENT, SETTING_AXES
+from orchestrator.model.cell import ABSENT, SETTING_AXES, TOOL
 from orchestrator.model.errors import BadInput, nearest
 from orchestrator.model.machine import is_image_file
 from orchestrator.model.requirement import name_of, split_extras
@@ -23,6 +23,8 @@ WORDS = ("latest", "nightly", ABSENT)
 def axis_name(text: str, params: Collection[str] = ()) -> str:
     if text in params:
         return text
+    if text.strip().lower().startswith(TOOL):
+        return TOOL + package_name(text.strip()[len(TOOL) :])
     return text.strip().lower() if text.strip().lower() in SETTING_AXES else package_name(text)
 
 

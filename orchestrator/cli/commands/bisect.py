@@ -9,7 +9,9 @@ from orchestrator.model.errors import BadInput
 @click.command("bisect", cls=options.WithCommand)
 @click.option("--package", "-p", metavar="NAME", help="The package to bisect.")
 @click.option(
-    "--axis", metavar="NAME", help="Or another axis: python, cuda, image, or a parameter of the case."
+    "--axis",
+    metavar="NAME",
+    help="Or another axis: python, cuda, image, build:TOOL, or a parameter of the case.",
 )
 @click.option("--good", metavar="VERSION", help="One that passes. By default, go back until one does.")
 @click.option("--bad", metavar="VERSION", help="One that fails. By default, the newest.")
@@ -47,7 +49,7 @@ def command(
 
     With --good newer than --bad, it finds the fix. Both may also be commits of the package's repository.
     """
-    from orchestrator.cli.answers import say_answer, say_preview
+    from orchestrator.cli.answers import keeping_answer, say_answer, say_preview
     from orchestrator.cli.given import case_of, settings_of
     from orchestrator.investigate.bisection import Search, read_as_of
     from orchestrator.jobs.bisect import bisect, preview_bisect
@@ -63,6 +65,6 @@ def command(
         with settings_of(given) as settings:
             preview = preview_bisect(*question, held=held, search=search, settings=settings)
         return say_preview(preview, as_json=given["as_json"])
-    with settings_of(given) as settings:
+    with settings_of(given) as shown, keeping_answer(shown, as_json=given["as_json"]) as settings:
         answer = bisect(*question, held=held, search=search, settings=settings)
     return say_answer(answer, as_json=given["as_json"])

@@ -11,15 +11,18 @@ from orchestrator.investigate.failures import Explained
 from orchestrator.investigate.variants import Variant
 from orchestrator.investigate.which_commit import CommitAnswer
 from orchestrator.investigate.which_release import Bisected
+from orchestrator.model.cell import TOOL
 from orchestrator.model.finding import Cause, Culprit, Finding, Mark, Stretch, Verdict
 from orchestrator.model.lock import moves
 from orchestrator.model.observation import signature_of
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.phrases import listed
 from orchestrator.model.signature_matching import alike, joining_expect
-from orchestrator.report.findings.parts import FLAKY, cause_of, caveats, held_fixed, steps_of
+from orchestrator.report.findings.elsewhere import with_elsewhere
+from orchestrator.report.findings.parts import FLAKY, cause_of, caveats, culprits_of, held_fixed, steps_of
 from orchestrator.report.findings.prose import in_the_way, sentence, why_unanswered
 from orchestrator.report.wording import abbreviated
+from orchestrator.search.narrow import MOST_WITHOUT_A_PASS
 from orchestrator.search.oracle import judge
 from orchestrator.search.plan import Reason
 from orchestrator.store.store import new_id
@@ -45,22 +48,24 @@ def bisection_finding(
     searches = [one.answer for one in answer.failures if one.answer and one.answer.bisection.axis is axis]
     indices = [told.ask.index for one in (main, *searches) for told in one.line.planner.trail()]
     shown = tuple(map(main.value, range(min(indices), max(*indices, main.bisection.bad) + 1)))
-    ways = answer.ways_out.requirements
-    return Finding(
+    ways = tuple(one.requirement for one in answer.ways_out.allowed)
+    finding = Finding(
         id=new_id(),
         case=base.case.name,
         result=Verdict.INCONCLUSIVE if failing_variant else main.result,
         created=datetime.now(UTC),
-        axis=axis.name,
+        axis=axis.name.removeprefix(TOOL),
         reason=_fails_only_with(main, failing_variant) if failing_variant else why_unanswered(main),
         incomplete=_is_incomplete(answer) or commit.incomplete,
         **_boundaries(main),
         untested=main.untested,
         signature=signature or conclusion.symptom.error,
-        culprit=main.crossing.culprit,
+        culprit=main.crossing.culprit and main.crossing.culprit.removeprefix(TOOL),
+        culprits=tuple(dict.fromkeys(_other_culprits(failures, axis.name))),
         commit=commit.commit,
         constraint=ways[0] if ways else None,
         ways_out=ways,
+        not_run={one.requirement: one.not_run for one in answer.ways_out.allowed if one.not_run},
         confidence=conclusion.confidence if main.result.answered else None,
         values=shown,
         yanked=tuple(value for value in axis.yanked if value in shown),
@@ -96,6 +101,11 @@ def bisection_finding(
         failures=failures,
         already_failing=answer.already_failing,
     )
+    return with_elsewhere(finding, answer.elsewhere, tried) if answer.elsewhere else finding
+
+
+def _other_culprits(failures: Sequence[Cause], axis: str) -> Iterator[Culprit]:
+    return (one for cause in failures for one in cause.culprits if one.name != axis)
 
 
 def _value(found: Bisected, index: int | None) -> str | None:
@@ -111,18 +121,12 @@ def _cause(failure: Explained[Bisected], answer: AxisAnswer) -> Cause:
     found, ends = failure.answer, answer.explanation.ends if answer.explanation else None
     if not found:
         return cause_of(failure.symptoms, ends, Verdict.INCONCLUSIVE, reason=FLAKY)
-    culprits = [found.crossing.other] if found.crossing.other else []
-    if found.conclusion.pair and found.crossing.culprit and not culprits:
-        good, bad = map(found.value, found.conclusion.pair)
-        culprits = [
-            Culprit(found.crossing.culprit, good, bad, bad if found.result is Verdict.FOUND else None)
-        ]
     return cause_of(
         failure.symptoms,
         ends,
         found.result,
         **_boundaries(found),
-        culprits=tuple(culprits),
+        culprits=culprits_of(found),
         reason=why_unanswered(found),
         confidence=found.conclusion.confidence if found.result.answered else None,
     )
@@ -192,6 +196,10 @@ def _about_the_search(found: Bisected) -> Iterator[str]:
                 f"The failure of {abbreviated(found.value(gap.first))} may be the same one in other words. "
                 f"To count both, add: --expect {shlex.quote(joining_expect(other, target))}"
             )
+    if conclusion.reason is Reason.NONE_PASSES and found.bisection.good is None and conclusion.stretches:
+        yield f"Going back stops after {MOST_WITHOUT_A_PASS} versions. If you know one that worked, give it as --good."
+    if conclusion.symptom.build:
+        yield f"The failure is in the build of {conclusion.symptom.build}."
     if found.fix_skipped:
         yield "Later versions were not tried for a fix: --fix does that."
 

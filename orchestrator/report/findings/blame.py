@@ -9,6 +9,7 @@ from orchestrator.investigate.context import Tried
 from orchestrator.investigate.failures import Explained, Explanation
 from orchestrator.investigate.own_change import OwnChange
 from orchestrator.investigate.remarks import Remark, Topic
+from orchestrator.investigate.which_build_tool import BrokenBuild
 from orchestrator.investigate.which_packages import Blamed
 from orchestrator.model.finding import Cause, Culprit, Finding, Verdict
 from orchestrator.model.lock import Lock, moves
@@ -24,8 +25,13 @@ PROJECT = "your project"
 
 def blame_finding(answer: BlameAnswer, tried: Sequence[Tried]) -> Finding:
     found = answer.found
-    if isinstance(found, Stopped):
-        return _stopped(answer, found, tried)
+    finding = (
+        _stopped(answer, found, tried) if isinstance(found, Stopped) else _searched(answer, found, tried)
+    )
+    return _with_builds(finding, answer.builds) if answer.builds else finding
+
+
+def _searched(answer: BlameAnswer, found: Explanation[Blamed], tried: Sequence[Tried]) -> Finding:
     ends, repair = found.ends, answer.repair
     assert ends.good and ends.good.probe.lock and ends.bad.probe.lock
     locks = ends.good.probe.lock, ends.bad.probe.lock
@@ -44,7 +50,7 @@ def blame_finding(answer: BlameAnswer, tried: Sequence[Tried]) -> Finding:
         reason=reason,
         incomplete=any(one.incomplete for one in answers) or bool(ends.troubled),
         signature=failures[0].signature if len(failures) == 1 or ends.expect else ends.bad.probe.signature,
-        culprit=culprits[0].name if result.answered else None,
+        culprit=culprits[0].name if result.answered and culprits else None,
         constraint=repair.constraints[0]
         if repair and len(repair.constraints) == 1 and not repair.actions
         else None,
@@ -99,6 +105,50 @@ def own_change_finding(
     )
 
 
+def _with_builds(rest: Finding, builds: Sequence[BrokenBuild]) -> Finding:
+    """Put the failed builds before what was found once they had been undone."""
+    causes = tuple(map(_build_cause, builds))
+    pins = {one: f"{one.culprit.name}=={one.pin[1]}" for one in builds if one.culprit.name != "python"}
+    steps = [_undoing(one, pins.get(one)) for one in builds]
+    passes = rest.result is Verdict.NOT_REPRODUCED or bool(rest.ways_out)
+    remarks = [] if passes or rest.result.answered else [Remark(Topic.AFTER_THE_BUILD, reason=rest.reason)]
+    if tools := [pin for one, pin in pins.items() if one.culprit.builds]:
+        remarks.append(Remark(Topic.HOW_TO_PIN_TOOLS, pins=tools))
+    failures, constraints = (*causes, *rest.failures), (*pins.values(), *rest.constraints)
+    good, bad = (result.probe for result in builds[0].search.pair)
+    return replace(
+        rest,
+        result=Verdict.FOUND if all(one.result is Verdict.FOUND for one in failures) else Verdict.RANGE,
+        reason="",
+        incomplete=rest.incomplete or any(one.search.incomplete for one in builds),
+        signature=causes[0].signature,
+        culprit=builds[0].culprit.name,
+        culprits=(*(one.culprit for one in builds), *rest.culprits),
+        constraint=constraints[0] if passes and len(constraints) == 1 and not rest.ways_out else None,
+        constraints=constraints if passes else (),
+        ways_out=(listed([*steps, *rest.ways_out]),) if passes else (),
+        good_probe=rest.good_probe or good.id,
+        bad_probe=rest.bad_probe if rest.good_probe else bad.id,
+        notes=(*rest.notes, *map(sentence, remarks)),
+        failures=failures,
+    )
+
+
+def _undoing(build: BrokenBuild, pin: str | None) -> str:
+    if build.culprit.builds:
+        return sentence(Remark(Topic.BUILD_WITH, package=build.culprit.builds, pin=pin))
+    return pin or sentence(Remark(Topic.USE, name="python", value=build.pin[1]))
+
+
+def _build_cause(build: BrokenBuild) -> Cause:
+    found = build.search
+    symptoms = [found.conclusion.symptom]
+    first_bad = build.culprit.first_bad
+    return cause_of(
+        symptoms, None, found.result, last_good=build.pin[1], first_bad=first_bad, culprits=(build.culprit,)
+    )
+
+
 def _stopped(answer: BlameAnswer, stopped: Stopped, tried: Sequence[Tried]) -> Finding:
     failing = stopped.failing.probe if stopped.failing else None
     return Finding(
@@ -133,12 +183,12 @@ def _cause(failure: Explained[Blamed], explanation: Explanation[Blamed], bad: Lo
     if not found:
         return cause_of(failure.symptoms, explanation.ends, Verdict.INCONCLUSIVE, reason=FLAKY)
     culprits = []
-    for culprit in (one.culprit for one in found.traced):
+    for culprit in (one.culprit for one in found.traced if not one.rivals):
         # A hidden failure was found in an environment that had already moved back part of the way.
         moved_back = failure.symptoms[0].seen_in is not explanation.ends.bad.observation and culprit.first_bad
         version = bad.versions.get(culprit.name, culprit.bad) if moved_back else culprit.bad
         culprits.append(replace(culprit, name=plain_name(culprit.name), bad=version))
-    first = found.traced[0] if found.traced else None
+    first = next((one for one in found.traced if not one.rivals), None)
     return cause_of(
         failure.symptoms,
         explanation.ends,

@@ -6,7 +6,9 @@ from typing import Any
 from orchestrator.investigate.context import Tried
 from orchestrator.investigate.ends import Ends
 from orchestrator.investigate.failures import Explained, Explanation
-from orchestrator.model.finding import Cause, Step, Verdict
+from orchestrator.investigate.which_release import Bisected
+from orchestrator.model.cell import TOOL
+from orchestrator.model.finding import Cause, Culprit, Step, Verdict
 from orchestrator.model.lock import Lock
 from orchestrator.model.observation import Symptom, signature_of
 from orchestrator.model.phrases import first_few
@@ -37,6 +39,17 @@ def cause_of(symptoms: Sequence[Symptom], ends: Ends | None, result: Verdict, **
     error = symptoms[0].error
     count = sum(_tests_in(symptom, ends) for symptom in symptoms if symptom.check)
     return Cause(tests, signature_of(symptoms), result, count, error.text if error else "", **answer)
+
+
+def culprits_of(found: Bisected) -> tuple[Culprit, ...]:
+    name = found.crossing.culprit
+    if found.crossing.other or not (found.conclusion.pair and name):
+        return tuple(filter(None, [found.crossing.other]))
+    good, bad = map(found.value, found.conclusion.pair)
+    builds = found.conclusion.symptom.build if name.startswith(TOOL) else None
+    return (
+        Culprit(name.removeprefix(TOOL), good, bad, bad if found.result is Verdict.FOUND else None, builds),
+    )
 
 
 def caveats(explanation: Explanation[Any] | None, failures: Sequence[Explained[Any]]) -> Iterator[str]:

@@ -54,12 +54,23 @@ REMARKS = {
     Topic.BISECTING_NIGHTLIES: "Bisecting {count:#nightly build} of {name}.",
     Topic.PUTTING_MORE_BACK: "Putting a culprit back is not enough. Looking for what else is in the way.",
     Topic.TRYING_PROJECT: "Your files changed too, so they are tried first, on the lock that passed.",
+    Topic.SEEKING_DEPENDENCY: "{name} {value} passes with the dependencies of its time. Which one changed?",
+    Topic.TRYING_NEWEST: "No older version passes. Trying {name} {value}.",
+    Topic.TRYING_OLDER_PYTHONS: "No version passes on this Python. Trying older ones.",
+    Topic.EXPLAINING_BUILD: "Looking for what broke the build of {name}.",
     # Slips in how the case was given
     Topic.ADD_DATA: "{name} is not in the probe's working folder. Add it: --data {quoted}",
     Topic.ADD_PROJECT: (
         "{name} is your own, and is not installed. Add `--with .`, or `--env PYTHONPATH=.` if it cannot be."
     ),
     Topic.ADD_PACKAGE: "If the case needs {name}, add its package with --with.",
+    Topic.TRY_BLAME: (
+        "If it used to work, a dependency has changed. To find it, run the same case with "
+        "`firstbad blame --with {name}=={value} --good DATE`, where DATE is a day on which it worked."
+    ),
+    Topic.TRY_OLDER_PYTHON: (
+        "This Python may be too new. An older one is a large download, so none was tried: add `--python {python}`."
+    ),
     # Rebuilding an environment
     Topic.INSTALLED_AS_LISTED: "The {side} environment was installed just as listed, despite this: {conflict}",
     Topic.NOT_PINNED: "The {side} environment does not pin {names:few}: resolved as of {when}.",
@@ -101,6 +112,10 @@ REMARKS = {
     Topic.CROSSING_UNCLEAR: (
         "Other packages differ too, and crossing the two locks could not tell which is responsible."
     ),
+    Topic.CROSSING_TIED: (
+        "{names:names} move together here, and neither runs with the other's earlier version. "
+        "The cause may be in any of them."
+    ),
     Topic.ERROR: REASONS[Reason.ERROR],
     Topic.DIFFERENT_RESULTS: "The same environment gave different results, so the failure may be flaky.",
     Topic.FLAKY_WITHOUT_CULPRIT: "The failure is flaky, and no difference between the environments stood out.",
@@ -125,6 +140,18 @@ REMARKS = {
     Topic.NEEDS_ITS_ERA: (
         "{name} {value} passed with the dependencies of its time: "
         "install it with `uv pip install --exclude-newer {as_of:%Y-%m-%dT%H:%M:%SZ}`."
+    ),
+    Topic.MAY_BE_BACKPORTED: (
+        "{way} allows {values:few}, which came out after {bad} and may have the same change as a backport. "
+        "--scan runs every version."
+    ),
+    Topic.SERIES_NOT_RUN: "{way} also allows the {series:few} series, of which no release was run.",
+    Topic.BUILD_WITH: "build {package} with {pin}",
+    Topic.BUILDS_BUT_FAILS: "With {label} it builds, but the case then fails: {error}",
+    Topic.AFTER_THE_BUILD: "Once it builds, the case does not pass. {reason}",
+    Topic.HOW_TO_PIN_TOOLS: (
+        "A build tool is pinned by a build constraint. Put {pins:and} in a file, and give that file to "
+        "`uv pip install --build-constraints` or `pip install --build-constraint`."
     ),
     # Commits
     Topic.OTHER_CULPRIT_NO_COMMIT: "No commit was sought, as the culprit is {culprit}: bisect that instead.",

@@ -1,0 +1,29 @@
+"""A slice of the worlds with a planted truth. `benchmarks/planted.py` runs ten thousand."""
+
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from benchmarks.planted import faults, grade, plant
+
+
+@pytest.mark.parametrize("start", range(0, 150, 50))
+def test_no_wrong_culprit_is_named_and_nearly_all_are_answered(start):
+    grades = Counter()
+    for number in range(start, start + 50):
+        planted = plant((0, number))
+        finding = planted.ask()
+        assert faults(planted, finding) == [], number
+        grades[grade(planted, finding)] += 1
+    assert grades["exact"] >= 15 and grades["none"] <= 1
+
+
+def test_a_culprit_that_is_one_release_off_is_graded_wrong():
+    planted, finding = next(
+        (one, found) for n in range(50) if grade(one := plant((0, n)), found := one.ask()) == "exact"
+    )
+    cause = finding.failures[0]
+    later = f"1.{int(cause.culprits[0].first_bad[2:]) + 1}"
+    off = replace(cause, culprits=(replace(cause.culprits[0], first_bad=later),))
+    assert grade(planted, replace(finding, failures=(off,))) == "wrong"

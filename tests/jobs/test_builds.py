@@ -1,0 +1,65 @@
+"""A build that breaks is a failure that can be searched, among its tools too."""
+
+import sys
+
+import pytest
+
+PYTHON = f"--python {sys.executable}"
+NEEDS_TOOLS = (
+    '[build-system]\nrequires = ["packer", "tool"]\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+)
+
+
+def source(index, version, code="", before_build="import tool; tool.compile", uploaded="2020-01-01"):
+    files = {"pyproject.toml": NEEDS_TOOLS}
+    index.add("lib", version, code, source=True, before_build=before_build, files=files, uploaded=uploaded)
+
+
+@pytest.fixture
+def tools(firstbad, index):
+    """`tool` 1.2 breaks builds. `packer` moves too, and does no harm."""
+    firstbad.write("repro.py", "import lib")
+    for minor in range(4):
+        index.add("tool", f"1.{minor}", "compile = 1" * (minor < 2), uploaded=f"{2019 + 2 * minor}-06-01")
+        index.add("packer", f"1.{minor}", uploaded=f"{2019 + 2 * minor}-06-01")
+
+
+def culprits(done):
+    return [(one["name"], one["first_bad"], one["builds"]) for one in done["culprits"]]
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("tools")
+def test_a_blame_names_the_build_tool_and_then_the_failure_that_the_build_hid(firstbad, index):
+    source(index, "1.0", "import base; base.name", uploaded="2019-07-01")
+    index.add("base", "1.0", "name = 1", uploaded="2019-01-01")
+    index.add("base", "2.0", uploaded="2024-01-01")
+    done = firstbad.json(f"blame repro.py --with lib --with base --good 2020-01-01 {PYTHON}")
+    assert culprits(done) == [("tool", "1.2", "lib"), ("base", "2.0", None)]
+    assert done["signature"] == "AttributeError: module 'tool' has no attribute 'compile'"
+    assert done["ways_out"] == ["build lib with tool==1.1 and base==1.0"]
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("tools")
+def test_a_bisection_of_the_package_or_of_the_tool_ends_at_the_tool(firstbad, index):
+    for version in ("1.0", "1.1"):
+        source(index, version)
+    done = firstbad.json(f"bisect repro.py -p lib --good 1.0 {PYTHON}", code=3)
+    assert culprits(done) == [("tool", "1.2", "lib")]
+    for axis in ("-p tool", "--axis build:tool"):
+        done = firstbad.json(f"bisect repro.py {axis} --good 1.0 --with lib {PYTHON}")
+        assert (done["result"], done["first_bad"], done["constraint"]) == ("found", "1.2", "tool<1.2")
+        assert done["failures"][0]["culprits"][0]["builds"] == "lib"
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("tools")
+def test_a_release_that_never_built_is_blamed_and_not_the_tools_that_moved(firstbad, index):
+    for minor in range(4):
+        broken = "open('README.md')" if minor >= 2 else "pass"
+        source(index, f"1.{minor}", before_build=broken, uploaded=f"{2020 + minor}-01-01")
+    done = firstbad.json(f"blame repro.py --with lib --good 2020-06-01 {PYTHON}")
+    assert (culprits(done), done["constraints"]) == ([("lib", "1.2", None)], ["lib==1.1"])
+    done = firstbad.json(f"bisect repro.py -p lib --good 1.0 {PYTHON}")
+    assert (done["first_bad"], done["culprit"]) == ("1.2", "lib") and "README.md" in done["signature"]
