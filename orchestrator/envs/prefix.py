@@ -62,7 +62,8 @@ class Prefix:
         The system's pytest would test the system's packages, and give the same result for every version.
         """
         program = None if os.sep in name and not name.startswith(os.sep) else shutil.which(name, path=path)
-        if os.sep in name and program and self._is_foreign(Path(program)):
+        in_own_venv = not program and re.fullmatch(r"[\w./-]*venv/bin/.+", name)
+        if in_own_venv or (os.sep in name and program and self._is_foreign(Path(program))):
             raise Trouble(f"{name} would run outside the environment. Write just `{Path(name).name}`.")
         if os.sep not in name and (not program or self._is_foreign(Path(program))):
             raise Trouble(stand_in.not_installed(name))

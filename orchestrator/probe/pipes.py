@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Sequence
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from orchestrator.model.recipe import Launch
 from orchestrator.probe.records import Records
@@ -12,6 +12,9 @@ FILTERS = frozenset({"tee", "cat", "tail", "sed", "awk", "ts", "tr", "cut", "sor
 """These read all their input, and their exit code is not meant as a verdict on it."""
 _MAY_STOP_EARLY = frozenset({"head", "grep", "egrep", "rg", "less", "more"})
 """These may close the pipe, which fails the program before them, or may be meant to judge its output."""
+_PYTHON_INTO_FILTER = re.compile(
+    r"\b(?:python|pytest|torchrun|accelerate|deepspeed)[^|\n]*\|&? *(tee|tail|cat)\b"
+)
 # Debian's sh has no pipefail.
 _WITH_PIPEFAIL = 'command -v bash >/dev/null && exec bash -o pipefail -c "$0"; exec sh -o pipefail -c "$0"'
 
@@ -55,6 +58,17 @@ def warning_of(launch: Launch, records: Records) -> str | None:
             f"{launch.case} passes though its last Python has failed. "
             "Check that no `;` or `|| true` hides the exit code."
         )
+    return None
+
+
+def warning_of_scripts(launch: Launch, work: Path) -> str | None:
+    """Return a warning if a script or Makefile that the command runs has a pipe that hides Python's exit code."""
+    words = re.findall(r"[\w./-]{1,200}", " ".join(launch.command))
+    names = [word for word in words if word.endswith(".sh")] + ["Makefile"] * ("make" in words)
+    for name in (name for name in names if (work / name).is_file()):
+        text = (work / name).read_text(errors="replace").replace("\\\n", " ")
+        if "pipefail" not in text and (found := _PYTHON_INTO_FILTER.search(text)):
+            return f"{name} pipes into {found[1]}, which can hide an exit code. Put `set -o pipefail` before that."
     return None
 
 

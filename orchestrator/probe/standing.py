@@ -8,7 +8,7 @@ from pathlib import Path
 from orchestrator.envs.environment import Environment, Invocation
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Result
-from orchestrator.probe import private_data, stand_ins
+from orchestrator.probe import pipes, private_data, stand_ins
 from orchestrator.probe.records import ProcessRecord, Records
 from orchestrator.probe.workspace import Order
 from orchestrator.spec.files import imports_of
@@ -63,9 +63,8 @@ def standing_of(
     if spoilt := spoilt or private_data.changed_original(order.launch):
         return Standing(escape=spoilt)
     standing = _witnessed(order, owners, records, work)
-    if lost := private_data.discarded(order.launch, work):
-        return replace(standing, warnings=(*standing.warnings, lost))
-    return standing
+    more = private_data.discarded(order.launch, work), pipes.warning_of_scripts(order.launch, work)
+    return replace(standing, warnings=(*standing.warnings, *filter(None, more)))
 
 
 def _replaced(order: Order, environment: Environment) -> str | None:

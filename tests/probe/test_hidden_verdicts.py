@@ -40,6 +40,11 @@ def test_a_pipe_inside_a_script_is_seen_by_the_agent(tmp_path):
     assert result.signature.text == "KeyError: 'x'" and "set -o pipefail" in result.warnings[0]
 
 
+def test_a_scripts_pipe_gets_a_warning_where_only_an_exit_code_would_tell(tmp_path):
+    script = "python exits.py \\\n  --flag | tee log"
+    assert "run.sh pipes into tee" in probe(tmp_path, "sh run.sh", {**FILES, "run.sh": script}).warnings[0]
+
+
 def test_a_failure_that_the_command_goes_on_from_gets_a_warning(tmp_path):
     assert "last Python has failed" in probe(tmp_path, "python bad.py; echo done", FILES).warnings[0]
     assert probe(tmp_path, "python bad.py || python good.py", FILES).warnings == ()

@@ -15,10 +15,12 @@ _OF_A_CHILD = re.compile(r"CalledProcessError|returncode|(?i:exit (?:code|status
 _FULL_DISK = re.compile(r"No space left on device|Disk quota exceeded")
 _AFTER_A_LOST_WRITE = re.compile(r"(?:Assertion|FileNotFound|EOF|OS)Error")
 _NOT_FOUND = re.compile(
-    r"^\S*sh: (?:line )?(?:\d+: )?([\w.+-]+): (?:command )?not found"
-    r"|^(?:g?make(?:\[\d+\])?|\S*env): ['‘]?([\w.+-]+)['’]?: (?:No such file or directory|Command not found)"
+    r"^\S*sh: (?:line )?(?:\d+: )?([\w./+-]+): (?:command )?not found"
+    r"|^(?:g?make(?:\[\d+\])?|\S*env): ['‘]?([\w./+-]+)['’]?: (?:No such file or directory|Command not found)"
 )
-_NOT_STARTED = re.compile(r"FileNotFoundError: .*No such file or directory: '([\w.+-]+)'")
+_NOT_STARTED = re.compile(
+    r"FileNotFoundError: .*No such file or directory: '((?:/(?:usr|opt|bin)/(?!.*-packages/)\S*?)?[\w.+-]+)'"
+)
 
 
 def child_trouble(signature: Signature, said: Sequence[str], expect: str | None) -> str | None:
@@ -32,7 +34,7 @@ def child_trouble(signature: Signature, said: Sequence[str], expect: str | None)
     if expect and any(re.search(expect, line) for line in said):
         return None
     # A program that went on for long has survived its complaint, unless that left a file missing or short.
-    of_a_child = _OF_A_CHILD.search(signature.printed or signature.text)
+    of_a_child = _OF_A_CHILD.search("\n".join([signature.printed or signature.text, *said[-1:]]))
     last = said[-3:] if of_a_child else said[-1:] if signature.kind == "exit" else []
     earlier = said if last or _AFTER_A_LOST_WRITE.match(signature.text) else []
     for line in (*reversed(last), *filter(_FULL_DISK.search, earlier)):
@@ -44,6 +46,8 @@ def child_trouble(signature: Signature, said: Sequence[str], expect: str | None)
 
 
 def _missing(program: str) -> str:
+    if in_venv := re.fullmatch(r"[\w./-]*venv/bin/(.+)", program):
+        return f"{program} was not found, as a probe has a venv of its own. Write just `{in_venv[1]}`."
     return (
         f"The program {program} was not found. Install it, or add the package that provides it with --with. "
         f"If a version is to blame for that, search with --expect {program}."

@@ -11,7 +11,10 @@ pytestmark = pytest.mark.rigs
 def test_a_container_has_stand_ins_a_witness_and_its_own_hf_home(firstbad, containers, lib, tmp_path):
     image = containers.push("plain:1", images.plain())
     firstbad.write("copy/lib.py", "def work(): pass")
-    firstbad.write("saves.py", "import os, lib\nos.chdir(os.environ['HF_HOME'])\nopen('hub/model', 'w')\nopen('cache', 'w')")
+    firstbad.write(
+        "saves.py",
+        "import os, lib\nos.chdir(os.environ['HF_HOME'])\nopen('hub/model', 'w')\nopen('cache', 'w')",
+    )
     commands = {
         "uv": "uv run repro.py",
         "hidden": "PYTHONPATH=copy:$PYTHONPATH python repro.py",
