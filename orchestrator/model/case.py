@@ -93,6 +93,8 @@ class Case:
     known: tuple[Known, ...] = ()
     bisect: tuple[Span, ...] = ()
     """Ready-made bisections. The first is the default."""
+    implied_project: str | None = None
+    """This requirement is the user's project, which only a `uv run` asks for. An axis may take its place."""
 
     def needing(self, requirements: Iterable[str]) -> "Case":
         """With more requirements, which win over its own for the same package."""

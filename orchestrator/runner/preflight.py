@@ -36,7 +36,7 @@ def check_requirements(
 ) -> list[Release]:
     """Refuse a package or a pinned version that does not exist. Return the releases that are pinned."""
     skipped = set(overridden)
-    for line in filter(os.path.isabs, case.requirements):
+    for line in filter(os.path.isabs, set(case.requirements) - {case.implied_project}):
         if (own := Project.at(Path(split_extras(line)[0])).name) in skipped:
             raise BadInput(
                 f"{line} is {own} itself, so other versions of {own} cannot be installed beside it. "

@@ -176,7 +176,7 @@ def requirement_lines(cell: Cell) -> tuple[str, ...]:
     paths = {name for name, value in packages.items() if _is_local(value)}
     if cell.frozen is None:
         built = [f"{name} @ {build.source}" if build.source else name for name, build in case.builds.items()]
-        lines = merged(merged(case.requirements, built), cell.extra)
+        lines = merged(merged(_requirements(case, packages), built), cell.extra)
     else:
         lines = cell.frozen
     on_axes = [
@@ -190,6 +190,16 @@ def requirement_lines(cell: Cell) -> tuple[str, ...]:
 
 def _has_address(lines: Collection[str], name: str, value: str) -> bool:
     return any(line.startswith(f"{name} @ {value.partition('?')[0]}?") for line in lines)
+
+
+def _requirements(case: Case, axes: Collection[str]) -> list[str]:
+    """Return the case's requirements. A project that is on an axis is named, so that the axis chooses it."""
+    path, extras = split_extras(case.implied_project or "")
+    name = Project.at(Path(path)).name if path else None
+    return [
+        f"{name}{extras}" if line == case.implied_project and name in axes else line
+        for line in case.requirements
+    ]
 
 
 def _params(cell: Cell) -> dict[str, str]:

@@ -25,17 +25,20 @@ Options = Mapping[str, list[str]]
 def with_uv_requirements(case: Case) -> Case:
     """Return a command's case with the project, the groups and the packages that its `uv run` asks for."""
     lines: list[str] = []
+    project: list[str] = []
     for folder, options, command in _runs(case.command, case.root):
         header = _header(folder, options, command)
         if header:
             lines += [requirement(line, folder) for line in header.get("dependencies", ())]
         elif "--no-project" not in options:
-            lines += _project(folder / options.get("--project", [""])[-1], case.root, options)
+            project = _project(folder / options.get("--project", [""])[-1], case.root, options)
+            lines += project
         lines += _added(folder, options)
         python = [*options.get("-p", ()), *options.get("--python", ())]
         if python and re.fullmatch(r"3\.\d+(\.\d+)?", python[-1]):
             case = replace(case, python=python[-1])
-    return replace(case, requirements=tuple(dict.fromkeys(lines)))
+    own = next((line for line in project[:1] if Path(line).is_absolute()), None)
+    return replace(case, requirements=tuple(dict.fromkeys(lines)), implied_project=own)
 
 
 def _runs(argv: Sequence[str], root: Path) -> Iterator[tuple[Path, Options, list[str]]]:

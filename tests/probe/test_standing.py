@@ -82,6 +82,11 @@ def test_uv_run_brings_the_project_and_its_groups_into_the_probe(firstbad, lib, 
     firstbad.write("check.py", "import helper, mine\nmine.lib.work()")
     assert run_commands(firstbad, ["uv run check.py"]) == {"uv run check.py": RIGHT}
 
+    index.add("mine", "0.9", "raise KeyError")
+    assert run_commands(firstbad, ["uv run check.py"], '[axes]\nmine = ["0.9"]') == {
+        "uv run check.py": ["fail"]
+    }
+
 
 @pytest.mark.slow
 def test_a_command_that_replaces_the_package_under_test_is_an_error(firstbad, lib, index):

@@ -28,7 +28,7 @@ def child_trouble(signature: Signature, said: Sequence[str], expect: str | None)
     if signature.kind == "timeout" or (expect and signature.matches(expect)):
         return None
     starting = any(frame.function == "_execute_child" for frame in signature.frames[-1:])
-    if starting and (found := _NOT_STARTED.match(signature.text)):
+    if starting and (found := _NOT_STARTED.search(signature.printed)):
         return _missing(found[1])
     said = said[-_REACH:]
     if expect and any(re.search(expect, line) for line in said):
