@@ -10,12 +10,11 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 from packaging.version import Version
 
-from orchestrator.catalog.release import Release
+from orchestrator.catalog.release import File, Release
 from orchestrator.investigate.along_axis import along_axis
 from orchestrator.investigate.between_environments import between_environments
 from orchestrator.investigate.bisection import Bisection, Search
@@ -249,7 +248,7 @@ class World:
         return Observation(Outcome.PASS, checks=checks)
 
 
-_FILE = SimpleNamespace(uploaded=None, yanked=False)
+_FILE = File("any.whl", "")
 
 
 def _file(test: str) -> str:

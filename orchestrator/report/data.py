@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from orchestrator.model.finding import Cause, Finding
+from orchestrator.model.finding import Cause, Culprit, Finding
 from orchestrator.model.probe import Probe
 from orchestrator.model.run import Entry
 from orchestrator.report.compare import Comparison, Shift
@@ -81,7 +81,7 @@ def finding_json(finding: Finding) -> dict[str, Any]:
         "ways_out": list(finding.ways_out),
         "not_run": {way: list(values) for way, values in finding.not_run.items()},
         "confidence": finding.confidence,
-        "culprits": [asdict(culprit) for culprit in finding.culprits],
+        "culprits": list(map(_culprit, finding.culprits)),
         "companions": list(finding.companions),
         "constraints": list(finding.constraints),
         "values": list(finding.values),
@@ -112,7 +112,7 @@ def _cause_json(cause: Cause) -> dict[str, Any]:
         "first_bad": cause.first_bad,
         "last_bad": cause.last_bad,
         "first_fixed": cause.first_fixed,
-        "culprits": [asdict(culprit) for culprit in cause.culprits],
+        "culprits": list(map(_culprit, cause.culprits)),
         "reason": cause.reason or None,
         "confidence": cause.confidence,
     }
@@ -129,3 +129,7 @@ def _shift_json(shift: Shift) -> dict[str, Any]:
 
 def hosts_json(reasons: Mapping[str, str]) -> list[dict[str, str]]:
     return [{"host": host, "reason": reason} for host, reason in reasons.items()]
+
+
+def _culprit(culprit: Culprit) -> dict[str, Any]:
+    return {key: value for key, value in asdict(culprit).items() if value or key != "builds"}

@@ -2,7 +2,8 @@
 
 from orchestrator.model.checks import Checks
 from orchestrator.model.observation import Observation
-from orchestrator.model.probe import Outcome, Probe
+from orchestrator.model.outcome import Outcome
+from orchestrator.model.probe import Probe
 from orchestrator.probe.logs.builds import failed_build
 from orchestrator.store.store import Store
 

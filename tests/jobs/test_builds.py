@@ -25,7 +25,7 @@ def tools(firstbad, index):
 
 
 def culprits(done):
-    return [(one["name"], one["first_bad"], one["builds"]) for one in done["culprits"]]
+    return [(one["name"], one["first_bad"], one.get("builds")) for one in done["culprits"]]
 
 
 @pytest.mark.slow
