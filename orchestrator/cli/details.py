@@ -1,4 +1,4 @@
-"""All that is stored about one probe or one finding."""
+"""This prints all that is stored about one probe or one finding."""
 
 import shlex
 
@@ -114,7 +114,7 @@ def say_bug_report(finding: Finding | None, probe: Probe | None) -> None:
 
 
 def _sources(launch: Launch) -> dict[str, str]:
-    """The script and the modules that it imports. Its other files are data, which may be private."""
+    """Return the script and the modules that it imports. Its other files are data, which may be private."""
     snapshots = Snapshots(folders.cache_folder())
     if not snapshots.has(launch.snapshot):
         click.echo(f"{launch.script} has left the cache: paste it into the report yourself.", err=True)

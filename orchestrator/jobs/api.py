@@ -1,4 +1,4 @@
-"""The Python API, which `orchestrator` exports."""
+"""This is the Python API, which `orchestrator` exports."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -69,7 +69,7 @@ __all__ = [
 
 
 def results(matrix: str | Path | None = None, store: Path | None = None) -> "pandas.DataFrame":
-    """The newest run of one matrix, or of all: a row for each cell. Nothing is scrubbed."""
+    """Return the newest run of one matrix, or of all, with a row for each cell. Nothing is scrubbed."""
     from orchestrator.report.frame import results_frame
 
     with Store(store, create=False) as opened:
@@ -81,7 +81,7 @@ def render(
     matrix: str | Path | None = None,
     store: Path | None = None,
 ) -> str:
-    """What `firstbad report --format` prints."""
+    """Return what `firstbad report --format` prints."""
     from orchestrator.report import formats
 
     with Store(store, create=False) as opened:

@@ -1,4 +1,4 @@
-"""Opening a stored probe's environment."""
+"""`firstbad shell` opens a stored probe's environment."""
 
 import os
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ from orchestrator.system.watch import Watch
 
 
 def shell(prefix: str, command: Sequence[str], settings: Settings) -> int:
-    """A finding's id stands for its failing probe. Gives the command's exit code."""
+    """Run a shell or a command, and return its exit code. A finding's id stands for its failing probe."""
     with Store(settings.store, create=False) as store:
         probe = probe_of(store, store.find(prefix))
     if not probe or not probe.lock or not probe.launch:

@@ -1,1 +1,1 @@
-"""Running a matrix, night after night."""
+"""This package runs a matrix, night after night."""

@@ -1,1 +1,1 @@
-"""Frozen value types for the project's words: case, cell, lock, probe, signature, finding."""
+"""These frozen value types stand for the project's words: case, cell, lock, probe, signature, finding."""

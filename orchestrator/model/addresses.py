@@ -6,7 +6,7 @@ _QUERY_OF_A_FILE = re.compile(r"""(https?://[^\s?"']+\.(?:whl|zip|tgz|tar\.\w+|m
 
 
 def without_credentials(text: str) -> str:
-    """For what is stored or fetched: an HTTP address loses its login, and any other its password."""
+    """Prepare a text to be stored or fetched: an HTTP address loses its login, and any other its password."""
     if "@" not in text:
         return text
     return re.sub(r"(://[^/\s:@]*):[^/\s]*@", r"\1@", re.sub(r"(https?://)[^/\s]*@", r"\1", text))
@@ -23,6 +23,6 @@ def without_query(url: str) -> str:
 
 
 def redacted(text: str) -> str:
-    """For quoting what a user wrote: an address of any scheme loses its login and its query."""
+    """Prepare what a user wrote to be quoted: an address of any scheme loses its login and its query."""
     text = re.sub(r"(?<=://)(?!git@[^/\s@]*/)[^/\s]*@", "", text)
     return re.sub(r"(://[^\s?]*)\?[^\s#]*", r"\1", text)

@@ -1,4 +1,4 @@
-"""A reproducer and what it needs."""
+"""A case is a reproducer and what it needs."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -12,28 +12,28 @@ Launcher = Literal["python", "torchrun", "deepspeed", "pytest"]
 DEFAULT_TIMEOUT = 600.0
 BUILD_TOOLS = ("setuptools", "wheel", "packaging", "ninja")
 PARAM_PREFIX = "FIRSTBAD_PARAM_"
-"""Starts the name of the variable that holds a parameter's value."""
+"""This starts the name of the variable that holds a parameter's value."""
 
 
 @dataclass(frozen=True)
 class Known:
-    """A failure that is expected in part of the matrix."""
+    """This is a failure that is expected in part of the matrix."""
 
     where: dict[str, str]
-    """Axis or package name to a version range or a value."""
+    """This maps an axis or a package to a version range or a value."""
     expect: str | None = None
     reason: str = ""
 
 
 @dataclass(frozen=True)
 class Build:
-    """How to build a package from source against a cell's torch."""
+    """This says how to build a package from source against a cell's torch."""
 
     source: str | None = None
-    """A git address. Without one, the index's source distribution is built."""
+    """This is a git address. Without one, the index's source distribution is built."""
     env: dict[str, str] = field(default_factory=dict)
     requires: tuple[str, ...] = ()
-    """What the build needs beside the cell's packages and BUILD_TOOLS."""
+    """This is what the build needs beside the cell's packages and BUILD_TOOLS."""
     options: tuple[str, ...] = ()
     """These are the build backend's config settings, each as `KEY=VALUE`."""
     architectures: tuple[str, ...] = ()
@@ -47,7 +47,7 @@ class Build:
 
 @dataclass(frozen=True)
 class Span:
-    """An axis and the ends of a bisection along it."""
+    """A span is an axis and the ends of a bisection along it."""
 
     axis: str
     good: str | None = None
@@ -58,17 +58,17 @@ class Span:
 class Case:
     name: str
     root: Path
-    """The script's folder, or the project's for a command."""
+    """This is the script's folder, or the project's for a command."""
     script: str | None = None
     command: tuple[str, ...] = ()
-    """The command, or the arguments of the script."""
+    """This is the command, or the arguments of the script."""
     shipped: bool = False
     summary: str = ""
     source: str | None = None
-    """The address of the public report."""
+    """This is the address of the public report."""
 
     requirements: tuple[str, ...] = ()
-    """PEP 508 strings, or absolute paths of projects and wheels with optional `[extras]`."""
+    """These are PEP 508 strings, or absolute paths of projects and wheels with optional `[extras]`."""
     constraints: tuple[str, ...] = ()
     builds: dict[str, Build] = field(default_factory=dict)
     override: bool = False
@@ -83,7 +83,7 @@ class Case:
     params: dict[str, tuple[str, ...]] = field(default_factory=dict)
     files: tuple[str, ...] = ()
     data: dict[str, str] = field(default_factory=dict)
-    """The name in the working folder, to the absolute path."""
+    """This maps each name in the working folder to its absolute path."""
     env: dict[str, str] = field(default_factory=dict)
     secrets: tuple[str, ...] = ()
 
@@ -92,7 +92,7 @@ class Case:
     fail_on_text: str | None = None
     known: tuple[Known, ...] = ()
     bisect: tuple[Span, ...] = ()
-    """Ready-made bisections. The first is the default."""
+    """These are ready-made bisections. The first is the default."""
     implied_project: str | None = None
     """This requirement is the user's project, which only a `uv run` asks for. An axis may take its place."""
 

@@ -1,4 +1,4 @@
-"""A case with one value on each axis."""
+"""A cell is a case with one value on each axis."""
 
 import re
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ TOOL = "build:"
 """An axis with this before a package's name pins that package wherever it is a tool in another's build."""
 
 ABSENT = "none"
-"""The value of a package that is not installed, and of the image of a venv cell."""
+"""This is the value of a package that is not installed, and of the image of a venv cell."""
 
 _COMMIT, _SHORT = re.compile(r"^git\+\S+@([0-9a-f]{10})[0-9a-f]{30}(#.*)?$"), r"\1"
 
@@ -25,17 +25,17 @@ class Cell:
     case: Case
     values: dict[str, str]
     extra: tuple[str, ...] = ()
-    """Requirements that hold for this cell alone."""
+    """These requirements hold for this cell alone."""
     variables: dict[str, str] = field(default_factory=dict)
-    """What the value on the `env` axis stands for."""
+    """This is what the value on the `env` axis stands for."""
     as_of: datetime | None = None
     """Resolve with only the files that had been uploaded by then."""
     frozen: tuple[str, ...] | None = None
     """Install exactly these and the axis values, in place of the case's requirements and any dependencies."""
     prefer: dict[str, str] = field(default_factory=dict)
-    """Versions to keep wherever the requirements allow."""
+    """These versions are kept wherever the requirements allow."""
     wheels: dict[str, str] = field(default_factory=dict)
-    """Package to the file name to install, where a release has several builds."""
+    """This maps a package to the file to install, where a release has several builds."""
     scope: Scope = field(default_factory=Scope)
     under_test: tuple[str, ...] = ()
     """These packages were on the axes of the cell that this one was made from."""
@@ -66,7 +66,7 @@ class Cell:
 
     @property
     def image(self) -> str | None:
-        """None for a venv."""
+        """Return the image, or None for a venv."""
         image = self.values.get("image", ABSENT)
         return None if image == ABSENT else image
 

@@ -33,7 +33,7 @@ class Checks:
     skipped: frozenset[str] = frozenset()
     """These were skipped, deselected by the user's command, or expected to fail."""
     failed: dict[str, Signature] = field(default_factory=dict)
-    """Each has its own error, in the order in which they ran. The error's text does not name the check."""
+    """Each has its own error, whose text does not name the check. They are in the order in which they ran."""
     groups: frozenset[str] = frozenset()
     """These checks are groups. One that fails hides the tests inside it, and one that passes was loaded."""
     crashed: frozenset[str] = frozenset()
@@ -41,7 +41,7 @@ class Checks:
     troubled: dict[str, str] = field(default_factory=dict)
     """These failed checks are the host's or the network's fault. Each has a sentence that says why."""
     stopped_early: bool = False
-    """Whether the runner gave up after a failure, where `Scope.keep_going` would have made it go on."""
+    """This says whether the runner gave up after a failure, where `Scope.keep_going` would have made it go on."""
     names_passes: bool = True
     """This is false if they were read from a log that does not name every check that passed."""
     reached: int = 0

@@ -1,11 +1,11 @@
-"""The failures that are not outcomes."""
+"""These exceptions are for the failures that are not outcomes."""
 
 import difflib
 from collections.abc import Iterable
 
 
 class FirstbadError(Exception):
-    """Base of every exception that firstbad raises on purpose."""
+    """Every exception that firstbad raises on purpose derives from this one."""
 
 
 class BadInput(FirstbadError):
@@ -13,7 +13,7 @@ class BadInput(FirstbadError):
 
 
 class Trouble(FirstbadError):
-    """A failure on our side: network, disk, engine or host. It is never evidence."""
+    """Something failed on our side: network, disk, engine or host. It is never evidence."""
 
 
 class Uninstallable(FirstbadError):
@@ -37,14 +37,14 @@ class Declined(FirstbadError):
 
 
 def nearest(word: str, known: Iterable[str]) -> str:
-    """A sentence that suggests the closest known word, with a leading space; else nothing."""
+    """Return a sentence that suggests the closest known word, with a leading space, or else nothing."""
     by_lower = {name.lower(): name for name in known}
     close = difflib.get_close_matches(word.lower(), by_lower, n=1)
     return f" Did you mean {by_lower[close[0]]}?" if close else ""
 
 
 def root_cause(error: BaseException) -> str:
-    """The first line of the innermost error, which is the one that says what went wrong with a connection."""
+    """Return the first line of the innermost error, which says what went wrong with a connection."""
     while inner := error.__cause__ or error.__context__:
         error = inner
     return str(error).partition("\n")[0].partition(" for url")[0] or type(error).__name__

@@ -1,4 +1,4 @@
-"""What jobs tell whoever is watching."""
+"""Jobs send these events to whoever is watching."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from orchestrator.model.probe import Probe
 
 @dataclass(frozen=True)
 class Note:
-    """Something that the user should know."""
+    """A note says something that the user should know."""
 
     text: str
 
@@ -43,7 +43,7 @@ class Activity:
     """This describes the work to the user. It is `None` when the task has ended."""
     stage: Stage = Stage.PREPARING
     ahead: bool = False
-    """Whether the task is a prefetch, which nothing is waiting for yet."""
+    """This says whether the task is a prefetch, which nothing is waiting for yet."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What a search concluded, with the probes that prove it."""
+"""A finding holds what a search concluded, with the probes that prove it."""
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -21,7 +21,7 @@ class Verdict(StrEnum):
 
 
 class Mark(StrEnum):
-    """What a probe means to a search."""
+    """A mark says what a probe means to a search."""
 
     GOOD = "good"
     BAD = "bad"
@@ -30,7 +30,7 @@ class Mark(StrEnum):
 
 @dataclass(frozen=True)
 class Step:
-    """One probe of a search."""
+    """A step is one probe of a search."""
 
     value: str
     probe: str
@@ -40,19 +40,19 @@ class Step:
 
 @dataclass(frozen=True)
 class Stretch:
-    """Values that fail in one way, or that cannot be judged for one reason."""
+    """These values fail in one way, or cannot be judged for one reason."""
 
     first: str
     last: str
     text: str
     before: str | None = None
-    """The nearest older value that passed, where that is known."""
+    """This is the nearest older value that passed, where that is known."""
     after: str | None = None
 
 
 @dataclass(frozen=True)
 class Change:
-    """A function on the failing stack whose source differs across the boundary."""
+    """This function is on the failing stack, and its source differs across the boundary."""
 
     distribution: str
     path: str
@@ -62,7 +62,7 @@ class Change:
 
 @dataclass(frozen=True)
 class Culprit:
-    """A difference between two environments that changes the behaviour."""
+    """A culprit is a difference between two environments that changes the behaviour."""
 
     name: str
     good: str | None
@@ -99,11 +99,11 @@ class Finding:
     result: Verdict
     created: datetime
     axis: str | None = None
-    """None for a blame, which names `culprits` instead."""
+    """This is None for a blame, which names `culprits` instead."""
     reason: str = ""
-    """Why there is no answer."""
+    """This says why there is no answer."""
     incomplete: bool = False
-    """Whether an `error`, or measuring nothing, kept the search from an exact answer."""
+    """This says whether an `error`, or measuring nothing, kept the search from an exact answer."""
 
     last_good: str | None = None
     first_bad: str | None = None
@@ -114,46 +114,46 @@ class Finding:
     culprit: str | None = None
     commit: str | None = None
     constraint: str | None = None
-    """A requirement that avoids the failure, and whose named versions ran and passed."""
+    """This requirement avoids the failure, and the versions that it names ran and passed."""
     ways_out: tuple[str, ...] = ()
-    not_run: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    """For each way out that is a range, these are the releases in it that were never run."""
     confidence: float | None = None
-    """Set by a noisy search."""
+    """Only a noisy search sets this."""
 
     culprits: tuple[Culprit, ...] = ()
     companions: tuple[str, ...] = ()
     constraints: tuple[str, ...] = ()
 
     values: tuple[str, ...] = ()
-    """The candidates, oldest first."""
+    """These are the candidates, oldest first."""
     yanked: tuple[str, ...] = ()
     steps: tuple[Step, ...] = ()
     stretches: tuple[Stretch, ...] = ()
-    """What the search had to step round."""
+    """This is what the search had to step round."""
     windows: tuple[Stretch, ...] = ()
-    """Every failing window, from a scan."""
+    """A scan lists every failing window here."""
     good_probe: str | None = None
     bad_probe: str | None = None
     held: dict[str, str] = field(default_factory=dict)
     moved: tuple[Move, ...] = ()
-    """The difference between the locks of `good_probe` and `bad_probe`."""
+    """This is the difference between the locks of `good_probe` and `bad_probe`."""
     changes: tuple[Change, ...] = ()
     policy: str = "today"
     notes: tuple[str, ...] = ()
     matrix: str | None = None
-    """The matrix whose run started this search."""
+    """A run of this matrix started the search."""
 
     repository: str | None = None
-    """Where the commits come from."""
+    """This is where the commits come from."""
     commit_title: str = ""
     commit_range: tuple[str, ...] = ()
-    """The nearest commits on either side of the change, older first, when no one commit can be named."""
+    """These are the nearest commits on either side of the change, older first, when no one commit can be named."""
 
     failures: tuple[Cause, ...] = ()
     """There is one for each cause. In a bisection, the fields above are about the first."""
     already_failing: tuple[str, ...] = ()
     """These tests fail at both ends, and were set aside."""
+    not_run: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each way out that is a range, these are the releases in it that were never run."""
     cell_fingerprint: str | None = None
     """If a matrix started the search, this is the fingerprint of the failing cell's signature."""
     sides: tuple[str, ...] = ()

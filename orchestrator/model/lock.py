@@ -1,4 +1,4 @@
-"""What a cell resolves to."""
+"""A lock is what a cell resolves to."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -20,13 +20,13 @@ class Distribution:
     version: str
     kind: Literal["wheel", "sdist", "git", "project"]
     url: str
-    """Without credentials. `snapshot:DIGEST/PATH` for the user's own files."""
+    """This has no credentials. For the user's own files it is `snapshot:DIGEST/PATH`."""
     hash: str
-    """The file's SHA-256, a commit, or a snapshot's digest. Empty if the index gives none."""
+    """This is the file's SHA-256, a commit, or a snapshot's digest. It is empty if the index gives none."""
     filename: str = ""
     size: int | None = None
     build: str = ""
-    """For what is built from source: all that the result depends on, such as torch and the compiler."""
+    """For a source build, this holds all that the result depends on, such as torch and the compiler."""
 
     @property
     def identity(self) -> tuple[str, ...]:
@@ -35,7 +35,7 @@ class Distribution:
 
 @dataclass(frozen=True)
 class Move:
-    """One difference between two locks. `None` is absence."""
+    """A move is one difference between two locks. `None` means that a package is absent."""
 
     name: str
     before: str | None
@@ -53,13 +53,13 @@ class Lock:
     python_build: str = ""
     image: Image | None = None
     cuda: str | None = None
-    """The torch wheel's build, such as `cu128` or `cpu`."""
+    """This is the torch wheel's build, such as `cu128` or `cpu`."""
     as_of: datetime | None = None
     builds: dict[str, Build] = field(default_factory=dict)
     overridden: tuple[str, ...] = ()
-    """The packages whose axis value was forced past a declared bound."""
+    """These packages had their axis value forced past a declared bound."""
     other_wheels: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    """File names of the builds of a release that fit too, but were not chosen."""
+    """These other files of a release fit too, but were not chosen."""
     undated: tuple[str, ...] = ()
     """`as_of` could not be applied to these packages, because their index gives no upload times."""
     tools: tuple[str, ...] = ()
@@ -73,7 +73,7 @@ class Lock:
 
     @cached_property
     def versions(self) -> dict[str, str]:
-        """Every distribution that a probe can import, the image's own included."""
+        """Return every distribution that a probe can import, the image's own included."""
         inside = self.image.contents if self.image else {}
         return inside | {dist.name: dist.version for dist in self.distributions}
 
@@ -91,7 +91,7 @@ class Lock:
         return next((dist for dist in self.distributions if dist.name == name), None)
 
     def check(self, installed: Mapping[str, str], where: str) -> None:
-        """Raises Trouble unless these are its versions."""
+        """Raise Trouble unless these are its versions."""
         for dist in self.distributions:
             version = installed.get(dist.name, "")
             # A build may add a local part, as deepspeed does, and only a build knows a checkout's version.
@@ -105,12 +105,12 @@ class Lock:
 
 
 def unseen(image: str) -> Lock:
-    """Stands for an image that has not been looked into, to ask a host what that would download."""
+    """Return a stand-in for an image that has not been inspected, to ask a host what that would download."""
     return Lock("", "", (), image=Image(image, ""))
 
 
 def moves(before: Lock, after: Lock) -> tuple[Move, ...]:
-    """All that differs between two locks. Two files of one version are told apart by name and hash."""
+    """Return all that differs between two locks. Two files of one version are told apart by name and hash."""
     found = []
     for name, old, new in [
         ("python", before.python, after.python),

@@ -1,4 +1,4 @@
-"""What a host is, and what a lock is resolved for."""
+"""These types describe a host, and what a lock is resolved for."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -14,7 +14,7 @@ TORCH_FAMILY = ("torch", "torchvision", "torchaudio", "torchtext", "triton", "py
 @dataclass(frozen=True)
 class Gpu:
     id: str
-    """As `CUDA_VISIBLE_DEVICES` takes it."""
+    """This is spelt as `CUDA_VISIBLE_DEVICES` takes it."""
     model: str
     memory: int | None = None
     capability: str | None = None
@@ -24,7 +24,7 @@ class Gpu:
 
     @property
     def device(self) -> str:
-        """The name that holds whichever GPUs are visible, if it has one."""
+        """Return the name that holds whichever GPUs are visible, if it has one."""
         return self.uuid or self.id
 
     def is_called(self, name: str) -> bool:
@@ -73,7 +73,7 @@ class Interpreter:
     path: str
     version: str
     build: str = ""
-    """`sys.version`, which tells two builds of one version apart."""
+    """This is `sys.version`, which tells two builds of one version apart."""
 
     @property
     def minor(self) -> str:
@@ -85,15 +85,15 @@ class Machine:
     name: str
     kind: HostKind
     platforms: tuple[str, ...]
-    """Wheel platform tags, best first."""
+    """These are wheel platform tags, best first."""
     cores: int
     memory: int
     gpus: tuple[Gpu, ...] = ()
     toolkit: str | None = None
-    """The version of the system's CUDA toolkit, which is neither the wheel's nor the driver's."""
+    """This is the version of the system's CUDA toolkit, which is neither the wheel's nor the driver's."""
     compiler: str | None = None
     settings: str = ""
-    """A hash of the inherited variables that can change a result."""
+    """This is a hash of the inherited variables that can change a result."""
     driver_library: DriverLibrary = DriverLibrary()
     unlisted: Vendor | None = None
     """This maker's driver is in the kernel, but its tool lists no GPU."""
@@ -112,27 +112,27 @@ def is_image_file(reference: str) -> bool:
 class Image:
     reference: str
     digest: str
-    """Empty for an image that has not been pulled and looked into yet."""
+    """This is empty for an image that has not been pulled and inspected yet."""
     contents: dict[str, str] = field(default_factory=dict)
-    """The distributions that are inside it, by version."""
+    """This gives the version of each distribution inside it."""
     cuda: str | None = None
-    """The version of its CUDA toolkit."""
+    """This is the version of its CUDA toolkit."""
     libraries: dict[str, str] = field(default_factory=dict)
-    """What else it says it has, such as cuDNN and NCCL, by version."""
+    """This gives the version of whatever else it says it has, such as cuDNN and NCCL."""
 
     @property
     def torch_family(self) -> dict[str, str]:
-        """Its own torch and what was built for it, which nothing may replace."""
+        """Return its own torch and what was built for it, which nothing may replace."""
         inside = TORCH_FAMILY if "torch" in self.contents else ()
         return {name: self.contents[name] for name in inside if name in self.contents}
 
 
 @dataclass(frozen=True)
 class Target:
-    """Where a lock will be installed."""
+    """A target says where a lock will be installed."""
 
     interpreter: Interpreter
     platforms: tuple[str, ...]
     image: Image | None = None
     needs: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    """What each of the image's distributions requires."""
+    """This says what each of the image's distributions requires."""

@@ -1,4 +1,4 @@
-"""What a probe can come to."""
+"""An outcome is what a probe comes to."""
 
 from enum import StrEnum
 
@@ -12,5 +12,5 @@ class Outcome(StrEnum):
 
     @property
     def measured(self) -> bool:
-        """Whether the reproducer ran and gave a verdict."""
+        """Return whether the reproducer ran and gave a verdict."""
         return self in (Outcome.PASS, Outcome.FAIL)

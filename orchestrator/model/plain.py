@@ -1,4 +1,4 @@
-"""Model values as plain data, for the store, for workers and for hashing."""
+"""These functions turn model values into plain data, for the store, for workers and for hashing."""
 
 import hashlib
 import json
@@ -30,5 +30,5 @@ def from_json(kind: type[T], text: str) -> T:
 
 
 def digest(*parts: object) -> str:
-    """A hash of JSON-like parts that is the same on every machine."""
+    """Return a hash of JSON-like parts that is the same on every machine."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()

@@ -1,4 +1,4 @@
-"""One run of one cell on one host."""
+"""A probe is one run of one cell on one host."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -13,12 +13,12 @@ from orchestrator.model.signature import Signature
 
 @dataclass(frozen=True)
 class Result:
-    """What a host answers when it has probed a lock."""
+    """A host answers with this when it has probed a lock."""
 
     outcome: Outcome
     signature: Signature | None = None
     reason: str = ""
-    """For `skip`, `uninstallable` and `error`: why, in a sentence."""
+    """For `skip`, `uninstallable` and `error`, this says why in a sentence."""
     seconds: float = 0.0
     log: str = ""
     host: str = ""
@@ -41,17 +41,17 @@ class Probe:
     reason: str = ""
     seconds: float = 0.0
     lock: Lock | None = None
-    """None if the cell did not resolve."""
+    """This is None if the cell did not resolve."""
     launch: Launch | None = None
     host: str = ""
     kind: HostKind | None = None
     toolkit: str | None = None
     warnings: tuple[str, ...] = ()
     key: str = ""
-    """A hash of all that the result depends on."""
+    """This is a hash of all that the result depends on."""
     repeat: int = 0
     reused: bool = field(default=False, compare=False)
-    """Whether this job took it from the store."""
+    """This says whether this job took it from the store."""
     idle: bool = False
     """This is true of a `skip` that the case did not ask for: it ran to its end, and tested nothing."""
     shadowed: tuple[str, ...] = ()
@@ -65,5 +65,5 @@ class Probe:
 
     @property
     def summary(self) -> str:
-        """The failure or the reason, in a line."""
+        """Return the failure or the reason, in a line."""
         return self.signature.text if self.signature else self.reason

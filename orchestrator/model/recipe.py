@@ -1,4 +1,4 @@
-"""A cell as a host sees it: plain data, with the user's files replaced by snapshots."""
+"""These types give a cell to a host as plain data, with the user's files replaced by snapshots."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,14 +15,14 @@ from orchestrator.model.requirement import split_snapshot
 
 @dataclass(frozen=True)
 class Indexes:
-    """Where packages come from. Addresses may hold credentials, so this is never stored."""
+    """This says where packages come from. Addresses may hold credentials, so this is never stored."""
 
     urls: tuple[str, ...] = field(repr=False)
-    """In order of priority."""
+    """They are in order of priority."""
     torch: str = field(repr=False)
-    """The folder that holds `cpu/`, `cu126/` and `nightly/`."""
+    """This folder holds `cpu/`, `cu126/` and `nightly/`."""
     merge: bool = False
-    """Whether all indexes offer their releases, as for pip; else the first that has a name does."""
+    """If this is set, all indexes offer their releases, as for pip. Otherwise the first that has a name does."""
     ca_bundle: str | None = None
     ignored: dict[str, tuple[int, ...]] = field(default_factory=dict, repr=False)
     """For an index, the HTTP statuses besides 404 that mean that it lacks a package."""
@@ -39,11 +39,11 @@ class Indexes:
 
 @dataclass(frozen=True)
 class Local:
-    """One of the user's projects or wheels."""
+    """This is one of the user's projects or wheels."""
 
     snapshot: str
     path: str = ""
-    """Within the snapshot; empty for a project."""
+    """This is the path within the snapshot. It is empty for a project."""
     extras: str = ""
 
 
@@ -64,11 +64,11 @@ class PackageSource:
 
 @dataclass(frozen=True)
 class Recipe:
-    """What to resolve."""
+    """A recipe says what to resolve."""
 
     requirements: tuple[str, ...]
     pins: dict[str, str] = field(default_factory=dict)
-    """The axis values that are versions. Their requirements are in `requirements` too."""
+    """These are the axis values that are versions. Their requirements are in `requirements` too."""
     local: tuple[Local, ...] = ()
     constraints: tuple[str, ...] = ()
     absent: tuple[str, ...] = ()
@@ -80,7 +80,7 @@ class Recipe:
     wheels: dict[str, str] = field(default_factory=dict)
     builds: dict[str, Build] = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=dict)
-    """The cell's variables, which source builds see as well."""
+    """These are the cell's variables, which source builds see as well."""
     sources: tuple[PackageSource, ...] = ()
     """This and the next three come from the `[tool.uv]` of the user's projects."""
     overrides: tuple[str, ...] = ()
@@ -103,7 +103,7 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Launch:
-    """What to run in an environment."""
+    """A launch says what to run in an environment."""
 
     case: str
     snapshot: str
@@ -115,7 +115,7 @@ class Launch:
     timeout: float = DEFAULT_TIMEOUT
     variables: dict[str, str] = field(default_factory=dict)
     secrets: tuple[str, ...] = ()
-    """Names only. The values travel apart and are never stored."""
+    """These are only names. The values travel apart and are never stored."""
     data: dict[str, str] = field(default_factory=dict)
     data_stamp: str = ""
     pass_on: str | None = None

@@ -1,4 +1,4 @@
-"""Looking into requirement strings that have already been checked."""
+"""These functions read requirement strings that have already been checked."""
 
 import re
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ SNAPSHOT = "snapshot:"
 
 
 def name_of(requirement: str) -> str | None:
-    """None for a path, or an address with no name before it."""
+    """Return the package's name, or None for a path or an address with no name before it."""
     found = re.match(r"([A-Za-z0-9][\w.-]*)\s*(?:$|[\[(<>=!~;@])", requirement)
     return canonicalize_name(found[1]) if found else None
 
@@ -20,19 +20,19 @@ def extras_of(requirement: str) -> set[str]:
 
 
 def split_extras(path: str) -> tuple[str, str]:
-    """`/a/b[test]` as `/a/b` and `[test]`."""
+    """Split `/a/b[test]` into `/a/b` and `[test]`."""
     found = re.search(r"\[[\w.,\s-]*\]$", path)
     return (path[: found.start()], found[0]) if found else (path, "")
 
 
 def split_snapshot(url: str) -> tuple[str, str]:
-    """`snapshot:DIGEST/PATH` as its digest and its path."""
+    """Split `snapshot:DIGEST/PATH` into its digest and its path."""
     snapshot, _, inside = url.removeprefix(SNAPSHOT).partition("/")
     return snapshot, inside
 
 
 def merged(first: Sequence[str], second: Sequence[str]) -> tuple[str, ...]:
-    """Where the second says which version of a package, that replaces what the first said. Extras add up."""
+    """Join two lists. A version in the second replaces that of the first, and extras add up."""
     decided = {
         name for line in second if (name := name_of(line)) and re.search("[=<>@]", line.partition(";")[0])
     }

@@ -1,4 +1,4 @@
-"""One run of a matrix."""
+"""These types describe one run of a matrix."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -9,27 +9,27 @@ from orchestrator.model.probe import Probe
 from orchestrator.model.signature import Signature
 
 Place = tuple[str, tuple[tuple[str, str], ...]]
-"""A case and its axis values, which name a cell from run to run."""
+"""A case and its axis values name a cell from run to run."""
 
 
 @dataclass(frozen=True)
 class Entry:
-    """How one cell came out."""
+    """An entry says how one cell came out."""
 
     case: str
     cell: dict[str, str]
     probe: Probe | None = None
-    """None if the cell was not run."""
+    """This is None if the cell was not run."""
     declared: bool = False
-    """Whether a `known` rule says that this cell fails."""
+    """This says whether a `known` rule says that this cell fails."""
     known: bool = False
-    """Whether it did fail, and in the declared way."""
+    """This says whether it did fail, and in the declared way."""
     flaky: bool = False
-    """Whether the same lock has both passed and failed."""
+    """This says whether the same lock has both passed and failed."""
     remark: str = ""
-    """The `reason` of the `known` rule."""
+    """This is the `reason` of the `known` rule."""
     stale: bool = False
-    """Whether it is an earlier run's result, shown because the shard that had this cell did not finish."""
+    """If this is set, the result is an earlier run's, because the shard that had this cell did not finish."""
 
     @property
     def outcome(self) -> Outcome | None:
@@ -50,7 +50,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class About:
-    """What a report says of a case."""
+    """This is what a report says of a case."""
 
     summary: str = ""
     source: str | None = None
@@ -66,20 +66,20 @@ class Run:
     matrix: str
     started: datetime
     axes: dict[str, tuple[str, ...]]
-    """Each axis with its values in order; case parameters too."""
+    """This gives the values of each axis and each parameter, in order."""
     entries: tuple[Entry, ...] = ()
     cases: dict[str, About] = field(default_factory=dict)
     spec: str = ""
-    """The matrix file, as the user named it."""
+    """This is the matrix file, as the user named it."""
     commit: str | None = None
-    """The commit of the user's project."""
+    """This is the commit of the user's project."""
     shard: tuple[int, int] | None = None
     findings: tuple[Finding, ...] = ()
     part: str = ""
-    """The `--case` and `--cell` options of a run that is not of the whole matrix."""
+    """These are the `--case` and `--cell` options of a run that is not of the whole matrix."""
     postponed: tuple[str, ...] = ()
-    """The marks of new failures whose search was cut short, and is left to the next run."""
+    """These are the marks of new failures whose search was cut short, and is left to the next run."""
     overlong: tuple[Place, ...] = ()
-    """The cells that used up most of a bounded run, and have not finished since."""
+    """These cells used up most of a bounded run, and have not finished since."""
     batch: str = ""
     """If the user gave one, this name is shared by the shards of one night."""

@@ -1,4 +1,4 @@
-"""What identifies a failure."""
+"""A signature identifies a failure."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -13,10 +13,10 @@ _MOST_PRINTED = 200_000
 
 @dataclass(frozen=True)
 class Frame:
-    """One call on the failing stack."""
+    """A frame is one call on the failing stack."""
 
     path: str
-    """Relative to site-packages or to the working folder, when it lies in one of them."""
+    """This is relative to site-packages or to the working folder, when it lies in one of them."""
     line: int
     function: str
     distribution: str | None = None
@@ -28,14 +28,14 @@ class Signature:
     text: str
     """This is the root error, in one normalised line."""
     printed: str = ""
-    """The root error and those chained to it, as the reproducer printed them."""
+    """These are the root error and those chained to it, as the reproducer printed them."""
     frames: tuple[Frame, ...] = ()
-    """The root error's stack, outermost first."""
+    """This is the root error's stack, outermost first."""
     tests: tuple[str, ...] = ()
-    """For pytest and unittest, each failing test with its normalised error, sorted."""
+    """For pytest and unittest, this lists each failing test with its normalised error, sorted."""
     reached: int = 0
     left_out: int = 0
-    """How many tests that run came to, and skipped. They are no part of the failure's identity."""
+    """These count the tests that the run came to, and skipped. They are no part of the failure's identity."""
 
     @property
     def fingerprint(self) -> str:
@@ -48,7 +48,7 @@ class Signature:
         return self.fingerprint
 
     def matches(self, expect: str) -> bool:
-        """Whether a case's `expect` describes this failure. The rest of the log plays no part."""
+        """Return whether a case's `expect` describes this failure. The rest of the log plays no part."""
         return any(re.search(expect, text) for text in (self.text, self.printed, *self.tests))
 
 

@@ -1,4 +1,4 @@
-"""Failures that may be one failure in two wordings."""
+"""These functions spot two failures that may be one failure in two wordings."""
 
 import re
 from difflib import SequenceMatcher
@@ -11,7 +11,7 @@ _CLOSE = 0.6
 
 
 def alike(a: Signature, b: Signature) -> bool:
-    """Whether two different signatures may differ only because the wording drifted.
+    """Return whether two different signatures may differ only because the wording drifted.
 
     This is a hint to the user, never evidence.
     """
@@ -29,7 +29,7 @@ def alike(a: Signature, b: Signature) -> bool:
 
 
 def joining_expect(a: Signature, b: Signature) -> str:
-    """A readable regex for `--expect` that matches both and little else."""
+    """Return a readable regex for `--expect` that matches both and little else."""
     first, second = _most_shared(a, b)
     ours, theirs = first.split(" "), second.split(" ")
     blocks = SequenceMatcher(None, ours, theirs, autojunk=False).get_matching_blocks()
@@ -45,7 +45,7 @@ def joining_expect(a: Signature, b: Signature) -> str:
 
 
 def _most_shared(a: Signature, b: Signature) -> tuple[str, str]:
-    """The two lines to join: for test runs, those of a test that fails in both."""
+    """Return the two lines to join. For test runs, they are those of a test that fails in both."""
     if same := sorted(set(a.tests) & set(b.tests)):
         return same[0], same[0]
     ours, theirs = test_names(a), test_names(b)

@@ -1,4 +1,4 @@
-"""Numbers of bytes and seconds, as people write them."""
+"""These functions read and write numbers of bytes and seconds as people do."""
 
 import re
 
@@ -26,7 +26,7 @@ def show_size(size: float) -> str:
 
 
 def read_duration(text: str) -> float:
-    """Seconds, from `90`, `10m` or `1h30m`."""
+    """Return the seconds in `90`, `10m` or `1h30m`."""
     cleaned = text.strip().lower()
     seconds = 0.0
     if re.fullmatch(_NUMBER, cleaned):

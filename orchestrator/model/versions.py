@@ -1,4 +1,4 @@
-"""Comparing axis values, which are often versions and sometimes not."""
+"""These functions compare axis values, which are often versions and sometimes not."""
 
 from collections.abc import Mapping
 from functools import lru_cache
@@ -19,12 +19,12 @@ def is_version(value: str) -> bool:
 
 
 def cuda_build(toolkit: str) -> str:
-    """`cu121` for `12.1` or `12.1.105`."""
+    """Return `cu121` for `12.1` or `12.1.105`."""
     return "cu" + "".join(toolkit.split(".")[:2])
 
 
 def minor_of(version: str) -> str:
-    """`3.11` of `3.11.7`."""
+    """Return `3.11` for `3.11.7`."""
     return ".".join(version.split(".")[:2])
 
 
@@ -34,12 +34,12 @@ def same_version(first: str, second: str) -> bool:
 
 @lru_cache(maxsize=65536)
 def satisfies(value: str, condition: str) -> bool:
-    """Whether a value lies in a range such as `>=2.6,<2.10`, or is the one named. `|` joins alternatives."""
+    """Return whether a value is in a range such as `>=2.6,<2.10`, or is the one named. `|` joins alternatives."""
     return value == condition or any(_satisfies(value, part.strip()) for part in condition.split("|"))
 
 
 def holds(where: Mapping[str, str], values: Mapping[str, str]) -> bool:
-    """Whether every condition is met. What has no value is `none`."""
+    """Return whether every condition is met. An axis with no value counts as `none`."""
     return all(satisfies(values.get(name, "none"), condition) for name, condition in where.items())
 
 

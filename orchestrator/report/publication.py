@@ -1,4 +1,4 @@
-"""All that a report may say. Formats read this and never the store, so nothing passes unscrubbed."""
+"""A publication holds all that a report may say. Formats read it and never the store, so all is scrubbed."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -25,23 +25,23 @@ CELLS_FOR_FEED = 50_000
 
 @dataclass(frozen=True)
 class Past:
-    """An earlier run, as the cells' histories show it."""
+    """This is an earlier run, as the cells' histories show it."""
 
     started: datetime
     looks: tuple[CellStyle | None, ...]
-    """In the order of the newest run's entries; None for a cell that the matrix did not have."""
+    """These follow the order of the newest run's entries. None stands for a cell that the matrix did not have."""
 
 
 @dataclass(frozen=True)
 class Table:
-    """The newest state of one matrix."""
+    """This is the newest state of one matrix."""
 
     run: Run
     previous: datetime | None
-    """When the run before it started."""
+    """This is when the run before it started."""
     comparison: Comparison
     history: tuple[Past, ...] = ()
-    """Newest first."""
+    """The newest comes first."""
     suites: dict[str, Suite] = field(default_factory=dict)
     """Each probe in which tests failed has one, under its id."""
     eventful: tuple["Table", ...] = ()
@@ -66,9 +66,9 @@ class Table:
 class Publication:
     tables: tuple[Table, ...]
     findings: tuple[Finding, ...]
-    """Newest first, and each answer once."""
+    """The newest comes first, and each answer is here once."""
     probes: dict[str, Probe]
-    """Those that the findings cite, by id."""
+    """These are the probes that the findings cite, by id."""
     legend: Legend
     scrubber: Scrubber
     created: datetime
@@ -84,7 +84,7 @@ def finding_page(finding: Finding) -> str:
 
 
 def chosen_matrices(store: Store, matrix: str | None) -> list[str]:
-    """The matrices with runs that a report covers."""
+    """Return the matrices with runs that a report covers."""
     names = store.matrices()
     if matrix is None:
         return names

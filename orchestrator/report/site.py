@@ -1,4 +1,4 @@
-"""The static site: the answer, a grid for each case, and a page for each finding."""
+"""This writes the static site: the answer, a grid for each case, and a page for each finding."""
 
 import base64
 import hashlib
@@ -53,7 +53,7 @@ BYTE_ORDER_MARK = "\ufeff"
 
 @dataclass(frozen=True)
 class Section:
-    """One case of one matrix."""
+    """This is one case of one matrix."""
 
     key: str
     name: str

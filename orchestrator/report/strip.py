@@ -1,4 +1,4 @@
-"""A search drawn along its axis: each version, and when it was probed."""
+"""A strip draws a search along its axis: each version, and when it was probed."""
 
 from dataclasses import dataclass
 from itertools import groupby
@@ -12,16 +12,16 @@ SHORTEST_GAP = 3
 
 @dataclass(frozen=True)
 class Stop:
-    """One version, or a run of versions that were not probed."""
+    """This is one version, or a run of versions that were not probed."""
 
     values: tuple[str, ...]
     kind: str
-    """A `Mark`'s value, `mixed` for both good and bad, or `unprobed`."""
+    """This is a `Mark`'s value, `mixed` for both good and bad, or `unprobed`."""
     probes: tuple[int, ...] = ()
-    """Their places in the search, from 1."""
+    """These are their places in the search, from 1."""
     role: str = ""
     edge: bool = False
-    """Whether the behaviour changes just before this version, or the range in which it does ends there."""
+    """This says whether the behaviour changes just before this version, or the range in which it does ends there."""
 
 
 def probe_numbers(finding: Finding) -> dict[str, int]:

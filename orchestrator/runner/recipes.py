@@ -195,7 +195,7 @@ def _has_address(lines: Collection[str], name: str, value: str) -> bool:
 def _requirements(case: Case, axes: Collection[str]) -> list[str]:
     """Return the case's requirements. A project that is on an axis is named, so that the axis chooses it."""
     path, extras = split_extras(case.implied_project or "")
-    name = Project.at(Path(path)).name if path else None
+    name = files.project_name(Path(path)) if path else None
     return [
         f"{name}{extras}" if line == case.implied_project and name in axes else line
         for line in case.requirements

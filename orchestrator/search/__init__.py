@@ -1,1 +1,1 @@
-"""The search algorithms. They do no I/O and know nothing of packages."""
+"""These are the search algorithms. They do no I/O and know nothing of packages."""

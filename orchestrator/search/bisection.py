@@ -1,4 +1,4 @@
-"""A bisection under one policy: the ends, the boundary, and then the fix."""
+"""A bisection under one policy runs the ends, finds the boundary, and then seeks the fix."""
 
 from dataclasses import replace
 
@@ -11,7 +11,7 @@ from orchestrator.search.split import rounds, split
 from orchestrator.search.verdict import conclude, with_fix
 
 FLAKY_TRIES = 12
-"""How often the bad end of a flaky case may pass before the failure counts as not reproduced."""
+"""The bad end of a flaky case may pass this often before the failure counts as not reproduced."""
 
 
 def bisect(
@@ -34,7 +34,7 @@ def bisect(
 
 
 def _ends(question: Question, line: Line) -> Want | Impasse | None:
-    """None once the bad end has shown the failure and the good end has had its say."""
+    """Return None once the bad end has shown the failure and the good end has had its say."""
     bad = line.last
     good = 0 if question.good is not None else None
     asks = _end_runs(line, bad, Mark.BAD, FLAKY_TRIES if question.flaky else 2)
@@ -77,7 +77,7 @@ def _why_not_bad(line: Line, good: int | None) -> Reason:
 
 
 def _seek_a_pass(question: Question, line: Line, patience: Patience) -> Want | Impasse | None:
-    """None when the search may go on to narrow, with or without a passing candidate."""
+    """Return None when the search may go on to narrow, with or without a passing candidate."""
     if question.good is not None:
         # Another policy is likelier to help than a walk inwards from an end that cannot be judged.
         stuck = patience is BRIEF and line.marks[0] is Mark.UNKNOWN
@@ -95,7 +95,7 @@ def _seek_a_pass(question: Question, line: Line, patience: Patience) -> Want | I
 
 
 def _ladder(line: Line) -> list[int]:
-    """The untried places 1, 2, 4 and so on before the bad end, and then the oldest."""
+    """Return the untried places 1, 2, 4 and so on before the bad end, and then the oldest."""
     rungs = [line.last - 2**power for power in range(rounds(line.last, 1))]
     return [place for place in (*rungs, 0) if place not in line.marks]
 

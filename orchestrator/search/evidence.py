@@ -1,4 +1,4 @@
-"""The results that a search has been told, and what they mean for one failure under one policy."""
+"""Evidence holds the results that a search has been told. A line reads them for one failure under one policy."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -13,21 +13,21 @@ from orchestrator.search.oracle import expected_symptoms, judge
 from orchestrator.search.plan import Ask, Cost, Gap, Policy, Question
 
 MOST_RUNS = 240
-"""The runs after which a noisy search gives up, and so the most that one candidate can have."""
+"""A noisy search gives up after this many runs, so no candidate can have more."""
 
 
 @dataclass(frozen=True)
 class Want:
-    """The runs without which a search cannot go on."""
+    """A search cannot go on without these runs."""
 
     phase: str
     asks: tuple[Ask, ...]
     steps: int
-    """About how many rounds remain."""
+    """About this many rounds remain."""
     keeps: Callable[[Ask], bool] = lambda ask: False
-    """Whether an ask of the round before still matters. While one does, the new round waits."""
+    """This says whether an ask of the round before still matters. While one does, the new round waits."""
     then: Callable[[], Iterable[Ask]] = tuple
-    """What may be wanted next."""
+    """This returns what may be wanted next."""
 
 
 class Evidence:
@@ -56,7 +56,7 @@ class Evidence:
         return Ask(index, policy, len(self._runs[policy].get(index, ())))
 
     def stored(self, indices: range, policy: Policy) -> Want | None:
-        """The stored results among these candidates that have not been read yet."""
+        """Ask for the stored results among these candidates that have not been read yet."""
         if self.cost is None:
             return None
         following = (self.following(index, policy) for index in indices)
@@ -86,14 +86,14 @@ def _wording(symptom: Symptom) -> tuple[str, str]:
 
 
 def between(start: int, end: int) -> range:
-    """Both ends and all between them, in either direction."""
+    """Return both ends and all between them, in either direction."""
     step = 1 if start <= end else -1
     return range(start, end + step, step)
 
 
 @dataclass(frozen=True)
 class Line:
-    """Candidates in a row that ends at a failing one, as they stand at this moment.
+    """A line is a row of candidates that ends at a failing one, as they stand at this moment.
 
     A place counts from the end that is hoped to pass, so a regression and a fix look alike.
     """
@@ -103,7 +103,7 @@ class Line:
     policy: Policy
     symptom: Symptom
     known: tuple[int, int, int, int] = (0, 0, 0, 0)
-    """Runs off the line that show how flaky the case is: failures and passes when good, then when bad."""
+    """These count runs off the line, to show how flaky the case is: failures and passes when good, then when bad."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "symptom", self.evidence.refined(self.symptom))
@@ -117,13 +117,13 @@ class Line:
 
     @cached_property
     def history(self) -> dict[int, list[Mark]]:
-        """The mark of every run, for each place that was tried, in order of place."""
+        """Return the mark of every run, for each place that was tried, in order of place."""
         tried = sorted(self.indices.index(i) for i in self.evidence.runs(self.policy) if i in self.indices)
         return {place: [judge(self.symptom, seen).mark for seen in self.runs(place)] for place in tried}
 
     @cached_property
     def marks(self) -> dict[int, Mark]:
-        """What the first run that could be judged says, for each place that was tried."""
+        """Return what the first run that could be judged says, for each place that was tried."""
         return {
             place: next((mark for mark in marks if mark is not Mark.UNKNOWN), Mark.UNKNOWN)
             for place, marks in self.history.items()
@@ -143,7 +143,7 @@ class Line:
         return any(seen.outcome is Outcome.ERROR for seen in self.runs(place))
 
     def more(self, place: int, count: int = 1) -> tuple[Ask, ...]:
-        """The next runs of a place, less any that have come in ahead of their turn."""
+        """Return the next runs of a place, less any that have come in ahead of their turn."""
         done = len(self.runs(place))
         asks = (Ask(self.indices[place], self.policy, done + ahead) for ahead in range(count))
         return tuple(ask for ask in asks if ask not in self.evidence.told)
@@ -156,7 +156,7 @@ class Line:
         return cost(Ask(self.indices[place], self.policy)) if cost else 1.0
 
     def holds(self, ask: Ask, low: int, high: int) -> bool:
-        """Whether an ask lies strictly between two places."""
+        """Return whether an ask lies strictly between two places."""
         return ask.policy == self.policy and ask.index in self.indices[low + 1 : high]
 
     def proof(self, place: int, mark: Mark | None = None) -> Ask:
@@ -169,7 +169,7 @@ class Line:
         return replace(self.symptom, error=judge(self.symptom, seen).error, seen_in=seen)
 
     def beyond(self, first_bad: int, indices: range) -> "Line":
-        """Another line for the same failure, which knows what this one saw on each side of `first_bad`."""
+        """Return another line for the same failure, which knows what this one saw on each side of `first_bad`."""
         tally = Counter(
             (self.indices[place] >= first_bad, mark)
             for place, marks in self.history.items()

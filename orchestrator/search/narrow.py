@@ -1,4 +1,4 @@
-"""Closing in on the boundary of one line, and confirming it."""
+"""These functions close in on the boundary of one line, and confirm it."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -11,18 +11,18 @@ from orchestrator.search.split import rounds, split
 AGREEING_RUNS = 3
 """The final pair is run twice more."""
 SPARE_RUNS = 2
-"""How many repeats that cannot be judged are made up for."""
+"""This many repeats that cannot be judged are made up for."""
 MOST_WITHOUT_A_PASS = 20
 """With no good end, a search gives up once it has tried this many candidates and none has passed."""
 
 
 @dataclass(frozen=True)
 class Patience:
-    """How many unknowns in a row end a search, once it has found where they start and stop."""
+    """This many unknowns in a row end a search, once it has found where they start and stop."""
 
     boundary: int
     hunt: int
-    """While nothing has passed yet."""
+    """This is the limit while nothing has passed yet."""
 
 
 BRIEF = Patience(boundary=6, hunt=6)
@@ -31,7 +31,7 @@ FULL = Patience(boundary=48, hunt=16)
 
 @dataclass(frozen=True)
 class Boundary:
-    """The nearest places that pass and fail."""
+    """These are the nearest places that pass and fail."""
 
     good: int
     bad: int

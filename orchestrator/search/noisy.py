@@ -1,4 +1,4 @@
-"""The search for a failure that comes and goes.
+"""This search is for a failure that comes and goes.
 
 Each place may be the first bad one, or none may be. How often the good and the bad side fail is not
 known either, so every hypothesis is weighed over a grid of rates. The next run is the one expected to
@@ -33,7 +33,7 @@ _LOG_EVEN = np.log([EVEN_RATES, 1 - EVEN_RATES])
 _LOG_RATES = np.log([_GOOD, 1 - _GOOD, _BAD, 1 - _BAD])
 
 UNLIKELY = 0.1
-"""The chance that a candidate between two unknown ones can be judged."""
+"""This is the chance that a candidate between two unknown ones can be judged."""
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ def weigh(line: Line, question: Question, patience: Patience) -> Want | Boundary
 
 
 def _chance_of_a_verdict(line: Line, patience: Patience) -> Floats:
-    """For each place, how likely a run is to be judged. 0 where the search has given up."""
+    """Return how likely a run is to be judged at each place, or 0 where the search has given up."""
     tried = list(line.marks)
     lost = [
         line.marks[place] is Mark.UNKNOWN or 2 * line.count(place, Mark.UNKNOWN) > len(marks) + SPARE_RUNS
@@ -126,13 +126,13 @@ def _no_boundary(line: Line, any_passed: bool, confidence: float) -> Impasse:
 
 
 def _owed(line: Line, place: int, mark: Mark) -> tuple[Ask, ...]:
-    """The runs that a place still needs before it may be named as passing or as failing."""
+    """Return the runs that a place still needs before it may be named as passing or as failing."""
     judged = line.count(place, Mark.GOOD) + line.count(place, Mark.BAD)
     return line.more(place, max(AGREEING_RUNS - judged, 1 - line.count(place, mark)))
 
 
 def _information(belief: Belief) -> Floats:
-    """For each place, what one more run is expected to say about the hypothesis."""
+    """Return how much one more run at each place is expected to say about the hypothesis."""
 
     def mean(if_bad: Floats, if_good: Floats, if_even: Floats) -> Floats:
         turned = np.concatenate([[0], np.cumsum(belief.boundary * (if_bad - if_good))])
@@ -147,7 +147,7 @@ def _entropy(rate: Floats) -> Floats:
 
 
 def _quantiles(bad_by: Floats, usable: NDArray[np.intp], count: int) -> list[int]:
-    """Places that divide the belief evenly; of equals, those nearest to where it rises."""
+    """Return places that divide the belief evenly. Of equals, take those nearest to where it rises."""
     places = []
     for share in np.arange(1, count + 1) / (count + 1):
         above = int(np.searchsorted(bad_by[usable], share))

@@ -1,4 +1,4 @@
-"""What a search is asked, what it asks for, and what it concludes."""
+"""These types hold what a search is asked, what it asks for, and what it concludes."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ Policy = Literal["today", "era"]
 
 @dataclass(frozen=True)
 class Ask:
-    """One run of one candidate. Repeats are numbered from 0 for each index and policy."""
+    """An ask is one run of one candidate. Repeats are numbered from 0 for each index and policy."""
 
     index: int
     policy: Policy = "today"
@@ -22,7 +22,7 @@ class Ask:
 
 
 Cost = Callable[[Ask], float]
-"""0 for a stored result, 1 for an ordinary probe, more for a big download or a source build.
+"""A cost is 0 for a stored result, 1 for an ordinary probe, and more for a big download or a source build.
 
 A search reads every stored result in its reach, needed or not, so that it concludes as it did before.
 So 0 must stand for exactly that repeat, and should turn positive as soon as a look-up has missed.
@@ -36,9 +36,9 @@ SURE = 0.988
 @dataclass(frozen=True)
 class Question:
     size: int
-    """Candidates are 0 to size - 1, oldest first: all that exist, also outside the ends."""
+    """The candidates are 0 to size - 1, oldest first. They include those outside the ends."""
     good: int | None
-    """None gallops backwards from `bad`. Above `bad`, the search is for the fix."""
+    """With None, the search goes back from `bad` in growing steps. Above `bad`, the search is for the fix."""
     bad: int
     expect: str | None = None
     """The user's pattern picks the failure, among those of the bad end."""
@@ -74,7 +74,7 @@ class Reason(Enum):
 
 @dataclass(frozen=True)
 class Gap:
-    """Candidates that were stepped round for one reason. Only some between the two were run."""
+    """These candidates were stepped round for one reason. Only some between the two were run."""
 
     first: int
     last: int
@@ -83,7 +83,7 @@ class Gap:
 
 @dataclass(frozen=True)
 class Window:
-    """Candidates that a scan saw fail in one way, and the nearest that passed on each side."""
+    """A scan saw these candidates fail in one way. `before` and `after` are the nearest that passed."""
 
     first: int
     last: int
@@ -111,30 +111,30 @@ class Conclusion:
     last_bad: int | None = None
     first_fixed: int | None = None
     untested: tuple[int, ...] = ()
-    """Between the two of `pair`. For a scan with no answer, all that could not be judged."""
+    """These lie between the two of `pair`. For a scan with no answer, they are all that could not be judged."""
     fix_untested: tuple[int, ...] = ()
-    """Between `last_bad` and `first_fixed`: the fix may lie in any of these."""
+    """These lie between `last_bad` and `first_fixed`, so the fix may be in any of them."""
     unfixed: int | None = None
-    """When a fix was sought and none found, the newest candidate that was seen to fail."""
+    """When a fix was sought and none found, this is the newest candidate that was seen to fail."""
     proofs: Mapping[int, Ask] = field(default_factory=dict)
-    """The run that shows what each named index does, and each end that was run."""
+    """This gives the run that shows what each named index does, and each end that was run."""
 
     stretches: tuple[Gap, ...] = ()
     windows: tuple[Window, ...] = ()
     confidence: float | None = None
-    """From a noisy search: the chance that the boundary, or `Reason.NO_CULPRIT`, is right."""
+    """A noisy search gives the chance that the boundary, or `Reason.NO_CULPRIT`, is right."""
     fix_confidence: float | None = None
     incomplete: bool = False
-    """Whether an `error`, or measuring nothing, kept the search from an exact answer."""
+    """This says whether an `error`, or measuring nothing, kept the search from an exact answer."""
 
     obstacle: Observation | None = None
-    """What kept an end or the boundary from being judged; with an era's answer, what did so today."""
+    """This kept an end or the boundary from being judged. With an era's answer, it did so today."""
     displaced: Symptom | None = None
-    """How the bad end fails today, when the answer is about another failure. Users must be told."""
+    """This is how the bad end fails today, when the answer is about another failure. Users must be told."""
 
     @property
     def pair(self) -> tuple[int, int] | None:
-        """The passing and the failing candidate at the boundary that `result` is about."""
+        """Return the passing and the failing candidate at the boundary that `result` is about."""
         if self.last_good is not None and self.first_bad is not None:
             return self.last_good, self.first_bad
         if self.first_fixed is not None and self.last_bad is not None:

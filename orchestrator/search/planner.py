@@ -1,4 +1,4 @@
-"""The entry point of a search: it says which runs it wants, is told their results, and concludes.
+"""A planner runs a search: it says which runs it wants, is told their results, and concludes.
 
 What it concludes depends only on which results it has, never on their order or their cost. So a search
 that reads the results of an earlier one ends as that one did.
@@ -28,7 +28,7 @@ class Planner:
         self._round: tuple[Ask, ...] = ()
 
     def wanted(self) -> tuple[Ask, ...]:
-        """All the asks that matter now, most useful first. Empty once there is a conclusion."""
+        """Return all the asks that matter now, most useful first. There are none once there is a conclusion."""
         if self._stored:
             # The driver may have found since that some of these are not stored after all.
             self._step = None
@@ -54,20 +54,20 @@ class Planner:
         self._step = None
 
     def likely_next(self) -> tuple[Ask, ...]:
-        """First runs that may be wanted after the present ones, for fetching ahead."""
+        """Return the first runs that may be wanted after the present ones, for fetching ahead."""
         step, wanted = self._advance(), self.wanted()
         coming = (*step.asks, *step.then()) if isinstance(step, Want) else ()
         return tuple(ask for ask in dict.fromkeys(coming) if ask.repeat == 0 and ask not in wanted)
 
     @property
     def phase(self) -> str:
-        """One of stored, ends, gallop, narrow, confirm, noisy, scan, fix and done."""
+        """Return one of stored, ends, gallop, narrow, confirm, noisy, scan, fix and done."""
         step = self._advance()
         return step.phase if isinstance(step, Want) else "done"
 
     @property
     def steps_left(self) -> int:
-        """About how many rounds remain, if nothing surprising happens."""
+        """Return about how many rounds remain, if nothing surprising happens."""
         step = self._advance()
         return step.steps if isinstance(step, Want) else 0
 

@@ -1,4 +1,4 @@
-"""When to leave today's dependencies for each release's own era, and whose answer stands.
+"""This decides when to leave today's dependencies for each release's own era, and whose answer stands.
 
 Each policy has a search of its own, with its own ends, so no boundary ever mixes the two.
 """
@@ -51,14 +51,14 @@ def decide(question: Question, evidence: Evidence) -> Want | Conclusion:
 
 
 def _blocked(conclusion: Conclusion) -> bool:
-    """Whether something other than an error kept an end or the boundary from being judged."""
+    """Return whether something other than an error kept an end or the boundary from being judged."""
     if conclusion.result is Verdict.RANGE:
         return conclusion.obstacle is not None
     return conclusion.reason in ERA_MAY_HELP
 
 
 def _improves(today: Conclusion, era: Conclusion) -> bool:
-    """Whether the era's answer is about today's failure, and narrows today's range without leaving it."""
+    """Return whether the era's answer is about today's failure, and narrows today's range without leaving it."""
     if era.pair is None:
         return False
     if today.symptom.error and judge(today.symptom, era.symptom.seen_in).mark is not Mark.BAD:

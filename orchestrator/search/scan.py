@@ -1,4 +1,4 @@
-"""A scan under one policy: every candidate between the ends, and the windows in which they fail."""
+"""A scan runs every candidate between the ends under one policy, and finds the windows in which they fail."""
 
 from collections.abc import Sequence
 from dataclasses import replace

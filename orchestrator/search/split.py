@@ -1,4 +1,4 @@
-"""Where to probe next between a passing and a failing candidate."""
+"""These functions choose where to probe next between a passing and a failing candidate."""
 
 from itertools import pairwise
 from math import ceil, log2
@@ -8,7 +8,7 @@ from orchestrator.search.evidence import Line
 
 
 def rounds(width: int, slots: int) -> int:
-    """How many rounds bring two places this far apart side by side."""
+    """Return how many rounds bring two places this far apart side by side."""
     needed = 0
     while (slots + 1) ** needed < width:
         needed += 1
@@ -16,7 +16,7 @@ def rounds(width: int, slots: int) -> int:
 
 
 def split(line: Line, low: int, high: int, slots: int, ahead: int = 0) -> list[int]:
-    """Up to `slots` untried places between two, supposing that `ahead` more probes have been spent."""
+    """Return up to `slots` untried places between two, supposing that `ahead` more probes have been spent."""
     fences = [low, *(place for place in line.marks if low < place < high), high]
     pieces = [(start, end) for start, end in pairwise(fences) if end - start > 1]
     # What lies between two unknowns is most likely unknown too, so it waits for the rest.
@@ -44,7 +44,7 @@ def _share(pieces: list[tuple[int, int]], slots: int) -> dict[tuple[int, int], i
 
 
 def _cut(line: Line, start: int, end: int, cuts: int, widest: int) -> list[int]:
-    """Even cuts, each moved to a cheaper candidate if that leaves no part wider than `widest`."""
+    """Cut evenly, and move each cut to a cheaper candidate if that leaves no part wider than `widest`."""
     if line.evidence.cost is None:
         return [start + (end - start) * cut // (cuts + 1) for cut in range(1, cuts + 1)]
     prices = {place: line.price(place) for place in range(start + 1, end)}
@@ -64,5 +64,5 @@ def _cut(line: Line, start: int, end: int, cuts: int, widest: int) -> list[int]:
 
 
 def _probes_left(before: int, after: int, parts_after: int) -> float:
-    """The mean number of halvings that remain, when what comes after a cut is cut evenly too."""
+    """Return the mean number of halvings that remain, when what comes after a cut is cut evenly too."""
     return (before * log2(before) + after * log2(after / parts_after)) / (before + after)

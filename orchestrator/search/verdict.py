@@ -1,4 +1,4 @@
-"""From what became of a line to a conclusion."""
+"""These functions turn the outcome of a line into a conclusion."""
 
 from dataclasses import replace
 
@@ -24,7 +24,7 @@ def conclude(line: Line, end: Boundary | Impasse) -> Conclusion:
 
 
 def with_fix(conclusion: Conclusion, fix: Conclusion) -> Conclusion:
-    """A conclusion about where a failure starts, joined with one about where it stops."""
+    """Join a conclusion about where a failure starts with one about where it stops."""
     return replace(
         conclusion,
         last_bad=fix.last_bad,
