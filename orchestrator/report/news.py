@@ -40,7 +40,8 @@ def news_headline(table: Table) -> str:
         outcomes = [entry.outcome for entry in table.run.entries]
         total = counted(len(outcomes), "cell")
         if Outcome.FAIL in outcomes:
-            return f"{outcomes.count(Outcome.FAIL):,} of {total} failed"
+            declared = all(entry.known for entry in table.run.entries if entry.failure)
+            return f"{outcomes.count(Outcome.FAIL):,} of {total} failed{', as declared' if declared else ''}"
         return f"{outcomes.count(Outcome.PASS):,} of {total} passed"
     if comparison.newly_failing:
         return f"{counted(len(comparison.newly_failing), 'cell')} broke"

@@ -86,13 +86,12 @@ def probe_rows(finding: Finding, probes: Mapping[str, Probe]) -> list[ProbeRow]:
 
 def _side(probe: Probe, given: str, finding: Finding, *, is_good: bool) -> Side:
     lock = probe.lock
-    name = given or (describe(probe.cell) if finding.matrix else "")
+    day = f"{lock.as_of:%Y-%m-%d}" if lock and lock.as_of else ""
+    name = given or (describe(probe.cell) if finding.matrix else day)
     details = []
     if lock:
         details += [f"Python {lock.python}", lock.image.reference if lock.image else lock.platform]
-        details.append(
-            counted(len(lock.versions), "package") + (f" as of {lock.as_of:%Y-%m-%d}" if lock.as_of else "")
-        )
+        details.append(counted(len(lock.versions), "package"))
     details.append(f"run on {probe.started:%Y-%m-%d}")
     return Side(is_good, name or ("Passes" if is_good else "Fails"), " · ".join(details))
 

@@ -1,8 +1,10 @@
+import os
 import shutil
 
 import pytest
 
 from orchestrator.store.store import Store
+from tests.conftest import NOWHERE
 from tests.rigs.needs import need
 
 
@@ -14,10 +16,18 @@ def store(tmp_path):
 
 @pytest.fixture(scope="module")
 def browser():
-    need("chromium")
+    """Chromium, or the installed Firefox that TEST_FIREFOX names, such as `firefox-esr`."""
+    firefox = os.environ.get("TEST_FIREFOX")
+    need(firefox or "chromium")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=["--disable-background-networking"]
-        )
+        if firefox:
+            # Its own requests go to a port where nothing listens.
+            yield playwright.firefox.launch(
+                channel="moz-firefox", executable_path=shutil.which(firefox), proxy={"server": NOWHERE}
+            )
+        else:
+            yield playwright.chromium.launch(
+                executable_path=shutil.which("chromium"), args=["--disable-background-networking"]
+            )
