@@ -144,6 +144,7 @@ def test_the_keyboard_reaches_a_cell_and_its_history(visit, site):
     assert page.locator("dialog .history .chip").all_inner_texts() == ["✓", "✕C", "✓"]
     page.keyboard.press("Escape")
     page.wait_for_url(lambda address: "cell=" not in address)
+    expect(page.locator("#train_step .grid :focus")).to_have_count(1)
     page.keyboard.press("ArrowRight")
     assert page.locator(":focus").get_attribute("aria-label") == "fails C"
 

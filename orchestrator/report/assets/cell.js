@@ -44,8 +44,9 @@ function followCell() {
     const source = focusBefore;
     focusBefore = null;
     dialog.close();
-    // The browser moves the focus to the address's anchor after this event, so ours has to come later.
-    setTimeout(() => source.focus({ preventScroll: true }));
+    source.focus({ preventScroll: true });
+    // The browser may drop the focus for the address's anchor after this event. A reader who has moved on keeps theirs.
+    setTimeout(() => document.activeElement === document.body && source.focus({ preventScroll: true }));
   }
 }
 
