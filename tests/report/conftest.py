@@ -7,6 +7,9 @@ from orchestrator.store.store import Store
 from tests.conftest import NOWHERE
 from tests.rigs.needs import need
 
+DARK = 0
+"""Playwright cannot change a stock Firefox's colour scheme for one page, so all are dark there."""
+
 
 @pytest.fixture
 def store(tmp_path):
@@ -25,7 +28,10 @@ def browser():
         if firefox:
             # Its own requests go to a port where nothing listens.
             yield playwright.firefox.launch(
-                channel="moz-firefox", executable_path=shutil.which(firefox), proxy={"server": NOWHERE}
+                channel="moz-firefox",
+                executable_path=shutil.which(firefox),
+                proxy={"server": NOWHERE},
+                firefox_user_prefs={"layout.css.prefers-color-scheme.content-override": DARK},
             )
         else:
             yield playwright.chromium.launch(

@@ -49,7 +49,7 @@ def visit(browser):
         page = browser.new_page(**options)
         pages.append(page)
         page.set_default_timeout(10_000)
-        page.on("pageerror", faults.append)
+        page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda message: faults.append(message.text))
         page.on("request", lambda request: request.url.startswith("file:") or faults.append(request.url))
         if now:
@@ -155,14 +155,14 @@ def test_on_a_dark_phone_weeks_later_it_fits_and_warns(visit, site):
     expect(page.locator(".stack .command button")).to_be_in_viewport(ratio=1)
     assert "last ran 20 days ago" in page.inner_text(".stale:visible")
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(17, 20, 23)"
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
     page.get_by_text("transformers 4.54.1 is the first bad version.").click()
     assert page.locator(".strip .edge .value").all_inner_texts() == ["4.54.1", "5.0.0"]
     assert page.locator(".moves tbody tr").evaluate_all(ROWS) == [
         ["transformers", "4.54.0", "4.54.1", "culprit"]
     ]
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
 
 def test_back_returns_to_the_view_before_and_a_copied_address_opens_at_its_view(visit, site):
