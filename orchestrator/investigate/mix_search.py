@@ -20,6 +20,8 @@ from orchestrator.search.plan import Conclusion, Question
 VERY_SURE = 0.999
 """A blame chains noisy searches, so each has to be surer than a bisection on its own."""
 FEW = 3
+MANY = 48
+"""With this many differences and no suspect, several failing tests are first sought together."""
 
 
 @dataclass(frozen=True)
@@ -97,8 +99,15 @@ class MixSearch:
     def ranked(self) -> Planning[list[str]]:
         """Return all the differences, the likeliest first. The mixes of earlier symptoms narrow them for free."""
         order = self.guessed()
+        is_first = len(self.mixes.results) == len(self.mixes.ends)
+        if is_first and len(order) >= MANY and len(self.inquiry.only) > 1 and not self.suspects():
+            # Each half has the differences with one bit set in their place. Together, the halves that a test fails
+            # in spell out the place of its culprit, so these few runs serve every failing test at once.
+            bits = range((len(order) - 1).bit_length())
+            halves = ({name for at, name in enumerate(order) if at >> bit & 1} for bit in bits)
+            yield from self.test([self.mixes.close(half) for half in halves])
         marks = {mix: self._mark(mix) for mix in self.mixes.results}
-        failing = min((mix for mix in marks if marks[mix] is Mark.BAD), key=len, default=frozenset(order))
+        failing = frozenset(order).intersection(*(mix for mix in marks if marks[mix] is Mark.BAD))
         cleared = {name for mix in marks if marks[mix] is Mark.GOOD for name in mix}
         left = [name for name in order if name in failing and name not in cleared]
         if len(left) <= FEW < len(order):
