@@ -20,6 +20,7 @@ from orchestrator.investigate.between_environments import between_environments
 from orchestrator.investigate.bisection import Bisection, Search
 from orchestrator.investigate.context import Context
 from orchestrator.investigate.driver import drive
+from orchestrator.investigate.newest_passing import newest_passing
 from orchestrator.investigate.rebuild import Reading
 from orchestrator.investigate.sides import Side
 from orchestrator.model.case import Case
@@ -33,9 +34,11 @@ from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe, Result
 from orchestrator.model.recipe import Launch
 from orchestrator.model.signature import Frame, Signature, of_tests
+from orchestrator.model.upgrade import Upgrade
 from orchestrator.report.findings.bisection import bisection_finding
 from orchestrator.report.findings.blame import blame_finding
 from orchestrator.report.findings.prose import sentence
+from orchestrator.report.findings.upgrade import upgrade_of
 from orchestrator.runner.axes import axis_for
 from orchestrator.runner.placing import Plan
 
@@ -127,6 +130,14 @@ class World:
         bisection = Bisection(base, axis_for(self, base, package, []), good, last if bad is None else bad)
         context = self._context(search.flaky)
         return bisection_finding(drive(self, along_axis(context, bisection, search)), context.steps)
+
+    def upgrade(self) -> Upgrade:
+        """Upgrade from the oldest release of everything."""
+        case = self._case(None)
+        locked = Cell(case, {"env": "locked"}, extra=tuple(f"{name}==1.0" for name in self.packages))
+        newest = Cell(case, {"env": "newest"})
+        planner = newest_passing(self._context(False), locked, lambda _: newest, lambda best: best.cell)
+        return upgrade_of(drive(self, planner), (), None)
 
     def failing(self, releases: dict[str, int]) -> set[str]:
         """Return the checks that have a bug in these releases, whether or not a run would get to them."""

@@ -16,6 +16,7 @@ from orchestrator.model.outcome import Outcome
 from orchestrator.model.phrases import counted
 from orchestrator.model.probe import Probe
 from orchestrator.model.size import show_size
+from orchestrator.report.bounds import BOUND_HEADINGS, bound_rows
 from orchestrator.report.data import finding_json, hosts_json
 from orchestrator.report.wording import CAUSE_HEADINGS, causes, facts, headline
 
@@ -62,9 +63,10 @@ def keeping_answer(settings: "Settings", *, as_json: bool) -> Iterator["Settings
 
 def say_finding(finding: Finding) -> None:
     say(headline(finding), "bold")
-    if rows := causes(finding):
+    if rows := [*causes(finding), *bound_rows(finding.bounds)]:
+        headings = BOUND_HEADINGS if finding.bounds else CAUSE_HEADINGS
         say()
-        say_table([[plain(heading, "dim") for heading in CAUSE_HEADINGS], *rows])
+        say_table([[plain(heading, "dim") for heading in headings], *rows])
         say()
     commands = [
         f"firstbad {verb} {finding.id[:8]}" for verb in ("show", "shell")[: 2 if finding.bad_probe else 1]

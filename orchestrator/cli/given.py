@@ -15,6 +15,7 @@ from orchestrator.model.errors import BadInput, nearest
 from orchestrator.runner.settings import Settings
 from orchestrator.spec import tables, values
 from orchestrator.spec.case import command_case, data_links, find_case
+from orchestrator.spec.own_project import OwnProject
 from orchestrator.spec.requirements import read_requirements, requirement
 
 
@@ -36,6 +37,24 @@ def settings_of(given: Given) -> Iterator[Settings]:
 
 def case_of(given: Given) -> tuple[Case, dict[str, str]]:
     """Return the case, and the axes that the options fix at one value."""
+    case, held = _as_given(given)
+    if given["group"] or given["extra"]:
+        case = OwnProject(case, _names(given["group"]), _names(given["extra"]), folder=Path.cwd()).case
+    return case, held
+
+
+def project_of(given: Given) -> tuple[OwnProject, dict[str, str]]:
+    """Do as `case_of` does, for a command that is about the user's project. Its -r files are the project's own."""
+    case, held = _as_given(given | {"requirements": ()})
+    files = [file.absolute() for file in given["requirements"]]
+    return OwnProject(case, _names(given["group"]), _names(given["extra"]), files, Path.cwd()), held
+
+
+def _names(values: Iterable[str]) -> list[str]:
+    return [name for value in values for name in value.replace(",", " ").split()]
+
+
+def _as_given(given: Given) -> tuple[Case, dict[str, str]]:
     if given["script"] and given["case"]:
         raise BadInput("Give a script or --case, not both. A command goes after `--`.")
     if name := given["script"] or given["case"]:

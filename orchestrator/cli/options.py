@@ -90,6 +90,10 @@ case = _together(
         help="Install this too: a requirement, a wheel, or `.`.",
     ),
     click.option("-r", "--requirements", multiple=True, type=PATH, metavar="FILE", help="Install these too."),
+    click.option(
+        "--group", multiple=True, metavar="NAME", help="Install the project with this dependency group."
+    ),
+    click.option("--extra", multiple=True, metavar="NAME", help="Install the project with this extra."),
     click.option("--python", metavar="X.Y", help="By default, one that the versions have wheels for."),
     click.option("--cuda", metavar="BUILD", help="The build of torch: default, cpu, cu126..."),
     click.option("--image", metavar="IMAGE", help="Run in this container image, such as 24.01 from NGC."),

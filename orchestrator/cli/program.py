@@ -10,6 +10,7 @@ import click
 from orchestrator.cli.commands import (
     bisect,
     blame,
+    bounds,
     cache,
     cases,
     diff,
@@ -22,6 +23,7 @@ from orchestrator.cli.commands import (
     schema,
     shell,
     show,
+    upgrade,
 )
 from orchestrator.cli.exits import Exit, interrupted, say_error
 from orchestrator.model.errors import BadInput, Declined, FirstbadError
@@ -42,6 +44,8 @@ def firstbad() -> None:
 for _module in (
     bisect,
     blame,
+    upgrade,
+    bounds,
     run,
     report,
     diff,

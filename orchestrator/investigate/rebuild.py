@@ -26,7 +26,7 @@ def readings(runner: Runner, cell: Cell, freeze: Freeze, pins: dict[str, str]) -
     """Return the readings, likeliest first. There are several if a description leaves out packages."""
     name = cell.values["env"]
     lines = merged(freeze.loose, [f"{package}=={version}" for package, version in pins.items()])
-    today = _with_build(
+    today = with_build(
         runner, replace(cell, variables=freeze.variables, wheels=freeze.wheels, extra=lines), freeze.cuda
     )
     own = [line for line in merged(cell.case.requirements, lines) if line in lines or name_of(line) is None]
@@ -81,7 +81,7 @@ def era(runner: Runner, pins: dict[str, str]) -> datetime | None:
     return max(dates) + ERA if dates else None
 
 
-def _with_build(runner: Runner, cell: Cell, build: str | None) -> Cell:
+def with_build(runner: Runner, cell: Cell, build: str | None) -> Cell:
     """Put torch's build on the `cuda` axis, unless the default index serves that build anyway."""
     torch = next((line for line in cell.extra if name_of(line) == "torch"), None)
     if not build or not torch or "cuda" in cell.values:

@@ -126,6 +126,35 @@ class Topic(Enum):
     TRACE_WITH_REPO = auto()
     NOT_TRACED = auto()
 
+    # Revisions
+    TREE_LOCKED = auto()
+    TREE_UNLOCKED = auto()
+    REVISION_LOCKED = auto()
+    REVISION_DATED = auto()
+    LOCK_WAS_STALE = auto()
+    CROSSING_CODE = auto()
+    FOR_CHECKS = auto()
+    CODE_DID_IT = auto()
+    PACKAGES_DID_IT = auto()
+    PACKAGES_BREAK_OLD_CODE = auto()
+    OLD_CODE_PASSES = auto()
+    BOTH_DID_IT = auto()
+    EITHER_DID_IT = auto()
+    NOT_CROSSED = auto()
+    HISTORY_SHALLOW = auto()
+    NOT_AN_ANCESTOR = auto()
+    NEVER_PASSED = auto()
+    ANOTHER_COMMIT = auto()
+    WAY_OUT_LEAVES_CODE = auto()
+
+    # Upgrades and bounds
+    TRYING_NEWER = auto()
+    SEEKING_BOUNDS = auto()
+    SEEKING_START = auto()
+    RUNNING_LOWEST = auto()
+    NEWEST_FAIL = auto()
+    NOT_BOUNDED = auto()
+
     # The user's own project
     PROJECT_DIFFERS = auto()
     PROJECT_DID_IT = auto()

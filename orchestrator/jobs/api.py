@@ -6,8 +6,11 @@ from typing import TYPE_CHECKING, Literal
 from orchestrator.investigate.bisection import Search
 from orchestrator.jobs.bisect import bisect
 from orchestrator.jobs.blame import blame
+from orchestrator.jobs.bounds import bounds
+from orchestrator.jobs.revisions import blame_revisions
 from orchestrator.jobs.run import Ran, preview_run, run
 from orchestrator.jobs.searching import Answer
+from orchestrator.jobs.upgrade import upgrade
 from orchestrator.matrices.nox_cells import NoxCell, nox_cells, nox_parametrize
 from orchestrator.matrices.selection import Selection
 from orchestrator.model.case import Case
@@ -17,12 +20,14 @@ from orchestrator.model.finding import Finding, Verdict
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe
 from orchestrator.model.run import Entry, Run
+from orchestrator.model.upgrade import Upgrade
 from orchestrator.report.compare import Comparison
 from orchestrator.report.names import matrix_name
 from orchestrator.report.wording import headline
 from orchestrator.runner.preview import Preview
 from orchestrator.runner.settings import Settings
 from orchestrator.spec.case import command_case, find_case
+from orchestrator.spec.own_project import OwnProject
 from orchestrator.store.store import Store
 
 if TYPE_CHECKING:
@@ -42,6 +47,7 @@ __all__ = [
     "Note",
     "NoxCell",
     "Outcome",
+    "OwnProject",
     "Preview",
     "Probe",
     "Probed",
@@ -52,9 +58,12 @@ __all__ = [
     "Selection",
     "Settings",
     "Trouble",
+    "Upgrade",
     "Verdict",
     "bisect",
     "blame",
+    "blame_revisions",
+    "bounds",
     "command_case",
     "find_case",
     "headline",
@@ -65,6 +74,7 @@ __all__ = [
     "render",
     "results",
     "run",
+    "upgrade",
 ]
 
 

@@ -9,6 +9,7 @@ from orchestrator.model.cell import Cell
 from orchestrator.model.finding import Finding
 from orchestrator.model.probe import Probe
 from orchestrator.report.findings.prose import sentence
+from orchestrator.report.wording import what_was_taken
 from orchestrator.runner.runner import open_runner
 from orchestrator.runner.settings import Settings
 
@@ -31,6 +32,8 @@ def searching(
         open_runner(settings or Settings(), [base.case]) as runner,
         runner.on_one_kind(base.case, images=images) as machine,
     ):
+        if base.case.project:
+            runner.note(what_was_taken(base.case))
         yield Context(runner, machine, lambda remark: runner.note(sentence(remark)), flaky)
 
 

@@ -55,6 +55,21 @@ class Span:
 
 
 @dataclass(frozen=True)
+class Taken:
+    """This is what a case took from the user's project. The project's uv settings hold for all of it."""
+
+    root: Path
+    extras: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    workspace_groups: tuple[str, ...] = ()
+    """These groups belong to the root of its workspace."""
+    files: tuple[Path, ...] = ()
+    """These are requirements files."""
+    added: tuple[str, ...] = ()
+    """The command needs these, though the project does not declare them."""
+
+
+@dataclass(frozen=True)
 class Case:
     name: str
     root: Path
@@ -94,7 +109,8 @@ class Case:
     bisect: tuple[Span, ...] = ()
     """These are ready-made bisections. The first is the default."""
     implied_project: str | None = None
-    """This requirement is the user's project, which only a `uv run` asks for. An axis may take its place."""
+    """This requirement is the user's project, which was found and not named. An axis may take its place."""
+    project: Taken | None = None
 
     def needing(self, requirements: Iterable[str]) -> "Case":
         """With more requirements, which win over its own for the same package."""

@@ -43,12 +43,13 @@ class Likeness(Enum):
     DIFFERENT = auto()
 
 
-def likeness(a: Signature, b: Signature) -> Likeness:
+def likeness(a: Signature, b: Signature, *, edited: bool = False) -> Likeness:
+    """Set `edited` if the user's code may differ between the two. Its functions then stand in for its lines."""
     if a.kind != "exception" or b.kind != "exception":
         return Likeness.SAME if (a.text, a.tests) == (b.text, b.tests) else Likeness.DIFFERENT
     if a is b or (a.text == b.text and (_MISSING_NAME.match(a.text) or _STRIKES_ANYWHERE.match(a.text))):
         return Likeness.SAME
-    if _has_other_caller(a, b) or _handles_another(a, b) or _is_of_other_size(a, b):
+    if _has_other_caller(a, b, edited) or _handles_another(a, b) or _is_of_other_size(a, b):
         return Likeness.DIFFERENT
     if not says_the_same(a, b):
         return _likeness_of_wordings(a, b)
@@ -97,14 +98,14 @@ def _is_inline(frame: Frame) -> bool:
     return frame.function in ("<listcomp>", "<dictcomp>", "<setcomp>")
 
 
-def _has_other_caller(a: Signature, b: Signature) -> bool:
-    ours, theirs = _own_lines(a), _own_lines(b)
+def _has_other_caller(a: Signature, b: Signature, edited: bool) -> bool:
+    ours, theirs = _own_lines(a, edited), _own_lines(b, edited)
     return bool(ours - theirs and theirs - ours)
 
 
-def _own_lines(error: Signature) -> set[tuple[str, int]]:
+def _own_lines(error: Signature, edited: bool) -> set[object]:
     return {
-        (frame.path, frame.line)
+        _function(frame) if edited else (frame.path, frame.line)
         for depth, frame in enumerate(error.frames)
         if not (frame.distribution or _is_inline(frame) or frame.path.startswith("/"))
         and (frame.path.endswith(".py") or (depth == 0 and frame.path in ("<string>", "<stdin>")))

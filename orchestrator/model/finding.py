@@ -4,8 +4,14 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
 
+from orchestrator.model.bounds import Bound
 from orchestrator.model.lock import Move
 from orchestrator.model.signature import Signature
+
+PROJECT = "your project"
+"""This is the name of the culprit when it is the user's own code."""
+UNCOMMITTED = "uncommitted changes"
+"""This stands in for the first bad commit when the newest commit passes."""
 
 
 class Verdict(StrEnum):
@@ -158,6 +164,8 @@ class Finding:
     """If a matrix started the search, this is the fingerprint of the failing cell's signature."""
     sides: tuple[str, ...] = ()
     """These are the good and the bad environment of a blame, as the user named them."""
+    bounds: tuple[Bound, ...] = ()
+    """A finding of `bounds` has one for each direct dependency, and no culprits."""
 
     def noted(self, *notes: str) -> "Finding":
         return replace(self, notes=(*self.notes, *notes))

@@ -63,6 +63,8 @@ class Symptom:
     """These were settled by reading the library's source."""
     build: str | None = None
     """If the failure is that of a build, this names the package."""
+    edited: bool = False
+    """Whether it is sought across revisions of the user's code, in which lines move."""
 
     @property
     def hides_others(self) -> bool:

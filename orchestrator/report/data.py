@@ -7,6 +7,7 @@ from typing import Any
 from orchestrator.model.finding import Cause, Culprit, Finding
 from orchestrator.model.probe import Probe
 from orchestrator.model.run import Entry
+from orchestrator.report.bounds import bound_json
 from orchestrator.report.compare import Comparison, Shift
 from orchestrator.report.wording import headline
 
@@ -100,6 +101,7 @@ def finding_json(finding: Finding) -> dict[str, Any]:
         "created": finding.created.isoformat(),
         "failures": [_cause_json(cause) for cause in finding.failures],
         "already_failing": list(finding.already_failing),
+        "bounds": [bound_json(bound) for bound in finding.bounds],
     }
 
 

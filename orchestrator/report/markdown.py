@@ -8,6 +8,8 @@ from orchestrator.model.cell import describe
 from orchestrator.model.finding import Finding
 from orchestrator.model.phrases import counted
 from orchestrator.model.run import Entry
+from orchestrator.report import markup
+from orchestrator.report.bounds import BOUND_HEADINGS, bound_rows
 from orchestrator.report.cell_styles import Failure, Legend, cell_style, tally
 from orchestrator.report.compare import incompleteness
 from orchestrator.report.grid import Grid, default_grid, headings
@@ -175,10 +177,12 @@ def _square(entry: Entry | None, table: Table, legend: Legend) -> str:
 
 def _finding(finding: Finding) -> str:
     lines = [*(f"{label}: {text}" for label, text in facts(finding)), *(f"note: {n}" for n in finding.notes)]
+    rows = [list(map(markup.plain, row)) for row in bound_rows(finding.bounds)]
     return "\n".join(
         [
             f"**{_escape(finding.case)}**: {_escape(headline(finding))}",
             "",
+            *([markup.table(BOUND_HEADINGS, rows), ""] if rows else []),
             *(f"- {_escape(line)}" for line in lines),
         ]
     ).rstrip()

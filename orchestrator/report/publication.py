@@ -170,10 +170,9 @@ def _distinct(findings: Iterable[Finding]) -> tuple[Finding, ...]:
         fingerprint = one.signature.fingerprint if one.signature else None
         windows = tuple((window.first, window.last) for window in one.windows)
         others = tuple((cause.tests, cause.first_bad) for cause in one.failures[1:])
-        newest.setdefault(
-            (one.case, one.axis, one.result, ends, fingerprint, one.culprit, one.culprits, windows, others),
-            one,
-        )
+        key = one.axis, one.result, ends, fingerprint, one.culprit, one.culprits, windows, others
+        # A newer table of supported versions replaces the older one.
+        newest.setdefault((one.case, tuple(bound.name for bound in one.bounds) or key), one)
     return tuple(newest.values())
 
 

@@ -26,6 +26,9 @@ _PURPOSES = {
     "commits": "To find the commit",
     "nightlies": "To find the nightly",
     "way out": "To check the way out",
+    "newer": "To try a later release",
+    "bounds": "To find a bound",
+    "lowest": "To check the lowest versions together",
 }
 _LABELS = {
     "good": "The good side",

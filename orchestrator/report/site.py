@@ -16,6 +16,7 @@ import jinja2
 from orchestrator.model.phrases import counted
 from orchestrator.model.run import About, Entry
 from orchestrator.report.badge import badge
+from orchestrator.report.bounds import BOUND_HEADINGS, bound_rows
 from orchestrator.report.cell_styles import READING_ORDER, State, cell_style, state, tally
 from orchestrator.report.feed import atom
 from orchestrator.report.folder import replace_site
@@ -155,10 +156,12 @@ def _templates(publication: Publication, logs: set[str]) -> jinja2.Environment:
         stale_after=STALE_AFTER,
         states=READING_ORDER,
         cause_headings=CAUSE_HEADINGS,
+        bound_headings=BOUND_HEADINGS,
         State=State,
         Entry=Entry,
     )
     for function in (
+        bound_rows,
         causes,
         culprit_rows,
         probe_rows,

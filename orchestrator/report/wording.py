@@ -1,12 +1,16 @@
 """This puts a finding into plain words, for the terminal and the site alike."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 
+from orchestrator.model.case import Case
 from orchestrator.model.cell import SETTING_AXES
-from orchestrator.model.finding import Cause, Culprit, Finding, Stretch, Verdict
+from orchestrator.model.finding import PROJECT, UNCOMMITTED, Cause, Culprit, Finding, Stretch, Verdict
 from orchestrator.model.phrases import counted, first_few, listed
+from orchestrator.model.requirement import split_extras
 from orchestrator.model.versions import as_version
+from orchestrator.report.bounds import bound_facts, bounds_headline
 
 _COMMIT = re.compile(r"(?:git\+\S+@|\b)([0-9a-f]{10})[0-9a-f]{30}\b(?:#subdirectory=[\w./-]*\w)?")
 _NOUNS = {"cuda": "build", "image": "image", "env": "set of variables"}
@@ -21,6 +25,8 @@ CAUSE_HEADINGS = ("cause", "release", "tests", "example")
 
 
 def headline(finding: Finding) -> str:
+    if finding.bounds:
+        return bounds_headline(finding.bounds)
     if finding.axis and finding.culprits and not finding.result.answered:
         return f"No version of {axis_title(finding.axis)} is to blame. {_blame(finding)}"
     if not finding.result.answered:
@@ -46,7 +52,21 @@ def causes(finding: Finding) -> list[tuple[str, str, str, str]]:
 def facts(finding: Finding) -> list[tuple[str, str]]:
     """Return labelled lines. A label comes several times where there are several of its kind."""
     parts = (_boundary, _culprits, _other_failures, _gaps, _surroundings, _advice)
-    return [fact for part in parts for fact in part(finding)]
+    return [*bound_facts(finding.bounds), *(fact for part in parts for fact in part(finding))]
+
+
+def what_was_taken(case: Case) -> str:
+    """Say what a case's probes get from the user's project."""
+    taken = case.project
+    assert taken
+    is_installed = any(split_extras(line)[0] == str(taken.root) for line in case.requirements)
+    parts = ["the project itself" if is_installed else "its dependencies"]
+    for noun, names in [("extra", taken.extras), ("group", (*taken.groups, *taken.workspace_groups))]:
+        if names := tuple(dict.fromkeys(names)):
+            parts.append(f"the {noun}{'s' if len(names) > 1 else ''} {listed(names)}")
+    parts += [os.path.relpath(file, taken.root) for file in taken.files]
+    added = f" It does not declare {listed(taken.added)}, which is added." if taken.added else ""
+    return f"From the project in {taken.root}, probes get: {'; '.join(parts)}.{added}"
 
 
 def abbreviated(text: str) -> str:
@@ -105,7 +125,7 @@ def _no_answer(finding: Finding) -> str:
 
 
 def _blame(finding: Finding) -> str:
-    names = [_culprit_name(culprit) for culprit in finding.culprits]
+    names = [abbreviated(_culprit_name(culprit)) for culprit in finding.culprits]
     if not names:
         return "The two environments behave differently, but no culprit was singled out."
     if len(names) == 1:
@@ -117,6 +137,10 @@ def _culprit_name(culprit: Culprit) -> str:
     name = axis_title(culprit.name)
     if culprit.bad is None:
         return f"the absence of {name}"
+    if culprit.name == PROJECT and culprit.first_bad:
+        return (
+            f"your {UNCOMMITTED}" if culprit.first_bad == UNCOMMITTED else f"your commit {culprit.first_bad}"
+        )
     release = culprit.first_bad or f"({culprit.good or 'absent'} -> {culprit.bad})"
     return f"{name} {release}" + (f", in the build of {culprit.builds}" if culprit.builds else "")
 
@@ -183,7 +207,8 @@ def _culprits(finding: Finding) -> Iterator[tuple[str, str]]:
             continue
         label = "a downgrade; newest bad" if _is_downgrade(culprit) else "first bad"
         first = f", {label} {culprit.first_bad}" if culprit.first_bad else ""
-        yield "culprit", f"{culprit.name} {culprit.good or 'absent'} -> {culprit.bad or 'absent'}{first}"
+        change = f"{culprit.name} {culprit.good or 'absent'} -> {culprit.bad or 'absent'}{first}"
+        yield "culprit", abbreviated(change)
     if finding.companions:
         yield "companions", f"{', '.join(finding.companions)} (only had to move along)"
 

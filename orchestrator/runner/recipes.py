@@ -32,7 +32,7 @@ class Recipes:
         self._cases: dict[object, tuple[str, dict[str, str], str]] = {}
         self._stamps: dict[str, str] = {}
         self._local: dict[Path, Local] = {}
-        self._settings: dict[tuple[str, ...], UvSettings] = {}
+        self._settings: dict[object, UvSettings] = {}
         self._mutex = threading.Lock()
 
     def launch(self, cell: Cell) -> Launch:
@@ -99,12 +99,12 @@ class Recipes:
         """Return what the cell's projects say in `[tool.uv]`. That holds in a cell that is frozen, too."""
         paths = [value for value in cell.packages.values() if _is_local(value)]
         lines = (*(cell.origins or cell.case.requirements), *cell.extra, *paths)
-        if not any(line.startswith(os.sep) for line in lines):
+        if not (taken := cell.case.project) and not any(line.startswith(os.sep) for line in lines):
             return UvSettings()
         with self._mutex:
-            if lines not in self._settings:
-                self._settings[lines] = read_uv_settings(lines)
-            return self._settings[lines]
+            if (lines, taken) not in self._settings:
+                self._settings[lines, taken] = read_uv_settings(lines, taken)
+            return self._settings[lines, taken]
 
     def _portable(self, source: PackageSource, case: Case) -> PackageSource:
         if source.kind != "path":

@@ -48,7 +48,7 @@ def open_runner(settings: Settings, cases: Iterable[Case]) -> Iterator["Runner"]
     for name in {name for case in cases for name in case.secrets} - os.environ.keys():
         raise BadInput(f"The secret {name} is not set. Export it before you run firstbad.")
     cache = Cache(settings.cache.resolve() if settings.cache else None)
-    projects = [read_uv_settings(case.requirements) for case in cases]
+    projects = [read_uv_settings(case.requirements, case.project) for case in cases]
     catalog = Catalog(
         indexes.configured(settings.index, settings.torch_index, cache.folder, projects), cache.folder
     )

@@ -8,6 +8,7 @@ from orchestrator.model.failure_identity import Likeness, identity, likeness
 from orchestrator.model.finding import Mark
 from orchestrator.model.normalise import normalise
 from orchestrator.model.observation import WHOLE_RUN, Observation, Symptom
+from orchestrator.model.outcome import Outcome
 from orchestrator.model.signature import Signature, of_tests
 
 
@@ -58,6 +59,11 @@ def judge(symptom: Symptom, observation: Observation) -> Judgement:
     if name in checks.skipped:
         return Judgement(Mark.UNKNOWN, Doubt.SKIPPED)
     return _judge_absent(symptom, observation)
+
+
+def judge_all(observation: Observation) -> Mark:
+    """Return good if the whole command passed, and bad if anything in it failed, in whatever way."""
+    return {Outcome.PASS: Mark.GOOD, Outcome.FAIL: Mark.BAD}.get(observation.outcome, Mark.UNKNOWN)
 
 
 def symptoms_of(observation: Observation, expect: str | None = None) -> list[Symptom]:
@@ -122,7 +128,7 @@ def _is_same_error(symptom: Symptom, error: Signature) -> bool:
         return _matches(symptom.expect, symptom.check, error)
     if symptom.error is None:
         return False
-    found = likeness(symptom.error, error)
+    found = likeness(symptom.error, error, edited=symptom.edited)
     if found in (Likeness.SAME, Likeness.DIFFERENT):
         return found is Likeness.SAME
     pair = frozenset([identity(symptom.error), identity(error)])

@@ -11,8 +11,12 @@ from pydantic import ConfigDict, Field
 
 from orchestrator.model.case import Case
 from orchestrator.model.errors import BadInput, nearest
+from orchestrator.model.requirement import split_extras
+from orchestrator.model.versions import as_version
 from orchestrator.spec import case as cases
 from orchestrator.spec import tables, values
+from orchestrator.spec.declared import declared_range
+from orchestrator.spec.pyproject import Project
 from orchestrator.spec.requirements import requirement
 from orchestrator.spec.rules import Rules
 from orchestrator.spec.tables import Name, SpecTable, Text, Texts, at, one_or_more
@@ -27,6 +31,7 @@ class Range(SpecTable):
     """Select from the values that exist when the matrix runs."""
 
     range: Text = ""
+    """Give one such as `>=2.6,<2.10`, or `declared` for the project's own."""
     pick: Literal["all", "minor", "major", "nightly"] = "all"
     """`minor` keeps the newest patch release of each minor version."""
     last: int | None = Field(default=None, ge=1)
@@ -143,9 +148,11 @@ def read_matrix(name: str | Path, *, needs_cases: bool = True) -> Matrix:
     shared = _shared(table, base, root, where)
     found = [case.needing(shared) for case in found]
     params = {name for case in found for name in case.params}
-    axes = _axes(table, list(data.get("axes", {})), params, base, where)
     with at(where, "python"):
         pythons = tuple(dict.fromkeys(values.python_value(one, base) for one in table.python))
+    _fill_in_declared(table, shared, root, pythons, params, where)
+    axes = _axes(table, list(data.get("axes", {})), params, base, where)
+    with at(where, "python"):
         if len(pythons) > 1 and axes.setdefault("python", pythons) != pythons:
             raise BadInput("axes.python lists other versions. Keep one of the two.")
     python = pythons[0] if len(pythons) == 1 else None
@@ -273,6 +280,24 @@ def _command(table: CommandTable, root: Path, where: str) -> Case:
         case = cases.command_case(table.command, root, table.name.strip())
         case = case.needing(requirement(line, root) for line in table.with_)
     return cases.declared(case, table, f"{where}: case {table.name}")
+
+
+def _fill_in_declared(
+    table: MatrixTable, shared: list[str], root: Path, pythons: tuple[str, ...], params: set[str], where: str
+) -> None:
+    """Replace the word `declared`, as a value or as a range, by the project's own range for that package."""
+    folder = Path(split_extras(shared[-1])[0]) if table.project else root
+    python = next((one for one in pythons if as_version(one)), None)
+    for key, entries in table.axes.__pydantic_extra__.items():
+        for position, given in enumerate(entries if key not in params else ()):
+            entry = given if isinstance(given, dict) else {"range": given}
+            if str(entry.get("range")).strip().lower() == "declared":
+                with at(where, f"axes.{key}"):
+                    project, name = Project.at(folder), values.axis_name(key)
+                    own = project.table("project").get("requires-python", "") if name == "python" else None
+                    entries[position] = entry | {
+                        "range": declared_range(project, name, python) if own is None else own
+                    }
 
 
 def _axes(

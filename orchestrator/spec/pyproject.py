@@ -93,10 +93,7 @@ def check_extras(path: Path, wanted: Iterable[str], offered: list[str] | None = 
         start = f"{project.name or 'The project'} has no extra called {name}."
         close = next(iter(get_close_matches(name, [*extras, *groups], n=1)), None)
         if close in groups and close not in extras:
-            raise BadInput(
-                f"{start} It has a dependency group called {close}, which you can add with "
-                f"`-r <(uv export --only-group {close})`."
-            )
+            raise BadInput(f"{start} It has a dependency group called {close}, which --group {close} adds.")
         known = f" Its extras are {', '.join(extras)}." if extras else " It has no extras."
         also = f" Its dependency groups are {', '.join(groups)}." if groups else ""
         raise BadInput(start + (nearest(name, extras) or known + also))

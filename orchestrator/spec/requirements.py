@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -35,6 +35,8 @@ class Requirements:
     constraints: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()
     """This lists options such as `--index-url`, without credentials, and text outside Markdown fences."""
+    files: tuple[Path, ...] = field(default=(), compare=False)
+    """These were read: the file itself, and then those that it includes."""
 
 
 def package_name(text: str) -> str:
@@ -106,8 +108,9 @@ def read_requirements(path: Path) -> Requirements:
     A project's path is tried relative to the working folder, as pip does, and then relative to the file.
     """
     found: dict[str, list[str]] = {"requirements": [], "constraints": [], "ignored": []}
-    _collect(path, "requirements", found, set())
-    return Requirements(**{kind: tuple(dict.fromkeys(lines)) for kind, lines in found.items()})
+    _collect(path, "requirements", found, seen := dict[tuple[str, str], None]())
+    files = tuple(dict.fromkeys(Path(file) for file, _ in seen))
+    return Requirements(**{kind: tuple(dict.fromkeys(lines)) for kind, lines in found.items()}, files=files)
 
 
 def logical_lines(text: str) -> Iterator[tuple[int, str]]:
@@ -122,11 +125,11 @@ def logical_lines(text: str) -> Iterator[tuple[int, str]]:
             start, parts = number + 1, []
 
 
-def _collect(path: Path, kind: str, found: dict[str, list[str]], seen: set[tuple[str, str]]) -> None:
+def _collect(path: Path, kind: str, found: dict[str, list[str]], seen: dict[tuple[str, str], None]) -> None:
     text = read_text(path)
     if (visit := (os.path.realpath(path), kind)) in seen:
         return
-    seen.add(visit)
+    seen[visit] = None
     lines = list(logical_lines(text))
     fences = sum(bool(FENCE.fullmatch(line)) for _, line in lines)
     paired = fences > 0 and fences % 2 == 0

@@ -2,21 +2,20 @@
 
 import re
 import shlex
-import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from packaging.dependency_groups import resolve_dependency_groups
 from packaging.utils import canonicalize_name
 
-from orchestrator.model.case import Case
+from orchestrator.model.case import Case, Taken
 from orchestrator.model.errors import BadInput, nearest
-from orchestrator.model.requirement import name_of
+from orchestrator.spec import declared
 from orchestrator.spec.header import read_header
+from orchestrator.spec.pyproject import FILE, Project
 from orchestrator.spec.requirements import read_requirements, requirement
-from orchestrator.spec.text import read_script, read_text
+from orchestrator.spec.text import read_script
 from orchestrator.system.stand_in import is_script, split_run
 
 Options = Mapping[str, list[str]]
@@ -25,20 +24,20 @@ Options = Mapping[str, list[str]]
 def with_uv_requirements(case: Case) -> Case:
     """Return a command's case with the project, the groups and the packages that its `uv run` asks for."""
     lines: list[str] = []
-    project: list[str] = []
+    taken, project = None, list[str]()
     for folder, options, command in _runs(case.command, case.root):
         header = _header(folder, options, command)
         if header:
             lines += [requirement(line, folder) for line in header.get("dependencies", ())]
         elif "--no-project" not in options:
-            project = _project(folder / options.get("--project", [""])[-1], case.root, options)
+            taken, project = _project(folder / options.get("--project", [""])[-1], case.root, options)
             lines += project
         lines += _added(folder, options)
         python = [*options.get("-p", ()), *options.get("--python", ())]
         if python and re.fullmatch(r"3\.\d+(\.\d+)?", python[-1]):
             case = replace(case, python=python[-1])
     own = next((line for line in project[:1] if Path(line).is_absolute()), None)
-    return replace(case, requirements=tuple(dict.fromkeys(lines)), implied_project=own)
+    return replace(case, requirements=tuple(dict.fromkeys(lines)), implied_project=own, project=taken)
 
 
 def _runs(argv: Sequence[str], root: Path) -> Iterator[tuple[Path, Options, list[str]]]:
@@ -76,81 +75,40 @@ def _added(folder: Path, options: Options) -> Iterator[str]:
         yield from read_requirements(folder / path).requirements
 
 
-def _project(folder: Path, root: Path, options: Options) -> list[str]:
-    folders = [one for one in (folder, *folder.parents) if one.is_relative_to(root)]
-    file = next(filter(Path.is_file, (one / "pyproject.toml" for one in folders)), None)
-    if not file:
-        return []
+def _project(folder: Path, root: Path, options: Options) -> tuple[Taken | None, list[str]]:
+    folders = (one for one in (folder, *folder.parents) if one.is_relative_to(root))
+    if not (found := next((one for one in folders if (one / FILE).is_file()), None)):
+        return None, []
     try:
-        table = tomllib.loads(read_text(file))
-        lines = _groups(table, options)
-        if "project" in table and not options.keys() & {"--only-group", "--only-dev"}:
-            lines = _own(table, options, file.parent) + lines
-        sources = {canonicalize_name(name): one for name, one in _settings(table).get("sources", {}).items()}
-        lines = [requirement(line, file.parent) for line in lines]
-        own = canonicalize_name(table.get("project", {}).get("name", ""))
-        return [found for line in lines if (found := _from_source(line, sources, own, file.parent))]
-    except (ValueError, TypeError, AttributeError, ExceptionGroup, BadInput) as error:
-        cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
-        raise BadInput(f"The command has `uv run`, which reads {file}: {cause}") from None
+        project = Project.at(found.resolve())
+        members = project.workspace.members
+        for name in _names(options, "--package"):
+            if name not in members:
+                raise BadInput(f"The workspace has no member called {name}.{nearest(name, members)}")
+            project = Project.at(members[name])
+        wanted = declared.extra_names(project) if "--all-extras" in options else _names(options, "--extra")
+        extras = tuple(name for name in wanted if name not in _names(options, "--no-extra"))
+        taken = Taken(project.root, extras, _groups(project, options))
+        if options.keys() & {"--only-group", "--only-dev"}:
+            return taken, declared.group_lines(project, taken.groups)
+        lines = declared.project_lines(project, extras, taken.groups)
+        for other in members.values() if "--all-packages" in options else ():
+            lines += declared.project_lines(Project.at(other))
+        return taken, lines
+    except BadInput as error:
+        raise BadInput(f"The command has `uv run`, which reads {found / FILE}: {error}") from None
 
 
-def _settings(table: dict[str, Any]) -> dict[str, Any]:
-    settings: dict[str, Any] = table.get("tool", {}).get("uv", {})
-    return settings
-
-
-def _own(table: dict[str, Any], options: Options, folder: Path) -> list[str]:
-    """Return the project itself; or only what it depends on, if uv would not build it."""
-    project = table["project"]
-    optional = {
-        canonicalize_name(name): lines for name, lines in project.get("optional-dependencies", {}).items()
-    }
-    wanted = list(optional) if "--all-extras" in options else _names(options, "--extra")
-    extras = [name for name in wanted if name not in _names(options, "--no-extra")]
-    if _settings(table).get("package", "build-system" in table):
-        return [f"{folder}[{','.join(extras)}]" if extras else str(folder)]
-    for name in set(extras) - optional.keys():
-        raise BadInput(f"There is no extra called {name}.{nearest(name, optional)}")
-    return [*project.get("dependencies", ()), *(line for name in extras for line in optional[name])]
-
-
-def _groups(table: dict[str, Any], options: Options) -> list[str]:
-    settings = _settings(table)
-    groups: dict[str, Any] = {
-        canonicalize_name(name): one for name, one in table.get("dependency-groups", {}).items()
-    }
-    groups["dev"] = [*groups.get("dev", ()), *settings.get("dev-dependencies", ())]
-    defaults = settings.get("default-groups", ["dev"])
-    if defaults == "all" or "--all-groups" in options:
-        defaults = list(groups)
+def _groups(project: Project, options: Options) -> tuple[str, ...]:
+    defaults = (
+        declared.group_names(project) if "--all-groups" in options else declared.default_groups(project)
+    )
     only = _names(options, "--only-group") + ["dev"] * ("--only-dev" in options)
     if only or "--no-default-groups" in options:
         defaults = []
     left_out = _names(options, "--no-group") + ["dev"] * ("--no-dev" in options)
-    wanted = [*map(canonicalize_name, defaults), *only, *_names(options, "--group")]
-    for name in set(wanted) - groups.keys():
-        raise BadInput(f"There is no dependency group called {name}.{nearest(name, groups)}")
-    return list(resolve_dependency_groups(groups, *(name for name in wanted if name not in left_out)))
+    return tuple(name for name in (*defaults, *only, *_names(options, "--group")) if name not in left_out)
 
 
-def _names(options: Options, option: str) -> list[Any]:
+def _names(options: Options, option: str) -> list[str]:
     return [canonicalize_name(name) for value in options.get(option, ()) for name in value.split(",")]
-
-
-def _from_source(line: str, sources: Mapping[Any, Any], own: str, folder: Path) -> str | None:
-    """Return a requirement as the project's sources redirect it. A stranger may have its name on the index."""
-    name = name_of(line)
-    source = sources.get(name, {})
-    extras = found[1] if (found := re.match(r"[\w.-]+(\[.*?\])", line)) else ""
-    if name == own:
-        return f"{folder}{extras}"
-    if "path" in source:
-        return requirement(source["path"] + extras, folder)
-    if "url" in source:
-        return f"{name}{extras} @ {source['url']}"
-    if "git" in source:
-        reference = next((f"@{source[key]}" for key in ("rev", "tag", "branch") if key in source), "")
-        inside = f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else ""
-        return f"{name}{extras} @ git+{source['git']}{reference}{inside}"
-    return None if "workspace" in source else line

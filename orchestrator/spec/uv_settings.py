@@ -5,6 +5,7 @@ sought on the index, where the name may be a stranger's.
 """
 
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,12 +17,14 @@ from packaging.utils import canonicalize_name
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from orchestrator.model.addresses import without_credentials
+from orchestrator.model.case import Taken
 from orchestrator.model.errors import BadInput, nearest
 from orchestrator.model.machine import TORCH_FAMILY
 from orchestrator.model.recipe import PackageSource
 from orchestrator.model.requirement import name_of, split_extras
 from orchestrator.spec.pyproject import FILE, Project
-from orchestrator.spec.requirements import remote_requirement, requirement
+from orchestrator.spec.requirements import logical_lines, read_requirements, remote_requirement, requirement
+from orchestrator.spec.text import read_text
 
 
 @dataclass
@@ -35,6 +38,8 @@ class UvSettings:
     excludes: list[str] = field(default_factory=list)
     index_settings: list[dict[str, Any]] = field(default_factory=list)
     """These have the form of a uv.toml, and may hold logins."""
+    groups: set[str] = field(default_factory=set)
+    """These dependency groups are installed, so the sources that are limited to one of them hold."""
 
 
 class _SourceTable(BaseModel):
@@ -69,14 +74,20 @@ class _Need:
         return canonicalize_name(self.requirement.name)
 
 
-def read_uv_settings(lines: Collection[str]) -> UvSettings:
+def read_uv_settings(lines: Collection[str], taken: Taken | None = None) -> UvSettings:
     """Return the settings of the projects among some requirements, and of the projects that those bring in."""
     found, seen = UvSettings(), set[tuple[Path, frozenset[str]]]()
     beside = [line for line in lines if name_of(line)]
-    for line in lines:
-        place, extras = split_extras(line)
-        if place.startswith(os.sep) and Path(place).is_dir():
-            project = Project.at(Path(place))
+    places = [
+        (Path(place), _names(extras.strip("[]").split(","))) for place, extras in map(split_extras, lines)
+    ]
+    if taken:
+        places.append((taken.root, frozenset(taken.extras)))
+        found.groups = {*taken.groups, *taken.workspace_groups}
+        found.index_settings += [*map(_indexes_in_file, taken.files), _poetry_indexes(Project.at(taken.root))]
+    for place, extras in dict.fromkeys(places):
+        if place.is_absolute() and place.is_dir():
+            project = Project.at(place)
             # As in uv, bounds count only at the root of the workspace, and indexes not in a mere dependency.
             root = project.workspace
             found.constraints += _listed(root, "constraint-dependencies")
@@ -86,8 +97,27 @@ def read_uv_settings(lines: Collection[str]) -> UvSettings:
                 one.table("tool", "uv") | {"index": _indexes(one)} for one in {project: 0, root: 0}
             ]
             also = [_Need(Requirement(one)) for one in (*beside, *overrides)]
-            _visit(project, _names(extras.strip("[]").split(",")), also, found, seen)
+            _visit(project, extras, also, found, seen)
     return found
+
+
+def _indexes_in_file(file: Path) -> dict[str, Any]:
+    """Return the indexes that a requirements file names, as uv's settings. pip pools their releases."""
+    lines = [line for one in read_requirements(file).files for _, line in logical_lines(read_text(one))]
+    options = filter(None, (re.fullmatch(r"(-i|--(?:extra-)?index-url)[=\s]+(\S+)", line) for line in lines))
+    urls = {os.path.expandvars(one[2]): "extra" in one[1] for one in options}
+    extras = [url for url, is_extra in urls.items() if is_extra]
+    main = next((url for url in urls if url not in extras), None)
+    return {"index-url": main, "extra-index-url": extras, "index-strategy": extras and "unsafe-best-match"}
+
+
+def _poetry_indexes(project: Project) -> dict[str, Any]:
+    sources = project.table("tool", "poetry").get("source", [])
+    return {
+        "extra-index-url": [
+            one["url"] for one in sources if "url" in one and one.get("priority") != "explicit"
+        ]
+    }
 
 
 def _visit(
@@ -151,7 +181,8 @@ def _sources(project: Project, need: _Need, found: UvSettings) -> Iterator[Packa
     )
     try:
         for table in map(_SourceTable.model_validate, given if isinstance(given, list) else [given]):
-            if not table.group and (not table.extra or canonicalize_name(table.extra) == need.extra):
+            in_group = not table.group or canonicalize_name(table.group) in found.groups
+            if in_group and (not table.extra or canonicalize_name(table.extra) == need.extra):
                 markers = [str(Marker(str(one))) for one in (table.marker, need.requirement.marker) if one]
                 marker = " and ".join(f"({one})" for one in markers)
                 yield _source(need.name, table, marker, project, owner, found)

@@ -28,7 +28,7 @@ inner = { git = "https://example.invalid/inner", tag = "v1" }
         ("uv -q run --no-dev --extra=fast pytest", "lib>=1 speed"),
         ("cd tests && uv run --only-group test pytest | tee log", "pytest"),
         ("uv run --no-project -w 'a>1,<3,b[x,y]' --with c -m pytest", "a<3,>1 b[x,y] c"),
-        ("uv run --only-group docs make", "sphinx inner @ git+https://example.invalid/inner@v1"),
+        ("uv run --only-group docs make", "sphinx inner"),
         ("uv run script.py", "own"),
     ],
 )

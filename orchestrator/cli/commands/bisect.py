@@ -53,11 +53,16 @@ def command(
     from orchestrator.cli.given import case_of, settings_of
     from orchestrator.investigate.bisection import Search, read_as_of
     from orchestrator.jobs.bisect import bisect, preview_bisect
+    from orchestrator.jobs.own_project import for_bisection
+    from orchestrator.model.case import Span
 
     if package and axis:
         raise BadInput("Give --package or --axis, not both.")
     policy = read_as_of(as_of, "--as-of")
     case, held = case_of(given)
+    with settings_of(given) as settings:
+        span = Span(package or axis or "", good, bad)
+        case = for_bisection(case, span, held, None if given["dry_run"] else settings)
     names = ("flaky", "scan", "fix", "pre", "wheels", "commits", "repo")
     search = Search(policy, **{name: given[name] for name in names})
     question = case, package or axis, good, bad

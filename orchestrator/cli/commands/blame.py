@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,13 +25,16 @@ def command(good: str, bad: str, constraints: Path | None, **given: Any) -> int:
     \b
       firstbad blame repro.py --good good.txt --bad bad.txt
       firstbad blame repro.py --with flask==2.2.2 --good 2023-01-01
+      firstbad blame --good origin/main -- pytest
 
-    An ENV is a date; a freeze, a lock file or a pasted environment report; the folder of a venv or a conda
-    environment; an image; or the id of a stored probe.
+    An ENV is a date; a git revision of your project; a freeze, a lock file or a pasted environment report; the
+    folder of a venv or a conda environment; an image; or the id of a stored probe.
     """
     from orchestrator.cli.answers import say_answer, say_preview
-    from orchestrator.cli.given import case_of, settings_of
+    from orchestrator.cli.given import case_of, project_of, settings_of
     from orchestrator.jobs.blame import blame, preview_blame
+    from orchestrator.jobs.own_project import for_blame
+    from orchestrator.jobs.revisions import blame_revisions, commit_named, preview_revisions
     from orchestrator.spec.constraints import with_constraints
     from orchestrator.system.folders import replace_file
 
@@ -38,13 +42,21 @@ def command(good: str, bad: str, constraints: Path | None, **given: Any) -> int:
         raise BadInput(
             f"--constraints: {constraints} cannot be written. Name a file in a folder that exists."
         )
-    case, held = case_of(given)
+    commits = [commit_named(side, Path.cwd()) for side in (good, bad)]
+    if any(commits):
+        project, held = project_of(given)
+        search, look = partial(blame_revisions, project), partial(preview_revisions, project)
+    else:
+        case, held = case_of(given)
+        with settings_of(given) as settings:
+            case = for_blame(case, good, bad, held, None if given["dry_run"] else settings)
+        search, look = partial(blame, case), partial(preview_blame, case)
     if given["dry_run"]:
         with settings_of(given) as settings:
-            preview = preview_blame(case, good, bad, held=held, settings=settings)
+            preview = look(good, bad, held=held, settings=settings)
         return say_preview(preview, as_json=given["as_json"])
     with settings_of(given) as settings:
-        answer = blame(case, good, bad, held=held, settings=settings, flaky=given["flaky"])
+        answer = search(good, bad, held=held, settings=settings, flaky=given["flaky"])
     code = say_answer(answer, as_json=given["as_json"])
     if constraints and (lines := answer.finding.constraints):
         old = constraints.read_text(errors="surrogateescape") if constraints.exists() else ""

@@ -11,7 +11,7 @@ from orchestrator.investigate.own_change import OwnChange
 from orchestrator.investigate.remarks import Remark, Topic
 from orchestrator.investigate.which_build_tool import BrokenBuild
 from orchestrator.investigate.which_packages import Blamed
-from orchestrator.model.finding import Cause, Culprit, Finding, Verdict
+from orchestrator.model.finding import PROJECT, Cause, Culprit, Finding, Verdict
 from orchestrator.model.lock import Lock, moves
 from orchestrator.model.observation import signature_of
 from orchestrator.model.phrases import listed
@@ -19,8 +19,6 @@ from orchestrator.model.probe import Probe
 from orchestrator.report.findings.parts import FLAKY, cause_of, caveats, held_fixed, steps_of
 from orchestrator.report.findings.prose import plain_name, sentence
 from orchestrator.store.store import new_id
-
-PROJECT = "your project"
 
 
 def blame_finding(answer: BlameAnswer, tried: Sequence[Tried]) -> Finding:

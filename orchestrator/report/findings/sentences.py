@@ -187,6 +187,39 @@ REMARKS = {
         "Those two are commits of the nightly branch. With --repo, they are traced to the main branch."
     ),
     Topic.NOT_TRACED: "Those two are commits of the nightly branch. {problem}",
+    # Revisions
+    Topic.TREE_LOCKED: "The {side} side is your work tree, with the packages of {files:and}.",
+    Topic.TREE_UNLOCKED: "The {side} side is your work tree, with today's packages.",
+    Topic.REVISION_LOCKED: "The {side} side is {commit:.10}, with the packages of its {files:and}.",
+    Topic.REVISION_DATED: (
+        "The {side} side is {commit:.10}. It has no lock, so it gets the packages of {day:%Y-%m-%d}."
+    ),
+    Topic.LOCK_WAS_STALE: "That lock did not fit its project, so it is followed as far as it can be. {conflict}",
+    Topic.CROSSING_CODE: "Crossing each side's code with the other's packages.",
+    Topic.FOR_CHECKS: " ({checks:few})",
+    Topic.CODE_DID_IT: "The code did it{about}: the new code fails with the old packages too.",
+    Topic.PACKAGES_DID_IT: "The packages did it{about}: the new code passes with the old ones.",
+    Topic.PACKAGES_BREAK_OLD_CODE: "The packages did it{about}: the old code fails with the new ones too.",
+    Topic.OLD_CODE_PASSES: "The code did it{about}: the old code passes with the new packages.",
+    Topic.BOTH_DID_IT: "It takes both the new code and the new packages{about}: either alone passes.",
+    Topic.EITHER_DID_IT: "The new code and the new packages each break it on their own{about}.",
+    Topic.NOT_CROSSED: (
+        "Neither side's code could be judged with the other's packages{about}, so each commit has its own."
+    ),
+    Topic.HISTORY_SHALLOW: (
+        "No commit was sought, as this clone lacks the history from {good:.10} to {tip:.10}. {cure}"
+    ),
+    Topic.NOT_AN_ANCESTOR: "No commit was sought, as {tip:.10} does not come after {good:.10}.",
+    Topic.NEVER_PASSED: "It was not seen to pass at any revision. It may be a new test.",
+    Topic.ANOTHER_COMMIT: "Another failure comes from {commit:.10} ({title}).",
+    Topic.WAY_OUT_LEAVES_CODE: "The way out mends what the packages broke, and not what the code did.",
+    # Upgrades and bounds
+    Topic.TRYING_NEWER: "Trying {releases:and}, as a later release may work again.",
+    Topic.SEEKING_BOUNDS: "Looking for the oldest and the newest {name} that pass.",
+    Topic.SEEKING_START: "The newest versions fail. Looking for a set that passes, to start from.",
+    Topic.NEWEST_FAIL: "The newest versions fail together, so the search started from an older set. {error}",
+    Topic.NOT_BOUNDED: "These are not installed from an index on Python {python}, and were not tested: {lines:few}.",
+    Topic.RUNNING_LOWEST: "Running all the lowest versions together.",
     # The user's own project
     Topic.PROJECT_DIFFERS: "On the lock that passed, today's project has another result: {seen:seen}",
     Topic.PROJECT_DID_IT: "Today's project fails in the same way on the lock that passed, so no new release did it.",

@@ -1,0 +1,54 @@
+from typing import Any
+
+import click
+
+from orchestrator.cli import options
+from orchestrator.cli.exits import Exit
+
+
+@click.command("bounds", cls=options.WithCommand)
+@click.option("--package", "-p", "packages", multiple=True, metavar="NAME", help="Test only this dependency.")
+@click.option("--scan", is_flag=True, help="Run every release that the project allows.")
+@click.option("--write", is_flag=True, help="Narrow the ranges in pyproject.toml that are untrue.")
+@options.case
+@options.probing
+def command(packages: tuple[str, ...], scan: bool, write: bool, **given: Any) -> int:
+    """Test the version ranges that the project declares.
+
+    \b
+      firstbad bounds -- pytest
+      firstbad bounds --write --package numpy -- pytest
+
+    It finds the oldest and the newest release of each direct dependency that pass, and then runs all the lowest
+    together. It exits with 1 if a declared range allows a release that fails.
+    """
+    from orchestrator.cli.answers import say_finding, say_preview
+    from orchestrator.cli.given import project_of, settings_of
+    from orchestrator.cli.terminal import say_json
+    from orchestrator.jobs.bounds import bounds, preview_bounds
+    from orchestrator.model.finding import Verdict
+    from orchestrator.report.data import finding_json, hosts_json
+
+    project, held = project_of(given)
+    if given["dry_run"]:
+        with settings_of(given) as settings:
+            preview = preview_bounds(project, held=held, settings=settings)
+        return say_preview(preview, as_json=given["as_json"])
+    with settings_of(given) as settings:
+        answer = bounds(project, packages, scan=scan, write=write, held=held, settings=settings)
+    finding, written = answer.finding, list(map(str, answer.written))
+    if given["as_json"]:
+        more = {"written": written, "set_aside": hosts_json(answer.set_aside)}
+        say_json(finding_json(finding) | more, answer.probes)
+    else:
+        say_finding(finding)
+    is_untrue = not all(bound.holds for bound in finding.bounds)
+    if written:
+        click.echo(f"Corrected {written[0]}.{' Now update your lock.' if project.locks else ''}", err=True)
+    elif write and is_untrue:
+        click.echo(
+            "Nothing was written, as those ranges are not in the [project] table of pyproject.toml.", err=True
+        )
+    if is_untrue or finding.result is not Verdict.FOUND:
+        return Exit.FAILING
+    return Exit.INCOMPLETE if finding.incomplete else Exit.OK

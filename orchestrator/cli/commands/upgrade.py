@@ -1,0 +1,84 @@
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from orchestrator.cli import options
+from orchestrator.cli.exits import Exit
+from orchestrator.model.errors import BadInput
+
+if TYPE_CHECKING:
+    from orchestrator.model.upgrade import Upgrade
+
+
+@click.command("upgrade", cls=options.WithCommand)
+@click.option("--write", is_flag=True, help="Update uv.lock, or the pinned requirements files.")
+@click.option("--markdown", is_flag=True, help="Print the body of a pull request.")
+@options.case
+@options.probing
+def command(write: bool, markdown: bool, **given: Any) -> int:
+    """Upgrade the project's lock as far as its tests allow.
+
+    \b
+      firstbad upgrade -- pytest
+      firstbad upgrade --write --markdown -- pytest > body.md
+
+    Each package gets its newest release that works, and each one that is held back comes with the reason.
+    """
+    from orchestrator.cli.answers import say_preview
+    from orchestrator.cli.given import project_of, settings_of
+    from orchestrator.cli.terminal import say_json
+    from orchestrator.jobs.upgrade import preview_upgrade, upgrade
+    from orchestrator.report.upgrades import pull_request, upgrade_json
+
+    if markdown and given["as_json"]:
+        raise BadInput("Give --markdown or --json, not both.")
+    project, held = project_of(given)
+    if given["dry_run"]:
+        with settings_of(given) as settings:
+            preview = preview_upgrade(project, held=held, settings=settings)
+        return say_preview(preview, as_json=given["as_json"])
+    with settings_of(given) as settings:
+        result = upgrade(project, write=write, held=held, settings=settings)
+    if given["as_json"]:
+        say_json(upgrade_json(result), result.probes)
+    elif markdown:
+        click.echo(pull_request(result), nl=False)
+    else:
+        _say(result)
+    if write and not result.reason and not result.is_writable:
+        click.echo(f"Nothing was written, as {result.files[0].name} belongs to another tool.", err=True)
+    return Exit.INCOMPLETE if result.incomplete else Exit.NO_ANSWER if result.reason else Exit.OK
+
+
+def _say(result: "Upgrade") -> None:
+    from orchestrator.cli.terminal import plain, say, say_facts, say_table
+    from orchestrator.report import upgrades
+
+    say(upgrades.headline(result), "bold")
+    # An error goes on a line of its own, below its reason.
+    held = [
+        line for *row, error in upgrades.held_rows(result) for line in (row, ["", "", "", error]) if line[-1]
+    ]
+    tables: dict[Sequence[str], Sequence[Sequence[str]]] = {
+        upgrades.UPGRADED_HEADINGS: upgrades.upgraded_rows(result),
+        upgrades.HELD_HEADINGS[:-1]: held,
+    }
+    for headings, rows in tables.items():
+        if rows:
+            say()
+            say_table([[plain(heading, "dim") for heading in headings], *rows])
+    say()
+    facts = [] if result.reason else [("checked", f"{result.command} {upgrades.proof(result)}")]
+    facts += [("note", note) for note in upgrades.notes(result)]
+    facts += [("look closer", f"firstbad show {result.finding[:8]}")] if result.finding else []
+    facts += [("wrote", str(path)) for path in result.written]
+    if result.upgraded and result.is_writable and not result.written:
+        facts.append(("next", "Run it again with --write. The results are stored, so that is quick."))
+    say_facts(facts)
+    if result.upgraded and not result.is_writable:
+        say(
+            "\n".join(
+                [f"\n# The set that passed, as constraints for {result.files[0].name}", *result.constraints]
+            )
+        )

@@ -1,0 +1,47 @@
+"""These types say how far a project's lock can be upgraded."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.model.lock import Move
+from orchestrator.model.probe import Probe
+
+
+@dataclass(frozen=True)
+class HeldBack:
+    name: str
+    to: str
+    """This is the release that it gets."""
+    newest: str
+    first_bad: str | None = None
+    """This is the nearest newer release that fails. It is None if the package only has to stay with another."""
+    tests: tuple[str, ...] = ()
+    """These fail with a newer release, those of `first_bad` first."""
+    error: str = ""
+    reason: str = ""
+    not_run: tuple[str, ...] = ()
+    """These newer releases were not tried."""
+
+
+@dataclass(frozen=True)
+class Upgrade:
+    case: str
+    command: str
+    python: str
+    files: tuple[Path, ...]
+    """These are the project's lock file, or its pinned requirements files."""
+    reason: str = ""
+    """If no set was found that passes, this says why."""
+    incomplete: bool = False
+    upgraded: tuple[Move, ...] = ()
+    held_back: tuple[HeldBack, ...] = ()
+    constraints: tuple[str, ...] = ()
+    """These pin every package of the set that passed."""
+    tests: int = 0
+    written: tuple[Path, ...] = ()
+    notes: tuple[str, ...] = ()
+    finding: str | None = None
+    """This is the id of the stored blame, if the newest versions failed."""
+    probes: tuple[Probe, ...] = ()
+    is_writable: bool = True
+    """This is false if the lock belongs to a tool other than uv or pip."""

@@ -1,0 +1,180 @@
+"""Read the lists of dependencies that a project declares: its own, its extras and its groups."""
+
+import configparser
+import re
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from packaging.dependency_groups import resolve_dependency_groups
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from orchestrator.model.errors import BadInput, nearest
+from orchestrator.model.requirement import name_of
+from orchestrator.model.versions import minor_of
+from orchestrator.spec.pyproject import FILE, Project
+from orchestrator.spec.requirements import requirement
+from orchestrator.spec.text import read_text
+
+
+def is_package(project: Project) -> bool:
+    """Return whether the project itself is installed. As in uv, one with no build system is not."""
+    if project.table("tool", "poetry").get("package-mode") is False:
+        return False
+    named = "project" in project.tables or "name" in project.table("tool", "poetry")
+    built = "build-system" in project.tables and (named or (project.root / "setup.cfg").is_file())
+    return bool(project.table("tool", "uv").get("package", built or (project.root / "setup.py").is_file()))
+
+
+def project_lines(project: Project, extras: Collection[str] = (), groups: Collection[str] = ()) -> list[str]:
+    """Return the requirements for a project with these extras and groups."""
+    if is_package(project):
+        own = [requirement(f"{project.root}[{','.join(extras)}]", project.root)]
+    elif "project" in project.tables or not project.members:
+        own = dependencies(project, extras)
+    else:
+        own = [line for folder in project.members.values() for line in project_lines(Project.at(folder))]
+    return list(dict.fromkeys([*own, *group_lines(project, groups)]))
+
+
+def dependencies(project: Project, extras: Collection[str] = ()) -> list[str]:
+    """Return what a project says that it depends on, with these extras and those that they bring in."""
+    optional = _by_name(project.table("project", "optional-dependencies"))
+    poetry = _from_poetry(project, project.table("tool", "poetry", "dependencies"))
+    lines = _checked(project, project.table("project").get("dependencies") or list(poetry))
+    wanted = list(extras)
+    for extra in wanted:
+        if extra not in optional:
+            raise BadInput(f"There is no extra called {extra}.{nearest(extra, optional)}")
+        for line in _checked(project, optional[extra]):
+            if name_of(line) == project.name:
+                wanted += {canonicalize_name(one) for one in Requirement(line).extras}.difference(wanted)
+            else:
+                lines.append(line)
+    return lines
+
+
+def declared_range(project: Project, name: str, python: str | None = None) -> str:
+    """Return the range that a project declares for a package: in its dependencies, else an extra, else a group."""
+    setting = {"python_version": minor_of(python), "python_full_version": python} if python else {}
+    extras = list(_by_name(project.table("project", "optional-dependencies")))
+    for lines in (
+        dependencies(project),
+        dependencies(project, extras),
+        group_lines(project, group_names(project)),
+    ):
+        needs = [Requirement(line) for line in lines if name_of(line) == name]
+        if needs := [one for one in needs if not one.marker or one.marker.evaluate(setting)]:
+            return ",".join(str(one.specifier) for one in needs if one.specifier)
+    raise BadInput(f"{project.root / FILE} does not declare {name}. Write its range out, as in '>=2.6'.")
+
+
+def extra_names(project: Project) -> list[str]:
+    """Return the project's extras. Those of a setup.py are sought in its text, since it is not run here."""
+    names = [*project.table("project", "optional-dependencies"), *project.table("tool", "poetry", "extras")]
+    if (file := project.root / "setup.cfg").is_file():
+        settings = configparser.RawConfigParser(strict=False)
+        try:
+            settings.read_string(read_text(file))
+        except configparser.Error as error:
+            raise BadInput(f"Cannot read {file}: {error}") from None
+        names += (
+            settings.options(section) if settings.has_section(section := "options.extras_require") else ()
+        )
+    if (file := project.root / "setup.py").is_file():
+        table = re.search(r"extras_require\s*=\s*\{([^{}]*)", read_text(file))
+        names += re.findall(r"""["']([\w-]+)["']\s*:""", table[1]) if table else ()
+    return list(map(canonicalize_name, names))
+
+
+def group_names(project: Project) -> list[str]:
+    return [name for name, lines in _groups(project).items() if lines]
+
+
+def default_groups(project: Project) -> list[str]:
+    """Return the groups that `uv run` installs unless it is told otherwise."""
+    defaults = project.table("tool", "uv").get("default-groups")
+    if defaults is None:
+        return [name for name in group_names(project) if name == "dev"]
+    return group_names(project) if defaults == "all" else list(map(canonicalize_name, defaults))
+
+
+def group_lines(project: Project, wanted: Collection[str]) -> list[str]:
+    groups = _groups(project)
+    for name in set(wanted) - groups.keys():
+        known = f" Its groups are {', '.join(names)}." if (names := group_names(project)) else " It has none."
+        raise BadInput(f"The project has no dependency group called {name}.{nearest(name, names) or known}")
+    try:
+        listed = resolve_dependency_groups(groups, *wanted)
+    except (ExceptionGroup, TypeError) as error:
+        cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
+        raise BadInput(f"{project.root / FILE}: dependency-groups: {cause}") from None
+    lines = []
+    for line in _checked(project, listed):
+        if project.name and name_of(line) == project.name:
+            lines += project_lines(project, sorted(map(canonicalize_name, Requirement(line).extras)))
+        else:
+            lines.append(line)
+    return lines
+
+
+def _groups(project: Project) -> dict[str, Any]:
+    groups = _by_name(project.table("dependency-groups"))
+    poetry = project.table("tool", "poetry")
+    older = [
+        ("dev", project.table("tool", "uv").get("dev-dependencies", ())),
+        ("dev", _from_poetry(project, poetry.get("dev-dependencies", {}))),
+        *(
+            (name, _from_poetry(project, table.get("dependencies", {})))
+            for name, table in _by_name(poetry.get("group", {})).items()
+        ),
+        *_by_name(project.table("tool", "pdm", "dev-dependencies")).items(),
+    ]
+    for name, lines in older:
+        groups[name] = [*groups.get(name, ()), *lines]
+    return groups
+
+
+def _from_poetry(project: Project, table: dict[str, Any]) -> Iterator[str]:
+    for name, given in table.items():
+        for one in given if isinstance(given, list) else [given]:
+            details = one if isinstance(one, dict) else {"version": one}
+            if name == "python" or details.get("optional"):
+                continue
+            if details.keys() & {"path", "git", "url", "source"}:
+                raise BadInput(
+                    f"{project.root / FILE}: Poetry's source for {name} is not read, and the index's package "
+                    "of that name may be a stranger's. Name what to install with --with or -r."
+                )
+            extras = f"[{','.join(details['extras'])}]" if details.get("extras") else ""
+            pythons = re.findall(r"([<>=!]+)([\d.*]+)", _poetry_range(details.get("python", "*")))
+            markers = [f"python_full_version {sign} '{version}'" for sign, version in pythons]
+            markers += [f"({details['markers']})"] if "markers" in details else []
+            line = f"{name}{extras}{_poetry_range(details.get('version', '*'))}"
+            yield f"{line}; {' and '.join(markers)}" if markers else line
+
+
+def _poetry_range(text: str) -> str:
+    """Return a range such as `^1.2` in the standard form. Alternatives have none, and are left open."""
+    text = text.strip()
+    if found := re.fullmatch(r"([~^])\s*((\d+(?:\.\d+)*).*)", text):
+        digits = list(map(int, found[3].split(".")))
+        leading = next((at for at, digit in enumerate(digits) if digit), len(digits) - 1)
+        at = leading if found[1] == "^" else min(1, len(digits) - 1)
+        return f">={found[2]},<{'.'.join(map(str, [*digits[:at], digits[at] + 1]))}"
+    if text == "*" or "|" in text:
+        return ""
+    return f"=={text}" if text[:1].isdigit() else text.replace(" ", "")
+
+
+def _by_name(table: dict[str, Any]) -> dict[str, Any]:
+    return {canonicalize_name(name): value for name, value in table.items()}
+
+
+def _checked(project: Project, lines: object) -> list[str]:
+    if not isinstance(lines, list | tuple) or not all(isinstance(line, str) for line in lines):
+        raise BadInput(f"{project.root / FILE}: Dependencies must be a list of texts, such as ['numpy<2'].")
+    try:
+        return [requirement(line, project.root) for line in lines]
+    except BadInput as error:
+        raise BadInput(f"{project.root / FILE}: {error}") from None

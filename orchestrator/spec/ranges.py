@@ -1,0 +1,37 @@
+"""Change the ranges in a pyproject.toml, and keep its layout."""
+
+import re
+from collections.abc import Collection, Mapping
+
+import tomlkit
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from tomlkit.items import String
+
+from orchestrator.spec.requirements import remote_requirement
+
+_RANGE = re.compile(
+    r"(?P<head>\s*[\w.-]+(?:\s*\[[^\]]*\])?\s*?(?:\s*\()?(?:\s+(?=[<>=!~]))?)(?P<range>[^;)]*?)(?P<tail>\s*(?:[;)].*)?)",
+    re.DOTALL,
+)
+
+
+def with_ranges(data: bytes, ranges: Mapping[Requirement, str], extras: Collection[str]) -> bytes:
+    """Return the file with a new range on each line that is one of these requirements."""
+    text = data.decode()
+    mark = "\ufeff" if text.startswith("\ufeff") else ""
+    document = tomlkit.parse(text.removeprefix(mark))
+    project = document.get("project", {})
+    optional = project.get("optional-dependencies", {})
+    lists = [
+        project.get("dependencies", []),
+        *(optional[one] for one in optional if canonicalize_name(one) in extras),
+    ]
+    for lines in lists:
+        for at, line in enumerate(lines):
+            new, parts = ranges.get(Requirement(remote_requirement(line))), _RANGE.fullmatch(line)
+            if new and parts:
+                spaced = new.replace(",", ", ") if ", " in parts["range"] else new
+                changed = parts["head"] + spaced + parts["tail"]
+                lines[at] = String.from_raw(changed, line.type)
+    return (mark + tomlkit.dumps(document)).encode()

@@ -1,0 +1,158 @@
+"""What is taken from a project, and how its files are changed."""
+
+import tomllib
+
+import pytest
+from packaging.requirements import Requirement
+
+from orchestrator.model.errors import BadInput
+from orchestrator.spec.case import command_case
+from orchestrator.spec.matrix import read_matrix
+from orchestrator.spec.own_project import OwnProject
+from orchestrator.spec.pins import with_pins
+from orchestrator.spec.ranges import with_ranges
+
+APP = '[project]\nname = "app"\ndependencies = ["lib>=1"]\n'
+PACKAGE = "[build-system]\n" + APP
+EXTRAS = '[project.optional-dependencies]\ntest = ["pytest"]\ngpu = ["torch"]\n'
+WORKSPACE = '[tool.uv.workspace]\nmembers = ["libs/*"]\n[dependency-groups]\ndev = ["pytest"]\n'
+POETRY = """[tool.poetry]
+package-mode = false
+dependencies = { python = "^3.9", lib = "^0.4.1", old = { version = "~1.2", python = "<3.10" } }
+group.test.dependencies = { pytest = "*" }
+"""
+
+
+def own(folder, files, inside=".", command="pytest", **choice):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return OwnProject(command_case(command, folder / inside), **choice)
+
+
+def lines(folder, case):
+    return [line.replace(str(folder), ".") for line in case.requirements]
+
+
+@pytest.mark.parametrize(
+    ("files", "choice", "taken"),
+    [
+        ({"pyproject.toml": PACKAGE + EXTRAS}, {}, [".[test]"]),
+        ({"pyproject.toml": PACKAGE + EXTRAS}, {"extras": ["GPU"]}, [".[gpu,test]"]),
+        ({"pyproject.toml": APP + EXTRAS}, {}, ["lib>=1", "pytest"]),
+        ({"pyproject.toml": PACKAGE}, {}, [".", "pytest"]),
+        ({"pyproject.toml": PACKAGE}, {"command": "make check"}, ["."]),
+        (
+            {"pyproject.toml": PACKAGE + EXTRAS + '[dependency-groups]\ndev = ["app[gpu]"]'},
+            {},
+            [".[test]", ".[gpu]"],
+        ),
+        (
+            {"pyproject.toml": APP + '[dependency-groups]\ndev = ["ruff"]\ntests = ["pytest"]'},
+            {},
+            ["lib>=1", "ruff", "pytest"],
+        ),
+        (
+            {"pyproject.toml": APP + '[dependency-groups]\ndev = ["ruff"]\nci = ["pytest<9"]'},
+            {"groups": ["ci"]},
+            ["lib>=1", "pytest<9"],
+        ),
+        (
+            {"pyproject.toml": APP + '[tool.uv]\ndev-dependencies = ["pytest>7"]', "tests/a": ""},
+            {"inside": "tests"},
+            ["lib>=1", "pytest>7"],
+        ),
+        ({"pyproject.toml": WORKSPACE, "libs/app/pyproject.toml": PACKAGE}, {}, ["./libs/app", "pytest"]),
+        (
+            {"pyproject.toml": WORKSPACE.replace("pytest", "pytest<9"), "libs/app/pyproject.toml": PACKAGE},
+            {"inside": "libs/app"},
+            ["./libs/app", "pytest<9"],
+        ),
+        ({"setup.py": "setup(extras_require={'docs': [], 'tests': TESTS})"}, {}, [".[tests]"]),
+        ({"requirements.txt": "lib==1", "requirements-dev.txt": "pytest==8"}, {}, ["lib==1", "pytest==8"]),
+        (
+            {"pyproject.toml": POETRY},
+            {},
+            ["lib<0.5,>=0.4.1", 'old<1.3,>=1.2; python_full_version < "3.10"', "pytest"],
+        ),
+    ],
+)
+def test_the_project_and_its_test_dependencies_are_taken(tmp_path, files, choice, taken):
+    assert lines(tmp_path, own(tmp_path, files, **choice).case) == taken
+
+
+@pytest.mark.parametrize(
+    ("text", "choice", "said"),
+    [
+        (APP + '[dependency-groups]\ntest = ["a"]', {"groups": ["tests"]}, "Did you mean test?"),
+        (APP + '[dependency-groups]\ntest = ["a"]', {"extras": ["test"]}, "Give --group test."),
+        (APP.replace('["lib>=1"]', '"lib"'), {}, "must be a list"),
+        (APP.replace(">=1", " 1 2"), {}, "not a requirement"),
+        (POETRY.replace('"*"', '{ path = "../pytest" }'), {}, "stranger's"),
+    ],
+)
+def test_a_slip_is_named(tmp_path, text, choice, said):
+    with pytest.raises(BadInput, match=said):
+        lines(tmp_path, own(tmp_path, {"pyproject.toml": text}, **choice).case)
+
+
+def test_the_pins_of_a_requirements_file_are_a_lock_and_those_of_pyproject_are_not(tmp_path):
+    files = {"pyproject.toml": APP.replace(">=", "=="), "requirements.in": "b[x]<2", "c.txt": "d==1\ne<3"}
+    project = own(tmp_path, files | {"requirements.txt": "-c c.txt\nlib==1\nb[x]==1.5"}, command="true")
+    assert [file.name for file in project.locks] == ["requirements.txt", "c.txt"]
+    assert set(project.unpinned.requirements) == {"lib==1", "lib", "b[x]"}
+    assert set(project.unpinned.constraints) == {"b<2", "e<3"}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_pins_change_and_nothing_else_does(encoding, end):
+    text = """# a==1.0 was fine
+A_b[x] == {0}  # why
+c=={0} ; python_version >= '3.8' \\
+    --hash=sha256:{1} \\
+    --hash=sha256:{2}
+    # via a
+c==0.1 ; python_version < '3.8'
+torch=={0}+cpu
+d==1.*
+e==2
+"""
+    old, new = (
+        text.format(*values).replace("\n", end) for values in (("1.0", "o1", "o2"), ("2.0", "n1", "n2"))
+    )
+    added = f"f==2.0 \\{end}    --hash=sha256:n1 \\{end}    --hash=sha256:n2{end}"
+    versions = dict.fromkeys(["a-b", "c", "torch", "d", "e", "f"], "2.0")
+    changed = with_pins(old.encode(encoding), versions, ["f"], "3.11.7", lambda *_: ["n2", "n1"])
+    assert changed == (new + added).encode(encoding)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('"a"', '"a>=2,<3"'),
+        ("'A[x] >=1, <4'", "'A[x] >=2, <3'"),
+        ('"a (>=1)"', '"a (>=2,<3)"'),
+        ("\"a ; os_name == 'posix'\"", "\"a>=2,<3 ; os_name == 'posix'\""),
+        ('"a>=1; os_name == \\"posix\\""', '"a>=2,<3; os_name == \\"posix\\""'),
+    ],
+)
+def test_a_range_changes_and_the_layout_does_not(old, new):
+    text = "\ufeff[project]\ndependencies = [\n  # first\n  {},  # why\n  'ab>=1',\n]\n[dependency-groups]\ndev = ['a']"
+    text = text.replace("\n", "\r\n")
+    need = Requirement(tomllib.loads(f"x = {old}")["x"].lower())
+    assert with_ranges(text.format(old).encode(), {need: ">=2,<3"}, ()) == text.format(new).encode()
+
+
+def test_declared_in_a_matrix_is_the_projects_own_range(tmp_path):
+    (tmp_path / "pyproject.toml").write_text(
+        PACKAGE + 'requires-python = ">=3.10"\n' + EXTRAS.replace("torch", "torch<3")
+    )
+    head = 'project = "."\n[[case]]\nname = "a"\ncommand = "true"\n[axes]\n'
+    spec = tmp_path / "m.toml"
+    spec.write_text(head + 'lib = "declared"\ntorch = {range = "declared", last = 2}\npython = "declared"')
+    axes = {name: (one.range, one.last) for name, (one,) in read_matrix(spec).axes.items()}
+    assert axes == {"lib": (">=1", None), "torch": ("<3", 2), "python": (">=3.10", None)}
+    spec.write_text(head + 'numpy = "declared"')
+    with pytest.raises(BadInput, match="axes.numpy: .* does not declare numpy"):
+        read_matrix(spec)
