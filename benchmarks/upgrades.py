@@ -5,21 +5,24 @@ A world has 100 packages that can all be upgraded, and 3 culprits that each brea
 
 import argparse
 import random
+from dataclasses import replace
 from statistics import fmean
 
-from benchmarks.world import Bug, World
+from benchmarks.world import SCRIPT, Bug, World
 from orchestrator.model.upgrade import Upgrade
 
 TESTS = [f"test_{file}.py::test_{number}" for file in "xyz" for number in range(4)]
 
 
-def crowded_world(seed: object, releases: int, *, on_stack: bool) -> World:
+def crowded_world(seed: object, releases: int, *, on_stack: bool, script: bool = False) -> World:
     """Return a world in which every package has this many releases after the locked one."""
     dice = random.Random(repr(seed))
     packages = {f"p{number:02}": releases + 1 for number in range(100)}
     culprits = zip(dice.sample(TESTS, 3), dice.sample(list(packages), 3), strict=True)
     bugs = [Bug(test, name, dice.randint(1, releases), on_stack=on_stack) for test, name in culprits]
-    return World(packages, TESTS, bugs, seed=seed)
+    if script:
+        bugs = [replace(bug, check=SCRIPT, message=f"KeyError: '{bug.package}_key'") for bug in bugs]
+    return World(packages, [SCRIPT] if script else TESTS, bugs, seed=seed)
 
 
 def releases_of(upgrade: Upgrade) -> dict[str, int]:
@@ -39,12 +42,19 @@ def is_best(world: World, upgrade: Upgrade) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=50)
-    trials = parser.parse_args().trials
+    parser.add_argument(
+        "--script", action="store_true", help="Run one script, in which each failure hides the next."
+    )
+    options = parser.parse_args()
+    trials = options.trials
     print("| newer releases of each package | culprit in the traceback | best set | probes, mean | most |")
     print("|---|---|---|---|---|")
     for releases in (1, 4, 11):
         for on_stack in (True, False):
-            worlds = [crowded_world((releases, seed), releases, on_stack=on_stack) for seed in range(trials)]
+            worlds = [
+                crowded_world((releases, seed), releases, on_stack=on_stack, script=options.script)
+                for seed in range(trials)
+            ]
             best = sum(is_best(world, world.upgrade()) for world in worlds)
             probes = [len(world.probes) for world in worlds]
             told = "yes" if on_stack else "no"

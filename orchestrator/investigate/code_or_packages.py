@@ -21,7 +21,7 @@ from orchestrator.investigate.which_release import Bisected
 from orchestrator.model.cell import Cell
 from orchestrator.model.finding import Mark
 from orchestrator.model.observation import Observation, Symptom
-from orchestrator.search.oracle import judge
+from orchestrator.search.oracle import Doubt, judge
 
 
 @dataclass(frozen=True)
@@ -177,7 +177,11 @@ def _which_commits(
     explained: Explained[Bisected]
     for explained in (yield from explain_failures(context, chosen, along, way_out=False)).failures:
         change = CodeChange(explained.symptoms, explained.answer)
-        changes.append(change if explained.answered else replace(change, is_proven=False))
+        if not explained.answered:
+            is_new = judge(explained.symptoms[0], first.observation).doubt is Doubt.ABSENT
+            remark = Remark(Topic.NEW_TEST, check=explained.symptoms[0].check, good=good) if is_new else None
+            change = replace(change, remark=remark, is_proven=False)
+        changes.append(change)
     explained_checks = {symptom.check for change in changes for symptom in change.symptoms}
     rest = [one for one in left if one.check not in explained_checks]
     return [*changes, unsearched(rest)] if rest else changes

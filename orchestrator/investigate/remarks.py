@@ -144,6 +144,7 @@ class Topic(Enum):
     HISTORY_SHALLOW = auto()
     NOT_AN_ANCESTOR = auto()
     NEVER_PASSED = auto()
+    NEW_TEST = auto()
     ANOTHER_COMMIT = auto()
     WAY_OUT_LEAVES_CODE = auto()
 

@@ -33,16 +33,17 @@ def commit_named(text: str, folder: Path, store: Path | None = None) -> str | No
     is_image = ":" in text or is_image_file(text) or re.fullmatch(r"\d\d\.\d\d", text)
     if not tree or not text.isprintable() or not text.strip() or is_image or exists(Path(text)):
         return None
-    is_id = bool(re.fullmatch(r"[0-9a-f]{4,12}", text))
-    with suppress(BadInput), Store(store, create=False) as opened:
-        if is_id and opened.find(text):
-            return None
-    commit, refusal = tree.history.resolve(text), None
+    is_id, refusal = bool(re.fullmatch(r"[0-9a-f]{4,12}", text)), None
     try:
         if read_date(text):
             return None
     except BadInput as error:
-        refusal = error
+        refusal = error  # It may still be a tag, such as 2024-06.
+    if is_id:
+        with suppress(BadInput), Store(store, create=False) as opened:
+            opened.find(text)
+            return None
+    commit = tree.history.resolve(text)
     if commit or (is_id and not tree.is_shallow):
         return commit
     advice = f" This clone is shallow, so it may lack that commit. {DEEPEN}" if tree.is_shallow else ""

@@ -3,11 +3,15 @@
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 
 from packaging.markers import Marker
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from orchestrator.model.errors import BadInput
 from orchestrator.model.versions import as_version, minor_of
+from orchestrator.spec.requirements import logical_lines
 
 Hashes = Callable[[str, str], Sequence[str]]
 """This returns the SHA-256 of each file of a release."""
@@ -59,4 +63,20 @@ def with_pins(
             + (hashed(name, versions[name], style["before"]) if style else "")
             + end
         )
+    for number, line in logical_lines(new):
+        with suppress(InvalidRequirement):
+            need = Requirement(line)
+            version = (
+                versions.get(canonicalize_name(need.name))
+                if not need.marker or need.marker.evaluate(setting)
+                else None
+            )
+            if (
+                version
+                and "+" not in str(need.specifier)
+                and not need.specifier.contains(version, prereleases=True)
+            ):
+                raise BadInput(
+                    f"Line {number}, {line!r}, cannot be moved to {version}. Write it as NAME==VERSION."
+                )
     return new.encode(encoding)

@@ -87,6 +87,13 @@ def test_uncommitted_work_is_named_and_an_untracked_reproducer_runs_at_every_rev
     assert firstbad("blame repro.py --good v1").out.startswith("The culprit is your uncommitted changes.")
 
 
+@pytest.mark.slow
+def test_a_new_test_that_never_passed_blames_no_commit(firstbad, repository):
+    repository.commit("Add a test", files={"test_two.py": suite_of("two"), "two.py": broken()})
+    done = firstbad.json("blame --good v1", UNITTEST, code=3)
+    assert done["culprits"] == [] and "test_two.Test.test_two is new since" in done["reason"]
+
+
 def test_a_revision_without_a_lock_gets_the_packages_of_its_date(firstbad, repository, monkeypatch):
     monkeypatch.setitem(IDENTITY, "GIT_COMMITTER_DATE", "2011-12-01T00:00:00Z")
     repository.commit("Unpin", files={"requirements.txt": "lib\n"})

@@ -115,7 +115,7 @@ c=={0} ; python_version >= '3.8' \\
     # via a
 c==0.1 ; python_version < '3.8'
 torch=={0}+cpu
-d==1.*
+d==2.*
 e==2
 """
     old, new = (
@@ -142,6 +142,11 @@ def test_a_range_changes_and_the_layout_does_not(old, new):
     text = text.replace("\n", "\r\n")
     need = Requirement(tomllib.loads(f"x = {old}")["x"].lower())
     assert with_ranges(text.format(old).encode(), {need: ">=2,<3"}, ()) == text.format(new).encode()
+
+
+def test_a_pin_that_cannot_be_moved_is_refused_by_its_line():
+    with pytest.raises(BadInput, match="Line 2, 'a===1.0'"):
+        with_pins(b"b==1\na===1.0\n", {"a": "2.0", "b": "2"}, [], "3.11.7", lambda *_: [])
 
 
 def test_declared_in_a_matrix_is_the_projects_own_range(tmp_path):

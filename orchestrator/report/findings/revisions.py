@@ -71,16 +71,17 @@ def _cause(change: CodeChange, ends: Ends, names: tuple[str, str]) -> Cause:
         )
     if change.is_proven:
         return cause_of(change.symptoms, ends, Verdict.RANGE, culprits=(span,))
-    reason = why_unanswered(found) if found else sentence(change.remark or Remark(Topic.NEVER_PASSED))
+    remark = change.remark or Remark(Topic.NEVER_PASSED)
+    reason = why_unanswered(found) if found and not change.remark else sentence(remark)
     return cause_of(change.symptoms, ends, Verdict.INCONCLUSIVE, reason=reason or FLAKY)
 
 
 def _notes(answer: CrossedAnswer, packages: Finding) -> Iterator[str]:
     commits = [one.found.descent for one in answer.code if one.found and one.found.descent.commit]
     for change in answer.code:
-        yield from map(
-            sentence, filter(None, [change.remark, *(change.found.descent.remarks if change.found else ())])
-        )
+        if change.remark and change.is_proven:
+            yield sentence(change.remark)
+        yield from map(sentence, change.found.descent.remarks if change.found else ())
     for descent in commits[1:]:
         yield sentence(Remark(Topic.ANOTHER_COMMIT, commit=descent.commit, title=descent.title))
     mended = {test for cause in packages.failures for test in cause.tests}

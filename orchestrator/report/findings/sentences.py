@@ -210,7 +210,8 @@ REMARKS = {
         "No commit was sought, as this clone lacks the history from {good:.10} to {tip:.10}. {cure}"
     ),
     Topic.NOT_AN_ANCESTOR: "No commit was sought, as {tip:.10} does not come after {good:.10}.",
-    Topic.NEVER_PASSED: "It was not seen to pass at any revision. It may be a new test.",
+    Topic.NEVER_PASSED: "It was not seen to pass at any revision.",
+    Topic.NEW_TEST: "{check} is new since {good:.10}, and fails at every commit that was seen to have it.",
     Topic.ANOTHER_COMMIT: "Another failure comes from {commit:.10} ({title}).",
     Topic.WAY_OUT_LEAVES_CODE: "The way out mends what the packages broke, and not what the code did.",
     # Upgrades and bounds
