@@ -2,13 +2,14 @@
 
 A world has a script or a suite, 2 to 5 packages of 6 to 16 releases, and 1 to 3 regressions. At random it also has
 windows, backports, decoys that look like a regression, reworded messages, renamed functions, releases that cannot
-be installed, packages that move along, and a test that never passed.
+be installed, packages that move along, a test that never passed, and guesses that lie.
 """
 
 import argparse
 import random
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import partial
 
 from packaging.requirements import Requirement
 
@@ -75,7 +76,15 @@ def plant(seed: object, *, flakes: bool = False) -> Planted:
     broken = {(name, at) for name in moving for at in range(1, size - 1) if dice.random() < 0.06}
     options = {"exit_first": dice.random() < 0.3, "slots": dice.choice([1, 1, 2, 4]), "seed": seed}
     world = World(dict.fromkeys(names, size), tests, bugs, broken, follows, **options)
-    return Planted(world, axis, None if dice.random() < 0.2 else 0)
+    good = None if dice.random() < 0.2 else 0
+    if dice.random() < 0.5:
+        world.guess = partial(_any_guess, seed)
+    return Planted(world, axis, good)
+
+
+def _any_guess(seed: object, indices: range, *_: object) -> tuple[int, int]:
+    place = random.Random(repr((seed, indices))).randrange(1, len(indices))
+    return indices[place - 1], indices[place]
 
 
 def _regression(dice: random.Random, check: str, package: str, size: int, subject: str, number: int) -> Bug:

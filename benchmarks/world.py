@@ -41,6 +41,7 @@ from orchestrator.report.findings.prose import sentence
 from orchestrator.report.findings.upgrade import upgrade_of
 from orchestrator.runner.axes import axis_for
 from orchestrator.runner.placing import Plan
+from orchestrator.search.plan import Guess
 
 MACHINE = Machine("here", HostKind("linux"), ("any",), cores=1, memory=0)
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
@@ -109,6 +110,7 @@ class World:
     exit_first: bool = False
     slots: int = 1
     seed: object = 0
+    guess: Guess = lambda indices, error, starts_with_a_pass: None
     probes: dict[object, tuple[Probe, Observation]] = field(default_factory=dict)
     cancelled = False
     interruptible = nullcontext
@@ -144,7 +146,7 @@ class World:
         return {bug.check for bug in self.bugs if bug.is_in(releases)}
 
     def _context(self, flaky: bool) -> Context:
-        return Context(self, MACHINE, sentence, flaky)
+        return Context(self, MACHINE, sentence, flaky, self.guess)
 
     def _case(self, expect: str | None) -> Case:
         return Case("world", Path(__file__).parent, requirements=tuple(self.packages), expect=expect)

@@ -96,6 +96,12 @@ class Clone:
         folders = [line.partition(":")[2].rpartition("/")[0] for line in printed.splitlines()]
         return min(folders, key=lambda folder: (folder.count("/"), len(folder)), default="")
 
+    def paths(self, commit: str, folder: str) -> list[str]:
+        return self._git("ls-tree", "-r", "--name-only", commit, "--", folder or ".").splitlines()
+
+    def show(self, commit: str, path: str) -> str:
+        return self._git("cat-file", "blob", f"{commit}:{path}")
+
     def _commits(self, *arguments: str) -> dict[str, Commit]:
         rows = (line.split() for line in self._log("--format=%H %ct %P", *arguments).splitlines())
         return {

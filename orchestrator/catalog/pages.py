@@ -119,6 +119,24 @@ class Pages:
             return answer.status_code
         return None
 
+    def part(self, url: str, wanted: range, *, or_whole: bool) -> tuple[int, bytes]:
+        """Return an offset and the bytes from there, which cover the wanted part of a file."""
+
+        def get() -> tuple[int, bytes]:
+            headers = {"Range": f"bytes={wanted.start}-{wanted.stop - 1}", "Accept-Encoding": "identity"}
+            with self._request("GET", url, headers, timeout=10) as answer:
+                if answer.status_code == 206 or (answer.status_code == 200 and or_whole):
+                    return wanted.start if answer.status_code == 206 else 0, answer.content
+            raise Trouble(f"{redacted(url)} cannot be read in parts.")
+
+        try:
+            if not url.startswith("file:"):
+                return self.watch.wait_for(get)
+            with folders.path_of(url).open("rb") as file:
+                return file.seek(wanted.start), file.read(len(wanted))
+        except OSError as error:
+            raise Trouble(f"Cannot read {redacted(url)}: {redacted(root_cause(error))}.") from error
+
     def download(self, url: str) -> bytes:
         def get() -> bytes:
             with self._request("GET", url, {}, TIMEOUT) as answer:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from typing import Literal
 
+from orchestrator.catalog.clone import Clone
 from orchestrator.catalog.release import allows
 from orchestrator.investigate.context import Context
 from orchestrator.investigate.remarks import Remark, Topic
@@ -72,6 +73,8 @@ class Bisection:
     axis: Axis
     good: int | None
     bad: int
+    clone: Clone | None = None
+    """If the candidates are commits, their source is here."""
 
     def cell(self, ask: Ask) -> Cell:
         return self.axis.cell(self.base, ask.index, era=ask.policy == "era")

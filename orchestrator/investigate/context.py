@@ -13,6 +13,7 @@ from orchestrator.model.machine import Machine
 from orchestrator.model.observation import Observation
 from orchestrator.model.probe import Probe
 from orchestrator.runner.runner import Runner
+from orchestrator.search.plan import Guess
 
 
 class Mode(IntEnum):
@@ -45,6 +46,8 @@ class Context:
     """This reports progress."""
     flaky: bool = False
     """Whether the user says that the failure comes and goes."""
+    guess: Guess | None = None
+    """If this is given, it guesses in place of reading the candidates' source."""
 
     steps: list[Tried] = field(default_factory=list)
     modes: dict[str, Mode] = field(default_factory=dict)

@@ -46,7 +46,7 @@ class History:
         starting = Remark(Topic.BISECTING_COMMITS, name=axis.name, old=ancestor, new=tip, count=len(line))
         self.inquiry.context.tell(starting)
         good, bad = (len(line) - 1, 0) if self.fixing else (0, len(line) - 1)
-        bisection = Bisection(self.base, axis, good, bad)
+        bisection = Bisection(self.base, axis, good, bad, self.repository.clone)
         return which_release(self.inquiry, bisection, self.search, stop_at_suite=stop_at_suite)
 
     def _descend(self, found: Bisected, *, incomplete: bool = False) -> Planning[Bisected]:

@@ -12,7 +12,7 @@ from orchestrator.investigate.trials import Planning, Trial, TrialResult, Wanted
 from orchestrator.model.cell import Cell
 from orchestrator.model.observation import WHOLE_RUN
 from orchestrator.model.outcome import Outcome
-from orchestrator.search.plan import Ask, Conclusion, Question
+from orchestrator.search.plan import Ask, Conclusion, Guess, Question
 from orchestrator.search.planner import Planner
 
 
@@ -28,9 +28,10 @@ class LineSearch:
         cell: Callable[[Ask], Cell],
         label: Callable[[int], str],
         costs: Costs | None = None,
+        guess: Guess | None = None,
     ) -> None:
         self.results: dict[Ask, TrialResult] = {}
-        self.planner = Planner(question, costs.cost if costs else None)
+        self.planner = Planner(question, costs.cost if costs else None, guess)
         self._inquiry, self._cell, self._label, self._costs = inquiry, cell, label, costs
         self._trials: dict[Ask, Trial] = {}
         self._recorded = 0

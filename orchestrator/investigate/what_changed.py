@@ -32,12 +32,12 @@ def changes(context: Context, symptom: Symptom, pair: tuple[TrialResult, TrialRe
     patterns = [*sorted({glob.escape(frame.path) for frame in frames}), EVERYWHERE]
     old_files, new_files = context.read(good, patterns), context.read(bad, patterns)
     old, new = (
-        {path: list(_functions(text)) for path, text in files.items() if path.endswith(".py")}
+        {path: list(functions(text)) for path, text in files.items() if path.endswith(".py")}
         for files in (old_files, new_files)
     )
     found = {}
     for frame in frames if old_files else ():
-        around = [(name, node) for name, node in new.get(frame.path, ()) if frame.line in _lines(node)]
+        around = [(name, node) for name, node in new.get(frame.path, ()) if frame.line in lines_of(node)]
         if not around:
             continue
         name, after = max(around, key=lambda one: one[1].lineno)
@@ -65,7 +65,7 @@ def parsed(source: str) -> ast.Module:
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(source)
-    except (SyntaxError, ValueError):
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
         return ast.Module([], [])
 
 
@@ -73,7 +73,7 @@ def _decorators(node: Function) -> list[str]:
     return list(map(ast.unparse, node.decorator_list))
 
 
-def _functions(source: str) -> Iterator[tuple[str, Function]]:
+def functions(source: str) -> Iterator[tuple[str, Function]]:
     """Yield each function with its qualified name. Docstrings are taken out, as their changes break nothing."""
     waiting: list[tuple[str, ast.AST]] = [("", parsed(source))]
     for prefix, parent in waiting:
@@ -87,10 +87,10 @@ def _functions(source: str) -> Iterator[tuple[str, Function]]:
                 yield prefix + node.name, node
 
 
-def _lines(node: Function) -> range:
-    first = min(one.lineno for one in (node, *node.decorator_list))
+def lines_of(node: ast.stmt | ast.expr) -> range:
+    first = min(one.lineno for one in (node, *getattr(node, "decorator_list", ())))
     return range(first, (node.end_lineno or first) + 1)
 
 
 def _source(text: str, node: Function | None) -> list[str]:
-    return text.split("\n")[_lines(node).start - 1 : _lines(node).stop - 1] if node else []
+    return text.split("\n")[lines_of(node).start - 1 : lines_of(node).stop - 1] if node else []

@@ -7,6 +7,7 @@ from orchestrator.investigate.bisection import Bisection, Search
 from orchestrator.investigate.context import Mode
 from orchestrator.investigate.costs import Costs
 from orchestrator.investigate.crossing import Crossing, cross
+from orchestrator.investigate.guessing import guess_for
 from orchestrator.investigate.inquiry import Inquiry
 from orchestrator.investigate.line_search import LineSearch
 from orchestrator.investigate.remarks import Remark, Topic
@@ -118,7 +119,14 @@ def which_release(
     def label(index: int) -> str:
         return commit_in(axis.values[index])
 
-    line = LineSearch(inquiry, question, bisection.cell, label, Costs(inquiry, bisection))
+    line = LineSearch(
+        inquiry,
+        question,
+        bisection.cell,
+        label,
+        Costs(inquiry, bisection),
+        guess_for(inquiry.context, bisection),
+    )
     found = Bisected(bisection, (yield from line.conclude(stop_at_suite=stop_at_suite)), line)
     return (yield from _crossed(inquiry, found))
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from orchestrator.model.finding import Mark
 from orchestrator.search.evidence import Evidence, Line, Want, between, learn_symptom
-from orchestrator.search.narrow import BRIEF, FULL, Impasse, Patience, settle
+from orchestrator.search.narrow import BRIEF, FULL, Impasse, Patience, settle, try_the_guess
 from orchestrator.search.oracle import judge
 from orchestrator.search.plan import Ask, Conclusion, Policy, Question, Reason
 from orchestrator.search.split import rounds, split
@@ -43,6 +43,8 @@ def _ends(question: Question, line: Line) -> Want | Impasse | None:
     if asks:
 
         def then() -> tuple[Ask, ...]:
+            if line.evidence.guess:
+                return ()  # The middle is then seldom wanted.
             return line.first_runs(split(line, 0, bad, question.slots) if good == 0 else _ladder(line)[:1])
 
         return Want("ends", asks, rounds(bad, question.slots) + 2, then=then)
@@ -85,7 +87,9 @@ def _seek_a_pass(question: Question, line: Line, patience: Patience) -> Want | I
     rungs = [] if line.places(Mark.GOOD) else _ladder(line)
     if not rungs:
         return None
-    slots = question.slots
+    slots, earliest = question.slots, min(line.places(Mark.BAD))
+    if not question.flaky and (guess := try_the_guess(line, -1, earliest, slots)):
+        return guess
     return Want(
         "gallop",
         line.first_runs(rungs[:slots]),
@@ -97,7 +101,10 @@ def _seek_a_pass(question: Question, line: Line, patience: Patience) -> Want | I
 def _ladder(line: Line) -> list[int]:
     """Return the untried places 1, 2, 4 and so on before the bad end, and then the oldest."""
     rungs = [line.last - 2**power for power in range(rounds(line.last, 1))]
-    return [place for place in (*rungs, 0) if place not in line.marks]
+    guessed = line.evidence.guesses.get((line.policy, line.indices))
+    # A guess that was too late has seen the failure further back already.
+    stop = min(line.places(Mark.BAD)) if guessed else line.last
+    return [place for place in (*rungs, 0) if place not in line.marks and place < stop]
 
 
 def add_fix(question: Question, evidence: Evidence, conclusion: Conclusion) -> Want | Conclusion:
@@ -117,7 +124,8 @@ def add_fix(question: Question, evidence: Evidence, conclusion: Conclusion) -> W
     if 0 not in line.marks:
         return Want("fix", line.more(0), rounds(line.last, question.slots) + 2)
 
-    step = settle(line, question, FULL, noisy=conclusion.confidence is not None)
+    # The boundary has shown that this failure is steady, so one run is enough to show that it is still there.
+    step = settle(line, question, FULL, noisy=conclusion.confidence is not None, failing_runs=1)
     if isinstance(step, Want):
         return replace(step, phase="fix")
     beyond = tuple(span for span in line.stretches() if span.last > newer_end)

@@ -10,7 +10,7 @@ from orchestrator.model.finding import Mark
 from orchestrator.model.observation import Observation, Symptom
 from orchestrator.model.outcome import Outcome
 from orchestrator.search.oracle import expected_symptoms, judge
-from orchestrator.search.plan import Ask, Cost, Gap, Policy, Question
+from orchestrator.search.plan import Ask, Cost, Gap, Guess, Policy, Question
 
 MOST_RUNS = 240
 """A noisy search gives up after this many runs, so no candidate can have more."""
@@ -31,8 +31,9 @@ class Want:
 
 
 class Evidence:
-    def __init__(self, cost: Cost | None) -> None:
-        self.cost = cost
+    def __init__(self, cost: Cost | None, guess: Guess | None = None) -> None:
+        self.cost, self.guess = cost, guess
+        self.guesses: dict[tuple[Policy, range], tuple[int, int] | None] = {}
         self.told: dict[Ask, Observation] = {}
         self.comparisons: dict[frozenset[object], bool] = {}
         self._runs: dict[Policy, dict[int, list[Observation]]] = defaultdict(dict)
@@ -167,6 +168,16 @@ class Line:
         """Return the symptom as a failing place shows it. Under `expect`, its words may differ there."""
         seen = self.runs(place)[self.proof(place, Mark.BAD).repeat]
         return replace(self.symptom, error=judge(self.symptom, seen).error, seen_in=seen)
+
+    def guessed(self) -> tuple[int, int] | None:
+        """Return the places that are guessed to pass and to fail. The guess is made once, when first wanted."""
+        evidence, key = self.evidence, (self.policy, self.indices)
+        if evidence.guess and key not in evidence.guesses:
+            error = self.symptom_at(self.last).error if self.count(self.last, Mark.BAD) else None
+            passes = bool(self.count(0, Mark.GOOD))
+            evidence.guesses[key] = evidence.guess(self.indices, error, passes) if error else None
+        pair = evidence.guesses.get(key)
+        return pair and (self.indices.index(pair[0]), self.indices.index(pair[1]))
 
     def beyond(self, first_bad: int, indices: range) -> "Line":
         """Return another line for the same failure, which knows what this one saw on each side of `first_bad`."""

@@ -6,7 +6,7 @@ from itertools import pairwise
 from orchestrator.model.finding import Mark
 from orchestrator.search.evidence import Line, Want
 from orchestrator.search.plan import Ask, Question, Reason
-from orchestrator.search.split import rounds, split
+from orchestrator.search.split import as_without_a_guess, rounds, split
 
 AGREEING_RUNS = 3
 """The final pair is run twice more."""
@@ -45,9 +45,17 @@ class Impasse:
 
 
 def settle(
-    line: Line, question: Question, patience: Patience, noisy: bool, hint: range = range(0)
+    line: Line,
+    question: Question,
+    patience: Patience,
+    noisy: bool,
+    hint: range = range(0),
+    failing_runs: int = AGREEING_RUNS,
 ) -> Want | Boundary | Impasse:
-    """Find the boundary nearest to the failing end. Indices in `hint` are tried first."""
+    """Find the boundary nearest to the failing end. Indices in `hint` are tried first.
+
+    The failing side of the boundary is confirmed by `failing_runs` runs.
+    """
     if noisy or line.contradicted:
         # Deferred, because it imports numpy and most searches never need it.
         from orchestrator.search.noisy import weigh
@@ -67,13 +75,15 @@ def settle(
         return _narrow(line, low, high, slots, hint)
     if low < 0:
         return Impasse(Reason.ERROR if any(map(line.errored, unknown)) else Reason.NONE_PASSES)
-    return _confirm(line, low, high)
+    return _confirm(line, low, high, failing_runs)
 
 
 def _narrow(line: Line, low: int, high: int, slots: int, hint: range) -> Want:
     hinted = [line.indices.index(index) for index in hint if index in line.indices[low + 1 : high]]
     places = split(line, min(hinted) - 1, max(hinted) + 1, slots) if hinted else []
-    places = places or split(line, low, high, slots)
+    if not places and high - low > 2 and (guess := try_the_guess(line, low, high, slots)):
+        return guess
+    places = places or as_without_a_guess(line, low, high, slots) or split(line, low, high, slots)
 
     def then() -> tuple[Ask, ...]:
         parts = pairwise([low, *sorted(places), high])
@@ -83,12 +93,23 @@ def _narrow(line: Line, low: int, high: int, slots: int, hint: range) -> Want:
     return Want("narrow", line.first_runs(places), steps, lambda ask: line.holds(ask, low, high), then)
 
 
-def _confirm(line: Line, low: int, high: int) -> Want | Boundary | Impasse:
+def try_the_guess(line: Line, low: int, high: int, slots: int) -> Want | None:
+    """Ask for the guessed pair, for as long as every run agrees with it."""
+    pair = line.guessed()
+    if not pair or not low <= pair[0] < pair[1] <= high or Mark.UNKNOWN in map(line.marks.get, pair):
+        return None
+    asks = line.first_runs(place for place in pair if place not in line.marks)
+    if not asks:
+        return None
+    return Want("narrow", asks[:slots], 2, lambda ask: line.holds(ask, low, high), lambda: asks[slots:])
+
+
+def _confirm(line: Line, low: int, high: int, failing_runs: int) -> Want | Boundary | Impasse:
     # A failure before the pass is an earlier window if it repeats, and a flake if it does not.
     earlier = [place for place in line.places(Mark.BAD) if place < low][-1:]
     asks: list[Ask] = []
     for place in (low, high, *earlier):
-        missing = AGREEING_RUNS - line.count(place, line.marks[place])
+        missing = (failing_runs if place == high else AGREEING_RUNS) - line.count(place, line.marks[place])
         if missing > 0 and line.count(place, Mark.UNKNOWN) > SPARE_RUNS:
             if place in earlier:
                 continue

@@ -28,6 +28,11 @@ A search reads every stored result in its reach, needed or not, so that it concl
 So 0 must stand for exactly that repeat, and should turn positive as soon as a look-up has missed.
 """
 
+Guess = Callable[[range, Signature, bool], tuple[int, int] | None]
+"""A guess names a candidate that may pass and a later one that may fail, which are then run first.
+
+It is given candidates that end at a failing one, that one's error, and whether the first of them passes.
+"""
 
 SURE = 0.988
 """A noisy search names a boundary, or says that there is none, once it believes that this strongly."""

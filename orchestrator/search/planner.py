@@ -10,18 +10,18 @@ from orchestrator.model.observation import Comparisons, Observation, Symptom
 from orchestrator.search.bisection import add_fix
 from orchestrator.search.evidence import Evidence, Want, learn_symptom
 from orchestrator.search.oracle import judge
-from orchestrator.search.plan import Ask, Conclusion, Cost, Policy, Question, Told
+from orchestrator.search.plan import Ask, Conclusion, Cost, Guess, Policy, Question, Told
 from orchestrator.search.policy import decide
 
 
 class Planner:
-    def __init__(self, question: Question, cost: Cost | None = None) -> None:
+    def __init__(self, question: Question, cost: Cost | None = None, guess: Guess | None = None) -> None:
         """With no `cost`, nothing is stored and every probe costs the same."""
         ends = {question.bad, question.bad if question.good is None else question.good}
         if question.good == question.bad or not all(0 <= end < question.size for end in ends):
             raise ValueError(f"the ends must be two different candidates: {question}")
         self.question = question
-        self._evidence = Evidence(cost)
+        self._evidence = Evidence(cost, guess)
         self._seeking_fix = False
         self._step: Want | Conclusion | None = None
         self._stored: tuple[Ask, ...] = ()

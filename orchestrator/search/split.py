@@ -4,6 +4,7 @@ from itertools import pairwise
 from math import ceil, log2
 from statistics import fmean
 
+from orchestrator.model.finding import Mark
 from orchestrator.search.evidence import Line
 
 
@@ -32,6 +33,27 @@ def split(line: Line, low: int, high: int, slots: int, ahead: int = 0) -> list[i
     return [place for piece, share in shares.items() for place in _cut(line, *piece, share, widest)]
 
 
+def as_without_a_guess(line: Line, low: int, high: int, slots: int) -> list[int]:
+    """After a wrong guess, return the places that a plain search would come to, less those that are now known.
+
+    So the guess costs no more than its own two runs, wherever the boundary is.
+    """
+    inner = range(low + 1, high)
+    guessed = line.evidence.guesses.get((line.policy, line.indices))
+    if not guessed or not line.count(0, Mark.GOOD) or any(place in line.marks for place in inner):
+        return []
+    if len(set(map(line.price, inner))) > 1:
+        return []  # Some are big downloads, and it matters more to avoid those.
+    start, end = 0, line.last
+    while True:
+        share = min(slots, end - start - 1)
+        cuts = _cut(line, start, end, share, 0, evenly=True)
+        if places := [place for place in cuts if place in inner]:
+            return places
+        start = max(place for place in (start, *cuts) if place <= low)
+        end = min(place for place in (*cuts, end) if place >= high)
+
+
 def _share(pieces: list[tuple[int, int]], slots: int) -> dict[tuple[int, int], int]:
     """Give each slot to the piece whose parts are then the widest."""
     shares = dict.fromkeys(pieces, 0)
@@ -43,9 +65,9 @@ def _share(pieces: list[tuple[int, int]], slots: int) -> dict[tuple[int, int], i
     return {piece: share for piece, share in shares.items() if share}
 
 
-def _cut(line: Line, start: int, end: int, cuts: int, widest: int) -> list[int]:
+def _cut(line: Line, start: int, end: int, cuts: int, widest: int, *, evenly: bool = False) -> list[int]:
     """Cut evenly, and move each cut to a cheaper candidate if that leaves no part wider than `widest`."""
-    if line.evidence.cost is None:
+    if evenly or line.evidence.cost is None:
         return [start + (end - start) * cut // (cuts + 1) for cut in range(1, cuts + 1)]
     prices = {place: line.price(place) for place in range(start + 1, end)}
     usual = fmean(prices.values())
