@@ -112,7 +112,7 @@ def search_one(context: Context, along: Along, ends: Ends | None) -> Planning[Ax
     inquiry = Inquiry(context, None, ends.whole if ends else Scope())
     found = yield from along.search(inquiry, None, ends is None)
     lead = found.conclusion.symptom
-    alike = behave_alike(lead, symptoms_of(lead.seen_in), inquiry.results)
+    alike = behave_alike(context, lead, symptoms_of(lead.seen_in), inquiry.results)
     failures = [Explained((lead, *alike), found)] if lead.error else []
     old: Iterable[str] = ()
     if found.conclusion.windows:

@@ -17,6 +17,7 @@ from orchestrator.investigate.cross_check import (
 from orchestrator.investigate.ends import Ends
 from orchestrator.investigate.inquiry import Inquiry, SearchAnswer, until_consistent, whole_trial
 from orchestrator.investigate.remarks import Remark, Topic
+from orchestrator.investigate.similar_errors import compare_errors
 from orchestrator.investigate.trials import Planning, Trial, TrialResult
 from orchestrator.model.finding import Mark
 from orchestrator.model.observation import WHOLE_RUN, Observation, Symptom
@@ -83,15 +84,26 @@ def is_mended(context: Context, ends: Ends, known: Sequence[Explained[A]], seen:
     return seen.outcome.measured and passes and not _left_over(context, ends, known, seen)
 
 
-def behave_alike(lead: Symptom, others: Iterable[Symptom], results: Iterable[TrialResult]) -> list[Symptom]:
+def behave_alike(
+    context: Context, lead: Symptom, others: Iterable[Symptom], results: Sequence[TrialResult]
+) -> list[Symptom]:
     """Return the checks that have the lead's mark in every one of these runs."""
     marks = [(one.observation, judge(lead, one.observation).mark) for one in results]
+
+    def follows(symptom: Symptom) -> bool:
+        return all(judge(symptom, seen).mark is mark for seen, mark in marks)
+
+    def with_comparisons(symptom: Symptom) -> Symptom:
+        found = {} if symptom.expect else compare_errors(context, symptom.check, results, ())
+        return replace(symptom, comparisons={**symptom.comparisons, **found})
+
     return [
         symptom
         for symptom in others
         if symptom.check != lead.check
         and WHOLE_RUN not in (symptom.check, lead.check)
-        and all(judge(symptom, seen).mark is mark for seen, mark in marks)
+        and follows(symptom)
+        and follows(with_comparisons(symptom))
     ]
 
 
@@ -135,7 +147,7 @@ class _Explainer(Generic[A]):
             if (yield from self._is_worth_searching(inquiry, failing, [*self._known, *found])):
                 answer = yield from self._method.explain(inquiry, failing)
                 inquiry.insist_on(answer)
-            alike = behave_alike(lead, pending, [*ends, *inquiry.results])
+            alike = behave_alike(context, lead, pending, [*ends, *inquiry.results])
             found.append(Explained((lead, *alike), answer))
             done = {symptom.check for symptom in found[-1].symptoms}
             pending = [symptom for symptom in pending if symptom.check not in done]
@@ -184,7 +196,7 @@ class _Explainer(Generic[A]):
             ]
             self._views.append(view.observation)
             found = yield from self._explain(hidden, view)
-            self._known += [replace(one, in_the_way=self._ends_again(one)) for one in found]
+            self._known += [replace(one, in_the_way=self._is_in_the_way(one)) for one in found]
 
     def _way_out(self) -> Planning[TrialResult | None]:
         """Undo every cause. Whatever still fails is explained too, and undone along with the rest."""

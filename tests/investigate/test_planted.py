@@ -19,6 +19,12 @@ def test_no_wrong_culprit_is_named_and_nearly_all_are_answered(start):
     assert grades["exact"] >= 15 and grades["none"] <= 1
 
 
+@pytest.mark.parametrize("number", [854, 1335, 1390, 2660, 3295])
+def test_a_window_behind_a_collection_error_is_not_taken_for_the_bad_ends_failure(number):
+    planted = plant((0, number))
+    assert faults(planted, planted.ask()) == []
+
+
 def test_a_culprit_that_is_one_release_off_is_graded_wrong():
     planted, finding = next(
         (one, found) for n in range(50) if grade(one := plant((0, n)), found := one.ask()) == "exact"
