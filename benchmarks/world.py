@@ -23,6 +23,7 @@ from orchestrator.investigate.driver import drive
 from orchestrator.investigate.newest_passing import newest_passing
 from orchestrator.investigate.rebuild import Reading
 from orchestrator.investigate.sides import Side
+from orchestrator.investigate.which_pairs import Pairs, which_pairs
 from orchestrator.model.case import Case
 from orchestrator.model.cell import Cell
 from orchestrator.model.checks import Checks, Scope
@@ -37,6 +38,7 @@ from orchestrator.model.signature import Frame, Signature, of_tests
 from orchestrator.model.upgrade import Upgrade
 from orchestrator.report.findings.bisection import bisection_finding
 from orchestrator.report.findings.blame import blame_finding
+from orchestrator.report.findings.pairs import pairs_finding
 from orchestrator.report.findings.prose import sentence
 from orchestrator.report.findings.upgrade import upgrade_of
 from orchestrator.runner.axes import axis_for
@@ -140,6 +142,12 @@ class World:
         newest = Cell(case, {"env": "newest"})
         planner = newest_passing(self._context(False), locked, lambda _: newest, lambda best: best.cell)
         return upgrade_of(drive(self, planner), (), None)
+
+    def pairs(self, first: str, second: str) -> Finding:
+        """Map two packages, with the others at their oldest release."""
+        base = Cell(self._case(None), {}, frozen=tuple(f"{name}==1.0" for name in self.packages))
+        pairs = Pairs(base, *(axis_for(self, base, name, []) for name in (first, second)))
+        return pairs_finding(drive(self, which_pairs(self._context(flaky=False), pairs)))
 
     def failing(self, releases: dict[str, int]) -> set[str]:
         """Return the checks that have a bug in these releases, whether or not a run would get to them."""
@@ -261,7 +269,7 @@ class World:
         return Observation(Outcome.PASS, checks=checks)
 
 
-_FILE = File("any.whl", "")
+_FILE = File("any.whl", "", size=1)
 
 
 def _file(test: str) -> str:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from orchestrator.cli.exits import Exit, answer_so_far
+from orchestrator.cli.pair_map import say_map
 from orchestrator.cli.terminal import outcome_text, plain, say, say_facts, say_json, say_table
 from orchestrator.model.cell import describe
 from orchestrator.model.events import Event, Note, Probed, Settled
@@ -63,6 +64,8 @@ def keeping_answer(settings: "Settings", *, as_json: bool) -> Iterator["Settings
 
 def say_finding(finding: Finding) -> None:
     say(headline(finding), "bold")
+    if finding.pairs:
+        say_map(finding)
     if rows := [*causes(finding), *bound_rows(finding.bounds)]:
         headings = BOUND_HEADINGS if finding.bounds else CAUSE_HEADINGS
         say()

@@ -82,7 +82,9 @@ class Source:
 def clues_in(error: Signature, package: str, failing: Source) -> list[Clue]:
     """Return what an error says about the source of the release that raised it."""
     frames = [frame for frame in error.frames if frame.distribution == package][-MOST_FRAMES:]
-    on_stack = [clue for frame in dict.fromkeys(frames) for clue in _of_frame(frame, failing, frame in frames[-2:])]
+    on_stack = [
+        clue for frame in dict.fromkeys(frames) for clue in _of_frame(frame, failing, frame in frames[-2:])
+    ]
     return [*_of_message(error.text, failing), *on_stack]
 
 
@@ -158,7 +160,7 @@ def _of_frame(frame: Frame, failing: Source, is_near: bool) -> Iterator[Clue]:
 
         def look(source: Source) -> object:
             found = scopes(source)
-            return any(uses <= _names(node) for node in found) if found else None
+            return any(uses & _names(node) for node in found) if found else None
 
         yield Clue(Strength.CALL, subject, look)
     if name and is_near:
@@ -184,10 +186,12 @@ def _uses(statement: ast.AST, line: int) -> set[str]:
     """Return what a statement calls or imports. A wrapper that only passes its arguments on has nothing to tell."""
     if isinstance(statement, ast.Import | ast.ImportFrom):
         module = getattr(statement, "module", None)
-        return {module} if module and len(statement.names) > 1 else _names(statement)
+        return {module} if module and len(statement.names) > 1 else {one.name for one in statement.names}
     calls = [node for node in ast.walk(statement) if isinstance(node, ast.Call) and line in lines_of(node)]
     own = [call for call in calls if not any(isinstance(one, ast.Starred) for one in call.args)]
-    return {ast.unparse(call.func).rpartition(".")[2] for call in own} & _names(statement)
+    # In `work(x).to(y)`, the second call is only tidying up.
+    first = [call for call in own if not any(isinstance(node, ast.Call) for node in ast.walk(call.func))]
+    return {ast.unparse(call.func).rpartition(".")[2] for call in first} & _names(statement)
 
 
 def _names(tree: ast.AST) -> set[str]:

@@ -11,6 +11,7 @@ class Topic(Enum):
     ON_CHOSEN_PYTHON = auto()
     USING_PYTHON = auto()
     TRYING_ERAS = auto()
+    MAPPING = auto()
     GUESSED = auto()
     SEEKING_FIX = auto()
     DIFFERENCES = auto()

@@ -7,6 +7,7 @@ from orchestrator.investigate.bisection import Search
 from orchestrator.jobs.bisect import bisect
 from orchestrator.jobs.blame import blame
 from orchestrator.jobs.bounds import bounds
+from orchestrator.jobs.pairs import bisect_pairs
 from orchestrator.jobs.revisions import blame_revisions
 from orchestrator.jobs.run import Ran, preview_run, run
 from orchestrator.jobs.searching import Answer
@@ -61,6 +62,7 @@ __all__ = [
     "Upgrade",
     "Verdict",
     "bisect",
+    "bisect_pairs",
     "blame",
     "blame_revisions",
     "bounds",

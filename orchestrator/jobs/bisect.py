@@ -1,5 +1,6 @@
 """`firstbad bisect` finds the first bad value of one axis."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -101,6 +102,10 @@ def _settled(search: Search | None) -> Search:
 
 
 def _span(case: Case, axis: str | None, good: str | None, bad: str | None) -> Span:
+    if axis and re.search("[<>=~]", axis):
+        raise BadInput(
+            f"Give one package by its name alone, and its ends as --good and --bad, in place of {axis!r}."
+        )
     name = axis_name(axis, case.params) if axis else None
     declared = next((span for span in case.bisect if name in (None, span.axis)), None)
     if not declared and not name:

@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from orchestrator.model.bounds import Bound
 from orchestrator.model.lock import Move
+from orchestrator.model.pair_map import PairMap
 from orchestrator.model.signature import Signature
 
 PROJECT = "your project"
@@ -160,6 +161,8 @@ class Finding:
     """These tests fail at both ends, and were set aside."""
     not_run: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """For each way out that is a range, these are the releases in it that were never run."""
+    pairs: PairMap | None = None
+    """A search over two packages has this in place of a boundary. `axis` is the first of them."""
     cell_fingerprint: str | None = None
     """If a matrix started the search, this is the fingerprint of the failing cell's signature."""
     sides: tuple[str, ...] = ()

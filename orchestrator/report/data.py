@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from orchestrator.model.finding import Cause, Culprit, Finding
+from orchestrator.model.pair_map import PairMap
 from orchestrator.model.probe import Probe
 from orchestrator.model.run import Entry
 from orchestrator.report.bounds import bound_json
@@ -102,6 +103,7 @@ def finding_json(finding: Finding) -> dict[str, Any]:
         "failures": [_cause_json(cause) for cause in finding.failures],
         "already_failing": list(finding.already_failing),
         "bounds": [bound_json(bound) for bound in finding.bounds],
+        "frontier": _frontier(finding.pairs) if finding.pairs else [],
     }
 
 
@@ -118,6 +120,11 @@ def _cause_json(cause: Cause) -> dict[str, Any]:
         "reason": cause.reason or None,
         "confidence": cause.confidence,
     }
+
+
+def _frontier(pairs: PairMap) -> list[dict[str, Any]]:
+    edges = [asdict(edge) for edge in pairs.frontier()]
+    return [{"with": {pairs.second: edge.pop("beside")}, **edge} for edge in edges]
 
 
 def _shift_json(shift: Shift) -> dict[str, Any]:

@@ -18,6 +18,7 @@ _PURPOSES = {
     "narrow": "To halve the range",
     "confirm": "To confirm the answer",
     "noisy": "To measure a flaky failure",
+    "map": "To find or check the boundary",
     "scan": "To scan the range",
     "fix": "To find the fix",
     "cross": "To tell which package it is",

@@ -23,6 +23,7 @@ from orchestrator.report.folder import replace_site
 from orchestrator.report.formats import results_json
 from orchestrator.report.grid import Grid, default_grid
 from orchestrator.report.news import news, news_headline
+from orchestrator.report.pair_maps import map_rows
 from orchestrator.report.payload import Payload, cell_key
 from orchestrator.report.publication import Publication, Table, finding_page, gather
 from orchestrator.report.ranges import BadRange, bad_ranges, without_failures
@@ -168,6 +169,7 @@ def _templates(publication: Publication, logs: set[str]) -> jinja2.Environment:
         sides,
         cell_key,
         facts,
+        map_rows,
         headline,
         cell_style,
         news,

@@ -11,6 +11,7 @@ from orchestrator.model.phrases import counted, first_few, listed
 from orchestrator.model.requirement import split_extras
 from orchestrator.model.versions import as_version
 from orchestrator.report.bounds import bound_facts, bounds_headline
+from orchestrator.report.pair_maps import map_facts, map_headline
 
 _COMMIT = re.compile(r"(?:git\+\S+@|\b)([0-9a-f]{10})[0-9a-f]{30}\b(?:#subdirectory=[\w./-]*\w)?")
 _NOUNS = {"cuda": "build", "image": "image", "env": "set of variables"}
@@ -27,6 +28,8 @@ CAUSE_HEADINGS = ("cause", "release", "tests", "example")
 def headline(finding: Finding) -> str:
     if finding.bounds:
         return bounds_headline(finding.bounds)
+    if finding.pairs and finding.result.answered:
+        return map_headline(finding)
     if finding.axis and finding.culprits and not finding.result.answered:
         return f"No version of {axis_title(finding.axis)} is to blame. {_blame(finding)}"
     if not finding.result.answered:
@@ -41,7 +44,7 @@ def headline(finding: Finding) -> str:
 
 def causes(finding: Finding) -> list[tuple[str, str, str, str]]:
     """Return the rows under `CAUSE_HEADINGS`. There are none unless a test suite failed."""
-    if not any(cause.tests for cause in finding.failures):
+    if finding.pairs or not any(cause.tests for cause in finding.failures):
         return []
     return [
         (_cause(cause, finding), _release(cause), f"{cause.count or 1:,}", _example(cause))
@@ -51,7 +54,8 @@ def causes(finding: Finding) -> list[tuple[str, str, str, str]]:
 
 def facts(finding: Finding) -> list[tuple[str, str]]:
     """Return labelled lines. A label comes several times where there are several of its kind."""
-    parts = (_boundary, _culprits, _other_failures, _gaps, _surroundings, _advice)
+    boundary = map_facts if finding.pairs else _boundary
+    parts = (boundary, _culprits, _other_failures, _gaps, _surroundings, _advice)
     return [*bound_facts(finding.bounds), *(fact for part in parts for fact in part(finding))]
 
 
@@ -117,7 +121,9 @@ def _other_failures(finding: Finding) -> Iterator[tuple[str, str]]:
 def _no_answer(finding: Finding) -> str:
     opening = _UNANSWERED[finding.result]
     if finding.axis:
-        opening += f" along {axis_title(finding.axis)}"
+        opening += f" along {axis_title(finding.axis)}" + (
+            f" and {finding.pairs.second}" if finding.pairs else ""
+        )
     reason = finding.reason.strip().rstrip(".")
     if not reason:
         return f"{opening}."
@@ -227,7 +233,7 @@ def _gaps(finding: Finding) -> Iterator[tuple[str, str]]:
 def _surroundings(finding: Finding) -> Iterator[tuple[str, str]]:
     named = {finding.axis, finding.culprit, *finding.companions, *(one.name for one in finding.culprits)}
     others = [str(move) for move in finding.moved if move.name not in named]
-    compared = finding.axis and finding.good_probe and finding.bad_probe
+    compared = finding.axis and finding.good_probe and finding.bad_probe and not finding.pairs
     alone = compared and all(move.name == finding.axis for move in finding.moved)
     held = ", ".join(f"{axis_title(name)} {value}" for name, value in finding.held.items())
     if held:

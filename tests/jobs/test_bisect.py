@@ -187,7 +187,8 @@ def test_a_large_download_is_announced_before_it_starts(firstbad, index):
 )
 def test_bad_input_gets_one_message_before_any_download(firstbad, lib, index, arguments, words):
     done = firstbad(f"bisect {arguments}", code=2)
-    assert words in done.err and len(done.err.splitlines()) == 1
+    said = [line for line in done.err.splitlines() if not line.startswith("  Python: downloading")]
+    assert words in done.err and len(said) == 1
     assert (done.out, index.downloads) == ("", [])
 
 

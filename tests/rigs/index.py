@@ -46,6 +46,9 @@ class Index:
         """This is the status for a page that is not there."""
         self.front_pages = False
         """If set, each folder has a page that lists its packages."""
+        self.ranges = False
+        """If set, a request for a part of a file gets that part, and is listed in `parts` and not in `requests`."""
+        self.parts = []
         self.requests = []
         self.unchanged = []
         """The paths that were answered with 304."""
@@ -192,7 +195,16 @@ class _Server(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        self.server.index.requests.append(unquote(self.path))
+        index, part = self.server.index, re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
+        if part and index.ranges:
+            body = index.answer(unquote(self.path), self.headers)[2][int(part[1]) : int(part[2]) + 1]
+            index.parts.append(len(body))
+            self.send_response(206)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+            return
+        index.requests.append(unquote(self.path))
         self.wfile.write(self.do_HEAD())
 
     def do_HEAD(self):

@@ -29,14 +29,14 @@ class Play:
 
     def __init__(
         self, today, era=None, *, scripts=None, rates=None, seed=0, fix=False, prices=None, store=None,
-        arrival=None, **options,
+        arrival=None, guess=None, **options,
     ):  # fmt: skip
         self.rows = {"today": today, "era": era or today}
         self.scripts, self.rates, self.seed = scripts or {}, rates or {}, seed
         self.store, self.prices, self.arrival = dict(store or {}), prices, arrival
         self.ran = []
         question = Question(**{"size": len(today), "good": 0, "bad": len(today) - 1, **options})
-        self.planner = Planner(question, self.cost if prices or store else None)
+        self.planner = Planner(question, self.cost if prices or store else None, guess and (lambda *_: guess))
         self.drive()
         if fix:
             self.planner.seek_fix()

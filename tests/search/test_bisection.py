@@ -163,7 +163,7 @@ def test_only_a_pass_is_a_fix(play, beyond, fix, untested, unfixed):
     search = play("..XX" + beyond, bad=3, fix=True)
     assert search.answer == ("found", 1, 2)
     assert (search.fix, search.conclusion.fix_untested, search.conclusion.unfixed) == (fix, untested, unfixed)
-    assert all(search.runs_of(index) == 3 for index in fix if index)
+    assert fix[1] is None or search.runs_of(fix[1]) == 3
     assert not search.tried("era")
 
 

@@ -7,7 +7,14 @@ from orchestrator.model.errors import BadInput
 
 
 @click.command("bisect", cls=options.WithCommand)
-@click.option("--package", "-p", metavar="NAME", help="The package to bisect.")
+@click.option(
+    "--package",
+    "-p",
+    "packages",
+    multiple=True,
+    metavar="NAME",
+    help="The package to bisect. Give two, each with a range such as 'torch>=2.4', to map which pairs work.",
+)
 @click.option(
     "--axis",
     metavar="NAME",
@@ -38,13 +45,14 @@ from orchestrator.model.errors import BadInput
 @options.case
 @options.probing
 def command(
-    package: str | None, axis: str | None, good: str | None, bad: str | None, as_of: str, **given: Any
+    packages: tuple[str, ...], axis: str | None, good: str | None, bad: str | None, as_of: str, **given: Any
 ) -> int:
     """Find the first version on which a script or a command fails.
 
     \b
       firstbad bisect --case vmap_mask
       firstbad bisect repro.py --package numpy --good 1.21.2 --bad 2.2.6
+      firstbad bisect repro.py -p 'torch>=2.4' -p 'transformers>=4.50'
       firstbad bisect --package pandas --good 2.2.0 --with pytest -- pytest tests/test_io.py
 
     With --good newer than --bad, it finds the fix. Both may also be commits of the package's repository.
@@ -54,18 +62,33 @@ def command(
     from orchestrator.investigate.bisection import Search, read_as_of
     from orchestrator.jobs.bisect import bisect, preview_bisect
     from orchestrator.jobs.own_project import for_bisection
+    from orchestrator.jobs.pairs import bisect_pairs, preview_pairs
+    from orchestrator.jobs.searching import Answer
     from orchestrator.model.case import Span
 
-    if package and axis:
+    if packages and axis:
         raise BadInput("Give --package or --axis, not both.")
     policy = read_as_of(as_of, "--as-of")
     case, held = case_of(given)
+    packages = tuple(dict.fromkeys(packages))
     with settings_of(given) as settings:
-        span = Span(package or axis or "", good, bad)
-        case = for_bisection(case, span, held, None if given["dry_run"] else settings)
+        span = Span(packages[0] if packages else axis or "", good, bad)
+        may_run = len(packages) < 2 and not given["dry_run"]
+        case = for_bisection(case, span, held, settings if may_run else None)
     names = ("flaky", "scan", "fix", "pre", "wheels", "commits", "repo")
     search = Search(policy, **{name: given[name] for name in names})
-    question = case, package or axis, good, bad
+    if len(packages) > 1:
+        if good or bad:
+            raise BadInput(
+                "With two --package, give each its own range in place of --good and --bad: -p 'NAME>=1.0,<=2.0'."
+            )
+        with settings_of(given) as settings:
+            job = preview_pairs if given["dry_run"] else bisect_pairs
+            found = job(case, packages, held=held, search=search, settings=settings)
+        if isinstance(found, Answer):
+            return say_answer(found, as_json=given["as_json"])
+        return say_preview(found, as_json=given["as_json"])
+    question = case, packages[0] if packages else axis, good, bad
     if given["dry_run"]:
         with settings_of(given) as settings:
             preview = preview_bisect(*question, held=held, search=search, settings=settings)

@@ -44,6 +44,7 @@ REMARKS = {
     Topic.ON_CHOSEN_PYTHON: ", on Python {python}, which suits their wheels",
     Topic.USING_PYTHON: "Using Python {python}.",
     Topic.TRYING_ERAS: "Today's dependencies cannot settle it: trying those of each version's own era.",
+    Topic.MAPPING: "Mapping {columns:#release} of {first} against {rows} of {second}.",
     Topic.GUESSED: "A guess from the source: {subject} changes in {value}. Trying there first.",
     Topic.SEEKING_FIX: "{name} {value} is bad. Looking for a fix in later versions.",
     Topic.DIFFERENCES: "The two environments have {count:#difference}.",
