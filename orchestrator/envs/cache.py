@@ -11,19 +11,20 @@ import secrets
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from orchestrator.envs.container.docker import leftovers
 from orchestrator.model.errors import Trouble
 from orchestrator.model.events import Stage
 from orchestrator.model.size import MB, read_size, show_size
 from orchestrator.system import folders
+from orchestrator.system.snapshots import Snapshots
 from orchestrator.system.watch import Watch
 
 RECORD = "item.json"
@@ -111,7 +112,10 @@ class Cache:
         for path in (*self.folder.glob("snapshots/[!.]*"), *self.folder.glob("resolver")):
             with suppress(FileNotFoundError):
                 if path not in self._measured:
-                    self._measured[path] = folders.disk_use(path)
+                    is_snapshot = path.parent != self.folder
+                    self._measured[path] = (
+                        Snapshots(self.folder).size(path.name) if is_snapshot else folders.disk_use(path)
+                    )
                 found.append(
                     CacheItem(str(path.relative_to(self.folder)), self._measured[path], path.stat().st_mtime)
                 )
@@ -132,7 +136,7 @@ class Cache:
 
     @contextmanager
     def locked(self, name: str, watch: Watch) -> Iterator[None]:
-        lock = FileLock(self.folder / "locks" / name.replace("/", "-"))
+        lock = self._lock_of(name)
         while True:
             with suppress(Timeout):
                 lock.acquire(timeout=0.2, poll_interval=0.005)
@@ -142,6 +146,17 @@ class Cache:
             yield
         finally:
             lock.release()
+
+    @contextmanager
+    def unclaimed(self, names: Iterable[str]) -> Iterator[set[str]]:
+        """Lock those of these items that nobody else is making, and yield their names."""
+        with ExitStack() as stack:
+            mine = set()
+            for name in names:
+                with suppress(Timeout):
+                    stack.enter_context(self._lock_of(name).acquire(blocking=False))
+                    mine.add(name)
+            yield mine
 
     @contextmanager
     def lease(
@@ -196,6 +211,9 @@ class Cache:
             held, items = self._held(), self.items()
             used = sum(item.size for item in items)
             self._free(used - self.budget(used), items, held)
+
+    def _lock_of(self, name: str) -> BaseFileLock:
+        return FileLock(self.folder / "locks" / name.replace("/", "-"))
 
     def _sweep(self) -> None:
         """Remove what killed commands left, here and in the temporary folder."""

@@ -1,6 +1,7 @@
-"""Install exactly one distribution of a lock into a venv, using uv."""
+"""Install distributions of a lock into a venv, without their dependencies, using uv."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -47,9 +48,11 @@ class Installer:
 
     def install(self, dist: Distribution, lock: Lock, venv: Path) -> list[str]:
         """Install a distribution, and return the paths of its files relative to the venv."""
+        if dist.kind == "wheel" and dist.name not in lock.builds:
+            return self.install_wheels([dist], lock, venv)[0]
         arguments = ["pip", "install", f"--python={venv}", "--link-mode=hardlink"]
         cache, variables, limit = self.folder / "uv", {}, uv.LIMIT
-        if lock.tools and dist.kind != "wheel":
+        if lock.tools:
             (self.folder / "tools.txt").write_text("\n".join(lock.tools))
             arguments.insert(2, "--build-constraints=tools.txt")
         if build := lock.builds.get(dist.name):
@@ -65,9 +68,6 @@ class Installer:
             variables = gpu_builds.variables_on_host(build, self.folder)
             variables["PATH"] = f"{venv}/bin:{build.env.get('PATH') or inherit.search_path()}"
             limit = BUILD_LIMIT
-        elif dist.kind == "wheel" and (shared := os.environ.get("FIRSTBAD_UV_CACHE")):
-            # Copied, so that no reproducer can edit the user's own cache through a link.
-            cache, arguments[-1] = Path(shared).expanduser().absolute(), "--link-mode=copy"
         elif dist.kind in ("sdist", "git") and lock.as_of:
             arguments.append(f"--exclude-newer={lock.as_of.isoformat()}")
         if lock.image:
@@ -81,7 +81,21 @@ class Installer:
             variables=variables,
             limit=limit,
         )
-        return _move_to_python(lock.python, self.interpreter, venv, installed_paths(dist, lock, venv))
+        return _move_to_python(lock.python, self.interpreter, venv, [installed_paths(dist, lock, venv)])[0]
+
+    def install_wheels(self, wheels: Sequence[Distribution], lock: Lock, venv: Path) -> list[list[str]]:
+        """Install wheels with one run of uv, and return the paths of each one's files."""
+        cache, mode = self.folder / "uv", "hardlink"
+        if shared := os.environ.get("FIRSTBAD_UV_CACHE"):
+            # Copied, so that no reproducer can edit the user's own cache through a link.
+            cache, mode = Path(shared).expanduser().absolute(), "copy"
+        arguments = ["pip", "install", f"--python={venv}", f"--link-mode={mode}", "--no-sources"]
+        arguments += platforms.uv_options(lock.python, lock.platform) if lock.image else []
+        arguments += self.source(wheels[0]) if len(wheels) == 1 else self._listed(wheels)
+        uv.run(arguments, folder=self.folder, cache=cache, watch=self.watch, indexes=self.indexes)
+        return _move_to_python(
+            lock.python, self.interpreter, venv, [installed_paths(one, lock, venv) for one in wheels]
+        )
 
     def source(self, dist: Distribution) -> list[str]:
         if dist.url.startswith(SNAPSHOT):
@@ -90,10 +104,19 @@ class Installer:
             return ["--no-deps", f"./source/{inside}"]
         if dist.kind == "git":
             return ["--no-deps", f"{dist.name} @ {dist.url}"]
-        file = {"name": dist.filename, "url": dist.url, "hashes": {"sha256": dist.hash} if dist.hash else {}}
-        package = {"name": dist.name, "version": dist.version}
-        listed = {"wheels": [file]} if dist.kind == "wheel" else {"sdist": file}
-        pylock = {"lock-version": "1.0", "created-by": "firstbad", "packages": [{**package, **listed}]}
+        return self._listed([dist])
+
+    def _listed(self, dists: Sequence[Distribution]) -> list[str]:
+        packages = []
+        for dist in dists:
+            file = {
+                "name": dist.filename,
+                "url": dist.url,
+                "hashes": {"sha256": dist.hash} if dist.hash else {},
+            }
+            listed = {"wheels": [file]} if dist.kind == "wheel" else {"sdist": file}
+            packages.append({"name": dist.name, "version": dist.version, **listed})
+        pylock = {"lock-version": "1.0", "created-by": "firstbad", "packages": packages}
         (self.folder / "pylock.toml").write_text(tomli_w.dumps(pylock))
         return ["--preview-features=pylock", "--requirements=pylock.toml"]
 
@@ -118,7 +141,9 @@ def installed_paths(dist: Distribution, lock: Lock, prefix: Path) -> list[str]:
     raise Trouble(f"uv reported success, but {dist.name} is not installed.")
 
 
-def _move_to_python(python: str, installed_by: Interpreter, venv: Path, paths: list[str]) -> list[str]:
+def _move_to_python(
+    python: str, installed_by: Interpreter, venv: Path, paths: list[list[str]]
+) -> list[list[str]]:
     """Move installed files to where another Python version keeps them, and return their new paths.
 
     Wheels for an image are installed by the host's Python, but the pool also serves venvs of the image's version.
@@ -127,7 +152,10 @@ def _move_to_python(python: str, installed_by: Interpreter, venv: Path, paths: l
         old, new = f"{parent}/python{installed_by.minor}/", f"{parent}/python{minor_of(python)}/"
         if old != new and (venv / old).exists():
             (venv / old).rename(venv / new)
-            paths = [new + path.removeprefix(old) if path.startswith(old) else path for path in paths]
+            paths = [
+                [new + one.removeprefix(old) if one.startswith(old) else one for one in each]
+                for each in paths
+            ]
     return paths
 
 

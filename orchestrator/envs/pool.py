@@ -8,10 +8,12 @@ import json
 import os
 import re
 import threading
+from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
+from operator import call
 from pathlib import Path
 
 from orchestrator.catalog.release import File
@@ -20,15 +22,21 @@ from orchestrator.envs import links
 from orchestrator.envs.cache import Cache
 from orchestrator.envs.install import Installer
 from orchestrator.envs.links import Manifest
+from orchestrator.model.errors import Uninstallable
 from orchestrator.model.events import Stage
 from orchestrator.model.lock import Distribution, Lock
 from orchestrator.model.machine import Interpreter
 from orchestrator.model.plain import digest
+from orchestrator.model.requirement import SNAPSHOT
 from orchestrator.model.size import MB, show_size
 from orchestrator.system import folders
 from orchestrator.system.watch import Watch
 
 AT_ONCE = 8
+SMALL = 10 * MB
+TOGETHER = 100
+"""Starting uv takes longer than installing a small wheel, so this many share a run. A large one is kept apart,
+so that an interruption does not lose the others."""
 UNPACKED = 2.2
 """Disk use is estimated at this many times the download size. A whole torch stack comes to 1.8."""
 
@@ -64,6 +72,8 @@ class Pool:
         self._catalog = catalog
         self._fetching: set[Path] = set()
         self._intact: set[str] = set()
+        self._batches = threading.BoundedSemaphore(4)
+        """Each wheel of a batch holds a file open, and a process may have only so many."""
         self.linking = threading.BoundedSemaphore(max(1, (os.cpu_count() or 1) // 2))
         """This limits concurrent linking. More threads compete for the GIL, so all finish late."""
 
@@ -112,9 +122,27 @@ class Pool:
             del left[dist]
             announce()
 
+        def add_together(wheels: list[Distribution]) -> None:
+            # If one of them is at fault, installing each alone finds out which.
+            with suppress(Uninstallable):
+                self._add_wheels(wheels, lock, interpreter, scratch, watch)
+            for dist in wheels:
+                if not self.cache.has(item_name(dist, lock)):
+                    add(dist)
+                del left[dist]
+            announce()
+
+        small = [
+            dist
+            for dist in left
+            if dist.kind == "wheel" and left[dist] < SMALL and not dist.url.startswith(SNAPSHOT)
+        ]
+        alone = sorted(left.keys() - set(small), key=left.__getitem__, reverse=True)
+        work = [partial(add_and_announce, dist) for dist in alone]
+        work[:0] = [partial(add_together, small[at : at + TOGETHER]) for at in range(0, len(small), TOGETHER)]
         announce()
         with ThreadPoolExecutor(AT_ONCE) as threads:
-            list(threads.map(add_and_announce, sorted(left, key=left.__getitem__, reverse=True)))
+            list(threads.map(call, work))
         for dist in wanted:
             if dist.name in lock.builds:
                 watch.say(
@@ -131,13 +159,35 @@ class Pool:
             prefix, paths = install(
                 Installer(folder, interpreter, self._catalog.for_uv(), self.cache.folder, watch)
             )
-            (folder / "item").mkdir()
-            links.place(prefix, paths, folder / "item" / "files")
-            (folder / "item" / "manifest.json").write_text(json.dumps(links.describe(prefix, paths)))
-            size = folders.disk_use(folder / "item")
+            self._keep(name, prefix, paths, folder / "item")
+
+    def _add_wheels(
+        self, wheels: list[Distribution], lock: Lock, interpreter: Interpreter, scratch: Path, watch: Watch
+    ) -> None:
+        """Install wheels together. Those that another probe is fetching, or that share a path, are left out."""
+        items = {item_name(dist, lock): dist for dist in wheels}
+        with self._batches, self.cache.unclaimed(items) as mine, self._busy(scratch) as folder:
+            if not (names := [name for name in items if name in mine and not self.cache.has(name)]):
+                return
+            installer = Installer(folder, interpreter, self._catalog.indexes, self.cache.folder, watch)
+            venv = installer.create(folder / "venv")
+            installed = installer.install_wheels(
+                [self._catalog.signed(items[name], lock.cuda) for name in names], lock, venv
+            )
+            owners = Counter(path for paths in installed for path in paths)
+            for name, paths in zip(names, installed, strict=True):
+                if all(owners[path] == 1 for path in paths):
+                    self._keep(name, venv, paths, folder / "item")
+
+    def _keep(self, name: str, prefix: Path, paths: list[str], draft: Path) -> None:
+        draft.mkdir()
+        links.place(prefix, paths, draft / "files")
+        (draft / "manifest.json").write_text(json.dumps(links.describe(prefix, paths)))
+        size = folders.disk_use(draft)
+        if (self.cache.folder / name).exists():
             self.cache.discard(name)
-            (folder / "item").rename(self.cache.folder / name)
-            self.cache.record(name, size)
+        draft.rename(self.cache.folder / name)
+        self.cache.record(name, size)
 
     def folder(self, name: str) -> Path:
         """Return the folder that holds an item's files, laid out as in a venv."""

@@ -68,7 +68,7 @@ class Runner(Threads):
         super().__init__(settings.listener, catalog.pages.watch)
         self.store, self.catalog, self.cache = store, catalog, cache
         self.recipes = Recipes(Snapshots(cache.folder), [store.folder, cache.folder], self.watch, self.note)
-        self.downloads = Downloads(settings)
+        self.downloads = Downloads(settings, lambda: any(machine.gpus for machine in fleet.machines()))
         age = 0.0 if settings.rerun else settings.max_age
         self.began = datetime.now(UTC)
         self.since = None if age is None else self.began - timedelta(seconds=age)

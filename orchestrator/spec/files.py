@@ -3,10 +3,12 @@
 import ast
 import os
 import re
+import stat
 import tempfile
 import warnings
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
@@ -30,6 +32,9 @@ _TOOL_FOLDERS = (
     ".hypothesis",
 )
 
+Listing = dict[str, os.stat_result]
+"""This has the status of each absolute path. A project may have 100,000 files, so they are strings, looked at once."""
+
 
 def case_files(
     case: Case, without: Collection[Path], subjects: Iterable[str] = ()
@@ -40,12 +45,14 @@ def case_files(
     """
     without = [*without, *map(Path, case.data.values())]
     if case.script:
-        paths = set(_with_imports(case.root / case.script, case.root, without))
+        paths = _listing(_with_imports(case.root / case.script, case.root, without))
         arguments = (Path(word.rpartition("=")[2]) for word in case.command if len(word) < 256)
         inside = (case.root / one for one in arguments if not one.is_absolute() and ".." not in one.parts)
-        paths.update(one for one in inside if one.is_file() and not any(map(one.is_relative_to, without)))
+        paths |= _listing(
+            one for one in inside if one.is_file() and not any(map(one.is_relative_to, without))
+        )
     else:
-        paths = set(_unignored(case.root, without))
+        paths = _unignored(case.root, without)
     for pattern in case.files:
         if Path(pattern).is_absolute() or ".." in Path(pattern).parts:
             raise BadInput(f"{case.name}: files: {pattern} is outside {case.root}. List it under `data`.")
@@ -53,9 +60,9 @@ def case_files(
         if not found:
             raise BadInput(f"{case.name}: files: nothing in {case.root} matches {pattern}.")
         for path in found:
-            paths.update(_wanted(_below(path), path, without) if path.is_dir() else [path])
+            paths |= _wanted(_names_below(path), path, without) if path.is_dir() else _listing([path])
     for checkout in checkouts(case, subjects):
-        paths = {path for path in paths if not path.is_relative_to(checkout)}
+        paths = {path: status for path, status in paths.items() if not f"{path}/".startswith(f"{checkout}/")}
     copies, links = _split(paths, case.root)
     return copies, links | case.data
 
@@ -77,7 +84,7 @@ def checkouts(case: Case, packages: Iterable[str]) -> list[Path]:
 
 def project_files(root: Path, without: Collection[Path]) -> dict[str, Path | str]:
     """Return the files that a project is built from."""
-    copies, _ = _split(set(_unignored(root, without)), root)
+    copies, _ = _split(_unignored(root, without), root)
     return {**_version_file(root), **copies}
 
 
@@ -136,32 +143,41 @@ def _stamps(path: Path, seen: set[Path]) -> Iterator[tuple[str, int, int]]:
                 yield from _stamps(one, seen)
 
 
-def _split(paths: set[Path], root: Path) -> tuple[dict[str, Path], dict[str, str]]:
+def _split(paths: Listing, root: Path) -> tuple[dict[str, Path], dict[str, str]]:
     """Divide paths into those to copy and those to link.
 
     A symlink to something that is not copied would break. So its target is copied if that is a file, and
     linked as data if it is a folder.
     """
-    copies, links = {}, {}
-    held = paths | {parent for path in paths for parent in path.parents if parent.is_relative_to(root)}
-    for path in sorted(paths):
-        name = path.relative_to(root).as_posix()
-        if not path.is_symlink() or (not path.readlink().is_absolute() and path.resolve() in held):
-            copies[name] = path
+    copies, links, sizes, start = {}, {}, {}, len(str(root).rstrip("/")) + 1
+
+    @cache
+    def held() -> set[str]:
+        folders = set(map(Path, {text.rpartition("/")[0] for text in paths}))
+        return {
+            *paths,
+            *(str(one) for each in folders for one in (each, *each.parents) if one.is_relative_to(root)),
+        }
+
+    for text, status in paths.items():
+        name, path = text[start:], Path(text)
+        if not stat.S_ISLNK(status.st_mode) or (
+            not path.readlink().is_absolute() and str(path.resolve()) in held()
+        ):
+            copies[name], sizes[name] = path, status.st_size
         elif path.is_dir():
             links[name] = str(path.resolve())
         elif path.exists():
-            copies[name] = path.resolve()
-    sizes = {name: path.lstat().st_size for name, path in copies.items()}
+            copies[name], sizes[name] = path.resolve(), path.stat().st_size
     if sum(sizes.values()) > MAX_BYTES:
         raise BadInput(
             f"{root} holds {show_size(sum(sizes.values()))}, which every probe would copy; the largest file is "
             f"{max(sizes, key=sizes.__getitem__)}. Pass data with --data, or add it to .gitignore."
         )
-    return copies, links
+    return copies, dict(sorted(links.items()))
 
 
-def _unignored(folder: Path, without: Collection[Path]) -> Iterator[Path]:
+def _unignored(folder: Path, without: Collection[Path]) -> Listing:
     listing = ["ls-files", "-z", "--cached", "--others", "--exclude-standard"]
     names = process.ask("git", "-C", str(folder), *listing)
     if not names:
@@ -173,36 +189,60 @@ def _unignored(folder: Path, without: Collection[Path]) -> Iterator[Path]:
         raise BadInput(
             f"git is needed to leave out what {folder / '.gitignore'} names, and did not answer. Install it."
         )
-    listed = _below(folder) if names is None else (folder / name for name in names.split("\0") if name)
-    for path in _wanted(listed, folder, without):
-        if path.is_symlink() or path.is_file():
-            yield path
-        elif path.is_dir() and path != folder:
-            yield from _unignored(path, without)
+    listed = _names_below(folder) if names is None else (name.rstrip("/") for name in names.split("\0"))
+    found = _wanted((name for name in listed if name not in ("", ".")), folder, without)
+    for path, status in list(found.items()):
+        if not (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)):
+            del found[path]
+            found |= _unignored(Path(path), without) if stat.S_ISDIR(status.st_mode) else {}
+    return found
+
+
+def _listing(paths: Iterable[Path]) -> Listing:
+    return {str(path): path.lstat() for path in paths}
 
 
 def _below(folder: Path) -> Iterator[Path]:
     return (Path(entry.path) for _, entry in folders.walk(folder))
 
 
-def _wanted(paths: Iterator[Path], folder: Path, without: Collection[Path]) -> Iterator[Path]:
+def _names_below(folder: Path) -> Iterator[str]:
+    return (name for name, _ in folders.walk(folder))
+
+
+def _wanted(names: Iterable[str], folder: Path, without: Collection[Path]) -> Listing:
     """Leave out venvs, tool caches, our report sites, and the files that our output is redirected to."""
     streams = {(status.st_dev, status.st_ino) for status in map(os.fstat, (1, 2))}
-    verdicts = {folder: True}
+    top, unwanted, found = str(folder).rstrip("/"), set(map(str, without)), {}
 
-    def kept(path: Path) -> bool:
-        if path not in verdicts:
-            clutter = path.name in _TOOL_FOLDERS or path.suffix == ".egg-info" or path in without
-            environment = path.is_dir() and any(
-                (path / name).exists() for name in ("pyvenv.cfg", "conda-meta", "firstbad-files.json")
-            )
-            verdicts[path] = kept(path.parent) and not clutter and not environment
-        return verdicts[path]
+    def is_clutter(path: str, name: str) -> bool:
+        return name in _TOOL_FOLDERS or name.endswith(".egg-info") or path in unwanted
 
-    for path in filter(kept, paths):
-        with suppress(FileNotFoundError):
-            if ((status := path.lstat()).st_dev, status.st_ino) not in streams:
-                yield path
+    @cache
+    def keeps_folder(path: str) -> bool:
+        parent, _, name = path.rpartition("/")
+        if path == top:
+            return True
+        marks = ("pyvenv.cfg", "conda-meta", "firstbad-files.json")
+        return (
+            keeps_folder(parent)
+            and not is_clutter(path, name)
+            and not any(Path(path, one).exists() for one in marks)
+        )
+
+    for path in (f"{top}/{name}" for name in names):
+        parent, _, name = path.rpartition("/")
+        if not keeps_folder(parent) or is_clutter(path, name):
+            continue
+        try:
+            status = os.lstat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        if (status.st_dev, status.st_ino) not in streams and (
+            stat.S_ISREG(status.st_mode) or keeps_folder(path)
+        ):
+            found[path] = status
+    return found
 
 
 def _with_imports(script: Path, root: Path, without: Collection[Path]) -> Iterator[Path]:
@@ -216,7 +256,7 @@ def _with_imports(script: Path, root: Path, without: Collection[Path]) -> Iterat
             seen.add(name)
             waiting += [*root.glob(f"{name}.py"), *root.glob(f"{name}.so"), *root.glob(f"{name}.*.so")]
             if (root / name).is_dir() and root / name not in without:
-                inside = list(_unignored(root / name, without))
+                inside = list(map(Path, _unignored(root / name, without)))
                 waiting += inside if any(one.suffix in (".py", ".so") for one in inside) else []
 
 

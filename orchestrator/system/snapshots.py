@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -15,14 +16,38 @@ from orchestrator.system.watch import Watch
 
 Contents = Mapping[str, Path | str]
 """This maps each relative path to the file to copy, or to the text to write."""
+MANY_FILES = 200
+"""More files than this are read again only if the status of one has changed."""
+_SETTLED = 3 * 10**9
+"""A file's times may not tell two edits apart that are closer than this many nanoseconds."""
 
 
 class Snapshots:
     def __init__(self, cache: Path) -> None:
         self.folder = cache / "snapshots"
+        self._memos = cache / "resolver" / "snapshots"
 
     def add(self, contents: Contents, watch: Watch | None = None) -> str:
         watch = watch or Watch()
+        memo = self._memos / stamp if (stamp := _stamp(contents)) else None
+        with suppress(OSError):
+            if memo and self.has(name := memo.read_text()):
+                return name
+        name = self._add(contents, watch)
+        if memo and _stamp(contents) == stamp:
+            folders.replace_file(memo, name.encode())
+        return name
+
+    def size(self, name: str) -> int:
+        """Return the disk space that a snapshot takes. It never changes, so a large one is measured once."""
+        memo = self._memos / f"size-{name}"
+        with suppress(OSError, ValueError):
+            return int(memo.read_text())
+        if (size := folders.disk_use(self.folder / name)) > MANY_FILES * 4096:
+            folders.replace_file(memo, str(size).encode())
+        return size
+
+    def _add(self, contents: Contents, watch: Watch) -> str:
         name = _digest(contents, watch)
         if not self.has(name):
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -95,6 +120,25 @@ def _publish(folder: Path, to: Path) -> None:
     except OSError:
         if not to.exists():
             raise
+
+
+def _stamp(contents: Contents) -> str | None:
+    """Return a hash that changes with any edit, without reading a file; or None if the files must be read."""
+    if len(contents) <= MANY_FILES:
+        return None
+    recent, lines = time.time_ns() - _SETTLED, []
+    for relative, source in contents.items():
+        if isinstance(source, str):
+            lines.append(f"{relative}\0{source}")
+            continue
+        status = os.lstat(source)
+        # Unlike the time of modification, the time of the last change cannot be set back.
+        if status.st_ctime_ns > recent:
+            return None
+        lines.append(
+            f"{relative}\0{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+        )
+    return hashlib.sha256(os.fsencode("\0".join(lines))).hexdigest()
 
 
 def _digest(contents: Contents, watch: Watch) -> str:

@@ -104,3 +104,16 @@ def test_the_users_own_uv_cache_is_shared_and_never_edited_or_pruned(
     firstbad("cache clear")
     assert by_cell(run_scripts(firstbad, {"a": "import lib"}, "[axes]\nlib = 1.0")) == {"1.0": "pass"}
     assert index.downloads == ["lib-1.0-py3-none-any.whl"]
+
+
+def test_wheels_that_are_installed_together_each_keep_their_own_copy_of_a_shared_path(firstbad, index):
+    for name in ("one", "two"):
+        index.add(name, "1.0", files={"shared.py": f"OWNER = {name!r}"})
+    index.add("three", "1.0", "def main(): pass", scripts={"three": "three:main"})
+    run_scripts(firstbad, {"a": "import shared"}, "with = ['one', 'two']\n[axes]\nthree = [1.0]", code=0)
+    for name in ("one", "two"):
+        script = (
+            f"import shared, subprocess\nassert shared.OWNER == {name!r}\nsubprocess.run('three', check=True)"
+        )
+        run_scripts(firstbad, {"a": script}, f"with = [{name!r}]\n[axes]\nthree = [1.0]", code=0)
+    assert index.downloads.count("three-1.0-py3-none-any.whl") == 1

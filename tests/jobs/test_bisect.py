@@ -231,3 +231,13 @@ def test_the_project_itself_is_never_tested_as_one_of_its_releases(firstbad, lib
     assert "which is lib too" in firstbad(f"bisect repro.py {PAIR} --with . --as-of today", code=None).out
     firstbad.write("pyproject.toml", "[project]\nname = 'Lib'")
     assert "lib itself" in firstbad(f"bisect repro.py {PAIR} --with .", code=2).err
+
+
+@pytest.mark.slow
+def test_cuda_libraries_on_a_machine_without_a_gpu_are_announced_with_the_flag_that_avoids_them(
+    firstbad, lib, index
+):
+    index.add("nvidia-cublas-cu12", "12.1", size=400_000_000)
+    index.add("torch", "2.0", requires=["nvidia-cublas-cu12"])
+    progress = firstbad("bisect repro.py -p lib --good 1.4 --bad 1.5 --no-fix --with torch").err
+    assert progress.count("--cuda cpu") == 1 and progress.index("--cuda cpu") < progress.index("downloading")
