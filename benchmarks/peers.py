@@ -35,8 +35,8 @@ TARGETS = [
     ("grid, no environments or bytecode", "grid cold", ["grid nox", "grid tox"], 1.25),
     ("grid, --rerun after cache clear --envs", "grid rerun", ["grid nox", "grid tox"], 1.8),
     ("grid, nothing changed", "grid unchanged", ["grid nox -R"], 20),
-    ("bisection, against nox over every release", "bisect", ["bisect nox"], 3),
-    ("bisection, against a binary search with uv run", "bisect", ["bisect uv run"], 1),
+    ("bisection, against nox over every release", "bisect", ["bisect nox"], 6),
+    ("bisection, against a binary search with uv run", "bisect", ["bisect uv run"], 2),
     ("30 light cells", "light", ["light nox", "light tox"], 1),
     ("--help, ten times", "help", ["help nox"], 1),
 ]

@@ -155,7 +155,9 @@ class _Mapper:
             found.ran[point] = result
             self._grid.seen[self._turn(point)] = self._label(result)
         due = len(found.ran) // REPEAT_EVERY - len(found.repeats)
-        yield from self._repeat(wanted[::-1][: max(due, 0)])
+        yield from self._repeat(
+            wanted[::-1][: max(due, 0)] if len(found.ran) < self._grid.rows * self._grid.columns else ()
+        )
 
     def _repeat(self, points: Iterable[Point]) -> Planning[None]:
         found = self._found

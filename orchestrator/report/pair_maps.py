@@ -8,7 +8,7 @@ from string import ascii_uppercase
 from orchestrator.model.finding import Finding
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.pair_map import PairMap
-from orchestrator.model.phrases import listed
+from orchestrator.model.phrases import counted, listed
 from orchestrator.report.cell_styles import State
 
 MOST_IN_HEADLINE = 2
@@ -60,9 +60,11 @@ def map_headline(finding: Finding) -> str:
     pairs = finding.pairs
     assert pairs
     found = rules(pairs, 0)
+    others = len(finding.failures) - 1
+    more = f" The map has {counted(others, 'other failure')}." if others else ""
     if len(found) <= MOST_IN_HEADLINE:
-        return f"{'; '.join(found)}."
-    return f"Which releases of {pairs.first} fail depends on {pairs.second}, in {len(found)} steps."
+        return f"{'; '.join(found)}.{more}"
+    return f"Which releases of {pairs.first} fail depends on {pairs.second}, in {len(found)} steps.{more}"
 
 
 def map_facts(finding: Finding) -> Iterator[tuple[str, str]]:

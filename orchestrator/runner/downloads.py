@@ -13,7 +13,7 @@ ASK_ABOVE = GB
 _CUDA_LIBRARIES = ("wheels/nvidia-", "wheels/triton-", "wheels/cuda-")
 _CPU_BUILD = (
     "{} of that is CUDA libraries, and there is no GPU here. "
-    'To do without them, add --cuda cpu; or in a matrix, cuda = "cpu".'
+    'To do without them, add --cuda cpu; or in a matrix, the axis cuda = ["cpu"].'
 )
 
 

@@ -1,0 +1,3 @@
+from jinja2 import escape
+
+assert escape("<b>") == "&lt;b&gt;"
