@@ -4,7 +4,7 @@ import csv
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from orchestrator.catalog.gpu_report import SCRIPT, read_report
@@ -39,6 +39,14 @@ _ERRORS = {
 }
 _OTHER_ERROR = ("the driver did not start", "Check that the nvidia_uvm kernel module is loaded.")
 _DRIVERS_OWN = re.compile(r"lib(?:cuda|cudadebugger|nvcuvid|nvoptix|nvidia-[\w-]+|\w+_nvidia)\.so")
+
+
+def used_memory(gpus: Sequence[Gpu]) -> int | None:
+    """Return how many MiB of these GPUs are in use, or None if nvidia-smi does not say."""
+    printed = process.ask("nvidia-smi", "--format=csv,noheader,nounits", "--query-gpu=uuid,memory.used")
+    used = {row[0]: row[-1] for row in csv.reader((printed or "").splitlines(), skipinitialspace=True) if row}
+    amounts = [used.get(gpu.uuid, "") for gpu in gpus]
+    return sum(map(int, amounts)) if all(map(str.isdigit, amounts)) else None
 
 
 def list_gpus() -> tuple[list[Gpu], str | None]:

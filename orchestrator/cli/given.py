@@ -16,6 +16,7 @@ from orchestrator.runner.settings import Settings
 from orchestrator.spec import tables, values
 from orchestrator.spec.case import command_case, data_links, find_case
 from orchestrator.spec.own_project import OwnProject
+from orchestrator.spec.quantity import read_quantity, with_tolerance
 from orchestrator.spec.requirements import read_requirements, requirement
 
 
@@ -74,6 +75,9 @@ def _as_given(given: Given) -> tuple[Case, dict[str, str]]:
     for key in ("expect", "pass_on", "fail_on_text"):
         with _option(f"--{key.replace('_', '-')}"):
             case = case if given[key] is None else replace(case, **{key: tables.pattern(given[key])})  # type: ignore[arg-type]
+    with _option("--compare"):
+        quantity = case.compare if given.get("compare") is None else read_quantity(given["compare"])
+    case = replace(case, compare=with_tolerance(quantity, given.get("rtol"), given.get("atol")))
     with _option("--data"):
         data = data_links(given["data"], Path.cwd())
     with _option("--env"):

@@ -77,6 +77,15 @@ probing = _together(
     yes,
     as_json,
 )
+comparing = _together(
+    click.option(
+        "--compare",
+        metavar="WHAT",
+        help="Look for a change, not a failure: output, time, memory, metric:REGEX or file:PATH.",
+    ),
+    click.option("--rtol", type=float, metavar="X", help="With --compare, let a number move by this share."),
+    click.option("--atol", type=float, metavar="X", help="With --compare, let a number move by this much."),
+)
 case = _together(
     click.argument("script", required=False, type=click.Path()),
     click.option(

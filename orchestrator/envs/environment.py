@@ -28,6 +28,8 @@ class Invocation:
     """It may also write in these, such as a cache of downloads."""
     programs: Path | None = None
     """This folder comes first on its PATH."""
+    through: Sequence[str] = ()
+    """This command is started in place of `argv`, and is given it as further arguments."""
 
 
 class Environment(Protocol):

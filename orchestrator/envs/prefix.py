@@ -24,7 +24,7 @@ class Prefix:
         self._refuse_outside_tool(invocation.argv[0], variables["PATH"])
         scratch = invocation.scratch
         return process.run(
-            invocation.argv,
+            [*invocation.through, *invocation.argv],
             folder=scratch / "work",
             variables=variables,
             output=output,

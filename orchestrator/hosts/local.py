@@ -23,6 +23,7 @@ from orchestrator.hosts.slots import Slots, default_slots, gpus_wanted
 from orchestrator.model.errors import Trouble, Unmet
 from orchestrator.model.lock import Lock
 from orchestrator.model.machine import Interpreter, Machine, Target
+from orchestrator.model.outcome import Outcome
 from orchestrator.model.plain import digest
 from orchestrator.model.probe import Result
 from orchestrator.model.recipe import Recipe
@@ -141,9 +142,10 @@ class LocalHost:
         from orchestrator.probe.execute import execute
         from orchestrator.probe.gpu_proof import GpuProof
 
+        warm = jit_folder(environment.folder, order.launch) / "warm"
         while True:
             claim = self._claim(order)
-            with self._slot_pool.take(*claim.needs(), watch) as held:
+            with self._slot_pool.take(*claim.needs(), watch, alone=order.launch.is_timed) as held:
                 proof = GpuProof(order, self.machine, self._proven_on_gpu, watch)
                 try:
                     result = execute(order, environment, claim.share(held), self._snapshots, watch, proof)
@@ -153,6 +155,9 @@ class LocalHost:
                     continue
                 # Before the slot is free, so that the next probe finds the bytecode that this one compiled.
                 intact = environment.settle()
+            if order.launch.is_timed and intact and result.outcome is Outcome.PASS and not warm.exists():
+                warm.touch()  # That run compiled bytecode and filled caches, so it is left out.
+                continue
             return replace(result, warnings=(*result.warnings, *claim.warnings(held))), intact
 
     def _claim(self, order: Order) -> GpuClaim:

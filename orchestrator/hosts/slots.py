@@ -1,5 +1,6 @@
 """Probes that run on one machine share its slots and its GPUs. A slot is the right to run one probe."""
 
+import socket
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -41,17 +42,34 @@ class Slots:
     def __init__(self, machine: Machine, slots: int, locks: Path) -> None:
         self._machine = machine
         self._slots = threading.Semaphore(slots)
+        self._count = slots
         self._locks = locks
         self._gpu_mutex = threading.Lock()
 
     @contextmanager
-    def take(self, count: int, named: Sequence[Gpu], watch: Watch) -> Iterator[list[Gpu]]:
-        """Wait for so many GPUs, the named ones among them, and for a free slot. Hold them until the block ends."""
+    def take(
+        self, count: int, named: Sequence[Gpu], watch: Watch, *, alone: bool = False
+    ) -> Iterator[list[Gpu]]:
+        """Wait for so many GPUs, the named ones among them, and for a free slot. Hold them until the block ends.
+
+        A probe that runs `alone` takes every slot, and also waits for such a probe of any other command.
+        """
         with ExitStack() as held:
+            if alone:
+                self._take_turn(held, watch)
             gpus = self._take_gpus(count, named, held, watch)
-            _wait_for(self._slots, "waiting for a free slot", watch)
-            held.callback(self._slots.release)
+            for _ in range(self._count if alone else 1):
+                _wait_for(self._slots, "waiting for a free slot", watch)
+                held.callback(self._slots.release)
             yield gpus
+
+    def _take_turn(self, held: ExitStack, watch: Watch) -> None:
+        while True:
+            with suppress(Timeout):
+                held.enter_context(FileLock(self._locks / f"timing-{socket.gethostname()}", blocking=False))
+                return
+            watch.say("waiting for another timed run", Stage.WAITING)
+            watch.sleep(0.05)
 
     def _take_gpus(self, count: int, named: Sequence[Gpu], held: ExitStack, watch: Watch) -> list[Gpu]:
         """Take all the GPUs at once or none of them, so that two probes cannot deadlock.

@@ -48,6 +48,7 @@ class Context:
     """Whether the user says that the failure comes and goes."""
     guess: Guess | None = None
     """If this is given, it guesses in place of reading the candidates' source."""
+    one_at_a_time: bool = False
 
     steps: list[Tried] = field(default_factory=list)
     modes: dict[str, Mode] = field(default_factory=dict)
@@ -58,7 +59,7 @@ class Context:
 
     @property
     def slots(self) -> int:
-        return self.runner.fleet.slots
+        return 1 if self.one_at_a_time else self.runner.fleet.slots
 
     def mode(self, check: str) -> Mode:
         return Mode.NOISY if self.flaky else self.modes.get(check, Mode.SELECTED)

@@ -32,6 +32,10 @@ class Costs:
         """Return whether this candidate is a big download that the host does not have yet."""
         return self._cost_of_running(index) >= COST_OF_DOWNLOAD
 
+    def is_light(self, index: int) -> bool:
+        """Return whether this candidate needs neither a big download nor a build."""
+        return self._cost_of_running(index) < COST_OF_BUILD
+
     def update(self, ask: Ask, *, found: bool) -> None:
         """Note that a candidate has run, and so is downloaded; or that it was not in the store after all."""
         if found:

@@ -1,12 +1,15 @@
 """Why does a cell of a matrix have a failure that an earlier or a neighbouring cell did not have?"""
 
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
 from orchestrator.investigate.along_axis import AxisAnswer, along_axis
 from orchestrator.investigate.between_environments import BlameAnswer, between_environments
 from orchestrator.investigate.bisection import Bisection, Search
 from orchestrator.investigate.context import Context
 from orchestrator.investigate.ends import run_ends
 from orchestrator.investigate.rebuild import Reading
-from orchestrator.investigate.sides import Side
+from orchestrator.investigate.sides import Side, as_stored
 from orchestrator.investigate.trials import Planning
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput
@@ -16,6 +19,9 @@ from orchestrator.model.probe import Probe
 from orchestrator.model.versions import as_version, minor_of
 from orchestrator.runner.axes import axis_for
 from orchestrator.search.oracle import judge, symptoms_of
+
+if TYPE_CHECKING:
+    from orchestrator.investigate.shifts import ShiftAnswer
 
 
 def new_symptoms(context: Context, passed: Probe, failed: Probe) -> list[Symptom]:
@@ -38,6 +44,19 @@ def which_move(
         cell = cell.at("python", minor_of(failed.lock.python))
     sides = Side([Reading(good)], era=passed.started), Side([Reading(cell)])
     return (yield from between_environments(context, *sides))
+
+
+def which_shift(context: Context, cell: Cell, passed: Probe) -> Planning[tuple["ShiftAnswer", str | None]]:
+    """Find why a cell has drifted from its baseline since it passed. Return the axis too, if one was searched."""
+    from orchestrator.investigate.shifts import shifts_along_axis, shifts_between_environments
+
+    if bisection := _along_one_axis(context, cell, passed):
+        answer = yield from shifts_along_axis(context, bisection, Search(fix=False))
+        if answer.differ:
+            return answer, bisection.axis.name
+    good = as_stored(replace(cell, values={}), passed)
+    sides = Side([Reading(good)], era=passed.started), Side([Reading(cell)])
+    return (yield from shifts_between_environments(context, *sides)), None
 
 
 def _along_one_axis(context: Context, cell: Cell, passed: Probe) -> Bisection | None:

@@ -28,6 +28,13 @@ class Topic(Enum):
     TRYING_OLDER_PYTHONS = auto()
     EXPLAINING_BUILD = auto()
 
+    # Comparing a quantity
+    RECORDING_MODULES = auto()
+    SHIFT_NOT_PLACED = auto()
+    MORE_SHIFTS = auto()
+    MAY_SHIFT_BETWEEN = auto()
+    NO_COMMIT_STANDS_OUT = auto()
+
     # Slips in how the case was given
     ADD_DATA = auto()
     ADD_PROJECT = auto()

@@ -79,7 +79,7 @@ def sides(context: Context, base: Cell, good: str, bad: str) -> tuple[Side, Side
             found.append(replace(side, original=one.interpreter or image))
         elif isinstance(one, Probe):
             found.append(
-                Side([Reading(_as_stored(cell, one))], era=(one.lock and one.lock.as_of) or one.started)
+                Side([Reading(as_stored(cell, one))], era=(one.lock and one.lock.as_of) or one.started)
             )
         else:
             as_of = one if one < datetime.now(UTC) else None
@@ -209,7 +209,7 @@ def _installed(runner: Runner, machine: Machine, python: str) -> str | None:
     return None
 
 
-def _as_stored(cell: Cell, probe: Probe) -> Cell:
+def as_stored(cell: Cell, probe: Probe) -> Cell:
     assert probe.lock
     settings = {
         axis: value

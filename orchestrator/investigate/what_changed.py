@@ -6,11 +6,14 @@ import glob
 import warnings
 from collections.abc import Iterator
 
+from packaging.utils import canonicalize_name
+
 from orchestrator.investigate.context import Context
 from orchestrator.investigate.trials import TrialResult
 from orchestrator.model.finding import Change
 from orchestrator.model.lock import moves
 from orchestrator.model.observation import Symptom
+from orchestrator.model.probe import Probe
 from orchestrator.search.oracle import judge
 
 MOST_LINES = 400
@@ -49,15 +52,41 @@ def changes(context: Context, symptom: Symptom, pair: tuple[TrialResult, TrialRe
             reversed(namesakes), key=lambda node: _decorators(node) != _decorators(after), default=None
         )
         owner = frame.distribution or ""
-        diff = difflib.unified_diff(
-            _source(old_files.get(frame.path, ""), before),
-            _source(new_files[frame.path], after),
-            fromfile=f"{owner} {good.lock.versions.get(owner, 'absent')}",
-            tofile=f"{owner} {bad.lock.versions.get(owner)}",
-            lineterm="",
-        )
-        found[frame.path, name] = Change(owner, frame.path, name, "\n".join(list(diff)[:MOST_LINES]))
+        sources = _source(old_files.get(frame.path, ""), before), _source(new_files[frame.path], after)
+        found[frame.path, name] = Change(owner, frame.path, name, _diff(owner, (good, bad), sources))
     return tuple(found.values())
+
+
+def class_changes(
+    context: Context, pair: tuple[Probe, Probe], old: tuple[str, str], new: tuple[str, str]
+) -> tuple[Change, ...]:
+    """Compare a torch module's `__init__` and `forward`, and the methods that they call, in two environments.
+
+    Each gives the class by its module and its name.
+    """
+    methods = []
+    for probe, (module, name) in zip(pair, (old, new), strict=True):
+        stem = glob.escape(module.replace(".", "/"))
+        files = context.read(probe, [f"{stem}.py", f"{stem}/__init__.py"])
+        if not files:
+            return ()
+        path, text = next(iter(files.items()))
+        own = ((full, node) for full, node in functions(text) if full.rpartition(".")[0] == name)
+        methods.append(
+            {full.rpartition(".")[2]: (ast.unparse(node), _source(text, node)) for full, node in own}
+        )
+    owner, found = canonicalize_name(new[0].partition(".")[0]), []
+    code = " ".join(side[name][0] for side in methods for name in ("__init__", "forward") if name in side)
+    for method in (name for name in methods[1] | methods[0] if f"{name}(" in code):
+        before, after = (side.get(method, ("", [])) for side in methods)
+        if before[0] != after[0]:
+            found.append(Change(owner, path, f"{new[1]}.{method}", _diff(owner, pair, (before[1], after[1]))))
+    return tuple(found)
+
+
+def _diff(owner: str, pair: tuple[Probe, Probe], sources: tuple[list[str], list[str]]) -> str:
+    old, new = (f"{owner} {one.lock.versions.get(owner, 'absent') if one.lock else ''}" for one in pair)
+    return "\n".join(list(difflib.unified_diff(*sources, fromfile=old, tofile=new, lineterm=""))[:MOST_LINES])
 
 
 def parsed(source: str) -> ast.Module:

@@ -20,6 +20,7 @@ from orchestrator.model.events import Activity, Event, Note, Probed, Remaining
 from orchestrator.model.finding import Finding, Verdict
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe
+from orchestrator.model.quantity import Quantity
 from orchestrator.model.run import Entry, Run
 from orchestrator.model.upgrade import Upgrade
 from orchestrator.report.compare import Comparison
@@ -52,6 +53,7 @@ __all__ = [
     "Preview",
     "Probe",
     "Probed",
+    "Quantity",
     "Ran",
     "Remaining",
     "Run",

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 from orchestrator.catalog.clone import locate
 from orchestrator.investigate.along_axis import AxisAnswer, along_axis
@@ -10,7 +11,9 @@ from orchestrator.investigate.bisection import Search, prepare
 from orchestrator.investigate.context import Context
 from orchestrator.investigate.driver import drive
 from orchestrator.investigate.torch_nightlies import REPOSITORIES, between_nightlies, down_to_nightly
+from orchestrator.investigate.trials import Planning
 from orchestrator.investigate.which_commit import (
+    CommitAnswer,
     between_commits,
     commit_ends,
     down_to_commit,
@@ -24,6 +27,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.events import Settled
 from orchestrator.model.finding import Finding
 from orchestrator.report.findings.bisection import bisection_finding
+from orchestrator.report.findings.shifts import shift_finding
 from orchestrator.runner.preview import Preview, preview
 from orchestrator.runner.settings import Settings
 from orchestrator.spec.values import axis_name
@@ -77,6 +81,8 @@ def _bisect(context: Context, base: Cell, span: Span, search: Search) -> Finding
     if search.repo:
         with runner.watching(span.axis) as watch:
             locate(search.repo, watch)
+    if base.case.compare:
+        return _compare(context, base, span, search)
     if names_commits(runner, base, span, search):
         answer, found = drive(runner, between_commits(context, base, span, search))
         return bisection_finding(answer, context.steps, found)
@@ -88,12 +94,26 @@ def _bisect(context: Context, base: Cell, span: Span, search: Search) -> Finding
         runner.emit(Settled(finding))
 
     answer = drive(runner, along_axis(context, prepare(context, base, span, search), search, settled))
-    commit = None
-    if span.axis in REPOSITORIES and (search.commits or between_nightlies(answer.main)):
-        commit = drive(runner, down_to_nightly(context, answer, search))
-    elif search.commits:
-        commit = drive(runner, down_to_commit(context, answer, search))
+    commit = drive(runner, _further(context, answer, search))
     return replace(bisection_finding(answer, context.steps, commit), id=identifier)
+
+
+def _further(context: Context, answer: AxisAnswer, search: Search) -> Planning[CommitAnswer]:
+    """Go on from two releases to a nightly or a commit, if that is wanted."""
+    if answer.main.bisection.axis.name in REPOSITORIES and (search.commits or between_nightlies(answer.main)):
+        return (yield from down_to_nightly(context, answer, search))
+    return (yield from down_to_commit(context, answer, search)) if search.commits else CommitAnswer()
+
+
+def _compare(context: Context, base: Cell, span: Span, search: Search) -> Finding:
+    from orchestrator.investigate.shifts import shifts_along_axis, shifts_between_commits
+
+    if names_commits(context.runner, base, span, search):
+        planner = shifts_between_commits(context, base, span, search)
+    else:
+        further = partial(_further, search=search) if search.commits else None
+        planner = shifts_along_axis(context, prepare(context, base, span, search), search, further)
+    return shift_finding(drive(context.runner, planner), base.case.name, span.axis)
 
 
 def _settled(search: Search | None) -> Search:

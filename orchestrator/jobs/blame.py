@@ -10,6 +10,7 @@ from orchestrator.jobs.searching import Answer, searching, stored_answer
 from orchestrator.model.case import Case
 from orchestrator.model.cell import Cell
 from orchestrator.report.findings.blame import blame_finding
+from orchestrator.report.findings.shifts import shift_finding
 from orchestrator.runner.preview import Preview, preview
 from orchestrator.runner.settings import Settings
 
@@ -29,8 +30,18 @@ def blame(
     """
     base = Cell(case, dict(held or {}))
     with searching(base, settings, flaky=flaky) as context:
-        answer = drive(context.runner, between_environments(context, *sides(context, base, good, bad)))
-        return stored_answer(context, replace(blame_finding(answer, context.steps), sides=(good, bad)))
+        both = sides(context, base, good, bad)
+        if case.compare:
+            from orchestrator.investigate.shifts import shifts_between_environments
+
+            finding = shift_finding(
+                drive(context.runner, shifts_between_environments(context, *both)), case.name, None
+            )
+        else:
+            finding = blame_finding(
+                drive(context.runner, between_environments(context, *both)), context.steps
+            )
+        return stored_answer(context, replace(finding, sides=(good, bad)))
 
 
 def preview_blame(

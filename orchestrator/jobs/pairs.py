@@ -27,7 +27,7 @@ def bisect_pairs(
 ) -> Answer:
     """Map two packages, each given as a name with an optional range, such as `torch>=2.4`."""
     base, search = Cell(case, dict(held or {})), search or Search()
-    wanted = _requirements(packages, search)
+    wanted = _requirements(case, packages, search)
     with searching(base, settings) as context:
         pairs = prepare_pairs(context, base, wanted, search)
         mapped = drive(context.runner, which_pairs(context, pairs, scan=search.scan))
@@ -38,14 +38,19 @@ def preview_pairs(
     case: Case, packages: Sequence[str], *, held: Mapping[str, str], search: Search, settings: Settings
 ) -> Preview:
     """Resolve the corners of a map, and install nothing."""
-    base, wanted = Cell(case, dict(held)), _requirements(packages, search)
+    base, wanted = Cell(case, dict(held)), _requirements(case, packages, search)
     with searching(base, settings) as context:
         pairs = prepare_pairs(context, base, wanted, search)
         return preview(context.runner, list(map(pairs.cell, pairs.corners)))
 
 
-def _requirements(packages: Sequence[str], search: Search) -> list[Requirement]:
-    unfit = {"--flaky": search.flaky, "--commits": search.commits or search.repo, "--wheel": search.wheels}
+def _requirements(case: Case, packages: Sequence[str], search: Search) -> list[Requirement]:
+    unfit = {
+        "--flaky": search.flaky,
+        "--commits": search.commits or search.repo,
+        "--wheel": search.wheels,
+        "--compare": case.compare,
+    }
     for flag in (flag for flag, given in unfit.items() if given):
         raise BadInput(f"{flag} is for one --package. Pin the other with --with.")
     if len(packages) != 2:

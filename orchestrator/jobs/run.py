@@ -81,7 +81,13 @@ def run(
         history = History(runner.store, runs_before(runner.store, result))
         before = history.last
         with _bounded(runner, started, max_time):
+            drift = None
+            if any(case.compare for case in matrix.cases):
+                from orchestrator.matrices.drift import Drift
+
+                drift = Drift(runner, matrix, cells)
             entries, overlong = run_cells(runner, cells, before, max_time)
+            entries = drift.judged(entries) if drift else entries
             for remark in known.misspelt(cells, entries) if not select.part else ():
                 runner.note(remark)
             postponed = before.postponed if before else ()

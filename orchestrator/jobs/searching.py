@@ -9,6 +9,7 @@ from orchestrator.model.cell import Cell
 from orchestrator.model.finding import Finding
 from orchestrator.model.probe import Probe
 from orchestrator.report.findings.prose import sentence
+from orchestrator.report.findings.shifts import with_hint_to_compare
 from orchestrator.report.wording import what_was_taken
 from orchestrator.runner.runner import open_runner
 from orchestrator.runner.settings import Settings
@@ -43,5 +44,6 @@ def stored_answer(context: Context, finding: Finding) -> Answer:
             f"The index gives no upload times for {', '.join(undated)}, so the date could not be applied "
             "there, and the newest releases that fit were used."
         )
+    finding = with_hint_to_compare(finding, context.runner.store)
     context.runner.store.add_finding(finding)
     return Answer(finding, context.runner.probes, context.runner.set_aside)

@@ -12,7 +12,7 @@ from orchestrator.catalog.release import nightly_date
 from orchestrator.model.addresses import without_tokens
 from orchestrator.model.case import Case
 from orchestrator.model.cell import ABSENT, Cell
-from orchestrator.model.errors import BadInput
+from orchestrator.model.errors import BadInput, nearest
 from orchestrator.model.machine import is_image_file
 from orchestrator.model.requirement import merged
 from orchestrator.model.versions import as_version, holds, satisfies
@@ -49,9 +49,7 @@ def expand(runner: Runner, matrix: Matrix) -> tuple[Axes, list[Cell]]:
             values = dict(zip(own, combination, strict=True))
             facts = {**values, "case": case.name}
             if not any(holds(rule, facts) for rule in matrix.excludes):
-                extra: tuple[str, ...] = ()
-                for when in matrix.whens:
-                    extra = merged(extra, when.requirements) if holds(when.where, facts) else extra
+                extra = _extra(matrix, facts)
                 # A cell's values are stored, so a token in a file's address travels among its requirements.
                 signed = [name for name in Cell(case, values).packages if values[name] in names]
                 extra = merged(extra, [f"{name} @ {values[name]}" for name in signed])
@@ -61,6 +59,20 @@ def expand(runner: Runner, matrix: Matrix) -> tuple[Axes, list[Cell]]:
         raise BadInput(f"{matrix.spec}: exclude: Every cell is excluded.")
     shown = {name: tuple(names.get(one, one) for one in given) for name, given in axes.items()}
     return shown | {name: options for name, options in params.items() if name not in axes}, cells
+
+
+def baseline_of(matrix: Matrix, cell: Cell) -> Cell:
+    """Return the cell that this one is compared with. It need not be in the matrix."""
+    values = cell.values | cell.case.baseline
+    extra = _extra(matrix, {**values, "case": cell.case.name})
+    return Cell(cell.case, values, extra, matrix.variables.get(values.get("env", ""), {}))
+
+
+def _extra(matrix: Matrix, facts: dict[str, str]) -> tuple[str, ...]:
+    extra: tuple[str, ...] = ()
+    for when in matrix.whens:
+        extra = merged(extra, when.requirements) if holds(when.where, facts) else extra
+    return extra
 
 
 def _public_names(axes: Axes) -> dict[str, str]:
@@ -92,6 +104,16 @@ def _refuse_too_many(matrix: Matrix, axes: Mapping[str, Sequence[object]]) -> No
 def _checked(runner: Runner, matrix: Matrix, case: Case, axes: Axes, builds: Sequence[str]) -> Case:
     """Check the case's requirements, and choose a Python for it unless it or an axis has one."""
     case = replace(case, python=case.python or matrix.python)
+    with at(matrix.spec, "baseline"):
+        for name, value in case.baseline.items():
+            if name == "env" and value not in matrix.variables:
+                raise BadInput(
+                    f"There is no set of variables called {value}.{nearest(value, matrix.variables)}"
+                )
+            if name in Cell(case, case.baseline).packages:
+                case = replace(
+                    case, baseline=case.baseline | {name: _package_value(runner, matrix, name, value, builds)}
+                )
     if ABSENT not in axes.get("image", [ABSENT]):
         return case
     with at(matrix.spec, "cases"):

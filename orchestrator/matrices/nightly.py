@@ -7,7 +7,7 @@ from itertools import chain, islice
 from orchestrator.investigate.along_axis import AxisAnswer
 from orchestrator.investigate.context import Context
 from orchestrator.investigate.driver import drive
-from orchestrator.investigate.new_failure import new_symptoms, which_move
+from orchestrator.investigate.new_failure import new_symptoms, which_move, which_shift
 from orchestrator.investigate.own_change import rule_out_project
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput, Cancelled, Trouble
@@ -20,6 +20,7 @@ from orchestrator.report.coverage import explains, finding_for
 from orchestrator.report.findings.bisection import bisection_finding
 from orchestrator.report.findings.blame import blame_finding, own_change_finding
 from orchestrator.report.findings.prose import sentence
+from orchestrator.report.findings.shifts import shift_finding
 from orchestrator.report.history import RUNS_BACK, History
 from orchestrator.runner.runner import Runner
 
@@ -154,6 +155,10 @@ def _explain(runner: Runner, cell: Cell, start: _Start, commit: str | None) -> I
             return Context(runner, machine, lambda remark: runner.note(sentence(remark)))
 
         context = new_context()
+        if failed.signature and failed.signature.kind == "drift":
+            shifted, axis = drive(runner, which_shift(context, cell, passed))
+            yield shift_finding(shifted, cell.case.name, axis)
+            return
         symptoms = new_symptoms(context, passed, failed)
         if not symptoms:
             return

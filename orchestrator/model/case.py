@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
+from orchestrator.model.quantity import Quantity
 from orchestrator.model.requirement import merged
 
 Launcher = Literal["python", "torchrun", "deepspeed", "pytest"]
@@ -111,6 +112,9 @@ class Case:
     implied_project: str | None = None
     """This requirement is the user's project, which was found and not named. An axis may take its place."""
     project: Taken | None = None
+    compare: Quantity | None = None
+    baseline: dict[str, str] = field(default_factory=dict)
+    """In a matrix, each cell is compared with the one that has these values in place of its own."""
 
     def needing(self, requirements: Iterable[str]) -> "Case":
         """With more requirements, which win over its own for the same package."""

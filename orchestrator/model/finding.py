@@ -7,6 +7,7 @@ from enum import StrEnum
 from orchestrator.model.bounds import Bound
 from orchestrator.model.lock import Move
 from orchestrator.model.pair_map import PairMap
+from orchestrator.model.quantity import Compared
 from orchestrator.model.signature import Signature
 
 PROJECT = "your project"
@@ -169,6 +170,7 @@ class Finding:
     """These are the good and the bad environment of a blame, as the user named them."""
     bounds: tuple[Bound, ...] = ()
     """A finding of `bounds` has one for each direct dependency, and no culprits."""
+    compared: Compared | None = None
 
     def noted(self, *notes: str) -> "Finding":
         return replace(self, notes=(*self.notes, *notes))

@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 from orchestrator.model.checks import Checks
 from orchestrator.model.outcome import Outcome
+from orchestrator.model.quantity import Measurement
 from orchestrator.model.signature import Signature, of_tests
 
 WHOLE_RUN = ""
@@ -33,6 +34,8 @@ class Observation:
     reason: str = ""
     checks: Checks = field(default_factory=Checks)
     failed_build: FailedBuild | None = None
+    measurements: tuple[Measurement, ...] = field(default=(), repr=False)
+    """If the case compares a quantity, there is one for each run that this stands for."""
 
     @cached_property
     def failures(self) -> dict[str, Signature]:
@@ -49,9 +52,17 @@ class Observation:
         return bool(self.checks.failed or self.checks.passed or self.checks.reached)
 
 
+class Yardstick(Protocol):
+    """A yardstick says on which side of a change in a quantity the runs of one environment lie."""
+
+    def has_moved(self, measurements: Sequence[Measurement]) -> bool: ...
+
+    def is_clear(self, measurements: Sequence[Measurement]) -> bool: ...
+
+
 @dataclass(frozen=True)
 class Symptom:
-    """A symptom is one check, or one build, that fails in one way. Each search is about one symptom."""
+    """A symptom is a check or a build that fails in one way, or a quantity that has moved. A search is about one."""
 
     check: str = WHOLE_RUN
     error: Signature | None = None
@@ -65,6 +76,7 @@ class Symptom:
     """If the failure is that of a build, this names the package."""
     edited: bool = False
     """Whether it is sought across revisions of the user's code, in which lines move."""
+    yardstick: Yardstick | None = field(default=None, compare=False, repr=False)
 
     @property
     def hides_others(self) -> bool:

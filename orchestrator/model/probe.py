@@ -7,6 +7,7 @@ from orchestrator.model.checks import Checks
 from orchestrator.model.lock import Lock
 from orchestrator.model.machine import HostKind
 from orchestrator.model.outcome import Outcome
+from orchestrator.model.quantity import Measurement
 from orchestrator.model.recipe import Launch
 from orchestrator.model.signature import Signature
 
@@ -28,6 +29,7 @@ class Result:
     """This is true of a `skip` that the case did not ask for: it ran to its end, and tested nothing."""
     shadowed: tuple[str, ...] = ()
     """The run imported other files in place of these distributions."""
+    measurement: Measurement | None = None
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from packaging.markers import Marker
 from orchestrator.model.case import DEFAULT_TIMEOUT, Build, Launcher
 from orchestrator.model.checks import Scope
 from orchestrator.model.plain import digest
+from orchestrator.model.quantity import Quantity
 from orchestrator.model.requirement import split_snapshot
 
 
@@ -122,12 +123,20 @@ class Launch:
     fail_on_text: str | None = None
     expect: str | None = None
     scope: Scope = field(default_factory=Scope)
+    measure: Quantity | None = None
+
+    @property
+    def is_timed(self) -> bool:
+        """Return whether it needs a host to itself, and an environment that has run it before."""
+        return bool(self.measure and self.measure.batch)
 
     @property
     def digest(self) -> str:
         """Hash all that can change a run. Stored results are found by this, so no field may be renamed."""
         # `expect` only reads a run. The default scope is left out, as format-1 stores have none.
-        parts = {name: value for name, value in vars(self).items() if name not in ("expect", "scope")}
+        parts = {name: one for name, one in vars(self).items() if name not in ("expect", "scope", "measure")}
+        if self.measure:
+            parts["measure"] = str(self.measure), self.measure.batch
         if self.scope != Scope():
             parts["scope"] = vars(self.scope)
         return digest(parts)

@@ -24,7 +24,7 @@ class Frame:
 
 @dataclass(frozen=True)
 class Signature:
-    kind: Literal["exception", "tests", "signal", "timeout", "text", "exit"]
+    kind: Literal["exception", "tests", "signal", "timeout", "text", "exit", "drift"]
     text: str
     """This is the root error, in one normalised line."""
     printed: str = ""
@@ -36,6 +36,8 @@ class Signature:
     reached: int = 0
     left_out: int = 0
     """These count the tests that the run came to, and skipped. They are no part of the failure's identity."""
+    size: str = ""
+    """This says in a few characters how far a quantity has drifted from its baseline."""
 
     @property
     def fingerprint(self) -> str:

@@ -3,6 +3,7 @@
 import shutil
 import signal
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from orchestrator.probe import stand_ins
 from orchestrator.probe.clock import Clock
 from orchestrator.probe.gpu_proof import GpuProof
 from orchestrator.probe.judge import Ending, judge
+from orchestrator.probe.measuring import Meter
 from orchestrator.probe.output import Output
 from orchestrator.probe.records import install_agent, read_records
 from orchestrator.probe.standing import standing_of, watched_modules
@@ -68,11 +70,18 @@ def execute(
         invocation = stand_ins.with_stand_ins(invocation, environment, order)
         owners = watched_modules(order, environment.modules())
         variables = install_agent(invocation.scratch, launch.scope, invocation.variables, owners)
+        started = replace(invocation, variables=variables)
+        meter = Meter(launch.measure, invocation.scratch) if launch.measure else None
         watch.say("running", Stage.RUNNING)
-        ended = environment.run(replace(invocation, variables=variables), output.feed, stop)
+        with meter.watching(invocation.gpus) if meter else nullcontext():
+            ended = environment.run(meter.prepare(started) if meter else started, output.feed, stop)
         # Ending the command can take long, and is no sign of a suspension.
         suspended, seconds = clock.paused, clock.read()
         full = _full_disk([invocation.scratch, jit])
+        log = output.text()
+        measurement = (
+            meter.read(log, output.secrets, environment.folder, order.lock.versions) if meter else None
+        )
         records = read_records(invocation.scratch, output.secrets)
         standing = standing_of(order, environment, invocation, owners, records)
         if proof:
@@ -91,9 +100,8 @@ def execute(
         suspended=suspended,
         full_disk=full,
     )
-    log = output.text()
     result = standing.applied_to(judge(ending, log, launch, environment.owner, records))
-    result = replace(result, seconds=round(seconds, 3), log=log)
+    result = replace(result, seconds=round(seconds, 3), log=log, measurement=measurement)
     return proof.weigh(result) if proof else result
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from orchestrator.model.finding import Cause, Culprit, Finding
 from orchestrator.model.pair_map import PairMap
 from orchestrator.model.probe import Probe
+from orchestrator.model.quantity import Compared, Quantity, ValueShift
 from orchestrator.model.run import Entry
 from orchestrator.report.bounds import bound_json
 from orchestrator.report.compare import Comparison, Shift
@@ -104,6 +105,39 @@ def finding_json(finding: Finding) -> dict[str, Any]:
         "already_failing": list(finding.already_failing),
         "bounds": [bound_json(bound) for bound in finding.bounds],
         "frontier": _frontier(finding.pairs) if finding.pairs else [],
+        **_compared_json(finding.compared),
+    }
+
+
+def _compared_json(compared: Compared | None) -> dict[str, Any]:
+    if not compared:
+        return {"compare": None, "shifts": [], "first_module": None, "parting": None, "noise": None}
+    about = compared.main.difference if compared.main else compared.ends
+    return {
+        "compare": str(compared.quantity),
+        "shifts": [_value_shift_json(shift, compared.quantity) for shift in compared.shifts],
+        "first_module": compared.first_module,
+        "parting": asdict(compared.parting) if compared.parting else None,
+        "noise": {
+            "deviation": about.noise if about else 0.0,
+            "runs": about.runs if about else None,
+            "ignored": list(compared.ignored),
+        },
+    }
+
+
+def _value_shift_json(shift: ValueShift, quantity: Quantity) -> dict[str, Any]:
+    found = shift.difference
+    is_number = quantity.kind not in ("output", "file") and found.old is not None
+    return {
+        "name": shift.name,
+        "last_good": shift.last_good,
+        "first_bad": shift.first_bad,
+        "kind": found.kind,
+        "before": found.old if is_number else found.before,
+        "after": found.new if is_number else found.after,
+        "size": found.size,
+        "culprit": shift.culprit,
     }
 
 

@@ -171,8 +171,7 @@ def _square(entry: Entry | None, table: Table, legend: Legend) -> str:
         return ""
     seen = cell_style(entry)
     marks = ("†" if seen.overridden else "") + (STALE if seen.stale else "")
-    suite = table.suite(entry)
-    return f"{seen.state.emoji}{legend.letter(seen.signature)}{marks}{f' {suite.score}' if suite else ''}"
+    return f"{seen.state.emoji}{legend.letter(seen.signature)}{marks} {table.score(entry)}".rstrip()
 
 
 def _finding(finding: Finding) -> str:

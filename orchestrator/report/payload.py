@@ -18,7 +18,6 @@ from orchestrator.report.news import finding_of
 from orchestrator.report.order import oldest_first
 from orchestrator.report.publication import Publication, Table, finding_page
 from orchestrator.report.stack import Stack
-from orchestrator.report.suites import Suite
 from orchestrator.report.wording import headline
 
 HOST_AXIS = "host kind"
@@ -88,7 +87,7 @@ class Payload:
             cell: dict[str, Any] = {
                 "key": cell_key(run.matrix, entry),
                 "at": [rank[values.get(axis, ABSENT)] for axis, rank in ranks.items()],
-                "look": self._look(cell_style(entry), table.suite(entry)),
+                "look": self._look(cell_style(entry), table.score(entry)),
                 "past": [self._look(past.looks[position]) for past in table.history],
             }
             if entry.probe:
@@ -125,11 +124,11 @@ class Payload:
     def _number(self, pool: str, value: Hashable) -> int:
         return self._pools[pool].setdefault(value, len(self._pools[pool]))
 
-    def _look(self, seen: CellStyle | None, suite: Suite | None = None) -> int | None:
+    def _look(self, seen: CellStyle | None, score: str = "") -> int | None:
         if seen is None:
             return None
         text = seen.signature.text if seen.signature else ""
-        letter, score = self._legend.letter(seen.signature), suite.score if suite else ""
+        letter = self._legend.letter(seen.signature)
         return self._number("looks", (seen.state.key, letter, text, seen.overridden, seen.stale, score))
 
     def _causes(self, shift: Shift, table: Table, *, is_new: bool) -> dict[str, int]:

@@ -54,6 +54,11 @@ class Table:
     def suite(self, entry: Entry) -> Suite | None:
         return self.suites.get(entry.probe.id) if entry.probe else None
 
+    def score(self, entry: Entry) -> str:
+        """Return how much of a cell fails: its share of a suite's tests, or its drift from the baseline."""
+        suite = self.suite(entry)
+        return suite.score if suite else entry.failure.size if entry.failure else ""
+
     @cached_property
     def cases(self) -> dict[str, list[Entry]]:
         cases: dict[str, list[Entry]] = {name: [] for name in self.run.cases}
@@ -170,6 +175,7 @@ def _distinct(findings: Iterable[Finding]) -> tuple[Finding, ...]:
         fingerprint = one.signature.fingerprint if one.signature else None
         windows = tuple((window.first, window.last) for window in one.windows)
         others = tuple((cause.tests, cause.first_bad) for cause in one.failures[1:])
+        others += (((str(one.compared.quantity),), None),) if one.compared else ()
         key = one.axis, one.result, ends, fingerprint, one.culprit, one.culprits, windows, others
         # A newer table of supported versions replaces the older one.
         newest.setdefault((one.case, tuple(bound.name for bound in one.bounds) or key), one)

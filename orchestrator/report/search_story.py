@@ -81,7 +81,7 @@ def probe_rows(finding: Finding, probes: Mapping[str, Probe]) -> list[ProbeRow]:
             probes[step.probe],
             step.mark,
             _tried(step, finding),
-            _result(step, probes[step.probe]),
+            _result(step, probes[step.probe], finding),
             _PURPOSES.get(step.phase, step.phase.capitalize()),
         )
         for step in map(first.__getitem__, probe_numbers(finding))
@@ -111,7 +111,10 @@ def _tried(step: Step, finding: Finding) -> str:
     return f"The good side, with {listed(changes)}"
 
 
-def _result(step: Step, probe: Probe) -> str:
+def _result(step: Step, probe: Probe, finding: Finding) -> str:
+    if finding.compared:
+        unknown = f"Says nothing: {probe.summary or 'it gave nothing to compare'}"
+        return {Mark.GOOD: "As before", Mark.BAD: "Changed"}.get(step.mark, unknown)
     if step.mark is Mark.UNKNOWN:
         return f"Says nothing: {probe.summary or 'the tests in question did not run'}"
     if step.mark is Mark.BAD:

@@ -25,6 +25,7 @@ from orchestrator.report.grid import Grid, default_grid
 from orchestrator.report.news import news, news_headline
 from orchestrator.report.pair_maps import map_rows
 from orchestrator.report.payload import Payload, cell_key
+from orchestrator.report.plot import plot
 from orchestrator.report.publication import Publication, Table, finding_page, gather
 from orchestrator.report.ranges import BadRange, bad_ranges, without_failures
 from orchestrator.report.search_story import culprit_rows, probe_rows, sides
@@ -165,6 +166,7 @@ def _templates(publication: Publication, logs: set[str]) -> jinja2.Environment:
         bound_rows,
         causes,
         culprit_rows,
+        plot,
         probe_rows,
         sides,
         cell_key,

@@ -3,13 +3,16 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from orchestrator.model.case import Case
 from orchestrator.model.cell import SETTING_AXES
 from orchestrator.model.finding import PROJECT, UNCOMMITTED, Cause, Culprit, Finding, Stretch, Verdict
 from orchestrator.model.phrases import counted, first_few, listed
+from orchestrator.model.quantity import Difference
 from orchestrator.model.requirement import split_extras
 from orchestrator.model.versions import as_version
+from orchestrator.report import shift_wording
 from orchestrator.report.bounds import bound_facts, bounds_headline
 from orchestrator.report.pair_maps import map_facts, map_headline
 
@@ -30,6 +33,10 @@ def headline(finding: Finding) -> str:
         return bounds_headline(finding.bounds)
     if finding.pairs and finding.result.answered:
         return map_headline(finding)
+    if finding.compared and finding.result is Verdict.NOT_REPRODUCED:
+        return shift_wording.no_difference(finding.compared)
+    if finding.compared and finding.compared.main and finding.result.answered:
+        return abbreviated(_shift(finding, finding.compared.main.difference))
     if finding.axis and finding.culprits and not finding.result.answered:
         return f"No version of {axis_title(finding.axis)} is to blame. {_blame(finding)}"
     if not finding.result.answered:
@@ -55,7 +62,7 @@ def causes(finding: Finding) -> list[tuple[str, str, str, str]]:
 def facts(finding: Finding) -> list[tuple[str, str]]:
     """Return labelled lines. A label comes several times where there are several of its kind."""
     boundary = map_facts if finding.pairs else _boundary
-    parts = (boundary, _culprits, _other_failures, _gaps, _surroundings, _advice)
+    parts = (boundary, _shifts, _culprits, _other_failures, _gaps, _surroundings, _advice)
     return [*bound_facts(finding.bounds), *(fact for part in parts for fact in part(finding))]
 
 
@@ -177,6 +184,36 @@ def _bisection(finding: Finding, axis: str) -> str:
     return f"The first {kind} {noun} of {name} is {span}."
 
 
+def _shift(finding: Finding, difference: Difference) -> str:
+    effect = shift_wording.effect(difference)
+    if finding.axis is None:
+        if len(finding.culprits) != 1:
+            return f"{_blame(finding)} The first of them {effect}." if finding.culprits else _blame(finding)
+        return f"{_culprit_name(finding.culprits[0])} {effect}."
+    if finding.first_bad is None:
+        # The good end is the newer one, and a release is named for what it brings.
+        old, new = difference.new, difference.old
+        effect = shift_wording.effect(
+            replace(difference, before=difference.after, after=difference.before, old=old, new=new)
+        )
+    name = axis_title(finding.axis)
+    before, value = finding.last_good or finding.last_bad, finding.first_bad or finding.first_fixed
+    subject = f"{name} {value}"
+    if finding.result is not Verdict.FOUND:
+        subject = f"Something in {name} after {before} and no later than {value}"
+    if finding.culprit not in (None, finding.axis):
+        culprit = next((_culprit_name(one) for one in finding.culprits), finding.culprit)
+        return f"{culprit} {effect}. It comes in with {name} {value}."
+    if finding.culprit is None and finding.axis not in SETTING_AXES:
+        return f"{subject}, or a package that moved with it, {effect}."
+    return f"{subject} {effect}."
+
+
+def _shifts(finding: Finding) -> Iterator[tuple[str, str]]:
+    for label, text in shift_wording.shift_facts(finding.compared) if finding.compared else ():
+        yield label, abbreviated(text)
+
+
 def _boundary(finding: Finding) -> Iterator[tuple[str, str]]:
     # The table of causes has the errors of a suite.
     signature = finding.signature.text if finding.signature and not causes(finding) else ""
@@ -252,6 +289,7 @@ def _advice(finding: Finding) -> Iterator[tuple[str, str]]:
     ways = finding.ways_out or ((finding.constraint,) if finding.constraint else ())
     if ways:
         proof = {1: "ran and passed", 2: "both ran and passed"}.get(len(ways), "all ran and passed")
+        proof = proof.replace(" and passed", ", without the change") if finding.compared else proof
         yield "way out", f"{'  or  '.join(ways)}   ({proof})"
     elif finding.constraints:
         yield "way out", "  and  ".join(finding.constraints)
@@ -263,7 +301,8 @@ def _advice(finding: Finding) -> Iterator[tuple[str, str]]:
         )
         yield "not run", f"{some}, which {way} also allows"
     for change in finding.changes:
-        yield "changed", f"{change.function} in {change.path}, on the failing stack"
+        where = "" if finding.compared else ", on the failing stack"
+        yield "changed", f"{change.function} in {change.path}{where}"
 
 
 def axis_title(axis: str) -> str:

@@ -1,5 +1,7 @@
 """Read what a stored probe showed."""
 
+from dataclasses import replace
+
 from orchestrator.model.checks import Checks
 from orchestrator.model.observation import Observation
 from orchestrator.model.outcome import Outcome
@@ -17,4 +19,6 @@ def observation_of(store: Store, probe: Probe, *, just_ran: bool = False) -> Obs
     checks = store.checks(probe.id)
     if checks is None and not just_ran and probe.outcome.measured:
         checks = checks_in(store.log(probe.id))
-    return Observation(probe.outcome, probe.signature, probe.reason, checks or Checks())
+    measurement = store.measurement(probe.id) if probe.launch and probe.launch.measure else None
+    seen = Observation(probe.outcome, probe.signature, probe.reason, checks or Checks())
+    return replace(seen, measurements=(measurement,)) if measurement else seen

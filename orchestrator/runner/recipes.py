@@ -56,6 +56,7 @@ class Recipes:
             fail_on_text=case.fail_on_text,
             expect=case.expect,
             scope=cell.scope,
+            measure=case.compare,
         )
 
     def recipe(self, cell: Cell) -> Recipe:

@@ -142,7 +142,7 @@ class Runner(Threads):
             probe = self.stored(plan, repeat) or self._run(plan, repeat, cancelled)
             if probe.id in self._reused and not for_each_cell:
                 return replace(probe, reused=self._reused[probe.id])
-            return self._seen(probe)
+            return self.seen(probe)
 
     def replay(self, cell: Cell, earlier: Probe) -> Probe:
         """Run an earlier probe's files and packages afresh, on the host and the Python that the cell gets."""
@@ -164,7 +164,7 @@ class Runner(Threads):
         with self.watching(task_of(cell)) as watch:
             started = datetime.now(UTC)
             result = host.probe_existing(python, _order(Lock("", "", ()), plan.launch), watch)
-        return self._seen(self._keep(plan, 0, started, result))
+        return self.seen(self._keep(plan, 0, started, result))
 
     def fetch_ahead(self, plan: Plan, cancelled: threading.Event) -> None:
         """Download what may be needed soon, unless it is large enough for the user to care."""
@@ -187,7 +187,8 @@ class Runner(Threads):
             return self.fleet.read(machine, probe.lock, patterns, watch) if probe.lock else {}
         return {}
 
-    def _seen(self, probe: Probe) -> Probe:
+    def seen(self, probe: Probe) -> Probe:
+        """List a probe among this job's, and announce it."""
         if (seen := (probe.id, *probe.cell.values())) not in self._probes:
             self._probes[seen] = probe
             self._reused.setdefault(probe.id, probe.reused)
@@ -199,12 +200,20 @@ class Runner(Threads):
         return self._probes[seen]
 
     def _fleet_for(self, plan: Plan, repeat: int) -> Fleet:
-        """Keep repeats on hosts with the same compiler, toolkit and settings, because repeats confirm a boundary."""
+        """Keep repeats on hosts with the same compiler, toolkit and settings, because repeats confirm a boundary.
+
+        Timed runs keep to one host, as two of a kind can differ in speed.
+        """
+        timed = plan.launch.is_timed
 
         def alike(machine: Machine) -> bool:
-            return plan.key_on(machine) == plan.key
+            return machine.name == plan.machine.name if timed else plan.key_on(machine) == plan.key
 
-        return among(self.fleet, alike) if repeat and any(map(alike, self.fleet.machines())) else self.fleet
+        return (
+            among(self.fleet, alike)
+            if (repeat or timed) and any(map(alike, self.fleet.machines()))
+            else self.fleet
+        )
 
     def _run(self, plan: Plan, repeat: int, cancelled: threading.Event | None) -> Probe:
         started = datetime.now(UTC)
@@ -241,7 +250,7 @@ class Runner(Threads):
             shadowed=result.shadowed,
             rules=RULES,
         )
-        self.store.add_probe(probe, result.log, result.checks)
+        self.store.add_probe(probe, result.log, result.checks, result.measurement)
         return probe
 
     def _attempt(self, plan: Plan, repeat: int, cancelled: threading.Event | None) -> Result:

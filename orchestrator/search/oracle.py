@@ -7,7 +7,7 @@ from orchestrator.model.checks import Checks
 from orchestrator.model.failure_identity import Likeness, identity, likeness
 from orchestrator.model.finding import Mark
 from orchestrator.model.normalise import normalise
-from orchestrator.model.observation import WHOLE_RUN, Observation, Symptom
+from orchestrator.model.observation import WHOLE_RUN, Observation, Symptom, Yardstick
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.signature import Signature, of_tests
 
@@ -24,6 +24,8 @@ class Doubt(Enum):
     ABSENT = auto()
     MAYBE_SKIPPED = auto()
     """The log names no passes, and counts more skips than that of the failing run."""
+    UNCLEAR = auto()
+    """The mark is only the likelier one, as a noisy quantity lies near neither of its levels."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ def judge(symptom: Symptom, observation: Observation) -> Judgement:
         return Judgement(Mark.UNKNOWN, Doubt.NOT_MEASURED)
     if symptom.build:
         return _GOOD
+    if symptom.yardstick:
+        return _judge_quantity(symptom.yardstick, observation)
     checks = observation.checks
     name = _name_in(checks, symptom)
     if error := observation.failures.get(name) or checks.failed.get(name):
@@ -92,6 +96,15 @@ def _judge_error(symptom: Symptom, error: Signature) -> Judgement:
     if _is_same_error(symptom, error):
         return Judgement(Mark.BAD, error=error)
     return Judgement(Mark.UNKNOWN, Doubt.OTHER_FAILURE, error)
+
+
+def _judge_quantity(yardstick: Yardstick, observation: Observation) -> Judgement:
+    if observation.signature:
+        return Judgement(Mark.UNKNOWN, Doubt.OTHER_FAILURE, observation.signature)
+    if not (runs := observation.measurements):
+        return Judgement(Mark.UNKNOWN, Doubt.NOT_MEASURED)
+    mark = Mark.BAD if yardstick.has_moved(runs) else Mark.GOOD
+    return Judgement(mark, None if yardstick.is_clear(runs) else Doubt.UNCLEAR)
 
 
 def _judge_absent(symptom: Symptom, observation: Observation) -> Judgement:

@@ -16,6 +16,7 @@ from orchestrator.model.cell import SETTING_AXES
 from orchestrator.model.errors import BadInput, nearest
 from orchestrator.spec import tables, values
 from orchestrator.spec.header import read_header
+from orchestrator.spec.quantity import read_quantity, with_tolerance
 from orchestrator.spec.requirements import package_name, requirement
 from orchestrator.spec.tables import Name, Pattern, Seconds, SpecTable, Text, Texts, at, one_or_more
 from orchestrator.spec.text import exists, read_script, user_path
@@ -66,6 +67,12 @@ class CaseTable(SpecTable):
     """End the run as passed once its output matches this pattern."""
     fail_on_text: Pattern | None = None
     """Fail the run if its output matches this pattern."""
+    compare: str | None = None
+    """Look for a change in output, time, memory, metric:REGEX or file:PATH, and not for a failure."""
+    rtol: float | None = None
+    atol: float | None = None
+    baseline: dict[str, Text] = Field(default_factory=dict)
+    """In a matrix, compare each cell with the one that has these values, such as `{ numpy = "1.26.4" }`."""
     timeout: Seconds = DEFAULT_TIMEOUT
     python: Text | None = None
     launcher: Launcher = "python"
@@ -177,6 +184,17 @@ def declared(case: Case, table: CaseTable, where: str) -> Case:
         python = values.python_value(table.python, case.root) if table.python else case.python
     with at(where, "data"):
         data = data_links(table.data, case.root)
+    with at(where, "compare"):
+        quantity = None if table.compare is None else read_quantity(table.compare)
+        quantity = with_tolerance(quantity, table.rtol, table.atol)
+    with at(where, "baseline"):
+        if table.baseline and not quantity:
+            raise BadInput('Say what to compare with it, as in compare = "output".')
+        given = {values.axis_name(name, table.params): value for name, value in table.baseline.items()}
+        baseline = {
+            name: value if name in table.params else values.axis_value(name, value, case.root)
+            for name, value in given.items()
+        }
     with at(where, "bisect"):
         spans = tuple(_span(one, table.params) for one in table.bisect)
     return replace(
@@ -200,6 +218,8 @@ def declared(case: Case, table: CaseTable, where: str) -> Case:
         fail_on_text=table.fail_on_text,
         known=known(table.known, table.params, case.root, where),
         bisect=spans,
+        compare=quantity,
+        baseline=baseline,
     )
 
 

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from orchestrator.model.addresses import without_tokens
 from orchestrator.model.checks import Checks
@@ -22,11 +22,13 @@ from orchestrator.model.lock import Lock
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.plain import digest, from_json, to_json
 from orchestrator.model.probe import Probe
+from orchestrator.model.quantity import Measurement
 from orchestrator.model.recipe import Launch
 from orchestrator.model.run import Entry, Run
 from orchestrator.store import schema
 
 DATABASE = "results.sqlite"
+T = TypeVar("T")
 
 
 def new_id() -> str:
@@ -75,7 +77,13 @@ class Store:
         with self._mutex:
             self._db.close()
 
-    def add_probe(self, probe: Probe, log: str = "", checks: Checks | None = None) -> None:
+    def add_probe(
+        self,
+        probe: Probe,
+        log: str = "",
+        checks: Checks | None = None,
+        measurement: Measurement | None = None,
+    ) -> None:
         body = to_json(replace(probe, lock=None, reused=False))
         lock = to_json(probe.lock.without_tokens()) if probe.lock else None
         lock_id = digest(lock) if lock else None
@@ -84,6 +92,8 @@ class Store:
                 _write_compressed(self._log_path(probe.id), log)
             if checks is not None and checks != Checks():
                 _write_compressed(self._checks_path(probe.id), to_json(checks))
+            if measurement:
+                _write_compressed(self._measurement_path(probe.id), to_json(measurement))
             if lock:
                 self._db.execute("INSERT OR IGNORE INTO locks VALUES (?, ?)", (lock_id, lock))
             row = (probe.id, probe.key, probe.repeat, _place(probe.case, probe.cell))
@@ -162,13 +172,10 @@ class Store:
 
     def checks(self, probe_id: str) -> Checks | None:
         """Return what a probe's tests did. There is no record if it ran none, or ran under an older release."""
-        path = self._checks_path(probe_id)
-        try:
-            return from_json(Checks, gzip.decompress(path.read_bytes()).decode())
-        except FileNotFoundError:
-            return None
-        except (OSError, EOFError, ValueError, zlib.error) as error:
-            raise schema.damaged(path, str(error).splitlines()[0]) from error
+        return _read_compressed(Checks, self._checks_path(probe_id))
+
+    def measurement(self, probe_id: str) -> Measurement | None:
+        return _read_compressed(Measurement, self._measurement_path(probe_id))
 
     def matrices(self) -> list[str]:
         return [row[0] for row in self._rows("SELECT DISTINCT matrix FROM runs ORDER BY matrix")]
@@ -207,7 +214,8 @@ class Store:
                 new = [
                     row[0] for row in self._rows("SELECT id FROM other.probes EXCEPT SELECT id FROM probes")
                 ]
-                for file in filter(Path.is_file, [*map(other._log_path, new), *map(other._checks_path, new)]):
+                paths = other._log_path, other._checks_path, other._measurement_path
+                for file in filter(Path.is_file, (path(one) for path in paths for one in new)):
                     (self.folder / "logs").mkdir(exist_ok=True)
                     shutil.copyfile(file, self.folder / "logs" / file.name)
                 with self._db:
@@ -249,6 +257,9 @@ class Store:
     def _checks_path(self, probe_id: str) -> Path:
         return self.folder / "logs" / f"{probe_id}.checks.json.gz"
 
+    def _measurement_path(self, probe_id: str) -> Path:
+        return self.folder / "logs" / f"{probe_id}.measurement.json.gz"
+
     @contextmanager
     def _guard(self) -> Iterator[None]:
         with self._mutex:
@@ -258,6 +269,15 @@ class Store:
                 raise Trouble(f"Cannot use the store in {self.folder}: {error}.") from error
             except (sqlite3.DatabaseError, ValueError) as error:
                 raise schema.damaged(self._path, str(error).splitlines()[0]) from error
+
+
+def _read_compressed(kind: type[T], path: Path) -> T | None:
+    try:
+        return from_json(kind, gzip.decompress(path.read_bytes()).decode())
+    except FileNotFoundError:
+        return None
+    except (OSError, EOFError, ValueError, zlib.error) as error:
+        raise schema.damaged(path, str(error).splitlines()[0]) from error
 
 
 def _write_compressed(path: Path, text: str) -> None:

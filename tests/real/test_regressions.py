@@ -64,3 +64,12 @@ def test_a_hang(firstbad):
     options = "-p pandas --good 2.2.0 --bad 2.3.3 --with freezegun==1.5.5 --with numpy==1.26.4 --python 3.11"
     done = bisect(firstbad, "pandas_freezegun_hang", f"{options} --timeout 20 --no-fix")
     assert boundary(done) == ("found", "2.3.2", "2.3.3")
+
+
+def test_a_silent_overflow_behind_a_change_of_spelling(firstbad):
+    done = firstbad.json("bisect --case numpy_floor")
+    assert boundary(done) == ("found", "2.0.2", "2.1.0")
+    assert [(one["first_bad"], one["kind"]) for one in done["shifts"]] == [
+        ("2.0.0", "text"),
+        ("2.1.0", "values"),
+    ]

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -47,6 +48,20 @@ if dist.get_rank() == 1:
     spec = "python = '3.11'\nwith = ['torch==2.9.0', 'deepspeed==0.18.2', 'setuptools']"
     done = run_scripts(firstbad, cases, spec, "--jobs 2")
     assert list(by_cell(done, "signature").values()) == ["ValueError: 2 ranks met"] * 2
+
+
+def test_gemmas_activation_is_the_first_module_that_parts(firstbad):
+    options = (
+        "-p transformers --good 4.38.0 --bad 4.39.3 --with torch==2.2.2 --with numpy==1.26.4 --compare output"
+    )
+    done = firstbad.json("bisect", Path(__file__).with_name("scripts") / "gemma_gelu.py", options)
+    assert (*boundary(done), done["first_module"]) == (
+        "found",
+        "4.38.2",
+        "4.39.0",
+        "model.layers.0.mlp.act_fn",
+    )
+    assert [change["function"] for change in done["changes"]] == ["GemmaMLP.__init__"]
 
 
 def test_fx_erase_node(firstbad):

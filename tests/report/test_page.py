@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 from orchestrator.model.finding import Cause, Culprit, Mark, Step, Verdict
 from orchestrator.model.lock import Move
+from orchestrator.model.quantity import Compared, Difference, Quantity, ValueShift
 from orchestrator.model.run import About
 from orchestrator.report.site import write_site
 from orchestrator.store.store import Store
@@ -279,6 +280,21 @@ def test_a_blames_page_has_its_sides_its_boundary_and_one_count_of_probes(visit,
     assert rows[2][1:4] == ["The good side, with lib 4", "✕Fails", "To tell which package it is"]
     page.get_by_text("Copy").first.click()
     assert page.evaluate("getSelection().toString()") == f"firstbad show {bad[:8]}"
+
+
+def test_a_shift_is_plotted_with_its_noise_band_and_fits_a_phone(visit, store, tmp_path):
+    shift = ValueShift("lib", "2", "3", Difference("time", "1 s", "3 s", "time", 0, 1.0, 3.0, 5, 0.1), "lib")
+    points = ("1", (0.9, 1.1)), ("2", (1.0,)), ("3", (2.9, 3.1))
+    compared = Compared(Quantity("time"), (shift,), shift, points=points)
+    found = finding(axis="lib", culprit="lib", last_good="2", first_bad="3", compared=compared)
+    store.add_finding(found)
+    page = visit(write_site(store, tmp_path / "site").parent / f"findings/{found.id}.html", viewport=PHONE)
+    assert page.inner_text("h1") == "lib 3 makes it slower: 1 s → 3 s."
+    band, edge, first, second, third = (
+        one.bounding_box() for one in page.locator(".plot :is(.band, .edge, circle:not(.run))").all()
+    )
+    assert third["y"] < band["y"] < first["y"] == second["y"] < band["y"] + band["height"]
+    assert second["x"] < edge["x"] < third["x"] < PHONE["width"]
 
 
 def test_markup_in_results_stays_text_in_matrices_of_any_shape(visit, store, tmp_path):

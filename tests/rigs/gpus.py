@@ -51,6 +51,15 @@ def give(monkeypatch, tmp_path, count, **traits):
     return folder
 
 
+def report_memory(folder):
+    """Have nvidia-smi say that the first GPU uses as many MiB as the returned file holds."""
+    program, used = folder / "nvidia-smi", folder / "used"
+    used.write_text("0")
+    answer = f'case "$*" in *memory.used*) echo "GPU-00000000-0000-0000-0000-000000000000, $(cat {used})"; exit; esac'
+    program.write_text(program.read_text().replace("\n", f"\n{answer}\n", 1))
+    return used
+
+
 def give_amd(tmp_path, uuids):
     """Give AMD GPUs to that machine, and return the files with which a ROCm wheel of torch brings its runtime."""
     agents = [("EPYC", "CPU-XX", "AMD EPYC", "CPU")]

@@ -42,6 +42,7 @@ from orchestrator.model.errors import BadInput
 @click.option(
     "--repo", metavar="URL_OR_PATH", help="The repository for --commits. By default, the package's own."
 )
+@options.comparing
 @options.case
 @options.probing
 def command(
@@ -54,6 +55,7 @@ def command(
       firstbad bisect repro.py --package numpy --good 1.21.2 --bad 2.2.6
       firstbad bisect repro.py -p 'torch>=2.4' -p 'transformers>=4.50'
       firstbad bisect --package pandas --good 2.2.0 --with pytest -- pytest tests/test_io.py
+      firstbad bisect loss.py --package transformers --good 4.38.0 --compare output
 
     With --good newer than --bad, it finds the fix. Both may also be commits of the package's repository.
     """

@@ -17,6 +17,7 @@ from orchestrator.model.errors import BadInput
 @click.option(
     "--flaky", is_flag=True, help="The failure comes and goes: repeat runs, and state a confidence."
 )
+@options.comparing
 @options.case
 @options.probing
 def command(good: str, bad: str, constraints: Path | None, **given: Any) -> int:

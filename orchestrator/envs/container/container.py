@@ -63,7 +63,7 @@ class Container:
         names = {"USER": "firstbad", **inherit.inherited(*inherit.IDENTITY, "TZ")}
         scratch = invocation.scratch
         return Command(
-            invocation.argv,
+            [*invocation.through, *invocation.argv],
             scratch / "work",
             scratch,
             {**names, **invocation.variables},

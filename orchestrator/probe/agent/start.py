@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 HOOKS = {"_pytest.config": "pytest_plugin", "unittest": "unittest_hook"}
+if os.environ.get("FIRSTBAD_MODULES"):
+    HOOKS["torch.nn.modules.module"] = "torch_modules"
 
 
 class ImportWatcher:

@@ -61,6 +61,17 @@ REMARKS = {
     Topic.TRYING_OLDER_PYTHONS: "No version passes on this Python. Trying older ones.",
     Topic.EXPLAINING_BUILD: "Looking for what broke the build of {name}.",
     # Slips in how the case was given
+    Topic.RECORDING_MODULES: "Running the pair once more, to see in which torch module the values part.",
+    Topic.SHIFT_NOT_PLACED: (
+        "{name} {ends:and} differ, but no one step between them was shown to. "
+        "The change may be gradual, or the host too busy."
+    ),
+    Topic.MORE_SHIFTS: "The result changes more often than is listed. The search stops after {count} changes.",
+    Topic.MAY_SHIFT_BETWEEN: (
+        "{count:#version} between the ends did not run, and could hide a change that is undone again. "
+        "--scan runs them all."
+    ),
+    Topic.NO_COMMIT_STANDS_OUT: "No one commit makes a difference that beats the noise.",
     Topic.ADD_DATA: "{name} is not in the probe's working folder. Add it: --data {quoted}",
     Topic.ADD_PROJECT: (
         "{name} is your own, and is not installed. Add `--with .`, or `--env PYTHONPATH=.` if it cannot be."

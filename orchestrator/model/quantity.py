@@ -1,0 +1,116 @@
+"""A search can compare a quantity in place of waiting for a failure. These types say which, and how it moved."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from orchestrator.model.size import MB
+
+MOST_TEXT, MOST_ARRAYS = 4 * MB, 16 * MB
+"""An output or a text file, and a file of arrays, may be at most this large."""
+ARRAY_FILES = (".npy", ".npz", ".safetensors")
+
+ShiftKind = Literal["values", "text", "time", "memory"]
+
+
+@dataclass(frozen=True)
+class Quantity:
+    kind: Literal["output", "metric", "file", "time", "memory", "modules"]
+    """Users cannot ask for `modules`, which summarises each call of a torch module."""
+    detail: str = ""
+    """This is a metric's pattern, or a file's path in the working folder."""
+    rtol: float | None = None
+    atol: float | None = None
+    batch: str = ""
+    """A run in a batch has its host to itself and a warm environment, and is reused only within that batch."""
+
+    def __str__(self) -> str:
+        return f"{self.kind}:{self.detail}" if self.detail else self.kind
+
+    @property
+    def is_cost(self) -> bool:
+        return self.kind in ("time", "memory")
+
+    def tolerance(self, value: float) -> float | None:
+        """Return how far the user lets this value move, or None if that is to be learnt."""
+        if self.rtol is None and self.atol is None:
+            return None
+        return (self.atol or 0.0) + (self.rtol or 0.0) * abs(value)
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """This is a quantity as one probe showed it."""
+
+    text: str = ""
+    """A file of arrays is in base64. Time and memory are lines that each have a name and a number."""
+    problem: str = ""
+    """If there is no measurement, this says why, in a sentence."""
+
+
+@dataclass(frozen=True)
+class Difference:
+    """This says how the runs of two environments differ."""
+
+    kind: ShiftKind
+    before: str
+    after: str
+    """These show the place that differs, as lines of output or as a number with its unit."""
+    name: str = ""
+    position: int = 0
+    old: float | None = None
+    new: float | None = None
+    """These give the number that moved most, if one did and it is finite on both sides."""
+    runs: int = 0
+    noise: float = 0.0
+    """This is the standard deviation of that number between runs of one environment."""
+
+    @property
+    def rises(self) -> bool:
+        return (self.new or 0) > (self.old or 0)
+
+    @property
+    def size(self) -> float | None:
+        """Return the change as a share of the old number."""
+        return (self.new - self.old) / abs(self.old) if self.old and self.new is not None else None
+
+
+@dataclass(frozen=True)
+class ValueShift:
+    """The quantity changes between these two values of a package or another axis."""
+
+    name: str
+    last_good: str | None
+    first_bad: str | None
+    difference: Difference
+    culprit: str | None = None
+
+
+@dataclass(frozen=True)
+class Parting:
+    """This is where the values of a torch model first part."""
+
+    how: Literal["output", "weights", "inputs"]
+    module: str
+    """The name is empty for the model itself."""
+    classes: tuple[str, ...]
+    """This is the module's class, or its old and its new one."""
+
+
+@dataclass(frozen=True)
+class Compared:
+    """This is what a finding adds if its search compared a quantity."""
+
+    quantity: Quantity
+    shifts: tuple[ValueShift, ...] = ()
+    main: ValueShift | None = None
+    ends: Difference | None = None
+    """If the ends were one noisy number, this gives it, whether or not they differ."""
+    ignored: tuple[str, ...] = ()
+    """These parts of the output vary from run to run."""
+    points: tuple[tuple[str, tuple[float, ...]], ...] = ()
+    """Each value of the axis that ran has the number that the main shift is about, from each of its runs."""
+    parting: Parting | None = None
+
+    @property
+    def first_module(self) -> str | None:
+        return self.parting.module or None if self.parting and self.parting.how == "output" else None

@@ -1,0 +1,145 @@
+"""A probe whose case compares a quantity is measured here."""
+
+import base64
+import re
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator.catalog import nvidia
+from orchestrator.envs.environment import Invocation
+from orchestrator.model.machine import Gpu
+from orchestrator.model.quantity import ARRAY_FILES, MOST_ARRAYS, MOST_TEXT, Measurement, Quantity
+from orchestrator.model.size import show_size
+from orchestrator.probe.output import Secrets
+
+_MODULES = "FIRSTBAD_MODULES"
+_MEBIBYTE = 2**20
+_GPU_INTERVAL = 0.1
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_NUMBER = re.compile(r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)", re.IGNORECASE)
+
+
+class Meter:
+    def __init__(self, quantity: Quantity, scratch: Path) -> None:
+        self._quantity, self._scratch = quantity, scratch
+        self._folder, self._file = scratch / "meter", scratch / "work" / quantity.detail
+        self._on_gpus: list[int] = []
+
+    def prepare(self, invocation: Invocation) -> Invocation:
+        """Return an invocation that leaves behind what `read` needs."""
+        kind = self._quantity.kind
+        self._folder.mkdir()
+        # Python would otherwise print a set of strings in another order each time.
+        variables = {"PYTHONHASHSEED": "0", **invocation.variables}
+        if kind == "modules":
+            variables[_MODULES] = str(self._folder)
+        if kind == "file" and self._is_inside() and self._file.is_file():
+            self._file.unlink()  # The user's copy is from an earlier run.
+        script = self._scratch / "agent" / "_firstbad_agent" / "meter.py"
+        meter = ("python", "-I", "-S", str(script), str(self._folder), kind, str(MOST_TEXT))
+        is_metered = kind == "output" or self._quantity.is_cost
+        return replace(invocation, variables=variables, through=meter if is_metered else ())
+
+    @contextmanager
+    def watching(self, gpus: Sequence[Gpu]) -> Iterator[None]:
+        """Note the memory in use on the probe's GPUs, before it starts and all the while that it runs."""
+        ended = threading.Event()
+
+        def sample() -> None:
+            if (used := nvidia.used_memory(gpus)) is not None:
+                self._on_gpus.append(used)
+
+        def follow() -> None:
+            while not ended.wait(_GPU_INTERVAL):
+                sample()
+
+        if self._quantity.kind == "memory" and gpus and gpus[0].vendor == "NVIDIA":
+            sample()
+            threading.Thread(target=follow, daemon=True).start()
+        try:
+            yield
+        finally:
+            ended.set()
+
+    def read(self, log: str, secrets: Secrets, environment: Path, versions: Mapping[str, str]) -> Measurement:
+        quantity = self._quantity
+        if quantity.kind == "metric":
+            return _metric(quantity.detail, log)
+        if quantity.kind == "modules":
+            files = sorted(self._folder.iterdir(), key=lambda file: file.stat().st_size)
+            return Measurement(files[-1].read_text() if files else "")
+        if quantity.is_cost:
+            return self._usage()
+        is_file = quantity.kind == "file"
+        path, name = (self._file, quantity.detail) if is_file else (self._folder / "output", "The output")
+        if not path.is_file():
+            return Measurement(problem=f"{name} was not written.{self._written() if is_file else ''}")
+        if is_file and not self._is_inside():
+            return Measurement(
+                problem=f"{name} lies in linked data, which all runs share. Write it elsewhere."
+            )
+        has_arrays = path.suffix.lower() in ARRAY_FILES
+        if path.stat().st_size > (limit := MOST_ARRAYS if has_arrays else MOST_TEXT):
+            return Measurement(
+                problem=f"{name} is over the limit of {show_size(limit)}. Keep a part or a summary."
+            )
+        content = path.read_bytes()
+        if has_arrays:
+            return Measurement(base64.b64encode(content).decode())
+        text = content.decode(
+            "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace"
+        )
+        if is_file and "\0" in text:
+            return Measurement(problem=f"{name} is neither text nor a .npy, .npz or .safetensors file.")
+        text = text.replace(str(self._scratch), "<scratch>").replace(str(environment), "<environment>")
+        return Measurement(without_versions(secrets.hide(text), versions))
+
+    def _usage(self) -> Measurement:
+        if not (file := self._folder / "usage").is_file():
+            return Measurement(problem="The run was ended before it could be measured.")
+        seconds, peak = map(float, file.read_text().split())
+        if self._quantity.kind == "time":
+            return Measurement(f"time {seconds:.6f}")
+        lines = [f"memory {peak / _MEBIBYTE:.3f}"]
+        if self._on_gpus:
+            lines.append(f"GPU {max(self._on_gpus) - self._on_gpus[0]}")
+        return Measurement("\n".join(lines))
+
+    def _is_inside(self) -> bool:
+        return self._file.resolve().is_relative_to(self._scratch.resolve())
+
+    def _written(self) -> str:
+        work = self._scratch / "work"
+        alike = sorted(
+            str(one.relative_to(work)) for one in work.rglob("*") if one.suffix == self._file.suffix
+        )
+        return f" The working folder has {', '.join(alike[:5])}." if alike and self._file.suffix else ""
+
+
+def without_versions(text: str, versions: Mapping[str, str]) -> str:
+    """Hide the versions that a script prints. One that looks like a number needs a word before it that says so."""
+    for name, version in versions.items():
+        if version in text:
+            word = re.escape(name).replace(r"\-", "[-_]")
+            lead = "" if version.count(".") > 1 else rf"(?:\b{word}|version_*)[\s:=\"'(]*v?|\bv"
+            pattern = rf"({lead})(?<![\d.]){re.escape(version)}(?:\+[\w.]+)?(?!\.?\d)"
+            text = re.sub(pattern, r"\1<version>", text, flags=re.IGNORECASE)
+    return text
+
+
+def _metric(pattern: str, log: str) -> Measurement:
+    matches = list(re.finditer(pattern, _COLOUR.sub("", log).replace("\r", "\n"), re.MULTILINE))
+    if not matches:
+        last = log.strip().rpartition("\n")[2][:200]
+        ending = f"It ends with: {last}" if last else "It is empty."
+        return Measurement(problem=f"The pattern `{pattern}` matches nothing in the output. {ending}")
+    group = matches[-1][1] or ""
+    number = re.sub(r"(?<=\d)[,_](?=\d{3}\b)", "", group.strip().rstrip(".,;"))
+    if not _NUMBER.fullmatch(number):
+        return Measurement(
+            problem=f"The first group of `{pattern}` is {group[:80]!r}, which is not a number."
+        )
+    return Measurement(repr(float(number)))
