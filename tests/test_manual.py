@@ -13,7 +13,7 @@ from orchestrator.cli.program import firstbad as program
 
 ROOT = Path(__file__).parent.parent
 PAGES = {
-    str(page.relative_to(ROOT)): page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    str(page.relative_to(ROOT)): page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
 }
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import orchestrator
 from orchestrator import BadInput, NoxCell, Selection, Settings, nox_cells, run
-from tests.rigs.manual import DOCS, blocks, keys, section
+from tests.rigs.manual import REFERENCE, blocks, keys, section
 from tests.rigs.nights import matrix
 
 
@@ -26,7 +26,7 @@ def test_the_examples_run_and_the_api_itself_prints_nothing(firstbad, lib, capfd
 
 
 def test_every_public_name_and_setting_is_documented_and_typed():
-    page = (DOCS / "python.md").read_text()
+    page = (REFERENCE / "python.md").read_text()
     assert [name for name in orchestrator.__all__ if not re.search(rf"`[^`]*\b{name}\b", page)] == []
     assert all(getattr(orchestrator, name) for name in orchestrator.__all__)
     assert keys(section("python.md", "Settings")) >= {one.name for one in fields(Settings)}

@@ -9,7 +9,7 @@ from orchestrator.spec.case import CaseTable, find_case
 from orchestrator.spec.header import read_header
 from orchestrator.spec.matrix import MAX_ITEMS, MatrixTable, Range, read_matrix
 from orchestrator.system import inherit
-from tests.rigs.manual import DOCS, blocks, keys, section
+from tests.rigs.manual import blocks, keys, section
 
 
 def fields(model):
@@ -40,10 +40,3 @@ def test_the_pages_list_every_key_variable_and_limit():
     assert [name for name in passed if f"`{name.upper()}`" not in section("cases.md", "Variables")] == []
     limits = re.findall(r"\| ([\d,]+)", section("matrix.md", "Mistakes and limits"))
     assert limits == [f"{n:,}" for n in (tables.MAX_SPEC_BYTES, MAX_ITEMS, MAX_CELLS, text.MAX_BYTES)]
-
-
-def test_their_links_lead_somewhere():
-    for page in ("matrix.md", "cases.md", "nightly.md", "python.md", "reports.md"):
-        for target, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", (DOCS / page).read_text()):
-            titles = re.findall(r"(?m)^#+ (.*)", (DOCS / (target or page)).read_text())
-            assert not anchor or anchor in [title.lower().replace(" ", "-") for title in titles], page

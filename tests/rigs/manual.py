@@ -4,16 +4,17 @@ import re
 from pathlib import Path
 
 DOCS = Path(__file__).parents[2] / "docs"
+REFERENCE = DOCS / "reference"
 
 
 def blocks(page, language):
-    found = re.findall(rf"(?ms)^```{language}\n(.*?)^```$", (DOCS / page).read_text())
+    found = re.findall(rf"(?ms)^```{language}\n(.*?)^```$", (REFERENCE / page).read_text())
     assert found, f"{page} has no {language} example"
     return found
 
 
 def section(page, title):
-    return re.search(rf"(?ms)^#+ {title}\n(.*?)(?=^##+ |\Z)", (DOCS / page).read_text())[1]
+    return re.search(rf"(?ms)^#+ {title}\n(.*?)(?=^##+ |\Z)", (REFERENCE / page).read_text())[1]
 
 
 def keys(text):

@@ -9,7 +9,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.spec import tables
 from orchestrator.spec.hosts import read_hosts
 
-PAGE = Path(__file__).parents[2] / "docs" / "hosts.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/hosts.md"
 
 
 def read(folder, text, encoding="utf-8"):
