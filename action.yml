@@ -62,11 +62,7 @@ runs:
           if [ "$MODE" = upgrade ]; then
             "$bin/firstbad" upgrade --write --markdown "${options[@]}" -- "$COMMAND" > "$report"
           elif [ "$MODE" = blame ] && [ -n "$GOOD" ]; then
-            status=0
-            "$bin/firstbad" blame --json "--good=$GOOD" "${options[@]}" -- "$COMMAND" > "$report.json" || status=$?
-            id=$("$bin/python" -c 'import json, sys; print(json.load(sys.stdin).get("id", ""))' < "$report.json")
-            if [ -n "$id" ]; then "$bin/firstbad" show "$id" --markdown > "$report"; fi
-            return "$status"
+            "$bin/firstbad" blame --markdown "--good=$GOOD" "${options[@]}" -- "$COMMAND" > "$report"
           else
             echo "error: Set mode to blame or upgrade. Outside a pull request, blame also needs good."
             return 2

@@ -1,25 +1,32 @@
 """This prints findings and dry runs."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+import click
+
 from orchestrator.cli.exits import Exit, answer_so_far
+from orchestrator.cli.options import Form
 from orchestrator.cli.pair_map import say_map
 from orchestrator.cli.terminal import outcome_text, plain, say, say_facts, say_json, say_table
 from orchestrator.model.cell import describe
 from orchestrator.model.events import Event, Note, Probed, Settled
 from orchestrator.model.finding import Finding
 from orchestrator.model.outcome import Outcome
-from orchestrator.model.phrases import counted
+from orchestrator.model.phrases import counted, first_few
 from orchestrator.model.probe import Probe
 from orchestrator.model.size import show_size
 from orchestrator.report.bounds import BOUND_HEADINGS, bound_rows
 from orchestrator.report.data import finding_json, hosts_json
+from orchestrator.report.reproducer_files import ReproducerFiles, reproducer_files
+from orchestrator.report.upstream import bug_report
 from orchestrator.report.wording import CAUSE_HEADINGS, causes, facts, headline
+from orchestrator.system import folders
+from orchestrator.system.snapshots import Snapshots
 
 if TYPE_CHECKING:
     from orchestrator.jobs.searching import Answer
@@ -27,27 +34,21 @@ if TYPE_CHECKING:
     from orchestrator.runner.settings import Settings
 
 
-def say_answer(answer: "Answer", *, as_json: bool) -> Exit:
+def say_answer(answer: "Answer", form: Form) -> Exit:
     finding = answer.finding
-    if as_json:
-        say_json({**finding_json(finding), "set_aside": hosts_json(answer.set_aside)}, answer.probes)
-    else:
-        say_finding(finding)
+    say_in_form(form, finding, answer.probes, set_aside=hosts_json(answer.set_aside))
     if finding.incomplete:
         return Exit.INCOMPLETE
     return Exit.OK if finding.result.answered else Exit.NO_ANSWER
 
 
 @contextmanager
-def keeping_answer(settings: "Settings", *, as_json: bool) -> Iterator["Settings"]:
+def keeping_answer(settings: "Settings", form: Form) -> Iterator["Settings"]:
     """Yield settings under which an answer that has been confirmed is printed even if the command is cut short."""
     probes: list[Probe] = []
 
     def say_so_far(finding: Finding, error: str) -> None:
-        if as_json:
-            say_json({**finding_json(finding), "error": error, "set_aside": []}, probes)
-        else:
-            say_finding(finding)
+        say_in_form(form, finding, probes, error=error, set_aside=[])
         sys.stdout.flush()
 
     def listen(event: Event) -> None:
@@ -60,6 +61,28 @@ def keeping_answer(settings: "Settings", *, as_json: bool) -> Iterator["Settings
 
     yield replace(settings, listener=listen)
     answer_so_far.clear()
+
+
+def say_in_form(form: Form, finding: Finding, probes: Sequence[Probe], **more_json: object) -> None:
+    if form == "json":
+        say_json(finding_json(finding) | more_json, probes)
+    elif form == "markdown":
+        say_bug_report(finding, next((one for one in probes if one.id == finding.bad_probe), None))
+    else:
+        say_finding(finding)
+
+
+def say_bug_report(finding: Finding | None, probe: Probe | None) -> None:
+    """Print a report in Markdown. `probe` is the failing one."""
+    snapshots, files = Snapshots(folders.cache_folder()), None
+    if probe and probe.launch and snapshots.has(probe.launch.snapshot):
+        files = reproducer_files(probe, snapshots.path(probe.launch.snapshot))
+        if files.left_out:
+            click.echo(f"The report leaves out {first_few(files.left_out)}: attach what is needed.", err=True)
+    elif probe and probe.launch:
+        lost = probe.launch.script or "The project"
+        click.echo(f"{lost} has left the cache: paste it into the report yourself.", err=True)
+    click.echo(bug_report(finding, probe, files or ReproducerFiles()), nl=False)
 
 
 def say_finding(finding: Finding) -> None:

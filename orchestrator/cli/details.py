@@ -2,24 +2,16 @@
 
 import shlex
 
-import click
-
 from orchestrator.cli.answers import say_finding
 from orchestrator.cli.terminal import outcome_text, plain, say, say_facts, say_json, say_table
 from orchestrator.model.cell import describe
 from orchestrator.model.finding import Finding
-from orchestrator.model.phrases import first_few
 from orchestrator.model.probe import Probe
-from orchestrator.model.recipe import Launch
 from orchestrator.report.data import finding_json, probe_json
-from orchestrator.report.upstream import bug_report
 from orchestrator.report.wording import abbreviated
 from orchestrator.store.store import Store
-from orchestrator.system import folders
-from orchestrator.system.snapshots import Snapshots
 
 LOG_LINES = 30
-MOST_MODULES = 5
 
 
 def say_probe(probe: Probe, log: str) -> None:
@@ -106,22 +98,3 @@ def say_as_json(store: Store, finding: Finding | None, probe: Probe | None) -> N
         ]
         lock = probe.lock and {"python": probe.lock.python, "cuda": probe.lock.cuda, "distributions": files}
         say_json({**probe_json(probe), "lock": lock, "log": store.log(probe.id)}, [probe])
-
-
-def say_bug_report(finding: Finding | None, probe: Probe | None) -> None:
-    launch = probe.launch if probe else None
-    click.echo(bug_report(finding, probe, _sources(launch) if launch and launch.script else {}), nl=False)
-
-
-def _sources(launch: Launch) -> dict[str, str]:
-    """Return the script and the modules that it imports. Its other files are data, which may be private."""
-    snapshots = Snapshots(folders.cache_folder())
-    if not snapshots.has(launch.snapshot):
-        click.echo(f"{launch.script} has left the cache: paste it into the report yourself.", err=True)
-        return {}
-    folder = snapshots.path(launch.snapshot)
-    others = sorted(path for path, _ in folders.walk(folder) if path != launch.script)
-    shown = [launch.script or "", *[path for path in others if path.endswith(".py")][:MOST_MODULES]]
-    if left := [path for path in others if path not in shown]:
-        click.echo(f"The report leaves out {first_few(left)}: attach what is needed.", err=True)
-    return {path: (folder / path).read_text(errors="replace") for path in shown}

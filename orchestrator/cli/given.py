@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from orchestrator.cli.options import Given
+from orchestrator.cli.options import Form, Given
 from orchestrator.cli.progress import Progress
 from orchestrator.model.case import Case
 from orchestrator.model.errors import BadInput, nearest
@@ -34,6 +34,12 @@ def settings_of(given: Given) -> Iterator[Settings]:
             listener=progress.show,
             confirm=progress.confirm,
         )
+
+
+def form_of(given: Given) -> Form:
+    if given["markdown"] and given["as_json"]:
+        raise BadInput("Give --markdown or --json, not both.")
+    return "markdown" if given["markdown"] else "json" if given["as_json"] else "text"
 
 
 def case_of(given: Given) -> tuple[Case, dict[str, str]]:

@@ -2,20 +2,23 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import click
 
+from orchestrator.cli.help import Command
 from orchestrator.model.errors import BadInput
 from orchestrator.model.size import read_duration
 
 F = TypeVar("F", bound=Callable[..., Any])
 Given = dict[str, Any]
 """This holds the values of the shared options, by name."""
+Form = Literal["text", "markdown", "json"]
+"""An answer is printed in one of these forms."""
 PATH = click.Path(path_type=Path)
 
 
-class WithCommand(click.Command):
+class WithCommand(Command):
     """This command passes whatever follows `--` to its callback as `words`, apart from the other arguments."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -51,18 +54,29 @@ def _case_names(ctx: click.Context, option: click.Parameter, start: str) -> list
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+markdown = click.option(
+    "--markdown", is_flag=True, help="Print the answer as a report that is ready to paste."
+)
+flaky = click.option(
+    "--flaky", is_flag=True, help="The failure comes and goes: repeat runs, and state a confidence."
+)
 hosts = click.option(
     "--hosts", type=PATH, metavar="FILE", help="Run on the ssh hosts or queues that this file names."
 )
 yes = click.option("--yes", "-y", is_flag=True, help="Do not ask before large downloads.")
 index = _together(
     click.option(
-        "--index", multiple=True, metavar="URL", help="In place of the index that uv or pip is set up with."
+        "--index",
+        multiple=True,
+        metavar="URL",
+        help="Use this package index, not the one that uv or pip is set up with.",
     ),
-    click.option("--torch-index", metavar="URL", help="A mirror of the PyTorch index."),
+    click.option("--torch-index", metavar="URL", help="Use this mirror of the PyTorch index."),
 )
 probing = _together(
-    click.option("--jobs", "-j", type=click.IntRange(1, 1024), metavar="N", help="Probes at once."),
+    click.option(
+        "--jobs", "-j", type=click.IntRange(1, 1024), metavar="N", help="Run this many environments at once."
+    ),
     hosts,
     index,
     click.option(
@@ -70,9 +84,9 @@ probing = _together(
         "secrets",
         multiple=True,
         metavar="NAME",
-        help="Pass this variable, and never store or log it.",
+        help="Pass this variable from your shell, and never store or log it.",
     ),
-    click.option("--rerun", is_flag=True, help="Reuse no stored result."),
+    click.option("--rerun", is_flag=True, help="Run everything again, even if a result is stored."),
     click.option("--dry-run", is_flag=True, help="Resolve and say what would run, but install nothing."),
     yes,
     as_json,
@@ -83,13 +97,16 @@ comparing = _together(
         metavar="WHAT",
         help="Look for a change, not a failure: output, time, memory, metric:REGEX or file:PATH.",
     ),
-    click.option("--rtol", type=float, metavar="X", help="With --compare, let a number move by this share."),
-    click.option("--atol", type=float, metavar="X", help="With --compare, let a number move by this much."),
+    click.option("--rtol", type=float, metavar="X", help="Allow this relative difference, such as 1e-3."),
+    click.option("--atol", type=float, metavar="X", help="Allow this absolute difference."),
 )
 case = _together(
     click.argument("script", required=False, type=click.Path()),
     click.option(
-        "--case", metavar="NAME", shell_complete=_case_names, help="A shipped case: see `firstbad cases`."
+        "--case",
+        metavar="NAME",
+        shell_complete=_case_names,
+        help="Run a shipped case in place of a script. See `firstbad cases`.",
     ),
     click.option(
         "--with",
@@ -98,26 +115,59 @@ case = _together(
         metavar="REQ",
         help="Install this too: a requirement, a wheel, or `.`.",
     ),
-    click.option("-r", "--requirements", multiple=True, type=PATH, metavar="FILE", help="Install these too."),
+    click.option(
+        "-r",
+        "--requirements",
+        multiple=True,
+        type=PATH,
+        metavar="FILE",
+        help="Install the requirements in this file too.",
+    ),
     click.option(
         "--group", multiple=True, metavar="NAME", help="Install the project with this dependency group."
     ),
     click.option("--extra", multiple=True, metavar="NAME", help="Install the project with this extra."),
-    click.option("--python", metavar="X.Y", help="By default, one that the versions have wheels for."),
-    click.option("--cuda", metavar="BUILD", help="The build of torch: default, cpu, cu126..."),
-    click.option("--image", metavar="IMAGE", help="Run in this container image, such as 24.01 from NGC."),
-    click.option("--override", is_flag=True, help="Let the versions under test win over declared bounds."),
     click.option(
-        "--expect", metavar="REGEX", help="The failure in question. By default, that of the bad end."
+        "--python", metavar="X.Y", help="Use this Python.  [default: one that the versions have wheels for]"
+    ),
+    click.option("--cuda", metavar="BUILD", help="Use this build of torch: default, cpu, cu126 and so on."),
+    click.option("--image", metavar="IMAGE", help="Run in this container image, such as 24.01 from NGC."),
+    click.option(
+        "--override",
+        is_flag=True,
+        help="Install the versions under test even where a declared range forbids them.",
+    ),
+    click.option(
+        "--expect",
+        metavar="REGEX",
+        help="Count only errors that match.  [default: the error of the bad version]",
     ),
     click.option("--pass-on", metavar="REGEX", help="End a run as passed once its output matches."),
     click.option("--fail-on-text", metavar="REGEX", help="Fail a run whose output matches."),
     click.option(
-        "--timeout", callback=duration, metavar="TIME", help="For each run, installing apart.  [default: 10m]"
+        "--timeout",
+        callback=duration,
+        metavar="TIME",
+        help="Fail a run that takes longer. Installing does not count.  [default: 10m]",
     ),
-    click.option("--gpus", type=click.IntRange(0), metavar="N", help="Skip hosts with fewer; 0 hides them."),
-    click.option("--data", multiple=True, type=click.Path(), help="Link this into the working folder."),
-    click.option("--env", multiple=True, metavar="NAME[=VALUE]", help="Set a variable, or pass yours."),
+    click.option(
+        "--gpus",
+        type=click.IntRange(0),
+        metavar="N",
+        help="Give each run this many GPUs, and skip hosts with fewer. 0 hides them all.",
+    ),
+    click.option(
+        "--data",
+        multiple=True,
+        type=click.Path(),
+        help="Link this file or folder into the working folder, without copying it.",
+    ),
+    click.option(
+        "--env",
+        multiple=True,
+        metavar="NAME[=VALUE]",
+        help="Set a variable. Without a value, pass it from your shell.",
+    ),
     click.option(
         "--param",
         multiple=True,

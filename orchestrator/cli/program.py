@@ -26,18 +26,22 @@ from orchestrator.cli.commands import (
     upgrade,
 )
 from orchestrator.cli.exits import Exit, interrupted, say_error
+from orchestrator.cli.help import Group
 from orchestrator.model.errors import BadInput, Declined, FirstbadError
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(cls=Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="firstbad", message="firstbad %(version)s")
 def firstbad() -> None:
     """It worked on one stack and fails on another. Which version broke it?
 
     \b
       firstbad bisect repro.py --package numpy --good 1.21.2 --bad 2.2.6
-      firstbad blame repro.py --with flask==2.2.2 --good 2023-01-01
+      firstbad blame --good "6 months ago" -- pytest
+      firstbad upgrade --write -- pytest
       firstbad run matrix/nightly.toml && firstbad report
+
+    Use bisect if you suspect one package, and blame if you do not. `firstbad COMMAND --help` has the options.
     """
 
 

@@ -27,6 +27,9 @@ _PHASES = {
     "noisy": "Repeating, as the failure is flaky",
     "scan": "Scanning",
     "fix": "Looking for the fix",
+    "commits": "Narrowing to a commit",
+    "nightlies": "Narrowing to a nightly build",
+    "bounds": "Looking for the bounds",
 }
 _WORTH_A_LINE = {Stage.BLOCKED, Stage.DOWNLOADING, Stage.PULLING, Stage.BUILDING, Stage.RUNNING}
 
@@ -58,15 +61,14 @@ class Progress:
         with self._mutex:
             match event:
                 case Note(text):
-                    self._console.print(plain(text))
+                    self._console.print(plain(text), soft_wrap=not self._console.is_terminal)
                 case Probed(probe):
                     took = "stored" if probe.reused else f"{probe.seconds:.1f} s" if probe.seconds else ""
                     line = plain("  ") + outcome_text(probe.outcome) + plain(f"  {probe.case}")
                     line += plain(f": {describe(probe.cell)}" if probe.cell else "")
                     line += plain(f" (run {probe.repeat + 1})" if probe.repeat else "")
                     line += plain(f"  {took}  {probe.summary[:160]}".rstrip(), "dim")
-                    line.no_wrap, line.overflow = True, "ellipsis" if self._live else "ignore"
-                    self._console.print(line, soft_wrap=not self._live)
+                    self._console.print(self._fitted(line))
                 case Activity(task, None):
                     self._tasks.pop(task, None)
                 case Activity(task, doing, stage, ahead):
@@ -74,7 +76,7 @@ class Progress:
                     new = before is None or _is_new_step(before, event)
                     self._tasks[task] = event, time.monotonic() if new else since
                     if new and not self._live and stage in _WORTH_A_LINE and not ahead:
-                        self._console.print(plain(f"  {task}: {doing}"))
+                        self._console.print(self._fitted(plain(f"  {task}: {doing}")))
                 case Remaining(phase):
                     if not self._live and phase != "stored" and event != self._remaining:
                         self._console.print(plain(_heading(event)))
@@ -94,14 +96,20 @@ class Progress:
                 self._live.start()
             return agreed
 
+    def _fitted(self, line: "Text") -> "Text":
+        """Cut a line to the width of the terminal. A log file gets all of it."""
+        if self._console.is_terminal:
+            line.truncate(self._console.width, overflow="ellipsis")
+        return line
+
     def _board(self) -> "Text":
-        board = plain(_heading(self._remaining) if self._remaining else "", "bold")
-        board.no_wrap, board.overflow = True, "ellipsis"
+        lines = [plain(_heading(self._remaining) if self._remaining else "", "bold")]
         for task, (activity, since) in list(self._tasks.items())[:MOST_TASKS]:
-            board += plain(f"\n  {task}  ", "not bold") + plain(
-                f"{activity.doing}, {time.monotonic() - since:.0f} s", "not bold cyan"
+            # The step comes first, as the name of a task can be wider than the terminal.
+            lines.append(
+                plain(f"  {activity.doing}, {time.monotonic() - since:.0f} s", "cyan") + plain(f"  {task}")
             )
-        return board
+        return plain("\n").join(map(self._fitted, lines))
 
 
 def _is_new_step(before: Activity, now: Activity) -> bool:
@@ -112,7 +120,7 @@ def _is_new_step(before: Activity, now: Activity) -> bool:
 def _heading(remaining: Remaining) -> str:
     if remaining.phase == "run":
         return f"{counted(remaining.steps, 'cell')} left"
-    return f"{_PHASES.get(remaining.phase, remaining.phase)}: about {counted(remaining.steps, 'step')} left"
+    return f"{_PHASES.get(remaining.phase, 'Narrowing')}: about {counted(remaining.steps, 'step')} left"
 
 
 def _answer() -> str:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 
 import click
@@ -24,6 +25,8 @@ STYLES = {
     State.SKIP: "blue",
     State.NOT_RUN: "dim",
 }
+_TO_COPY = ("command", "variables", "way out", "look closer")
+_NARROWEST = 30
 _CONTROLS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -65,7 +68,15 @@ def say_table(rows: Sequence[Sequence[str | Text]], indent: int = 2) -> None:
 
 
 def say_facts(facts: Iterable[tuple[str, str]]) -> None:
-    say_table([(plain(label, "dim"), text) for label, text in facts])
+    """Print labelled lines. On a terminal, long ones wrap under their own start, unless they are to be copied."""
+    out, facts = console(), list(facts)
+    room = out.width - 4 - max((len(label) for label, _ in facts), default=0)
+    rows = []
+    for label, text in facts:
+        wraps = out.is_terminal and room >= _NARROWEST and label not in _TO_COPY and "`" not in text
+        lines = textwrap.wrap(text, room, break_long_words=False, break_on_hyphens=False) if wraps else [text]
+        rows += [(plain("" if place else label, "dim"), line) for place, line in enumerate(lines)]
+    say_table(rows)
 
 
 def say_json(fields: Mapping[str, object], probes: Iterable[Probe] = ()) -> None:

@@ -18,6 +18,12 @@ def plain(text: str) -> str:
     return re.sub(r"[\\`*\[\]<&]|(?<!\w)_|_(?!\w)|(?<=_)_|_(?=_)", r"\\\g<0>", text)
 
 
+def prose(text: str) -> str:
+    """Do as `plain` does for one of our own sentences, which has commands in backticks."""
+    parts = re.split(r"`([^`\n]+)`", text)
+    return "".join(code(part) if place % 2 else plain(part) for place, part in enumerate(parts))
+
+
 def code(text: str) -> str:
     pad = " " if "`" in text else ""
     return f"{_ticks(text, 1)}{pad}{text}{pad}{_ticks(text, 1)}"

@@ -1,7 +1,8 @@
 """Write the shell commands that repeat a probe without firstbad, on the exact versions of its lock."""
 
+import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from orchestrator.catalog import git
 from orchestrator.catalog.indexes import TORCH_INDEX
@@ -15,9 +16,17 @@ PORT = "29500"
 
 
 def plain_command(
-    lock: Lock, launch: Launch, repository: str | None = None, *, gpu_host: bool = False
+    lock: Lock,
+    launch: Launch,
+    repository: str | None = None,
+    *,
+    gpu_host: bool = False,
+    sources: Iterable[str] = (),
 ) -> str:
-    """Return the commands as a script. If `repository` is given, it replaces the path of our own clone."""
+    """Return the commands as a script. If `repository` is given, it replaces the path of our own clone.
+
+    `sources` are the scripts and Makefiles that the command may run.
+    """
     variables = [f"{name}={shlex.quote(value)}" for name, value in launch.variables.items()]
     on_gpus = gpu_host and launch.gpus != 0
     if on_gpus and launch.script and launch.launcher == "deepspeed":
@@ -42,6 +51,11 @@ def plain_command(
         flags = f'--rm{gpus} -v "$PWD":/work -w /work'
         return "\n".join([*remarks, f"docker run {flags} {lock.image.reference} sh -c {shlex.quote(inside)}"])
     venv = [f"uv venv --python {minor_of(lock.python)} repro-env", ". repro-env/bin/activate"]
+    uv_commands = re.findall(r"(?:\buv|\$[({]UV[)}]) (run|sync)\b", "\n".join([run, *sources]))
+    if "run" in uv_commands:
+        venv.append('export UV_PROJECT_ENVIRONMENT="$VIRTUAL_ENV" UV_NO_SYNC=1  # for `uv run`')
+    if "sync" in uv_commands:
+        remarks.append("# Leave out `uv sync`, which would install other versions.")
     return "\n".join([*remarks, *venv, *install_commands(lock, ["uv", "pip", "install"], repository), run])
 
 

@@ -1,18 +1,22 @@
 """This writes a bug report that is ready to paste into a project's tracker."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Sequence
 
 from orchestrator.model.finding import Finding
+from orchestrator.model.phrases import first_few
 from orchestrator.model.probe import Probe
 from orchestrator.report import markup
 from orchestrator.report.bounds import BOUND_HEADINGS, bound_rows
 from orchestrator.report.plain_command import plain_command
+from orchestrator.report.reproducer_files import ReproducerFiles, language_of
 from orchestrator.report.scrub import ELIDED, HIDDEN, Scrubber
 from orchestrator.report.wording import CAUSE_HEADINGS, causes, facts, headline
 
+MOST_TESTS = 20
 
-def bug_report(finding: Finding | None, probe: Probe | None, sources: Mapping[str, str]) -> str:
-    """`probe` is the failing one, and `sources` are the files of its reproducer, by name."""
+
+def bug_report(finding: Finding | None, probe: Probe | None, files: ReproducerFiles) -> str:
+    """Return the report. `probe` is the failing one, and `files` are those of its reproducer."""
     command = None
     if probe and probe.lock and probe.launch:
         command = plain_command(
@@ -20,13 +24,18 @@ def bug_report(finding: Finding | None, probe: Probe | None, sources: Mapping[st
             probe.launch,
             finding.repository if finding else None,
             gpu_host=bool(probe.kind and probe.kind.gpu),
+            sources=files.shown.values(),
         )
-    material = finding, probe, tuple(sources.items()), command
+    material = finding, probe, tuple(files.shown.items()), files.left_out, command
     return "\n\n".join(_parts(*Scrubber([probe] if probe else []).value(material))) + "\n"
 
 
 def _parts(
-    finding: Finding | None, probe: Probe | None, sources: Iterable[tuple[str, str]], command: str | None
+    finding: Finding | None,
+    probe: Probe | None,
+    sources: Sequence[tuple[str, str]],
+    left_out: Sequence[str],
+    command: str | None,
 ) -> Iterator[str]:
     if finding:
         yield f"## {markup.plain(headline(finding))}"
@@ -39,18 +48,27 @@ def _parts(
                 BOUND_HEADINGS, ([*map(markup.plain, row)] for row in bound_rows(finding.bounds))
             )
         yield "\n".join(f"- **{label}:** {markup.code(text)}" for label, text in facts(finding))
-        yield from finding.notes
+        yield from map(markup.prose, finding.notes)
     elif probe:
-        yield f"## {probe.case}: {probe.outcome}"
+        yield f"## {markup.plain(probe.case)}: {probe.outcome}"
     if probe and probe.signature:
         stack = [f"{frame.path}:{frame.line} in {frame.function}" for frame in probe.signature.frames[-12:]]
         yield "### Error"
         yield markup.fenced("\n".join([*stack, probe.signature.printed or probe.signature.text]))
+        if tests := probe.signature.tests:
+            more = [f"and {len(tests) - MOST_TESTS:,} more"] if len(tests) > MOST_TESTS else []
+            yield "### Failing tests"
+            yield markup.fenced("\n".join([*tests[:MOST_TESTS], *more]))
     for name, text in sources:
         yield f"### Reproducer: {markup.code(name)}"
-        yield markup.fenced(text, "python" if name.endswith(".py") else "text")
+        yield markup.fenced(text, language_of(name))
     if command:
         yield "### To reproduce"
+        if left_out:
+            others = first_few([markup.code(path) for path in left_out])
+            yield f"Run this in a copy of the project. Its other files are not shown here: {others}."
+        elif sources:
+            yield "Save the code above under its names in an empty folder, and run this there."
         yield markup.fenced(command, "sh")
         if ELIDED in command or HIDDEN in command:
             yield f"What may be private was replaced by `{ELIDED}` or `{HIDDEN}`: fill it in first."

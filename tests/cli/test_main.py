@@ -8,6 +8,7 @@ import sys
 from contextlib import suppress
 from importlib import metadata
 
+from orchestrator.cli.program import firstbad as program
 from tests.rigs.gpus import give
 
 PAIR = "bisect repro.py -p lib --good 1.4 --bad 1.5 --no-fix"
@@ -40,6 +41,30 @@ def test_progress_is_live_on_a_terminal_and_no_color_is_obeyed(firstbad, lib, mo
     assert code == 0 and "\x1b[2K" in screen and "left" in screen and "\x1b[32m" in screen
     monkeypatch.setenv("NO_COLOR", "1")
     assert not re.search(r"\x1b\[(\d;)?3\dm", on_terminal(firstbad, PAIR)[1])
+
+
+def test_progress_and_the_answer_fit_a_narrow_terminal(firstbad, index, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "72")
+    index.add("lib", "1.4")
+    index.add("lib", "1.5", f"raise ValueError('{'a long message ' * 9}at its end')")
+    script = firstbad.write(f"{'long_name_' * 8}.py", "import lib")
+    code, screen = on_terminal(firstbad, PAIR.replace("repro.py", script.name))
+    lines = re.split("[\r\n]+", re.sub(r"\x1b\[[0-9;?]*[a-zA-Z]", "", screen))
+    assert code == 0 and max(map(len, lines)) <= 72, max(lines, key=len)
+    assert any(line.endswith("…") for line in lines) and any(line.endswith("its end") for line in lines)
+
+
+def test_help_puts_the_common_options_first_and_loses_none(firstbad):
+    shown = firstbad("bisect --help").out
+    assert re.findall(r"^  (?:-\w, )?(--[\w-]+)", shown, re.MULTILINE)[:3] == ["--package", "--good", "--bad"]
+    assert "\nWhat to run:\n" in shown
+    overview = firstbad("--help").out
+    assert "\nFind what broke:\n  bisect " in overview and "...\n" not in overview.partition("\n")[2]
+    for name, command in program.commands.items():
+        shown = firstbad(name, "--help").out
+        flags = [flag for option in command.params for flag in option.opts if flag.startswith("--")]
+        assert f"\n  {name} " in overview and all(flag in shown for flag in flags)
 
 
 def test_a_terminal_is_asked_before_a_gigabyte_is_downloaded(firstbad, index):

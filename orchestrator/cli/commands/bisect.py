@@ -18,21 +18,22 @@ from orchestrator.model.errors import BadInput
 @click.option(
     "--axis",
     metavar="NAME",
-    help="Or another axis: python, cuda, image, build:TOOL, or a parameter of the case.",
+    help="Bisect this in place of a package: python, cuda, image, build:TOOL, or a parameter of the case.",
 )
-@click.option("--good", metavar="VERSION", help="One that passes. By default, go back until one does.")
-@click.option("--bad", metavar="VERSION", help="One that fails. By default, the newest.")
+@click.option("--good", metavar="VERSION", help="A version that passes.  [default: go back until one does]")
+@click.option("--bad", metavar="VERSION", help="A version that fails.  [default: the newest]")
 @click.option(
-    "--as-of", default="auto", metavar="auto|today|era|DATE", help="Which dependencies each version gets."
+    "--as-of",
+    default="auto",
+    metavar="WHEN",
+    help="Give each version the dependencies of: today, a date, or era (the time of its release).  [default: auto]",
 )
-@click.option(
-    "--flaky", is_flag=True, help="The failure comes and goes: repeat runs, and state a confidence."
-)
+@options.flaky
 @click.option(
     "--scan", is_flag=True, help="Run every version between the ends, and report each failing window."
 )
 @click.option(
-    "--fix/--no-fix", default=None, help="Look for the first fixed version. By default, if that is cheap."
+    "--fix/--no-fix", default=None, help="Also look for the first fixed version.  [default: if that is cheap]"
 )
 @click.option("--pre", is_flag=True, help="Include pre-releases.")
 @click.option(
@@ -40,8 +41,9 @@ from orchestrator.model.errors import BadInput
 )
 @click.option("--commits", is_flag=True, help="Go on from the two releases to the commit.")
 @click.option(
-    "--repo", metavar="URL_OR_PATH", help="The repository for --commits. By default, the package's own."
+    "--repo", metavar="URL_OR_PATH", help="The repository for --commits.  [default: the package's own]"
 )
+@options.markdown
 @options.comparing
 @options.case
 @options.probing
@@ -54,13 +56,13 @@ def command(
       firstbad bisect --case vmap_mask
       firstbad bisect repro.py --package numpy --good 1.21.2 --bad 2.2.6
       firstbad bisect repro.py -p 'torch>=2.4' -p 'transformers>=4.50'
-      firstbad bisect --package pandas --good 2.2.0 --with pytest -- pytest tests/test_io.py
+      firstbad bisect --package pandas --good 2.2.0 -- pytest tests/test_io.py
       firstbad bisect loss.py --package transformers --good 4.38.0 --compare output
 
     With --good newer than --bad, it finds the fix. Both may also be commits of the package's repository.
     """
     from orchestrator.cli.answers import keeping_answer, say_answer, say_preview
-    from orchestrator.cli.given import case_of, settings_of
+    from orchestrator.cli.given import case_of, form_of, settings_of
     from orchestrator.investigate.bisection import Search, read_as_of
     from orchestrator.jobs.bisect import bisect, preview_bisect
     from orchestrator.jobs.own_project import for_bisection
@@ -70,6 +72,7 @@ def command(
 
     if packages and axis:
         raise BadInput("Give --package or --axis, not both.")
+    form = form_of(given)
     policy = read_as_of(as_of, "--as-of")
     case, held = case_of(given)
     packages = tuple(dict.fromkeys(packages))
@@ -88,13 +91,13 @@ def command(
             job = preview_pairs if given["dry_run"] else bisect_pairs
             found = job(case, packages, held=held, search=search, settings=settings)
         if isinstance(found, Answer):
-            return say_answer(found, as_json=given["as_json"])
+            return say_answer(found, form)
         return say_preview(found, as_json=given["as_json"])
     question = case, packages[0] if packages else axis, good, bad
     if given["dry_run"]:
         with settings_of(given) as settings:
             preview = preview_bisect(*question, held=held, search=search, settings=settings)
         return say_preview(preview, as_json=given["as_json"])
-    with settings_of(given) as shown, keeping_answer(shown, as_json=given["as_json"]) as settings:
+    with settings_of(given) as shown, keeping_answer(shown, form) as settings:
         answer = bisect(*question, held=held, search=search, settings=settings)
-    return say_answer(answer, as_json=given["as_json"])
+    return say_answer(answer, form)

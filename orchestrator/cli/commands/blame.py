@@ -9,14 +9,18 @@ from orchestrator.model.errors import BadInput
 
 
 @click.command("blame", cls=options.WithCommand)
-@click.option("--good", required=True, metavar="ENV", help="Where it worked.")
-@click.option("--bad", default="today", show_default=True, metavar="ENV", help="Where it fails.")
+@click.option("--good", required=True, metavar="ENV", help="The environment in which it worked.")
 @click.option(
-    "--constraints", type=options.PATH, metavar="FILE", help="Write the way out to this constraints file."
+    "--bad", default="today", show_default=True, metavar="ENV", help="The environment in which it fails."
 )
 @click.option(
-    "--flaky", is_flag=True, help="The failure comes and goes: repeat runs, and state a confidence."
+    "--constraints",
+    type=options.PATH,
+    metavar="FILE",
+    help="Write pins that make it pass to this constraints file.",
 )
+@options.flaky
+@options.markdown
 @options.comparing
 @options.case
 @options.probing
@@ -32,13 +36,14 @@ def command(good: str, bad: str, constraints: Path | None, **given: Any) -> int:
     folder of a venv or a conda environment; an image; or the id of a stored probe.
     """
     from orchestrator.cli.answers import say_answer, say_preview
-    from orchestrator.cli.given import case_of, project_of, settings_of
+    from orchestrator.cli.given import case_of, form_of, project_of, settings_of
     from orchestrator.jobs.blame import blame, preview_blame
     from orchestrator.jobs.own_project import for_blame
     from orchestrator.jobs.revisions import blame_revisions, commit_named, preview_revisions
     from orchestrator.spec.constraints import with_constraints
     from orchestrator.system.folders import replace_file
 
+    form = form_of(given)
     if constraints and (constraints.is_dir() or not constraints.parent.is_dir()):
         raise BadInput(
             f"--constraints: {constraints} cannot be written. Name a file in a folder that exists."
@@ -58,12 +63,12 @@ def command(good: str, bad: str, constraints: Path | None, **given: Any) -> int:
         return say_preview(preview, as_json=given["as_json"])
     with settings_of(given) as settings:
         answer = search(good, bad, held=held, settings=settings, flaky=given["flaky"])
-    code = say_answer(answer, as_json=given["as_json"])
+    code = say_answer(answer, form)
     if constraints and (lines := answer.finding.constraints):
         old = constraints.read_text(errors="surrogateescape") if constraints.exists() else ""
         replace_file(constraints.resolve(), with_constraints(old, lines).encode(errors="surrogateescape"))
         click.echo(f"Wrote the way out to {constraints}.", err=True)
-    elif answer.finding.constraints and not given["as_json"]:
+    elif answer.finding.constraints and form == "text":
         click.echo(
             "\n".join(["\n# constraints.txt (--constraints FILE writes it)", *answer.finding.constraints])
         )

@@ -10,6 +10,7 @@ from orchestrator.cli.exits import Exit
 @click.option("--package", "-p", "packages", multiple=True, metavar="NAME", help="Test only this dependency.")
 @click.option("--scan", is_flag=True, help="Run every release that the project allows.")
 @click.option("--write", is_flag=True, help="Narrow the ranges in pyproject.toml that are untrue.")
+@options.markdown
 @options.case
 @options.probing
 def command(packages: tuple[str, ...], scan: bool, write: bool, **given: Any) -> int:
@@ -22,13 +23,13 @@ def command(packages: tuple[str, ...], scan: bool, write: bool, **given: Any) ->
     It finds the oldest and the newest release of each direct dependency that pass, and then runs all the lowest
     together. It exits with 1 if a declared range allows a release that fails.
     """
-    from orchestrator.cli.answers import say_finding, say_preview
-    from orchestrator.cli.given import project_of, settings_of
-    from orchestrator.cli.terminal import say_json
+    from orchestrator.cli.answers import say_in_form, say_preview
+    from orchestrator.cli.given import form_of, project_of, settings_of
     from orchestrator.jobs.bounds import bounds, preview_bounds
     from orchestrator.model.finding import Verdict
-    from orchestrator.report.data import finding_json, hosts_json
+    from orchestrator.report.data import hosts_json
 
+    form = form_of(given)
     project, held = project_of(given)
     if given["dry_run"]:
         with settings_of(given) as settings:
@@ -37,11 +38,7 @@ def command(packages: tuple[str, ...], scan: bool, write: bool, **given: Any) ->
     with settings_of(given) as settings:
         answer = bounds(project, packages, scan=scan, write=write, held=held, settings=settings)
     finding, written = answer.finding, list(map(str, answer.written))
-    if given["as_json"]:
-        more = {"written": written, "set_aside": hosts_json(answer.set_aside)}
-        say_json(finding_json(finding) | more, answer.probes)
-    else:
-        say_finding(finding)
+    say_in_form(form, finding, answer.probes, written=written, set_aside=hosts_json(answer.set_aside))
     is_untrue = not all(bound.holds for bound in finding.bounds)
     if written:
         click.echo(f"Corrected {written[0]}.{' Now update your lock.' if project.locks else ''}", err=True)

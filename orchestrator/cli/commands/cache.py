@@ -9,7 +9,7 @@ LARGEST = 10
 @options.as_json
 @click.pass_context
 def command(ctx: click.Context, as_json: bool) -> None:
-    """Show what the cache holds, against the disk budget."""
+    """Show or free the disk space that the cache uses."""
     if ctx.invoked_subcommand is None:
         _show(as_json=as_json)
 

@@ -6,7 +6,7 @@ from orchestrator.cli import options
 @click.command("cases")
 @options.as_json
 def command(as_json: bool) -> None:
-    """List the shipped cases."""
+    """List the reproducers that come with firstbad."""
     from orchestrator.cli.terminal import say, say_facts, say_json
     from orchestrator.spec.case import read_case, shipped_cases
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 @options.index
 @options.as_json
 def command(as_json: bool, **given: Any) -> int:
-    """Say what this machine, or each host, has, and what each gap rules out."""
+    """Check this machine, or each host, and say what is missing."""
     from orchestrator.cli.given import settings_of
     from orchestrator.cli.terminal import say, say_json
     from orchestrator.jobs.doctor import checks

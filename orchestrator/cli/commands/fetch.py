@@ -13,7 +13,10 @@ from orchestrator.cli.exits import Exit
 @options.yes
 @options.as_json
 def command(matrix: str, as_json: bool, **given: Any) -> int:
-    """Download and build what a matrix needs, for nodes that share this cache and have no internet."""
+    """Download what a matrix needs, for nodes without internet.
+
+    It also builds source distributions. The nodes must share this cache.
+    """
     from orchestrator.cli.given import settings_of
     from orchestrator.cli.terminal import say, say_json
     from orchestrator.matrices.fetch import fetch

@@ -8,7 +8,7 @@ from orchestrator.cli import options
 @click.command("merge")
 @click.argument("stores", nargs=-1, required=True, type=options.PATH)
 def command(stores: tuple[Path, ...]) -> None:
-    """Copy other stores' results into this one, such as those of the shards of a run."""
+    """Copy results from other stores, such as the shards of a run."""
     from contextlib import ExitStack
 
     from orchestrator.model.phrases import counted

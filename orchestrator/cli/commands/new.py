@@ -15,7 +15,7 @@ from orchestrator.model.errors import BadInput
     help="Take the error, launcher and packages from this log.",
 )
 def command(name: Path, from_log: Path | None) -> None:
-    """Start a case as NAME.py."""
+    """Start a reproducer script, NAME.py."""
     from orchestrator.probe.logs.root import root_failure
     from orchestrator.spec.scaffold import scaffold
     from orchestrator.spec.text import read_text

@@ -24,7 +24,10 @@ FORMATS = ("html", "markdown", "csv", "json", "junit", "badge", "atom")
     "--update", type=options.PATH, metavar="FILE", help="Put the Markdown between this file's markers."
 )
 def command(matrix: str | None, out: Path, kind: str | None, with_logs: bool, update: Path | None) -> None:
-    """Write the stored results as a site, a table or a badge: of one matrix, or of everything."""
+    """Write the stored results as a site, a table or a badge.
+
+    Name a matrix to report on it alone.
+    """
     from orchestrator.report.formats import render
     from orchestrator.report.markers import update_between_markers
     from orchestrator.report.names import matrix_name

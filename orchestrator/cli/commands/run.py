@@ -6,10 +6,11 @@ import click
 
 from orchestrator.cli import options
 from orchestrator.cli.exits import Exit
+from orchestrator.cli.help import Command
 from orchestrator.model.errors import BadInput
 
 
-@click.command("run")
+@click.command("run", cls=Command)
 @click.argument("matrix", type=click.Path())
 @click.option(
     "--fail-on",
@@ -23,7 +24,10 @@ from orchestrator.model.errors import BadInput
     "--max-time", callback=options.duration, metavar="TIME", help="Stop after this long, such as 6h."
 )
 @click.option(
-    "--max-age", callback=options.duration, metavar="TIME", help="Run again what is older, such as 7d."
+    "--max-age",
+    callback=options.duration,
+    metavar="TIME",
+    help="Run a cell again if its result is older than this, such as 7d.",
 )
 @click.option("--shard", metavar="I/N", help="Run the Ith of N parts. `firstbad merge` joins their stores.")
 @click.option("--batch", default="", metavar="ID", help="A name that the shards of one night share.")

@@ -10,7 +10,7 @@ from orchestrator.cli import options
 @options.index
 @options.yes
 def command(prefix: str, words: tuple[str, ...], **given: Any) -> int:
-    """Open a shell, or run a command, in a probe's environment and working folder."""
+    """Open a shell, or run a command, in the environment of a stored result."""
     from orchestrator.cli.progress import Progress
     from orchestrator.jobs.shell import shell
     from orchestrator.runner.settings import Settings

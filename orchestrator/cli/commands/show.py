@@ -9,8 +9,12 @@ from orchestrator.cli import options
 @click.option("--log", "whole_log", is_flag=True, help="Print only the log, all that was kept of it.")
 @options.as_json
 def command(prefix: str, markdown: bool, whole_log: bool, as_json: bool) -> None:
-    """Show a probe or a finding, by the start of its id."""
+    """Show the evidence for an answer, or the log and the packages of one run.
+
+    ID is printed with each answer. Its first few characters are enough.
+    """
     from orchestrator.cli import details
+    from orchestrator.cli.answers import say_bug_report
     from orchestrator.jobs.shell import probe_of
     from orchestrator.model.finding import Finding
     from orchestrator.store.store import Store
@@ -21,7 +25,7 @@ def command(prefix: str, markdown: bool, whole_log: bool, as_json: bool) -> None
         if as_json:
             details.say_as_json(store, finding, probe)
         elif markdown:
-            details.say_bug_report(finding, probe)
+            say_bug_report(finding, probe)
         elif whole_log:
             click.echo(store.log(probe.id) if probe else "", nl=False)
         elif finding:

@@ -5,7 +5,6 @@ import click
 
 from orchestrator.cli import options
 from orchestrator.cli.exits import Exit
-from orchestrator.model.errors import BadInput
 
 if TYPE_CHECKING:
     from orchestrator.model.upgrade import Upgrade
@@ -16,7 +15,7 @@ if TYPE_CHECKING:
 @click.option("--markdown", is_flag=True, help="Print the body of a pull request.")
 @options.case
 @options.probing
-def command(write: bool, markdown: bool, **given: Any) -> int:
+def command(write: bool, **given: Any) -> int:
     """Upgrade the project's lock as far as its tests allow.
 
     \b
@@ -26,13 +25,12 @@ def command(write: bool, markdown: bool, **given: Any) -> int:
     Each package gets its newest release that works, and each one that is held back comes with the reason.
     """
     from orchestrator.cli.answers import say_preview
-    from orchestrator.cli.given import project_of, settings_of
+    from orchestrator.cli.given import form_of, project_of, settings_of
     from orchestrator.cli.terminal import say_json
     from orchestrator.jobs.upgrade import preview_upgrade, upgrade
     from orchestrator.report.upgrades import pull_request, upgrade_json
 
-    if markdown and given["as_json"]:
-        raise BadInput("Give --markdown or --json, not both.")
+    form = form_of(given)
     project, held = project_of(given)
     if given["dry_run"]:
         with settings_of(given) as settings:
@@ -40,9 +38,9 @@ def command(write: bool, markdown: bool, **given: Any) -> int:
         return say_preview(preview, as_json=given["as_json"])
     with settings_of(given) as settings:
         result = upgrade(project, write=write, held=held, settings=settings)
-    if given["as_json"]:
+    if form == "json":
         say_json(upgrade_json(result), result.probes)
-    elif markdown:
+    elif form == "markdown":
         click.echo(pull_request(result), nl=False)
     else:
         _say(result)
