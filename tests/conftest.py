@@ -7,6 +7,7 @@ from tests.rigs.apptainer import apptainer  # noqa: F401
 from tests.rigs.command import Firstbad
 from tests.rigs.docker import containers, engine, registry  # noqa: F401
 from tests.rigs.index import Index
+from tests.rigs.slurm import slurm, slurm_daemons  # noqa: F401
 from tests.rigs.user import account, user  # noqa: F401
 
 # Nothing listens on the discard port, so a default that reaches out fails at once.
@@ -70,6 +71,12 @@ def lib(firstbad, index):
     good, bad = "def work():\n    return 1\n", "def work():\n    raise ValueError('the bug')\n"
     index.series("lib", [f"1.{n}" for n in range(8)], lambda version: bad if version >= "1.5" else good)
     firstbad.write("repro.py", "import lib\nlib.work()\n")
+
+
+@pytest.fixture
+def no_guess(monkeypatch):
+    """Makes a search halve its range, for a test that needs it to meet the versions that a guess would pass over."""
+    monkeypatch.setattr("orchestrator.investigate.which_release.guess_for", lambda *_: None)
 
 
 @pytest.fixture

@@ -78,6 +78,7 @@ def test_a_killed_command_resumes_to_the_same_answer(firstbad, files, tmp_path, 
         assert not finished & {(one.key, one.repeat) for one in (store.probe(p["id"]) for p in done.fresh)}
 
 
+@pytest.mark.slow
 def test_commands_at_once_share_one_store_and_one_cache(firstbad, files, index):
     started = [(name, firstbad.spawn(COMMANDS[name], "--json")) for name in ("run", "bisect", "run")]
     for name, process in started:

@@ -1,15 +1,13 @@
 """The manual's commands are real. Those shown with output are run; the others are parsed."""
 
-import os
 import re
 import shlex
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from orchestrator.cli.program import firstbad as program
+from tests.rigs import guide
 
 ROOT = Path(__file__).parent.parent
 PAGES = {
@@ -21,7 +19,9 @@ def blocks(kind):
     return [
         pytest.param(block, id=f"{name}-{number}")
         for name, text in sorted(PAGES.items())
-        for number, block in enumerate(re.findall(rf"^```{kind}\n(.*?)^```", text, re.MULTILINE | re.DOTALL))
+        for number, block in enumerate(
+            re.findall(rf"^````?{kind}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+        )
     ]
 
 
@@ -56,10 +56,19 @@ def test_every_setting_is_documented():
 
 
 @pytest.mark.real
-@pytest.mark.parametrize("block", [one for one in blocks("console") if "$ echo" in one.values[0]])
-def test_examples_print_what_they_show(firstbad, monkeypatch, block):
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-    commands = [line[2:] for line in block.splitlines() if line.startswith("$ ")]
-    headline = next(line for line in block.splitlines() if not line.startswith("$ "))
-    done = subprocess.run(["sh", "-ec", "\n".join(commands)], capture_output=True, text=True, check=False)
-    assert (done.returncode, done.stdout.partition("\n")[0]) == (0, headline), done.stderr
+@pytest.mark.parametrize(
+    "page", [name for name, text in PAGES.items() if "\n$ " in text and "slurm" not in name]
+)
+def test_examples_print_what_they_show(firstbad, page):
+    guide.check(PAGES[page])
+
+
+@pytest.mark.rigs
+def test_the_slurm_guide_prints_what_it_shows(slurm, firstbad, lib, tmp_path):
+    def for_our_cluster(name, text):
+        if name != "hosts.toml":
+            return text
+        keys = text.partition('queue = "gpu"\n')[2]
+        return slurm.table(keys.replace("/scratch/$USER", str(tmp_path)))
+
+    guide.check(PAGES["docs/guides/slurm.md"], adapt=for_our_cluster)

@@ -1,5 +1,6 @@
 """This writes a bug report that is ready to paste into a project's tracker."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from orchestrator.model.finding import Finding
@@ -13,6 +14,7 @@ from orchestrator.report.scrub import ELIDED, HIDDEN, Scrubber
 from orchestrator.report.wording import CAUSE_HEADINGS, causes, facts, headline
 
 MOST_TESTS = 20
+_ENVIRONMENT = re.compile(r"(?<![\w./~-])[/~][\w./-]*/(?=site-packages/)")
 
 
 def bug_report(finding: Finding | None, probe: Probe | None, files: ReproducerFiles) -> str:
@@ -54,7 +56,8 @@ def _parts(
     if probe and probe.signature:
         stack = [f"{frame.path}:{frame.line} in {frame.function}" for frame in probe.signature.frames[-12:]]
         yield "### Error"
-        yield markup.fenced("\n".join([*stack, probe.signature.printed or probe.signature.text]))
+        error = _ENVIRONMENT.sub("", probe.signature.printed or probe.signature.text)
+        yield markup.fenced("\n".join([*stack, error]))
         if tests := probe.signature.tests:
             more = [f"and {len(tests) - MOST_TESTS:,} more"] if len(tests) > MOST_TESTS else []
             yield "### Failing tests"

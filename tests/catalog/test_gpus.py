@@ -31,6 +31,7 @@ def test_respects_the_users_own_choice_of_gpus(firstbad, tmp_path, monkeypatch, 
     assert ([gpu.id for gpu in found], driver) == (ids.split(), "580.65.06")
 
 
+@pytest.mark.slow
 def test_each_probe_has_its_gpus_to_itself(firstbad, index, tmp_path, monkeypatch):
     give(monkeypatch, tmp_path, 4)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,1")

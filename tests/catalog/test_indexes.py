@@ -57,6 +57,7 @@ def test_the_first_index_that_has_a_name_serves_all_its_versions(firstbad, lib, 
     assert by_cell(done) == {"0.5": "pass"}
 
 
+@pytest.mark.slow
 def test_a_conflict_is_uninstallable_with_the_reason_in_a_sentence(firstbad, index):
     index.add("dep", "1.0")
     index.add("lib", "1.0", requires=["dep>=2"])

@@ -45,6 +45,7 @@ def test_picks_a_python_that_the_range_has_wheels_for_and_says_which(firstbad, i
     assert done.out.startswith("lib 1.1 is the first bad") and f"Python {other.version}" in done.out
 
 
+@pytest.mark.slow
 def test_bisects_python_itself(firstbad, index, installed):
     minors = {one.minor for one in installed}
     if not {"3.9", "3.10", "3.11"} <= minors:

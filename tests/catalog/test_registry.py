@@ -111,6 +111,7 @@ def test_ends_that_make_no_axis_are_bad_input(firstbad, ngc, ends, said):
     assert said in " ".join(done.err.split())
 
 
+@pytest.mark.slow
 def test_without_an_engine_images_are_skipped_and_venvs_still_run(firstbad, ngc):
     done = run_scripts(firstbad, {"repro": ""}, '[axes]\nimage = ["venv", ">=23.12,<24.02", "latest"]')
     assert by_cell(done) == {"none": "pass", "23.12": "skip", "24.01": "skip", "24.02": "skip"}

@@ -8,6 +8,8 @@ import sys
 from contextlib import suppress
 from importlib import metadata
 
+import pytest
+
 from orchestrator.cli.program import firstbad as program
 from tests.rigs.gpus import give
 
@@ -67,6 +69,7 @@ def test_help_puts_the_common_options_first_and_loses_none(firstbad):
         assert f"\n  {name} " in overview and all(flag in shown for flag in flags)
 
 
+@pytest.mark.slow
 def test_a_terminal_is_asked_before_a_gigabyte_is_downloaded(firstbad, index):
     index.add("lib", "1.4", size=2 * 10**9)
     index.add("lib", "1.5", "raise ValueError", size=2 * 10**9)

@@ -72,6 +72,7 @@ def test_a_workflow_installs_the_python_that_its_matrix_asks_for(name):
     assert wanted in given
 
 
+@pytest.mark.slow
 def test_the_cron_script_speaks_only_on_a_night_that_is_not_green(shell, tmp_path):
     night = f"{EXAMPLES}/nightly.sh matrix/nightly.toml {tmp_path}/site"
     red, green = shell(night), shell(night)

@@ -60,6 +60,7 @@ def test_what_can_never_fit_is_refused_before_anything_is_evicted(tmp_path):
     assert names(cache) == {"wheels/a"}
 
 
+@pytest.mark.slow
 def test_a_matrix_larger_than_the_budget_fetches_each_stack_once(firstbad, index, tmp_path, monkeypatch):
     for minor in range(4):
         index.add("torch", f"2.{minor}", files={"torch/kernels": os.urandom(2 * MB)})

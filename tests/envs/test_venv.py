@@ -4,6 +4,8 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from tests.rigs import wheels
 from tests.rigs.matrices import by_cell, run_scripts, shown
 
@@ -73,6 +75,7 @@ def test_a_wheel_that_is_not_the_version_it_claims_is_never_measured(firstbad, i
     assert by_cell(done)["1.0"] in ("error", "uninstallable")
 
 
+@pytest.mark.slow
 def test_shared_bytecode_gives_the_verdicts_of_fresh_environments(firstbad, index, tmp_path):
     # Sources of one length and one time stamp, which is all that a .pyc file is checked against.
     for minor in range(3):

@@ -1,7 +1,6 @@
 import pytest
 
 from tests.rigs.signals import Signals
-from tests.rigs.slurm import slurm, slurm_daemons  # noqa: F401
 from tests.rigs.sshd import boxes, sshd  # noqa: F401
 
 

@@ -102,6 +102,7 @@ def case(firstbad):
     return replace(find_case(str(firstbad.write("case.py", ""))), params={"n": tuple("0123456789")})
 
 
+@pytest.mark.slow
 def test_repeats_keep_to_one_compiler_and_a_result_is_filed_under_the_host_that_gave_it(probing, case):
     runner = probing(InProcess("a", {"compiler": "gcc 9"}), InProcess("b", {"compiler": "gcc 14"}))
     with runner.on_one_kind(case) as machine:

@@ -25,6 +25,7 @@ def causes(finding):
 
 
 @pytest.mark.parametrize("on_stack", [True, False])
+@pytest.mark.slow
 def test_four_causes_and_an_old_failure_take_at_most_45_probes(on_stack):
     trials = [blames.suite_trial(seed, on_stack=on_stack) for seed in range(15)]
     assert {grade for grade, _ in trials} == {"right"}
@@ -32,6 +33,7 @@ def test_four_causes_and_an_old_failure_take_at_most_45_probes(on_stack):
 
 
 @pytest.mark.parametrize("rates", blames.RATES)
+@pytest.mark.slow
 def test_a_flaky_blame_is_right_or_undecided(rates):
     grades = [blames.flaky_trial(rates, seed, flag=seed % 3 == 0)[0] for seed in range(12)]
     assert "wrong" not in grades

@@ -35,6 +35,7 @@ def test_a_release_that_cannot_be_installed_is_not_called_bad():
     assert held(world.upgrade()) == {"a": ("1.2", "1.4")}
 
 
+@pytest.mark.slow
 def test_planted_worlds_get_their_best_set_and_true_reasons():
     worlds = (planted.world for number in range(120) if not (planted := plant((1, number))).axis)
     upgradable = [world for world in worlds if not world.failing(dict.fromkeys(world.packages, 0))]

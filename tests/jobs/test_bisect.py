@@ -33,6 +33,7 @@ def test_names_the_first_bad_version_and_then_reuses_every_probe(firstbad, lib):
     assert not any(probe["reused"] for probe in firstbad.json(f"bisect repro.py {PAIR} --rerun")["probes"])
 
 
+@pytest.mark.slow
 def test_a_change_to_anything_that_a_result_depends_on_makes_it_run_again(firstbad, lib, index, monkeypatch):
     firstbad.write("repro.py", "import local\nimport lib\nlib.work()\n")
     firstbad.write("local/__init__.py", "from . import inner\n")
@@ -68,6 +69,7 @@ def test_a_change_to_anything_that_a_result_depends_on_makes_it_run_again(firstb
     assert stored() == [False, False]
 
 
+@pytest.mark.slow
 def test_bisects_a_command_in_a_project_of_many_files(firstbad, lib, index, tmp_path, monkeypatch):
     index.add("extra", "1.0", scripts={"train": "extra:main"}, code="def main():\n    import train\n")
     for path, text in wheels.project("mine", "0.1", "import lib\n", requires=["lib"]).items():

@@ -75,6 +75,7 @@ def test_two_freezes_give_the_release_the_change_a_way_out_and_a_report(firstbad
     assert ran.stderr.endswith("ValueError: the bug\n"), ran.stderr
 
 
+@pytest.mark.slow
 def test_a_date_finds_a_dependency_that_is_tied_to_its_core(firstbad, index):
     index.add("app", "1", "from lib import work", requires=["lib"])
     for version, code in (("1", GOOD), ("2", GOOD), ("3", BAD)):
@@ -94,6 +95,7 @@ def test_a_date_finds_a_dependency_that_is_tied_to_its_core(firstbad, index):
     assert done["constraints"] == ["core==2", "lib==2"]
 
 
+@pytest.mark.slow
 def test_a_date_holds_back_a_projects_dependencies_but_not_its_build_tools(firstbad, pair, index):
     index.add("tool", "1", "raise ValueError('unknown key')", uploaded="2020-01-01")
     index.add("tool", "2", uploaded="2023-01-01")
@@ -133,6 +135,7 @@ def test_an_addition_and_a_downgrade_that_only_fail_together(firstbad, index):
     assert "lib 2 -> 1, a downgrade" in out and out.endswith("lib==2")
 
 
+@pytest.mark.slow
 def test_the_way_out_also_mends_a_second_problem(firstbad, pair, index):
     index.add("needed", "1")
     firstbad.write("repro.py", "import lib\nlib.work()\nimport needed\n")
@@ -144,6 +147,7 @@ def test_the_way_out_also_mends_a_second_problem(firstbad, pair, index):
     assert "another problem" in done["notes"][-1]
 
 
+@pytest.mark.slow
 def test_a_package_that_no_longer_comes_along(firstbad, index):
     index.add("six", "1")
     index.add("lib", "1", requires=["six"])
@@ -155,6 +159,7 @@ def test_a_package_that_no_longer_comes_along(firstbad, index):
     assert done["notes"] == ["six used to come with lib 1, and nothing requires it now."]
 
 
+@pytest.mark.slow
 def test_setuptools_is_not_blamed_because_pip_freeze_hides_it(firstbad, pair, index):
     index.add("setuptools", "1", files={"pkg_resources.py": ""})
     index.add("setuptools", "2", uploaded="2021-06-01")
@@ -163,6 +168,7 @@ def test_setuptools_is_not_blamed_because_pip_freeze_hides_it(firstbad, pair, in
     assert culprits(firstbad.json(LISTS)) == [("lib", "1", "2", "2")]
 
 
+@pytest.mark.slow
 def test_stored_probes_that_differ_in_a_variable(firstbad, pair):
     firstbad.write("repro.py", "import os\nassert 'MODE' not in os.environ\n")
     ids = [

@@ -23,6 +23,8 @@ def between(firstbad, repo, good, bad, code=0):
     return firstbad.json(options, repo.folder, code=code)
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("no_guess")
 def test_finds_the_commit_in_a_merged_branch_past_a_release_branch_and_a_broken_build(firstbad, index, repo):
     repo.start()
     repo.branch("stable")
@@ -45,6 +47,7 @@ def test_finds_the_commit_in_a_merged_branch_past_a_release_branch_and_a_broken_
     assert f"{culprit[:10]}   Break it" in shown and "+    raise ValueError('the bug')" in shown
 
 
+@pytest.mark.slow
 def test_a_merge_is_named_only_if_both_its_parents_pass(firstbad, repo):
     code = "import importlib.util as u\ndef work():\n    assert not (u.find_spec('lib.a') and u.find_spec('lib.b'))\n"
     start = repo.start(code)
@@ -61,6 +64,7 @@ def test_a_merge_is_named_only_if_both_its_parents_pass(firstbad, repo):
     assert f"lib @ git+{repo.folder.as_uri()}@{merge}" in report and "/clones/" not in report
 
 
+@pytest.mark.slow
 def test_a_merge_whose_branch_does_not_build_is_not_named(firstbad, repo):
     start = repo.start()
     repo.branch("feature")
@@ -73,6 +77,7 @@ def test_a_merge_whose_branch_does_not_build_is_not_named(firstbad, repo):
     assert (done["result"], done["commit"], done["untested"]) == ("range", None, [unbuilt])
 
 
+@pytest.mark.slow
 def test_a_commit_that_does_not_build_at_the_boundary_leaves_a_range(firstbad, index, repo):
     start = repo.start()
     repo.git("tag", "1.0")
@@ -86,6 +91,7 @@ def test_a_commit_that_does_not_build_at_the_boundary_leaves_a_range(firstbad, i
     assert "Mend the build" not in out
 
 
+@pytest.mark.slow
 def test_a_fix_that_only_the_release_branch_got_blames_no_commit(firstbad, index, repo):
     repo.start(BAD)
     repo.commit("Release 2.0", tag="v2.0")
@@ -98,6 +104,7 @@ def test_a_fix_that_only_the_release_branch_got_blames_no_commit(firstbad, index
     assert f"What fixed it is {fix[:10]} (Mend it)" in done["notes"][-1]
 
 
+@pytest.mark.slow
 def test_each_failing_test_gets_its_own_commit(firstbad, repo):
     firstbad.write(
         "test_a.py",
@@ -117,6 +124,7 @@ def test_each_failing_test_gets_its_own_commit(firstbad, repo):
     assert [one["first_bad"] for one in done["failures"]] == [drops_b, drops_a]
 
 
+@pytest.mark.slow
 def test_finds_a_fix_in_a_folder_of_a_monorepo(firstbad, index, tmp_path):
     firstbad.write("repro.py", "import lib\nlib.work()\n")
     repo = Repository(tmp_path / "repo", "packages/lib")
@@ -128,6 +136,7 @@ def test_finds_a_fix_in_a_folder_of_a_monorepo(firstbad, index, tmp_path):
     assert (done["commit"], done["last_bad"], done["first_fixed"]) == (fix, start, fix)
 
 
+@pytest.mark.slow
 def test_each_commit_gets_the_dependencies_that_it_asks_for(firstbad, index, repo):
     def code(version, body):
         return f"from core import api{version}\n{body}"
@@ -143,6 +152,7 @@ def test_each_commit_gets_the_dependencies_that_it_asks_for(firstbad, index, rep
     assert firstbad.json(RELEASES, "--repo", repo.folder)["commit"] == culprit
 
 
+@pytest.mark.slow
 def test_the_answer_about_releases_stands_without_a_repository_or_its_tags(firstbad, lib, tmp_path):
     pair = "bisect repro.py -p lib --good 1.4 --bad 1.5 --no-fix --commits"
     done = firstbad.json(pair)
@@ -162,6 +172,7 @@ def test_the_answer_about_releases_stands_without_a_repository_or_its_tags(first
         assert message in " ".join(firstbad("bisect repro.py", options, code=2).err.split())
 
 
+@pytest.mark.slow
 def test_torch_goes_down_to_two_nightlies_and_their_commits(firstbad, index, tmp_path):
     """The PyTorch index is a stand-in, with wheels that are only named torch."""
     repo = Repository(tmp_path / "pytorch")

@@ -13,6 +13,7 @@ from tests.rigs.needs import unavailable
 BUG, OTHER = "raise ValueError('the bug')", "raise KeyError('something else')"
 
 
+@pytest.mark.slow
 def test_an_innocent_package_leads_to_the_dependency_that_did_it(bisect, index):
     for minor in range(3):
         index.add("base", f"1.{minor}", "old = 1" * (minor < 2), uploaded=f"{2009 + 6 * minor}-01-01")
@@ -24,6 +25,7 @@ def test_an_innocent_package_leads_to_the_dependency_that_did_it(bisect, index):
     assert "firstbad blame --with lib==1.1 --good DATE" in " ".join(told["notes"])
 
 
+@pytest.mark.slow
 def test_with_nothing_older_that_passes_a_newer_release_is_found(bisect):
     done = bisect([BUG, BUG, BUG, "", ""], "--bad 1.1 --as-of today", code=3)
     assert (done["result"], done["first_fixed"], done["ways_out"]) == ("no-good-version", "1.3", ["lib>=1.3"])
@@ -37,6 +39,7 @@ def test_with_no_release_that_passes_an_older_python_is_found(bisect, tmp_path):
     assert (done["culprit"], done["ways_out"]) == ("python", ["use Python 3.10"])
 
 
+@pytest.mark.slow
 def test_two_packages_that_cannot_be_mixed_are_neither_of_them_named(bisect, index, firstbad):
     index.add("core", "1.0", "level = 1\ndef work(): pass", uploaded="2009-01-01")
     index.add("core", "2.0", f"level = 2\ndef work(): {BUG}", uploaded="2011-01-01")
@@ -52,11 +55,13 @@ def test_two_packages_that_cannot_be_mixed_are_neither_of_them_named(bisect, ind
     assert done["constraints"] == ["core==1.0", "lib==1.0"]
 
 
+@pytest.mark.usefixtures("no_guess")
 def test_a_way_out_stops_short_of_a_release_that_was_seen_to_fail(bisect):
     done = bisect(["", OTHER, OTHER, "", "", BUG])
     assert done["ways_out"] == ["lib>=1.3,<1.5"]
 
 
+@pytest.mark.usefixtures("no_guess")
 def test_a_way_out_says_what_it_allows_that_never_ran(firstbad, index):
     firstbad.write("repro.py", "import lib")
     for month, version in enumerate(["0.9", "1.0", "2.0", "2.1", "2.2", "2.3", "2.4", "1.1"], 1):

@@ -1,5 +1,7 @@
 """The traps that make a bisection by exit code name the wrong version."""
 
+import pytest
+
 PASS, BUG, OTHER = "", "raise ValueError('the bug')", "raise KeyError('something else')"
 
 
@@ -14,12 +16,14 @@ def test_steps_round_another_failure_and_ignores_what_passing_runs_print(bisect)
     assert "something else" in done["stretches"][0]["text"]
 
 
+@pytest.mark.slow
 def test_what_cannot_be_judged_at_the_boundary_makes_a_range(bisect):
     done = bisect([PASS, {"requires": ["gone"]}, "raise SystemExit(125)", BUG])
     assert (*boundary(done), done["untested"]) == ("range", "1.0", "1.3", ["1.1", "1.2"])
     assert done["constraint"] == "lib<=1.0"
 
 
+@pytest.mark.slow
 def test_one_template_with_other_words_is_a_range_with_the_expect_that_joins_it(bisect):
     template = "raise ValueError(f'cannot {verb} a tensor of this shape')"
     old, new = (f"verb = '{verb}'\n{template}" for verb in ("view", "reshape"))
@@ -29,6 +33,7 @@ def test_one_template_with_other_words_is_a_range_with_the_expect_that_joins_it(
     assert boundary(bisect([], ["--good", "1.0", "--expect", joining])) == ("found", "1.0", "1.1")
 
 
+@pytest.mark.slow
 def test_old_releases_get_the_dependencies_of_their_era_and_the_target_is_learnt_again(bisect, index):
     index.add("base", "1.0", "def old(): pass", uploaded="2009-01-01")
     index.add("base", "2.0", uploaded="2024-01-01")
@@ -63,12 +68,14 @@ def test_versions_sort_by_number_and_yanked_ones_count(firstbad, index):
     assert firstbad.json("bisect repro.py -p lib --good 1.9 --pre")["first_bad"] == "1.9.1rc1"
 
 
+@pytest.mark.slow
 def test_good_newer_than_bad_finds_the_fix(bisect):
     done = bisect([BUG, BUG, PASS, PASS], "--good 1.3 --bad 1.0")
     assert (done["last_bad"], done["first_fixed"], done["first_bad"]) == ("1.1", "1.2", None)
     assert done["constraint"] == "lib>=1.2"
 
 
+@pytest.mark.slow
 def test_goes_on_to_the_first_fixed_version(bisect):
     done = bisect([PASS, BUG, BUG, PASS, PASS], "--good 1.0 --bad 1.1")
     assert (done["first_bad"], done["last_bad"], done["first_fixed"]) == ("1.1", "1.2", "1.3")
@@ -76,12 +83,14 @@ def test_goes_on_to_the_first_fixed_version(bisect):
     assert bisect([], "--good 1.0 --bad 1.1 --no-fix")["first_fixed"] is None
 
 
+@pytest.mark.slow
 def test_does_not_download_gigabytes_for_a_fix_unless_asked(bisect, index):
     done = bisect([PASS, BUG, {"size": 900_000_000}], "--good 1.0 --bad 1.1")
     assert done["first_fixed"] is None and not any("1.2" in file for file in index.downloads)
     assert bisect([], "--good 1.0 --bad 1.1 --fix")["first_fixed"] == "1.2"
 
 
+@pytest.mark.slow
 def test_two_good_ends_are_not_reproduced_and_a_scan_finds_every_window(bisect):
     done = bisect([PASS, OTHER, PASS, BUG, BUG, PASS], code=3)
     assert done["result"] == "not-reproduced" and any("--scan" in note for note in done["notes"])
@@ -90,6 +99,7 @@ def test_two_good_ends_are_not_reproduced_and_a_scan_finds_every_window(bisect):
     assert (scan["first_bad"], scan["first_fixed"]) == ("1.3", "1.5")
 
 
+@pytest.mark.slow
 def test_before_the_all_clear_it_tries_the_shells_library_path_with_the_other_wheel(
     bisect, index, monkeypatch
 ):
@@ -117,6 +127,7 @@ def test_names_the_dependency_that_moved_with_the_suspect(bisect, index):
     assert done["constraint"] == "dep==1.0"
 
 
+@pytest.mark.slow
 def test_keeps_the_suspect_when_it_needs_its_new_dependency_to_show_the_bug(bisect, index):
     index.add("dep", "1.0", uploaded="2009-01-01")
     index.add("dep", "2.0", "def new(): pass", uploaded="2009-02-01")
@@ -124,6 +135,7 @@ def test_keeps_the_suspect_when_it_needs_its_new_dependency_to_show_the_bug(bise
     assert done["culprit"] == "lib"
 
 
+@pytest.mark.slow
 def test_a_hang_is_a_failure_of_its_own_kind(bisect):
     done = bisect(
         [PASS, "import time\ndef spin(): time.sleep(600)\nspin()"], "--good 1.0 --timeout 2 --jobs 3"
@@ -145,6 +157,8 @@ def two_runs_in_three(counter):
     )
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("no_guess")
 def test_contradictory_results_switch_to_a_noisy_search(bisect, tmp_path, index):
     flaky = two_runs_in_three(tmp_path / "runs")
     done = bisect([PASS, PASS, flaky, flaky])
@@ -153,11 +167,13 @@ def test_contradictory_results_switch_to_a_noisy_search(bisect, tmp_path, index)
     assert len(index.downloads) == len(set(index.downloads))
 
 
+@pytest.mark.slow
 def test_a_failure_that_comes_and_goes_on_every_version_has_no_culprit(bisect, tmp_path):
     done = bisect([two_runs_in_three(tmp_path / "runs")] * 2, "--good 1.0 --flaky", code=3)
     assert (done["first_bad"], done["culprit"]) == (None, None)
 
 
+@pytest.mark.slow
 def test_a_run_that_skipped_the_failing_test_is_not_a_pass(firstbad, index):
     index.add_installed("pytest")
     index.add("lib", "1.0", files={"lib/fast.py": PASS})
@@ -171,6 +187,7 @@ def test_a_run_that_skipped_the_failing_test_is_not_a_pass(firstbad, index):
     assert (*boundary(done), done["untested"]) == ("range", "1.0", "1.2", ["1.1"])
 
 
+@pytest.mark.slow
 def test_nor_is_one_that_skipped_the_failing_subtest(firstbad, index):
     index.add_installed("pytest")
     index.series("lib", ["1.0", "1.1"], lambda version: f"NEW = {version == '1.1'}")
@@ -188,6 +205,7 @@ def test_nor_is_one_that_skipped_the_failing_subtest(firstbad, index):
     assert done["first_bad"] is None and "test_a (rate=8000) did not run" in done["reason"]
 
 
+@pytest.mark.slow
 def test_nor_is_one_that_ran_another_test_in_its_place(firstbad, index):
     index.series("lib", ["1.0", "1.1"], lambda version: f"NEW = {version == '1.1'}")
     firstbad.write(
@@ -205,6 +223,7 @@ def test_nor_is_one_that_ran_another_test_in_its_place(firstbad, index):
     assert done["first_bad"] is None and "test_new did not run" in done["reason"]
 
 
+@pytest.mark.slow
 def test_a_local_version_is_not_taken_for_the_public_one(bisect, index):
     index.add("lib", "1.1+corp", BUG)
     assert boundary(bisect([PASS, PASS, BUG])) == ("found", "1.1", "1.1+corp")

@@ -1,5 +1,7 @@
 """One failure is followed through rewordings and moves, and two that look alike stay two."""
 
+import pytest
+
 INVALID = "raise ValueError('invalid state')"
 
 
@@ -12,6 +14,7 @@ def library(**functions):
     return "".join(f"def {name}():\n    {body}\n{name}()\n" for name, body in functions.items())
 
 
+@pytest.mark.slow
 def test_one_message_from_two_functions_is_two_failures(bisect):
     fine, early, late = (
         library(load=load, save=save)
@@ -20,10 +23,12 @@ def test_one_message_from_two_functions_is_two_failures(bisect):
     assert boundary(bisect([fine, early, early, fine, late])) == ("found", "1.3", "1.4")
 
 
+@pytest.mark.slow
 def test_a_function_that_was_renamed_has_the_same_failure(bisect):
     assert boundary(bisect(["", library(load=INVALID), library(read=INVALID)])) == ("found", "1.0", "1.1")
 
 
+@pytest.mark.slow
 def test_a_rewording_is_followed_only_where_no_pass_comes_between(bisect):
     first, second, third = (
         f"raise ValueError('cannot {verb} a tensor of this shape')" for verb in ("fold", "view", "reshape")
@@ -31,6 +36,7 @@ def test_a_rewording_is_followed_only_where_no_pass_comes_between(bisect):
     assert boundary(bisect(["", first, first, "", second, third])) == ("found", "1.3", "1.4")
 
 
+@pytest.mark.slow
 def test_the_error_that_a_runner_quotes_in_its_own_is_the_failure(bisect):
     key, shape = (
         f'raise RuntimeError("The task failed.\\n{error}")'

@@ -19,6 +19,7 @@ def boundary(finding):
     return finding["culprit"], finding["last_good"], finding["first_bad"]
 
 
+@pytest.mark.slow
 def test_one_search_for_a_signature_finds_a_release_that_the_matrix_skips(firstbad, index):
     index.add("lib", "1.0.0", GOOD)
     firstbad.write("other.py", "from lib import work\nwork()")
@@ -50,6 +51,7 @@ def test_two_cases_that_only_exit_with_1_each_get_their_own_culprit(firstbad, in
         assert [name for name in packages.values() if name in item] == [packages[item.split()[1]]]
 
 
+@pytest.mark.slow
 def test_a_dependency_that_moved_is_blamed_and_not_the_axis_that_moved_with_it(firstbad, index):
     index.add("dep", "1", GOOD)
     index.add("lib", "1", "from dep import work", requires=["dep"])
@@ -60,6 +62,7 @@ def test_a_dependency_that_moved_is_blamed_and_not_the_axis_that_moved_with_it(f
     assert list(map(boundary, firstbad.json(NIGHT, code=1)["findings"])) == [("dep", "2", "3")]
 
 
+@pytest.mark.slow
 def test_a_commit_that_breaks_the_project_is_named_though_a_package_moved_too(firstbad, index):
     index.add("lib", "1", GOOD)
     for path, text in wheels.project("mine", "1", GOOD, requires=["lib"]).items():
@@ -79,6 +82,7 @@ def test_a_commit_that_breaks_the_project_is_named_though_a_package_moved_too(fi
     assert f"{good}..{bad}" in (firstbad.folder / f"reports/site/findings/{finding['id']}.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_harmless_commit_that_needs_a_new_package_does_not_hide_the_release(firstbad, index):
     index.add("lib", "1", GOOD)
     index.add("extra", "1")
@@ -125,6 +129,7 @@ def test_a_failure_with_no_pass_to_start_from_says_so(firstbad, index):
     assert done["findings"] == [] and "no older cell has passed" in done.err
 
 
+@pytest.mark.slow
 def test_a_search_that_the_index_cuts_short_is_taken_up_the_next_night(firstbad, index):
     index.add("lib", "1", GOOD)
     matrix(firstbad, 'lib = "latest"')

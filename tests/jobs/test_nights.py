@@ -2,6 +2,8 @@
 
 import shutil
 
+import pytest
+
 from orchestrator.jobs.run import run
 from orchestrator.runner.settings import Settings
 from orchestrator.store.store import Store
@@ -30,6 +32,7 @@ def test_three_nights_green_then_a_breaking_release_then_nothing_new(firstbad, i
     firstbad("run m.toml", code=1)
 
 
+@pytest.mark.slow
 def test_an_old_failure_is_not_news_in_a_new_axis_column_or_minor(firstbad, index):
     index.series("lib", ["1.0", "1.1"], lambda version: GOOD if version == "1.0" else BAD)
     index.series("other", "12", lambda _: "")
@@ -48,6 +51,7 @@ def test_an_old_failure_is_not_news_in_a_new_axis_column_or_minor(firstbad, inde
     assert night("other = [1]", code=1) == {"newly_failing": ["1.3 1"]}
 
 
+@pytest.mark.slow
 def test_latest_is_one_cell_however_it_moves(firstbad, index):
     matrix(firstbad, 'lib = "latest"')
     nights = [
@@ -112,6 +116,7 @@ def test_when_time_runs_out_the_rest_is_not_run_and_comes_next(firstbad, index, 
     assert outcomes(firstbad.json("run m.toml --max-time 1h")) == {"1": "pass"}
 
 
+@pytest.mark.slow
 def test_cells_that_are_longer_than_the_night_go_last(firstbad, index, tmp_path):
     hang = tmp_path / "hang"
     hang.touch()
@@ -133,6 +138,7 @@ def test_cells_that_are_longer_than_the_night_go_last(firstbad, index, tmp_path)
     assert dict(cell)["lib"] in {"1", "2"} & set(order[2:]) and night.run.overlong == ()
 
 
+@pytest.mark.slow
 def test_a_bounded_night_takes_new_releases_first_and_then_the_stalest(firstbad, index):
     index.series("lib", "1234", lambda _: GOOD)
     for values in ("4", "3", "2"):
@@ -146,6 +152,7 @@ def test_a_bounded_night_takes_new_releases_first_and_then_the_stalest(firstbad,
     assert (set(order[:2]), order[2:]) == ({"5", "4"}, ["3", "2"])
 
 
+@pytest.mark.slow
 def test_shards_split_the_cells_and_their_stores_merge_into_one_run(firstbad, index, monkeypatch, tmp_path):
     index.series("lib", "123", lambda version: BAD if version == "3" else GOOD)
     matrix(firstbad, 'lib = "all"')

@@ -34,6 +34,7 @@ def test_a_command_that_works_without_the_project_does_not_get_it(firstbad, lib)
         (f"{BISECT} --with lib --group docs", "the group docs."),
     ],
 )
+@pytest.mark.slow
 def test_pytest_gets_the_test_group_with_its_sources_unless_the_user_chooses(
     firstbad, index, private, lib, command, said
 ):

@@ -94,6 +94,7 @@ def test_a_new_test_that_never_passed_blames_no_commit(firstbad, repository):
     assert done["culprits"] == [] and "test_two.Test.test_two is new since" in done["reason"]
 
 
+@pytest.mark.slow
 def test_a_revision_without_a_lock_gets_the_packages_of_its_date(firstbad, repository, monkeypatch):
     monkeypatch.setitem(IDENTITY, "GIT_COMMITTER_DATE", "2011-12-01T00:00:00Z")
     repository.commit("Unpin", files={"requirements.txt": "lib\n"})

@@ -1,5 +1,7 @@
 import sys
 
+import pytest
+
 from tests.rigs import wheels
 from tests.rigs.nights import BAD, GOOD, commit, matrix, outcomes
 
@@ -55,6 +57,7 @@ def test_a_dry_run_tells_stored_uninstallable_and_waiting_cells_apart(firstbad, 
     assert index.downloads == ["lib-1-py3-none-any.whl"]
 
 
+@pytest.mark.slow
 def test_a_package_comes_from_a_wheel_a_git_reference_or_not_at_all(firstbad, index, tmp_path):
     name, data = wheels.wheel("lib", "7", BAD)
     firstbad.write("my wheels/.keep", "").with_name(name).write_bytes(data)
@@ -139,6 +142,7 @@ def test_a_known_failure_is_green_only_where_and_as_declared(firstbad, index):
     )
 
 
+@pytest.mark.slow
 def test_a_project_is_tested_by_its_command_past_its_own_bounds_and_rebuilt(firstbad, index):
     index.series("lib", ["1", "2"], lambda _: GOOD)
     index.add("checker", "1")

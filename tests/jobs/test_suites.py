@@ -82,6 +82,7 @@ def test_a_bisection_goes_past_an_old_failure_and_resumes_with_no_new_run(firstb
     assert (again["failures"], again.fresh) == (done["failures"], [])
 
 
+@pytest.mark.slow
 def test_tests_that_crash_or_need_the_network_at_both_ends_are_left_out(firstbad, index):
     releases(index, "lib", 2, z=1)
     offline = "raise OSError('Temporary failure in name resolution')"
@@ -91,6 +92,7 @@ def test_tests_that_crash_or_need_the_network_at_both_ends_are_left_out(firstbad
     assert done["already_failing"] == ["test_a.A.test_crash", "test_a.A.test_network"]
 
 
+@pytest.mark.slow
 def test_a_suite_that_needs_old_dependencies_gets_them_for_every_failure(firstbad, index):
     index.add("base", "1", "old = 1", uploaded="2019-01-01")
     index.add("base", "2", uploaded="2024-01-01")
@@ -102,6 +104,7 @@ def test_a_suite_that_needs_old_dependencies_gets_them_for_every_failure(firstba
     assert done["policy"] == "era" and any("--exclude-newer" in note for note in done["notes"])
 
 
+@pytest.mark.slow
 def test_a_way_out_is_not_certified_by_a_run_that_skipped_the_test(firstbad, index):
     releases(index, "core", 2, work=1)
     index.add("plugin", "1", "AVAILABLE = True")
@@ -113,6 +116,7 @@ def test_a_way_out_is_not_certified_by_a_run_that_skipped_the_test(firstbad, ind
     assert (done["culprit"], done["constraints"]) == ("core", ["core==1.0", "plugin==1"])
 
 
+@pytest.mark.slow
 def test_a_known_failure_hides_no_new_one_and_a_nightly_explains_the_new_one(firstbad, index):
     suite(firstbad, "lib", old="raise KeyError('the old bug')", a="lib.a", b="lib.b")
     known = '[[known]]\nlib = ">=1"\nexpect = "the old bug"'

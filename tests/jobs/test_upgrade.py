@@ -117,6 +117,7 @@ def test_a_release_that_does_not_build_is_held_back(firstbad, index, locked, whe
     assert locked_versions(firstbad.folder)["a"] == "1.1"
 
 
+@pytest.mark.slow
 def test_another_python_keeps_the_version_that_it_had(firstbad, index):
     older = f"3.{sys.version_info.minor - 1}"
     publish(index, "a", FINE)
@@ -181,6 +182,7 @@ def test_bad_input_says_what_to_do_and_writes_nothing(firstbad, index, locked, c
     assert {path: path.read_bytes() for path in firstbad.folder.glob("*.*") if path.is_file()} == before
 
 
+@pytest.mark.slow
 def test_a_lock_that_changes_while_the_tests_run_is_not_overwritten(firstbad, index, locked):
     publish(index, "a", FINE, first=1)
     firstbad.write("check.py", f"open({str(locked)!r}, 'a').write('# mine\\n')")

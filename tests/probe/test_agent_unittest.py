@@ -117,6 +117,7 @@ def test_an_unexpected_success_fails_as_a_test(tmp_path):
     assert result.signature.kind == "tests"
 
 
+@pytest.mark.slow
 def test_a_great_many_long_errors_are_kept_in_brief(tmp_path):
     source = """\
 import unittest

@@ -92,6 +92,7 @@ def test_no_child_outlives_firstbad(firstbad, lib, tmp_path, number, code):
     until(lambda: not list((tmp_path / "tmp").glob("firstbad-probe-*")))
 
 
+@pytest.mark.slow
 def test_pytest_runs_are_judged_test_by_test(firstbad, index):
     index.add_installed("pytest")
     cases = {

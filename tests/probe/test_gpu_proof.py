@@ -16,6 +16,7 @@ def torch(index):
     index.add("torch", "2.9.0", gpus.torch())
 
 
+@pytest.mark.slow
 def test_a_probe_gets_the_drivers_files_and_no_other_library(firstbad, torch, tmp_path, monkeypatch):
     driver = gpus.give(monkeypatch, tmp_path, 1)
     stubs = gpus.compile_driver(tmp_path / "stubs" / "libcuda.so.1", 1, error=34).parent
@@ -33,6 +34,7 @@ def test_a_probe_gets_the_drivers_files_and_no_other_library(firstbad, torch, tm
     assert shown(firstbad, done, 2)["log"].split() == ["/own", "libcuda.so.1", "libnvidia-ml.so.1"]
 
 
+@pytest.mark.slow
 def test_without_the_driver_no_pass_is_a_gpu_result(firstbad, torch, tmp_path, monkeypatch):
     driver = gpus.give(monkeypatch, tmp_path, 1)
     monkeypatch.delenv("LD_LIBRARY_PATH")

@@ -103,6 +103,7 @@ def test_pip_in_a_shell_is_about_the_probes_environment(firstbad, lib, other_pyt
     assert "lib==1.5" in firstbad(f"shell {probe} -- pip freeze").out and not (tmp_path / "pip ran").exists()
 
 
+@pytest.mark.slow
 def test_a_checkout_of_the_package_is_left_out_through_a_whole_search(firstbad, lib, index):
     firstbad.write("lib/__init__.py", "def work(): pass")
     done = firstbad.json("bisect -p lib --good 1.4 --bad 1.5 -- python -m repro")

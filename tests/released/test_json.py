@@ -1,5 +1,7 @@
 """The released JSON keys are still printed, and hold the same types."""
 
+import pytest
+
 from tests.released.pins import assert_kept
 from tests.rigs.nights import BAD, GOOD, matrix
 
@@ -28,6 +30,7 @@ def assert_keys_kept(name, outputs):
     assert_kept(name, [fact for label, done in outputs.items() for fact in key_facts(done.json, label)])
 
 
+@pytest.mark.usefixtures("no_guess")
 def test_bisect_blame_and_show_keep_their_keys(firstbad, index):
     sources = {"1": GOOD, "2": OTHER, "3": GOOD, "4": BAD}
     index.series("lib", sources, sources.get)

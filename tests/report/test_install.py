@@ -68,6 +68,7 @@ def test_the_command_passes_over_the_bounds_that_were_overridden(index, stack_of
     assert "overriding the declared bounds on dep" in " ".join(stack["caveats"])
 
 
+@pytest.mark.slow
 def test_one_command_serves_every_case_that_it_does_not_disown(firstbad, index, stack_of, follow):
     index.add("lib", "1", GOOD)
     index.series("dep", "12", lambda version: f"V = {version}")
@@ -79,6 +80,7 @@ def test_one_command_serves_every_case_that_it_does_not_disown(firstbad, index, 
     assert stack["caveats"] == ["The command is not for new, which passed with dep 2."]
 
 
+@pytest.mark.slow
 def test_the_command_takes_a_cuda_build_from_the_torch_index(firstbad, index, stack_of, follow, monkeypatch):
     monkeypatch.setattr(plain_command, "TORCH_INDEX", index.torch)
     index.add("torch", "2.9.0", BAD)
@@ -88,6 +90,7 @@ def test_the_command_takes_a_cuda_build_from_the_torch_index(firstbad, index, st
     assert follow(stack, "repro.py") == ["torch==2.9.0+cpu"]
 
 
+@pytest.mark.slow
 def test_the_command_installs_the_project_and_its_wheels_from_a_checkout(firstbad, index, stack_of, follow):
     index.add("dep", "1", GOOD)
     name, data = wheels.wheel("vendored", "1", USES_DEP, requires=["dep"])

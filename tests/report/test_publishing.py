@@ -7,6 +7,7 @@ import shlex
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
+import pytest
 from markdown_it import MarkdownIt
 
 from tests.rigs import wheels
@@ -96,6 +97,7 @@ def test_nothing_private_is_published_and_hostile_text_stays_text(firstbad, inde
     assert not (tmp_path / "site/logs").exists()
 
 
+@pytest.mark.slow
 def test_the_command_that_a_published_cell_gives_runs_that_cell_again(firstbad, lib, browser):
     matrix(firstbad, 'lib = ["1.4", "1.5"]\nenv."two words" = {}', name="my matrix.toml")
     firstbad(["run", "my matrix.toml"], code=1)

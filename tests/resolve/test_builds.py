@@ -36,6 +36,7 @@ def spec(builds, source="", flag="a"):
     )
 
 
+@pytest.mark.slow
 def test_a_build_is_made_once_for_each_torch_and_never_reused_under_another(firstbad, index, builds):
     index.add("ops", "1.0", source=True, before_build=BUILD)
     index.add("ops", "1.0", "ABI = 'a prebuilt wheel'")
@@ -47,6 +48,7 @@ def test_a_build_is_made_once_for_each_torch_and_never_reused_under_another(firs
     assert [firstbad(f"show {probe['id']} --log").out for probe in changed.fresh] == ["b\n", "b\n"]
 
 
+@pytest.mark.slow
 def test_builds_from_git_when_even_the_metadata_needs_torch(firstbad, index, builds, tmp_path):
     repository = tmp_path / "ops"
     for path, text in wheels.project("ops", "0.1", before_build=BUILD).items():
@@ -60,6 +62,7 @@ def test_builds_from_git_when_even_the_metadata_needs_torch(firstbad, index, bui
     assert by_cell(done) == {"2.1": "pass", "2.2": "pass"}
 
 
+@pytest.mark.slow
 def test_another_compiler_makes_another_lock(firstbad, index, builds, tmp_path, monkeypatch):
     index.add("ops", "1.0", source=True, before_build=BUILD)
     compiler = tmp_path / "c++"
@@ -80,6 +83,7 @@ with open(os.environ["BUILDS"], "a") as log:
 """
 
 
+@pytest.mark.slow
 def test_a_build_gets_its_options_and_is_kept_apart_by_architecture(
     firstbad, index, builds, tmp_path, monkeypatch
 ):

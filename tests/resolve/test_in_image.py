@@ -44,6 +44,7 @@ def resolve(index, tmp_path):
     return added
 
 
+@pytest.mark.slow
 def test_what_the_image_has_is_kept_wherever_it_will_do(resolve):
     assert resolve("lib") == {"lib": "1"}
     assert resolve("lib", as_of=read_date("2021-01-01")) == {"lib": "1"}
@@ -51,6 +52,7 @@ def test_what_the_image_has_is_kept_wherever_it_will_do(resolve):
     assert resolve("scipy", "numpy>=1.25") == {"numpy": "1.26", "scipy": "1.13"}
 
 
+@pytest.mark.slow
 def test_a_bound_above_the_images_torch_is_a_conflict_unless_overridden(resolve):
     with pytest.raises(Uninstallable, match=r"torch>=2.2.*own torch 2.2.0a0\+81ea7a4 is never replaced"):
         resolve("lib==2")

@@ -48,6 +48,7 @@ def test_a_pytorch_index_that_refuses_everything_is_an_error(firstbad, index):
     assert "403" in done.out
 
 
+@pytest.mark.slow
 def test_bisects_builds(firstbad, index):
     index.add("torch", "2.9.0")
     for build, code in [("cpu", ""), ("cu126", ""), ("cu128", ""), ("cu129", BUG), ("cu130", BUG)]:
@@ -57,6 +58,7 @@ def test_bisects_builds(firstbad, index):
     assert (done["last_good"], done["first_bad"], done["culprit"]) == ("cu128", "cu129", "cuda")
 
 
+@pytest.mark.slow
 def test_nightlies_are_bisected_by_date_and_the_indexs_own_dates_play_no_part(firstbad, index):
     index.add("torch", "2.9.0")
     index.add("torch", "2.9.0+cpu", at="cpu")
@@ -82,6 +84,7 @@ def test_the_default_wheel_tells_its_cuda_by_what_it_depends_on():
     assert build_of(lock(torch="1.11.0")) is None
 
 
+@pytest.mark.slow
 def test_the_shipped_nightly_matrix_expands_over_all_four_axes(firstbad, index):
     for name, versions in {"transformers": ["4.57.6", "5.0.0"], "deepspeed": ["0.20.3"]}.items():
         index.series(name, versions, lambda _: "")

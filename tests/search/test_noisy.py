@@ -102,6 +102,7 @@ def searches(draw):
 
 @settings(max_examples=100, deadline=None)
 @given(searches())
+@pytest.mark.slow
 def test_a_search_that_is_run_again_needs_no_probe_and_ends_the_same(play, search):
     dice = random.Random(search["seed"])
     prices = [dice.choice([0.3, 1, 20]) for _ in search["today"]]
