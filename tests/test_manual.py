@@ -27,6 +27,8 @@ def blocks(kind):
 
 @pytest.mark.parametrize("block", blocks("(?:sh|console)"))
 def test_commands_and_flags_exist(block):
+    if block.startswith("$ "):  # The other lines are output.
+        block = "\n".join(re.findall(r"^\$ (.*)", block.replace("\\\n", ""), re.MULTILINE))
     for line in re.findall(r"(?:^| |bin/)firstbad ([a-z].*)", re.sub(r"\s#.*|\\\n", "", block), re.MULTILINE):
         lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
         lexer.whitespace_split = True
