@@ -17,9 +17,9 @@ Hashes = Callable[[str, str], Sequence[str]]
 """This returns the SHA-256 of each file of a release."""
 
 _PIN = re.compile(
-    r"^[ \t]*(?P<name>[A-Za-z0-9][\w.-]*)[ \t]*(?:\[[^\]\n]*\])?[ \t]*==[ \t]*(?P<version>[\w.!+-]+)(?![\w.!+*-])"
+    r"(?:^|(?<=\r))[ \t]*(?P<name>[A-Za-z0-9][\w.-]*)[ \t]*(?:\[[^\]\n]*\])?[ \t]*==[ \t]*(?P<version>[\w.!+-]+)(?![\w.!+*-])"
     r"(?:[ \t]*;(?P<marker>(?:(?!--hash)[^\\#\r\n])*[^\s\\#]))?"
-    r"(?P<hashes>(?:(?:[ \t]*\\\r?\n)?[ \t]*--hash[= \t]+\w+:\w+)*)",
+    r"(?P<hashes>(?:(?:[ \t]*\\(?:\r\n?|\n))?[ \t]*--hash[= \t]+\w+:\w+)*)",
     re.MULTILINE,
 )
 _HASH = re.compile(r"(?P<before>.*?--hash[= \t]+)\w+:\w+", re.DOTALL)
@@ -34,7 +34,7 @@ def with_pins(
     """
     encoding = json.detect_encoding(data)
     text = data.decode(encoding)
-    end = "\r\n" if "\r\n" in text else "\n"
+    end = next((one for one in ("\r\n", "\r") if one in text), "\n")
     setting = {"python_full_version": python, "python_version": minor_of(python)}
 
     def hashed(name: str, version: str, before: str) -> str:
@@ -57,13 +57,13 @@ def with_pins(
     style = _HASH.match(next((pin["hashes"] for pin in _PIN.finditer(text) if pin["hashes"]), ""))
     new = _PIN.sub(moved, text)
     for name in add:
-        new += "" if new.endswith("\n") or not new else end
+        new += "" if new.endswith(("\r", "\n")) or not new else end
         new += (
             f"{name}=={versions[name]}"
             + (hashed(name, versions[name], style["before"]) if style else "")
             + end
         )
-    for number, line in logical_lines(new):
+    for number, line in logical_lines(new.replace(end, "\n")):
         with suppress(InvalidRequirement):
             need = Requirement(line)
             version = (

@@ -8,6 +8,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from tomlkit.items import String
 
+from orchestrator.model.errors import BadInput
 from orchestrator.spec.requirements import remote_requirement
 
 _RANGE = re.compile(
@@ -18,9 +19,14 @@ _RANGE = re.compile(
 
 def with_ranges(data: bytes, ranges: Mapping[Requirement, str], extras: Collection[str]) -> bytes:
     """Return the file with a new range on each line that is one of these requirements."""
-    text = data.decode()
-    mark = "\ufeff" if text.startswith("\ufeff") else ""
-    document = tomlkit.parse(text.removeprefix(mark))
+    try:
+        text = data.decode()
+        mark = "\ufeff" if text.startswith("\ufeff") else ""
+        document = tomlkit.parse(text.removeprefix(mark))
+    except ValueError:
+        raise BadInput(
+            "pyproject.toml was not written. Save it as UTF-8, with LF or CRLF line ends, as TOML requires."
+        ) from None
     project = document.get("project", {})
     optional = project.get("optional-dependencies", {})
     lists = [

@@ -16,8 +16,9 @@ ValueError: "a[0]" is not (yet) a \\d key
 """
 
 
-def test_a_case_from_a_log_expects_that_failure_and_needs_the_packages_on_its_stack(firstbad):
-    firstbad.write("crash.txt", TRACEBACK)
+@pytest.mark.parametrize("space", [" ", "\N{NO-BREAK SPACE}"])
+def test_a_case_from_a_log_expects_that_failure_and_needs_the_packages_on_its_stack(firstbad, space):
+    firstbad.write("crash.txt", TRACEBACK.replace(" ", space))
     firstbad("new cases/crash --from-log crash.txt")
     case = find_case("cases/crash.py")
     assert (case.requirements, case.launcher) == (("scikit-learn", "huggingface-hub"), "python")

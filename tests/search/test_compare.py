@@ -198,3 +198,8 @@ def test_the_statistics_agree_with_their_tables():
     assert p_value([1] * 5, [1] * 5) == 1
     dice = random.Random(0)
     assert deviation([dice.gauss(0, 3) for _ in range(300)]) == pytest.approx(3, rel=0.1)
+
+
+def test_a_decimal_comma_and_a_typeset_minus_belong_to_their_numbers():
+    assert differ("a,b\n0.5,2\n", "a;b\n0,5;2\n", "r.csv") is None
+    assert differ("loss 0.5", "loss \N{MINUS SIGN}0.5").kind == "values"

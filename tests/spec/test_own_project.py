@@ -105,7 +105,7 @@ def test_the_pins_of_a_requirements_file_are_a_lock_and_those_of_pyproject_are_n
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_pins_change_and_nothing_else_does(encoding, end):
     text = """# a==1.0 was fine
 A_b[x] == {0}  # why
@@ -161,3 +161,9 @@ def test_declared_in_a_matrix_is_the_projects_own_range(tmp_path):
     spec.write_text(head + 'numpy = "declared"')
     with pytest.raises(BadInput, match="axes.numpy: .* does not declare numpy"):
         read_matrix(spec)
+
+
+@pytest.mark.parametrize("data", ["[project]\nname = 'a'".encode("utf-16"), b"[project]\rname = 'a'\r"])
+def test_a_pyproject_that_is_not_saved_as_toml_requires_is_not_written(data):
+    with pytest.raises(BadInput, match="Save it as UTF-8"):
+        with_ranges(data, {}, ())

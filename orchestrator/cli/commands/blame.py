@@ -65,8 +65,8 @@ def command(good: str, bad: str, constraints: Path | None, **given: Any) -> int:
         answer = search(good, bad, held=held, settings=settings, flaky=given["flaky"])
     code = say_answer(answer, form)
     if constraints and (lines := answer.finding.constraints):
-        old = constraints.read_text(errors="surrogateescape") if constraints.exists() else ""
-        replace_file(constraints.resolve(), with_constraints(old, lines).encode(errors="surrogateescape"))
+        old = constraints.read_bytes() if constraints.exists() else b""
+        replace_file(constraints.resolve(), with_constraints(old, lines))
         click.echo(f"Wrote the way out to {constraints}.", err=True)
     elif answer.finding.constraints and form == "text":
         click.echo(

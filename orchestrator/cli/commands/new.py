@@ -23,7 +23,8 @@ def command(name: Path, from_log: Path | None) -> None:
     path = name if name.suffix == ".py" else name.parent / f"{name.name}.py"
     if path.exists():
         raise BadInput(f"{path} exists already. Choose another name.")
-    log = read_text(from_log) if from_log else ""
+    # A log that was copied from a web page has no-break spaces.
+    log = read_text(from_log).replace("\N{NO-BREAK SPACE}", " ") if from_log else ""
     failure = root_failure(log) if from_log else None
     if from_log and not failure:
         raise BadInput(

@@ -21,6 +21,7 @@ _TOKEN = re.compile(
     r"|\b(?:np\.)?(?P<truth>[Tt]rue|[Ff]alse)_?\b"
     r"|(?P<word>[^\W\d]\w*(?:\.[^\W\d]\w*)*)(?P<call>\()?|\w+"
 )
+_DECIMAL_COMMA = re.compile(r"^(\s*[-+]?\d+),(\d+(?:[eE][-+]?\d+)?\s*)$")
 NUMBER = "\0"
 """This takes the place of each number in a skeleton."""
 
@@ -49,6 +50,7 @@ def read_lines(text: str, suffix: str = "") -> list[Line]:
 
 def skeleton(text: str) -> str:
     """Return a text with its numbers taken out."""
+    text = text.replace("\N{MINUS SIGN}", "-")
     return _TOKEN.sub(lambda token: NUMBER if token["number"] or token["truth"] else token[0], text)
 
 
@@ -62,7 +64,7 @@ def numbers_in(lines: Sequence[Line]) -> dict[str, list[tuple[float, int]]]:
     for index, line in enumerate(lines):
         # The rows of a printed array belong with its first one, but a bare number stands for itself.
         name = name if line.text[:1] in " [(" else ""
-        for token in _TOKEN.finditer(line.text):
+        for token in _TOKEN.finditer(line.text.replace("\N{MINUS SIGN}", "-")):
             if token["word"] and not token["call"]:
                 name = token["word"]
             elif token["number"] or token["truth"]:
@@ -85,6 +87,8 @@ def _json(value: Any, place: str) -> Iterator[Line]:
 def _table(text: str) -> Iterator[Line]:
     delimiter = max(",\t;", key=text.partition("\n")[0].count)
     rows = list(filter(None, csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)))
+    if delimiter == ";":  # Semicolons separate the cells where the decimal mark is a comma.
+        rows = [[_DECIMAL_COMMA.sub(r"\1.\2", cell) for cell in row] for row in rows]
     has_header = bool(rows) and any(cell and skeleton(cell.strip()) != NUMBER for cell in rows[0])
     names = dict(enumerate(rows.pop(0))) if has_header else {}
     for row in rows:
