@@ -17,7 +17,8 @@ Hashes = Callable[[str, str], Sequence[str]]
 """This returns the SHA-256 of each file of a release."""
 
 _PIN = re.compile(
-    r"(?:^|(?<=\r))[ \t]*(?P<name>[A-Za-z0-9][\w.-]*)[ \t]*(?:\[[^\]\n]*\])?[ \t]*==[ \t]*(?P<version>[\w.!+-]+)(?![\w.!+*-])"
+    r"(?:^|(?<=\r))[ \t]*(?P<name>[A-Za-z0-9][\w.-]*)[ \t]*(?:\[[^\]\n]*\])?"
+    r"[ \t]*==[ \t]*(?P<version>[\w.!+-]+)(?![\w.!+*-])"
     r"(?:[ \t]*;(?P<marker>(?:(?!--hash)[^\\#\r\n])*[^\s\\#]))?"
     r"(?P<hashes>(?:(?:[ \t]*\\(?:\r\n?|\n))?[ \t]*--hash[= \t]+\w+:\w+)*)",
     re.MULTILINE,
