@@ -65,6 +65,9 @@ class Along:
     def explain(self, inquiry: Inquiry, failing: TrialResult) -> Planning[Bisected]:
         return self.search(inquiry, failing, False)
 
+    def differ(self, good: TrialResult, failing: TrialResult) -> bool:
+        return good.cell.values != failing.cell.values
+
     def step_back(self, answers: Sequence[Bisected]) -> Iterable[Trial]:
         farthest = max if answers[0].is_fix else min
         nearest_good = farthest(answers, key=lambda one: self.age(one.boundary[one.is_fix]))

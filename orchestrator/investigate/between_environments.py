@@ -69,6 +69,9 @@ class _Between:
         self.moved_back = [one.culprit.name for answer in reversed(answers) for one in answer.traced]
         return map(Trial, candidates(self.context, self.mixes, answers))
 
+    def differ(self, good: TrialResult, failing: TrialResult) -> bool:
+        return good.environment != failing.environment
+
     def is_at_bad_end(self, answer: Blamed) -> bool:
         return all(
             self.mixes.differences.get(one.culprit.name) == replace(one.culprit, first_bad=None)

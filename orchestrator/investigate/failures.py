@@ -40,6 +40,9 @@ class Method(Protocol[A]):
     def explain(self, inquiry: Inquiry, failing: TrialResult) -> Planning[A]:
         """Search between the good end and a run that shows the inquiry's symptom."""
 
+    def differ(self, good: TrialResult, failing: TrialResult) -> bool:
+        """Return whether there is anything to search between two runs."""
+
     def step_back(self, answers: Sequence[A]) -> Iterable[Trial]:
         """Return the smallest changes to the bad end that undo all these causes, best first."""
 
@@ -166,6 +169,9 @@ class _Explainer(Generic[A]):
     ) -> Planning[bool]:
         """A noisy search takes dozens of runs, so it is kept for the failure that the user came with."""
         assert inquiry.symptom
+        good = self._ends.good
+        if good and failing is not self._ends.bad and not self._method.differ(good, failing):
+            return False  # A step back led to the good end itself, and a flake showed there.
         if inquiry.mode is not Mode.NOISY or self._context.flaky:
             return True
         if any(one.answered for one in known) and not inquiry.symptom.expect:

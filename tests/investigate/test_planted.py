@@ -25,6 +25,11 @@ def test_a_window_behind_a_collection_error_is_not_taken_for_the_bad_ends_failur
     assert faults(planted, planted.ask()) == []
 
 
+def test_a_flake_that_shows_after_a_step_back_to_the_good_end_is_not_searched_for():
+    planted = plant((0, 791), flakes=True)
+    assert grade(planted, planted.ask(flaky=True)) in ("exact", "partial")
+
+
 def test_a_culprit_that_is_one_release_off_is_graded_wrong():
     planted, finding = next(
         (one, found) for n in range(50) if grade(one := plant((0, n)), found := one.ask()) == "exact"
