@@ -1,5 +1,3 @@
-import math
-
 import pytest
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(1200)]
@@ -10,7 +8,7 @@ def test_finds_the_transformers_release_and_then_reuses_every_probe(firstbad):
     done = firstbad.json(command)
     assert (done["last_good"], done["first_bad"], done["culprit"]) == ("4.54.0", "4.54.1", "transformers")
     environments = {probe["cell"]["transformers"] for probe in done["probes"]}
-    assert len(environments) <= math.ceil(math.log2(29)) + 2
+    assert len(environments) == 4
     assert "GPT2Model.forward" in [change["function"] for change in done["changes"]]
 
     again = firstbad.json(command)
