@@ -75,7 +75,7 @@ class Pool:
         self._batches = threading.BoundedSemaphore(4)
         """Each wheel of a batch holds a file open, and a process may have only so many."""
         self.linking = threading.BoundedSemaphore(max(1, (os.cpu_count() or 1) // 2))
-        """This limits concurrent linking. More threads compete for the GIL, so all finish late."""
+        """This limits concurrent linking and checking. More threads compete for the GIL, so all finish late."""
 
     def wait_until_idle(self, watch: Watch) -> None:
         """Wait for current downloads to end, so that prefetching does not take bandwidth from them."""

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 
 from orchestrator.envs.environment import AGENT, PYTHON, Invocation
@@ -37,13 +38,17 @@ class Prefix:
             invocation.argv, cwd=invocation.scratch / "work", env=self._variables(invocation)
         )
 
+    @cached_property
+    def _host_path(self) -> str:
+        return inherit.search_path()
+
     def borrows(self, program: str) -> bool:
-        found = shutil.which(program, path=f"{self._root / 'bin'}{os.pathsep}{inherit.search_path()}")
+        found = shutil.which(program, path=f"{self._root / 'bin'}{os.pathsep}{self._host_path}")
         return found is not None and self._is_foreign(Path(found))
 
     def _variables(self, invocation: Invocation) -> dict[str, str]:
         given = invocation.variables
-        programs = (invocation.programs, self._root / "bin", given.get("PATH") or inherit.search_path())
+        programs = (invocation.programs, self._root / "bin", given.get("PATH") or self._host_path)
         variables = {
             **inherit.inherited(*inherit.TOOLS, *inherit.IDENTITY),
             **with_libraries(given, self._python),

@@ -156,7 +156,8 @@ class Venv(Prefix):
 
     def _check(self) -> links.Difference:
         """Compare the venv with its manifest. If it changed, discard it and any pool item that was edited."""
-        difference = links.compare(self._root, self._files)
+        with self._pool.linking:
+            difference = links.compare(self._root, self._files)
         self._linked_bytecode = difference.shared_bytecode
         if difference.changed:
             self._pool.cache.discard(self._name)

@@ -49,7 +49,8 @@ def _names(environment: Environment, order: Order, *, interactive: bool) -> set[
     tools = {name for name in RUNNERS if name == "uv" or name not in installed} | set(ENVIRONMENT_MAKERS)
     if order.launch.script and not interactive:
         # A library may look for these, and should not find one that the host lacks.
-        tools = {name for name in tools if shutil.which(name, path=inherit.search_path())}
+        path = inherit.search_path()
+        tools = {name for name in tools if shutil.which(name, path=path)}
     names = tools | set(filter(environment.borrows, _PYTHON_PROGRAMS))
     if interactive and "pip" not in installed and not order.lock.image:
         names.update(INSTALLERS)
