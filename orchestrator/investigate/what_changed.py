@@ -3,7 +3,6 @@
 import ast
 import difflib
 import glob
-import warnings
 from collections.abc import Iterator
 
 from packaging.utils import canonicalize_name
@@ -15,6 +14,7 @@ from orchestrator.model.lock import moves
 from orchestrator.model.observation import Symptom
 from orchestrator.model.probe import Probe
 from orchestrator.search.oracle import judge
+from orchestrator.system.syntax import syntax_tree
 
 MOST_LINES = 400
 EVERYWHERE = "*.dist-info/WHEEL"
@@ -91,11 +91,7 @@ def _diff(owner: str, pair: tuple[Probe, Probe], sources: tuple[list[str], list[
 
 def parsed(source: str) -> ast.Module:
     """Return a file's syntax tree, which is empty if this Python cannot read it."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return ast.Module([], [])
+    return syntax_tree(source) or ast.Module([], [])
 
 
 def _decorators(node: Function) -> list[str]:

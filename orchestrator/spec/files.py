@@ -5,7 +5,6 @@ import os
 import re
 import stat
 import tempfile
-import warnings
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -18,6 +17,7 @@ from orchestrator.model.plain import digest
 from orchestrator.model.size import GB, show_size
 from orchestrator.spec.pyproject import Project
 from orchestrator.system import folders, process
+from orchestrator.system.syntax import syntax_tree
 
 MAX_BYTES = 2 * GB
 MOST_STAMPS = 20_000
@@ -267,13 +267,12 @@ def imports_of(path: Path) -> set[str]:
     except OSError:
         return set()
     named = re.findall(r"""(?:import_module|__import__)\(\s*["'](\w+)""", source.decode(errors="replace"))
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            nodes = list(ast.walk(ast.parse(source)))
-    except (SyntaxError, ValueError):
+    tree = syntax_tree(source)
+    if not tree:
         # It may be written for a newer Python than ours. Too many names do no harm.
         lines = re.findall(r"^\s*(?:from|import)\s.*", source.decode(errors="replace"), re.MULTILINE)
         return {*named, *re.findall(r"\w+", " ".join(lines))}
+    nodes = list(ast.walk(tree))
     named += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     named += [
         node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.module and not node.level
