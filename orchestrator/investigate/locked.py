@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
-from orchestrator.catalog.release import Release
+from orchestrator.catalog.release import Release, allows
 from orchestrator.investigate.context import Context
 from orchestrator.investigate.rebuild import with_build
 from orchestrator.investigate.remarks import Remark, Topic
@@ -15,7 +15,7 @@ from orchestrator.model.lock import Lock
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.phrases import listed
 from orchestrator.model.requirement import SNAPSHOT, name_of
-from orchestrator.model.versions import as_version
+from orchestrator.model.versions import as_version, minor_of
 from orchestrator.runner import preflight
 from orchestrator.runner.runner import Runner
 from orchestrator.spec.declared import dependencies
@@ -77,12 +77,12 @@ def freeze_of(files: Sequence[Path], python: str | None) -> Freeze:
     return replace(freezes[0], pins=pins, cuda=cuda)
 
 
-def on_its_python(context: Context, base: Cell, locks: Sequence[Path]) -> Cell:
-    """Choose a Python that the project allows, and that the lock's versions have wheels for."""
+def on_its_python(context: Context, base: Cell, project: OwnProject, locks: Sequence[Path] = ()) -> Cell:
+    """Take the Python of the project's venv. Without one, choose one that the lock's versions have wheels for."""
     runner, case = context.runner, base.case
     if base.image:
         return base
-    if not (python := case.python):
+    if not (python := case.python or _python_of_venv(context, project)):
         pins = freeze_of(locks, None).pins if locks else {}
         listings = zip(pins.values(), runner.each(runner.catalog.releases, pins), strict=True)
         needed = [one for pin, releases in listings for one in releases if one.version == as_version(pin)]
@@ -93,6 +93,18 @@ def on_its_python(context: Context, base: Cell, locks: Sequence[Path]) -> Cell:
         context.tell(Remark(Topic.USING_PYTHON, python=python))
     preflight.check_python(runner, python)
     return replace(base, case=replace(case, python=python))
+
+
+def _python_of_venv(context: Context, project: OwnProject) -> str | None:
+    """Return the minor version of the project's `.venv`, if the project still allows it and the host has it."""
+    try:
+        python = read_freeze(project.project.workspace.root / ".venv", None).python
+    except BadInput:
+        return None
+    for one in context.runner.fleet.interpreters(context.machine) if python else ():
+        if one.minor == minor_of(python or "") and allows(project.case.requires_python, one.version):
+            return one.minor
+    return None
 
 
 def _fits(release: Release, context: Context) -> bool:

@@ -42,7 +42,7 @@ def bounds(
     file = project.project.root / FILE
     files, base = UserFiles([file]), Cell(project.unpinned, dict(held or {}))
     with searching(base, settings) as context:
-        base = on_its_python(context, base, ())
+        base = on_its_python(context, base, project)
         lock = freeze_of(project.locks, base.case.python).pins if project.locks else {}
         found, remarks = drive(context.runner, own_ranges(context, base, project, lock, packages, scan=scan))
         finding = bounds_finding(found, context.steps).noted(*map(sentence, remarks))
@@ -64,4 +64,4 @@ def preview_bounds(
     """Resolve the newest versions, from which the search starts, and install nothing."""
     base = Cell(project.unpinned, dict(held or {}))
     with searching(base, settings) as context:
-        return preview(context.runner, [on_its_python(context, base, ()).at("env", "newest")])
+        return preview(context.runner, [on_its_python(context, base, project).at("env", "newest")])

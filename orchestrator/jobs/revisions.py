@@ -96,7 +96,8 @@ def _opened(
         tree = WorkTree.around(root, context.runner.watch)
         if not tree:
             raise BadInput(f"{root} is not in a git repository, so it has no revisions.")
-        revisions = Revisions(context, on_its_python(context, base, project.locks), project, tree, scratch)
+        base = on_its_python(context, base, project, project.locks)
+        revisions = Revisions(context, base, project, tree, scratch)
 
         def side(text: str, commit: str | None, label: str) -> Side:
             if commit or text == "today":

@@ -69,7 +69,7 @@ def _opened(
     base, name = Cell(project.unpinned, dict(held or {})), project.locks[0].name
     with searching(base, settings) as context, folders.scratch() as scratch:
         base, contents = (
-            on_its_python(context, base, project.locks),
+            on_its_python(context, base, project, project.locks),
             {one: files.contents[one] for one in project.locks},
         )
         lock = (ForeignLock if name in LOCKS else PinnedRequirements)(context, base, contents)

@@ -10,6 +10,7 @@ import pytest
 from orchestrator.model.errors import BadInput
 from orchestrator.system import uv
 from orchestrator.system.user_files import UserFiles
+from tests.rigs import pythons
 from tests.rigs.projects import (
     FINE,
     broken,
@@ -126,6 +127,21 @@ def test_another_python_keeps_the_version_that_it_had(firstbad, index):
     publish(index, "a", FINE, {"python": f">=3.{sys.version_info.minor}"}, first=1)
     firstbad("upgrade --write -- python -c", ["import a"])
     assert locked_versions(firstbad.folder) == {"a": "1.0 1.2"}
+
+
+@pytest.mark.slow
+def test_the_set_is_checked_on_the_python_of_the_projects_venv(firstbad, index):
+    python = pythons.installed("3.10")
+    publish(index, "a", FINE)
+    firstbad.write("pyproject.toml", pyproject(["a"]).replace("3.11", "3.10"))
+    uv_in(firstbad.folder, "lock")
+    uv_in(firstbad.folder, "venv", f"--python={python.path}")
+    publish(index, "a", FINE, first=1)
+    assert firstbad.json("upgrade -- python -c", ["import a"])["python"].startswith("3.10.")
+
+    firstbad.write("pyproject.toml", pyproject(["a"]))
+    uv_in(firstbad.folder, "lock")
+    assert not firstbad.json("upgrade -- python -c", ["import a"])["python"].startswith("3.10.")
 
 
 @pytest.mark.slow
