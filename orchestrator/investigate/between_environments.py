@@ -207,12 +207,12 @@ def _why_no_search(
         if judge(symptom, itself.observation).mark is Mark.GOOD:
             return replace(stopped, reason=_not_rebuilt(good, passing), incomplete=False)
     if judgement.mark is Mark.BAD:
-        unless = None
+        topic = Topic.BOTH_FAIL
         if good.is_date:
-            unless = Remark(Topic.TRY_EARLIER_DATE)
+            topic = Topic.TRY_EARLIER_DATE
         elif good.unavailable or len(good.readings) > 1:
-            unless = Remark(Topic.REBUILT_IN_PART)
-        return replace(stopped, result=Verdict.NO_GOOD_VERSION, reason=Remark(Topic.BOTH_FAIL, unless=unless))
+            topic = Topic.REBUILT_IN_PART
+        return replace(stopped, result=Verdict.NO_GOOD_VERSION, reason=Remark(topic))
     return stopped
 
 
@@ -220,6 +220,8 @@ def _did_not_fail(result: TrialResult, end: str) -> Stopped:
     symptom = Symptom(expect=result.cell.case.expect)
     judgement = judge(symptom, result.observation)
     if judgement.mark is Mark.GOOD:
+        if lock := result.probe.lock:
+            return Stopped(Verdict.NOT_REPRODUCED, Remark(Topic.END_PASSES_ON, end=end, python=lock.python))
         return Stopped(Verdict.NOT_REPRODUCED, Remark(Topic.END_PASSES, end=end))
     topic = Topic.END_DIFFERS if judgement.error else Topic.END_UNJUDGED
     incomplete = result.probe.outcome in (Outcome.ERROR, Outcome.SKIP)

@@ -56,6 +56,7 @@ class Topic(Enum):
 
     # The ends of a blame
     END_PASSES = auto()
+    END_PASSES_ON = auto()
     END_DIFFERS = auto()
     END_UNJUDGED = auto()
     SIDES_SWAPPED = auto()

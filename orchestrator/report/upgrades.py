@@ -19,7 +19,9 @@ def headline(upgrade: Upgrade) -> str:
     if upgrade.upgraded:
         start = f"{counted(count, 'package')} {'upgraded' if upgrade.written else 'can be upgraded'}"
     else:
-        start = "Nothing can be upgraded" if upgrade.held_back else "Everything is up to date"
+        start = (
+            "Nothing can be upgraded" if upgrade.held_back else "Everything is as new as the project allows"
+        )
     held = f", with {listed([one.name for one in upgrade.held_back])} held back" if upgrade.held_back else ""
     return f"{start}{held}."
 

@@ -159,7 +159,10 @@ class Store:
             *self._findings(where, len(prefix), prefix.lower()),
         ]
         if not found:
-            raise BadInput(f"No probe or finding in {self.folder} has an id that starts with {prefix!r}.")
+            raise BadInput(
+                f"No probe or finding in {self.folder} has an id that starts with {prefix!r}. "
+                "Take the id from the last line of an answer that you got in this folder."
+            )
         if len(found) > 1:
             raise BadInput(f"{prefix!r} starts several ids: {', '.join(one.id for one in found)}.")
         return found[0]

@@ -188,6 +188,14 @@ def test_no_culprit_is_named_unless_one_end_passes_and_the_other_fails(firstbad,
     lists(firstbad, "lib==2 other==1", "lib==1")
     done = firstbad.json(LISTS, code=3)
     assert done["result"] == "not-reproduced" and "wrong way round" in done["notes"][0]
+    assert done["reason"].startswith("The bad environment passes, on Python 3.")
+
+
+def test_a_good_date_that_is_too_late_does_not_clear_the_packages(firstbad, pair):
+    firstbad.write("repro.py", "import other\nraise ValueError('always')\n")
+    done = firstbad.json("blame repro.py --good 2021-06-01 --with other", code=3)
+    assert done["result"] == "no-good-version"
+    assert "give an earlier one" in done["reason"] and "no package did it" not in done["reason"]
 
 
 def test_a_flaky_failure_names_no_culprit(firstbad, pair, tmp_path):

@@ -97,15 +97,23 @@ REMARKS = {
     Topic.IN_SIDE: "In the {side} environment, {problem}",
     # The ends of a blame
     Topic.END_PASSES: "The {end} passes.",
+    Topic.END_PASSES_ON: "The {end} passes, on Python {python}.",
     Topic.END_DIFFERS: "The {end} fails in another way: {seen:seen}",
     Topic.END_UNJUDGED: "The {end} could not be tested: {seen:seen}",
     Topic.SIDES_SWAPPED: "The good one fails: they may be the wrong way round.",
     Topic.BOTH_FAIL: (
         "The good environment fails in the same way today, so no package did it. "
-        "Look at the data, the driver or a service.{unless}"
+        "Look at the data, the driver or a service."
     ),
-    Topic.TRY_EARLIER_DATE: " If the environment that worked was installed before that date, give an earlier one.",
-    Topic.REBUILT_IN_PART: " But it could be rebuilt only in part: see the notes.",
+    Topic.TRY_EARLIER_DATE: (
+        "The versions of the good date fail in the same way. "
+        "If the environment that worked was installed before that date, give an earlier one. "
+        "Otherwise look at the data, the driver or a service."
+    ),
+    Topic.REBUILT_IN_PART: (
+        "The good environment fails in the same way today, but it could be rebuilt only in part: see the notes. "
+        "If they do not explain it, look at the data, the driver or a service."
+    ),
     Topic.COPY_PASSES: "The bad environment itself fails, but our copy of it passes. {gaps:all}",
     Topic.COPY_DIFFERS: "The bad environment itself fails, but our copy of it does not ({seen:aside}). {gaps:all}",
     Topic.COPY_DOES_NOT_PASS: (
