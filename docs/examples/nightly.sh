@@ -3,6 +3,7 @@
 # It prints only when the night is not green, so cron sends mail only then.
 set -u
 matrix=$1 site=$2
+mkdir -p "$(dirname "$site")"
 
 summary=$(firstbad run "$matrix" --fail-on new --bisect-new --max-time 6h --max-age 14d 2>"$site.log")
 status=$?

@@ -74,11 +74,11 @@ def test_a_workflow_installs_the_python_that_its_matrix_asks_for(name):
 
 @pytest.mark.slow
 def test_the_cron_script_speaks_only_on_a_night_that_is_not_green(shell, tmp_path):
-    night = f"{EXAMPLES}/nightly.sh matrix/nightly.toml {tmp_path}/site"
+    night = f"{EXAMPLES}/nightly.sh matrix/nightly.toml {tmp_path}/www/site"
     red, green = shell(night), shell(night)
     assert red.returncode == 1 and "ValueError: the bug" in red.stdout
     assert (green.returncode, green.stdout, green.stderr) == (0, "", "")
-    assert (tmp_path / "site/index.html").exists()
+    assert (tmp_path / "www/site/index.html").exists()
 
 
 def test_the_commands_on_the_page_run(firstbad, lib, monkeypatch):
