@@ -84,7 +84,9 @@ def _index_checks(catalog: Catalog) -> Iterator[Check]:
         if problem := _index_problem(catalog, url, "pip"):
             yield Check("index", problem, "Everything that installs packages.", essential=True)
         elif (releases := catalog.page(url, "pip")) and not any(one.uploaded for one in releases):
-            undated = "--as-of and other dates, for this index's packages. Use --index with one that gives upload times."
+            undated = (
+                "--as-of and other dates, for its packages. Use --index with one that gives upload times."
+            )
             yield Check("index", f"{without_credentials(url)}, which gives no upload times", undated)
         else:
             yield Check("index", without_credentials(url))
