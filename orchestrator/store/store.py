@@ -161,7 +161,7 @@ class Store:
         if not found:
             raise BadInput(
                 f"No probe or finding in {self.folder} has an id that starts with {prefix!r}. "
-                "Take the id from the last line of an answer that you got in this folder."
+                "Take the id from the `look closer` line of an answer that you got in this folder."
             )
         if len(found) > 1:
             raise BadInput(f"{prefix!r} starts several ids: {', '.join(one.id for one in found)}.")
