@@ -3,7 +3,8 @@
 import pytest
 
 from tests.released.pins import assert_kept
-from tests.rigs.nights import BAD, GOOD, matrix
+from tests.rigs.nights import BAD, GOOD, commit, matrix
+from tests.rigs.projects import FINE, broken, publish, pyproject, suite_of
 
 OTHER = "def work():\n    raise KeyError('another bug')\n"
 
@@ -67,3 +68,39 @@ def test_run_diff_and_report_keep_their_keys(firstbad, index):
     }
     assert_keys_kept("json-matrices", outputs)
     assert_kept("csv-columns", firstbad("report --format csv").out.splitlines()[0].split(","))
+
+
+@pytest.mark.slow
+def test_suites_maps_and_comparisons_keep_their_keys(firstbad, index):
+    publish(index, "a", FINE, FINE, broken())
+    publish(index, "b", FINE + "LOSS = 1.5", FINE + "LOSS = 2.5")
+    firstbad.write("test_app.py", suite_of("a", "b", "missing"))
+    firstbad.write("loss.py", "import b\nprint('loss', b.LOSS)\n")
+    firstbad.write("repro.py", "import a, b\na.work()\n")
+    outputs = {
+        "suite": firstbad.json("bisect -p a --good 1.0 --with b -- python -m unittest"),
+        "pairs": firstbad.json("bisect repro.py -p a>=1.1 -p b"),
+        "output": firstbad.json("bisect loss.py -p b --good 1.0 --compare output"),
+        "metric": firstbad.json(r"blame loss.py --with b --good 2010-12-01 --compare metric:loss.(\S+)"),
+        "doctor": firstbad.json("doctor", code=None),
+    }
+    assert_keys_kept("json-symptoms", outputs)
+
+
+@pytest.mark.slow
+def test_upgrade_bounds_and_revisions_keep_their_keys(firstbad, index):
+    publish(index, "a", FINE, FINE, broken())
+    firstbad.write("pyproject.toml", pyproject(["a>=1.0"]))
+    firstbad.write("requirements.txt", "a==1.0\n")
+    firstbad.write("test_app.py", suite_of("a"))
+    commit(firstbad.folder)
+    command = "-- python -m unittest"
+    outputs = {
+        "upgrade-dry-run": firstbad.json("upgrade --dry-run", command),
+        "bounds-dry-run": firstbad.json("bounds --dry-run", command),
+        "upgrade": firstbad.json("upgrade --write", command),
+        "bounds": firstbad.json("bounds --write", command, code=1),
+    }
+    firstbad.write("test_app.py", suite_of("a") + "        assert False\n")
+    outputs["revision"] = firstbad.json("blame --good HEAD", command)
+    assert_keys_kept("json-projects", outputs)
