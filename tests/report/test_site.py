@@ -1,11 +1,13 @@
 """The files of a site. What they do in a browser is in test_page.py."""
 
 import json
+import threading
 
 import pytest
 
 from orchestrator.model.errors import BadInput
 from orchestrator.model.finding import Verdict
+from orchestrator.report.folder import MANIFEST, replace_site
 from orchestrator.report.site import write_site
 from orchestrator.report.strip import strip
 from tests.report.stores import add_findings, days_ago, entry, finding, night, run
@@ -47,6 +49,59 @@ def test_an_edited_list_of_files_cannot_reach_outside_the_site(store, tmp_path):
     (out / "firstbad-files.json").write_text(json.dumps({"files": ["../mine.txt", str(mine)]}))
     write_site(store, out)
     assert mine.exists()
+
+
+def test_a_file_of_the_site_that_was_edited_is_neither_replaced_nor_withdrawn(tmp_path):
+    replace_site(tmp_path, {"index.html": lambda: "ours\n", "logs/a.txt": lambda: "ours"})
+    (tmp_path / "index.html").write_bytes(b"ours\r\n")  # as git may check it out
+    (tmp_path / "logs/a.txt").write_text("mine")
+    replace_site(tmp_path, {"index.html": lambda: "newer"})
+    (tmp_path / "index.html").write_text("mine")
+    with pytest.raises(BadInput, match="edited since"):
+        replace_site(tmp_path, {"index.html": lambda: "newest"})
+    assert [(tmp_path / name).read_text() for name in ("index.html", "logs/a.txt")] == ["mine", "mine"]
+
+
+def test_the_site_of_an_earlier_release_is_replaced_but_its_list_proves_nothing_else(tmp_path):
+    listed = ["index.html", "logs/0123456789ab.txt", "notes.txt"]
+    (tmp_path / "logs").mkdir()
+    for name in listed:
+        (tmp_path / name).write_text("old")
+    (tmp_path / MANIFEST).write_text(json.dumps({"files": listed}))
+    replace_site(tmp_path, {"index.html": lambda: "new"})
+    assert names(tmp_path) == {"index.html", "notes.txt", MANIFEST}
+    assert (tmp_path / "index.html").read_text() == "new"
+
+
+@pytest.mark.parametrize(("link", "target"), [("index.html", "new"), (MANIFEST, "new"), ("logs", ".")])
+def test_a_site_is_not_written_through_a_link(tmp_path, link, target):
+    for name in ("site", "outside"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "site" / link).symlink_to(tmp_path / "outside" / target)
+    with pytest.raises(BadInput, match=f"{link} was not written by firstbad"):
+        replace_site(tmp_path / "site", {"index.html": str, "logs/a.txt": str})
+    assert names(tmp_path) == {"site", f"site/{link}", "outside"}
+
+
+def test_two_reports_into_one_folder_take_turns(tmp_path):
+    second = threading.Thread(target=replace_site, args=(tmp_path, {"second.txt": str}))
+
+    def slowly():
+        second.start()
+        second.join(0.2)
+        return ""
+
+    replace_site(tmp_path, {"first.txt": slowly})
+    second.join()
+    assert names(tmp_path) == {"second.txt", MANIFEST}
+
+
+def test_a_report_that_fails_leaves_the_earlier_site_whole(tmp_path):
+    replace_site(tmp_path, {"index.html": lambda: "old", "logs/a.txt": str})
+    with pytest.raises(ZeroDivisionError):
+        replace_site(tmp_path, {"index.html": lambda: "new", "feed.xml": lambda: 1 / 0})
+    assert names(tmp_path) == {"index.html", "logs", "logs/a.txt", MANIFEST}
+    assert (tmp_path / "index.html").read_text() == "old"
 
 
 def test_the_badge_endpoint_has_only_keys_that_shields_accepts(store, tmp_path):
