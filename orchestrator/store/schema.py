@@ -55,7 +55,9 @@ def damaged(path: Path, detail: object) -> BadInput:
 
 
 def _is_empty(db: sqlite3.Connection) -> bool:
-    return db.execute("SELECT 1 FROM sqlite_master").fetchone() is None
+    """Return whether the database has neither tables nor another program's numbers."""
+    questions = ("SELECT count(*) FROM sqlite_master", "PRAGMA application_id", "PRAGMA user_version")
+    return not any(db.execute(question).fetchone()[0] for question in questions)
 
 
 def _check(db: sqlite3.Connection, path: Path) -> None:

@@ -3,7 +3,6 @@
 import gzip
 import os
 import secrets
-import shutil
 import sqlite3
 import threading
 import zlib
@@ -26,6 +25,7 @@ from orchestrator.model.quantity import Measurement
 from orchestrator.model.recipe import Launch
 from orchestrator.model.run import Entry, Run
 from orchestrator.store import schema
+from orchestrator.system import folders
 
 DATABASE = "results.sqlite"
 T = TypeVar("T")
@@ -56,7 +56,7 @@ class Store:
         self._path = self.folder / DATABASE
         self._mutex = threading.RLock()
         self._locks: dict[str, Lock] = {}
-        if not create and not self._path.exists():
+        if not create and not (self._path.exists() and self._path.stat().st_size):
             raise BadInput(
                 f"There are no results in {self.folder}. Run `firstbad run` or `firstbad bisect` first, "
                 "or set FIRSTBAD_STORE."
@@ -219,8 +219,7 @@ class Store:
                 ]
                 paths = other._log_path, other._checks_path, other._measurement_path
                 for file in filter(Path.is_file, (path(one) for path in paths for one in new)):
-                    (self.folder / "logs").mkdir(exist_ok=True)
-                    shutil.copyfile(file, self.folder / "logs" / file.name)
+                    folders.replace_file(self.folder / "logs" / file.name, file.read_bytes())
                 with self._db:
                     for table in ("locks", "probes", "runs", "entries", "findings"):
                         self._db.execute(f"INSERT OR IGNORE INTO {table} SELECT * FROM other.{table}")

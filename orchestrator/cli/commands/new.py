@@ -21,7 +21,7 @@ def command(name: Path, from_log: Path | None) -> None:
     from orchestrator.spec.text import read_text
 
     path = name if name.suffix == ".py" else name.parent / f"{name.name}.py"
-    if path.exists():
+    if path.exists() or path.is_symlink():
         raise BadInput(f"{path} exists already. Choose another name.")
     # A log that was copied from a web page has no-break spaces.
     log = read_text(from_log).replace("\N{NO-BREAK SPACE}", " ") if from_log else ""
@@ -32,7 +32,8 @@ def command(name: Path, from_log: Path | None) -> None:
         )
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(scaffold(log, failure), encoding="utf-8")
+        with path.open("x", encoding="utf-8") as file:
+            file.write(scaffold(log, failure))
     except OSError as error:
         raise BadInput(f"{path} cannot be written: {error.strerror}.") from None
     click.echo(f"Wrote {path}. Put the failing code in it, then run: firstbad blame {path} --good DATE")
