@@ -16,7 +16,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.machine import TORCH_FAMILY
 from orchestrator.model.recipe import Indexes
 from orchestrator.spec.uv_settings import UvSettings
-from orchestrator.system import process, uv
+from orchestrator.system import folders, process, uv
 
 TORCH_INDEX = "https://download.pytorch.org/whl"
 
@@ -88,7 +88,10 @@ def _default(cache: Path | None) -> str:
     """Return the default index. Asking uv is quicker than importing pypi-simple."""
     question = ["pip", "compile", os.devnull, "--emit-index-url", "--no-config", "--offline"]
     # With a cache, uv does not start the interpreter to ask what it is.
-    question += [f"--python={sys.executable}", f"--cache-dir={cache / 'resolver'}" if cache else "--no-cache"]
+    question += [
+        f"--python={sys.executable}",
+        f"--cache-dir={folders.resolver_folder(cache)}" if cache else "--no-cache",
+    ]
     printed = process.ask(uv.binary(), *question, variables={})
     if found := re.search(r"^--index-url (\S+)", printed or "", re.MULTILINE):
         return found[1]

@@ -32,8 +32,8 @@ class Catalog:
 
     def __init__(self, indexes: Indexes, cache: Path | None = None) -> None:
         self.indexes = indexes
-        self.pages = Pages(indexes, cache / "resolver" / "listings" if cache else None)
-        self._converted = cache / "resolver" / "converted" if cache else None
+        self.pages = Pages(indexes, folders.resolver_folder(cache) / "listings" if cache else None)
+        self._converted = folders.resolver_folder(cache) / "converted" if cache else None
         self._read: dict[tuple[str, str], tuple[Release, ...]] = {}
         self._reading: defaultdict[tuple[str, str], threading.Lock] = defaultdict(threading.Lock)
 

@@ -3,8 +3,11 @@
 The cache holds items. An item is a folder with a name like `wheels/torch-2.9.0-1f0c`. Work in progress holds
 a lease on the items that it uses or is about to make. To make room, the least recently used items without a
 lease are evicted. A lease is a locked file, so it ends when its process dies.
+
+The folder may also hold the user's own files. `ownership` says which are ours.
 """
 
+import fcntl
 import json
 import os
 import secrets
@@ -19,7 +22,9 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, Timeout
 
+from orchestrator.envs import ownership
 from orchestrator.envs.container.docker import leftovers
+from orchestrator.envs.ownership import RECORD
 from orchestrator.model.errors import Trouble
 from orchestrator.model.events import Stage
 from orchestrator.model.size import MB, read_size, show_size
@@ -27,16 +32,15 @@ from orchestrator.system import folders
 from orchestrator.system.snapshots import Snapshots
 from orchestrator.system.watch import Watch
 
-RECORD = "item.json"
-"""This file is written last, so an item without it is incomplete."""
 KINDS = ("wheels", "envs", "images", "pulls", "overlays")
 """An item under `images` is only a record. The image itself is in the Docker engine.
 
 Apptainer's images are under `pulls`, and what is built on them is under `overlays`.
 """
 HEADROOM = 200 * MB
+RESOLVER = "resolver"
 RECENT = 86400
-"""Snapshots and the resolver's files are used without a lease, so they are kept for this many seconds."""
+"""Snapshots and the resolver's files outlast the job that used them by this many seconds, for its report."""
 
 
 @dataclass(frozen=True)
@@ -60,9 +64,11 @@ class Cache:
         self, folder: Path | None = None, budget: int | None = None, *, to_read: bool = False
     ) -> None:
         self.folder = folder or folders.cache_folder()
+        self.resolver = folders.resolver_folder(self.folder)
+        self._snapshots = Snapshots(self.folder)
         setting = os.environ.get("FIRSTBAD_DISK_BUDGET")
         self._budget = budget or (read_size(setting, "FIRSTBAD_DISK_BUDGET") if setting else None)
-        self._measured: dict[Path, int] = {}
+        self._measured: dict[str, int | None] = {}
         self.used = False
         """This is set once a lease is taken, after which the cache may have grown."""
         try:
@@ -87,47 +93,50 @@ class Cache:
     def has(self, name: str) -> bool:
         return (self.folder / name / RECORD).exists()
 
+    def make(self, name: str) -> Path:
+        """Return an item's folder, new and empty. The caller holds a lease on it."""
+        self.discard(name)
+        folders.sweep(self.folder / name)  # all that a killed pull of a release before 0.2 left
+        ownership.claim(self.folder / name)
+        return self.folder / name
+
     def record(self, name: str, size: int, links: Sequence[str] = ()) -> None:
+        ownership.mark(self.folder / name)
         draft = self.folder / name / f"{RECORD}.{secrets.token_hex(4)}"
         draft.write_text(json.dumps({"size": size, "links": list(links)}))
         draft.replace(self.folder / name / RECORD)
 
     def discard(self, name: str) -> None:
-        """Remove an item. It is renamed first, so no other process sees it half deleted."""
-        trash = self.folder / "tmp" / f"trash-{secrets.token_hex(8)}"
-        with suppress(FileNotFoundError):
-            (self.folder / name).rename(trash)
-        folders.remove(trash)
+        """Remove an item, if it is ours. It is renamed first, so no other process sees it half deleted."""
+        if self._is_ours(name):
+            trash = self.folder / "tmp" / f"{folders.OURS}-{secrets.token_hex(8)}"
+            with suppress(FileNotFoundError):
+                self._path(name).rename(trash)
+            folders.remove(trash)
         if name.startswith("images/"):
             leftovers.remove_image(self.folder, name)
 
     def items(self) -> list[CacheItem]:
         """Return all items, least recently used first."""
-        found = [
-            item
-            for kind in KINDS
-            for path in (self.folder / kind).iterdir()
-            if (item := self.item(f"{kind}/{path.name}"))
-        ]
-        for path in (*self.folder.glob("snapshots/[!.]*"), *self.folder.glob("resolver")):
+        found = [item for name in self._names(*KINDS) if (item := self.item(name))]
+        for name in (*self._names("snapshots"), RESOLVER):
+            path = self._path(name)
             with suppress(FileNotFoundError):
-                if path not in self._measured:
-                    is_snapshot = path.parent != self.folder
-                    self._measured[path] = (
-                        Snapshots(self.folder).size(path.name) if is_snapshot else folders.disk_use(path)
+                used = path.lstat().st_mtime
+                if name not in self._measured:
+                    self._measured[name] = (
+                        folders.disk_use(path) if name == RESOLVER else self._snapshots.size(path.name)
                     )
-                found.append(
-                    CacheItem(str(path.relative_to(self.folder)), self._measured[path], path.stat().st_mtime)
-                )
+                if (size := self._measured[name]) is not None:
+                    found.append(CacheItem(name, size, used))
         return sorted(found, key=lambda item: item.used)
 
     def item(self, name: str) -> CacheItem | None:
-        path = self.folder / name / RECORD
-        try:
-            fields = json.loads(path.read_text())
-            return CacheItem(name, fields["size"], path.stat().st_mtime, tuple(fields["links"]))
-        except (OSError, ValueError):
-            return None
+        folder = self.folder / name
+        with suppress(FileNotFoundError):
+            if ownership.is_ours(folder) and (record := ownership.read_record(folder)):
+                return CacheItem(name, record[0], (folder / RECORD).stat().st_mtime, record[1])
+        return None
 
     def budget(self, used: int) -> int:
         """Return the configured budget, else half of the space available, but never more than fits."""
@@ -159,13 +168,23 @@ class Cache:
             yield mine
 
     @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Keep snapshots and the resolver's files for a job, which uses them from start to end without a lease."""
+        file = self.folder / "leases" / f"{folders.OURS}-{secrets.token_hex(8)}"
+        with ExitStack() as stack:
+            with self.locked("cache", Watch()):
+                fcntl.flock(stack.enter_context(file.open("xb")), fcntl.LOCK_EX)
+                stack.callback(file.unlink, missing_ok=True)
+            yield
+
+    @contextmanager
     def lease(
         self, sizes: Mapping[str, int], watch: Watch, own: tuple[str, int] | None = None
     ) -> Iterator[Lease]:
         """Protect these items from eviction, and reserve room for those that do not exist yet.
 
         `own` is a prefix and a size. It adds the first of `PREFIX-0`, `PREFIX-1`... that no other lease
-        holds.
+        holds, and that is not the name of somebody else's folder.
         """
         self.used = True
         token = secrets.token_hex(8)
@@ -178,7 +197,12 @@ class Cache:
                     held = self._held()
                     mine, name = dict(sizes), None
                     if own:
-                        name = f"{own[0]}-{next(n for n in count() if f'{own[0]}-{n}' not in held)}"
+                        names = (f"{own[0]}-{number}" for number in count())
+                        name = next(
+                            name
+                            for name in names
+                            if name not in held and not ownership.is_foreign(self.folder / name)
+                        )
                         mine[name] = own[1]
                     if all(map(self.has, mine)) or self._make_room(mine, held):
                         alive.acquire()
@@ -201,9 +225,19 @@ class Cache:
         """Remove the chosen items, except those in use."""
         with self.locked("cache", Watch()):
             held, items = self._held(), self.items()
+            is_idle = not held and self._busy_since() is None
             for item in list(items):  # evicting removes from `items`
-                if chosen(item) and item.name not in held and (_leased(item) or not held):
+                if chosen(item) and item.name not in held and (_leased(item) or is_idle):
                     self._evict(item, items, held)
+
+    def forget_bytecode(self) -> None:
+        """Remove the bytecode of the distributions that are not in use."""
+        with self.locked("cache", Watch()):
+            held = self._held()
+            for name in self._names("wheels"):
+                if name not in held and self.item(name) and (self.folder / name / "bytecode").exists():
+                    folders.remove(self.folder / name / "bytecode")
+                    self.record(name, folders.disk_use(self.folder / name))
 
     def trim(self) -> None:
         self._measured.clear()
@@ -212,6 +246,19 @@ class Cache:
             used = sum(item.size for item in items)
             self._free(used - self.budget(used), items, held)
 
+    def _names(self, *kinds: str) -> list[str]:
+        """Return the name of everything in these folders, ours or not."""
+        return [f"{kind}/{path.name}" for kind in kinds for path in (self.folder / kind).glob("*")]
+
+    def _path(self, name: str) -> Path:
+        return self.resolver if name == RESOLVER else self.folder / name
+
+    def _is_ours(self, name: str) -> bool:
+        kind, _, rest = name.partition("/")
+        if kind == "snapshots":
+            return self._snapshots.verify(rest)
+        return name == RESOLVER or ownership.is_ours(self.folder / name)
+
     def _lock_of(self, name: str) -> BaseFileLock:
         return FileLock(self.folder / "locks" / name.replace("/", "-"))
 
@@ -219,11 +266,12 @@ class Cache:
         """Remove what killed commands left, here and in the temporary folder."""
         with suppress(OSError):  # there may be no usable temporary folder
             folders.sweep(Path(tempfile.gettempdir()))
-        for staging in ("snapshots", "resolver/projects"):
-            folders.sweep(self.folder / staging)
-        if any(self.folder.glob("tmp/*")):
-            with suppress(OSError), FileLock(self.folder / "locks" / "cache", blocking=False):
-                self._held()
+        for staging in (self._snapshots.folder, self.resolver / "projects"):
+            folders.sweep(staging)
+        with suppress(OSError), FileLock(self.folder / "locks" / "cache", blocking=False):
+            held = self._held() if any(self.folder.glob("tmp/*")) else {}
+            if self._busy_since() is None and not held:
+                ownership.adopt_resolver_files(self.folder)
 
     def _make_room(self, mine: dict[str, int], held: dict[str, int]) -> bool:
         """Evict items until `mine` fits. Return False if that has to wait for other leases to end."""
@@ -235,22 +283,41 @@ class Cache:
         needed = used + sum(size for name, size in wanted.items() if name not in sizes)
         if needed > (budget := self.budget(used)) and budget != self._budget:
             # What is half downloaded is gone from the free space, though its reservation counts it too.
-            budget = self.budget(used + folders.disk_use(self.folder / "tmp"))
+            scratch = (self.folder / "tmp" / file.stem for file in self._leases())
+            budget = self.budget(used + sum(map(folders.disk_use, scratch)))
         excess = needed - budget
-        if excess <= sum(item.size for item in items if _evictable(item, wanted)):
+        if excess <= sum(item.size for item in self._evictable(items, wanted)):
             self._free(excess, items, wanted)
             return True
         if held and alone <= budget:
             return False
         raise Trouble(
             f"This environment needs about {show_size(max(alone, 1))}, which does not fit in the disk budget of "
-            f"{show_size(max(budget, 0))}. Raise FIRSTBAD_DISK_BUDGET, free some space, or move FIRSTBAD_CACHE."
+            f"{show_size(max(budget, 0))}. Raise FIRSTBAD_DISK_BUDGET, free some space, run `firstbad cache clear`, "
+            "or move FIRSTBAD_CACHE."
         )
 
     def _free(self, excess: int, items: list[CacheItem], held: Mapping[str, int]) -> None:
-        for item in list(items):
-            if excess > 0 and item in items and _evictable(item, held):
+        for item in self._evictable(items, held):
+            if excess > 0 and item in items and not self._was_taken_up(item):
                 excess -= self._evict(item, items, held)
+
+    def _was_taken_up(self, item: CacheItem) -> bool:
+        """Return whether a job has turned to a snapshot since it was listed. Evicting others may have taken long."""
+        with suppress(FileNotFoundError):
+            return item.name.startswith("snapshots/") and self._path(item.name).stat().st_mtime > item.used
+        return False
+
+    def _evictable(self, items: list[CacheItem], held: Mapping[str, int]) -> list[CacheItem]:
+        """A job marks each snapshot that it uses as recent, and may use the resolver's files at any time."""
+        since = self._busy_since()
+        stale = (since or time.time()) - RECENT
+        return [
+            item
+            for item in items
+            if item.name not in held
+            and (_leased(item) or (item.used < stale and not (since and item.name == RESOLVER)))
+        ]
 
     def _evict(self, item: CacheItem, items: list[CacheItem], held: Mapping[str, int]) -> int:
         going = [one for one in items if (one is item or item.name in one.links) and one.name not in held]
@@ -259,30 +326,41 @@ class Cache:
             items.remove(one)
         return sum(one.size for one in going)
 
+    def _busy_since(self) -> float | None:
+        """Return when the oldest running job began, and clean up after dead jobs."""
+        starts = []
+        for file in self.folder.glob(f"leases/{folders.OURS}-*"):
+            with suppress(FileNotFoundError), file.open("r+b") as lock:
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    file.unlink()
+                except BlockingIOError:
+                    starts.append(file.stat().st_mtime)
+        return min(starts, default=None)
+
+    def _leases(self) -> dict[Path, dict[str, int]]:
+        read = {file: ownership.read_lease(file, KINDS) for file in self.folder.glob("leases/*.json")}
+        return {file: sizes for file, sizes in read.items() if sizes is not None}
+
     def _held(self) -> dict[str, int]:
         """Return the items of all live leases with their sizes, and clean up after dead leases."""
         held: dict[str, int] = {}
-        for file in (self.folder / "leases").glob("*.json"):
+        for file, sizes in self._leases().items():
             try:
                 with FileLock(file.with_suffix(".lock"), blocking=False):
                     folders.remove(self.folder / "tmp" / file.stem)
                     file.unlink(missing_ok=True)
                     file.with_suffix(".lock").unlink(missing_ok=True)
             except Timeout:
-                with suppress(FileNotFoundError):
-                    held |= json.loads(file.read_text())
+                held |= sizes
         if not held:
-            for path in self.folder.glob("tmp/trash-*"):
+            for path in self.folder.glob(f"tmp/{folders.OURS}-*"):
                 folders.remove(path)
-            for name in (f"{kind}/{path.name}" for kind in KINDS for path in (self.folder / kind).iterdir()):
-                if not self.has(name):
+            for name in self._names(*KINDS):
+                if self._is_ours(name) and not self.has(name):
                     self.discard(name)
         return held
 
 
 def _leased(item: CacheItem) -> bool:
     return item.name.startswith(KINDS)
-
-
-def _evictable(item: CacheItem, held: Mapping[str, int]) -> bool:
-    return item.name not in held and (_leased(item) or item.used < time.time() - RECENT)

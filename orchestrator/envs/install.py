@@ -19,7 +19,7 @@ from orchestrator.model.machine import Interpreter
 from orchestrator.model.recipe import Indexes
 from orchestrator.model.requirement import SNAPSHOT, name_of, split_snapshot
 from orchestrator.model.versions import minor_of
-from orchestrator.system import inherit, uv
+from orchestrator.system import folders, inherit, uv
 from orchestrator.system.snapshots import Snapshots
 from orchestrator.system.watch import Watch
 
@@ -43,7 +43,7 @@ class Installer:
     def create(self, venv: Path) -> Path:
         # Relocatable, so that scripts find whichever Python they are linked beside.
         arguments = ["venv", "--relocatable", "--no-project", f"--python={self.interpreter.path}", str(venv)]
-        uv.run(arguments, folder=self.folder, cache=self.cache / "resolver", watch=self.watch)
+        uv.run(arguments, folder=self.folder, cache=folders.resolver_folder(self.cache), watch=self.watch)
         return venv
 
     def install(self, dist: Distribution, lock: Lock, venv: Path) -> list[str]:

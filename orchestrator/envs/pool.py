@@ -59,13 +59,6 @@ def single(name: str, wheel: File, python: str) -> Lock:
     return Lock(python, "", (wheel.as_distribution(name, wheel.name.split("-")[1]),))
 
 
-def forget_bytecode(cache: Cache) -> None:
-    for item in cache.items():
-        if (bytecode := cache.folder / item.name / "bytecode").exists():
-            folders.remove(bytecode)
-            cache.record(item.name, folders.disk_use(bytecode.parent))
-
-
 class Pool:
     def __init__(self, cache: Cache, catalog: Catalog) -> None:
         self.cache = cache
@@ -159,7 +152,7 @@ class Pool:
             prefix, paths = install(
                 Installer(folder, interpreter, self._catalog.for_uv(), self.cache.folder, watch)
             )
-            self._keep(name, prefix, paths, folder / "item")
+            self._keep(name, prefix, paths)
 
     def _add_wheels(
         self, wheels: list[Distribution], lock: Lock, interpreter: Interpreter, scratch: Path, watch: Watch
@@ -177,17 +170,13 @@ class Pool:
             owners = Counter(path for paths in installed for path in paths)
             for name, paths in zip(names, installed, strict=True):
                 if all(owners[path] == 1 for path in paths):
-                    self._keep(name, venv, paths, folder / "item")
+                    self._keep(name, venv, paths)
 
-    def _keep(self, name: str, prefix: Path, paths: list[str], draft: Path) -> None:
-        draft.mkdir()
-        links.place(prefix, paths, draft / "files")
-        (draft / "manifest.json").write_text(json.dumps(links.describe(prefix, paths)))
-        size = folders.disk_use(draft)
-        if (self.cache.folder / name).exists():
-            self.cache.discard(name)
-        draft.rename(self.cache.folder / name)
-        self.cache.record(name, size)
+    def _keep(self, name: str, prefix: Path, paths: list[str]) -> None:
+        folder = self.cache.make(name)
+        links.place(prefix, paths, folder / "files")
+        folders.replace_file(folder / "manifest.json", json.dumps(links.describe(prefix, paths)).encode())
+        self.cache.record(name, folders.disk_use(folder))
 
     def folder(self, name: str) -> Path:
         """Return the folder that holds an item's files, laid out as in a venv."""

@@ -76,7 +76,7 @@ class Venv(Prefix):
 
     def assemble(self, installer: Installer) -> bool:
         """Create the venv from the pool. Return False if a file in the pool turns out to have been edited."""
-        self._pool.cache.discard(self._name)
+        self._pool.cache.make(self._name)
         installer.create(self._root)
         self._agent_finder.write_text(_FIND_AGENT)
         own = links.describe(self._root, [path for path, _ in folders.walk(self._root)])

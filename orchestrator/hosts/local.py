@@ -67,7 +67,7 @@ class LocalHost:
         return [self.machine]
 
     def interpreters(self, machine: Machine) -> Sequence[Interpreter]:
-        return interpreters.installed(self._cache.folder / "resolver")
+        return interpreters.installed(self._cache.resolver)
 
     def target(self, machine: Machine, python: str | None, image: str | None, watch: Watch) -> Target:
         if image:
@@ -183,9 +183,7 @@ class LocalHost:
         with self._finding[wanted]:
             if wanted not in self._found and wanted not in self._lacking:
                 try:
-                    self._found[wanted] = interpreters.find_or_fetch(
-                        wanted, self._cache.folder / "resolver", watch
-                    )
+                    self._found[wanted] = interpreters.find_or_fetch(wanted, self._cache.resolver, watch)
                 except Unmet as error:
                     self._lacking[wanted] = str(error)
         if wanted in self._lacking:

@@ -70,7 +70,7 @@ def open_repository(context: Context, base: Cell, name: str, repo: str | None) -
     with runner.watching(name) as watch:
         origin, subdirectory = locate(repo, watch)
         # Beside uv's own checkouts, so that it is counted, evicted and cleared with them.
-        folder = runner.cache.folder / "resolver" / "clones" / digest(without_credentials(origin))[:16]
+        folder = runner.cache.resolver / "clones" / digest(without_credentials(origin))[:16]
         clone = Clone(folder, origin, watch)
         watch.say(f"fetching {clone.public}")
         with runner.cache.locked(f"clone-{folder.name}", watch):

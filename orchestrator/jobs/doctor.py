@@ -25,7 +25,7 @@ TORCH_STACK = 9 * GB
 def checks(settings: Settings) -> Iterator[Check]:
     cache = Cache(settings.cache, to_read=True)
     yield Check("uv", (process.ask(uv.binary(), "--version") or "does not run").strip())
-    found = interpreters.installed(cache.folder / "resolver")
+    found = interpreters.installed(cache.resolver)
     host = machine.describe()
     yield from set_up_checks(set_up.describe(found), found, host.gpus)
     yield from machine_checks(host)

@@ -103,7 +103,7 @@ class PinnedRequirements(ForeignLock):
 class UvLockFile(ForeignLock):
     def open(self, scratch: Path, settings: Settings) -> "UvLockFile":
         runner, (self._path,) = self.context.runner, self.files
-        variables = {"UV_CACHE_DIR": str(runner.cache.folder / "resolver")}
+        variables = {"UV_CACHE_DIR": str(runner.cache.resolver)}
         if settings.index:
             # To uv, a closing slash makes another index.
             text = self.files[self._path].decode()

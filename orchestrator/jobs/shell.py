@@ -27,7 +27,13 @@ def shell(prefix: str, command: Sequence[str], settings: Settings) -> int:
         probe = probe_of(store, store.find(prefix))
     if not probe or not probe.lock or not probe.launch:
         raise BadInput(f"{prefix} had no environment. `firstbad show {prefix}` says why.")
-    cache, launch = Cache(settings.cache), probe.launch
+    with (cache := Cache(settings.cache)).in_use():
+        return _enter(probe, command, cache, settings)
+
+
+def _enter(probe: Probe, command: Sequence[str], cache: Cache, settings: Settings) -> int:
+    assert probe.lock and probe.launch
+    launch = probe.launch
     configured = indexes.configured(settings.index, settings.torch_index)
     host = LocalHost(Catalog(configured), cache)
     if not (snapshots := Snapshots(cache.folder)).has(launch.snapshot):

@@ -40,7 +40,7 @@ class _Relaxations:
 class Resolver:
     def __init__(self, catalog: Catalog, cache: Path) -> None:
         self._catalog = catalog
-        self._cache = cache / "resolver"
+        self._cache = folders.resolver_folder(cache)
         self._snapshots = Snapshots(cache)
 
     def resolve(self, recipe: Recipe, target: Target, watch: Watch) -> Lock:

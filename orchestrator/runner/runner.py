@@ -55,6 +55,9 @@ def open_runner(settings: Settings, cases: Iterable[Case]) -> Iterator["Runner"]
     with ExitStack() as stack:
         store = stack.enter_context(Store(settings.store))
         fleet = stack.enter_context(open_fleet(settings, cases, catalog, cache))
+        stack.enter_context(
+            cache.in_use()
+        )  # It ends first, so that the fleet can trim the cache as it closes.
         runner = Runner(settings, store, catalog, fleet, cache)
         stack.callback(runner.close)
         stack.enter_context(runner.interruptible())

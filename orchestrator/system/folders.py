@@ -14,6 +14,8 @@ from urllib.parse import unquote, urlsplit
 
 import platformdirs
 
+OURS = "made-by-firstbad"
+"""No user names a file so. What has this in its name is ours to remove."""
 OWNER = ".owner"
 WEEK = 7 * 86400
 
@@ -21,6 +23,11 @@ WEEK = 7 * 86400
 def cache_folder() -> Path:
     chosen = os.environ.get("FIRSTBAD_CACHE")
     return (Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("firstbad")).resolve()
+
+
+def resolver_folder(cache: Path) -> Path:
+    """Return the folder for uv's cache, index listings and clones. It is counted and removed as a whole."""
+    return cache / "resolver" / OURS
 
 
 def shipped(name: str) -> Path:
@@ -61,9 +68,9 @@ def disk_use(folder: Path) -> int:
 
 
 def remove(folder: Path) -> None:
-    """Delete a folder, even if a reproducer made parts of it read-only."""
+    """Delete a folder, even if a reproducer made parts of it read-only. No link is followed."""
     shutil.rmtree(folder, ignore_errors=True)
-    if folder.exists():
+    if folder.exists() and not folder.is_symlink():
         for parent, names, _ in os.walk(folder):
             for path in (Path(parent, name) for name in names):
                 with suppress(OSError):

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import time
 from collections.abc import Mapping
@@ -25,7 +26,7 @@ _SETTLED = 3 * 10**9
 class Snapshots:
     def __init__(self, cache: Path) -> None:
         self.folder = cache / "snapshots"
-        self._memos = cache / "resolver" / "snapshots"
+        self._memos = folders.resolver_folder(cache) / "snapshots"
 
     def add(self, contents: Contents, watch: Watch | None = None) -> str:
         watch = watch or Watch()
@@ -38,13 +39,25 @@ class Snapshots:
             folders.replace_file(memo, name.encode())
         return name
 
-    def size(self, name: str) -> int:
-        """Return the disk space that a snapshot takes. It never changes, so a large one is measured once."""
-        memo = self._memos / f"size-{name}"
+    def size(self, name: str) -> int | None:
+        """Return the disk space that a snapshot takes, or None if that folder is no snapshot."""
         with suppress(OSError, ValueError):
-            return int(memo.read_text())
-        if (size := folders.disk_use(self.folder / name)) > MANY_FILES * 4096:
-            folders.replace_file(memo, str(size).encode())
+            return int((self._memos / f"size-{name}").read_text())
+        return self._measure(name) if self.verify(name) else None
+
+    def verify(self, name: str) -> bool:
+        """Return whether a folder is named by the hash of all that it holds, which proves that we made it."""
+        folder = self.folder / name
+        with suppress(OSError):
+            if re.fullmatch(r"[0-9a-f]{32}", name) and not folder.is_symlink() and _name_of(folder) == name:
+                return True
+            (self._memos / f"size-{name}").unlink()
+        return False
+
+    def _measure(self, name: str) -> int:
+        size = folders.disk_use(self.folder / name)
+        with suppress(OSError):  # the cache may be read-only
+            folders.replace_file(self._memos / f"size-{name}", str(size).encode())
         return size
 
     def _add(self, contents: Contents, watch: Watch) -> str:
@@ -62,6 +75,7 @@ class Snapshots:
                         shutil.copy(source, copy / relative, follow_symlinks=False)
                 name = _digest({relative: copy / relative for relative in contents}, watch)
                 _publish(copy, self.folder / name)
+            self._measure(name)
         return name
 
     def has(self, name: str) -> bool:
@@ -103,15 +117,23 @@ class Snapshots:
         with folders.scratch(".new-", self.folder) as staging, tarfile.open(fileobj=packed) as archive:
             archive.extraction_filter = getattr(tarfile, "tar_filter", None)  # from Python 3.11.4
             archive.extractall(copy := staging / "files")
-            if _digest({relative: copy / relative for relative, _ in folders.walk(copy)}, Watch()) != name:
+            if _name_of(copy) != name:
                 raise Trouble("The case's files changed on their way to the host.")
             os.utime(copy)
             _publish(copy, self.folder / name)
+        self._measure(name)
 
 
 def file_hash(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _name_of(folder: Path) -> str | None:
+    entries = dict(folders.walk(folder))
+    if not all(entry.is_symlink() or entry.is_file() for entry in entries.values()):
+        return None  # reading a pipe would never end
+    return _digest({relative: folder / relative for relative in entries}, Watch())
 
 
 def _publish(folder: Path, to: Path) -> None:

@@ -16,7 +16,7 @@ MB = 10**6
 
 def make(cache, name, size, links=()):
     with cache.lease({name: size}, Watch()):
-        (cache.folder / name).mkdir(exist_ok=True)
+        cache.make(name)
         cache.record(name, size, links)
 
 
@@ -86,7 +86,7 @@ def test_a_matrix_larger_than_the_budget_fetches_each_stack_once(firstbad, index
 def test_clearing_removes_every_item_that_is_not_in_use(tmp_path):
     cache = Cache(tmp_path)
     for name in ("wheels/a", "wheels/b", "wheels/c"):
-        (tmp_path / name).mkdir()
+        cache.make(name)
         cache.record(name, 1)
     cache.clear(lambda item: True)
     assert cache.items() == []

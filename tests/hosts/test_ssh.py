@@ -13,10 +13,11 @@ import psutil
 import pytest
 
 from orchestrator.catalog import interpreters
-from orchestrator.hosts.cluster import host, opening
+from orchestrator.hosts.cluster import bootstrap, host, opening
 from orchestrator.store.store import Store
 from tests.rigs import docker_images, probing, pythons, wheels
 from tests.rigs.command import alive, until
+from tests.rigs.foreign import LONG_AGO, ForeignFiles
 from tests.rigs.matrices import by_cell, run_scripts, shown
 
 pytestmark = [pytest.mark.rigs, pytest.mark.usefixtures("boxes")]
@@ -42,6 +43,31 @@ def test_a_matrix_over_two_hosts_gives_the_local_grid(firstbad, lib, sshd, monke
     assert {probe["host"] for probe in there.fresh} == {"gpu1", "gpu2"}
     assert all(list(server.cache.glob("wheels/lib-*")) and not server.workers for server in sshd)
     assert "gpu1 ran" in there.err
+
+
+def test_a_host_loses_only_our_own_workers_that_are_long_unused(firstbad, index, signals, tmp_path):
+    cache, foreign = tmp_path / "theirs", ForeignFiles(tmp_path / "outside", seed=23)
+    for name in ("", "workers", "envs", "wheels", "snapshots", "leases", "tmp", "resolver"):
+        foreign.plant(cache / name)
+    unused = cache / "workers" / ("0" * 16)
+    for file in (unused / bootstrap.WORKER.replace("*", "11"), unused / bootstrap.COMPLETE):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.touch()
+    os.utime(unused, (LONG_AGO, LONG_AGO))
+    firstbad.write("hosts.toml", f'[[ssh]]\nhost = "gpu1"\ncache = "{cache}"')
+    firstbad.write("case.py", f"{signals.prelude}\nhang()")
+    command = firstbad.spawn("run", firstbad.write("matrix.toml", 'cases = ["case.py"]'), HOSTS)
+    signals.hanging(command)
+    assert not unused.exists()
+
+    (running,) = [program.parents[1] for program in cache.glob("workers/*/bin/uv")]
+    os.utime(running, (LONG_AGO, LONG_AGO))
+    bootstrap.remove_unused(cache / "workers")
+    assert running.exists()
+    command.send_signal(signal.SIGINT)
+    assert command.wait(60) == 130
+    until(lambda: bootstrap.remove_unused(cache / "workers") or not running.exists())
+    assert foreign.changed() == []
 
 
 def test_checks_come_back_from_a_remote_host(firstbad, lib, sshd):

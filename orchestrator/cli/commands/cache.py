@@ -20,14 +20,13 @@ def command(ctx: click.Context, as_json: bool) -> None:
 def clear(envs: bool, bytecode: bool) -> None:
     """Remove all that is not in use. Stored results stay, and so do the images that Docker pulled."""
     from orchestrator.envs.cache import Cache
-    from orchestrator.envs.pool import forget_bytecode
 
     cache = Cache()
     cache.clear(
         lambda item: not (envs or bytecode) or item.name.startswith(("envs/", "images/", "overlays/"))
     )
     if bytecode:
-        forget_bytecode(cache)
+        cache.forget_bytecode()
     _show()
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.catalog.releases import Catalog
+from orchestrator.envs import ownership
 from orchestrator.envs.cache import Cache
 from orchestrator.envs.environment import Environment
 from orchestrator.envs.pool import Pool
@@ -83,7 +84,7 @@ class Containers:
         with self._cache.lease(layering.reservation(lock), watch, own=own) as lease:
             assert lease.own
             start = layering.ready(lock, lease.scratch)
-            (folder := self._cache.folder / lease.own).mkdir(exist_ok=True)
+            ownership.claim(folder := self._cache.folder / lease.own)
             try:
                 yield Container(
                     folder, start, Path(layering.survey.prefix, "bin"), layering.paths(lock), watch

@@ -4,10 +4,12 @@ It arrives on the host's standard input, and must run on any Python from 3.6 on.
 turns to send one line each.
 """
 
+import fcntl
 import gzip
 import json
 import os
 import platform
+import re
 import shutil
 import socket
 import subprocess
@@ -15,10 +17,14 @@ import sys
 import tarfile
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 PREFIX = "firstbad says: "
 MAX_UNUSED_SECONDS = 30 * 86400
+COMPLETE = "complete"
+"""The last file of a bundle."""
+WORKER = "lib/python3.*/site-packages/orchestrator/hosts/cluster/worker.py"
 PYTHON_GLOBS = (
     "~/.local/bin/python3.*",
     "~/.pyenv/versions/*/bin/python3",
@@ -111,7 +117,7 @@ def install(python: str, folder: Path) -> None:
         with tarfile.open(fileobj=sys.stdin.buffer, mode="r|gz") as archive:
             archive.extraction_filter = getattr(tarfile, "tar_filter", None)
             archive.extractall(staging)
-        if not Path(staging, "complete").exists():
+        if not Path(staging, COMPLETE).exists():
             sys.exit("The worker's files were cut short.")
         Path(staging).rename(folder)
     except OSError:
@@ -119,6 +125,18 @@ def install(python: str, folder: Path) -> None:
             raise
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+
+
+def remove_unused(workers: Path) -> None:
+    """Remove our own workers that have not been started for long. One that still runs holds a lock."""
+    for folder in workers.iterdir():
+        with suppress(OSError):
+            is_named = re.fullmatch("[0-9a-f]{16}", folder.name) and not folder.is_symlink()
+            is_ours = is_named and any(folder.glob(WORKER))
+            if is_ours and folder.stat().st_mtime < time.time() - MAX_UNUSED_SECONDS:
+                with (folder / COMPLETE).open("r+b") as lock:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    shutil.rmtree(folder, ignore_errors=True)
 
 
 def release() -> str:
@@ -157,9 +175,7 @@ def main() -> None:
     if sys.stdin.buffer.readline().strip() == b"install":
         install(python, folder)
     os.utime(folder)
-    for old in workers.glob("[!.]*"):
-        if old.stat().st_mtime < time.time() - MAX_UNUSED_SECONDS:
-            shutil.rmtree(old, ignore_errors=True)
+    remove_unused(workers)
     say(python=str(folder / "bin" / "python"), ports=free_ports())
 
 

@@ -92,9 +92,9 @@ def open_cluster(
             )
             sites.append(site := Site(provider, provider.settings(defaults)))
             if isinstance(table, QueueTable) and table.offline:
-                proxies[site] = LocalHost(
-                    catalog, Cache(_shared(table, cache), table.disk_budget), engine="apptainer"
-                )
+                shared = Cache(_shared(table, cache), table.disk_budget)
+                stack.enter_context(shared.in_use())
+                proxies[site] = LocalHost(catalog, shared, engine="apptainer")
         snapshots = Snapshots(cache.folder)
         worker_table = WorkerTable(sites, snapshots, note, watching, demand.limit)
         stack.callback(worker_table.close)

@@ -9,7 +9,7 @@ import threading
 import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
@@ -129,6 +129,8 @@ class Session:
         self._change = threading.Condition()
         self._stopped = False
         self._arriving: dict[str, IO[bytes]] = {}
+        self._holding = ExitStack()
+        self._holding.enter_context(self._cache.in_use())
 
     def answer(
         self,
@@ -161,6 +163,7 @@ class Session:
             for event in list(self._cancelled.values()):
                 event.set()
             self._change.wait_for(lambda: not self._running, 10)
+            self._holding.close()
 
     def _watched(
         self, request: Request, say: Callable[[str, Stage], None], abandoned: Callable[[], bool]

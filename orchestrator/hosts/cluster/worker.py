@@ -3,11 +3,13 @@
 import argparse
 import asyncio
 import faulthandler
+import fcntl
 import logging
 import os
 import signal
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,7 @@ from distributed.comm.addressing import get_address_host
 from distributed.core import Status
 from distributed.utils import get_ip
 
-from orchestrator.hosts.cluster import connection, service, tls
+from orchestrator.hosts.cluster import bootstrap, connection, service, tls
 
 CLIENT_TIMEOUT = 120
 """The client counts as gone after this many seconds without an answer."""
@@ -40,6 +42,8 @@ def main() -> None:
     # dask-jobqueue adds sizes, which are for work that runs inside the worker's own process.
     options, _ = parser.parse_known_args()
     logging.getLogger("distributed").setLevel(logging.ERROR)
+    with suppress(OSError):  # a queue's worker is the user's own installation, and has no such file
+        fcntl.flock(os.open(Path(sys.prefix, bootstrap.COMPLETE), os.O_RDONLY), fcntl.LOCK_SH)
     with dask.config.set(connection.SETTINGS):
         asyncio.run(_serve(options))
 

@@ -109,6 +109,10 @@ def test_ctrl_c_removes_the_container_and_a_kill_is_swept_by_the_next_run(
     command, container = waiting(firstbad, containers, tmp_path, "--secret TOKEN")
     assert not container["HostConfig"]["Privileged"] and "hunter2" not in json.dumps(container)
     run_scripts(firstbad, {"quick": ""}, IN_NGC, code=0)
+    # Its folders are out of sight, as they are where each job has a private /tmp.
+    hidden = (tmp_path / "tmp").rename(tmp_path / "hidden")
+    Docker(Cache()).sweep()
+    hidden.rename(tmp_path / "tmp")
     assert api.inspect_container(container)["State"]["Running"], "another command's container was swept"
     command.send_signal(signal.SIGINT)
     assert command.wait(60) == 130

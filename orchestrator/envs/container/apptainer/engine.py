@@ -56,7 +56,7 @@ class Apptainer:
         item = _pulled_item(image)
         folder = self._cache.folder / item
         if not self._cache.has(item):
-            self._empty(item)
+            self._cache.make(item)
         if is_image_file(image.reference) and not (folder / images.UNPACKED).exists():
             self._link(image, folder)
         elif not images.root_of(folder):
@@ -83,11 +83,11 @@ class Apptainer:
     def add_python(self, item: str, base: str, watch: Watch) -> None:
         root = images.root_of(Path(base))
         assert root
-        images.add_python(root, self._empty(item), watch)
+        images.add_python(root, self._cache.make(item), watch)
 
     def add_layer(self, item: str, base: str, layer: Layer, watch: Watch) -> str:
         start = ImagePython(self, base, layer.python, entrypoint=False)
-        return overlays.build(self._empty(item), start, layer, watch)
+        return overlays.build(self._cache.make(item), start, layer, watch)
 
     def keep(self, item: str, base: str, links: Sequence[str]) -> None:
         self._cache.record(item, folders.disk_use(self._cache.folder / item), links)
@@ -101,12 +101,6 @@ class Apptainer:
 
     def sweep(self) -> None:
         """Do nothing. A container is a child process, and ends with firstbad."""
-
-    def _empty(self, item: str) -> Path:
-        """Return an item's folder, without what an interrupted attempt has left in it."""
-        self._cache.discard(item)
-        (folder := self._cache.folder / item).mkdir()
-        return folder
 
     def _link(self, image: Image, folder: Path) -> None:
         """Point the folder at the user's file, which may have moved since the last command."""

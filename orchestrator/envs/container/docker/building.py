@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, cast
 
+from orchestrator.envs import ownership
 from orchestrator.envs.cache import Cache
 from orchestrator.envs.container.docker import leftovers
 from orchestrator.envs.container.engine import BuildFailed, recipe
@@ -40,7 +41,7 @@ def build(
 ) -> str:
     """Build an image and return the log."""
     tag, log = leftovers.tag(cache.folder, item), ""
-    (cache.folder / item).mkdir(exist_ok=True)
+    ownership.claim(cache.folder / item)
     # The engine leaves these out of an image's history.
     proxies = inherit.inherited(
         "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"

@@ -59,7 +59,11 @@ def sweep(cache: Path) -> None:
                 host, user, control, *scratch = json.loads(container["Labels"][OWNER])
                 # An image that was committed from one of ours passes the label on, but not the name.
                 ours = (host, user) == (platform.node(), os.getuid())
-                if ours and container["Names"] == [f"/{Path(control).name}"] and _is_dead(Path(control)):
+                if (
+                    ours
+                    and container["Names"] == [f"/{Path(control).name}"]
+                    and _is_dead(Path(control), is_running=container["State"] == "running")
+                ):
                     api.remove_container(container["Id"], force=True, v=True)
                     for folder in map(Path, scratch):
                         folders.sweep(folder.parent)
@@ -76,12 +80,13 @@ def sweep(cache: Path) -> None:
                 _remove(api, image["Id"])
 
 
-def _is_dead(control: Path) -> bool:
+def _is_dead(control: Path, *, is_running: bool) -> bool:
     try:
         with (control / "alive").open() as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except OSError as error:
-        return isinstance(error, FileNotFoundError)
+        # A job with a private /tmp has folders that we cannot see. A dead job's container stops by itself.
+        return isinstance(error, FileNotFoundError) and not is_running
     return True
 
 
