@@ -52,6 +52,9 @@ class Release:
             return day
         return min((file.uploaded for file in self.files if file.uploaded), default=None)
 
+    def supports(self, python: str) -> bool:
+        return any(allows(file.requires_python, python) for file in self.files)
+
     def wheels(self, python: str, platforms: tuple[str, ...]) -> list[File]:
         usable = [file for file in self.files if allows(file.requires_python, python)]
         return fitting(usable, python, platforms)

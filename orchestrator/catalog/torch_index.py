@@ -17,6 +17,7 @@ FAMILY = (
     *("torchtext", "xformers", "triton", "triton-rocm", "triton-xpu"),
     *("pytorch-triton", "pytorch-triton-rocm", "pytorch-triton-xpu"),
 )
+HAS_BUILDS = re.compile("|".join([*FAMILY, "torch(data|ao|codec|rec|tune)", "fbgemm-gpu"]))
 ROCM = ("rocm", "rocm-sdk-core", "rocm-sdk-libraries", "rocm-sdk-devel")
 """From ROCm 7.14, torch requires `rocm`, which brings these and a `rocm-sdk-device-*` for each model of card."""
 CUDA_BUILDS = (
@@ -56,6 +57,12 @@ def family(
     with ThreadPoolExecutor(len(FAMILY)) as pool:
         pages = pool.map(lambda name: releases(catalog, name, build, nightly=nightly), names)
         return {name: page for name, page in zip(names, pages, strict=True) if page or name in CORE}
+
+
+def without_build(name: str, version: str) -> str:
+    """Return a version without a label such as `+cpu`, which the `cuda` axis chooses. Any other label stays."""
+    is_build = HAS_BUILDS.fullmatch(name) and re.search(r"\+(cpu|xpu|cu\d+|rocm[\d.]+)$", version)
+    return version.partition("+")[0] if is_build else version
 
 
 def rocm_names(text: str) -> set[str]:

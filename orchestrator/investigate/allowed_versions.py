@@ -10,6 +10,8 @@ from orchestrator.investigate.context import Context, Mode
 from orchestrator.investigate.remarks import Remark, Topic
 from orchestrator.investigate.trials import TrialResult
 from orchestrator.model.cell import TOOL
+from orchestrator.model.specifiers import admits, pin, specifier
+from orchestrator.model.versions import is_version
 
 
 @dataclass(frozen=True)
@@ -26,17 +28,29 @@ def allowed_beyond(
     axis = bisection.axis
     name, value = axis.name.removeprefix(TOOL), passing.cell.values[axis.name]
     if value in axis.yanked:
-        return Allowed(f"{name}=={value}")
+        return Allowed(pin(name, value, [failing]))
     start, stop = axis.values.index(value), axis.values.index(failing)
     upwards = start > stop
     values = axis.values[start:] if upwards else axis.values[start::-1]
-    bounds = [f">={value}" if upwards else f"<{failing}" if stop - start == 1 else f"<={value}"]
     passes = _passes(context, bisection, passing, needs_era)
     if (seen := next((at for at, one in enumerate(values) if passes.get(one) is False), None)) is not None:
-        farthest = max((at for at in range(seen) if values[at] in passes), default=0)
-        values = values[: farthest + 1]
-        bounds = [*bounds, f"<={values[-1]}"] if upwards else [f">={values[-1]}", *bounds]
-    requirement = f"{name}=={value}" if seen and len(values) == 1 else name + ",".join(bounds)
+        values = values[: max((at for at in range(seen) if values[at] in passes), default=0) + 1]
+    is_closed = seen is not None
+    requirement = name + specifier(
+        {value, values[-1]} if is_closed else [value],
+        {
+            failing,
+            *(
+                other
+                for other, passed in passes.items()
+                if not passed and other != value and is_version(other)
+            ),
+        },
+        floor=upwards or is_closed,
+        cap=not upwards or is_closed,
+        below=failing if stop - start == 1 and not (is_closed and len(values) == 1) else None,
+    )
+    values = tuple(other for other in values if admits(requirement.removeprefix(name), other))
     not_run = sorted((one for one in values if one not in passes and one not in axis.yanked), key=Version)
     remarks = _doubts(bisection, requirement, not_run, failing, [one for one in values if one in passes])
     return Allowed(requirement, tuple(not_run), remarks)

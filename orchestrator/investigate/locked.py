@@ -1,11 +1,13 @@
 """This makes the cell that holds a project to its lock. Only what the project needs is installed."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
 from orchestrator.catalog.release import Release, allows
+from orchestrator.catalog.torch_index import without_build
 from orchestrator.investigate.context import Context
 from orchestrator.investigate.rebuild import with_build
 from orchestrator.investigate.remarks import Remark, Topic
@@ -15,12 +17,14 @@ from orchestrator.model.lock import Lock
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.phrases import listed
 from orchestrator.model.requirement import SNAPSHOT, name_of
+from orchestrator.model.specifiers import specifier
 from orchestrator.model.versions import as_version, minor_of
 from orchestrator.runner import preflight
 from orchestrator.runner.runner import Runner
 from orchestrator.spec.declared import dependencies
 from orchestrator.spec.freezes import Freeze, read_freeze
 from orchestrator.spec.own_project import OwnProject
+from orchestrator.spec.pythons import compiled_python
 
 _RELOCK = {
     "uv.lock": "Run `uv lock` first",
@@ -42,6 +46,9 @@ class Locked:
 def locked(runner: Runner, base: Cell, freeze: Freeze, as_of: datetime | None = None) -> Locked:
     """Return the project with the lock's versions. What the lock lacks is resolved as of the date."""
     pins = {name: f"{name}=={version}" for name, version in freeze.pins.items()}
+    for package, version in freeze.local.items():
+        if any(release.version == as_version(version) for release in runner.catalog.releases(package)):
+            pins[package] = f"{package}=={version}"
     if "torch" in pins:
         base = replace(with_build(runner, replace(base, extra=(pins["torch"],)), freeze.cuda), extra=())
     case = base.case
@@ -74,15 +81,16 @@ def freeze_of(files: Sequence[Path], python: str | None) -> Freeze:
     freezes = [read_freeze(file, python if as_version(python or "") else None) for file in files]
     pins = {name: version for one in freezes for name, version in one.pins.items()}
     cuda = next(filter(None, (one.cuda for one in freezes)), None)
-    return replace(freezes[0], pins=pins, cuda=cuda)
+    local = {name: version for freeze in freezes for name, version in freeze.local.items()}
+    return replace(freezes[0], pins=pins, local=local, cuda=cuda)
 
 
 def on_its_python(context: Context, base: Cell, project: OwnProject, locks: Sequence[Path] = ()) -> Cell:
-    """Take the Python of the project's venv. Without one, choose one that the lock's versions have wheels for."""
+    """Take the Python that the lock was compiled for, or the venv's, or one that the lock has wheels for."""
     runner, case = context.runner, base.case
     if base.image:
         return base
-    if not (python := case.python or _python_of_venv(context, project)):
+    if not (python := case.python or _usual_python(context, project, locks)):
         pins = freeze_of(locks, None).pins if locks else {}
         listings = zip(pins.values(), runner.each(runner.catalog.releases, pins), strict=True)
         needed = [one for pin, releases in listings for one in releases if one.version == as_version(pin)]
@@ -95,15 +103,17 @@ def on_its_python(context: Context, base: Cell, project: OwnProject, locks: Sequ
     return replace(base, case=replace(case, python=python))
 
 
-def _python_of_venv(context: Context, project: OwnProject) -> str | None:
-    """Return the minor version of the project's `.venv`, if the project still allows it and the host has it."""
-    try:
-        python = read_freeze(project.project.workspace.root / ".venv", None).python
-    except BadInput:
-        return None
-    for one in context.runner.fleet.interpreters(context.machine) if python else ():
-        if one.minor == minor_of(python or "") and allows(project.case.requires_python, one.version):
-            return one.minor
+def _usual_python(context: Context, project: OwnProject, locks: Sequence[Path]) -> str | None:
+    """Return the minor version of the lock's header or of `.venv`, if the project allows it and the host has it."""
+    named = [compiled_python(locks)]
+    with suppress(BadInput):
+        named.append(read_freeze(project.project.workspace.root / ".venv", None).python)
+    for python in filter(None, named):
+        for installed in context.runner.fleet.interpreters(context.machine):
+            if installed.minor == minor_of(python) and allows(
+                project.case.requires_python, installed.version
+            ):
+                return installed.minor
     return None
 
 
@@ -113,7 +123,7 @@ def _fits(release: Release, context: Context) -> bool:
 
 def at_most(base: Cell, versions: Mapping[str, str]) -> Cell:
     """Return the project with these versions, or with older ones wherever something requires that."""
-    bounds = (f"{name}<={version}" for name, version in versions.items())
+    bounds = (name + specifier([version], cap=True) for name, version in versions.items())
     case = replace(base.case, constraints=(*base.case.constraints, *bounds))
     return replace(base, case=case, prefer=dict(versions))
 
@@ -121,7 +131,7 @@ def at_most(base: Cell, versions: Mapping[str, str]) -> Cell:
 def releases_in(lock: Lock) -> dict[str, str]:
     """Return the version of each package that is a release, as opposed to a checkout or the user's own."""
     return {
-        dist.name: version.public
+        dist.name: without_build(dist.name, str(version))
         for dist in lock.distributions
         if dist.kind in ("wheel", "sdist")
         and not dist.url.startswith(SNAPSHOT)

@@ -13,6 +13,7 @@ from packaging.version import Version
 from orchestrator.investigate.between_environments import BlameAnswer, Stopped
 from orchestrator.investigate.context import Context
 from orchestrator.investigate.inquiry import whole_trial
+from orchestrator.investigate.locked import releases_in
 from orchestrator.investigate.remarks import Remark, Topic
 from orchestrator.investigate.trials import Planning, Trial, TrialResult
 from orchestrator.investigate.undoing import Pinning, passes, undo
@@ -55,7 +56,11 @@ class NewestPassing:
 
 
 def newest_passing(
-    context: Context, locked: Cell, newest: Callable[[Lock], Cell], as_written: Callable[[TrialResult], Cell]
+    context: Context,
+    locked: Cell,
+    newest: Callable[[Lock], Cell],
+    as_written: Callable[[TrialResult], Cell],
+    fits: Callable[[Lock], bool] = lambda lock: True,
 ) -> Planning[NewestPassing]:
     """`newest` upgrades the packages of a lock, and `as_written` says what a lock file would make of a set."""
     before = yield from _passing_if_it_can(context, locked, Scope())
@@ -67,7 +72,7 @@ def newest_passing(
     if after.probe.outcome in (Outcome.ERROR, Outcome.SKIP):
         return NewestPassing(before, after)
     if not passes(after):
-        pinning = Pinning(context, after.cell, whole)
+        pinning = Pinning(context, after.cell, whole, fits)
         undone = yield from undo(before, pinning)
         if not undone.passing:
             return NewestPassing(before, after, blame=undone.blame)
@@ -98,7 +103,7 @@ class _Climb:
         self, pinning: Pinning, blame: BlameAnswer, pins: Mapping[str, str], best: TrialResult
     ) -> None:
         self._pinning, self._pins, self.best = pinning, dict(pins), best
-        self._newest = pinning.versions({}) or {}
+        self._newest = pinning.unpinned
         found = () if isinstance(blame.found, Stopped) else (*blame.found.failures, *blame.found.obstacles)
         self._causes = [
             _Cause(one.symptoms, tuple(traced.culprit.name for traced in one.answer.traced))
@@ -174,7 +179,7 @@ class _Climb:
         found = {
             symptom.check: symptom
             for run in self._pinning.context.results
-            if run.probe.lock and run.probe.lock.versions.get(name, "").partition("+")[0] == version
+            if run.probe.lock and releases_in(run.probe.lock).get(name) == version
             for symptom in self._caused_by(name, run)
         }
         return list(found.values()) or self._tried.get((name, version), ())

@@ -19,6 +19,7 @@ from orchestrator.investigate.which_packages import Blamed
 from orchestrator.model.cell import Cell
 from orchestrator.model.lock import Lock, moves
 from orchestrator.model.requirement import name_of
+from orchestrator.model.specifiers import pin
 from orchestrator.model.versions import as_version
 from orchestrator.search.minimise import grow
 
@@ -147,7 +148,7 @@ def _package_changes(bad: Lock, mended: Lock) -> tuple[list[str], list[str], lis
         elif value_of(dist) != dist.version or (before and before.version == dist.version):
             actions.append(Remark(Topic.INSTALL, what=dist.filename or dist.name))
         else:
-            constraints.append(f"{dist.name}=={dist.version}")
+            constraints.append(pin(dist.name, dist.version, [before.version] if before else []))
             if before:
                 pins.append(constraints[-1])
             else:

@@ -4,7 +4,7 @@ A blame names the culprits. This turns its way out into pins that a resolver acc
 requirements, so that they can go into a lock or a pyproject.toml.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from orchestrator.investigate.between_environments import BlameAnswer, Stopped, between_environments
@@ -18,6 +18,7 @@ from orchestrator.investigate.trials import Planning, TrialResult
 from orchestrator.model.cell import TOOL, Cell
 from orchestrator.model.checks import Scope
 from orchestrator.model.finding import Mark
+from orchestrator.model.lock import Lock
 from orchestrator.search.minimise import grow
 from orchestrator.search.oracle import judge_all
 
@@ -37,14 +38,21 @@ class Pinning:
     context: Context
     base: Cell
     whole: Scope
+    fits: Callable[[Lock], bool] = lambda lock: True
+    """Whether a set may be used at all. A pin replaces the constraints on its package, so they cannot say that."""
 
     def cell(self, pins: Mapping[str, str]) -> Cell:
         return replace(self.base, values={**self.base.values, **pins})
 
+    @property
+    def unpinned(self) -> dict[str, str]:
+        lock = self.context.runner.plan(self.base).lock
+        return releases_in(lock) if lock else {}
+
     def versions(self, pins: Mapping[str, str]) -> dict[str, str] | None:
         """Return what these pins resolve to, or None if they conflict."""
         plan = self.context.runner.plan(self.cell(pins))
-        return releases_in(plan.lock) if plan.lock and not plan.refusal else None
+        return releases_in(plan.lock) if plan.lock and not plan.refusal and self.fits(plan.lock) else None
 
     def run(self, pins: Mapping[str, str], phase: str, repeat: int = 0) -> Planning[TrialResult]:
         (result,) = yield from self.context.run([whole_trial(self.cell(pins), self.whole, repeat)], phase)
@@ -67,7 +75,7 @@ def undo(good: TrialResult, pinning: Pinning) -> Planning[Undone]:
     sides = (Side([Reading(cell)]) for cell in (good.cell, pinning.base))
     blame = yield from between_environments(context, *sides)
     assert good.probe.lock
-    before, after = releases_in(good.probe.lock), pinning.versions({}) or {}
+    before, after = releases_in(good.probe.lock), pinning.unpinned
     found = None if isinstance(blame.found, Stopped) else blame.found
     answers = [one.answer for one in (*found.failures, *found.obstacles) if one.answer] if found else []
     culprits = [traced.culprit.name for answer in answers for traced in answer.traced]

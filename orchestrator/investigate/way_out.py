@@ -11,6 +11,7 @@ from orchestrator.investigate.remarks import Remark, Topic
 from orchestrator.investigate.trials import Planning
 from orchestrator.investigate.which_release import Bisected
 from orchestrator.model.cell import TOOL, Cell
+from orchestrator.model.specifiers import pin
 from orchestrator.model.versions import as_version
 
 
@@ -81,5 +82,5 @@ def _without_other_culprit(inquiry: Inquiry, main: Bisected) -> tuple[str, Cell]
     dist = mixes.locks[0].get(main.crossing.other.name)
     rest = mixes.differences.keys() - {main.crossing.other.name}
     if dist and mixes.close(rest) == rest and not mixes.needs_a_build(rest):
-        return f"{dist.name}=={dist.version}", mixes.cell(rest)
+        return pin(dist.name, dist.version, [mixes.locks[1].versions.get(dist.name, "")]), mixes.cell(rest)
     return None

@@ -45,3 +45,5 @@ class Upgrade:
     probes: tuple[Probe, ...] = ()
     is_writable: bool = True
     """This is false if the lock belongs to a tool other than uv or pip."""
+    obstacle: str = ""
+    """Why the set cannot be written, although it passed."""

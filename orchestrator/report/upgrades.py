@@ -44,6 +44,8 @@ def notes(upgrade: Upgrade) -> Iterator[str]:
         if one.not_run:
             yield f"{one.name} {first_few(one.not_run)} may work too, and were not tried."
     yield from upgrade.notes
+    if upgrade.obstacle:
+        yield upgrade.obstacle
 
 
 def upgrade_json(upgrade: Upgrade) -> dict[str, Any]:
@@ -57,6 +59,7 @@ def upgrade_json(upgrade: Upgrade) -> dict[str, Any]:
         "held_back": [{**vars(one), "error": one.error or None} for one in upgrade.held_back],
         "constraints": list(upgrade.constraints),
         "written": list(map(str, upgrade.written)),
+        "not_written": upgrade.obstacle or None,
         "notes": list(upgrade.notes),
         "finding": upgrade.finding,
     }

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import tomllib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -11,10 +10,12 @@ from pathlib import Path
 from packaging.version import Version
 
 from orchestrator.catalog.releases import Catalog
+from orchestrator.catalog.torch_index import without_build
 from orchestrator.model.addresses import without_credentials, without_tokens
 from orchestrator.model.errors import BadInput, Uninstallable
-from orchestrator.model.requirement import name_of
-from orchestrator.spec import files
+from orchestrator.model.phrases import listed
+from orchestrator.model.specifiers import specifier
+from orchestrator.resolve.project_copy import ProjectCopy
 from orchestrator.system import process, uv
 from orchestrator.system.watch import Watch
 
@@ -23,10 +24,12 @@ _REDIRECTING = re.compile(r"VIRTUAL_ENV|UV_(FROZEN|LOCKED|PROJECT|WORKING_DIR|PY
 
 class UvLock:
     def __init__(
-        self, path: Path, scratch: Path, variables: Mapping[str, str], without: Collection[Path], watch: Watch
+        self, path: Path, copy: ProjectCopy, variables: Mapping[str, str], catalog: Catalog, watch: Watch
     ) -> None:
-        """`variables` are uv's, on top of the user's own. `without` names folders that are not to be copied."""
-        self._path, self._watch, self._text = path, watch, path.read_bytes()
+        """`variables` are uv's, on top of the user's own."""
+        self.path, self.copy, self._catalog, self._watch = path, copy, catalog, watch
+        self._text = path.read_bytes()
+        self.versions = versions_in(self._text)
         self._variables = {
             **{name: value for name, value in os.environ.items() if not _REDIRECTING.fullmatch(name)},
             **dict.fromkeys(("UV_NO_PROGRESS", "UV_NO_WRAP", "NO_COLOR"), "1"),
@@ -34,68 +37,99 @@ class UvLock:
             "GIT_TERMINAL_PROMPT": "0",
             **variables,
         }
-        # The copy keeps the whole path, so that `../common` leads to the copy of that.
-        self._copy = scratch / path.relative_to(path.anchor)
-        for place in dict.fromkeys([path.parent, *self._neighbours()]):
-            contents = files.project_files(place, without) if place.is_dir() else {"": place}
-            for name, content in contents.items():
-                _put(content, scratch / place.relative_to(place.anchor) / name)
-        for settings in filter(Path.is_file, (folder / "uv.toml" for folder in path.parents)):
-            _put(settings, scratch / settings.relative_to(settings.anchor))
+        settings = filter(Path.is_file, (folder / "uv.toml" for folder in path.parents))
+        for place in (path.parent, *self._neighbours(), *settings):
+            copy.add(place)
 
     def check(self) -> None:
         """Refuse a lock that uv would change before it ran anything."""
         if self._lock([]) != self._text:
             raise BadInput(
-                f"{self._path} is out of date with pyproject.toml or with uv's settings. Run `uv lock` first."
+                f"{self.path} is out of date with pyproject.toml or with uv's settings. Run `uv lock` first."
             )
 
-    def upgraded(self, names: Iterable[str]) -> bytes:
-        return self._lock(names)
+    def upgraded(self, terms: Mapping[str, str]) -> bytes:
+        """Return the lock with these packages at their newest within their terms, and the others where they are."""
+        held: dict[str, str] = {}
+        while True:
+            lock = self._lock(name + term for name, term in {**terms, **held}.items())
+            if not (strays := self._strays(lock, {}) - terms.keys() - held.keys()):
+                return lock
+            held |= {name: self.only(name, self.versions[name]) for name in strays}
 
-    def holding(self, versions: Mapping[str, str], catalog: Catalog) -> bytes:
-        """Return the lock with these versions. Where another Python cannot have one, it keeps what it had."""
-        had, exact, either = versions_in(self._text), [], []
-        for name, version in versions.items():
-            if had[name] != {version}:
-                allowed = set(map(Version, {*had[name], version}))
-                low, high = min(allowed), max(allowed)
-                between = {Version(one.version.public) for one in catalog.releases(name)} - allowed
-                others = "".join(f",!={one}" for one in sorted(between) if low < one < high)
-                either.append(f"{name}>={low},<={high}{others}")
-                exact.append(f"{name}=={version}" if len(had[name]) < 2 else either[-1])
+    def holding(self, versions: Mapping[str, str]) -> bytes:
+        """Return the lock with these versions, and with no other package moved.
+
+        Where another Python cannot have one of them, it keeps what it had.
+        """
+        had = self.versions
+        moving = {name: version for name, version in versions.items() if had[name] != {version}}
+        either = {name: self.only(name, {*had[name], version}) for name, version in moving.items()}
+        terms = {
+            name: self.only(name, {version}) if len(had[name]) < 2 else either[name]
+            for name, version in moving.items()
+        }
         while True:
             try:
-                return self._lock(exact)
+                lock = self._lock(name + term for name, term in terms.items())
             except Uninstallable as refusal:
-                if exact == either:
-                    raise
                 named = set(re.findall(r"[\w.-]+", refusal.log))
-                looser = [b if name_of(a) in named else a for a, b in zip(exact, either, strict=True)]
-                exact = either if looser == exact else looser
+                strict = {name for name in either if terms[name] != either[name]}
+                if not strict:
+                    raise
+                terms |= {name: either[name] for name in strict & named or strict}
+                continue
+            if not (strays := self._strays(lock, versions)):
+                return lock
+            if strays <= terms.keys():
+                raise Uninstallable(f"uv would move {listed(sorted(strays))} to a version that was not run.")
+            terms |= {name: self.only(name, had[name]) for name in strays - terms.keys()}
+
+    def with_only(self, allowed: Mapping[str, Collection[str]]) -> bytes:
+        """Return the lock for the project as it is in the copy, with these packages at one of their versions."""
+        return self._lock(name + self.only(name, versions) for name, versions in allowed.items())
+
+    def only(self, name: str, versions: Collection[str]) -> str:
+        """Return a range with these releases of a package, and no others."""
+        known = {without_build(name, str(release.version)) for release in self._catalog.releases(name)}
+        wanted = {Version(version) for version in versions}
+        # A plain version cannot be ruled out without its local builds, which uv prefers anyway.
+        wanted |= {Version(version.public) for version in wanted}
+        others = [version for version in known if Version(version) not in wanted]
+        return specifier(versions, others, floor=True, cap=True)
+
+    def _strays(self, lock: bytes, ran: Mapping[str, str]) -> set[str]:
+        """Return the packages that have moved to a version other than the one that ran."""
+        had, new = self.versions, versions_in(lock)
+        return {name for name in new if had[name] and new[name] - had[name] - {ran.get(name)}}
 
     def _lock(self, upgrades: Iterable[str]) -> bytes:
-        self._copy.unlink(missing_ok=True)
-        self._copy.write_bytes(self._text)
+        self.copy.put({self.path: self._text})
         code, printed = process.capture(
             [uv.binary(), "lock", *(f"--upgrade-package={line}" for line in upgrades)],
-            folder=self._copy.parent,
+            folder=self.copy.path(self.path.parent),
             variables=self._variables,
             watch=self._watch,
             limit=uv.LIMIT,
         )
         if code:
             raise uv.failure(without_tokens(without_credentials(printed)))
-        return self._copy.read_bytes()
+        lock = self.copy.path(self.path).read_bytes()
+        if lock.splitlines() == self._text.splitlines():
+            return self._text
+        return lock.replace(b"\n", b"\r\n") if b"\r\n" in self._text and b"\r" not in lock else lock
 
     def _neighbours(self) -> Sequence[Path]:
         """Return the folders and files outside the project's own that the lock refers to."""
-        sources = (one.get("source", {}) for one in tomllib.loads(self._text.decode()).get("package", ()))
+        packages = tomllib.loads(self._text.decode()).get("package", ())
+        sources = (package.get("source", {}) for package in packages)
         names = (
-            one[kind] for one in sources for kind in one.keys() & {"editable", "directory", "virtual", "path"}
+            source[kind]
+            for source in sources
+            for kind in source.keys() & {"editable", "directory", "virtual", "path"}
         )
-        places = (Path(os.path.normpath(self._path.parent / name)) for name in names)
-        return [place for place in places if place != self._path.parent and place.exists()]
+        places = (Path(os.path.normpath(self.path.parent / name)) for name in names)
+        return [place for place in places if place != self.path.parent and place.exists()]
 
 
 def versions_in(lock: bytes) -> defaultdict[str, set[str]]:
@@ -103,14 +137,5 @@ def versions_in(lock: bytes) -> defaultdict[str, set[str]]:
     found = defaultdict(set)
     for package in tomllib.loads(lock.decode()).get("package", ()):
         if "registry" in package["source"]:
-            found[package["name"]].add(Version(package["version"]).public)
+            found[package["name"]].add(without_build(package["name"], package["version"]))
     return found
-
-
-def _put(content: Path | str, copy: Path) -> None:
-    copy.parent.mkdir(parents=True, exist_ok=True)
-    copy.unlink(missing_ok=True)
-    if isinstance(content, str):
-        copy.write_text(content)
-    else:
-        shutil.copy(content, copy, follow_symlinks=False)

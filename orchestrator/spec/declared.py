@@ -147,14 +147,14 @@ def _from_poetry(project: Project, table: dict[str, Any]) -> Iterator[str]:
                     "of that name may be a stranger's. Name what to install with --with or -r."
                 )
             extras = f"[{','.join(details['extras'])}]" if details.get("extras") else ""
-            pythons = re.findall(r"([<>=!]+)([\d.*]+)", _poetry_range(details.get("python", "*")))
+            pythons = re.findall(r"([<>=!]+)([\d.*]+)", poetry_range(details.get("python", "*")))
             markers = [f"python_full_version {sign} '{version}'" for sign, version in pythons]
             markers += [f"({details['markers']})"] if "markers" in details else []
-            line = f"{name}{extras}{_poetry_range(details.get('version', '*'))}"
+            line = f"{name}{extras}{poetry_range(details.get('version', '*'))}"
             yield f"{line}; {' and '.join(markers)}" if markers else line
 
 
-def _poetry_range(text: str) -> str:
+def poetry_range(text: str) -> str:
     """Return a range such as `^1.2` in the standard form. Alternatives have none, and are left open."""
     text = text.strip()
     if found := re.fullmatch(r"([~^])\s*((\d+(?:\.\d+)*).*)", text):

@@ -88,6 +88,11 @@ def project_files(root: Path, without: Collection[Path]) -> dict[str, Path | str
     return {**_version_file(root), **copies}
 
 
+def own_files(root: Path, without: Collection[Path]) -> list[Path]:
+    """Return the files below a folder that git does not ignore, however large they are."""
+    return list(map(Path, _unignored(root, without)))
+
+
 def project_name(root: Path) -> str | None:
     try:
         return Project.at(root).name

@@ -12,8 +12,12 @@ from packaging.utils import canonicalize_name
 from orchestrator.model.case import Case, Taken
 from orchestrator.model.errors import BadInput, nearest
 from orchestrator.model.requirement import merged, name_of, split_extras
+from orchestrator.model.versions import minor_of
 from orchestrator.spec import declared
+from orchestrator.spec.includes import included
+from orchestrator.spec.pins import without_pin
 from orchestrator.spec.pyproject import FILE, Project
+from orchestrator.spec.pythons import chosen_python, required_python
 from orchestrator.spec.requirements import read_requirements
 from orchestrator.spec.text import read_text
 from orchestrator.spec.uv_run import with_uv_requirements
@@ -22,7 +26,6 @@ LOCKS = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml")
 _FOR_TESTS = ("test", "tests", "testing")
 _MAIN_FILES = ("requirements.txt", "requirements/base.txt", "requirements/main.txt")
 _FILE_FORMS = ("requirements-{}.txt", "requirements_{}.txt", "{}-requirements.txt", "requirements/{}.txt")
-_PIN = re.compile(r"==[^\s,;*]+(?=$|;)")
 
 
 def find_project(folder: Path) -> Path | None:
@@ -71,13 +74,12 @@ class OwnProject:
             taken = replace(next(self._choices()), added=("pytest",) if runs_pytest(given) else ())
         lines, listed = self._lines(taken), [read_requirements(file) for file in taken.files]
         own = next((line for line in lines if split_extras(line)[0] == str(project.root)), None)
-        pythons = project.table("project").get("requires-python")
         return replace(
             given,
             requirements=merged(lines, given.requirements),
             constraints=(*given.constraints, *(line for one in listed for line in one.constraints)),
-            requires_python=given.requires_python or (pythons if isinstance(pythons, str) else None),
-            python=given.python or self._python(),
+            requires_python=given.requires_python or required_python(project),
+            python=given.python or minor_of(chosen_python(project) or "") or None,
             implied_project=given.implied_project or own,
             project=taken,
         )
@@ -90,8 +92,8 @@ class OwnProject:
             return (lock,)
         assert self.case.project
         files = [*self.case.project.files, *(() if self.files else self._existing(_MAIN_FILES)[:1])]
-        included = dict.fromkeys(one for file in files for one in read_requirements(file).files)
-        return tuple(file for file in included if re.search(r"(?m)^[\w.\[\], -]+==", read_text(file)))
+        read = dict.fromkeys(one for file in files for one in read_requirements(file).files)
+        return tuple(file for file in read if re.search(r"(?m)^[^#;\n]+==", read_text(file)))
 
     @cached_property
     def unpinned(self) -> Case:
@@ -99,13 +101,21 @@ class OwnProject:
         case, files = self.case, [file for file in self.locks if file.name not in LOCKS]
         listed = [read_requirements(file) for file in files]
         pinned = [
-            line for one in listed for line in (*one.requirements, *one.constraints) if _PIN.search(line)
+            line
+            for one in listed
+            for line in (*one.requirements, *one.constraints)
+            if without_pin(line) != line
         ]
-        sources = [read_requirements(one) for file in files if (one := file.with_suffix(".in")).is_file()]
+        # dev.in may say `-c requirements.txt`, whose pins are no more a wish for that.
+        sources = (
+            included(file.with_suffix(".in"), {other: b"" for other in files if other.suffix != ".in"})
+            for file in files
+            if file.suffix != ".in"
+        )
         lines = [line for line in case.requirements if line not in pinned or line in self._declared]
         constraining = {line for one in listed for line in one.constraints} | set(case.constraints)
-        lines += [_PIN.sub("", line) for line in pinned if line not in constraining]
-        bounds = [line for one in sources for line in (*one.requirements, *one.constraints) if name_of(line)]
+        lines += [without_pin(line) for line in pinned if line not in constraining]
+        bounds = [str(line.entry.need) for source in sources for line in source if line.entry.need]
         kept = (line for line in (*sorted(constraining), *bounds) if line in bounds or line not in pinned)
         return replace(
             case,
@@ -202,11 +212,6 @@ class OwnProject:
 
     def _existing(self, names: Sequence[str]) -> list[Path]:
         return [file for name in names if (file := self.project.root / name).is_file()]
-
-    def _python(self) -> str | None:
-        files = (one.root / ".python-version" for one in (self.project, self.project.workspace))
-        found = (re.search(r"(?m)^(3\.\d+)(\.\d+)?\s*$", read_text(file)) for file in files if file.is_file())
-        return next((one[1] for one in found if one), None)
 
 
 def _for_tests(project: Project) -> list[str]:

@@ -1,83 +1,138 @@
-"""Change the pins of a requirements file, and keep all else: comments, order, markers and line ends."""
+"""Change the pins of a requirements file, and keep all else: comments, order, markers, encoding and line ends."""
 
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
-from packaging.markers import Marker
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
+from packaging.requirements import Requirement
+from packaging.specifiers import Specifier, SpecifierSet
 
-from orchestrator.model.errors import BadInput
-from orchestrator.model.versions import as_version, minor_of
-from orchestrator.spec.requirements import logical_lines
+from orchestrator.model.requirement import name_of
+from orchestrator.model.versions import is_version
+from orchestrator.spec.freezes.markers import Markers
+from orchestrator.spec.requirements import logical_lines, remote_requirement
 
-Hashes = Callable[[str, str], Sequence[str]]
-"""This returns the SHA-256 of each file of a release."""
+Hashes = Callable[[str], Sequence[str]]
+"""The SHA-256 of each file of the release that a package is moved to."""
 
-_PIN = re.compile(
-    r"(?:^|(?<=\r))[ \t]*(?P<name>[A-Za-z0-9][\w.-]*)[ \t]*(?:\[[^\]\n]*\])?"
-    r"[ \t]*==[ \t]*(?P<version>[\w.!+-]+)(?![\w.!+*-])"
-    r"(?:[ \t]*;(?P<marker>(?:(?!--hash)[^\\#\r\n])*[^\s\\#]))?"
-    r"(?P<hashes>(?:(?:[ \t]*\\(?:\r\n?|\n))?[ \t]*--hash[= \t]+\w+:\w+)*)",
-    re.MULTILINE,
-)
-_HASH = re.compile(r"(?P<before>.*?--hash[= \t]+)\w+:\w+", re.DOTALL)
+_END = re.compile(r"\r\n|\r|\n")
+_EXACT = re.compile(r"(?<![<>=!~])(?P<operator>={1,3})(?P<gap>[\s\\]*)[\w.!+-]+")
+_HASH = re.compile(r"(?P<before>[\s\\]+--hash[= \t]+)\w+:\w+")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One line of a requirements file, with those that continue it, exactly as it was written."""
+
+    text: str
+
+    @cached_property
+    def line(self) -> str:
+        """The entry on one line, without its comment and hashes."""
+        return next((line for _, line in logical_lines(_END.sub("\n", self.text))), "")
+
+    @cached_property
+    def need(self) -> Requirement | None:
+        try:
+            return Requirement(remote_requirement(re.split(r"\s--[a-z]", self.line)[0].strip()))
+        except ValueError:
+            return None
+
+    @property
+    def has_hashes(self) -> bool:
+        return bool(self.line and _HASH.search(self.text))
+
+    def name_on(self, python: str) -> str | None:
+        """Return the package's name, unless the entry is for another Python or platform."""
+        return self.need.name if self.need and Markers(python).holds(str(self.need.marker or "")) else None
+
+
+class RequirementsText:
+    def __init__(self, data: bytes) -> None:
+        encoding = json.detect_encoding(data).removesuffix("-sig")
+        if encoding in ("utf-16", "utf-32"):
+            encoding += "-le" if data.startswith(b"\xff") else "-be"
+        text = data.decode(encoding, "surrogateescape")
+        self._encoding, self._mark = encoding, "\ufeff" * text.startswith("\ufeff")
+        self.entries = list(_entries(text.removeprefix(self._mark)))
+        self.end: str = (_END.findall(text) or ["\n"])[-1]
+
+    def pins(self, python: str) -> dict[str, Specifier]:
+        """Return the `==` or `===` term of each package that is pinned for this Python and platform."""
+        return {
+            name: term
+            for entry in self.entries
+            if entry.need and (term := exact_term(entry.need)) and (name := entry.name_on(python))
+        }
+
+    def encoded(self, texts: Sequence[str], added: Sequence[str], hashes: Hashes) -> bytes:
+        """Return the file with these entries, and then new lines, which have hashes if the file does."""
+        text = "".join(texts)
+        style = next((_HASH.search(entry.text) for entry in self.entries if entry.has_hashes), None)
+        if added and text and not text.endswith(("\r", "\n")):
+            text += self.end
+        if added and re.search(r"\\\s?\s?\Z", text):
+            text += self.end
+        for line in added:
+            digests = (
+                _hashed(hashes(name_of(line) or ""), style["before"]) if style and "@" not in line else ""
+            )
+            text += line + digests + self.end
+        return (self._mark + text).encode(self._encoding, "surrogateescape")
+
+
+def exact_term(need: Requirement) -> Specifier | None:
+    terms = [term for term in need.specifier if term.operator in ("==", "===") and is_version(term.version)]
+    return terms[0] if len(terms) == 1 else None
+
+
+def without_pin(line: str) -> str:
+    """Return a requirement without the term that pins it. Any other line comes back as it is."""
+    if not (name_of(line) and (term := exact_term(need := Requirement(line)))):
+        return line
+    need.specifier = SpecifierSet(",".join(str(other) for other in need.specifier if other != term))
+    return str(need)
 
 
 def with_pins(
-    data: bytes, versions: Mapping[str, str], add: Sequence[str], python: str, hashes: Hashes
+    data: bytes, terms: Mapping[str, str], add: Sequence[str], python: str, hashes: Hashes
 ) -> bytes:
-    """Return the file with each pin moved to its version, and with new lines for the packages in `add`.
+    """Return the file with new terms, such as `==1.2`, in place of these packages' pins, and new lines for `add`.
 
     A line whose marker is for another Python or platform stays, since it was not run.
     """
-    encoding = json.detect_encoding(data)
-    text = data.decode(encoding)
-    end = next((one for one in ("\r\n", "\r") if one in text), "\n")
-    setting = {"python_full_version": python, "python_version": minor_of(python)}
 
-    def hashed(name: str, version: str, before: str) -> str:
-        return "".join(f"{before}sha256:{one}" for one in sorted(hashes(name, version)))
+    def moved(entry: Entry) -> str:
+        name = entry.name_on(python) or ""
+        if not (
+            name in terms and entry.need and exact_term(entry.need) and (old := _EXACT.search(entry.text))
+        ):
+            return entry.text
+        version = terms[name].lstrip("<>=!")
+        operator = terms[name].removesuffix(version)
+        operator = "===" if (old["operator"], operator) == ("===", "==") else operator
+        rest = entry.text[old.end() :]
+        if first := _HASH.search(rest):
+            digests = _hashed(hashes(name), first["before"])
+            rest = rest[: first.start()] + digests + _HASH.sub("", rest[first.end() :])
+        return entry.text[: old.start()] + operator + old["gap"] + version + rest
 
-    def moved(pin: re.Match[str]) -> str:
-        name, old = canonicalize_name(pin["name"]), as_version(pin["version"])
-        if name not in versions or not old or (pin["marker"] and not Marker(pin["marker"]).evaluate(setting)):
-            return pin[0]
-        if as_version(old.public) == as_version(versions[name]):
-            return pin[0]
-        version = versions[name] + (f"+{old.local}" if old.local else "")
-        first = _HASH.match(pin["hashes"])
-        head, middle = (
-            text[pin.start() : pin.start("version")],
-            text[pin.end("version") : pin.start("hashes")],
-        )
-        return head + version + middle + (hashed(name, version, first["before"]) if first else "")
+    file = RequirementsText(data)
+    return file.encoded(list(map(moved, file.entries)), [name + terms[name] for name in add], hashes)
 
-    style = _HASH.match(next((pin["hashes"] for pin in _PIN.finditer(text) if pin["hashes"]), ""))
-    new = _PIN.sub(moved, text)
-    for name in add:
-        new += "" if new.endswith(("\r", "\n")) or not new else end
-        new += (
-            f"{name}=={versions[name]}"
-            + (hashed(name, versions[name], style["before"]) if style else "")
-            + end
-        )
-    for number, line in logical_lines(new.replace(end, "\n")):
-        with suppress(InvalidRequirement):
-            need = Requirement(line)
-            version = (
-                versions.get(canonicalize_name(need.name))
-                if not need.marker or need.marker.evaluate(setting)
-                else None
-            )
-            if (
-                version
-                and "+" not in str(need.specifier)
-                and not need.specifier.contains(version, prereleases=True)
-            ):
-                raise BadInput(
-                    f"Line {number}, {line!r}, cannot be moved to {version}. Write it as NAME==VERSION."
-                )
-    return new.encode(encoding)
+
+def _entries(text: str) -> Iterator[Entry]:
+    entry = ""
+    for line in re.findall(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", text):
+        entry += line
+        if not re.sub(r"(?:^|\s)#.*", "", line).rstrip().endswith("\\"):
+            yield Entry(entry)
+            entry = ""
+    if entry:
+        yield Entry(entry)
+
+
+def _hashed(digests: Sequence[str], before: str) -> str:
+    return "".join(f"{before}sha256:{digest}" for digest in sorted(digests))

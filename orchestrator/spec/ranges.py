@@ -9,7 +9,8 @@ from packaging.utils import canonicalize_name
 from tomlkit.items import String
 
 from orchestrator.model.errors import BadInput
-from orchestrator.spec.requirements import remote_requirement
+from orchestrator.model.phrases import listed
+from orchestrator.spec.pins import Entry
 
 _RANGE = re.compile(
     r"(?P<head>\s*[\w.-]+(?:\s*\[[^\]]*\])?\s*?(?:\s*\()?(?:\s+(?=[<>=!~]))?)(?P<range>[^;)]*?)(?P<tail>\s*(?:[;)].*)?)",
@@ -25,7 +26,7 @@ def with_ranges(data: bytes, ranges: Mapping[Requirement, str], extras: Collecti
         document = tomlkit.parse(text.removeprefix(mark))
     except ValueError:
         raise BadInput(
-            "pyproject.toml was not written. Save it as UTF-8, with LF or CRLF line ends, as TOML requires."
+            "pyproject.toml cannot be edited. Save it as UTF-8, with LF or CRLF line ends, as TOML requires."
         ) from None
     project = document.get("project", {})
     optional = project.get("optional-dependencies", {})
@@ -33,11 +34,16 @@ def with_ranges(data: bytes, ranges: Mapping[Requirement, str], extras: Collecti
         project.get("dependencies", []),
         *(optional[one] for one in optional if canonicalize_name(one) in extras),
     ]
+    left = dict(ranges)
     for lines in lists:
         for at, line in enumerate(lines):
-            new, parts = ranges.get(Requirement(remote_requirement(line))), _RANGE.fullmatch(line)
-            if new and parts:
+            need = Entry(line).need
+            if need and (new := ranges.get(need)) and (parts := _RANGE.fullmatch(line)):
+                left.pop(need, None)
                 spaced = new.replace(",", ", ") if ", " in parts["range"] else new
                 changed = parts["head"] + spaced + parts["tail"]
                 lines[at] = String.from_raw(changed, line.type)
+    if left:
+        names = listed([need.name for need in left])
+        raise BadInput(f"The [project] table of pyproject.toml does not declare {names}.")
     return (mark + tomlkit.dumps(document)).encode()

@@ -115,6 +115,7 @@ c=={0} ; python_version >= '3.8' \\
     # via a
 c==0.1 ; python_version < '3.8'
 torch=={0}+cpu
+g==={0},<9
 d==2.*
 e==2
 """
@@ -122,7 +123,7 @@ e==2
         text.format(*values).replace("\n", end) for values in (("1.0", "o1", "o2"), ("2.0", "n1", "n2"))
     )
     added = f"f==2.0 \\{end}    --hash=sha256:n1 \\{end}    --hash=sha256:n2{end}"
-    versions = dict.fromkeys(["a-b", "c", "torch", "d", "e", "f"], "2.0")
+    versions = dict.fromkeys(["a-b", "c", "d", "f", "g"], "==2.0") | {"torch": "==2.0+cpu"}
     changed = with_pins(old.encode(encoding), versions, ["f"], "3.11.7", lambda *_: ["n2", "n1"])
     assert changed == (new + added).encode(encoding)
 
@@ -144,9 +145,42 @@ def test_a_range_changes_and_the_layout_does_not(old, new):
     assert with_ranges(text.format(old).encode(), {need: ">=2,<3"}, ()) == text.format(new).encode()
 
 
-def test_a_pin_that_cannot_be_moved_is_refused_by_its_line():
-    with pytest.raises(BadInput, match="Line 2, 'a===1.0'"):
-        with_pins(b"b==1\na===1.0\n", {"a": "2.0", "b": "2"}, [], "3.11.7", lambda *_: [])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-be", "utf-16-le"])
+def test_mixed_line_ends_and_the_byte_order_stay(encoding):
+    text = "\ufeffa=={0}\r\nb (=={0})\n# \x0c\u2028\rc=={0} \\\n ; os_name == 'posix'\r\n"
+    changed = with_pins(text.format(1).encode(encoding), dict.fromkeys("abc", "==2"), [], "3.11.7", list)
+    assert changed == text.format(2).encode(encoding)
+
+
+def test_a_range_changes_in_a_file_with_mixed_line_ends():
+    text = "[project]\r\nname = 'x'\ndependencies = [\r\n  '{}',\n  'b',\r\n]\n# end\r\n"
+    assert with_ranges(text.format("a").encode(), {Requirement("a"): "<2"}, ()) == text.format("a<2").encode()
+    with pytest.raises(BadInput, match="does not declare c"):
+        with_ranges(text.format("a").encode(), {Requirement("a"): "<2", Requirement("c"): "<2"}, ())
+
+
+def test_the_pins_that_a_source_file_includes_are_still_a_lock(tmp_path):
+    files = {"requirements.txt": "a===1", "requirements-dev.in": "-c requirements.txt\npytest<9"}
+    project = own(tmp_path, files | {"requirements-dev.txt": "a==1\npytest==8"})
+    assert (set(project.unpinned.requirements), project.unpinned.constraints) == (
+        {"a", "pytest"},
+        ("pytest<9",),
+    )
+
+
+@pytest.mark.parametrize(
+    ("files", "python", "allowed"),
+    [
+        ({".python-version": "cpython@3.9"}, "3.9", None),
+        ({".python-version": "# ours\ncpython-3.10.4-linux-x86_64-gnu"}, "3.10", None),
+        ({"pyproject.toml": "[tool.poetry.dependencies]\npython = '^3.9'"}, None, ">=3.9,<4"),
+        ({"pyproject.toml": "[tool.poetry.dependencies]\npython = '>=3.9 <3.11'"}, None, ">=3.9,<3.11"),
+        ({"pyproject.toml": "[tool.poetry.dependencies]\npython = '~3.8 || ^3.10'"}, None, ">=3.8.0"),
+    ],
+)
+def test_the_declared_python_is_read_in_each_of_its_forms(tmp_path, files, python, allowed):
+    case = own(tmp_path, {"requirements.txt": "a==1", **files}, command="true").case
+    assert (case.python, case.requires_python) == (python, allowed)
 
 
 def test_declared_in_a_matrix_is_the_projects_own_range(tmp_path):

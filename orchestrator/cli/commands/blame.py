@@ -1,3 +1,4 @@
+import platform
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -5,7 +6,8 @@ from typing import Any
 import click
 
 from orchestrator.cli import options
-from orchestrator.model.errors import BadInput
+from orchestrator.cli.exits import Exit
+from orchestrator.model.errors import BadInput, Trouble
 
 
 @click.command("blame", cls=options.WithCommand)
@@ -40,17 +42,20 @@ def command(good: str, bad: str, constraints: Path | None, **given: Any) -> int:
     from orchestrator.jobs.blame import blame, preview_blame
     from orchestrator.jobs.own_project import for_blame
     from orchestrator.jobs.revisions import blame_revisions, commit_named, preview_revisions
-    from orchestrator.spec.constraints import with_constraints
-    from orchestrator.system.folders import replace_file
+    from orchestrator.jobs.writing import write_constraints
+    from orchestrator.system.user_files import why_not_writable
 
     form = form_of(given)
     if constraints and (constraints.is_dir() or not constraints.parent.is_dir()):
         raise BadInput(
             f"--constraints: {constraints} cannot be written. Name a file in a folder that exists."
         )
+    if constraints and (reason := why_not_writable(constraints)):
+        raise BadInput(f"--constraints: {constraints} {reason}. Name another file.")
     commits = [commit_named(side, Path.cwd()) for side in (good, bad)]
     if any(commits):
         project, held = project_of(given)
+        case = project.case
         search, look = partial(blame_revisions, project), partial(preview_revisions, project)
     else:
         case, held = case_of(given)
@@ -65,8 +70,15 @@ def command(good: str, bad: str, constraints: Path | None, **given: Any) -> int:
         answer = search(good, bad, held=held, settings=settings, flaky=given["flaky"])
     code = say_answer(answer, form)
     if constraints and (lines := answer.finding.constraints):
-        old = constraints.read_bytes() if constraints.exists() else b""
-        replace_file(constraints.resolve(), with_constraints(old, lines))
+        locks = (probe.lock for probe in answer.probes if probe.id == answer.finding.bad_probe)
+        python = next((lock.python for lock in locks if lock), platform.python_version())
+        try:
+            with settings_of(given) as settings:
+                write_constraints(constraints, lines, case, python, settings)
+        except (BadInput, Trouble) as refusal:
+            # The answer has been printed, and a second piece of JSON must not follow it.
+            click.echo(f"Nothing was written. {refusal}", err=True)
+            return Exit.BAD_INPUT if isinstance(refusal, BadInput) else Exit.INCOMPLETE
         click.echo(f"Wrote the way out to {constraints}.", err=True)
     elif answer.finding.constraints and form == "text":
         click.echo(

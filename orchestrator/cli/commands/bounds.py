@@ -9,7 +9,9 @@ from orchestrator.cli.exits import Exit
 @click.command("bounds", cls=options.WithCommand)
 @click.option("--package", "-p", "packages", multiple=True, metavar="NAME", help="Test only this dependency.")
 @click.option("--scan", is_flag=True, help="Run every release that the project allows.")
-@click.option("--write", is_flag=True, help="Narrow the ranges in pyproject.toml that are untrue.")
+@click.option(
+    "--write", is_flag=True, help="Narrow the ranges in pyproject.toml that are untrue, and update uv.lock."
+)
 @options.markdown
 @options.case
 @options.probing
@@ -38,14 +40,19 @@ def command(packages: tuple[str, ...], scan: bool, write: bool, **given: Any) ->
     with settings_of(given) as settings:
         answer = bounds(project, packages, scan=scan, write=write, held=held, settings=settings)
     finding, written = answer.finding, list(map(str, answer.written))
-    say_in_form(form, finding, answer.probes, written=written, set_aside=hosts_json(answer.set_aside))
+    say_in_form(
+        form,
+        finding,
+        answer.probes,
+        written=written,
+        not_written=answer.obstacle or None,
+        set_aside=hosts_json(answer.set_aside),
+    )
     is_untrue = not all(bound.holds for bound in finding.bounds)
     if written:
-        click.echo(f"Corrected {written[0]}.{' Now update your lock.' if project.locks else ''}", err=True)
-    elif write and is_untrue:
-        click.echo(
-            "Nothing was written, as those ranges are not in the [project] table of pyproject.toml.", err=True
-        )
+        click.echo(f"Corrected {' and '.join(written)}.", err=True)
+    elif answer.obstacle:
+        click.echo(f"Nothing was written. {answer.obstacle}", err=True)
     if is_untrue or finding.result is not Verdict.FOUND:
         return Exit.FAILING
     return Exit.INCOMPLETE if finding.incomplete else Exit.OK

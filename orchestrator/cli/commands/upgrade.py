@@ -46,6 +46,9 @@ def command(write: bool, **given: Any) -> int:
         _say(result)
     if write and not result.reason and not result.is_writable:
         click.echo(f"Nothing was written, as {result.files[0].name} belongs to another tool.", err=True)
+    if write and result.obstacle:
+        click.echo(f"Nothing was written. {result.obstacle}", err=True)
+        return Exit.BAD_INPUT
     return Exit.INCOMPLETE if result.incomplete else Exit.NO_ANSWER if result.reason else Exit.OK
 
 
@@ -71,7 +74,7 @@ def _say(result: "Upgrade") -> None:
     facts += [("note", note) for note in upgrades.notes(result)]
     facts += [("look closer", f"firstbad show {result.finding[:8]}")] if result.finding else []
     facts += [("wrote", str(path)) for path in result.written]
-    if result.upgraded and result.is_writable and not result.written:
+    if result.upgraded and result.is_writable and not (result.written or result.obstacle):
         facts.append(("next", "Run it again with --write. The results are stored, so that is quick."))
     say_facts(facts)
     if result.upgraded and not result.is_writable:

@@ -11,6 +11,7 @@ from orchestrator.investigate.own_change import OwnChange
 from orchestrator.investigate.remarks import Remark, Topic
 from orchestrator.investigate.which_build_tool import BrokenBuild
 from orchestrator.investigate.which_packages import Blamed
+from orchestrator.model import specifiers
 from orchestrator.model.finding import PROJECT, Cause, Culprit, Finding, Verdict
 from orchestrator.model.lock import Lock, moves
 from orchestrator.model.observation import signature_of
@@ -106,7 +107,11 @@ def own_change_finding(
 def _with_builds(rest: Finding, builds: Sequence[BrokenBuild]) -> Finding:
     """Put the failed builds before what was found once they had been undone."""
     causes = tuple(map(_build_cause, builds))
-    pins = {one: f"{one.culprit.name}=={one.pin[1]}" for one in builds if one.culprit.name != "python"}
+    pins = {
+        one: specifiers.pin(one.culprit.name, one.pin[1], [one.culprit.first_bad or ""])
+        for one in builds
+        if one.culprit.name != "python"
+    }
     steps = [_undoing(one, pins.get(one)) for one in builds]
     passes = rest.result is Verdict.NOT_REPRODUCED or bool(rest.ways_out)
     remarks = [] if passes or rest.result.answered else [Remark(Topic.AFTER_THE_BUILD, reason=rest.reason)]

@@ -15,6 +15,7 @@ from orchestrator.model.bounds import Bound, Tested
 from orchestrator.model.finding import Finding, Mark, Verdict
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.phrases import listed
+from orchestrator.model.specifiers import admits, ordered, specifier
 from orchestrator.model.versions import minor_of
 from orchestrator.report.findings.parts import steps_of
 from orchestrator.store.store import new_id
@@ -45,24 +46,17 @@ def corrected(
     declared: SpecifierSet, values: Sequence[str], passing: Sequence[str], failing: Sequence[str]
 ) -> str:
     """Return the range without the releases that fail. It never grows, and it keeps what it can of its own terms."""
-    terms, untrue = sorted(map(str, declared), key=_place), [one for one in failing if one in declared]
-    inside = [one for one in passing if one in declared]
-    if not inside:
-        return f">={passing[0]},<={passing[-1]}"
-    low, high = (Version(passing[at]) for at in (0, -1))
-    # These two stand for a floor and a cap at once, so they are kept beside the new one.
-    if any(Version(one) < low for one in untrue):
-        terms = [f">={low}", *(term for term in terms if not term.startswith(">"))]
-    if any(Version(one) > high for one in untrue):
-        after = values[values.index(passing[-1]) + 1]
-        terms = [term for term in terms if not term.startswith("<")]
-        terms.append(f"<{after}" if after in failing else f"<={high}")
-    terms += [f"!={one}" for one in untrue if low < Version(one) < high]
-    return ",".join(sorted(terms, key=_place))
-
-
-def _place(term: str) -> int:
-    return ">~=<!".index(term[0])
+    untrue = [version for version in failing if admits(str(declared), version)]
+    if not (inside := [version for version in passing if admits(str(declared), version)]):
+        return specifier(passing, failing, floor=True, cap=True)
+    floor = any(Version(version) < Version(passing[0]) for version in untrue)
+    cap = any(Version(version) > Version(passing[-1]) for version in untrue)
+    after = values[values.index(passing[-1]) + 1] if cap else None
+    # `~=` and `==` stand for a floor and a cap at once, so they are kept beside the new one.
+    keep = [str(term) for term in declared if term.operator[0] not in ">" * floor + "<" * cap]
+    return specifier(
+        inside, failing, floor=floor, cap=cap, below=after if after in failing else None, keep=sorted(keep)
+    )
 
 
 def _bound(found: Range, lowest: Lowest | None, python: str) -> Bound:
@@ -75,7 +69,7 @@ def _bound(found: Range, lowest: Lowest | None, python: str) -> Bound:
     between = values[values.index(passing[0]) : values.index(passing[-1])]
     bound = Bound(
         name,
-        ",".join(sorted(map(str, declared), key=_place)),
+        ordered(map(str, declared)),
         tested(Mark.GOOD),
         tested(Mark.BAD),
         tested(Mark.UNKNOWN),

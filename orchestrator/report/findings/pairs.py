@@ -10,6 +10,7 @@ from orchestrator.model.finding import Finding, Mark, Step, Verdict
 from orchestrator.model.observation import Symptom
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.pair_map import PairMap, PairResult
+from orchestrator.model.specifiers import pin
 from orchestrator.report.findings.parts import cause_of, held_fixed
 from orchestrator.search.frontier import Point
 from orchestrator.search.oracle import judge
@@ -147,7 +148,8 @@ def _ways_out(mapped: Mapped, leads: Sequence[Symptom]) -> Iterator[str]:
     working = [point for point, one in mapped.ran.items() if _result(leads, one).works(len(leads))]
     newest = [max(working, key=lambda point: point[::-1]), max(working)] if working else []
     for row, column in dict.fromkeys(newest):
-        yield f"{first.name}=={first.values[column]} and {second.name}=={second.values[row]}"
+        pins = (pin(axis.name, axis.values[at], axis.values) for axis, at in ((first, column), (second, row)))
+        yield " and ".join(pins)
 
 
 def _notes(mapped: Mapped) -> Iterator[str]:

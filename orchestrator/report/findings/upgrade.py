@@ -9,6 +9,7 @@ from orchestrator.investigate.locked import releases_in
 from orchestrator.investigate.newest_passing import NewestPassing, Pin
 from orchestrator.investigate.trials import TrialResult
 from orchestrator.investigate.undoing import passes
+from orchestrator.model import specifiers
 from orchestrator.model.finding import Finding
 from orchestrator.model.lock import moves
 from orchestrator.model.observation import FailedBuild
@@ -19,7 +20,11 @@ from orchestrator.model.versions import as_version
 
 
 def upgrade_of(
-    found: NewestPassing, files: Sequence[Path], blame: Finding | None, unbuilt: Sequence[FailedBuild] = ()
+    found: NewestPassing,
+    files: Sequence[Path],
+    blame: Finding | None,
+    unbuilt: Sequence[FailedBuild] = (),
+    limited: Sequence[HeldBack] = (),
 ) -> Upgrade:
     case, old = found.before.cell.case, found.before.probe.lock
     result = Upgrade(
@@ -40,11 +45,16 @@ def upgrade_of(
     for name in sorted({one.name for one in unbuilt}.intersection(final).difference(behind)):
         newer = [one for one in unbuilt if one.name == name and _is_older(final[name], one.version or "")]
         held += [_unbuilt(final[name], newer)] if newer else []
+    named = {package.name for package in held}
+    held += [package for package in limited if package.name in final.keys() - named]
+    failing = {pin.name: pin.failing for pin in found.pins}
     return replace(
         result,
         upgraded=tuple(move for move in moves(old, new) if old.get(move.name) or new.get(move.name)),
         held_back=tuple(sorted(held, key=lambda one: one.first_bad is None)),
-        constraints=tuple(f"{name}=={version}" for name, version in final.items()),
+        constraints=tuple(
+            specifiers.pin(name, version, failing.get(name, ())) for name, version in final.items()
+        ),
         tests=len(checks.passed - checks.groups),
         notes=tuple(_notes(found)),
     )

@@ -9,6 +9,7 @@ from packaging.version import Version
 
 from orchestrator.model.addresses import redacted
 from orchestrator.model.errors import BadInput
+from orchestrator.model.versions import is_version
 from orchestrator.spec.freezes.entry import PackageEntry, Rank
 from orchestrator.spec.freezes.freeze import Freeze
 from orchestrator.spec.freezes.markers import Markers
@@ -66,6 +67,11 @@ class Draft:
         return Freeze(
             format=" and ".join(dict.fromkeys(self.formats)),
             pins=pins,
+            local={
+                name: entry.version
+                for name, entry in chosen.items()
+                if entry.version and "+" in entry.version and is_version(entry.version)
+            },
             loose=tuple(dict.fromkeys(entry.loose for entry in self.entries if entry.loose)),
             complete=self.claims_complete and not self.has_gaps,
             python=python,

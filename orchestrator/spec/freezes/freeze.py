@@ -10,6 +10,8 @@ class Freeze:
     """This names the recognised format, in words for the user."""
     pins: dict[str, str] = field(default_factory=dict)
     """These versions can be installed from an index. Names are canonical, and versions have no local part."""
+    local: dict[str, str] = field(default_factory=dict)
+    """These versions have a local part, such as 1.0+corp, so only a private index can have them."""
     loose: tuple[str, ...] = ()
     """These requirements are not exact pins: they have ranges, extras, URLs or absolute paths."""
     complete: bool = False
