@@ -59,7 +59,7 @@ def heavy(session: nox.Session) -> None:
 
 @nox.session
 def soak(session: nox.Session) -> None:
-    """Fifty rounds of killing commands at random moments."""
+    """Fifty rounds of killing commands at random moments, and writes to sixty generated projects."""
     _pytest(session, "-m", "soak", PARALLEL)
 
 

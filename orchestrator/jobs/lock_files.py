@@ -92,6 +92,10 @@ class ForeignLock:
         """Yield the packages that are kept from their newest release before any test runs."""
         got, free = releases_in(newest), self._unlimited
         lower = [name for name in free if Version(free[name]) < Version(self._had.get(name, "0.dev0"))]
+        # A resolver leaves a pre-release or a yanked release of its own accord.
+        lower = [
+            name for name in lower if self._is_offered(name) and not Version(self._had[name]).is_prerelease
+        ]
         usual = f"It would take {listed(lower)} back." if lower else "It has to fit the packages that stay."
         for name, version in got.items():
             if Version(version) < Version(free.get(name, version)):

@@ -48,9 +48,10 @@ class Resolver:
         watch.say("resolving")
         recipe = sources.for_target(recipe, target, self._catalog.indexes.torch)
         lock = self._resolve(recipe, target, watch)
-        for name, pin in recipe.pins.items():
+        listed = (line.partition("==") for line in recipe.requirements if recipe.frozen)
+        for name, pin in ({name: pin for name, _, pin in listed if pin} | recipe.pins).items():
             dist = lock.get(name)
-            if dist and dist.kind == "project":
+            if dist and dist.kind == "project" and name in recipe.pins:
                 raise Uninstallable(
                     f"{name} {pin} cannot be installed beside your project, which is {name} too."
                 )

@@ -35,7 +35,7 @@ def test_a_pin_moves_forwards_to_a_version_that_exists_or_stays(firstbad, index)
     file = firstbad.write("requirements.txt", text.format("1.0"))
     done = firstbad.json("upgrade --write", USE_A)
     assert file.read_text() == text.format("1.1")
-    assert reasons(done)["a"] == "The newest has no +corp build." and "c" in reasons(done)["b"].split()
+    assert reasons(done) == {"a": "The newest has no +corp build.", "b": "It would take c back."}
 
 
 @slow
