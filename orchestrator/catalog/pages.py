@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 from orchestrator.catalog.retries import with_retries
-from orchestrator.model.addresses import redacted, without_credentials
+from orchestrator.model.addresses import has_tokens, redacted, without_credentials
 from orchestrator.model.errors import Trouble, root_cause
 from orchestrator.model.plain import digest
 from orchestrator.model.recipe import Indexes
@@ -51,6 +51,11 @@ class Page:
     @cached_property
     def hash(self) -> str:
         return hashlib.sha256(self.body).hexdigest()
+
+    @cached_property
+    def is_signed(self) -> bool:
+        """Return whether its address or those of its files have a token, which no cache may keep."""
+        return "?" in self.url or has_tokens(self.body)
 
 
 class Pages:
@@ -188,7 +193,10 @@ class Pages:
             )
         answer.raise_for_status()
         page = Page(answer.url, body, "json" in answer.headers.get("Content-Type", ""))
-        if self._folder and (etag := answer.headers.get("ETag", "")):
+        if self._folder and page.is_signed:
+            with suppress(OSError):
+                (self._folder / digest(url)).unlink()
+        elif self._folder and (etag := answer.headers.get("ETag", "")):
             head = json.dumps([etag, page.url, page.is_json]).encode()
             with suppress(OSError):
                 folders.replace_file(self._folder / digest(url), head + b"\n" + page.body)

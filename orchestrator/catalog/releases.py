@@ -94,7 +94,9 @@ class Catalog:
                 return list(kept["files"])
         entries = _from_html(name, page)
         with suppress(OSError):
-            if memo:
+            if memo and page.is_signed:
+                memo.unlink()
+            elif memo:
                 folders.replace_file(memo, json.dumps({"hash": page.hash, "files": entries}).encode())
         return entries
 

@@ -27,6 +27,7 @@ from orchestrator.cli.commands import (
 )
 from orchestrator.cli.exits import Exit, interrupted, say_error
 from orchestrator.cli.help import Group
+from orchestrator.model.addresses import public
 from orchestrator.model.errors import BadInput, Declined, FirstbadError
 
 
@@ -92,7 +93,7 @@ def _explain(error: Exception) -> Exit:
             say_error(str(error))
             return Exit.INTERRUPTED
         case FirstbadError() | OSError():
-            say_error(f"error: {error}")
+            say_error(f"error: {public(str(error))}")
             return Exit.BAD_INPUT if isinstance(error, BadInput) else Exit.INCOMPLETE
     sys.excepthook(type(error), error, error.__traceback__)
     say_error("error: This is a bug in firstbad. The probes that finished are stored.")

@@ -10,7 +10,9 @@ from rich.console import Console
 from rich.text import Text
 
 from orchestrator.cli.exits import SCHEMA
+from orchestrator.model.addresses import public
 from orchestrator.model.outcome import Outcome
+from orchestrator.model.plain import in_json_strings
 from orchestrator.model.probe import Probe
 from orchestrator.report.cell_styles import State
 from orchestrator.report.data import probe_json
@@ -35,7 +37,7 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def plain(text: str, style: str = "") -> Text:
-    return Text.assemble((_CONTROLS.sub("", text), style))
+    return Text.assemble((public(_CONTROLS.sub("", text)), style))
 
 
 def say(text: str | Text = "", style: str = "") -> None:
@@ -80,6 +82,5 @@ def say_facts(facts: Iterable[tuple[str, str]]) -> None:
 
 
 def say_json(fields: Mapping[str, object], probes: Iterable[Probe] = ()) -> None:
-    click.echo(
-        json.dumps({"schema": SCHEMA, **fields, "probes": [probe_json(probe) for probe in probes]}, indent=1)
-    )
+    document = {"schema": SCHEMA, **fields, "probes": [probe_json(probe) for probe in probes]}
+    click.echo(in_json_strings(json.dumps(document, indent=1), public))

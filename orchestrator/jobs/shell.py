@@ -12,6 +12,8 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.events import Activity, Note
 from orchestrator.model.finding import Finding
 from orchestrator.model.probe import Probe
+from orchestrator.model.recipe import Indexes
+from orchestrator.probe.hiding import known_secrets
 from orchestrator.probe.workspace import Order
 from orchestrator.runner.downloads import Downloads
 from orchestrator.runner.settings import Settings
@@ -23,18 +25,24 @@ from orchestrator.system.watch import Watch
 
 def shell(prefix: str, command: Sequence[str], settings: Settings) -> int:
     """Run a shell or a command, and return its exit code. A finding's id stands for its failing probe."""
+    configured = indexes.configured(settings.index, settings.torch_index)
     with Store(settings.store, create=False) as store:
+        probe = probe_of(store, store.find(prefix))
+    # Only the probe says which secrets its command lacks.
+    secrets = known_secrets(probe.launch.secrets if probe and probe.launch else (), configured)
+    with Store(settings.store, create=False, hidden=secrets) as store:
         probe = probe_of(store, store.find(prefix))
     if not probe or not probe.lock or not probe.launch:
         raise BadInput(f"{prefix} had no environment. `firstbad show {prefix}` says why.")
     with (cache := Cache(settings.cache)).in_use():
-        return _enter(probe, command, cache, settings)
+        return _enter(probe, command, cache, configured, settings)
 
 
-def _enter(probe: Probe, command: Sequence[str], cache: Cache, settings: Settings) -> int:
+def _enter(
+    probe: Probe, command: Sequence[str], cache: Cache, configured: Indexes, settings: Settings
+) -> int:
     assert probe.lock and probe.launch
     launch = probe.launch
-    configured = indexes.configured(settings.index, settings.torch_index)
     host = LocalHost(Catalog(configured), cache)
     if not (snapshots := Snapshots(cache.folder)).has(launch.snapshot):
         settings.listener(Note("The case's files have left the cache, so the working folder is empty."))

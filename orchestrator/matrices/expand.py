@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from orchestrator.catalog import references, torch_index
 from orchestrator.catalog.release import nightly_date
-from orchestrator.model.addresses import without_tokens
+from orchestrator.model.addresses import public
 from orchestrator.model.case import Case
 from orchestrator.model.cell import ABSENT, Cell
 from orchestrator.model.errors import BadInput, nearest
@@ -50,7 +50,7 @@ def expand(runner: Runner, matrix: Matrix) -> tuple[Axes, list[Cell]]:
             facts = {**values, "case": case.name}
             if not any(holds(rule, facts) for rule in matrix.excludes):
                 extra = _extra(matrix, facts)
-                # A cell's values are stored, so a token in a file's address travels among its requirements.
+                # A cell's values are stored, so an address's login or token travels among its requirements.
                 signed = [name for name in Cell(case, values).packages if values[name] in names]
                 extra = merged(extra, [f"{name} @ {values[name]}" for name in signed])
                 values |= {name: names[values[name]] for name in signed}
@@ -76,11 +76,11 @@ def _extra(matrix: Matrix, facts: dict[str, str]) -> tuple[str, ...]:
 
 
 def _public_names(axes: Axes) -> dict[str, str]:
-    """Return a name without the query for each value that is a file's address with one. Twins get a number."""
+    """Return a name for each address that has a login or a token, which leaves those out. Twins get a number."""
     names: dict[str, str] = {}
     for value in dict.fromkeys(value for given in axes.values() for value in given):
-        if (bare := without_tokens(value)) != value:
-            twins = sum(without_tokens(other) == bare for other in names)
+        if (bare := public(value)) != value:
+            twins = sum(public(other) == bare for other in names)
             names[value] = bare.replace("?", f"?{twins + 1}", 1) if twins else bare
     return names
 

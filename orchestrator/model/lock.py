@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Literal
 
-from orchestrator.model.addresses import without_query
+from orchestrator.model.addresses import public, without_query
 from orchestrator.model.case import Build
 from orchestrator.model.errors import Trouble
 from orchestrator.model.machine import Image
@@ -84,7 +84,12 @@ class Lock:
     def without_tokens(self) -> "Lock":
         """Return the lock as it is stored. An index may sign a file's address with a token in its query."""
         return replace(
-            self, distributions=tuple(replace(one, url=without_query(one.url)) for one in self.distributions)
+            self,
+            distributions=tuple(replace(dist, url=without_query(dist.url)) for dist in self.distributions),
+            builds={
+                name: replace(build, source=build.source and public(build.source))
+                for name, build in self.builds.items()
+            },
         )
 
     def get(self, name: str) -> Distribution | None:

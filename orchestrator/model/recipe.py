@@ -7,6 +7,7 @@ from typing import Literal
 
 from packaging.markers import Marker
 
+from orchestrator.model.addresses import passwords_in
 from orchestrator.model.case import DEFAULT_TIMEOUT, Build, Launcher
 from orchestrator.model.checks import Scope
 from orchestrator.model.plain import digest
@@ -36,6 +37,10 @@ class Indexes:
     def known(self) -> tuple[str, ...]:
         """Return every index that a file may come from, and whose login may thus be needed."""
         return tuple(dict.fromkeys((*self.urls, *self.explicit, self.torch)))
+
+    @property
+    def passwords(self) -> dict[str, str]:
+        return passwords_in({f"index{number}": url for number, url in enumerate(self.known)})
 
 
 @dataclass(frozen=True)

@@ -14,13 +14,14 @@ from orchestrator.model.size import MB
 from orchestrator.probe import stand_ins
 from orchestrator.probe.clock import Clock
 from orchestrator.probe.gpu_proof import GpuProof
+from orchestrator.probe.hiding import for_agent, hidden_in, secrets_of
 from orchestrator.probe.judge import Ending, judge
 from orchestrator.probe.measuring import Meter
 from orchestrator.probe.output import Output
 from orchestrator.probe.records import install_agent, read_records
 from orchestrator.probe.standing import standing_of, watched_modules
 from orchestrator.probe.workspace import Order, Share, jit_folder, prepared
-from orchestrator.system import folders, inherit
+from orchestrator.system import folders
 from orchestrator.system.snapshots import Snapshots
 from orchestrator.system.watch import Watch
 
@@ -37,7 +38,8 @@ def execute(
     proof: GpuProof | None = None,
 ) -> Result:
     launch = order.launch
-    output = Output(launch.pass_on, launch.fail_on_text, [*order.secrets.values(), *inherit.hub_tokens()])
+    secrets = secrets_of(order)
+    output = Output(launch.pass_on, launch.fail_on_text, secrets.distinct)
     jit = jit_folder(environment.folder, launch)
     # A compiler that was killed leaves a lock file, on which the next run would wait for ever.
     unfinished = jit / "unfinished"
@@ -69,7 +71,8 @@ def execute(
             invocation = proof.before(environment, invocation)
         invocation = stand_ins.with_stand_ins(invocation, environment, order)
         owners = watched_modules(order, environment.modules())
-        variables = install_agent(invocation.scratch, launch.scope, invocation.variables, owners)
+        scope = for_agent(launch.scope, secrets)
+        variables = install_agent(invocation.scratch, scope, invocation.variables, owners)
         started = replace(invocation, variables=variables)
         meter = Meter(launch.measure, invocation.scratch) if launch.measure else None
         watch.say("running", Stage.RUNNING)
@@ -79,10 +82,8 @@ def execute(
         suspended, seconds = clock.paused, clock.read()
         full = _full_disk([invocation.scratch, jit])
         log = output.text()
-        measurement = (
-            meter.read(log, output.secrets, environment.folder, order.lock.versions) if meter else None
-        )
-        records = read_records(invocation.scratch, output.secrets)
+        measurement = meter.read(log, secrets, environment.folder, order.lock.versions) if meter else None
+        records = read_records(invocation.scratch, secrets.distinct)
         standing = standing_of(order, environment, invocation, owners, records)
         if proof:
             proof.after(environment, invocation, records)
@@ -102,7 +103,7 @@ def execute(
     )
     result = standing.applied_to(judge(ending, log, launch, environment.owner, records))
     result = replace(result, seconds=round(seconds, 3), log=log, measurement=measurement)
-    return proof.weigh(result) if proof else result
+    return hidden_in(proof.weigh(result) if proof else result, secrets.common)
 
 
 def _full_disk(places: Iterable[Path]) -> Path | None:

@@ -1,10 +1,13 @@
 """A probe whose case compares a quantity is measured here."""
 
 import base64
+import io
 import re
 import threading
+import zipfile
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,8 +15,8 @@ from orchestrator.catalog import nvidia
 from orchestrator.envs.environment import Invocation
 from orchestrator.model.machine import Gpu
 from orchestrator.model.quantity import ARRAY_FILES, MOST_ARRAYS, MOST_TEXT, Measurement, Quantity
+from orchestrator.model.secrets import Secrets
 from orchestrator.model.size import show_size
-from orchestrator.probe.output import Secrets
 
 _MODULES = "FIRSTBAD_MODULES"
 _MEBIBYTE = 2**20
@@ -87,6 +90,10 @@ class Meter:
                 problem=f"{name} is over the limit of {show_size(limit)}. Keep a part or a summary."
             )
         content = path.read_bytes()
+        if has_arrays and _holds_secret(content, secrets):
+            return Measurement(
+                problem=f"{name} holds a secret, so it cannot be stored. Leave that out of it."
+            )
         if has_arrays:
             return Measurement(base64.b64encode(content).decode())
         text = content.decode(
@@ -128,6 +135,20 @@ def without_versions(text: str, versions: Mapping[str, str]) -> str:
             pattern = rf"({lead})(?<![\d.]){re.escape(version)}(?:\+[\w.]+)?(?!\.?\d)"
             text = re.sub(pattern, r"\1<version>", text, flags=re.IGNORECASE)
     return text
+
+
+def _holds_secret(arrays: bytes, secrets: Secrets) -> bool:
+    """Return whether a file of arrays has a secret as bytes, or as one of NumPy's strings."""
+    wanted = [
+        value.encode(encoding, "replace")
+        for value in secrets.distinct.values.values()
+        for encoding in ("utf-8", "utf-32-le")
+    ]
+    parts = [arrays]
+    if wanted:
+        with suppress(zipfile.BadZipFile, zlib.error), zipfile.ZipFile(io.BytesIO(arrays)) as archive:
+            parts += map(archive.read, archive.namelist())
+    return any(value in part for part in parts for value in wanted)
 
 
 def _metric(pattern: str, log: str) -> Measurement:

@@ -2,49 +2,22 @@
 
 import codecs
 import re
-from collections.abc import Iterable
 
+from orchestrator.model.secrets import Secrets
 from orchestrator.probe.logs import echoes
 
 HEAD, TAIL = 256_000, 1_000_000
 LONGEST_LINE = 16_000
-HIDDEN = "[secret]"
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-
-
-class Secrets:
-    """This class hides the values of secrets in a text."""
-
-    def __init__(self, values: Iterable[str]) -> None:
-        # A launcher puts its prefix before each line of a secret that has several.
-        parts = {
-            part
-            for value in values
-            for part in (value, *(line for line in value.splitlines() if len(line) > 8))
-        }
-        self._parts = sorted(filter(None, parts), key=len, reverse=True)
-        self._longest = len(self._parts[0]) if self._parts else 0
-
-    def hide(self, text: str) -> str:
-        for part in self._parts:
-            text = text.replace(part, HIDDEN)
-        return text
-
-    def without_cut_end(self, text: str) -> str:
-        """Drop the end of a text that was cut there, since the cut may have gone through a secret."""
-        return text[: max(len(text) - self._longest, 0)]
-
-    def without_cut_start(self, text: str) -> str:
-        return text[self._longest :]
 
 
 class Output:
     """This keeps the head and the tail of the output, and notes the first line that matches each pattern."""
 
-    def __init__(self, pass_on: str | None, fail_on_text: str | None, secrets: Iterable[str]) -> None:
+    def __init__(self, pass_on: str | None, fail_on_text: str | None, secrets: Secrets | None = None) -> None:
         self._patterns = {"pass": pass_on, "fail": fail_on_text}
         self._matched: dict[str, str] = {}
-        self.secrets = Secrets(secrets)
+        self._secrets = secrets or Secrets()
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._head, self._tail = bytearray(), bytearray()
         self._dropped = 0
@@ -56,7 +29,7 @@ class Output:
 
     @property
     def failing_line(self) -> str | None:
-        return self.secrets.hide(self._matched["fail"]) if "fail" in self._matched else None
+        return self._secrets.hide(self._matched["fail"]) if "fail" in self._matched else None
 
     def feed(self, chunk: bytes) -> None:
         room = HEAD - len(self._head)
@@ -69,11 +42,8 @@ class Output:
             self._search(self._line + self._decoder.decode(chunk))
 
     def text(self) -> str:
-        if not self._dropped:
-            return self.secrets.hide((self._head + self._tail).decode(errors="replace"))
-        head, tail = (self.secrets.hide(part.decode(errors="replace")) for part in (self._head, self._tail))
-        head, tail = self.secrets.without_cut_end(head), self.secrets.without_cut_start(tail)
-        return f"{head}\n[{self._dropped} bytes left out]\n{tail}"
+        gap = f"\n[{self._dropped} bytes left out]\n".encode() if self._dropped else b""
+        return self._secrets.hide((self._head + gap + self._tail).decode(errors="replace"))
 
     def _search(self, text: str) -> None:
         self._line = text[max(text.rfind("\n"), text.rfind("\r")) + 1 :][-LONGEST_LINE:]

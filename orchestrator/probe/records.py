@@ -3,13 +3,24 @@
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache
+from itertools import chain, repeat
 from pathlib import Path
 
 from orchestrator.model.checks import Scope
+from orchestrator.model.secrets import Secrets
 from orchestrator.probe.agent.journal import CUT, END, FIELD, VARIABLE
-from orchestrator.probe.output import Secrets
 
 _SOURCE = Path(__file__).with_name("agent")
+_FIELDS = {
+    "result": ("word", "word", "name", "name"),
+    "enter": ("word", "name"),
+    "leave": ("name",),
+    "again": ("name",),
+    "exit": ("word", "word"),
+    "captured": ("name",),
+}
+"""The first fields of each event that holds the reproducer's text: a word of the agent's, or a check's name."""
 
 
 @dataclass(frozen=True)
@@ -118,11 +129,11 @@ def install_agent(
 
 def read_records(scratch: Path, secrets: Secrets) -> Records:
     """Return what the agent recorded, with secrets hidden. There is nothing if it failed in any process."""
-
-    def hide(text: str) -> str:
-        *cut, last = secrets.hide(text).split(CUT)
-        return "".join(map(secrets.without_cut_end, cut)) + last
-
+    hide: dict[str, Callable[[str], str]] = {
+        "word": str,
+        "name": cache(secrets.hide_by_name),
+        "text": cache(lambda text: secrets.hide(text).replace(CUT, "")),
+    }
     runs: list[RunnerRecord] = []
     exits: list[ExitRecord] = []
     captured: dict[str, str] = {}
@@ -158,14 +169,14 @@ def read_records(scratch: Path, secrets: Secrets) -> Records:
     )
 
 
-def _events(file: Path, hide: Callable[[str], str]) -> Iterator[tuple[float, str, list[str]]]:
+def _events(file: Path, hide: Mapping[str, Callable[[str], str]]) -> Iterator[tuple[float, str, list[str]]]:
     # What follows the last separator is an event that was being written when the process died.
     for event in file.read_bytes().split(END.encode())[:-1]:
         time, kind, *fields = event.decode(errors="replace").split(FIELD)
-        words = {"result": 2, "enter": 1, "leave": 0, "again": 0, "exit": 2, "captured": 1}.get(
-            kind, len(fields)
-        )
-        yield float(time), kind, [*fields[:words], *map(hide, fields[words:])]
+        if kind in _FIELDS:
+            roles = chain(_FIELDS[kind], repeat("text"))
+            fields = [hide[role](text) for role, text in zip(roles, fields, strict=False)]
+        yield float(time), kind, fields
 
 
 def _witnessed(process: ProcessRecord, time: float, kind: str, fields: list[str]) -> bool:

@@ -14,8 +14,9 @@ from orchestrator.model.phrases import first_few, listed
 from orchestrator.model.requirement import SNAPSHOT
 from orchestrator.model.run import About, Entry
 from orchestrator.model.versions import is_version, minor_of
+from orchestrator.report.literals import HIDDEN
+from orchestrator.report.local_paths import ELIDED
 from orchestrator.report.plain_command import install_commands
-from orchestrator.report.scrub import ELIDED, HIDDEN
 
 
 @dataclass(frozen=True)

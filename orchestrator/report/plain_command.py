@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from orchestrator.catalog import git
 from orchestrator.catalog.indexes import TORCH_INDEX
@@ -10,6 +10,7 @@ from orchestrator.model.case import BUILD_TOOLS
 from orchestrator.model.lock import Distribution, Lock
 from orchestrator.model.recipe import Launch
 from orchestrator.model.requirement import SNAPSHOT
+from orchestrator.model.secrets import SET_ASIDE
 from orchestrator.model.versions import minor_of
 
 PORT = "29500"
@@ -22,10 +23,11 @@ def plain_command(
     *,
     gpu_host: bool = False,
     sources: Iterable[str] = (),
+    shown: Callable[[str], str] = str,
 ) -> str:
     """Return the commands as a script. If `repository` is given, it replaces the path of our own clone.
 
-    `sources` are the scripts and Makefiles that the command may run.
+    `sources` are the scripts and Makefiles that the command may run. `shown` gives what may be said of an address.
     """
     variables = [f"{name}={shlex.quote(value)}" for name, value in launch.variables.items()]
     on_gpus = gpu_host and launch.gpus != 0
@@ -36,6 +38,8 @@ def plain_command(
     run = " ".join(
         [*variables, shlex.join([*_start(launch, on_gpus), *launch.command]).replace("{port}", PORT)]
     )
+    # The store has no secret, so the reader's shell puts it in. Each stand-in is inside single quotes.
+    run = SET_ASIDE.sub(r"""'"$\1"'""", run)
     remarks = [
         *(f"# Needs the variable {name}." for name in launch.secrets),
         *(f"# Needs {name} in this folder." for name in launch.data),
@@ -46,17 +50,22 @@ def plain_command(
         ),
     ]
     if lock.image:
-        inside = " && ".join([*install_commands(lock, ["pip", "install"], repository), run])
+        inside = " && ".join([*install_commands(lock, ["pip", "install"], repository, shown=shown), run])
         gpus = " --gpus all" if on_gpus else ""
-        flags = f'--rm{gpus} -v "$PWD":/work -w /work'
-        return "\n".join([*remarks, f"docker run {flags} {lock.image.reference} sh -c {shlex.quote(inside)}"])
+        passed = "".join(f" -e {name}" for name in launch.secrets)
+        flags = f'--rm{gpus}{passed} -v "$PWD":/work -w /work'
+        return "\n".join(
+            [*remarks, f"docker run {flags} {shown(lock.image.reference)} sh -c {shlex.quote(inside)}"]
+        )
     venv = [f"uv venv --python {minor_of(lock.python)} repro-env", ". repro-env/bin/activate"]
     uv_commands = re.findall(r"(?:\buv|\$[({]UV[)}]) (run|sync)\b", "\n".join([run, *sources]))
     if "run" in uv_commands:
         venv.append('export UV_PROJECT_ENVIRONMENT="$VIRTUAL_ENV" UV_NO_SYNC=1  # for `uv run`')
     if "sync" in uv_commands:
         remarks.append("# Leave out `uv sync`, which would install other versions.")
-    return "\n".join([*remarks, *venv, *install_commands(lock, ["uv", "pip", "install"], repository), run])
+    return "\n".join(
+        [*remarks, *venv, *install_commands(lock, ["uv", "pip", "install"], repository, shown=shown), run]
+    )
 
 
 def _start(launch: Launch, on_gpus: bool) -> list[str]:
@@ -70,13 +79,18 @@ def _start(launch: Launch, on_gpus: bool) -> list[str]:
 
 
 def install_commands(
-    lock: Lock, install: list[str], repository: str | None = None, *, no_deps: bool = True
+    lock: Lock,
+    install: list[str],
+    repository: str | None = None,
+    *,
+    no_deps: bool = True,
+    shown: Callable[[str], str] = str,
 ) -> Iterator[str]:
     """Yield the commands that install exactly this lock. `install` is how each of them starts."""
     start = [*install, "--no-deps"] if no_deps else install
 
     def line(dists: list[Distribution], *options: str) -> str:
-        return shlex.join([*start, *options, *(_pin(dist, repository) for dist in dists)])
+        return shlex.join([*start, *options, *(shown(_pin(dist, repository)) for dist in dists)])
 
     ordinary = [dist for dist in lock.distributions if dist.name not in lock.builds]
     # Pins alone give today's build tools. The date goes only on what is built, as it would hide a later pin.

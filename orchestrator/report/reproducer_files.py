@@ -24,7 +24,7 @@ class ReproducerFiles:
 
 
 def language_of(path: str) -> str:
-    return _LANGUAGES.get(PurePosixPath(path).suffix, "text")
+    return "toml" if path.endswith(".toml") else _LANGUAGES.get(PurePosixPath(path).suffix, "text")
 
 
 def reproducer_files(probe: Probe, folder: Path) -> ReproducerFiles:
@@ -51,7 +51,7 @@ def reproducer_files(probe: Probe, folder: Path) -> ReproducerFiles:
 def _is_code(path: str) -> bool:
     name = PurePosixPath(path).name
     is_task_file = any(name in names for names in _TASK_FILES.values())
-    return language_of(path) != "text" or name in _SETTINGS or is_task_file
+    return PurePosixPath(path).suffix in _LANGUAGES or name in _SETTINGS or is_task_file
 
 
 def _involved(probe: Probe) -> Iterator[str]:

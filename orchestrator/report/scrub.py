@@ -2,78 +2,57 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import fields, is_dataclass, replace
 from functools import cache
-from pathlib import Path
+from itertools import pairwise
 from typing import Any, TypeVar
-from urllib.parse import quote, unquote
 
+from orchestrator.model.addresses import passwords_in
+from orchestrator.model.finding import Change
 from orchestrator.model.lock import Distribution, Lock
 from orchestrator.model.plain import digest
 from orchestrator.model.probe import Probe
 from orchestrator.model.recipe import Launch
 from orchestrator.model.requirement import SNAPSHOT
+from orchestrator.model.secrets import SET_ASIDE, Secrets, Span, replaced
+from orchestrator.report import lookalikes
+from orchestrator.report.literals import HIDDEN, hidden_within, literals
+from orchestrator.report.local_paths import ELIDED, HOME, LocalPaths
+from orchestrator.report.lookalikes import SECRET_VARIABLE
 
 T = TypeVar("T")
-
-HIDDEN = "***"
-ELIDED = "…/"
-
-_SECRET_VARIABLE = re.compile(
-    r"(?!.*_(FILE|PATH|DIR|SOCK|VERSION)$).*"
-    r"(PASSWORD|PASSWD|PASSPHRASE|SECRET|CREDENTIAL|(TOKEN|APIKEY)(?![A-Z])|_PWD$"
-    r"|(?<![A-Z])(KEY|PASS|PAT|AUTH|AUTHORIZATION|COOKIE|DSN|WEBHOOK)(?![A-Z]))",
-    re.IGNORECASE,
-)
-# Narrower, because ML code is full of `pad_token=` and `key=`.
-_SECRET_WORD = re.compile(
-    r"token|(.*[-_.])?(password|passwd|passphrase|secret|apikey|cookie"
-    r"|(api|access|secret|private|account)[-_]?key|(api|access|auth|refresh|session|hf|hub|github)[-_]?token)",
-    re.IGNORECASE,
-)
-_NO_SECRET = frozenset({"", "true", "false", "none", "null"})
 
 _INVISIBLE = re.compile(
     r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)"
     r"|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
-_TOKEN = re.compile(
-    r"-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\S]*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)"
-    r"|(?<![\w-])(?:(?:hf|gh[pousr]|npm)_[A-Za-z0-9]{20,}|github_pat_\w{20,}"
-    r"|(?:glpat|nvapi|sk|xox[a-z])-[\w-]{20,}|pypi-Ag[\w-]{20,}|AIza[\w-]{30,}|A[KS]IA[A-Z0-9]{16}"
-    r"|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"
-)
-_HEADER = re.compile(r"""(?i)(\bauthorization["']?\s*[:=]\s*["']?(?:\w+ )?|\bbearer (?=\S{16}))[\w.~+/=-]+""")
-_NAMED = re.compile(r"""(?<![\w.-])(?P<name>[\w.-]{3,80})(?:["']\]?)?(?P<sign>[ \t]*[=:][ \t]*| )""")
-_VALUE = re.compile(r""""[^"\n]*"|'[^'\n]*'|["']?[^\s"'=]\S*""")
 _URL = re.compile(
-    r"(?P<scheme>[a-z][a-z0-9+]{1,15}://)(?P<user>[^\s/]*@|[^\s/:@]+:(?!\d+/)[^\s@\"<>]*@)?"
+    r"(?P<scheme>[a-z][a-z0-9+]{1,15}://)(?P<user>[^\s/]*@|[^\s/:@]+:(?!\d+/)(?:(?!://)[^\s@\"<>])*+@)?"
     r"(?P<rest>[^\s\"'`<>()]*(?<![.,:;]))",
     re.IGNORECASE,
 )
 _ARCHIVE = re.compile(r"\.(whl|zip|tgz|tar\.\w+)(\.metadata)?$")
-_NAME = r"[^\s/\\\"':;,()<>]+"
-_HOME = re.compile(
-    rf"(?:/[\w.-]+){{0,4}}?/(?:home\d*|homes|[Uu]sers)/(?:[a-z]/)?{_NAME}"
-    r"|(?:(?<![\w.~-])|(?<=-[IL]))(?:/var)?/root(?![\w.-])"
-    rf"|[A-Za-z]:\\+Users\\+{_NAME}"
-)
 
 
 class Scrubber:
-    """A scrubber learns which secrets, home folders and download addresses to hide from this process and the probes."""
+    """A scrubber learns which secrets, folders and download addresses to hide from this process and the probes."""
 
     def __init__(self, probes: Iterable[Probe]) -> None:
         variables: set[tuple[str, str]] = set(os.environ.items())
         declared: set[str] = set()
         locks: dict[int, Lock] = {}
+        folders: set[str] = set()
+        errors: set[str] = set()
         for probe in probes:
             if probe.launch:
                 variables.update(probe.launch.variables.items())
                 declared.update(probe.launch.secrets)
+                folders.update(probe.launch.data.values())
             if probe.lock:
                 locks[id(probe.lock)] = probe.lock
+            if probe.signature and ">/" in "".join((probe.signature.text, *probe.signature.tests)):
+                errors.add(probe.signature.printed)
         urls = {dist.url for lock in locks.values() for dist in lock.distributions}
         for lock in locks.values():
             for build in lock.builds.values():
@@ -81,12 +60,12 @@ class Scrubber:
                 urls.add(build.source or "")
 
         self._declared = declared
-        self._secrets = _any_of(_secret_values(variables, declared))
-        homes = {str(Path.home()), *(value for name, value in variables if name == "HOME")}
-        deep = [home.rstrip("/") for home in homes if home.strip("/").count("/")]
-        self._homes = re.compile(
-            "|".join([*(rf"{re.escape(home)}(?![\w-])" for home in deep), _HOME.pattern])
+        self._secrets = _secrets_among(variables, declared)
+        # In code, a word that some variable happens to hold is more likely needed than secret.
+        self._secrets_in_code = Secrets(
+            self._secrets.distinct.values | {name: os.environ.get(name, "") for name in declared}
         )
+        self._paths = LocalPaths(folders, errors)
         self._downloads = {_bare(match["rest"]) for url in urls if (match := _URL.match(url))}
         self._short_text = cache(self.text)
         self._distribution = cache(self._without_address)
@@ -94,15 +73,58 @@ class Scrubber:
         self._done: dict[int, tuple[object, Any]] = {}
 
     def text(self, text: str) -> str:
-        text = _INVISIBLE.sub("", text.replace("\r\n", "\n").replace("\r", "\n"))
-        if self._secrets:
-            text = self._secrets.sub(HIDDEN, text)
-        text = self._assignments(_HEADER.sub(rf"\1{HIDDEN}", _TOKEN.sub(HIDDEN, text)))
+        text = _visible(text)
+        text = replaced(
+            text, [*_starred(self._secrets.find(text)), *lookalikes.in_text(text, self._declared)]
+        )
+        return self.places(text)
+
+    def places(self, text: str) -> str:
+        """Hide only local paths, and what is private in addresses."""
         parts, done = [], 0
         for match in _URL.finditer(text) if "://" in text else ():
-            parts += [self._homes.sub("~", text[done : match.start()]), self._url(match)]
+            parts += [self._without_paths(text[done : match.start()]), self._url(match)]
             done = match.end()
-        return "".join([*parts, self._homes.sub("~", text[done:])])
+        return "".join([*parts, self._without_paths(text[done:])])
+
+    def code(self, text: str, language: str) -> str:
+        """Scrub a file that is shown for pasting. Only its literals change, and only if they are surely private."""
+        text = _visible(text)
+        places = literals(text, language)
+        spans = [
+            *_starred(self._secrets_in_code.find(text)),
+            *lookalikes.in_code(text, places, self._declared, language),
+            *self._paths.find_in_code(text),
+            *(
+                Span(*match.span(), self._url(match))
+                for match in _URL.finditer(text)
+                if _bare(match["rest"]) in self._downloads
+            ),
+        ]
+        # A bytes literal can hold only ASCII.
+        spans = [span._replace(text=span.text.replace(ELIDED, f"{HIDDEN}/")) for span in spans]
+        return hidden_within(text, places, spans)
+
+    def launch(self, launch: Launch) -> Launch:
+        """Scrub each word of a launch by itself, so that the command can be quoted afterwards."""
+        return replace(
+            launch,
+            command=tuple(self._word(*pair) for pair in pairwise(("", *launch.command))),
+            variables={name: self._variable(name, value) for name, value in launch.variables.items()},
+        )
+
+    def _word(self, before: str, word: str) -> str:
+        if re.fullmatch(r"-[a-z]*c", before):
+            return self.code(
+                word, "python" if re.search(r"\bimport \w", word) and " -c " not in word else "sh"
+            )
+        if before.startswith("--") and "=" not in before and not word.startswith("-"):
+            option, _, value = self.text(f"{before} {word}").partition(" ")
+            return value if option == before else self.text(word)
+        return self.text(word)
+
+    def _variable(self, name: str, value: str) -> str:
+        return value if SET_ASIDE.fullmatch(value) else self._named(name, value)
 
     def value(self, value: T) -> T:
         """Return a copy of a model value in which every string is scrubbed, at any depth."""
@@ -117,6 +139,8 @@ class Scrubber:
             return self._distribution(value)
         if kind is Launch:
             return None
+        if kind is Change:
+            return replace(value, path=self.text(value.path), diff=self.code(value.diff, "python"))
         if kind is tuple:
             return tuple(map(self._copy, value))
         if kind is dict:
@@ -125,11 +149,13 @@ class Scrubber:
             return value
         if id(value) not in self._done:
             parts = {field.name: self._copy(getattr(value, field.name)) for field in fields(kind)}
+            # A `kind` is one of our own words, which a secret may happen to equal.
+            parts |= {"kind": value.kind} if isinstance(parts.get("kind"), str) else {}
             self._done[id(value)] = value, kind(**parts)
         return self._done[id(value)][1]
 
     def _named(self, name: str, item: object) -> Any:
-        if name.isupper() and isinstance(item, str | tuple) and _SECRET_VARIABLE.match(name):
+        if name.isupper() and isinstance(item, str | tuple) and SECRET_VARIABLE.match(name):
             return HIDDEN if isinstance(item, str) else (HIDDEN,)
         return self._copy(item)
 
@@ -139,25 +165,8 @@ class Scrubber:
         url = (SNAPSHOT if dist.url.startswith(SNAPSHOT) else "") + digest(dist.url)
         return replace(dist, name=name, version=version, filename=filename, url=url, build="")
 
-    def _assignments(self, text: str) -> str:
-        parts, done = [], 0
-        for match in _NAMED.finditer(text):
-            if match.start() < done or not self._names_secret(match["name"], match["sign"]):
-                continue
-            value = _VALUE.match(text, match.end())
-            if value and value[0].strip("\"',;:()[]{}").lower() not in _NO_SECRET:
-                parts += [text[done : match.end()], HIDDEN]
-                done = value.end()
-        return "".join([*parts, text[done:]])
-
-    def _names_secret(self, name: str, sign: str) -> bool:
-        if sign == " ":
-            return name.startswith("--") and bool(_SECRET_WORD.fullmatch(name[2:]))
-        if name in self._declared or _SECRET_WORD.fullmatch(name.lstrip("-")):
-            return True
-        # `PASS: test_x` is a test harness speaking.
-        is_variable = name.isupper() and (name != "PASS" or "=" in sign)
-        return is_variable and bool(_SECRET_VARIABLE.match(name))
+    def _without_paths(self, text: str) -> str:
+        return replaced(text, self._paths.find(text))
 
     def _url(self, match: re.Match[str]) -> str:
         scheme, rest = match["scheme"], match["rest"]
@@ -168,8 +177,10 @@ class Scrubber:
         if _bare(rest) in self._downloads:
             address, at, revision = file.partition("@")
             return f"{ELIDED}{address.rstrip('/').rpartition('/')[2]}{at}{revision}"
-        if not scheme.lower().endswith(("http://", "https://")):
-            path = self._homes.sub("~", path)
+        if scheme.lower().endswith("file://") or path.startswith("/"):
+            path = self._without_paths(re.sub("^/+", "/", path))
+        elif not scheme.lower().endswith(("http://", "https://")) and (home := HOME.search(path)):
+            path = f"{path.partition('/')[0]}/~{path[home.end() :]}"
         return f"{scheme}{path}{f'?{HIDDEN}' if question else ''}"
 
 
@@ -178,26 +189,19 @@ def _bare(address: str) -> str:
     return re.split(r"[@?#]", address)[0].removesuffix("/").removesuffix(".git")
 
 
-def _secret_values(variables: Iterable[tuple[str, str]], declared: set[str]) -> set[str]:
-    found: set[str] = set()
-    for name, value in variables:
-        if name in declared or _SECRET_VARIABLE.match(name):
-            found.update([value.strip(), *(line.strip() for line in value.splitlines() if len(line) > 15)])
-        for match in _URL.finditer(value):
-            if password := (match["user"] or "").removesuffix("@").partition(":")[2]:
-                found.update([password, unquote(password)])
-    worth_hiding = {
-        value
-        for value in found
-        if len(value) >= (6 if value.isdigit() else 4) and value.lower() not in _NO_SECRET
-    }
-    return worth_hiding | {quote(value, safe="", errors="replace") for value in worth_hiding}
+def _visible(text: str) -> str:
+    return _INVISIBLE.sub("", text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
-def _any_of(secrets: set[str]) -> re.Pattern[str] | None:
-    """Match any of these secrets. A short one must be a whole word, or it would match parts of names and ids."""
-    patterns = [
-        re.escape(value) if len(value) >= 8 else rf"(?<![^\W_]){re.escape(value)}(?![^\W_])"
-        for value in sorted(secrets, key=len, reverse=True)
-    ]
-    return re.compile("|".join(patterns)) if patterns else None
+def _starred(spans: Iterable[Span]) -> Iterator[Span]:
+    return (span._replace(text=HIDDEN) for span in spans)
+
+
+def _secrets_among(variables: Iterable[tuple[str, str]], declared: set[str]) -> Secrets:
+    found: dict[str, str] = {}
+    for number, (name, value) in enumerate(sorted(variables)):
+        is_likely = SECRET_VARIABLE.match(name) and len(value) >= (6 if value.isdigit() else 4)
+        if name in declared or is_likely:
+            found[f"value{number}"] = value
+        found |= passwords_in({f"value{number}": value})
+    return Secrets(found)

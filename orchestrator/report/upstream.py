@@ -1,35 +1,38 @@
 """This writes a bug report that is ready to paste into a project's tracker."""
 
-import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from orchestrator.model.finding import Finding
 from orchestrator.model.phrases import first_few
 from orchestrator.model.probe import Probe
 from orchestrator.report import markup
 from orchestrator.report.bounds import BOUND_HEADINGS, bound_rows
+from orchestrator.report.literals import HIDDEN
+from orchestrator.report.local_paths import ELIDED
 from orchestrator.report.plain_command import plain_command
 from orchestrator.report.reproducer_files import ReproducerFiles, language_of
-from orchestrator.report.scrub import ELIDED, HIDDEN, Scrubber
+from orchestrator.report.scrub import Scrubber
 from orchestrator.report.wording import CAUSE_HEADINGS, causes, facts, headline
 
 MOST_TESTS = 20
-_ENVIRONMENT = re.compile(r"(?<![\w./~-])[/~][\w./-]*/(?=site-packages/)")
 
 
 def bug_report(finding: Finding | None, probe: Probe | None, files: ReproducerFiles) -> str:
     """Return the report. `probe` is the failing one, and `files` are those of its reproducer."""
-    command = None
+    scrubber, command = Scrubber([probe] if probe else []), None
     if probe and probe.lock and probe.launch:
         command = plain_command(
-            probe.lock,
-            probe.launch,
+            replace(probe.lock, builds=scrubber.value(probe.lock.builds)),
+            scrubber.launch(probe.launch),
             finding.repository if finding else None,
             gpu_host=bool(probe.kind and probe.kind.gpu),
             sources=files.shown.values(),
+            shown=scrubber.text,
         )
-    material = finding, probe, tuple(files.shown.items()), files.left_out, command
-    return "\n\n".join(_parts(*Scrubber([probe] if probe else []).value(material))) + "\n"
+    sources = [(name, scrubber.code(text, language_of(name))) for name, text in files.shown.items()]
+    finding, probe, left_out = scrubber.value((finding, probe, files.left_out))
+    return "\n\n".join(_parts(finding, probe, sources, left_out, command)) + "\n"
 
 
 def _parts(
@@ -56,7 +59,9 @@ def _parts(
     if probe and probe.signature:
         stack = [f"{frame.path}:{frame.line} in {frame.function}" for frame in probe.signature.frames[-12:]]
         yield "### Error"
-        error = _ENVIRONMENT.sub("", probe.signature.printed or probe.signature.text)
+        error = (probe.signature.printed or probe.signature.text).replace(
+            f"{ELIDED}site-packages/", "site-packages/"
+        )
         yield markup.fenced("\n".join([*stack, error]))
         if tests := probe.signature.tests:
             more = [f"and {len(tests) - MOST_TESTS:,} more"] if len(tests) > MOST_TESTS else []

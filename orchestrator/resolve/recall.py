@@ -14,7 +14,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from orchestrator.catalog.pages import Page, Pages
-from orchestrator.model.addresses import without_credentials
+from orchestrator.model.addresses import has_tokens, without_credentials
 from orchestrator.model.errors import Trouble
 from orchestrator.model.plain import digest
 from orchestrator.model.recipe import Indexes
@@ -24,6 +24,12 @@ from orchestrator.system.watch import Watch
 
 OUTPUT = "pylock.toml"
 AT_ONCE = 4
+_UV_ANSWERS = (
+    *("simple-v*/index/*/*.rkyv", "flat-index-v*/**/*.msgpack"),
+    *("wheels-v*/*/*/*/*.msgpack", "wheels-v*/*/*/*/*.http"),
+    *("sdists-v*/index/*/*/*/revision.http", "sdists-v*/url/*/revision.http"),
+)
+_COARSEST_CLOCK = 2.0
 
 
 @dataclass(frozen=True)
@@ -44,16 +50,21 @@ class CachingCompiler:
             if {name: _hash(pages) for name, pages in self._listings(kept["read"]).items()} == kept["read"]:
                 return str(kept["lock"]), ""
         started = time.monotonic()
-        log = uv.run(
-            arguments,
-            folder=folder,
-            cache=self.cache,
-            watch=self.watch,
-            indexes=self.indexes,
-            variables=trace.VARIABLES,
-        )
-        lock = (folder / OUTPUT).read_text()
-        if (names := trace.consulted(log, pylock.read(lock))) is not None:
+        began, lock = time.time(), ""
+        try:
+            log = uv.run(
+                arguments,
+                folder=folder,
+                cache=self.cache,
+                watch=self.watch,
+                indexes=self.indexes,
+                variables=trace.VARIABLES,
+            )
+            lock = (folder / OUTPUT).read_text()
+        finally:
+            if is_signed := has_tokens(lock.encode()) or not lock:
+                self._forget_tokens(began)
+        if not is_signed and (names := trace.consulted(log, pylock.read(lock))) is not None:
             with suppress(OSError, Trouble):
                 read = {
                     name: _hash(pages) if all(_same_as_uv_saw(page, started) for page in pages) else None
@@ -61,6 +72,13 @@ class CachingCompiler:
                 }
                 folders.replace_file(memo, json.dumps({"read": read, "lock": lock}).encode())
         return lock, log
+
+    def _forget_tokens(self, since: float) -> None:
+        """Remove the answers with a signed address that uv has just cached. It asks again for any that it lacks."""
+        for file in (file for pattern in _UV_ANSWERS for file in self.cache.glob(pattern)):
+            with suppress(OSError):
+                if file.stat().st_mtime > since - _COARSEST_CLOCK and has_tokens(file.read_bytes()):
+                    file.unlink()
 
     def _key(self, arguments: Sequence[str], folder: Path, target: object) -> str:
         inputs = {file.name: file.read_text() for file in folder.iterdir() if file.is_file()}

@@ -11,7 +11,6 @@ from packaging.version import Version
 
 from orchestrator.catalog.releases import Catalog
 from orchestrator.catalog.torch_index import without_build
-from orchestrator.model.addresses import without_credentials, without_tokens
 from orchestrator.model.errors import BadInput, Uninstallable
 from orchestrator.model.phrases import listed
 from orchestrator.model.specifiers import specifier
@@ -113,7 +112,7 @@ class UvLock:
             limit=uv.LIMIT,
         )
         if code:
-            raise uv.failure(without_tokens(without_credentials(printed)))
+            raise uv.failure(printed, self._variables)
         lock = self.copy.path(self.path).read_bytes()
         if lock.splitlines() == self._text.splitlines():
             return self._text

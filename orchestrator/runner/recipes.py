@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 
+from orchestrator.model.addresses import public
 from orchestrator.model.case import PARAM_PREFIX, Build, Case
 from orchestrator.model.cell import ABSENT, TOOL, Cell
 from orchestrator.model.errors import BadInput
@@ -183,14 +184,15 @@ def requirement_lines(cell: Cell) -> tuple[str, ...]:
     on_axes = [
         f"{name}=={value}" if as_version(value) else value if name in paths else f"{name} @ {value}"
         for name, value in packages.items()
-        # The cell's own requirements have the whole of an address whose token was left out of its value.
-        if name not in absent and not ("?" in value and _has_address(cell.extra, name, value))
+        # The cell's own requirements have the whole of an address whose login or token was left out of its value.
+        if name not in absent and not _has_address(cell.extra, name, value)
     ]
     return merged([line for line in lines if name_of(line) not in absent | paths], on_axes)
 
 
 def _has_address(lines: Collection[str], name: str, value: str) -> bool:
-    return any(line.startswith(f"{name} @ {value.partition('?')[0]}?") for line in lines)
+    wanted = f"{name} @ {value.partition('?')[0]}"
+    return any(public(line) != line and public(line).partition("?")[0] == wanted for line in lines)
 
 
 def _requirements(case: Case, axes: Collection[str]) -> list[str]:

@@ -70,7 +70,7 @@ def _holds_under_new_rules(probe: Probe, plan: Plan, lock: Lock, store: Store) -
     if any(name in lock.versions for name in _KEEP_CACHES):
         return False
     if launch.pass_on or launch.fail_on_text:
-        output = Output(launch.pass_on, launch.fail_on_text, ())
+        output = Output(launch.pass_on, launch.fail_on_text)
         output.feed(store.log(probe.id).encode())
         if probe.outcome is Outcome.PASS:
             return output.passed or not launch.pass_on

@@ -25,6 +25,8 @@ from orchestrator.model.observation import Observation
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe, Result
 from orchestrator.model.recipe import Launch
+from orchestrator.model.secrets import Secrets
+from orchestrator.probe.hiding import hidden_in, known_secrets
 from orchestrator.probe.workspace import Order
 from orchestrator.runner.downloads import LARGE, Downloads
 from orchestrator.runner.fleets import open_fleet
@@ -52,8 +54,9 @@ def open_runner(settings: Settings, cases: Iterable[Case]) -> Iterator["Runner"]
     catalog = Catalog(
         indexes.configured(settings.index, settings.torch_index, cache.folder, projects), cache.folder
     )
+    secrets = known_secrets({name for case in cases for name in case.secrets}, catalog.indexes)
     with ExitStack() as stack:
-        store = stack.enter_context(Store(settings.store))
+        store = stack.enter_context(Store(settings.store, hidden=secrets))
         fleet = stack.enter_context(open_fleet(settings, cases, catalog, cache))
         stack.enter_context(
             cache.in_use()
@@ -76,6 +79,7 @@ class Runner(Threads):
         self.began = datetime.now(UTC)
         self.since = None if age is None else self.began - timedelta(seconds=age)
         self._placer = Placer(fleet, self.recipes, self)
+        self._logins = Secrets(catalog.indexes.passwords).distinct
         self._probes: dict[object, Probe] = {}
         self._reused: dict[str, bool] = {}
         self._busy: defaultdict[object, threading.Lock] = defaultdict(threading.Lock)
@@ -232,6 +236,7 @@ class Runner(Threads):
         return self._keep(plan, repeat, started, result)
 
     def _keep(self, plan: Plan, repeat: int, started: datetime, result: Result) -> Probe:
+        result = hidden_in(result, self._logins)
         probe = Probe(
             id=new_id(),
             case=plan.cell.case.name,

@@ -13,17 +13,18 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from orchestrator.model.addresses import without_tokens
+from orchestrator.model.addresses import public, without_tokens
 from orchestrator.model.checks import Checks
 from orchestrator.model.errors import BadInput, Trouble
 from orchestrator.model.finding import Finding
 from orchestrator.model.lock import Lock
 from orchestrator.model.outcome import Outcome
-from orchestrator.model.plain import digest, from_json, to_json
+from orchestrator.model.plain import digest, from_json, in_json_strings, to_json
 from orchestrator.model.probe import Probe
 from orchestrator.model.quantity import Measurement
 from orchestrator.model.recipe import Launch
 from orchestrator.model.run import Entry, Run
+from orchestrator.model.secrets import Secrets
 from orchestrator.store import schema
 from orchestrator.system import folders
 
@@ -51,7 +52,11 @@ def store_at(path: Path) -> Path:
 class Store:
     """A store is safe to share between threads, and between commands that run at once."""
 
-    def __init__(self, folder: Path | None = None, *, create: bool = True) -> None:
+    def __init__(
+        self, folder: Path | None = None, *, create: bool = True, hidden: Secrets | None = None
+    ) -> None:
+        """Where a command or a variable holds one of the `hidden` secrets, it is stored without, and read with it."""
+        self._hidden = (hidden or Secrets()).distinct
         self.folder = Path(folder or default_folder()).absolute()
         self._path = self.folder / DATABASE
         self._mutex = threading.RLock()
@@ -84,12 +89,12 @@ class Store:
         checks: Checks | None = None,
         measurement: Measurement | None = None,
     ) -> None:
-        body = to_json(replace(probe, lock=None, reused=False))
-        lock = to_json(probe.lock.without_tokens()) if probe.lock else None
+        body = self._dump(replace(probe, lock=None, reused=False))
+        lock = self._dump(probe.lock.without_tokens()) if probe.lock else None
         lock_id = digest(lock) if lock else None
         with self._guard(), self._db:
             if log:
-                _write_compressed(self._log_path(probe.id), log)
+                _write_compressed(self._log_path(probe.id), without_tokens(log))
             if checks is not None and checks != Checks():
                 _write_compressed(self._checks_path(probe.id), to_json(checks))
             if measurement:
@@ -104,9 +109,14 @@ class Store:
             )
 
     def add_run(self, run: Run) -> None:
-        body = to_json(replace(run, entries=(), findings=()))
+        body = self._dump(replace(run, entries=(), findings=()))
         entries = [
-            (run.id, position, entry.probe.id if entry.probe else None, to_json(replace(entry, probe=None)))
+            (
+                run.id,
+                position,
+                entry.probe.id if entry.probe else None,
+                self._dump(replace(entry, probe=None)),
+            )
             for position, entry in enumerate(run.entries)
         ]
         with self._guard(), self._db:
@@ -187,7 +197,7 @@ class Store:
         """Return a matrix's runs, newest first, without their cells and findings."""
         rows = self._rows("SELECT body FROM runs WHERE matrix = ? ORDER BY started DESC", matrix)
         with self._guard():
-            return [from_json(Run, body) for (body,) in rows]
+            return [self._load(Run, body) for (body,) in rows]
 
     def whole_run(self, outline: Run) -> Run:
         rows = self._rows(
@@ -197,7 +207,7 @@ class Store:
         )
         with self._guard():
             entries = tuple(
-                replace(from_json(Entry, entry), probe=self._probe(lock, probe) if probe else None)
+                replace(self._load(Entry, entry), probe=self._probe(lock, probe) if probe else None)
                 for entry, lock, probe in rows
             )
             findings = tuple(self._findings("run = ? ORDER BY created", outline.id))
@@ -228,7 +238,8 @@ class Store:
         return len(new)
 
     def _insert_finding(self, finding: Finding, run: str | None) -> None:
-        row = (finding.id, run, finding.matrix, finding.created.timestamp(), without_tokens(to_json(finding)))
+        body = in_json_strings(self._dump(finding), public)
+        row = (finding.id, run, finding.matrix, finding.created.timestamp(), body)
         self._db.execute("INSERT OR REPLACE INTO findings VALUES (?, ?, ?, ?, ?)", row)
 
     def _findings(self, where: str, *values: object) -> list[Finding]:
@@ -246,8 +257,15 @@ class Store:
     def _probe(self, lock_id: str | None, body: str) -> Probe:
         if lock_id and lock_id not in self._locks:
             ((lock,),) = self._rows("SELECT body FROM locks WHERE id = ?", lock_id)
-            self._locks[lock_id] = from_json(Lock, lock)
-        return replace(from_json(Probe, body), lock=self._locks[lock_id] if lock_id else None)
+            self._locks[lock_id] = self._load(Lock, lock)
+        return replace(self._load(Probe, body), lock=self._locks[lock_id] if lock_id else None)
+
+    def _dump(self, value: object) -> str:
+        body = to_json(value)
+        return in_json_strings(body, self._hidden.set_aside) if self._hidden.find(body) else body
+
+    def _load(self, kind: type[T], body: str) -> T:
+        return from_json(kind, in_json_strings(body, self._hidden.put_back) if "[secret $" in body else body)
 
     def _rows(self, query: str, *values: object) -> list[Any]:
         with self._guard():

@@ -2,9 +2,12 @@
 
 import os
 import re
+from collections.abc import Mapping
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from orchestrator.model.addresses import passwords_in
 from orchestrator.model.plain import digest
 
 NETWORK = (
@@ -35,8 +38,20 @@ def inherited(*patterns: str) -> dict[str, str]:
     }
 
 
-def hub_tokens() -> list[str]:
-    return [value for name, value in inherited(*HUB).items() if _SECRET.search(name)]
+def secrets() -> dict[str, str]:
+    """Return the tokens and passwords that a probe has without being given them."""
+    found = secrets_among(inherited(*HUB, *NETWORK))
+    home = os.environ.get("HF_HOME") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "huggingface")
+    with suppress(OSError, ValueError):
+        saved = Path(os.environ.get("HF_TOKEN_PATH") or Path(home, "token")).expanduser()
+        found["saved_hub_token"] = saved.read_text()
+    return found
+
+
+def secrets_among(variables: Mapping[str, str]) -> dict[str, str]:
+    """Return the values that are tokens or passwords by their names, and the passwords in addresses."""
+    named = {name: value for name, value in variables.items() if _SECRET.search(name)}
+    return named | passwords_in(variables)
 
 
 def settings() -> str:

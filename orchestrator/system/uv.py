@@ -10,9 +10,10 @@ from urllib.parse import unquote, urlsplit
 import tomli_w
 from uv import find_uv_bin
 
-from orchestrator.model.addresses import without_credentials, without_tokens
+from orchestrator.model.addresses import public, without_credentials
 from orchestrator.model.errors import Trouble, Uninstallable
 from orchestrator.model.recipe import Indexes
+from orchestrator.model.secrets import Secrets
 from orchestrator.system import folders, inherit, process
 from orchestrator.system.python_libraries import with_libraries
 from orchestrator.system.watch import Watch
@@ -73,9 +74,9 @@ def run(
     code, printed = process.capture(
         [binary(), *arguments], folder=folder, variables=settings, watch=watch, limit=limit
     )
-    printed = without_tokens(without_credentials(printed))
+    printed = public(printed)
     if code:
-        raise failure(re.sub(r"(?m)^DEBUG .*\n", "", printed))
+        raise failure(re.sub(r"(?m)^DEBUG .*\n", "", printed), settings)
     return printed
 
 
@@ -105,7 +106,16 @@ def index_variables(indexes: Indexes, folder: Path) -> dict[str, str]:
     return found
 
 
-def failure(printed: str) -> Trouble | Uninstallable:
+def failure(printed: str, variables: Mapping[str, str]) -> Trouble | Uninstallable:
+    """Return the error for uv's output, without the passwords in its `variables`, which a build may print."""
+    secrets = Secrets(inherit.secrets_among(variables))
+    error = _error(secrets.distinct.hide(public(printed)))
+    if isinstance(error, Uninstallable):
+        return Uninstallable(secrets.common.hide(str(error)), secrets.common.hide(error.log))
+    return Trouble(secrets.common.hide(str(error)))
+
+
+def _error(printed: str) -> Trouble | Uninstallable:
     start = re.search(r"^error: ", printed, re.MULTILINE)
     report = printed[start.start() :] if start else printed
     if ours := _INFRASTRUCTURE_ERROR.search(report):

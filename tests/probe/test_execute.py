@@ -5,6 +5,7 @@ import tracemalloc
 
 import pytest
 
+from orchestrator.model.secrets import Secrets
 from orchestrator.probe.output import HEAD, TAIL, Output
 from tests.rigs.command import alive, until
 from tests.rigs.matrices import by_cell, run_scripts, shown
@@ -50,7 +51,7 @@ def test_every_way_of_ending_gets_its_outcome(firstbad, index):
 
 
 def test_gigabytes_of_output_take_bounded_memory():
-    output, chunk = Output(None, None, ["secret"]), b"x" * (1 << 20)
+    output, chunk = Output(None, None, Secrets({"KEY": "secret"})), b"x" * (1 << 20)
     tracemalloc.start()
     for _ in range(3000):
         output.feed(chunk)
@@ -60,7 +61,7 @@ def test_gigabytes_of_output_take_bounded_memory():
 
 
 def test_a_pattern_and_a_secret_are_found_across_chunks():
-    output = Output("step 10", None, ["hunter2"])
+    output = Output("step 10", None, Secrets({"KEY": "hunter2"}))
     for byte in b"hunter2 \x1b[1mstep\x1b[0m 10":
         assert not output.passed
         output.feed(bytes([byte]))

@@ -1,16 +1,20 @@
 """What real jobs leave in the store, and what of it is published."""
 
+import base64
 import csv
-import gzip
 import json
 import shlex
+import sys
 from html.parser import HTMLParser
+from urllib.parse import quote
 from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
 
+from orchestrator.report.formats import FORMATS
 from tests.rigs import wheels
+from tests.rigs.leaks import every_byte, parts_in
 from tests.rigs.nights import GOOD, commit, matrix
 
 MARKUP = "</script><script>alert(1)</script><img src=x onerror=alert(1)> [a](javascript:alert(1)) | ]]>"
@@ -20,10 +24,10 @@ def work():
     told = " ".join(os.environ.get(name, "") for name in ("PLAIN_NAME", "HF_TOKEN", "SERVICE_TOKEN", "HF_HOME"))
     print(told, __file__, "\\x1b]0;title\\x07\\0", "only-in-the-log")
     sys.stdout.buffer.write(b"\\xff\\n")
-    raise ValueError(f"{MARKUP} {{told}} http://bob:url-pa55word@127.0.0.1:9/x?sig=query-pa55word")
+    raise ValueError(f"{MARKUP} {{told}} http://bob:url-Jt9pw@127.0.0.1:9/x?sig=query-Bz5pw")
 """
-UNSTORED = ("index-pa55word", "declared-pa55word", "hub-pa55word")
-PRIVATE = (*UNSTORED, "set-pa55word", "url-pa55word", "query-pa55word", "carol", "unreleased")
+UNSTORED = ("index-Kd8pw", "declared-Rq2pw", "hub-Vx7pw")
+PRIVATE = (*UNSTORED, "set-Mw4pw", "url-Jt9pw", "query-Bz5pw", "carol", "unreleased")
 
 
 def tags(html):
@@ -44,7 +48,7 @@ def is_inert(html):
 def test_nothing_private_is_published_and_hostile_text_stays_text(firstbad, index, monkeypatch, tmp_path):
     home = tmp_path / "people" / "carol"
     firstbad.folder = home / "project"
-    index.login = "robot:index-pa55word"
+    index.login = "robot:index-Kd8pw"
     index.add("lib", "1", GOOD)
     index.add("lib", "2", LEAKY)
     index.add("lib", "3", GOOD, requires=["absent"])
@@ -53,26 +57,22 @@ def test_nothing_private_is_published_and_hostile_text_stays_text(firstbad, inde
     name, data = wheels.wheel("lib", "9", LEAKY)
     firstbad.write(name, "").write_bytes(data)
     case = f'[[case]]\nname = "=1+1 <img src=x>"\ncommand = "python repro.py"\nsummary = "{MARKUP}"'
-    spec = matrix(firstbad, f'lib = [1, 2, 3, 4, "{name}"]\nenv.on.SERVICE_TOKEN = "set-pa55word"', case)
+    spec = matrix(firstbad, f'lib = [1, 2, 3, 4, "{name}"]\nenv.on.SERVICE_TOKEN = "set-Mw4pw"', case)
     matrix(firstbad, "", '[[case]]\nname = "unreleased"\ncommand = "true"', name="other.toml")
     stamp = commit(firstbad.folder)
     monkeypatch.chdir(firstbad.folder)
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("FIRSTBAD_CACHE", str(home / "cache"))
     with monkeypatch.context() as only_while_running:
-        only_while_running.setenv("PLAIN_NAME", "declared-pa55word")
-        only_while_running.setenv("HF_TOKEN", "hub-pa55word")
+        only_while_running.setenv("PLAIN_NAME", "declared-Rq2pw")
+        only_while_running.setenv("HF_TOKEN", "hub-Vx7pw")
         address = index.url.replace("//", f"//{index.login}@")
         done = firstbad.json("run", spec, f"--bisect-new --secret PLAIN_NAME --index {address}", code=1)
         firstbad("run other.toml")
     assert [one["outcome"] for one in done["cells"]] == ["pass", "fail", "uninstallable", "error", "fail"]
     assert done["findings"][0]["first_bad"] == "2"
 
-    stored = [path for path in (firstbad.folder / ".firstbad").rglob("*") if path.is_file()]
-    kept = b"".join(
-        gzip.decompress(one.read_bytes()) if one.suffix == ".gz" else one.read_bytes() for one in stored
-    )
-    kept = kept.decode(errors="replace") + done.out + done.err
+    kept = every_byte(firstbad.folder / ".firstbad") + done.out + done.err
     assert [word for word in PRIVATE if word not in kept] == list(UNSTORED)
 
     formats = {
@@ -90,11 +90,66 @@ def test_nothing_private_is_published_and_hostile_text_stays_text(firstbad, inde
     assert stamp in files[tmp_path / "site/index.html"] and stamp in formats["markdown"]
     assert "alert(1)" in ElementTree.fromstring(formats["junit"]).find(".//failure").get("message")
     assert [row["case"][:2] for row in csv.DictReader(formats["csv"].splitlines())] == ["'="] * 5
-    assert json.loads(formats["json"])["matrices"][0]["spec"] == "~/project/m.toml"
+    assert json.loads(formats["json"])["matrices"][0]["spec"] == "…/m.toml"
 
     assert any("only-in-the-log" in text for path, text in files.items() if path.suffix == ".txt")
     firstbad("report m.toml --out", tmp_path / "site")
     assert not (tmp_path / "site/logs").exists()
+
+
+SPILLING = """\
+import base64, os, urllib.parse, pytest, lib
+KEY=os.environ["ONE"]
+@pytest.mark.parametrize("key", [KEY, os.environ["TWO"]])
+def test_login(key):
+    print(base64.b64encode(f"me:{key}".encode()), urllib.parse.quote(key), key.encode().hex(), os.getcwd())
+    assert {"key": f"Bearer {key}"} == ({"key": key[:12]} if lib.BROKEN else {"key": f"Bearer {key}"})
+"""
+
+
+@pytest.mark.slow
+def test_no_byte_of_the_store_the_cache_or_a_report_holds_a_secret(
+    firstbad, index, private, monkeypatch, tmp_path
+):
+    keys = {"ONE": "Zq8Lw3Rt7Yp1Xn5Vb9Mk2Jh6Gf4Ds0Ac8Ue3Io7P", "TWO": "pa\\ss'Wq93kdTv71\"Lm2x"}
+    index.login, index.token, login = "robot:Hd72kLq90xPw", "Tn4Bv8Qs1Ge6", "me:Cy5Fu3Na7Rk0"
+    index.add_installed("pytest")
+    index.add("lib", "1", "BROKEN = False")
+    index.add("lib", "2", "BROKEN = True")
+    index.add("lib", "3", source=True, before_build="import os; print(os.environ); raise OSError(os.environ)")
+    private.add("lib", "4", "BROKEN = True")
+    file = f"{private.url}/lib/lib-4-py3-none-any.whl".replace("//", f"//{login}@")
+    firstbad.write("test_a.py", SPILLING)
+    case = f'[[case]]\nname = "a"\ncommand = "pytest -l"\nwith = ["pytest"]\nenv.URL = "db://{keys["ONE"]}"'
+    matrix(firstbad, f'lib = [1, 2, 3, "{file}"]', case)
+    monkeypatch.setenv("FIRSTBAD_CACHE", str(tmp_path / "far away" / "cache"))
+    with monkeypatch.context() as only_while_running:
+        for name, key in keys.items():
+            only_while_running.setenv(name, key)
+        only_while_running.setenv("UV_DEFAULT_INDEX", index.url.replace("//", f"//{index.login}@"))
+        done = firstbad.json("run m.toml --bisect-new --secret ONE --secret TWO", code=1)
+        failing = done["cells"][1]["probe"]
+        firstbad("shell", failing, "--", ["sh", "-c", 'test "$URL" = "db://$ONE"'])
+        said = [done, firstbad("show", failing), firstbad("show --markdown", done["findings"][0]["id"])]
+    assert [cell["outcome"] for cell in done["cells"]] == ["pass", "fail", "uninstallable", "fail"]
+    assert done["findings"][0]["first_bad"] == "2"
+    assert SPILLING in said[2].out and """URL='db://'"$ONE"'' pytest -l""" in said[2].out
+
+    monkeypatch.setenv("FIRSTBAD_CACHE", str(tmp_path / "another cache"))
+    firstbad("report --with-logs --out site")
+    published = every_byte(firstbad.folder / "site") + said[2].out
+    published += "".join(firstbad("report --format", kind).out for kind in FORMATS)
+    assert [
+        word for word in (str(tmp_path), "far away", "away/", sys.base_prefix + "/") if word in published
+    ] == []
+
+    everything = published + every_byte(firstbad.folder / ".firstbad", tmp_path / "far away/cache/resolver")
+    everything += "".join(done.out + done.err for done in said)
+    spellings = [index.token, *(pair.partition(":")[2] for pair in (index.login, login))]
+    for key in keys.values():
+        spellings += [key, quote(key), base64.b64encode(f"me:{key}".encode()).decode()]
+    assert [part for spelling in spellings for part in parts_in(everything, spelling)] == []
+    assert [part for key in keys.values() for part in parts_in(everything, key.encode().hex(), 16)] == []
 
 
 @pytest.mark.slow

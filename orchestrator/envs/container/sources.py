@@ -11,7 +11,6 @@ from orchestrator.envs import gpu_builds, install
 from orchestrator.envs.container import running
 from orchestrator.envs.container.engine import Command, ImagePython
 from orchestrator.envs.install import Installer
-from orchestrator.model.addresses import without_credentials, without_tokens
 from orchestrator.model.lock import Distribution, Lock
 from orchestrator.system import folders, inherit, uv
 from orchestrator.system.watch import Watch
@@ -52,7 +51,7 @@ def build(
         )
         code, printed = running.capture(builder, command, watch, limit)
         if code:
-            raise uv.failure(without_tokens(without_credentials(printed)))
+            raise uv.failure(printed, variables)
 
     source = _checkout(dist, folder, watch) if dist.kind == "git" else installer.source(dist)
     arguments = ["--prefix=prefix", "--no-sources", *source]
