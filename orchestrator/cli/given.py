@@ -10,6 +10,7 @@ import click
 
 from orchestrator.cli.options import Form, Given
 from orchestrator.cli.progress import Progress
+from orchestrator.cli.terminal import never_show
 from orchestrator.model.case import Case
 from orchestrator.model.errors import BadInput, nearest
 from orchestrator.runner.settings import Settings
@@ -62,6 +63,7 @@ def _names(values: Iterable[str]) -> list[str]:
 
 
 def _as_given(given: Given) -> tuple[Case, dict[str, str]]:
+    never_show(given["secrets"])
     if given["script"] and given["case"]:
         raise BadInput("Give a script or --case, not both. A command goes after `--`.")
     if name := given["script"] or given["case"]:
@@ -106,7 +108,9 @@ def _as_given(given: Given) -> tuple[Case, dict[str, str]]:
 
 def with_secrets(case: Case, names: Iterable[str]) -> Case:
     with _option("--secret"):
-        return replace(case, secrets=(*case.secrets, *map(tables.variable_name, names)))
+        case = replace(case, secrets=(*case.secrets, *map(tables.variable_name, names)))
+    never_show(case.secrets)
+    return case
 
 
 def pairs(option: str, texts: Iterable[str]) -> dict[str, str]:

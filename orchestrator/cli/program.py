@@ -27,7 +27,6 @@ from orchestrator.cli.commands import (
 )
 from orchestrator.cli.exits import Exit, interrupted, say_error
 from orchestrator.cli.help import Group
-from orchestrator.model.addresses import public
 from orchestrator.model.errors import BadInput, Declined, FirstbadError
 
 
@@ -93,7 +92,9 @@ def _explain(error: Exception) -> Exit:
             say_error(str(error))
             return Exit.INTERRUPTED
         case FirstbadError() | OSError():
-            say_error(f"error: {public(str(error))}")
+            from orchestrator.cli.terminal import without_secrets
+
+            say_error(f"error: {without_secrets(str(error))}")
             return Exit.BAD_INPUT if isinstance(error, BadInput) else Exit.INCOMPLETE
     sys.excepthook(type(error), error, error.__traceback__)
     say_error("error: This is a bug in firstbad. The probes that finished are stored.")

@@ -1,6 +1,7 @@
 """Write to the terminal. Text from a log or from the user is never read as markup."""
 
 import json
+import os
 import re
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,6 +15,7 @@ from orchestrator.model.addresses import public
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.plain import in_json_strings
 from orchestrator.model.probe import Probe
+from orchestrator.model.secrets import Secrets
 from orchestrator.report.cell_styles import State
 from orchestrator.report.data import probe_json
 
@@ -30,6 +32,21 @@ STYLES = {
 _TO_COPY = ("command", "variables", "way out", "look closer")
 _NARROWEST = 30
 _CONTROLS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_declared: list[Secrets] = []
+
+
+def never_show(variables: Iterable[str]) -> None:
+    """Hide the values of these variables from now on. A command or a parameter that is quoted may hold one."""
+    secrets = Secrets({name: os.environ.get(name, "") for name in variables}).distinct
+    if secrets and all(secrets.values != known.values for known in _declared):
+        _declared.append(secrets)
+
+
+def without_secrets(text: str) -> str:
+    text = public(text)
+    for secrets in _declared:
+        text = secrets.hide(text)
+    return text
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -37,7 +54,7 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def plain(text: str, style: str = "") -> Text:
-    return Text.assemble((public(_CONTROLS.sub("", text)), style))
+    return Text.assemble((without_secrets(_CONTROLS.sub("", text)), style))
 
 
 def say(text: str | Text = "", style: str = "") -> None:
@@ -83,4 +100,4 @@ def say_facts(facts: Iterable[tuple[str, str]]) -> None:
 
 def say_json(fields: Mapping[str, object], probes: Iterable[Probe] = ()) -> None:
     document = {"schema": SCHEMA, **fields, "probes": [probe_json(probe) for probe in probes]}
-    click.echo(in_json_strings(json.dumps(document, indent=1), public))
+    click.echo(in_json_strings(json.dumps(document, indent=1), without_secrets))

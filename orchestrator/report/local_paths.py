@@ -17,10 +17,10 @@ from orchestrator.system import folders
 
 ELIDED = "…/"
 
-_LETTER = r"""[^\s/\\"'`:;,()<>\[\]{}|*?&$]"""
+_LETTER = r"""(?:[^\s/\\"'`:;,()<>\[\]{}|*?&$]|<(?:hash|version|uuid)>)"""
 _START = r"(?:(?<![\w/.~<>)\]}*…$-])|(?<=-[IL])|(?<=\\[nt])|(?<=[\s\d]>)|(?<=>>)|(?<=file://))"
 _ROOT = rf"(?:{_START}(?:(?:\.\./)+\.\.)?|<(?:path|tmp)>(?=/[^/\n:]{{1,80}}/))/"
-_OURS = r"(?:site-packages|dist-packages|firstbad-probe-[\w-]+)"
+_OURS = r"(?:site-packages|dist-packages|firstbad-probe-[\w-]+|envs/[\w<>]+-\d+|resolver(?=/\w+-v\d))"
 _PATH = re.compile(
     # A folder's name may have spaces, if quotes or one of our own folders show how far the path goes.
     rf"(?<=[\"'`]){_ROOT}(?:{_LETTER}{{1,255}}+(?: \(?{_LETTER}{{1,80}}+\)?){{0,5}}/)++{_LETTER}*"

@@ -89,14 +89,15 @@ class Store:
         checks: Checks | None = None,
         measurement: Measurement | None = None,
     ) -> None:
-        body = self._dump(replace(probe, lock=None, reused=False))
+        error = probe.signature and replace(probe.signature, printed=without_tokens(probe.signature.printed))
+        body = self._dump(replace(probe, signature=error, lock=None, reused=False))
         lock = self._dump(probe.lock.without_tokens()) if probe.lock else None
         lock_id = digest(lock) if lock else None
         with self._guard(), self._db:
             if log:
                 _write_compressed(self._log_path(probe.id), without_tokens(log))
             if checks is not None and checks != Checks():
-                _write_compressed(self._checks_path(probe.id), to_json(checks))
+                _write_compressed(self._checks_path(probe.id), without_tokens(to_json(checks)))
             if measurement:
                 _write_compressed(self._measurement_path(probe.id), to_json(measurement))
             if lock:

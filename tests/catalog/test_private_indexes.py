@@ -1,12 +1,12 @@
 """Indexes that answer 403 for what they lack, that sign their addresses, and that give no dates."""
 
-import gzip
 import shutil
 from datetime import UTC, datetime
 
 import pytest
 
 from orchestrator.store.store import Store
+from tests.rigs.leaks import every_byte
 from tests.rigs.locks import locked, planned
 from tests.rigs.matrices import by_cell, run_scripts
 
@@ -65,10 +65,7 @@ def test_a_dead_extra_index_is_named_with_the_way_round_it(firstbad, lib, index,
 
 
 def stored_bytes(firstbad):
-    files = [path for path in (firstbad.folder / ".firstbad").rglob("*") if path.is_file()]
-    return b"".join(
-        gzip.decompress(one.read_bytes()) if one.suffix == ".gz" else one.read_bytes() for one in files
-    )
+    return every_byte(firstbad.folder / ".firstbad").encode()
 
 
 @pytest.mark.slow
@@ -94,6 +91,12 @@ def test_a_token_in_an_axis_value_is_not_stored_and_its_renewal_is_the_same_cell
         done = run_scripts(firstbad, {"a": "import lib"}, spec, code=0)
         assert by_cell(done) == {f"{address}?": "pass"} and b"s3cret" not in stored_bytes(firstbad)
     assert done.fresh == []
+
+
+def test_a_signed_address_that_a_case_prints_is_stored_without_its_token(firstbad):
+    script = "raise OSError('cannot get https://files.test/a-1-py3-none-any.whl?token=' + 's3' + 'cret')"
+    run_scripts(firstbad, {"a": script})
+    assert b"any.whl?" in stored_bytes(firstbad) and b"s3cret" not in stored_bytes(firstbad)
 
 
 def test_only_the_packages_without_upload_times_escape_the_date(firstbad, index, private):

@@ -10,7 +10,7 @@ from orchestrator.store.store import Store
 from tests.report.stores import finding, night, signature
 
 ATOM = {"": "http://www.w3.org/2005/Atom"}
-MARKUP = "<img src=x> @someone *a* /home/carol/x"
+MARKUP = "<img src=x> @someone *a* /home/carol/x.py"
 
 
 def entries(store):
@@ -33,7 +33,7 @@ def test_the_feed_has_an_entry_for_each_night_with_news_and_it_keeps_its_id(stor
     newer, older = entries(store)
     assert older == broke and newer[1] != older[1]
     assert [older[0], newer[0]] == ["nightly: 1 cell broke", "nightly: 1 cell broke, 2 cells fixed"]
-    assert "demo now fails with lib 2." in older[2] and "&lt;img src=x&gt; @someone *a* ~/x" in older[2]
+    assert "demo now fails with lib 2." in older[2] and "&lt;img src=x&gt; @someone *a* ~/x.py" in older[2]
 
 
 def test_diff_as_markdown_is_scrubbed_inert_and_has_the_culprit(firstbad):
@@ -48,7 +48,7 @@ def test_diff_as_markdown_is_scrubbed_inert_and_has_the_culprit(firstbad):
     assert [span.content for span in spans if span.content and "Run on" not in span.content] == [
         "nightly: 1 cell broke",
         "❌ demo now fails with lib 2.",
-        "<img src=x> @someone *a* ~/x",
+        "<img src=x> @someone *a* ~/x.py",
         "Bisected: lib 2 is the first bad version.",
         "Way out: lib<2 (ran and passed)",
         "✅ demo passes again with lib 0.",

@@ -152,6 +152,19 @@ def test_no_byte_of_the_store_the_cache_or_a_report_holds_a_secret(
     assert [part for key in keys.values() for part in parts_in(everything, key.encode().hex(), 16)] == []
 
 
+def test_a_secret_that_the_shell_put_into_the_command_is_neither_stored_nor_printed(
+    firstbad, lib, monkeypatch
+):
+    monkeypatch.setenv("KEY", key := "Gk3Wd9Sx2Lp7Bn5Z")
+    firstbad.write("repro.py", "import lib, os, sys\nassert sys.argv[1] == os.environ['KEY']\nlib.work()")
+    search = "bisect -p lib --good 1.4 --bad 1.5 --secret KEY"
+    said = [firstbad(search, form, "-- python repro.py", key) for form in ("--json", "", "--markdown")]
+    said.append(firstbad(search, "--", [f"run '{key}"], code=2))
+    said.append(firstbad("show --markdown", said[0]["id"]))
+    assert said[0]["first_bad"] == "1.5" and """python repro.py ''"$KEY"''""" in said[-1].out
+    assert parts_in(every_byte(firstbad.folder / ".firstbad") + repr(said), key) == []
+
+
 @pytest.mark.slow
 def test_the_command_that_a_published_cell_gives_runs_that_cell_again(firstbad, lib, browser):
     matrix(firstbad, 'lib = ["1.4", "1.5"]\nenv."two words" = {}', name="my matrix.toml")

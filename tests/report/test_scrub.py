@@ -39,6 +39,10 @@ from tests.rigs.leaks import every_byte
             "at /fast/t/firstbad-probe-x1/work/a.py, /opt/py/lib/python3.9/os.py",
             "at …/work/a.py, …/lib/python3.9/os.py",
         ),
+        (
+            "in <tmp>/My Cache/envs/<hash>-0/venv/a.py or /b/My Cache/resolver/sdists-v9/a.py",
+            "in …/a.py or …/a.py",
+        ),
         ("open('/data/Client A/rows.csv') 2>/srv/logs/a.log", "open('…/rows.csv') 2>…/a.log"),
         ("'a\\n/data/x/rows.csv' gpu1:/pool/ann/m.toml.", "'a\\n…/rows.csv' gpu1:…/m.toml."),
         ("\x1b[1mDB_PASSWORD\x1b[0m=abc", "DB_PASSWORD=***"),
