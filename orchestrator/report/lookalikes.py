@@ -1,6 +1,7 @@
 """Find what looks like a secret, by its form or by its name, where nobody has said that it is one."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Collection, Iterator, Sequence
 
 from orchestrator.model.secrets import Span, is_common
@@ -31,13 +32,14 @@ _HEADER = re.compile(
 )
 _NAMED = re.compile(
     r"""(?<![\w.-])(?P<name>[\w.-]{3,80})(?P<closed>\\?["']\]?)?"""
-    r"(?=(?P<sign>: (?:str|bytes) = |[ \t]*(?:==|[=:])[ \t]*|, ?| ))"
+    r"(?=(?P<sign>: (?:str|bytes) = |[ \t]*(?:[=:?]=|[=:])[ \t]*|, ?| ))"
 )
 _VALUE = re.compile(
-    r"""(?:[rRbBuUfF]{1,2}(?=["']))?(?P<quote>\"\"\"|'''|\\?["'])(?P<quoted>(?:(?!(?P=quote))(?:\\.|[^\n\\]))*+)(?P=quote)"""
-    r"""|["']?(?P<bare>[^\s"'=]\S*)"""
+    r"""(?:\(\s{0,80})?(?:[rRbBuUfF]{1,2}(?=["']))?(?P<quote>\"\"\"|'''|\\?["'])"""
+    r"""(?P<quoted>(?:(?!(?P=quote))(?:\\.|[^\n\\]))*+)(?P=quote)"""
+    r"""|["']?(?P<bare>[^\s"'=]\S{0,4000})"""
 )
-_CODE = re.compile(r"[A-Za-z_][\w.]*[(\[]|[$%{]|\[secret\b")
+_CODE = re.compile(r"[a-z_][a-z_.]+[(\[]|\$[({]|\$(?:[A-Z_]+|[a-z_]+)\b|%[s(]|\{[a-z_.A-Z]*[}(\[]|\[secret\b")
 _NO_VALUE = re.compile(r"[A-Z]+(_[A-Z]+)+|<.*>|\[.*\]|\{\w*\}|%(\(\w+\))?s|\$\w+|\$[({].*|--?[a-z][a-z-]*")
 _WORDS = re.compile(r"(?:[A-Za-z][a-z]*+\d{0,3}+(?![^\W_])|[\W_]|\d{1,4}+(?![^\W_]))*+")
 _LOGIN = re.compile(r"""://(?:[^\s/:@"']*:(?!\d+/)((?:(?!://)[^\s@"<>])++(?:@[^\s@/"']+)*)|([\w-]{20,}))@""")
@@ -62,36 +64,34 @@ def in_code(text: str, places: Sequence[Literal], declared: Collection[str], lan
             value = found[found.lastindex or 0]
             if not _NO_VALUE.fullmatch(value) and (pattern is _LOGIN or _is_random(value)):
                 yield Span(*found.span(found.lastindex or 0), HIDDEN)
-    starts = {place.start for place in places}
-    ends = {place.end for place in places if place.kind == "string"}
+    starts = [place.start for place in places]
     for named, value in _assignments(text, declared):
         span = _span(value)
-        literal = text[span.start : span.end]
-        is_own_literal = value["quoted"] is not None and span.start in starts
-        # What seems to open the value may close the name, as in `"key=" + key + "&"`.
-        is_quote_of_name = value["bare"] and value.start() != span.start
-        if _NO_VALUE.fullmatch(literal) or is_quote_of_name or value.start("quote") in ends:
+        number = bisect_right(starts, span.start) - 1
+        place = places[number] if number >= 0 else None
+        if not place or span.start >= place.end or place.kind == "number":
             continue
+        is_own_literal = span.start == place.start and value["bare"] is None
+        if value["bare"]:
+            # A quote before it closes the name, as in `"key="+key`.
+            if value.start() != span.start or _CODE.match(value["bare"]):
+                continue
+            span = span._replace(end=min(span.end, place.end))
+        literal = text[span.start : span.end]
         is_certain = named["name"] in declared or _SECRET_WORD.fullmatch(named["name"].lstrip("-"))
         if "," in named["sign"]:
             is_set = is_own_literal and (named["name"].isupper() or named["name"].startswith("--"))
         else:
             is_set = is_own_literal or "=" in named["sign"] or (language != "python" and named["sign"] == " ")
-        if value["bare"] and (
-            _CODE.match(literal) or (language == "python" and literal.isdigit() and span.start in starts)
-        ):
-            continue
-        if (is_certain and is_set) or _is_random(literal):
+        if not _NO_VALUE.fullmatch(literal) and ((is_certain and is_set) or _is_random(literal)):
             yield span
 
 
 def _assignments(text: str, declared: Collection[str]) -> Iterator[tuple[re.Match[str], re.Match[str]]]:
-    done = 0
     for named in _NAMED.finditer(text):
-        if named.start() >= done and _names_secret(named, declared):
+        if _names_secret(named, declared):
             value = _VALUE.match(text, named.end("sign"))
             if value and value[0].strip("\"',;:()[]{}").lower() not in _NO_SECRET:
-                done = value.end() if value["bare"] else done
                 yield named, value
 
 

@@ -43,6 +43,7 @@ HARMLESS = {
         'client.get("/users/1"); open("/tmp/out/a.txt"); fetch("https://a.test/data.zip?raw=true")',
         "NAME = 12345  # NAME: see the docs",
         "if NAME == other: pass",
+        'call(NAME=given,user="bob"); x = "NAME="+given+"&next"',
     ),
     "sh": (
         "NAME=$OTHER run",
@@ -67,6 +68,8 @@ PRIVATE = {
         'run(["login", "--password", "GUESSED"])',
         'x = {"Authorization": "Bearer GUESSED"}',
         'x = open(b"/home/GUESSED/data/rows.csv")',
+        'call(password=given,api_key="GUESSED")',
+        'NAME = (\n    "GUESSED"\n)',
         "x = [REPR, 1]",
         "x = (JSON\n  'more')",
         "x = BYTES",
@@ -77,6 +80,7 @@ PRIVATE = {
         "x=$(run --password GUESSED)",
         'curl -H "Authorization: Bearer GUESSED" https://me:GUESSED@a.test/',
         "sh -c 'NAME=GUESSED run' && echo",
+        "NAME=GUESSED;run",
         "run SHELL",
     ),
     "toml": (

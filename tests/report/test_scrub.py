@@ -27,6 +27,7 @@ from tests.rigs.leaks import every_byte
         ("{'WANDB_API_KEY': 'abc', 'n': 1}", "{'WANDB_API_KEY': '***', 'n': 1}"),
         ("login --password abc --fast", "login --password *** --fast"),
         ("Authorization: Bearer abc.def", "Authorization: Bearer ***"),
+        ("PASSWORD=Xy7(ab DB_PASSWORD=$ecr3t", "PASSWORD=*** DB_PASSWORD=***"),
         ("with hf_" + "a1" * 17, "with ***"),
         ("-----BEGIN RSA " + "PRIVATE KEY-----\nabc\n-----END RSA PRIVATE KEY-----\nok", "***\nok"),
         ('File "/home/ann/x.py"', 'File "~/x.py"'),
