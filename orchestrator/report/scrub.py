@@ -178,7 +178,8 @@ class Scrubber:
             address, at, revision = file.partition("@")
             return f"{ELIDED}{address.rstrip('/').rpartition('/')[2]}{at}{revision}"
         if scheme.lower().endswith("file://") or path.startswith("/"):
-            path = self._without_paths(re.sub("^/+", "/", path))
+            folder, at, revision = path.partition("@") if scheme.startswith("git+") else (path, "", "")
+            path = self._without_paths(re.sub("^/+", "/", folder)) + at + revision
         elif not scheme.lower().endswith(("http://", "https://")) and (home := HOME.search(path)):
             path = f"{path.partition('/')[0]}/~{path[home.end() :]}"
         return f"{scheme}{path}{f'?{HIDDEN}' if question else ''}"

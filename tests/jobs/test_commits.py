@@ -1,5 +1,7 @@
 """From releases to commits, on generated repositories."""
 
+import re
+
 import pytest
 
 from tests.rigs.repositories import BAD, GOOD, Repository, project
@@ -61,7 +63,7 @@ def test_a_merge_is_named_only_if_both_its_parents_pass(firstbad, repo):
     assert done["headline"] == f"lib {merge[:10]} is the first bad commit."
     assert {step["mark"] for step in done["steps"] if step["value"] == other} == {"good"}
     report = firstbad("show --markdown", done["id"]).out
-    assert f"lib @ git+{repo.folder.as_uri()}@{merge}" in report and "/clones/" not in report
+    assert re.search(rf"lib @ git\+file://…/path-\w+@{merge}", report) and str(repo.folder) not in report
 
 
 @pytest.mark.slow
