@@ -5,17 +5,18 @@ import functools
 import os
 import re
 import sys
-import tomllib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
-from orchestrator.model.addresses import without_credentials
+from orchestrator.catalog.cut_off import read_cut_off
+from orchestrator.model.addresses import with_login, without_credentials
 from orchestrator.model.errors import BadInput
 from orchestrator.model.machine import TORCH_FAMILY
-from orchestrator.model.recipe import Indexes
-from orchestrator.spec.uv_settings import UvSettings
+from orchestrator.model.recipe import FLAT, USUAL, Indexes
+from orchestrator.spec.tool_sources import index_address
+from orchestrator.spec.uv_settings import UvSettings, read_uv_toml, uv_settings_above
 from orchestrator.system import folders, process, uv
 
 TORCH_INDEX = "https://download.pytorch.org/whl"
@@ -27,24 +28,50 @@ def configured(
     cache: Path | None = None,
     projects: Sequence[UvSettings] = (),
 ) -> Indexes:
-    """Return the indexes to use: `given` if there are any, else uv's, else pip's, else the default index."""
+    """Return the indexes to use: `given` if there are any, else uv's or pip's, with those of the projects."""
     pip = _pip_settings()
-    from_uv = [*_uv_settings(), *(one for project in projects for one in project.index_settings)]
-    urls, merge = (list(given), False) if given else _from_uv(from_uv, cache)
-    extras = urls[:-1]
-    if not urls:
+    from_uv = [*(table for project in projects for table in project.index_settings), *_uv_settings()]
+    tools = [tool for project in projects for tool in project.tools]
+    extras, default, merge = _from_uv(from_uv)
+    links = [
+        link
+        for file in from_uv
+        for table in (file, file.get("pip", {}))
+        for link in table.get("find-links", ())
+    ]
+    links += filter(None, os.environ.get("UV_FIND_LINKS", "").split(","))
+    by_pip = not (extras or default)
+    if by_pip:
+        extras, default = pip.get("extra-index-url", "").split(), pip.get("index-url")
+        links, merge = [*links, *pip.get("find-links", "").split()], bool(extras)
+    default = _address(given[-1] if given else default or _default(cache))
+
+    def actual(urls: Iterable[str]) -> tuple[str, ...]:
+        return tuple(default if url == USUAL or is_public(url, cache) else _address(url) for url in urls)
+
+    flat = [index_address(link, Path.cwd(), flat=True) for link in links]
+    listed = [order for tool in tools if (order := actual(tool.urls)) != (default,)]
+    ahead, behind = _around(default, listed)
+    if given:
+        urls, merge = list(given), False
+    elif flat or listed:
+        # Pooling would let a stranger's higher version on the default index win over a private package.
+        no_index = any(table.get("no-index") for table in from_uv)
+        usual = [default] if all(default in order for order in listed) and not no_index else []
+        urls, merge = [*flat, *extras, *ahead, *usual, *behind], merge and not by_pip
+    else:
         # pip pools the releases of all its indexes. The main one goes first, as it has the upload times.
-        extras = pip.get("extra-index-url", "").split()
-        urls, merge = [pip.get("index-url") or _default(cache), *extras], bool(extras)
-    urls = list(dict.fromkeys(map(_address, urls)))
+        urls = [default, *extras] if by_pip else [*extras, default]
+    if not (urls := list(dict.fromkeys(map(_address, urls)))):
+        raise BadInput("--no-index leaves nowhere to get packages from. Add --find-links, or give --index.")
     torch = _address(torch or os.environ.get("FIRSTBAD_TORCH_INDEX") or TORCH_INDEX)
-    tables = [table for settings in from_uv for table in settings.get("index", []) if "url" in table]
+    tables = [table for settings in from_uv for table in settings.get("index", [])]
     # Where releases are pooled, pip and uv both go on past an extra index that refuses.
-    lenient = {*map(_address, extras if merge else ()), *(url for url in urls if _is_under(url, torch))}
+    lenient = {*map(_address, extras if merge else ()), *(url for url in urls if is_under(url, torch))}
     ignored: dict[str, tuple[int, ...]] = dict.fromkeys(lenient, (403,))
     for table in tables:
         if "ignore-error-codes" in table:
-            ignored[_table_url(table).rstrip("/")] = tuple(table["ignore-error-codes"])
+            ignored[_table_url(table)] = tuple(table["ignore-error-codes"])
     bundles = [os.environ.get("SSL_CERT_FILE"), pip.get("cert"), os.environ.get("REQUESTS_CA_BUNDLE")]
     return Indexes(
         urls=tuple(urls),
@@ -53,7 +80,7 @@ def configured(
         ca_bundle=next(filter(None, bundles), None),
         ignored=ignored,
         assigned={
-            source.name: source.address
+            source.name: actual([source.address])[0]
             for project in projects
             for source in project.sources
             # Releases of torch are listed as for any `cuda` value, with the default index's dates.
@@ -61,10 +88,43 @@ def configured(
             and source.holds()
             and not (source.name in TORCH_FAMILY and torch_build_at(source.address, torch))
         },
-        explicit=tuple(
-            _table_url(one).rstrip("/") for one in tables if one.get("explicit") and "://" in one["url"]
+        explicit=(
+            *(_table_url(table) for table in tables if table.get("explicit")),
+            *actual(url for tool in tools for url in tool.explicit),
+        ),
+        default=default,
+        pools_copies=bool(flat or listed) and not (given or behind),
+        only={} if given else {name: actual(urls) for tool in tools for name, urls in tool.only.items()},
+        never={} if given else {name: actual(urls) for tool in tools for name, urls in tool.never.items()},
+        cut_off=read_cut_off(
+            from_uv,
+            {_table_url(table): table["exclude-newer"] for table in tables if "exclude-newer" in table},
         ),
     )
+
+
+def named_by(project: UvSettings) -> list[str]:
+    """Return the indexes that a project's own files have searched for every package."""
+    extras, default = _in_files(project.index_settings)
+    links = [link + FLAT for table in project.index_settings for link in table.get("find-links", ())]
+    urls = [*links, *(url for tool in project.tools for url in tool.urls), *extras, *default[:1]]
+    return list(dict.fromkeys(map(_address, filter(None, urls))))
+
+
+def is_public(url: str, cache: Path | None = None) -> bool:
+    """Return whether an address is that of the default index, for which the user may have set up a mirror."""
+    # That is served over TLS, so most private addresses need no question to uv.
+    return url.startswith("https:") and urlsplit(url).hostname == urlsplit(_default(cache)).hostname
+
+
+def _around(default: str, lists: Sequence[Sequence[str]]) -> tuple[list[str], list[str]]:
+    """Return the indexes that some lists have before the default one, and those that they have after it."""
+    ahead, behind = list[str](), list[str]()
+    for urls in lists:
+        at = urls.index(default) if default in urls else len(urls)
+        ahead += urls[:at]
+        behind += urls[at + 1 :]
+    return ahead, behind
 
 
 def torch_build_at(url: str, torch: str) -> str | None:
@@ -74,13 +134,14 @@ def torch_build_at(url: str, torch: str) -> str | None:
     return build if is_build and root in (TORCH_INDEX, without_credentials(torch)) else None
 
 
-def _is_under(url: str, torch: str) -> bool:
+def is_under(url: str, torch: str) -> bool:
     """Return whether an index is a folder of the PyTorch index, or of the user's mirror of that."""
     return without_credentials(url).startswith((f"{without_credentials(torch)}/", f"{TORCH_INDEX}/"))
 
 
 def _table_url(table: dict[str, Any]) -> str:
-    return _logged_in(table.get("name"), table["url"])
+    url = _logged_in(table.get("name"), table["url"])
+    return url + FLAT if table.get("format") == "flat" else url.rstrip("/")
 
 
 @functools.cache
@@ -108,26 +169,35 @@ def _address(url: str) -> str:
     raise BadInput(f"The index {without_credentials(url)!r} is neither an http(s) address nor a folder.")
 
 
-def _from_uv(files: list[dict[str, Any]], cache: Path | None) -> tuple[list[str], bool]:
+def _from_uv(files: list[dict[str, Any]]) -> tuple[list[str], str | None, bool]:
+    """Return uv's extra indexes, its default one if that is set, and whether it pools their releases."""
     env = os.environ.get
     named = [*env("UV_INDEX", "").split(), *env("UV_EXTRA_INDEX_URL", "").split()]
-    extras = [_logged_in(*_split_name(one)) for one in named]
-    defaults = [
-        _logged_in(*_split_name(one)) for one in (env("UV_DEFAULT_INDEX"), env("UV_INDEX_URL")) if one
-    ]
-    strategy = env("UV_INDEX_STRATEGY")
+    extras, defaults = _in_files(files)
+    default = next(
+        (_logged_in(*_split_name(text)) for text in (env("UV_DEFAULT_INDEX"), env("UV_INDEX_URL")) if text),
+        next(iter(defaults), None),
+    )
+    strategies = [table.get("index-strategy") for file in files for table in (file.get("pip", {}), file)]
+    strategy = next(filter(None, [env("UV_INDEX_STRATEGY"), *strategies]), "")
+    return (
+        [*(_logged_in(*_split_name(text)) for text in named), *extras],
+        default,
+        strategy.startswith("unsafe"),
+    )
+
+
+def _in_files(files: list[dict[str, Any]]) -> tuple[list[str], list[str]]:
+    extras, defaults = list[str](), list[str]()
     for settings in files:
         for index in settings.get("index", []):
             # An explicit index serves only the packages that a project assigns to it.
-            if "url" in index and not index.get("explicit"):
+            if not index.get("explicit"):
                 (defaults if index.get("default") else extras).append(_table_url(index))
         for table in (settings.get("pip", {}), settings):
             extras += table.get("extra-index-url", [])
             defaults += filter(None, [table.get("index-url")])
-            strategy = strategy or table.get("index-strategy")
-    if not extras and not defaults:
-        return [], False
-    return [*extras, defaults[0] if defaults else _default(cache)], (strategy or "").startswith("unsafe")
+    return extras, defaults
 
 
 def _split_name(text: str) -> tuple[str | None, str]:
@@ -137,37 +207,19 @@ def _split_name(text: str) -> tuple[str | None, str]:
 
 def _logged_in(name: str | None, url: str) -> str:
     prefix = f"UV_INDEX_{re.sub(r'[^A-Z0-9]', '_', (name or '').upper())}"
-    login = [os.environ.get(f"{prefix}_{part}", "") for part in ("USERNAME", "PASSWORD")]
-    if not any(login):
-        return url
-    parts = urlsplit(without_credentials(url))
-    return parts._replace(
-        netloc=f"{':'.join(quote(part, safe='') for part in login)}@{parts.netloc}"
-    ).geturl()
+    return with_login(url, *(os.environ.get(f"{prefix}_{part}", "") for part in ("USERNAME", "PASSWORD")))
 
 
 def _uv_settings() -> Iterator[dict[str, Any]]:
-    """Yield uv's project, user and system settings, in uv's order of precedence."""
+    """Yield uv's settings of the working folder, the user and the system, in uv's order of precedence."""
     if chosen := os.environ.get("UV_CONFIG_FILE"):
-        yield _toml(Path(chosen))
+        yield read_uv_toml(Path(chosen))
         return
     if os.environ.get("UV_NO_CONFIG", "0").lower() not in ("", "0", "false"):
         return
-    for folder in (Path.cwd(), *Path.cwd().parents):
-        if found := _toml(folder / "uv.toml") or _toml(folder / "pyproject.toml").get("tool", {}).get("uv"):
-            yield found
-            break
+    yield uv_settings_above(Path.cwd())
     for folder in (_user_config(), *_system_configs(), Path("/etc")):
-        yield _toml(folder / "uv" / "uv.toml")
-
-
-def _toml(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError:
-        return {}
-    except ValueError as error:
-        raise BadInput(f"Cannot read the index settings in {path}: {error}.") from error
+        yield read_uv_toml(folder / "uv" / "uv.toml")
 
 
 def _pip_settings() -> dict[str, str]:
@@ -192,7 +244,7 @@ def _pip_settings() -> dict[str, str]:
         if parser.has_section(section)
         for key, value in parser.items(section)
     }
-    for key in ("index-url", "extra-index-url", "cert"):
+    for key in ("index-url", "extra-index-url", "find-links", "cert"):
         if value := os.environ.get(f"PIP_{key.upper().replace('-', '_')}"):
             found[key] = value
     return found

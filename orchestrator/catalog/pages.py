@@ -2,12 +2,15 @@
 
 import hashlib
 import json
+import re
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
@@ -16,9 +19,10 @@ from orchestrator.catalog.retries import with_retries
 from orchestrator.model.addresses import has_tokens, redacted, without_credentials
 from orchestrator.model.errors import Trouble, root_cause
 from orchestrator.model.plain import digest
-from orchestrator.model.recipe import Indexes
+from orchestrator.model.recipe import FLAT, Indexes
 from orchestrator.model.size import MB
 from orchestrator.system import folders
+from orchestrator.system.snapshots import file_hash
 from orchestrator.system.watch import Watch
 
 if TYPE_CHECKING:
@@ -65,9 +69,11 @@ class Pages:
         self.watch = Watch()
         """Cancelling this ends every wait for an index."""
         self._indexes = indexes
+        self._logins = indexes.known
         self._folder = folder
         self._pages: dict[str, Page] = {}
         self._ignored: dict[str, tuple[int, ...]] = dict(indexes.ignored)
+        self._hashes: dict[str, str] = {}
         self._sizes: dict[str, int | None] = {}
         self._asking: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         self._connected: requests.Session | None = None
@@ -78,8 +84,12 @@ class Pages:
         return [url for url in self._asking.copy() if "://" in url and url not in self._pages]
 
     def get(self, index: str, name: str, *, retry: bool = True) -> Page:
-        """Return a package's page, or for an empty name the index's front page."""
+        """Return a package's page, or for an empty name the index's front page. A flat index has only that."""
         url = f"{without_credentials(index)}/{name}".removesuffix("/") + "/"
+        if index.endswith(FLAT):
+            url = without_credentials(index).removesuffix(FLAT)
+            if url.startswith("file:"):
+                return self._flat_folder(url, name)
         if url.startswith("file:"):
             path = folders.path_of(url) / "index.html"
             return Page(url, path.read_bytes() if path.exists() else b"", fetched=0)
@@ -88,6 +98,26 @@ class Pages:
                 self._pages[url] = self.watch.wait_for(lambda: self._listing(index, url, retry=retry))
             return self._pages[url]
 
+    def add_logins(self, urls: Iterable[str]) -> None:
+        self._logins = tuple(dict.fromkeys((*self._logins, *urls)))
+
+    def _flat_folder(self, url: str, name: str) -> Page:
+        """Return a page with a package's files in a folder. In place of a folder, there may be an HTML file."""
+        place, start = folders.path_of(url), "[-_.]+".join(map(re.escape, name.split("-"))) + r"-\d"
+        if place.is_file():
+            return Page(url, place.read_bytes(), fetched=0)
+        if not place.is_dir():
+            raise Trouble(f"Packages are to come from the folder {place}, which does not exist.")
+        with self._asking[key := f"{name} in {place}"]:
+            if key not in self._pages:
+                links = (
+                    f'<a href="{file.as_uri()}#sha256={file_hash(file)}">{escape(file.name)}</a>'
+                    for file in sorted(place.iterdir())
+                    if re.match(start, file.name, re.IGNORECASE) and file.is_file()
+                )
+                self._pages[key] = Page(f"{url}/{name}", "".join(links).encode(), fetched=0)
+            return self._pages[key]
+
     def ignored(self, index: str) -> tuple[int, ...]:
         """Return the statuses, besides 404, with which an index says that it lacks a package.
 
@@ -95,7 +125,12 @@ class Pages:
         second would install a stranger's package of the same name. So unless the user's settings say, 403
         counts only if it is the answer for a name that cannot exist, and another page is served.
         """
-        if index not in self._indexes.urls[:-1] or self._indexes.merge or index.startswith("file:"):
+        if (
+            index not in self._indexes.urls[:-1]
+            or self._indexes.merge
+            or index.startswith("file:")
+            or index.endswith(FLAT)
+        ):
             return self._ignored.get(index, ())
         with self._asking[f"statuses of {digest(index)}"]:
             if index not in self._ignored:
@@ -153,11 +188,19 @@ class Pages:
         except OSError as error:
             raise Trouble(f"Cannot download {redacted(url)}: {redacted(root_cause(error))}.") from error
 
+    def sha256(self, url: str) -> str:
+        """Return a file's hash, for indexes that list none."""
+        if url not in self._hashes:
+            self._hashes[url] = hashlib.sha256(self.download(url)).hexdigest()
+        return self._hashes[url]
+
     def _listing(self, index: str, url: str, *, retry: bool) -> Page:
         several = index in self._indexes.urls and len(self._indexes.urls) > 1
         way_on = " To go on without this index, name the others with --index." if several else ""
         try:
-            return self._revalidate(url, self._indexes.ignored.get(index, ()), retry=retry)
+            # A flat index that is missing must not pass for one that lacks a package.
+            lacking = () if index.endswith(FLAT) else (404, *self._indexes.ignored.get(index, ()))
+            return self._revalidate(url, lacking, retry=retry)
         except Refused as refusal:
             if refusal.status in self.ignored(index):
                 return Page(url, b"")
@@ -167,7 +210,7 @@ class Pages:
         except (OSError, ValueError) as error:
             raise Trouble(f"Cannot list {url}: {redacted(root_cause(error))}.{way_on}") from error
 
-    def _revalidate(self, url: str, ignored: tuple[int, ...], *, retry: bool) -> Page:
+    def _revalidate(self, url: str, lacking: tuple[int, ...], *, retry: bool) -> Page:
         etag, kept = self._kept(url)
         headers = {"Accept": ACCEPT, "Cache-Control": "max-age=0"}
         if kept:
@@ -183,7 +226,7 @@ class Pages:
         answer = with_retries(download) if retry else download()
         if answer.status_code == 304 and kept:
             return kept
-        if answer.status_code in (404, *ignored):
+        if answer.status_code in lacking:
             return Page(url, b"")
         if answer.status_code in (401, 403):
             raise Refused(
@@ -236,7 +279,7 @@ class Pages:
         """Return the login of an index on the URL's host, preferring an index that the URL is under."""
         logins = [
             (url.startswith(f"{without_credentials(index)}/"), urlsplit(index))
-            for index in self._indexes.known
+            for index in self._logins
             if "@" in urlsplit(index).netloc and urlsplit(without_credentials(index))[:2] == urlsplit(url)[:2]
         ]
         if not logins:

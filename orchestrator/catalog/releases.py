@@ -1,15 +1,17 @@
 """List a package's releases through the simple API, in JSON or HTML."""
 
+import copy
 import json
 import re
 import threading
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
-from urllib.parse import urljoin
+from urllib.parse import unquote, urljoin, urlsplit
 
 from packaging.version import Version
 
@@ -19,8 +21,9 @@ from orchestrator.model.addresses import redacted, without_credentials, without_
 from orchestrator.model.errors import Trouble
 from orchestrator.model.lock import Distribution
 from orchestrator.model.plain import digest
-from orchestrator.model.recipe import Indexes
+from orchestrator.model.recipe import FLAT, USUAL, Indexes
 from orchestrator.model.versions import as_version
+from orchestrator.spec.well_known import WELL_KNOWN
 from orchestrator.system import folders
 
 FileEntry = dict[str, Any]
@@ -36,17 +39,127 @@ class Catalog:
         self._converted = folders.resolver_folder(cache) / "converted" if cache else None
         self._read: dict[tuple[str, str], tuple[Release, ...]] = {}
         self._reading: defaultdict[tuple[str, str], threading.Lock] = defaultdict(threading.Lock)
+        self.named: dict[str, set[Version]] = {}
+        """The versions that the user named, which the cut-off does not keep out."""
+        self._passed: set[tuple[str, Version]] = set()
+        self._followed: dict[str, dict[Version, Release]] = {}
+        self._alone: set[str] = set()
 
     def releases(self, name: str) -> tuple[Release, ...]:
-        """Return a package's releases in PEP 440 order, or none if no index has it."""
-        found: dict[Version, Release] = {}
-        assigned = self.indexes.assigned.get(name)
-        for index in [assigned] if assigned else self.indexes.urls:
+        """Return a package's releases in PEP 440 order, or none if no index has it.
+
+        Those that the cut-off keeps out are left out, unless the user named one that is as high. A search must
+        know of the releases below that one, though it cannot install them.
+        """
+        late = {release.version for release in self.kept_out(name)}
+        top = max((version for version in late if self.is_named(name, version)), default=None)
+        shown = {version for version in late if top and version <= top}
+        self._passed.update((name, version) for version in shown)
+        hidden = late - shown
+        return tuple(
+            replace(release, files=tuple(self.on_time(name, release.files)))
+            for release in self.listed(name)
+            if release.version not in hidden
+        )
+
+    def listed(self, name: str) -> tuple[Release, ...]:
+        """Return a package's releases, whatever the cut-off."""
+        found = dict(self._followed.get(name, {}))
+        for index in () if name in self._alone else self.serving(name):
             for release in self.page(index, name):
                 found.setdefault(release.version, release)
-            if found and not self.indexes.merge:
-                break
         return tuple(found[version] for version in sorted(found))
+
+    @property
+    def placed(self) -> set[str]:
+        """Return the packages that have a place of their own, from a project's settings or from a lock."""
+        return {*self.indexes.assigned, *self._alone}
+
+    def serving(self, name: str) -> list[str]:
+        """Return the indexes whose releases of a package count."""
+        if assigned := self.indexes.assigned.get(name):
+            return [assigned]
+        found: list[str] = []
+        for index in self.indexes.allowed(name):
+            if self.page(index, name) and (
+                not found or self.indexes.merge or self._is_copy(name, found[0], index)
+            ):
+                found.append(index)
+            if found and not (self.indexes.merge or self.indexes.pools_copies):
+                break
+        return found
+
+    def follow(self, name: str, releases: Iterable[Release], *, alone: bool = False) -> None:
+        """List these releases of a package too, or with `alone` in place of those of the indexes."""
+        self._followed[name] = self._followed.get(name, {}) | {
+            release.version: release for release in releases
+        }
+        if alone:
+            self._alone.add(name)
+
+    def with_indexes(self, urls: Sequence[str] = (), assigned: dict[str, str] | None = None) -> "Catalog":
+        """Return a catalog of its own for one cell, which shares the pages. USUAL stands for the job's indexes."""
+        self.add_logins(urls)
+        view = copy.copy(self)
+        view.named, view._followed, view._alone = {}, {}, set()
+        if urls:
+            actual = (index for url in urls for index in (self.indexes.urls if url == USUAL else [url]))
+            view.indexes = replace(
+                view.indexes, urls=tuple(dict.fromkeys(actual)), merge=False, pools_copies=True
+            )
+        if assigned is not None:
+            view.indexes = replace(view.indexes, assigned=assigned)
+        return view
+
+    def add_logins(self, urls: Iterable[str]) -> None:
+        if new := [url for url in urls if url != without_credentials(url) and url not in self.indexes.known]:
+            self.indexes = replace(self.indexes, explicit=(*self.indexes.explicit, *new))
+            self.pages.add_logins(new)
+
+    def name(self, name: str, text: str, *, unless_listed: bool = False) -> None:
+        """Let a version that the user named past the cut-off."""
+        version = as_version(text)
+        if version and self.indexes.cut_off and not (unless_listed and (name, version) in self._passed):
+            self.named[name] = self.named.get(name, set()) | {version}
+
+    def is_named(self, name: str, version: Version) -> bool:
+        return not self.named.get(name, set()).isdisjoint({version, Version(version.public)})
+
+    def cut_off(self, name: str) -> datetime | None:
+        """Return the time after which a package's uploads are kept out. As in uv, a flat index has none."""
+        cut_off = self.indexes.cut_off
+        if not cut_off:
+            return None
+        index = "" if name in self._alone else next(iter(self.serving(name)), "")
+        if index.endswith(FLAT) or (
+            name in self._alone and not any(release.uploaded for release in self.listed(name))
+        ):
+            return None
+        own = {without_credentials(url): moment for url, moment in cut_off.indexes.items()}
+        return cut_off.packages.get(name, own.get(without_credentials(index), cut_off.moment))
+
+    def kept_out(self, name: str) -> list[Release]:
+        """Return the releases that have no file from before the cut-off, named or not."""
+        moment = self.cut_off(name)
+        return [
+            release
+            for release in (self.listed(name) if moment else ())
+            if not any(moment and file.uploaded and file.uploaded < moment for file in release.files)
+        ]
+
+    def on_time(self, name: str, files: Sequence[File]) -> Sequence[File]:
+        """Return a release's files without those that were added to it after the cut-off."""
+        if not self.indexes.cut_off or len(files) < 2 or not (moment := self.cut_off(name)):
+            return files
+        return [file for file in files if not file.uploaded or file.uploaded < moment] or files
+
+    def _is_copy(self, name: str, first: str, second: str) -> bool:
+        """Return whether two indexes have the same project under a name, as opposed to namesakes."""
+        ours, theirs = (
+            {file.sha256 for release in self.page(index, name) for file in release.files if file.sha256}
+            for index in (first, second)
+        )
+        return name in WELL_KNOWN or not ours.isdisjoint(theirs)
 
     def for_uv(self) -> Indexes:
         """Return the indexes, with what we have learnt of how each says that it lacks a package."""
@@ -99,6 +212,19 @@ class Catalog:
             elif memo:
                 folders.replace_file(memo, json.dumps({"hash": page.hash, "files": entries}).encode())
         return entries
+
+
+def releases_at(name: str, urls: Iterable[str]) -> tuple[Release, ...]:
+    """Return the releases that some files make up. An address may end with `#sha256=` and the hash."""
+    files = [
+        File(
+            unquote(urlsplit(url).path.rpartition("/")[2]),
+            without_credentials(url.partition("#")[0]),
+            url.partition("#sha256=")[2],
+        )
+        for url in urls
+    ]
+    return _releases(name, files)
 
 
 def _file(entry: FileEntry, base: str) -> File:

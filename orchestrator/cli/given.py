@@ -19,6 +19,7 @@ from orchestrator.spec.case import command_case, data_links, find_case
 from orchestrator.spec.own_project import OwnProject
 from orchestrator.spec.quantity import read_quantity, with_tolerance
 from orchestrator.spec.requirements import read_requirements, requirement
+from orchestrator.spec.text import is_pipe
 
 
 @contextmanager
@@ -76,6 +77,11 @@ def _as_given(given: Given) -> tuple[Case, dict[str, str]]:
     for path in given["requirements"]:
         listed = read_requirements(path)
         case = replace(case.needing(listed.requirements), constraints=case.constraints + listed.constraints)
+        case = replace(
+            case,
+            requirement_files=(*case.requirement_files, *([] if is_pipe(path) else [path.absolute()])),
+            index_options=case.index_options + listed.options,
+        )
         for line in listed.ignored:
             click.echo(f"Ignored in {path}: {line}", err=True)
     with _option("--with"):

@@ -20,6 +20,7 @@ from orchestrator.model.requirement import SNAPSHOT, name_of
 from orchestrator.model.specifiers import specifier
 from orchestrator.model.versions import as_version, minor_of
 from orchestrator.runner import preflight
+from orchestrator.runner.origins import as_listed
 from orchestrator.runner.runner import Runner
 from orchestrator.spec.declared import dependencies
 from orchestrator.spec.freezes import Freeze, read_freeze
@@ -45,10 +46,9 @@ class Locked:
 
 def locked(runner: Runner, base: Cell, freeze: Freeze, as_of: datetime | None = None) -> Locked:
     """Return the project with the lock's versions. What the lock lacks is resolved as of the date."""
+    freeze = runner.origins.learn(freeze)
+    base = as_listed(base, freeze)
     pins = {name: f"{name}=={version}" for name, version in freeze.pins.items()}
-    for package, version in freeze.local.items():
-        if any(release.version == as_version(version) for release in runner.catalog.releases(package)):
-            pins[package] = f"{package}=={version}"
     if "torch" in pins:
         base = replace(with_build(runner, replace(base, extra=(pins["torch"],)), freeze.cuda), extra=())
     case = base.case
@@ -82,7 +82,8 @@ def freeze_of(files: Sequence[Path], python: str | None) -> Freeze:
     pins = {name: version for one in freezes for name, version in one.pins.items()}
     cuda = next(filter(None, (one.cuda for one in freezes)), None)
     local = {name: version for freeze in freezes for name, version in freeze.local.items()}
-    return replace(freezes[0], pins=pins, local=local, cuda=cuda)
+    origins = {name: origin for freeze in freezes for name, origin in freeze.origins.items()}
+    return replace(freezes[0], pins=pins, local=local, cuda=cuda, origins=origins, indexes=())
 
 
 def on_its_python(context: Context, base: Cell, project: OwnProject, locks: Sequence[Path] = ()) -> Cell:

@@ -17,8 +17,10 @@ from orchestrator.model.errors import BadInput, Unmet
 from orchestrator.model.lock import unseen
 from orchestrator.model.machine import Machine, is_image_file
 from orchestrator.model.probe import Probe
+from orchestrator.model.requirement import name_of
 from orchestrator.model.versions import as_version, minor_of, satisfies
 from orchestrator.runner import preflight
+from orchestrator.runner.origins import as_listed
 from orchestrator.runner.runner import Runner
 from orchestrator.spec.dates import read_date
 from orchestrator.spec.freezes import Freeze, read_freeze
@@ -60,6 +62,10 @@ class Side:
 def sides(context: Context, base: Cell, good: str, bad: str) -> tuple[Side, Side]:
     runner, machine = context.runner, context.machine
     described = [_describe(runner, machine, base, text) for text in (good, bad)]
+    described = [
+        _followed(runner, base, side, other)
+        for side, other in zip(described, reversed(described), strict=True)
+    ]
     freezes = [one if isinstance(one, Freeze) else None for one in described]
     stated = (_installed(runner, machine, text) for one in described if (text := _stated_python(one)))
     python = base.case.python or next(filter(None, stated), None)
@@ -112,6 +118,21 @@ def with_setuptools(runner: Runner, good: Side, bad: Side) -> tuple[Side, Side] 
         )
 
     return given(good), given(bad)
+
+
+def _followed(
+    runner: Runner, base: Cell, side: Freeze | Probe | datetime, other: object
+) -> Freeze | Probe | datetime:
+    """Have the job keep to where a side's packages came from."""
+    if isinstance(side, Probe) and side.lock:
+        runner.origins.learn_lock(side.lock)
+    if not isinstance(side, Freeze):
+        return side
+    known = {
+        *filter(None, map(name_of, base.case.requirements)),
+        *(other.pins if isinstance(other, Freeze) else ()),
+    }
+    return runner.origins.learn(side.confirming(known))
 
 
 def _stated_python(described: Freeze | Probe | datetime) -> str | None:
@@ -236,7 +257,7 @@ def _rebuilt(runner: Runner, machine: Machine, cell: Cell, freeze: Freeze, other
     remarks += [Remark(Topic.IN_SIDE, side=name, problem=problem) for problem in unavailable]
     old_python = not satisfies(freeze.python or "", ">=3.12")
     return Side(
-        readings(runner, cell, freeze, pins),
+        readings(runner, as_listed(cell, freeze), freeze, pins),
         unavailable=tuple(unavailable),
         remarks=tuple(remarks),
         may_hide_setuptools=old_python and not freeze.interpreter and "setuptools" not in pins,

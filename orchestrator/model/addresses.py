@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from urllib.parse import unquote
+from urllib.parse import quote, unquote, urlsplit
 
 _QUERY_OF_A_FILE = re.compile(r"""(https?://[^\s?"']+\.(?:whl|zip|tgz|tar\.\w+|metadata)\?)[^\s#"'`\\)]+""")
 _LOGIN = re.compile(r"(?P<scheme>\w{1,15})://(?P<user>[^/\s:]*)(?::(?P<password>[^/\s]*))?@")
@@ -32,6 +32,13 @@ def without_credentials(text: str) -> str:
 def has_tokens(content: bytes) -> bool:
     """Return whether a listing or a lock has a package file's address with a query."""
     return b"?" in content and bool(re.search(rb"\.(?:whl|zip|tgz|tar\.\w+|metadata)\?[\w%]", content))
+
+
+def with_login(url: str, user: str, password: str) -> str:
+    if not (user or password) or not url.startswith("http"):
+        return url
+    parts = urlsplit(without_credentials(url))
+    return parts._replace(netloc=f"{quote(user, safe='')}:{quote(password, safe='')}@{parts.netloc}").geturl()
 
 
 def without_tokens(text: str) -> str:

@@ -115,6 +115,10 @@ class Case:
     compare: Quantity | None = None
     baseline: dict[str, str] = field(default_factory=dict)
     """In a matrix, each cell is compared with the one that has these values in place of its own."""
+    requirement_files: tuple[Path, ...] = ()
+    """Requirements were taken from these, so their hashes hold."""
+    index_options: tuple[tuple[str, Path], ...] = field(default=(), repr=False)
+    """Their lines that name indexes, each with its file's folder. They may hold logins."""
 
     def needing(self, requirements: Iterable[str]) -> "Case":
         """With more requirements, which win over its own for the same package."""

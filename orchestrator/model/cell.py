@@ -7,6 +7,7 @@ from datetime import datetime
 
 from orchestrator.model.case import Case
 from orchestrator.model.checks import Scope
+from orchestrator.model.recipe import PackageSource
 
 SETTING_AXES = ("python", "cuda", "image", "env")
 """Every other axis is a package, a build tool, or a parameter of the case."""
@@ -41,6 +42,10 @@ class Cell:
     """These packages were on the axes of the cell that this one was made from."""
     origins: tuple[str, ...] = ()
     """A frozen cell keeps the requirements that it was made from, because they say where its packages come from."""
+    sources: tuple[PackageSource, ...] = ()
+    """Where the freeze or lock behind this cell has the packages that are on no index."""
+    indexes: tuple[str, ...] = field(default=(), repr=False)
+    """The indexes that it names."""
 
     @property
     def packages(self) -> dict[str, str]:

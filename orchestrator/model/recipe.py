@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from fnmatch import fnmatchcase
 from typing import Literal
 
 from packaging.markers import Marker
@@ -13,6 +14,23 @@ from orchestrator.model.checks import Scope
 from orchestrator.model.plain import digest
 from orchestrator.model.quantity import Quantity
 from orchestrator.model.requirement import split_snapshot
+
+FLAT = "#flat"
+"""The ending of the address of a flat index: one page or folder with the files of all its packages."""
+USUAL = ""
+"""In a project's list of indexes, the place of the default index or of the user's mirror of it."""
+
+
+@dataclass(frozen=True)
+class CutOff:
+    """uv's `exclude-newer`: what was uploaded after these times is kept out. None lets everything in."""
+
+    moment: datetime | None = None
+    packages: dict[str, datetime | None] = field(default_factory=dict)
+    indexes: dict[str, datetime | None] = field(default_factory=dict, repr=False)
+
+    def __bool__(self) -> bool:
+        return any((self.moment, *self.packages.values(), *self.indexes.values()))
 
 
 @dataclass(frozen=True)
@@ -32,6 +50,22 @@ class Indexes:
     """These serve only the packages that a project assigns to them."""
     assigned: dict[str, str] = field(default_factory=dict, repr=False)
     """For a package that a project assigns to an index, the index that lists its releases."""
+    default: str = field(default="", repr=False)
+    """The default index, or the user's mirror of it. A project may have left it out of `urls`."""
+    pools_copies: bool = False
+    """Whether a later index adds its releases of a package, where both clearly have the same project."""
+    only: dict[str, tuple[str, ...]] = field(default_factory=dict, repr=False)
+    """For a pattern of names, the only indexes that may serve them."""
+    never: dict[str, tuple[str, ...]] = field(default_factory=dict, repr=False)
+    cut_off: CutOff = field(default_factory=CutOff)
+
+    def allowed(self, name: str) -> list[str]:
+        """Return the indexes that may be searched for a package, in order."""
+        only, never = (
+            {url for pattern, urls in rules.items() if fnmatchcase(name, pattern) for url in urls}
+            for rules in (self.only, self.never)
+        )
+        return [url for url in self.urls if (url in only if only else url not in never)]
 
     @property
     def known(self) -> tuple[str, ...]:
@@ -58,9 +92,10 @@ class PackageSource:
     """A project says that one of its dependencies comes from here, and not from the usual indexes."""
 
     name: str
-    kind: Literal["path", "git", "url", "index"]
+    kind: Literal["path", "git", "url", "index", "files", "none"]
     address: str
-    """In a recipe, a path has become `snapshot:DIGEST/PATH`."""
+    """In a recipe, a path has become `snapshot:DIGEST/PATH`. For `files`, this is their addresses with spaces
+    between. `none` is a source that cannot be followed, and this is then the message that says so."""
     marker: str = ""
 
     def holds(self, values: Mapping[str, str] | None = None) -> bool:
@@ -95,6 +130,12 @@ class Recipe:
     """These packages have a source there, whether or not it applies."""
     tools: tuple[str, ...] = ()
     """These are constraints on the tools of every source build."""
+    indexes: tuple[str, ...] = field(default=(), repr=False)
+    """The cell's own list of indexes, if it has one. USUAL stands for those of the job."""
+    hashes: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For `name==version`, the SHA-256 of each file that a lock allows."""
+    named: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The versions that the user named, which a cut-off does not keep out."""
 
     @property
     def neighbours(self) -> dict[str, Local]:

@@ -14,7 +14,7 @@ from orchestrator.catalog import interpreters, torch_index
 from orchestrator.catalog.releases import Catalog
 from orchestrator.model.errors import Trouble, Uninstallable, Unmet
 from orchestrator.model.versions import minor_of
-from orchestrator.resolve.mirror import Mirror
+from orchestrator.resolve.mirror import Mirror, in_conflict
 from orchestrator.resolve.project_copy import ProjectCopy
 from orchestrator.spec import declared, pythons
 from orchestrator.spec.includes import Included, included, local_path
@@ -59,10 +59,12 @@ class Installs:
 
     def __post_init__(self) -> None:
         self._mirror = Mirror(self.catalog, self.copy.scratch / "firstbad-index")
-        self._mirror.add({name: self.catalog.releases(name) for name in self.catalog.indexes.assigned})
+        self._mirror.add({name: self.catalog.releases(name) for name in self.catalog.placed})
+        self._undated = set(self._mirror.listings)
 
     def use_torch(self, build: str, *, nightly: bool) -> None:
-        self._mirror.add(torch_index.family(self.catalog, build, nightly=nightly))
+        self._mirror.add(pages := torch_index.family(self.catalog, build, nightly=nightly))
+        self._undated.update(pages)
 
     def add(self, files: Iterable[Path], own: Collection[Path] = ()) -> None:
         """Find how each file installs today. The catalog already stands for the indexes that `own` files name."""
@@ -192,11 +194,20 @@ class Installs:
         if urls and all("/whl/" in url for url in urls):
             # The PyTorch index has stale copies of other packages, which pip looks past.
             indexes = replace(indexes, merge=True)
-        uv.run(arguments, folder=folder, cache=self.cache, watch=self.watch, indexes=indexes)
+        exempt = dict.fromkeys([*self._undated, *self.catalog.named] if indexes.cut_off else ())
+        indexes = replace(
+            indexes, cut_off=replace(indexes.cut_off, packages=indexes.cut_off.packages | exempt)
+        )
+        try:
+            uv.run(arguments, folder=folder, cache=self.cache, watch=self.watch, indexes=indexes)
+        except Uninstallable as refusal:
+            if self._mirror.correct(in_conflict(refusal)):
+                return self._compile(install, drafts, banned, refresh=refresh)
+            raise
         found = defaultdict(set)
         for name, pinned in re.findall(r"(?m)^([\w.-]+)==([^\s;]+)", output.read_text()):
             found[name].add(Version(pinned))
-        return dict(found)
+        return self._compile(install, drafts, banned) if self._mirror.correct(found) else dict(found)
 
     def _for_uv(self, lines: Iterable[Included], drafts: Drafts) -> Iterator[str]:
         """Yield the entries so that they mean the same from another folder, and lead to no folder of the user's."""

@@ -4,7 +4,8 @@ uv can do that only for the direct dependencies of a project. So those packages'
 index, which goes before all others.
 """
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from html import escape
 from pathlib import Path
@@ -14,6 +15,7 @@ from packaging.version import Version
 
 from orchestrator.catalog.release import File, Release
 from orchestrator.catalog.releases import Catalog
+from orchestrator.model.errors import Uninstallable
 from orchestrator.model.recipe import Indexes
 
 Listings = Mapping[str, tuple[Release, ...]]
@@ -24,6 +26,8 @@ class Mirror:
     catalog: Catalog
     folder: Path
     listings: dict[str, tuple[Release, ...]] = field(default_factory=dict)
+    bounds: list[str] = field(default_factory=list)
+    """The constraints that keep other indexes' releases of the mirrored packages out."""
 
     @property
     def indexes(self) -> Indexes:
@@ -37,6 +41,22 @@ class Mirror:
             links = [_link(file, dated) for release in releases for file in release.files]
             (self.folder / name).mkdir(parents=True, exist_ok=True)
             (self.folder / name / "index.html").write_text("\n".join(["<!DOCTYPE html>", *links]))
+
+    def correct(self, names: Iterable[str]) -> bool:
+        """Mirror those packages that uv would not take as the project's settings say. Return whether any are new."""
+        catalog, indexes, before = self.catalog, self.catalog.indexes, len(self.listings)
+        if not (indexes.pools_copies or indexes.only or indexes.never or indexes.cut_off.indexes):
+            return False
+        for name in sorted(set(names) - self.listings.keys()):
+            first = next(([url] for url in indexes.urls if catalog.page(url, name)), [])
+            serving = catalog.serving(name)
+            is_misplaced = serving != first and not (
+                indexes.merge and indexes.allowed(name) == list(indexes.urls)
+            )
+            if is_misplaced or not indexes.cut_off.indexes.keys().isdisjoint(serving):
+                self.add({name: catalog.listed(name)}, dated=True)
+                self.bounds += self.strangers(name)
+        return len(self.listings) > before
 
     def strangers(self, name: str) -> Iterator[str]:
         """Yield constraints that rule out the releases of other indexes, which uv sees if they are pooled."""
@@ -53,6 +73,13 @@ class Mirror:
     def serves(self, name: str, filename: str, sha256: str) -> bool:
         files = (file for release in self.listings[name] for file in release.files)
         return any(file.name == filename and file.sha256 in ("", sha256) for file in files)
+
+
+def in_conflict(refusal: Uninstallable) -> list[str]:
+    """Return the packages that uv's account of a conflict names."""
+    name = r"[a-z0-9][a-z0-9-]*"
+    bounded = re.findall(rf"(?<![\w.`-])({name})(?:\[\S*\])?(?:\{{[^}}]*\}})?[<>=!~]=?\d", refusal.log)
+    return [*bounded, *re.findall(rf"versions of ({name})", refusal.log)]
 
 
 def _link(file: File, dated: bool) -> str:

@@ -17,8 +17,10 @@ from packaging.pylock import (
 )
 
 from orchestrator.catalog.release import File, fitting
+from orchestrator.catalog.releases import Catalog
+from orchestrator.catalog.torch_index import FAMILY
 from orchestrator.model.addresses import without_credentials
-from orchestrator.model.errors import Trouble, Uninstallable
+from orchestrator.model.errors import BadInput, Trouble, Uninstallable
 from orchestrator.model.lock import Distribution
 from orchestrator.model.machine import Target
 from orchestrator.model.recipe import Local, Recipe
@@ -54,7 +56,7 @@ def read(text: str) -> list[Package]:
 
 
 def distributions(
-    packages: Sequence[Package], recipe: Recipe, target: Target, local: Mapping[Path, Local]
+    packages: Sequence[Package], recipe: Recipe, target: Target, local: Mapping[Path, Local], catalog: Catalog
 ) -> tuple[list[Distribution], dict[str, tuple[str, ...]]]:
     """Return the chosen distributions, and the names of the wheels that differ only in their build number."""
     found, others = [], dict[str, tuple[str, ...]]()
@@ -68,7 +70,7 @@ def distributions(
             url, snapshot = _snapshot(package.directory.path, local)
             found.append(Distribution(name, version, "project", url, snapshot))
         else:
-            file, *rest = _files(package, recipe, target)
+            file, *rest = _files(package, recipe, target, catalog)
             url = _snapshot(file.url, local)[0] if package.archive and package.archive.path else file.url
             found.append(file.as_distribution(name, version, url))
             if builds := tuple(other.name for other in rest if _tags(other) == _tags(file)):
@@ -86,7 +88,7 @@ def preferring(versions: Mapping[str, str]) -> str:
     return tomli_w.dumps({"lock-version": "1.0", "created-by": "firstbad", "packages": packages})
 
 
-def _files(package: Package, recipe: Recipe, target: Target) -> list[File]:
+def _files(package: Package, recipe: Recipe, target: Target, catalog: Catalog) -> list[File]:
     """Return the files that the target can install, best first."""
     if package.archive:
         return [_file(package.archive)]
@@ -96,12 +98,33 @@ def _files(package: Package, recipe: Recipe, target: Target) -> list[File]:
         wheels.sort(key=lambda wheel: wheel.uploaded is not None and wheel.uploaded > cut_off)
     if wanted := recipe.wheels.get(package.name):
         wheels.sort(key=lambda wheel: wheel.name != wanted)
-    if wheels:
-        return wheels
-    if package.sdist:
-        return [_file(package.sdist)]
-    raise Uninstallable(
-        f"{package.name} {package.version} has no file for Python {target.interpreter.minor} here."
+    files = [*wheels, *([_file(package.sdist)] if package.sdist else [])]
+    if not files:
+        raise Uninstallable(
+            f"{package.name} {package.version} has no file for Python {target.interpreter.minor} here."
+        )
+    allowed = recipe.hashes.get(f"{package.name}=={package.version}")
+    # A chosen build of torch may have files of its own under the same version.
+    if not allowed or (
+        recipe.cuda != "default" and package.name in FAMILY and "+" not in str(package.version)
+    ):
+        return list(catalog.on_time(package.name, files))
+    for at, file in enumerate(files):
+        if (sha256 := file.sha256 or catalog.pages.sha256(file.url)) in allowed:
+            return [
+                replace(file, sha256=sha256),
+                *(other for other in files[at + 1 :] if other.sha256 in allowed),
+            ]
+    problem = (
+        f"The lock has hashes for {package.name} {package.version}, and {files[0].name} has none of them."
+    )
+    listed = (file.sha256 for release in catalog.listed(package.name) for file in release.files)
+    if set(allowed).intersection(listed):
+        raise Uninstallable(
+            f"{problem} Lock it again for Python {target.interpreter.minor} on this platform."
+        )
+    raise BadInput(
+        f"{problem} It may be a stranger's. Name the index that it came from with --index, or lock again."
     )
 
 

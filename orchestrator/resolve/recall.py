@@ -17,7 +17,7 @@ from orchestrator.catalog.pages import Page, Pages
 from orchestrator.model.addresses import has_tokens, without_credentials
 from orchestrator.model.errors import Trouble
 from orchestrator.model.plain import digest
-from orchestrator.model.recipe import Indexes
+from orchestrator.model.recipe import FLAT, Indexes
 from orchestrator.resolve import pylock, trace
 from orchestrator.system import folders, uv
 from orchestrator.system.watch import Watch
@@ -91,7 +91,7 @@ class CachingCompiler:
             pages = []
             for index in self.indexes.urls:
                 pages.append(self.pages.get(index, name, retry=False))
-                if pages[-1].body and not self.indexes.merge:
+                if pages[-1].body and not (self.indexes.merge or index.endswith(FLAT)):
                     break
             return pages
 

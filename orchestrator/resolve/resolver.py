@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 from packaging.pylock import Package
@@ -16,9 +17,9 @@ from orchestrator.model.machine import Target
 from orchestrator.model.recipe import Recipe
 from orchestrator.model.requirement import name_of
 from orchestrator.model.versions import as_version
-from orchestrator.resolve import builds, pylock, recall, sources
+from orchestrator.resolve import builds, dates, pylock, recall, sources
 from orchestrator.resolve.in_image import ImageContents
-from orchestrator.resolve.mirror import Mirror
+from orchestrator.resolve.mirror import Mirror, in_conflict
 from orchestrator.resolve.projects import Projects
 from orchestrator.resolve.torch_build import TorchSource, build_of
 from orchestrator.system import folders
@@ -31,7 +32,7 @@ class _Relaxations:
     """Record the rules that have been relaxed so far to make a recipe resolve."""
 
     undated: frozenset[str]
-    """The cut-off date does not apply to these packages."""
+    """The cell's date does not apply to these packages."""
     overridden: tuple[str, ...] = ()
     unread: frozenset[str] = frozenset()
     """These source builds are hidden from uv, because reading their metadata needs torch."""
@@ -47,7 +48,8 @@ class Resolver:
         """Return the lock. Raise Uninstallable for a conflict, and Trouble if an index cannot be reached."""
         watch.say("resolving")
         recipe = sources.for_target(recipe, target, self._catalog.indexes.torch)
-        lock = self._resolve(recipe, target, watch)
+        catalog = sources.catalog_for(recipe, self._catalog)
+        lock = self._resolve(recipe, target, catalog, watch)
         listed = (line.partition("==") for line in recipe.requirements if recipe.frozen)
         for name, pin in ({name: pin for name, _, pin in listed if pin} | recipe.pins).items():
             dist = lock.get(name)
@@ -55,28 +57,31 @@ class Resolver:
                 raise Uninstallable(
                     f"{name} {pin} cannot be installed beside your project, which is {name} too."
                 )
-            if dist and self._shadows_pin(dist.version, name, pin, recipe):
+            if dist and self._shadows_pin(dist.version, name, pin, recipe, catalog):
                 constraints = (*recipe.constraints, f"{name}!={dist.version}")
                 return self.resolve(replace(recipe, constraints=constraints), target, watch)
         return lock
 
-    def _shadows_pin(self, found: str, name: str, pin: str, recipe: Recipe) -> bool:
+    def _shadows_pin(self, found: str, name: str, pin: str, recipe: Recipe, catalog: Catalog) -> bool:
         """Return whether uv chose a local version, such as 1.1+corp for `==1.1`, though 1.1 itself exists."""
         if "+" not in found or "+" in pin or (name in FAMILY and recipe.cuda != "default"):
             return False
-        return any(release.version == as_version(pin) for release in self._catalog.releases(name))
+        return any(release.version == as_version(pin) for release in catalog.listed(name))
 
-    def _resolve(self, recipe: Recipe, target: Target, watch: Watch) -> Lock:
+    def _resolve(self, recipe: Recipe, target: Target, catalog: Catalog, watch: Watch) -> Lock:
         with folders.scratch() as folder:
             inside = ImageContents.of(recipe, target, folder / "image")
-            torch = TorchSource.of(recipe, mirror := Mirror(self._catalog, folder / "index"))
+            torch = TorchSource.of(recipe, mirror := Mirror(catalog, folder / "index"))
             projects = Projects(recipe, self._snapshots, self._cache)
             addresses = [
                 f"{one.name} @ {one.address}" for one in recipe.sources if one.kind in ("git", "url")
             ]
-            bounds = [*recipe.constraints, *addresses, *sources.assign(recipe, mirror)]
+            errors = sources.assign(recipe, mirror)
+            direct = {source.name for source in recipe.sources if source.kind in ("path", "git", "url")}
+            direct |= {name_of(line) or "" for line in recipe.requirements if "@" in line}
+            mirror.correct({*filter(None, map(name_of, recipe.requirements))} - direct)
             python = self._for_python(target)[0]
-            # A cut-off must not hide the user's own pins, and the PyTorch index's dates mean nothing.
+            # The cell's date must not hide the user's own pins, and the PyTorch index's dates mean nothing.
             pinned = (
                 name_of(line)
                 for line in recipe.requirements
@@ -85,27 +90,31 @@ class Resolver:
             relaxed = _Relaxations(undated=(exempt := frozenset(filter(None, pinned))))
             while True:
                 wanted = [*recipe.requirements, *projects.requirements]
-                bounded = replace(recipe, constraints=(*bounds, *projects.constraints))
+                let_in = dates.exemptions(recipe, mirror, torch.pages)
+                bounds = [*recipe.constraints, *addresses, *mirror.bounds, *projects.constraints]
+                bounded = replace(recipe, constraints=(*bounds, *chain(*let_in.values())))
+                limits = dates.arguments(recipe, mirror, let_in, relaxed.undated.union(torch.pages))
                 try:
                     packages, log = self._compile(
-                        wanted, bounded, target, torch, inside, relaxed, folder, watch
+                        wanted, bounded, target, torch, inside, relaxed, list(limits), folder, watch
                     )
-                    if not torch.widen(" ".join(one.name for one in packages)):
+                    names = [package.name for package in packages if not package.is_direct]
+                    if not (torch.widen(" ".join(names)) or mirror.correct(names)):
                         break
                 except Uninstallable as refusal:
-                    if torch.widen(refusal.log):
+                    sources.raise_if_needed(errors, refusal, catalog)
+                    if torch.widen(refusal.log) or mirror.correct(in_conflict(refusal)):
                         continue
-                    if recipe.as_of and projects.prebuild(refusal, python, self._catalog.for_uv(), watch):
+                    if recipe.as_of and projects.prebuild(refusal, python, catalog.for_uv(), watch):
                         continue
                     if (further := _relax(relaxed, recipe, inside, refusal)) == relaxed:
-                        raise inside.explained(refusal) from None
+                        raise dates.explained(inside.explained(refusal), mirror, let_in) from None
                     relaxed = further
-        projects.check_extras(log, python, self._catalog.for_uv(), watch)
+        projects.check_extras(log, python, catalog.for_uv(), watch)
         packages = inside.additions(projects.restored(packages), recipe)
-        found, others = pylock.distributions(packages, recipe, target, projects.places)
+        found, others = pylock.distributions(packages, recipe, target, projects.places, catalog)
         found += [
-            builds.source_without_metadata(name, recipe, self._catalog, watch)
-            for name in sorted(relaxed.unread)
+            builds.source_without_metadata(name, recipe, catalog, watch) for name in sorted(relaxed.unread)
         ]
         if present := [dist.name for dist in found if dist.name in recipe.absent]:
             raise Uninstallable(f"{present[0]} is set to none, but another package requires it.")
@@ -118,7 +127,7 @@ class Resolver:
             distributions=tuple(sorted(found, key=lambda dist: dist.name)),
             image=target.image,
             cuda=build_of(found),
-            as_of=recipe.as_of,
+            as_of=recipe.as_of and dates.earliest(recipe.as_of, catalog.indexes.cut_off.moment),
             overridden=relaxed.overridden,
             other_wheels=others,
             undated=tuple(
@@ -137,6 +146,7 @@ class Resolver:
         torch: TorchSource,
         inside: ImageContents,
         relaxed: _Relaxations,
+        limits: list[str],
         folder: Path,
         watch: Watch,
     ) -> tuple[list[Package], str]:
@@ -172,11 +182,7 @@ class Resolver:
         arguments += [f"--no-binary={name}" for name in recipe.builds]
         if recipe.frozen:
             arguments.append("--no-deps")
-        if recipe.as_of:
-            arguments.append(f"--exclude-newer={recipe.as_of.isoformat()}")
-            arguments += [
-                f"--exclude-newer-package={name}=false" for name in sorted(relaxed.undated.union(torch.pages))
-            ]
+        arguments += limits
         (folder / "pylock.toml").write_text(pylock.preferring(recipe.prefer | inside.versions))
         compiler = recall.CachingCompiler(self._catalog.pages, torch.mirror.indexes, self._cache, watch)
         identity = [target.interpreter.build, target.platforms[0], inside.versions, target.needs]
@@ -208,7 +214,7 @@ def _relax(
     if undated := re.findall(r"([\w.]+)-\d\S* is missing an upload date", refusal.log):
         hidden += filter(None, map(name_of, undated))
     # One at a time, as each exemption lets a package of today into the past.
-    if first := next((name for name in hidden if name not in relaxed.undated), None):
+    if first := next((name for name in hidden if recipe.as_of and name not in relaxed.undated), None):
         return replace(relaxed, undated=relaxed.undated | {first})
     if recipe.override:
         named = {

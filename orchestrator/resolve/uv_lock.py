@@ -103,7 +103,10 @@ class UvLock:
         return {name for name in new if had[name] and new[name] - had[name] - {ran.get(name)}}
 
     def _lock(self, upgrades: Iterable[str]) -> bytes:
-        self.copy.put({self.path: self._text})
+        # uv records the whole path of an index that is a folder.
+        real, copied = b'"file:///', f'"{self.copy.path(Path("/")).as_uri()}/'.encode()
+        inside = f'"{self.path.parent.as_uri()}/'.encode()
+        self.copy.put({self.path: self._text.replace(inside, inside.replace(real, copied))})
         code, printed = process.capture(
             [uv.binary(), "lock", *(f"--upgrade-package={line}" for line in upgrades)],
             folder=self.copy.path(self.path.parent),
@@ -113,7 +116,7 @@ class UvLock:
         )
         if code:
             raise uv.failure(printed, self._variables)
-        lock = self.copy.path(self.path).read_bytes()
+        lock = self.copy.path(self.path).read_bytes().replace(copied, real)
         if lock.splitlines() == self._text.splitlines():
             return self._text
         return lock.replace(b"\n", b"\r\n") if b"\r\n" in self._text and b"\r" not in lock else lock
@@ -125,7 +128,8 @@ class UvLock:
         names = (
             source[kind]
             for source in sources
-            for kind in source.keys() & {"editable", "directory", "virtual", "path"}
+            for kind in source.keys() & {"editable", "directory", "virtual", "path", "registry"}
+            if kind != "registry" or not re.match(r"/|\w+://", source[kind])
         )
         places = (Path(os.path.normpath(self.path.parent / name)) for name in names)
         return [place for place in places if place != self.path.parent and place.exists()]

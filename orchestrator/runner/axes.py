@@ -8,6 +8,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from orchestrator.catalog import torch_index
+from orchestrator.catalog.cut_off import kept_out_message
 from orchestrator.catalog.release import Release, nightly_date
 from orchestrator.model.cell import TOOL, Cell
 from orchestrator.model.errors import BadInput, nearest
@@ -103,17 +104,23 @@ def package_axis(
     runner: Runner, name: str, builds: Sequence[str] = (), *, pre: bool = False, keep: Iterable[str] = ()
 ) -> Axis:
     """List a package's releases. Pre-releases are left out unless `pre` is set or they are in `keep`."""
-    found = {release.version: release for release in runner.catalog.releases(name)}
+    catalog, keep = runner.catalog, [text.removeprefix("==") for text in keep]
+    for text in keep:
+        catalog.name(name, text)
+    found = {release.version: release for release in catalog.releases(name)}
+    late = {release.version for release in catalog.kept_out(name) if release.uploaded} - found.keys()
     eras = {str(version): release.uploaded + ERA for version, release in found.items() if release.uploaded}
     chosen = [build for build in builds if build != "default"] if name in torch_index.CORE else []
     for build in chosen:
         for release in torch_index.releases(runner.catalog, name, build):
             version = Version(release.version.public)
             # Their own files, which tell what a probe would download; but not their dates, which mean nothing.
-            found[version] = Release(version, release.files)
+            found |= {} if version in late else {version: Release(version, release.files)}
+    if not found and catalog.listed(name) and (moment := catalog.cut_off(name)):
+        raise BadInput(kept_out_message(name, moment))
     if not found:
         raise BadInput(f"The index has no package called {name}.{nearest(name, _COMMON)}")
-    named = {as_version(text.removeprefix("==")) for text in keep}
+    named = {as_version(text) for text in keep}
     finals = any(not version.is_prerelease for version in found)
     kept = [
         version

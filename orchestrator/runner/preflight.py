@@ -47,10 +47,14 @@ def check_requirements(
     for source in sources:
         if source.kind == "path" and source.name in skipped and source.holds():
             raise BadInput(
-                f"[tool.uv.sources] takes {source.name} from {source.address}, so it has no releases to try. "
+                f"The project takes {source.name} from {source.address}, so it has no releases to try. "
                 "The index's package of that name may be a stranger's."
             )
-    skipped |= {source.name for source in sources}
+    skipped |= {
+        source.name
+        for source in (*sources, *runner.recipes.recipe(Cell(case, {})).sources)
+        if source.kind != "index"
+    }
 
     def check(line: str) -> Release | None:
         wanted = Requirement(line)
@@ -60,7 +64,7 @@ def check_requirements(
         if wanted.name in torch_index.CORE and any("+" in pin or ".dev" in pin for pin in pins):
             return None
         try:
-            axis = package_axis(runner, wanted.name, cuda, pre=True)
+            axis = package_axis(runner, wanted.name, cuda, pre=True, keep=pins)
             local = pins and any(release.version.local for release in axis.releases.values())
             return axis.releases[axis.values[axis.index(pins[0])]] if pins and not local else None
         except BadInput as error:

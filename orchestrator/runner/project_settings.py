@@ -21,7 +21,11 @@ def sources_in(cell: Cell, lines: Sequence[str], settings: UvSettings) -> Iterat
         asks_for_a_release = line and any(one.operator == "==" for one in line.specifier)
         # A cell that holds a lock still names a file at an address by its version.
         file = unquote(urlsplit(source.address).path).rpartition("/")[2]
-        if source.kind in ("path", "index") or not asks_for_a_release or cell.wheels.get(source.name) == file:
+        if (
+            source.kind in ("path", "index", "none")
+            or not asks_for_a_release
+            or cell.wheels.get(source.name) == file
+        ):
             yield source
 
 

@@ -14,6 +14,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.recipe import Launch, Local, PackageSource, Recipe
 from orchestrator.model.requirement import SNAPSHOT, merged, name_of, split_extras, split_snapshot
 from orchestrator.model.versions import as_version
+from orchestrator.runner.origins import Origins
 from orchestrator.runner.project_settings import overrides_in, sources_in
 from orchestrator.spec import files
 from orchestrator.spec.uv_settings import UvSettings, read_uv_settings
@@ -25,9 +26,14 @@ class Recipes:
     """This reads the user's files once for each job, so that all the job's probes see the same contents."""
 
     def __init__(
-        self, snapshots: Snapshots, without: Collection[Path], watch: Watch, note: Callable[[str], None]
+        self,
+        snapshots: Snapshots,
+        without: Collection[Path],
+        watch: Watch,
+        note: Callable[[str], None],
+        origins: Origins,
     ) -> None:
-        self._watch, self._note = watch, note
+        self._watch, self._note, self._origins = watch, note, origins
         self._snapshots = snapshots
         self._without = [path.resolve() for path in without]
         self._cases: dict[object, tuple[str, dict[str, str], str]] = {}
@@ -67,7 +73,10 @@ class Recipes:
         lines = requirement_lines(cell)
         builds: dict[str, Build] = {name: build for name, build in case.builds.items() if name not in absent}
         settings = self.uv_settings(cell)
-        sources = [self._portable(one, case) for one in sources_in(cell, lines, settings)]
+        sources = [
+            self._portable(source, case)
+            for source in (*sources_in(cell, lines, settings), *self._origins.sources(cell, lines, settings))
+        ]
         if cell.frozen is not None:
             # A list of installed packages gives a version for a neighbouring project too.
             paths = {one.name for one in sources if one.kind == "path"} - packages.keys()
@@ -95,18 +104,29 @@ class Recipes:
             excludes=tuple(sorted(set(settings.excludes) - set(map(name_of, lines)))),
             sourced=tuple(sorted(settings.declared)) if sources else (),
             tools=tuple(f"{axis.removeprefix(TOOL)}=={value}" for axis, value in sorted(cell.tools.items())),
+            indexes=self._origins.indexes_of(cell, settings),
+            hashes=self._origins.hashes(),
+            named=self._origins.named([*case.constraints, *lines]),
         )
 
     def uv_settings(self, cell: Cell) -> UvSettings:
         """Return what the cell's projects say in `[tool.uv]`. That holds in a cell that is frozen, too."""
         paths = [value for value in cell.packages.values() if _is_local(value)]
         lines = (*(cell.origins or cell.case.requirements), *cell.extra, *paths)
-        if not (taken := cell.case.project) and not any(line.startswith(os.sep) for line in lines):
-            return UvSettings()
+        case = cell.case
+        key = (
+            lines,
+            case.project,
+            case.root,
+            case.script,
+            case.command,
+            case.requirement_files,
+            case.index_options,
+        )
         with self._mutex:
-            if (lines, taken) not in self._settings:
-                self._settings[lines, taken] = read_uv_settings(lines, taken)
-            return self._settings[lines, taken]
+            if key not in self._settings:
+                self._settings[key] = read_uv_settings(lines, case)
+            return self._settings[key]
 
     def _portable(self, source: PackageSource, case: Case) -> PackageSource:
         if source.kind != "path":

@@ -31,6 +31,7 @@ from orchestrator.probe.workspace import Order
 from orchestrator.runner.downloads import LARGE, Downloads
 from orchestrator.runner.fleets import open_fleet
 from orchestrator.runner.observing import observation_of
+from orchestrator.runner.origins import Origins
 from orchestrator.runner.placing import REFUSALS, Placer, Plan, refusal_of, task_of
 from orchestrator.runner.recipes import Recipes
 from orchestrator.runner.reuse import RULES, still_holds
@@ -50,7 +51,7 @@ def open_runner(settings: Settings, cases: Iterable[Case]) -> Iterator["Runner"]
     for name in {name for case in cases for name in case.secrets} - os.environ.keys():
         raise BadInput(f"The secret {name} is not set. Export it before you run firstbad.")
     cache = Cache(settings.cache.resolve() if settings.cache else None)
-    projects = [read_uv_settings(case.requirements, case.project) for case in cases]
+    projects = [read_uv_settings(case.requirements, case) for case in cases]
     catalog = Catalog(
         indexes.configured(settings.index, settings.torch_index, cache.folder, projects), cache.folder
     )
@@ -64,6 +65,10 @@ def open_runner(settings: Settings, cases: Iterable[Case]) -> Iterator["Runner"]
         runner = Runner(settings, store, catalog, fleet, cache)
         stack.callback(runner.close)
         stack.enter_context(runner.interruptible())
+        for project in projects:
+            runner.origins.learn_project(project)
+        if moment := catalog.indexes.cut_off.moment:
+            runner.note(f"`exclude-newer` keeps out the releases from after {moment:%Y-%m-%d %H:%M} UTC.")
         yield runner
 
 
@@ -73,7 +78,10 @@ class Runner(Threads):
     ) -> None:
         super().__init__(settings.listener, catalog.pages.watch)
         self.store, self.catalog, self.cache = store, catalog, cache
-        self.recipes = Recipes(Snapshots(cache.folder), [store.folder, cache.folder], self.watch, self.note)
+        self.origins = Origins(catalog, self, indexes_given=bool(settings.index))
+        self.recipes = Recipes(
+            Snapshots(cache.folder), [store.folder, cache.folder], self.watch, self.note, self.origins
+        )
         self.downloads = Downloads(settings, lambda: any(machine.gpus for machine in fleet.machines()))
         age = 0.0 if settings.rerun else settings.max_age
         self.began = datetime.now(UTC)
@@ -111,7 +119,10 @@ class Runner(Threads):
 
         Unless `pull` is set, a missing image is left for `run` to fetch.
         """
-        return self._placer.plan(cell, cancelled, pull=pull)
+        plan = self._placer.plan(cell, cancelled, pull=pull)
+        if plan.lock and cell.frozen is None:
+            self.origins.learn_plan(cell, self.recipes.recipe(cell), plan.lock)
+        return plan
 
     def default_build(self, cell: Cell) -> str:
         """Return the CUDA build of the newest torch release. Nightlies use it, as they have no default of their own."""

@@ -40,7 +40,7 @@ def project_lines(project: Project, extras: Collection[str] = (), groups: Collec
 def dependencies(project: Project, extras: Collection[str] = ()) -> list[str]:
     """Return what a project says that it depends on, with these extras and those that they bring in."""
     optional = _by_name(project.table("project", "optional-dependencies"))
-    poetry = _from_poetry(project, project.table("tool", "poetry", "dependencies"))
+    poetry = _from_poetry(project.table("tool", "poetry", "dependencies"))
     lines = _checked(project, project.table("project").get("dependencies") or list(poetry))
     wanted = list(extras)
     for extra in wanted:
@@ -123,9 +123,9 @@ def _groups(project: Project) -> dict[str, Any]:
     poetry = project.table("tool", "poetry")
     older = [
         ("dev", project.table("tool", "uv").get("dev-dependencies", ())),
-        ("dev", _from_poetry(project, poetry.get("dev-dependencies", {}))),
+        ("dev", _from_poetry(poetry.get("dev-dependencies", {}))),
         *(
-            (name, _from_poetry(project, table.get("dependencies", {})))
+            (name, _from_poetry(table.get("dependencies", {})))
             for name, table in _by_name(poetry.get("group", {})).items()
         ),
         *_by_name(project.table("tool", "pdm", "dev-dependencies")).items(),
@@ -135,23 +135,36 @@ def _groups(project: Project) -> dict[str, Any]:
     return groups
 
 
-def _from_poetry(project: Project, table: dict[str, Any]) -> Iterator[str]:
+def poetry_entries(project: Project) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield the name and the table of each of Poetry's dependencies, in whichever group."""
+    poetry = project.table("tool", "poetry")
+    groups = (group.get("dependencies", {}) for group in poetry.get("group", {}).values())
+    for table in (poetry.get("dependencies", {}), poetry.get("dev-dependencies", {}), *groups):
+        yield from _poetry_entries(table)
+
+
+def poetry_marker(details: dict[str, Any]) -> str:
+    pythons = re.findall(r"([<>=!]+)([\d.*]+)", poetry_range(details.get("python", "*")))
+    markers = [f"python_full_version {sign} '{version}'" for sign, version in pythons]
+    markers += [f"sys_platform == '{details['platform']}'"] if "platform" in details else []
+    markers += [f"({details['markers']})"] if "markers" in details else []
+    return " and ".join(markers)
+
+
+def _poetry_entries(table: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
     for name, given in table.items():
-        for one in given if isinstance(given, list) else [given]:
-            details = one if isinstance(one, dict) else {"version": one}
-            if name == "python" or details.get("optional"):
-                continue
-            if details.keys() & {"path", "git", "url", "source"}:
-                raise BadInput(
-                    f"{project.root / FILE}: Poetry's source for {name} is not read, and the index's package "
-                    "of that name may be a stranger's. Name what to install with --with or -r."
-                )
+        for details in given if isinstance(given, list) else [given]:
+            if name != "python":
+                yield canonicalize_name(name), details if isinstance(details, dict) else {"version": details}
+
+
+def _from_poetry(table: dict[str, Any]) -> Iterator[str]:
+    """Yield the requirements. Where each comes from is read with the project's other sources."""
+    for name, details in _poetry_entries(table):
+        if not details.get("optional"):
             extras = f"[{','.join(details['extras'])}]" if details.get("extras") else ""
-            pythons = re.findall(r"([<>=!]+)([\d.*]+)", poetry_range(details.get("python", "*")))
-            markers = [f"python_full_version {sign} '{version}'" for sign, version in pythons]
-            markers += [f"({details['markers']})"] if "markers" in details else []
             line = f"{name}{extras}{poetry_range(details.get('version', '*'))}"
-            yield f"{line}; {' and '.join(markers)}" if markers else line
+            yield f"{line}; {marker}" if (marker := poetry_marker(details)) else line
 
 
 def poetry_range(text: str) -> str:

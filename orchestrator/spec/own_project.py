@@ -24,14 +24,14 @@ from orchestrator.spec.uv_run import with_uv_requirements
 
 LOCKS = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml")
 _FOR_TESTS = ("test", "tests", "testing")
-_MAIN_FILES = ("requirements.txt", "requirements/base.txt", "requirements/main.txt")
+MAIN_FILES = ("requirements.txt", "requirements/base.txt", "requirements/main.txt")
 _FILE_FORMS = ("requirements-{}.txt", "requirements_{}.txt", "{}-requirements.txt", "requirements/{}.txt")
 
 
 def find_project(folder: Path) -> Path | None:
     """Return the nearest folder with a project in it, from here up to the top of the repository."""
     for one in (folder, *folder.parents):
-        if any((one / name).is_file() for name in (FILE, "setup.py", *_MAIN_FILES, *LOCKS)):
+        if any((one / name).is_file() for name in (FILE, "setup.py", *MAIN_FILES, *LOCKS)):
             return one
         if (one / ".git").exists() or one.parent == Path.home():
             break
@@ -91,7 +91,7 @@ class OwnProject:
         if lock := next(filter(Path.is_file, (one / name for one in folders for name in LOCKS)), None):
             return (lock,)
         assert self.case.project
-        files = [*self.case.project.files, *(() if self.files else self._existing(_MAIN_FILES)[:1])]
+        files = [*self.case.project.files, *(() if self.files else self._existing(MAIN_FILES)[:1])]
         read = dict.fromkeys(one for file in files for one in read_requirements(file).files)
         return tuple(file for file in read if re.search(r"(?m)^[^#;\n]+==", read_text(file)))
 
@@ -169,7 +169,7 @@ class OwnProject:
                 )
                 raise BadInput(f"The project has no extra called {name}.{hint}")
         lists_none = not declared.is_package(project) and not declared.project_lines(project)
-        main = tuple(self.files) or tuple(self._existing(_MAIN_FILES)[:1] if lists_none else ())
+        main = tuple(self.files) or tuple(self._existing(MAIN_FILES)[:1] if lists_none else ())
         start = self.given.project or Taken(project.root)
         start = replace(start, groups=(*start.groups, *groups), extras=(*start.extras, *extras), files=main)
         if not (groups or self._is_named):

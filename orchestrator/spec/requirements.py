@@ -19,6 +19,9 @@ from orchestrator.spec.text import is_pipe, read_text
 NAME = r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?"
 EDITABLE = re.compile(r"(?:-e|--editable)(?:=|\s+|(?=[./]))")
 INCLUDE = re.compile(r"(?P<flag>--requirement|--constraint|-r|-c)[=\s]*(?P<file>.*)")
+INDEX_OPTION = re.compile(
+    r"""(?<!\S)(?:--no-index|(?P<flag>-[if]|--(?:extra-)?index-url|--find-links)[=\s]*["']?(?P<url>[^\s"']+))"""
+)
 FENCE = re.compile(r"\s*(?:`{3,}|~{3,})[ \w.+-]*")
 
 _ALIASES = {"pytorch": "torch"}
@@ -34,9 +37,12 @@ class Requirements:
     requirements: tuple[str, ...] = ()
     constraints: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()
-    """This lists options such as `--index-url`, without credentials, and text outside Markdown fences."""
+    """This lists options such as `--pre`, without credentials, and text outside Markdown fences."""
     files: tuple[Path, ...] = field(default=(), compare=False)
     """These were read: the file itself, and then those that it includes."""
+    options: tuple[tuple[str, Path], ...] = field(default=(), compare=False, repr=False)
+    """Each line that names indexes, with the folder of its file."""
+    hashes: dict[str, frozenset[str]] = field(default_factory=dict, compare=False)
 
 
 def package_name(text: str) -> str:
@@ -108,9 +114,30 @@ def read_requirements(path: Path) -> Requirements:
     A project's path is tried relative to the working folder, as pip does, and then relative to the file.
     """
     found: dict[str, list[str]] = {"requirements": [], "constraints": [], "ignored": []}
-    _collect(path, "requirements", found, seen := dict[tuple[str, str], None]())
-    files = tuple(dict.fromkeys(Path(file) for file, _ in seen))
-    return Requirements(**{kind: tuple(dict.fromkeys(lines)) for kind, lines in found.items()}, files=files)
+    _collect(path, "requirements", found, seen := dict[tuple[str, str], str]())
+    options = tuple(
+        (os.path.expandvars(line), Path(file).parent)
+        for (file, _), text in seen.items()
+        for _, line in logical_lines(text)
+        if INDEX_OPTION.match(line)
+    )
+    return Requirements(
+        **{kind: tuple(dict.fromkeys(lines)) for kind, lines in found.items()},
+        files=tuple(dict.fromkeys(Path(file) for file, _ in seen)),
+        options=options,
+        hashes=hashes_in("\n".join(seen.values())),
+    )
+
+
+def hashes_in(text: str) -> dict[str, frozenset[str]]:
+    """Return the SHA-256 hashes that a requirements file allows for each `name==version`."""
+    found: dict[str, frozenset[str]] = {}
+    for line in re.sub(r"\\[ \t]*\r?\n", " ", text).split("\n"):
+        pin = re.match(rf"\s*({NAME})\s*(?:{_EXTRAS})?\s*===?\s*([\w.+!]+)", line)
+        if pin and (hashes := re.findall(r"--hash[=\s]+sha256:([0-9a-f]{64})", line.partition(" #")[0])):
+            key = f"{package_name(pin[1])}=={pin[2]}"
+            found[key] = found.get(key, frozenset()).union(hashes)
+    return found
 
 
 def logical_lines(text: str) -> Iterator[tuple[int, str]]:
@@ -125,11 +152,11 @@ def logical_lines(text: str) -> Iterator[tuple[int, str]]:
             start, parts = number + 1, []
 
 
-def _collect(path: Path, kind: str, found: dict[str, list[str]], seen: dict[tuple[str, str], None]) -> None:
+def _collect(path: Path, kind: str, found: dict[str, list[str]], seen: dict[tuple[str, str], str]) -> None:
     text = read_text(path)
     if (visit := (os.path.realpath(path), kind)) in seen:
         return
-    seen[visit] = None
+    seen[visit] = text
     lines = list(logical_lines(text))
     fences = sum(bool(FENCE.fullmatch(line)) for _, line in lines)
     paired = fences > 0 and fences % 2 == 0
@@ -143,6 +170,8 @@ def _collect(path: Path, kind: str, found: dict[str, list[str]], seen: dict[tupl
             elif include := INCLUDE.fullmatch(line):
                 inner = "constraints" if include["flag"] in ("-c", "--constraint") else kind
                 _collect(_included(include["file"], path), inner, found, seen)
+            elif INDEX_OPTION.match(line):
+                continue
             elif re.match(r"--[a-z]|-[if]", line) and not EDITABLE.match(line):
                 found["ignored"].append(redacted(line))
             else:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from orchestrator.model.signature import Signature
 from orchestrator.model.signature_matching import literal
+from orchestrator.spec.well_known import WELL_KNOWN
 
 _DISTRIBUTIONS = {
     "PIL": "pillow",
@@ -49,12 +50,11 @@ def scaffold(log: str = "", failure: Signature | None = None) -> str:
     ]
     launcher = _launcher(log)
     packages = _packages([*modules, *_LAUNCHER_NEEDS.get(launcher, [])])
-    # The apex on the default index is an unrelated project.
-    lines = [
-        f"dependencies = {json.dumps([name for name in packages if name != 'apex'])}",
-        "",
-        "[tool.firstbad]",
-    ]
+    lines = [f"dependencies = {json.dumps([name for name in packages if name in WELL_KNOWN])}"]
+    # A module's name is not its package's: the apex on the default index is an unrelated project.
+    if guessed := [name for name in packages if name not in WELL_KNOWN and name != "apex"]:
+        lines.append(f"# Add the packages that provide these modules: {', '.join(guessed)}")
+    lines += ["", "[tool.firstbad]"]
     if failure:
         lines.append(f"expect = {json.dumps(_expect(failure), ensure_ascii=False)}")
     if launcher != "python":

@@ -40,6 +40,30 @@ def with_uv_requirements(case: Case) -> Case:
     return replace(case, requirements=tuple(dict.fromkeys(lines)), implied_project=own, project=taken)
 
 
+def places(case: Case) -> tuple[list[dict[str, Any]], list[Path], list[Path]]:
+    """Return where a command's `uv run` gets packages: its options as uv's settings, its files and its scripts."""
+    settings, files, scripts = [], list[Path](), []
+    for folder, options, command in _runs(case.command, case.root):
+
+        def urls(*names: str, options: Options = options, folder: Path = folder) -> list[str]:
+            values = (re.sub(r"^[\w.-]+=", "", value) for name in names for value in options.get(name, ()))
+            return [value if "://" in value else (folder / value).resolve().as_uri() for value in values]
+
+        limits = (value.partition("=") for value in options.get("--exclude-newer-package", ()))
+        settings.append(
+            {
+                "extra-index-url": urls("--index", "--extra-index-url"),
+                "index-url": next(iter(urls("--default-index", "--index-url", "-i")), None),
+                "find-links": urls("--find-links", "-f"),
+                "exclude-newer": options.get("--exclude-newer", [None])[-1],
+                "exclude-newer-package": {name: limit for name, _, limit in limits},
+            }
+        )
+        files += [folder / path for path in options.get("--with-requirements", ())]
+        scripts += [folder / command[0]] if _header(folder, options, command) else []
+    return settings, files, scripts
+
+
 def _runs(argv: Sequence[str], root: Path) -> Iterator[tuple[Path, Options, list[str]]]:
     """Yield the folder, the options and the command of each `uv run`."""
     words = list(argv)

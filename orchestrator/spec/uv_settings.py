@@ -1,13 +1,15 @@
-"""Read what `[tool.uv]` says about a project's dependencies: where they come from, and what bounds them.
+"""Read where a project's dependencies come from, in any tool's settings, and how `[tool.uv]` bounds them.
 
 None of this is in a project's built metadata. Without it, a dependency on a neighbouring folder would be
 sought on the index, where the name may be a stranger's.
 """
 
 import os
-import re
+import tomllib
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +19,18 @@ from packaging.utils import canonicalize_name
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from orchestrator.model.addresses import without_credentials
-from orchestrator.model.case import Taken
+from orchestrator.model.case import Case
 from orchestrator.model.errors import BadInput, nearest
 from orchestrator.model.machine import TORCH_FAMILY
-from orchestrator.model.recipe import PackageSource
+from orchestrator.model.recipe import USUAL, PackageSource
 from orchestrator.model.requirement import name_of, split_extras
+from orchestrator.spec import declared, tool_sources, uv_run
+from orchestrator.spec.header import read_header
+from orchestrator.spec.own_project import LOCKS, MAIN_FILES, find_project
 from orchestrator.spec.pyproject import FILE, Project
-from orchestrator.spec.requirements import logical_lines, read_requirements, remote_requirement, requirement
-from orchestrator.spec.text import read_text
+from orchestrator.spec.requirements import read_requirements, remote_requirement, requirement
+from orchestrator.spec.text import read_script
+from orchestrator.spec.tool_sources import ToolSources, index_address
 
 
 @dataclass
@@ -40,6 +46,12 @@ class UvSettings:
     """These have the form of a uv.toml, and may hold logins."""
     groups: set[str] = field(default_factory=set)
     """These dependency groups are installed, so the sources that are limited to one of them hold."""
+    tools: list[ToolSources] = field(default_factory=list)
+    """The indexes of pip, Poetry, PDM and Pipenv."""
+    nearby: list[PackageSource] = field(default_factory=list)
+    """Sources that hold only if nothing else says where a package comes from, not even a pin."""
+    locks: list[Path] = field(default_factory=list)
+    """The project's lock and requirements files, which may record where packages came from."""
 
 
 class _SourceTable(BaseModel):
@@ -74,9 +86,9 @@ class _Need:
         return canonicalize_name(self.requirement.name)
 
 
-def read_uv_settings(lines: Collection[str], taken: Taken | None = None) -> UvSettings:
-    """Return the settings of the projects among some requirements, and of the projects that those bring in."""
-    found, seen = UvSettings(), set[tuple[Path, frozenset[str]]]()
+def read_uv_settings(lines: Collection[str], case: Case) -> UvSettings:
+    """Return the settings of a case's project, of those among some requirements, and of those that they bring in."""
+    found, seen, taken = UvSettings(), set[tuple[Path, frozenset[str]]](), case.project
     beside = [line for line in lines if name_of(line)]
     places = [
         (Path(place), _names(extras.strip("[]").split(","))) for place, extras in map(split_extras, lines)
@@ -84,40 +96,151 @@ def read_uv_settings(lines: Collection[str], taken: Taken | None = None) -> UvSe
     if taken:
         places.append((taken.root, frozenset(taken.extras)))
         found.groups = {*taken.groups, *taken.workspace_groups}
-        found.index_settings += [*map(_indexes_in_file, taken.files), _poetry_indexes(Project.at(taken.root))]
+    _read_named_files(case, beside, found)
+    roots = []
     for place, extras in dict.fromkeys(places):
         if place.is_absolute() and place.is_dir():
             project = Project.at(place)
+            roots.append(project.root)
             # As in uv, bounds count only at the root of the workspace, and indexes not in a mere dependency.
             root = project.workspace
             found.constraints += _listed(root, "constraint-dependencies")
             found.overrides += (overrides := _listed(root, "override-dependencies"))
             found.excludes += filter(None, map(name_of, _listed(root, "exclude-dependencies")))
-            found.index_settings += [
-                one.table("tool", "uv") | {"index": _indexes(one)} for one in {project: 0, root: 0}
-            ]
+            _read_indexes(project, found)
             also = [_Need(Requirement(one)) for one in (*beside, *overrides)]
             _visit(project, extras, also, found, seen)
+    around = None if case.shipped or taken else _project_around(case)
+    if around and around not in roots:
+        _read_surrounding(Project.at(around), found)
     return found
 
 
-def _indexes_in_file(file: Path) -> dict[str, Any]:
-    """Return the indexes that a requirements file names, as uv's settings. pip pools their releases."""
-    lines = [line for one in read_requirements(file).files for _, line in logical_lines(read_text(one))]
-    options = filter(None, (re.fullmatch(r"(-i|--(?:extra-)?index-url)[=\s]+(\S+)", line) for line in lines))
-    urls = {os.path.expandvars(one[2]): "extra" in one[1] for one in options}
-    extras = [url for url, is_extra in urls.items() if is_extra]
-    main = next((url for url in urls if url not in extras), None)
-    return {"index-url": main, "extra-index-url": extras, "index-strategy": extras and "unsafe-best-match"}
+def _project_around(case: Case) -> Path | None:
+    places = (
+        folder if (folder / "Pipfile").is_file() else find_project(folder)
+        for folder in (case.root, Path.cwd())
+    )
+    return next(filter(None, places), None)
 
 
-def _poetry_indexes(project: Project) -> dict[str, Any]:
-    sources = project.table("tool", "poetry").get("source", [])
-    return {
-        "extra-index-url": [
-            one["url"] for one in sources if "url" in one and one.get("priority") != "explicit"
-        ]
-    }
+def uv_settings_above(folder: Path) -> dict[str, Any]:
+    """Return the nearest settings in a folder or above it, in the form of a uv.toml."""
+    for parent in (folder, *folder.parents):
+        if (parent / "uv.toml").is_file():
+            return read_uv_toml(parent / "uv.toml")
+        if table := _toml(parent / FILE).get("tool", {}).get("uv"):
+            return _with_absolute_folders(table, parent / FILE)
+    return {}
+
+
+def read_uv_toml(file: Path) -> dict[str, Any]:
+    return _with_absolute_folders(_toml(file), file)
+
+
+def _toml(file: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except OSError:
+        return {}
+    except ValueError as error:
+        raise BadInput(f"Cannot read the index settings in {file}: {error}.") from error
+
+
+def _with_absolute_folders(settings: dict[str, Any], file: Path) -> dict[str, Any]:
+    def absolute(url: str) -> str:
+        return url if "://" in url else index_address(url, file.parent)
+
+    tables = settings.get("index", [])
+    if not isinstance(tables, list) or not all(
+        isinstance(table, dict) and isinstance(table.get("url"), str) for table in tables
+    ):
+        raise BadInput(f"{file}: Write each index as a [[tool.uv.index]] table with a `url`.")
+    found = settings | {"index": [table | {"url": absolute(table["url"])} for table in tables]}
+    for key in settings.keys() & {"find-links", "extra-index-url"}:
+        if not isinstance(settings[key], list) or not all(isinstance(url, str) for url in settings[key]):
+            raise BadInput(f"{file}: Write `{key}` as a list of addresses or folders.")
+        found[key] = list(map(absolute, settings[key]))
+    if isinstance(settings.get("index-url"), str):
+        found["index-url"] = absolute(settings["index-url"])
+    if isinstance(settings.get("pip"), dict):
+        found["pip"] = _with_absolute_folders(settings["pip"], file)
+    return found
+
+
+def _read_indexes(project: Project, found: UvSettings) -> None:
+    """Add a project's indexes and cut-off, in whichever tool's way it gives them, and its locks."""
+    root = project.workspace
+    if project != root:
+        found.index_settings.append({"index": _indexes(project)})
+    found.index_settings += [uv_settings_above(root.root), _own_settings(root)]
+    if "exclude-newer" in (resolution := project.table("tool", "pdm", "resolution")):
+        found.index_settings.append({"exclude-newer": resolution["exclude-newer"]})
+    found.tools += tool_sources.from_project(project)
+    locks = (folder / name for folder in (root.root, project.root) for name in LOCKS)
+    found.locks += [lock for lock in [next(filter(Path.is_file, locks), None)] if lock]
+    # A package of the index may need a member that the project itself does not name.
+    found.nearby += [
+        tool_sources.barred(name, f"{name} is needed, and is a member of the workspace, in {folder}")
+        for name, folder in root.members.items()
+        if folder != project.root
+    ]
+
+
+def _read_named_files(case: Case, beside: list[str], found: UvSettings) -> None:
+    """Add what the case's requirements files, its `uv run` and the headers of its scripts say."""
+    options, files, scripts = uv_run.places(case)
+    found.index_settings += options
+    found.tools.append(tool_sources.from_pip_options(case.index_options))
+    found.locks += case.requirement_files
+    files += case.project.files if case.project else ()
+    for file in dict.fromkeys(files):
+        found.tools.append(tool_sources.from_pip_options(read_requirements(file).options))
+        found.locks.append(file)
+    if case.project and not case.project.files:
+        _read_unused_requirements(case.project.root, found)
+    for script in [*scripts, *([case.root / case.script] if case.script and not case.shipped else [])]:
+        header = read_header(read_script(script), str(script)) if script.is_file() else {}
+        project = _Script(script.parent, {"project": {}, "tool": header.get("tool", {})})
+        if project.table("tool", "uv"):
+            found.index_settings.append(_own_settings(project))
+            _visit(project, frozenset(), [_Need(Requirement(line)) for line in beside], found, set())
+
+
+class _Script(Project):
+    """The header of a script, which belongs to no workspace."""
+
+    @cached_property
+    def workspace(self) -> Project:
+        return self
+
+
+def _read_unused_requirements(root: Path, found: UvSettings) -> None:
+    """Add the indexes of a requirements file whose packages are not taken. The default index stays, for the others."""
+    for file in list(filter(Path.is_file, (root / name for name in MAIN_FILES)))[:1]:
+        with suppress(BadInput):
+            urls = tool_sources.from_pip_options(read_requirements(file).options).urls
+            found.tools.append(ToolSources([*urls, USUAL]))
+
+
+def _read_surrounding(project: Project, found: UvSettings) -> None:
+    """Add the sources of the project that a command is run in. They hold though it is not installed."""
+    own = UvSettings()
+    _read_indexes(project, own)
+    _read_unused_requirements(project.root, own)
+    sources = [source for tool in own.tools for source in tool.packages]
+    for name in _owners(project):
+        try:
+            sources += _sources(project, _Need(Requirement(name)), own)
+        except BadInput as error:
+            sources.append(tool_sources.barred(name, str(error).rstrip(".")))
+    taken = {source.name for source in found.sources}
+    sources = [source for source in sources if source.name not in taken and source.holds()]
+    found.sources += [source for source in sources if source.kind == "index"]
+    found.nearby += [*own.nearby, *(source for source in sources if source.kind != "index")]
+    found.index_settings += own.index_settings
+    found.tools += [replace(tool, urls=list(dict.fromkeys([*tool.urls, USUAL]))) for tool in own.tools]
+    found.locks += own.locks
 
 
 def _visit(
@@ -133,6 +256,7 @@ def _visit(
     seen.add((project.root, extras))
     found.declared |= _owners(project).keys() | project.workspace.members.keys()
     _refuse_build_sources(project)
+    _visit_other_tools(project, found, seen)
     for need in (*_needs(project, extras), *also):
         wanted = _names(need.requirement.extras)
         if need.name == project.name:
@@ -143,6 +267,23 @@ def _visit(
                 found.sources.append(source)
             if source.kind == "path" and Path(source.address).is_dir():
                 _visit(Project.at(Path(source.address)), wanted, [], found, seen)
+
+
+def _visit_other_tools(project: Project, found: UvSettings, seen: set[tuple[Path, frozenset[str]]]) -> None:
+    """Add the sources that Poetry, PDM or Pipenv have for packages that `[tool.uv.sources]` does not name."""
+    # Poetry 1 writes addresses and paths into the metadata that it builds.
+    in_metadata = declared.is_package(project) and not project.is_static("dependencies")
+    built_in = set(
+        map(canonicalize_name, project.table("tool", "poetry", "dependencies") if in_metadata else ())
+    )
+    for tool in tool_sources.from_project(project):
+        found.tools.append(ToolSources(explicit=tool.explicit))
+        for source in tool.packages:
+            is_built_in = source.name in built_in and source.kind != "index"
+            if not (is_built_in or source.name in _owners(project) or source in found.sources):
+                found.sources.append(source)
+            if source.kind == "path" and Path(source.address).is_dir():
+                _visit(Project.at(Path(source.address)), frozenset(), [], found, seen)
 
 
 def _needs(project: Project, extras: frozenset[str]) -> Iterator[_Need]:
@@ -228,10 +369,9 @@ def _source(
     named = {one.get("name", ""): one for holder in (project.workspace, project) for one in _indexes(holder)}
     if not (index := named.get(table.index)):
         raise BadInput(f"No [[tool.uv.index]] is called {table.index}.{nearest(table.index, named)}")
-    if index.get("format") == "flat":
-        raise BadInput("A flat index is not supported. Give the file itself, as `path` or `url`.")
     found.index_settings.append({"index": [index | {"explicit": True}]})
-    return PackageSource(name, "index", without_credentials(index["url"]).rstrip("/"), marker)
+    address = index_address(index["url"], owner.root, flat=index.get("format") == "flat")
+    return PackageSource(name, "index", without_credentials(address), marker)
 
 
 def _refuse_build_sources(project: Project) -> None:
@@ -244,15 +384,12 @@ def _refuse_build_sources(project: Project) -> None:
             )
 
 
+def _own_settings(project: Project) -> dict[str, Any]:
+    return _with_absolute_folders(project.table("tool", "uv"), project.root / FILE)
+
+
 def _indexes(project: Project) -> list[dict[str, Any]]:
-    """Return a project's index tables, with each folder made absolute."""
-    tables = project.table("tool", "uv").get("index", [])
-    if not isinstance(tables, list) or not all(isinstance(one, dict) and "url" in one for one in tables):
-        raise BadInput(f"{project.root / FILE}: Write each index as a [[tool.uv.index]] table with a `url`.")
-    return [
-        one if "://" in one["url"] else one | {"url": (project.root / one["url"]).resolve().as_uri()}
-        for one in tables
-    ]
+    return list(_own_settings(project)["index"])
 
 
 def _listed(project: Project, key: str) -> list[str]:

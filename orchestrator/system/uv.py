@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 from functools import cache
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -12,7 +13,7 @@ from uv import find_uv_bin
 
 from orchestrator.model.addresses import public, without_credentials
 from orchestrator.model.errors import Trouble, Uninstallable
-from orchestrator.model.recipe import Indexes
+from orchestrator.model.recipe import FLAT, Indexes
 from orchestrator.model.secrets import Secrets
 from orchestrator.system import folders, inherit, process
 from orchestrator.system.python_libraries import with_libraries
@@ -88,7 +89,13 @@ def index_variables(indexes: Indexes, folder: Path) -> dict[str, str]:
     found = {"UV_INDEX_STRATEGY": "unsafe-best-match" if indexes.merge else "first-index"}
     tables = []
     for number, url in enumerate(indexes.known):
-        table: dict[str, object] = {"name": f"index{number}", "url": without_credentials(url)}
+        table: dict[str, object] = {
+            "name": f"index{number}",
+            "url": without_credentials(url).removesuffix(FLAT),
+        }
+        table |= {"format": "flat"} if url.endswith(FLAT) else {}
+        if url in indexes.cut_off.indexes:
+            table["exclude-newer"] = _limit(indexes.cut_off.indexes[url])
         table |= {"default": url == indexes.urls[-1], "explicit": url not in indexes.urls}
         if codes := indexes.ignored.get(url):
             table["ignore-error-codes"] = codes
@@ -97,13 +104,22 @@ def index_variables(indexes: Indexes, folder: Path) -> dict[str, str]:
         for part, text in (("USERNAME", login.username), ("PASSWORD", login.password)):
             if text:
                 found[f"UV_INDEX_INDEX{number}_{part}"] = unquote(text)
-    folders.replace_file(
-        settings := folder / "settings" / "uv.toml", tomli_w.dumps({"index": tables}).encode()
-    )
+    contents: dict[str, object] = {"index": tables}
+    if cut_off := indexes.cut_off:
+        # The tools that a build installs are held to it too.
+        contents["exclude-newer"] = _limit(cut_off.moment)
+        contents["exclude-newer-package"] = {
+            name: _limit(moment) for name, moment in cut_off.packages.items()
+        }
+    folders.replace_file(settings := folder / "settings" / "uv.toml", tomli_w.dumps(contents).encode())
     found["UV_CONFIG_FILE"] = str(settings)
     if indexes.ca_bundle and os.access(indexes.ca_bundle, os.R_OK):
         found["SSL_CERT_DIR" if Path(indexes.ca_bundle).is_dir() else "SSL_CERT_FILE"] = indexes.ca_bundle
     return found
+
+
+def _limit(moment: datetime | None) -> str | bool:
+    return moment.isoformat() if moment else False
 
 
 def failure(printed: str, variables: Mapping[str, str]) -> Trouble | Uninstallable:

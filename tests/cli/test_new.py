@@ -26,6 +26,13 @@ def test_a_case_from_a_log_expects_that_failure_and_needs_the_packages_on_its_st
     assert not root_failure(TRACEBACK.replace("yet", "now")).matches(case.expect)
 
 
+def test_a_package_is_not_guessed_from_the_name_of_a_module(firstbad):
+    firstbad.write("crash.txt", TRACEBACK.replace("huggingface_hub", "corp_tools"))
+    firstbad("new crash --from-log crash.txt")
+    assert find_case("crash.py").requirements == ("scikit-learn",)
+    assert "these modules: corp-tools" in (firstbad.folder / "crash.py").read_text()
+
+
 def test_the_launcher_and_the_number_of_processes_come_from_the_log(firstbad):
     firstbad.write("crash.txt", "".join(f"[rank3]: {line}\n" for line in TRACEBACK.splitlines()))
     firstbad("new crash --from-log crash.txt")

@@ -197,7 +197,6 @@ def test_a_projects_index_is_used_from_any_folder(firstbad, project, private):
         ('{ path = "libs/gone" }', "libs/gone does not exist"),
         ("{ workspace = true }", "no member of that name"),
         ('{ index = "crop" }', "Did you mean corp?"),
-        ('{ index = "flat" }', "A flat index is not supported"),
         ('{ pth = "libs" }', "pth: Extra inputs"),
         ('{ path = ".", marker = "linux" }', "marker"),
         ('{ git = "https://host.invalid/a", lfs = true }', "not supported"),
@@ -206,7 +205,7 @@ def test_a_projects_index_is_used_from_any_folder(firstbad, project, private):
     ],
 )
 def test_a_source_that_cannot_be_followed_is_refused_by_name(firstbad, project, source, said):
-    indexes = index_table("http://127.0.0.1:9") + index_table("wheels", "flat") + 'format = "flat"'
+    indexes = index_table("http://127.0.0.1:9")
     project(".", "app", ["common"], sources(f"common = {source}") + indexes)
     with pytest.raises(BadInput, match=r"pyproject.toml: tool\.uv\.sources\.common: ") as refusal:
         planned(firstbad, ".")

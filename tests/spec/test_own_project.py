@@ -88,7 +88,6 @@ def test_the_project_and_its_test_dependencies_are_taken(tmp_path, files, choice
         (APP + '[dependency-groups]\ntest = ["a"]', {"extras": ["test"]}, "Give --group test."),
         (APP.replace('["lib>=1"]', '"lib"'), {}, "must be a list"),
         (APP.replace(">=1", " 1 2"), {}, "not a requirement"),
-        (POETRY.replace('"*"', '{ path = "../pytest" }'), {}, "stranger's"),
     ],
 )
 def test_a_slip_is_named(tmp_path, text, choice, said):

@@ -91,7 +91,7 @@ def test_a_file_is_read_with_all_that_it_includes(tmp_path, monkeypatch):
     assert read_requirements(Path("main.txt")) == Requirements(
         requirements=("flask==2.2.2", 'six; os_name == "nt"', "pytest", f"{tmp_path}[test]", "lib"),
         constraints=("numpy<2",),
-        ignored=("--index-url https://example.org/simple", "--config-settings a=b"),
+        ignored=("--config-settings a=b",),
     )
 
 

@@ -9,7 +9,7 @@ import sys
 import tarfile
 import threading
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -23,7 +23,7 @@ from orchestrator.hosts.cluster import code
 from orchestrator.model.errors import Trouble, Uninstallable
 from orchestrator.model.events import Stage
 from orchestrator.model.plain import digest
-from orchestrator.model.recipe import Indexes
+from orchestrator.model.recipe import CutOff, Indexes
 from orchestrator.system import folders, uv
 from orchestrator.system.watch import Watch
 
@@ -81,7 +81,8 @@ class Bundles:
     """This packs each bundle once, however many hosts need it."""
 
     def __init__(self, folder: Path, indexes: Indexes) -> None:
-        self._folder, self._indexes = folder, indexes
+        # The project's cut-off is for its own packages, and these are ours.
+        self._folder, self._indexes = folder, indexes and replace(indexes, cut_off=CutOff())
         self._mutex = threading.Lock()
 
     def name(self, platform: Platform) -> str:

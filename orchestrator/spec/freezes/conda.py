@@ -7,28 +7,34 @@ import yaml
 
 from orchestrator.model.errors import BadInput
 from orchestrator.model.versions import cuda_build
-from orchestrator.spec.freezes.conda_names import index_name
+from orchestrator.spec.freezes.conda_names import index_name, is_public
 from orchestrator.spec.freezes.draft import Draft
 from orchestrator.spec.freezes.entry import PackageEntry, Rank, release, unavailable
 from orchestrator.spec.freezes.pip_lines import read_requirement
 from orchestrator.spec.requirements import NAME, package_name, remote_requirement
+from orchestrator.spec.well_known import WELL_KNOWN
 
 CONDA_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.+-]*"
 
-_EXPORTED = re.compile(rf"(?:\S+::)?(?P<name>{CONDA_NAME})==?(?P<version>\d[\w.+!]*)=(?P<build>[\w.+<>]+)")
+_EXPORTED = re.compile(
+    rf"(?:(?P<channel>\S+)::)?(?P<name>{CONDA_NAME})==?(?P<version>\d[\w.+!]*)=(?P<build>[\w.+<>]+)"
+)
 _EXPLICIT = re.compile(
-    rf"\w+://\S+/(?P<name>{CONDA_NAME})-(?P<version>[^-/]+)-(?P<build>[^-/]+?)\.(?:conda|tar\.bz2)(?:#\S+)?"
+    rf"(?P<channel>\w+://\S+)/(?P<name>{CONDA_NAME})-(?P<version>[^-/]+)-(?P<build>[^-/]+?)\.(?:conda|tar\.bz2)(?:#\S+)?"
 )
 _WANTED = re.compile(
-    rf"(?:\S+::)?(?P<name>{CONDA_NAME})"
+    rf"(?:(?P<channel>\S+)::)?(?P<name>{CONDA_NAME})"
     r"(?:(?P<version>[<>=!~\s].*?)(?:(?<=[\d*])[= ](?P<build>[\w.*+]+))?)?"
 )
 _KEYS = "name|channels|dependencies|variables|prefix"
 _DOCUMENT = re.compile(rf"^(?:(?:{_KEYS}):.*\n(?:(?:[ \t#].*|-(?: .*)?|)\n)*)+", re.MULTILINE)
 
 
-def add_package(name: str, version: str, build: str, draft: Draft) -> None:
-    """Add a package that is installed in a conda environment to the draft. `build` may be empty."""
+def add_package(name: str, version: str, build: str, draft: Draft, channel: str | None = "") -> None:
+    """Add a package that is installed in a conda environment to the draft.
+
+    `build` may be empty. `channel` is None if it may be a private one.
+    """
     if name == "python":
         draft.add(PackageEntry(name, version, rank=Rank.CONDA))
         return
@@ -41,17 +47,26 @@ def add_package(name: str, version: str, build: str, draft: Draft) -> None:
     elif build == "dev_0":
         draft.add(unavailable(known, "an editable install"))
     elif known in ("opencv", "py-opencv"):
-        draft.add(unavailable("opencv-python", f"conda's {version} is numbered differently on an index"))
+        draft.add(
+            unavailable(
+                "opencv-python", f"conda's {version} is numbered differently on an index", private=False
+            )
+        )
+    elif not (by_pip or known in WELL_KNOWN or channel is None or is_public(channel)):
+        draft.add(unavailable(known, f"installed from the conda channel {channel}"))
+    elif not (by_pip or known in WELL_KNOWN or (build and channel is not None)):
+        # Nothing shows that it is a Python package, let alone the index's one of that name.
+        draft.add_doubtful(release(known, version, Rank.CONDA), f"{name} {version}")
     else:
         entry = release(known, version, Rank.PIP if by_pip else Rank.CONDA)
         draft.add(replace(entry, cuda=_torch_build(build)) if name == "pytorch" else entry)
 
 
-def read_exported(line: str, draft: Draft) -> bool:
+def read_exported(line: str, draft: Draft, channel: str | None = "") -> bool:
     """Read a line of `conda list --export` or `--explicit`, and say whether it was one."""
     found = _EXPORTED.fullmatch(line) or _EXPLICIT.fullmatch(line)
     if found:
-        add_package(found["name"], found["version"], found["build"], draft)
+        add_package(found["name"], found["version"], found["build"], draft, found["channel"] or channel)
     return bool(found)
 
 
@@ -85,6 +100,8 @@ def _read_environment(document: dict[str, object], draft: Draft) -> None:
     exported = any(re.match(r"(?:\S+::)?(?:ca-certificates|ncurses|tk)=", str(item)) for item in items)
     draft.formats.append("conda env export" if exported else "conda environment file")
     draft.claims_complete |= exported
+    channels = document.get("channels")
+    channel = "" if not isinstance(channels, list) or all(is_public(str(name)) for name in channels) else None
     under_pip = False
     for item in items:
         if isinstance(item, dict) and list(item) == ["pip"] and not isinstance(item["pip"], dict):
@@ -94,7 +111,7 @@ def _read_environment(document: dict[str, object], draft: Draft) -> None:
                 if line and not read_requirement(str(line), draft):
                     draft.note_unused(str(line))
         elif not isinstance(item, str) or not (
-            read_requirement(item, draft) if under_pip else _read_wanted(item, exported, draft)
+            read_requirement(item, draft) if under_pip else _read_wanted(item, exported, channel, draft)
         ):
             draft.has_gaps = True
             draft.note_unused(str(item))
@@ -105,8 +122,8 @@ def _read_environment(document: dict[str, object], draft: Draft) -> None:
         draft.note_unused("variables: not a list of names with values")
 
 
-def _read_wanted(text: str, exported: bool, draft: Draft) -> bool:
-    if read_exported(text, draft):
+def _read_wanted(text: str, exported: bool, channel: str | None, draft: Draft) -> bool:
+    if read_exported(text, draft, channel):
         return True
     found = _WANTED.fullmatch(text)
     if not found:
@@ -121,7 +138,7 @@ def _read_wanted(text: str, exported: bool, draft: Draft) -> bool:
     elif name == "python":
         return draft.add_python(version, Rank.CONDA) or not version
     elif plain and (exported or wanted.startswith("==") or version.count(".") >= 2):
-        add_package(name, version, "", draft)
+        add_package(name, version, "", draft, found["channel"] or channel)
     elif known := index_name(name, ""):
         # To conda, `numpy=1.24` is any 1.24 release.
         specifier = f"=={version.rstrip('.*')}.*" if version[:1].isdigit() else wanted
@@ -129,7 +146,7 @@ def _read_wanted(text: str, exported: bool, draft: Draft) -> bool:
             loose = remote_requirement(known + specifier)
         except ValueError:
             return False
-        draft.add(PackageEntry(package_name(known), loose=loose))
+        draft.add_doubtful(PackageEntry(package_name(known), loose=loose), text)
     return True
 
 

@@ -41,6 +41,11 @@ _CONDA_ONLY = re.compile(
     r"|pytorch-(?:cpu|gpu|cuda|mutex)|lib(?:opencv|boost.*|torch|xgboost)|.*-(?:with-\w+|mutex)"
 )
 
+_PUBLIC_CHANNEL = re.compile(
+    r"(?:\w+://[^/]+/(?:[\w.-]+/)*?)?(?:(?:no)?defaults|(?:pkgs/)?(?:main|free|r)|anaconda|conda-forge|bioconda"
+    r"|pytorch(?:-\w+)?|nvidia|rapidsai|pyg|huggingface|xformers|fastai|intel|pypi)(?:/.*)?"
+)
+
 # Consulted only where there is no build string to tell.
 _NATIVE = re.compile(
     r"lib(?!rosa$|cst$|rt$|tmux$|sass$|pysal$).*"
@@ -64,3 +69,8 @@ def index_name(name: str, build: str) -> str | None:
     if _CONDA_ONLY.fullmatch(name) or (native and name != "pytorch"):
         return None
     return _RENAMED.get(name, name)
+
+
+def is_public(channel: str) -> bool:
+    """Return whether a channel is one whose Python packages are those of the default index. conda omits its own."""
+    return not channel or bool(_PUBLIC_CHANNEL.fullmatch(channel.lower()))

@@ -2,17 +2,20 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.version import Version
 
 from orchestrator.model.addresses import redacted
 from orchestrator.model.errors import BadInput
+from orchestrator.model.recipe import USUAL
 from orchestrator.model.versions import is_version
 from orchestrator.spec.freezes.entry import PackageEntry, Rank
-from orchestrator.spec.freezes.freeze import Freeze
+from orchestrator.spec.freezes.freeze import Freeze, Origin
 from orchestrator.spec.freezes.markers import Markers
+from orchestrator.spec.tool_sources import from_pip_options
+from orchestrator.spec.well_known import WELL_KNOWN
 
 _LONGEST_NOTE = 200
 
@@ -32,12 +35,26 @@ class Draft:
     has_gaps: bool = False
     """This is true if some part of the input shows that packages are left out."""
     interpreter: Path | None = None
+    is_requirements_file: bool = False
+    """Whether the file's name says that every line is meant for pip."""
+    options: list[tuple[str, Path]] = field(default_factory=list)
+    hashes: dict[str, frozenset[str]] = field(default_factory=dict)
+    doubtful: dict[str, str] = field(default_factory=dict)
 
     def add(self, entry: PackageEntry) -> None:
         if entry.name != "python":
             self.entries.append(entry)
         elif not self.add_python(entry.version or "", entry.rank):
             self.note_unused(entry.loose or f"python {entry.version or ''}")
+
+    def add_doubtful(self, entry: PackageEntry, line: str) -> None:
+        """Add what may not be a package of the index. Unless its name is well known, that is not installed."""
+        if entry.name in WELL_KNOWN or entry.name == "python":
+            self.add(entry)
+            return
+        self.note_unused(line)
+        if entry.version and not entry.reason:
+            self.doubtful[entry.name] = entry.version
 
     def add_python(self, text: str, rank: Rank) -> bool:
         if found := re.match(r"[23]\.[0-9]{1,2}(?:\.[0-9]{1,3})?", text):
@@ -64,6 +81,8 @@ class Draft:
         cudas = self.cudas + [(entry.rank, entry.cuda) for entry in torches if entry.cuda]
         pythons = [(rank, version) for rank, version in self.pythons if not self._is_refined(version)]
         python, cuda = self._settle("Python", pythons), self._settle("the build of torch", cudas)
+        indexes = tuple(from_pip_options(self.options).urls)
+        origins = {name: self._origin(entry) for name, entry in chosen.items()}
         return Freeze(
             format=" and ".join(dict.fromkeys(self.formats)),
             pins=pins,
@@ -87,7 +106,17 @@ class Draft:
             interpreter=self.interpreter,
             unavailable={name: entry.reason for name, entry in chosen.items() if entry.reason},
             not_understood=tuple(dict.fromkeys(self.not_understood)),
+            origins={name: origin for name, origin in origins.items() if origin},
+            private={name: entry.path for name, entry in chosen.items() if entry.reason and entry.private},
+            indexes=() if indexes == (USUAL,) else indexes,
+            doubtful={name: version for name, version in self.doubtful.items() if name not in chosen},
         )
+
+    def _origin(self, entry: PackageEntry) -> Origin | None:
+        origin = entry.origin
+        if hashes := self.hashes.get(f"{entry.name}=={entry.version}"):
+            origin = replace(origin or Origin(entry.version or ""), hashes=hashes)
+        return origin if origin and is_version(origin.version) else None
 
     def _choose(self, entries: list[PackageEntry]) -> PackageEntry:
         versioned = [entry for entry in entries if entry.version]

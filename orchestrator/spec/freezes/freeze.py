@@ -1,7 +1,20 @@
 """Define the result of reading a description of an environment."""
 
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a description records of where a release came from."""
+
+    version: str
+    """With its local part."""
+    index: str | None = None
+    """USUAL for the default index, and None if it does not say."""
+    files: tuple[str, ...] = ()
+    hashes: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -29,3 +42,15 @@ class Freeze:
     unavailable: dict[str, str] = field(default_factory=dict)
     """This maps each installed package that no index can supply to the reason."""
     not_understood: tuple[str, ...] = ()
+    origins: dict[str, Origin] = field(default_factory=dict)
+    private: dict[str, Path | None] = field(default_factory=dict)
+    """The unavailable packages whose namesakes may be strangers', each with its path if a lock has one that exists."""
+    indexes: tuple[str, ...] = field(default=(), repr=False)
+    """The indexes that its options name, in order. They may hold logins."""
+    doubtful: dict[str, str] = field(default_factory=dict)
+    """Versions from lines that may be prose. They hold only for packages that something else brings in."""
+
+    def confirming(self, names: Collection[str]) -> "Freeze":
+        """Return the freeze with the doubtful versions of these packages as pins."""
+        known = {name: version for name, version in self.doubtful.items() if name in names}
+        return replace(self, pins=known | self.pins)

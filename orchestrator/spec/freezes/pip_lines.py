@@ -1,5 +1,6 @@
 """Read the lines of `pip freeze` output and of requirements files."""
 
+import os
 import re
 from dataclasses import replace
 from itertools import pairwise
@@ -14,12 +15,14 @@ from orchestrator.spec.freezes.entry import PackageEntry, Rank, editable, from_a
 from orchestrator.spec.requirements import (
     EDITABLE,
     INCLUDE,
+    INDEX_OPTION,
     NAME,
     local_target,
     read_requirements,
     remote_requirement,
     requirement,
 )
+from orchestrator.spec.text import exists
 
 _PIN = re.compile(rf"(?P<name>{NAME})(?:==|===)(?P<version>[0-9][\w.+!-]*)")
 _FROM_FILE = re.compile(rf"(?P<name>{NAME})(?:\[[^]]*\])? *@ *(?P<url>file:.*?)(?: +; *(?P<marker>.+))?")
@@ -33,6 +36,8 @@ def name_editables(text: str) -> str:
 
 def read_requirement(line: str, draft: Draft) -> bool:
     """Read a line with no comment and no hashes, and say whether it was a requirement."""
+    if INDEX_OPTION.match(line):
+        return _read_options(line, draft)
     if pin := _PIN.fullmatch(line):
         draft.add(release(pin["name"], pin["version"]))
     elif flag := EDITABLE.match(line):
@@ -60,6 +65,28 @@ def looks_frozen(lines: list[str]) -> bool:
     )
     # pip-compile puts setuptools and its like after the sorted list.
     return bool(names) and len(names) == len(found) and out_of_order <= len(names) // 10
+
+
+def read_doubtful(line: str, draft: Draft) -> bool:
+    """Read a line that pip would take, though it may be prose or code. Say whether it is to be installed."""
+    trial = Draft(draft.base, draft.markers)
+    if not (read_requirement(line, trial) and trial.entries):
+        draft.note_unused(line)
+    for entry in trial.entries:
+        draft.add_doubtful(entry, line)
+    return any(entry in draft.entries for entry in trial.entries)
+
+
+def _read_options(line: str, draft: Draft) -> bool:
+    places = [option["url"] for option in INDEX_OPTION.finditer(line) if option["url"]]
+    if draft.is_requirements_file:
+        line = os.path.expandvars(line)
+    elif not all(
+        re.match(r"https?://|file:|\.{0,2}/", place) or exists(draft.base / place) for place in places
+    ):
+        return False
+    draft.options.append((line, draft.base))
+    return True
 
 
 def _read_remote(line: str, draft: Draft) -> bool:
@@ -129,6 +156,8 @@ def _read_included(name: str, draft: Draft) -> bool:
         draft.has_gaps = True
         draft.note_unused(f"-r {name}: {error}")
         return True
+    draft.options += included.options
+    draft.hashes |= included.hashes
     for line in included.requirements:
         if local_target(line):
             draft.add(PackageEntry("", loose=line))

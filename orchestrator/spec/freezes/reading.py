@@ -1,5 +1,6 @@
 """Read a freeze from a path or a text."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -32,25 +33,36 @@ def read_freeze(path: Path, python: str | None = None) -> Freeze:
         raise BadInput(f"{error.filename} cannot be read: {error.strerror}.") from None
     text = read_text(path)
     try:
-        return parse_freeze(text, path.parent if path.is_file() else Path.cwd(), python)
+        return parse_freeze(text, path.parent if path.is_file() else Path.cwd(), python, _is_for_pip(path))
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
 
 
-def parse_freeze(text: str, base: Path, python: str | None = None) -> Freeze:
-    """Recognise a description by its content. Paths in it are relative to `base`."""
-    draft = Draft(base, Markers(python))
+def _is_for_pip(path: Path) -> bool:
+    is_named = re.search(r"require|(?<![a-z])reqs?(?![a-z])|constraints", path.stem.lower())
+    return path.suffix == ".in" or (
+        path.suffix == ".txt" and bool(is_named or path.parent.name == "requirements")
+    )
+
+
+def parse_freeze(text: str, base: Path, python: str | None = None, for_pip: bool = False) -> Freeze:
+    """Recognise a description by its content. Paths in it are relative to `base`.
+
+    `for_pip` says that it is from a file with the name of a requirements file.
+    """
+    draft = Draft(base, Markers(python), is_requirements_file=for_pip)
     read_paste(text, draft)
-    if not draft.entries:
+    if not (draft.entries or draft.doubtful):
         # Only now, because a comment among live requirements is one that was taken out.
         draft = Draft(base, Markers(python))
         read_paste(uncommented(text), draft, names_count=False)
-    if not draft.entries:
+    if not (draft.entries or draft.doubtful):
         raise BadInput(
             "No package is listed in a form that firstbad knows. Give the output of pip freeze, pip list, "
-            "conda list, conda env export or collect_env, or a requirements or lock file."
+            "conda list, conda env export or collect_env, a lock file, "
+            "or a requirements file with a name like requirements.txt."
         )
     freeze = draft.finish()
     if freeze.assumed_python and freeze.python and not python:
-        return parse_freeze(text, base, freeze.python)
+        return parse_freeze(text, base, freeze.python, for_pip)
     return freeze if freeze.format else replace(freeze, format="a list of versions")

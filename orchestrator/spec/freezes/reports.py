@@ -82,8 +82,8 @@ def _read_listed(tool: str, value: str, draft: Draft) -> bool:
         if old := re.match(rf"({NAME}) \((\d\S*)\)", value):
             return read_requirement(f"{old[1]}=={old[2]}", draft)
         return "==" in value.partition(" ")[0] and read_requirement(value.partition(" ")[0], draft)
-    if row := re.match(rf"({CONDA_NAME})\s+(\d\S*)(?:\s+(\S+))?", value):
-        add_package(row[1], row[2], row[3] or "", draft)
+    if row := re.match(rf"({CONDA_NAME})\s+(\d\S*)(?:\s+(\S+))?(?:\s+(\S+)$)?", value):
+        add_package(row[1], row[2], row[3] or "", draft, row[4] or "")
     return bool(row)
 
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from orchestrator.model.errors import BadInput
 from orchestrator.spec.freezes.conda import CONDA_NAME, add_package
@@ -19,8 +19,9 @@ _CONDA_ROW = re.compile(
     rf"(?P<name>{CONDA_NAME})\s+(?P<version>\d\S*|custom)\s+(?P<build>[\w.+<>]+)(?:\s+(?P<channel>\S+))?"
 )
 _CONDA_BUILD = re.compile(r"\S*(?:py\d|pyh|h[0-9a-f]{7}|_\d)\S*|<pip>")
-_NOT_PACKAGES = re.compile(
-    r"cuda|cudnn|nccl|rocm|driver|gcc|ubuntu|debian|centos|macos|windows|version", re.I
+NOT_PACKAGES = re.compile(
+    r"cuda|cudnn|nccl|rocm|driver|gcc|glibc|version|os|linux|kernel|ubuntu|debian|centos|fedora|rhel|macos|windows",
+    re.IGNORECASE,
 )
 _JSON_START = re.compile(
     r'(?<!\S)(?:\[\s*\{\s*"(?:name|version|base_url|editable_\w+)"|\{\s*"(?:log_history|packages)")'
@@ -34,6 +35,17 @@ class TableReader:
     draft: Draft
     header: str = ""
     has_ended: bool = False
+    column: int | None = None
+    """Where the versions start, if the rows so far are aligned."""
+    headless: list[tuple[PackageEntry, str]] = field(default_factory=list)
+
+    def finish(self, has_prose: bool) -> None:
+        """Add the rows that had no header. Among other text, they may be a table of anything."""
+        for entry, line in self.headless:
+            if has_prose:
+                self.draft.add_doubtful(entry, line)
+            else:
+                self.draft.add(entry)
 
     def read(self, line: str) -> bool:
         """Read a header or a row, and say whether it was one."""
@@ -42,21 +54,19 @@ class TableReader:
             self.header, self.has_ended = "", True
         if self.has_ended and not self.header and (row := _PIP_ROW.fullmatch(line)):
             # A row after the end shows that something broke into the table.
-            self.draft.has_gaps |= (
-                not _NOT_PACKAGES.fullmatch(row["name"]) and row["name"].lower() != "python"
-            )
+            self.draft.has_gaps |= not NOT_PACKAGES.fullmatch(row["name"]) and row["name"].lower() != "python"
         return understood
 
     def _read(self, line: str) -> bool:
         if re.fullmatch(f"{_PIP_HEADER}|{_CONDA_HEADER}", line, re.IGNORECASE):
-            self.header = line.lower()
+            self.header, self.column = line.lower(), None
             self.draft.formats.append("conda list" if self.header.startswith("name") else "pip list")
             self.draft.claims_complete |= "latest" not in self.header
             return True
         if not self.header.startswith("package") and (row := _CONDA_ROW.fullmatch(line)):
             if self.header or _CONDA_BUILD.fullmatch(row["build"]):
                 self.draft.formats.append("conda list")
-                add_package(row["name"], row["version"], row["build"], self.draft)
+                add_package(row["name"], row["version"], row["build"], self.draft, row["channel"] or "")
                 return True
         elif (row := _PIP_ROW.fullmatch(line)) and self._read_pip_row(row):
             self.draft.formats.append("pip list")
@@ -70,14 +80,24 @@ class TableReader:
         if name.lower() == "python":
             self.draft.add(PackageEntry("python", version.removeprefix("v")))
             return True
-        if _NOT_PACKAGES.fullmatch(name) or not (self.header.startswith("package") or aligned):
+        if NOT_PACKAGES.fullmatch(name) or not (self.header.startswith("package") or aligned):
             return False
         paths = re.findall(rf"(?<!\S){_PATH}.*?(?=\s+{_PATH}|$)", rest)
         if rest and not paths and not re.search("build|latest", self.header):
             return False
         # `--verbose` gives every package a location, and adds the installer.
         is_editable = len(paths) > ("installer" in self.header)
-        self.draft.add(editable(name, paths[0]) if is_editable else release(name, version))
+        entry = editable(name, paths[0]) if is_editable else release(name, version)
+        if not self.header:
+            self.headless.append((entry, row[0]))
+        elif row["gap"] != " ":
+            self.column = row.start("version")
+            self.draft.add(entry)
+        elif self.column == row.start("version") or (self.column is None and "." in version):
+            self.draft.add(entry)
+        else:
+            # A line such as "Step 2" that follows the table.
+            self.draft.add_doubtful(entry, row[0])
         return True
 
 
@@ -124,7 +144,7 @@ def _read_json_row(row: dict[str, object], draft: Draft) -> bool:
     name, version = name.strip(), version.strip()
     if "build_string" in row:
         draft.formats.append("conda list")
-        add_package(name, version, str(row["build_string"]), draft)
+        add_package(name, version, str(row["build_string"]), draft, str(row.get("channel", "")))
     elif re.fullmatch(NAME, name):
         draft.formats.append("pip list")
         location = row.get("editable_project_location")

@@ -84,3 +84,27 @@ def test_a_source_of_unknown_type_is_not_taken_for_an_index():
     package = {"name": "lib", "version": "1.0", "groups": ["main"], "source": {"type": "hg"}}
     freeze = parse({"package": [package], "metadata": {}})
     assert (freeze.pins, freeze.unavailable) == ({}, {"lib": "its source is of the unknown type 'hg'"})
+
+
+def test_a_pdm_lock_has_its_own_markers_and_repositories():
+    packages = [
+        {"name": "lib", "version": "1.1", "groups": ["default"], "marker": 'python_version < "3.11"'},
+        {"name": "lib", "version": "2.1", "groups": ["default"], "marker": 'python_version >= "3.11"'},
+        {
+            "name": "fork",
+            "version": "1.0",
+            "git": "https://example.org/fork",
+            "ref": "main",
+            "revision": "0a1b",
+        },
+        {"name": "common", "version": "1.0", "path": "../common"},
+        {"name": "corp", "version": "1.0", "files": [{"file": "corp-1.0+house-py3-none-any.whl"}]},
+    ]
+    freeze = parse({"metadata": {"lock_version": "4.5.0"}, "package": packages}, "3.12")
+    assert (freeze.format, freeze.pins, list(freeze.private)) == (
+        "pdm.lock",
+        {"lib": "2.1"},
+        ["common", "corp"],
+    )
+    assert freeze.local == {"corp": "1.0+house"}
+    assert freeze.loose == ("fork @ git+https://example.org/fork@0a1b",)

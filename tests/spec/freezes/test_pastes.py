@@ -161,7 +161,7 @@ def test_a_requirements_file_keeps_its_ranges_and_not_its_comments(tmp_path):
     assert (freeze.format, freeze.complete) == ("requirements file", False)
     assert freeze.pins == {"six": "1.17.0", "uvicorn": "0.30.0"}
     assert set(freeze.loose) == {"flask", "numpy>=1.2", "uvicorn[standard]"}
-    assert freeze.not_understood == ("-i https://example.org/simple",)
+    assert (freeze.indexes, freeze.not_understood) == (("https://me:pw@example.org/simple",), ())
 
 
 def test_markers_follow_the_python_that_the_paste_states():
@@ -190,12 +190,16 @@ def test_conda_variables_stay_as_written():
         "z==1\na==1",
         "a==1\nb==1 2\nz==1",
         "a    1.0\nz    1.0",
-        "Package Version\na 1\nb ?\nz  1.0",
     ],
 )
 def test_a_list_with_holes_is_not_complete(text):
     freeze = parse(text)
     assert (list(freeze.pins), freeze.complete) == (["a", "z"], False)
+
+
+def test_the_rows_after_a_break_in_a_table_are_doubtful():
+    freeze = parse("Package Version\na       1\nb ?\nz       1.0")
+    assert (freeze.pins, freeze.doubtful, freeze.complete) == ({"a": "1"}, {"z": "1.0"}, False)
 
 
 @pytest.mark.parametrize(
@@ -211,6 +215,57 @@ def test_a_file_with_no_package_is_refused_by_name(tmp_path, text):
     (tmp_path / "good.txt").write_text(text)
     with pytest.raises(BadInput, match="good.txt: No package is listed"):
         read_freeze(tmp_path / "good.txt")
+
+
+PROSE = [
+    *("Thanks", "thanks", "cheers", "requests", "Hello [world]", "retries=3", "batch_size = 32", "loss<0.5"),
+    *("rank==0", "Ubuntu 22.04", "ubuntu==22.04", "Python: 3.11", "Step 2", "step 2", "Chrome 120.0"),
+    *("accuracy   0.93", "| epoch | 1.5 |", "see @ https://example.org/issues/1", "loss=0.5 lr=0.1"),
+    *("git+https://example.org/other", "- node: 18.1"),
+]
+
+
+@pytest.mark.parametrize("listing", ["demo==1.3", "Package    Version\n---------- -------\ndemo       1.3"])
+@pytest.mark.parametrize(
+    "form", ["It fails.\n{0}\n\n{1}\n", "{1}\n{0}\nAny idea?", "```\n{0}\n```\n```\n{1}\n```"]
+)
+def test_prose_beside_a_list_is_never_installed(listing, form):
+    for line in PROSE:
+        if "   " in line or "|" in line:
+            line = f"My results:\n{line}"
+        freeze = parse(form.format(listing, line))
+        assert (freeze.pins, freeze.loose) == ({"demo": "1.3"}, ()), line
+
+
+@pytest.mark.parametrize(
+    ("name", "loose"), [("issue.md", ()), ("bad.txt", ()), ("requirements-dev.txt", ("thanks",))]
+)
+def test_a_lone_word_is_a_package_only_in_a_requirements_file(tmp_path, name, loose):
+    (tmp_path / name).write_text("demo==1.3\nthanks\n")
+    freeze = read_freeze(tmp_path / name)
+    assert (freeze.pins, freeze.loose) == ({"demo": "1.3"}, loose)
+
+
+def test_a_doubtful_version_holds_for_a_package_that_is_named_elsewhere():
+    freeze = parse("I have these:\ndemo   1.3\nStep   2.1\nnumpy = 1.26.4")
+    assert freeze.pins == {"numpy": "1.26.4"}
+    assert freeze.confirming({"demo"}).pins == {"demo": "1.3", "numpy": "1.26.4"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "dependencies:\n- six=1.17.0\n- corp\n- corp2>=1",
+        "dependencies:\n- six=1.17.0\n- corp=1.0.0",
+        "channels:\n- house\ndependencies:\n- six=1.17.0=py_0\n- corp=1.0.0=py_0",
+        "six 1.17.0 py_0 conda-forge\ncorp 1.0.0 py_0 house",
+        "conda-forge::six=1.17.0=py_0\nhouse::corp=1.0.0=py_0",
+        "https://example.org/conda-forge/noarch/six-1.17.0-py_0.conda\nhttps://example.org/house/noarch/corp-1.0-py_0.conda",
+    ],
+)
+def test_a_conda_name_is_not_taken_for_its_namesake_without_evidence(text):
+    freeze = parse(text)
+    assert (freeze.pins, freeze.loose) == ({"six": "1.17.0"}, ())
 
 
 def rows(form, header=""):
