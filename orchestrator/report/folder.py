@@ -1,12 +1,11 @@
 """Write a site into a folder that may already hold an earlier site, or the user's own files."""
 
-import fcntl
 import hashlib
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.model.errors import BadInput
@@ -24,7 +23,7 @@ def replace_site(out: Path, files: Mapping[str, Callable[[], str]]) -> None:
     """Write these files, and remove those of the earlier site that are not among them."""
     try:
         out.mkdir(parents=True, exist_ok=True)
-        with _locked(out):
+        with folders.locked(out):
             earlier = _earlier(out)
             for name in files.keys() - earlier.keys():
                 _check_free(out, name)
@@ -96,15 +95,3 @@ def _check_free(out: Path, name: str) -> None:
 def _hash(path: Path) -> str:
     # git may change the line endings of a site that is committed.
     return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
-
-
-@contextmanager
-def _locked(out: Path) -> Iterator[None]:
-    """Wait for any other report into this folder. The lock is on the folder, as a lock file would be published."""
-    descriptor = os.open(out, os.O_RDONLY)
-    try:
-        with suppress(OSError):  # some file systems have no locks
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)

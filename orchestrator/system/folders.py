@@ -91,6 +91,18 @@ def replace_file(path: Path, data: bytes) -> None:
 
 
 @contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Take turns with other commands at writing into a user's folder, where a lock file would be in the way."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # some file systems have no locks
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
 def scratch(prefix: str = "firstbad-", inside: Path | None = None) -> Iterator[Path]:
     """Yield a new private folder, and remove it afterwards.
 

@@ -183,3 +183,12 @@ def test_a_file_without_one_pair_of_markers_is_left_alone(tmp_path, text):
     with pytest.raises(BadInput, match="once each"):
         update_between_markers(path, "table")
     assert path.read_text() == text
+
+
+def test_a_read_only_file_keeps_its_table(tmp_path):
+    path, text = tmp_path / "README.md", "<!-- firstbad:start -->old<!-- firstbad:end -->"
+    path.write_text(text)
+    path.chmod(0o444)
+    with pytest.raises(BadInput, match="read-only"):
+        update_between_markers(path, "new")
+    assert path.read_text() == text
