@@ -7,7 +7,6 @@ lease are evicted. A lease is a locked file, so it ends when its process dies.
 The folder may also hold the user's own files. `ownership` says which are ours.
 """
 
-import fcntl
 import json
 import os
 import secrets
@@ -173,7 +172,7 @@ class Cache:
         file = self.folder / "leases" / f"{folders.OURS}-{secrets.token_hex(8)}"
         with ExitStack() as stack:
             with self.locked("cache", Watch()):
-                fcntl.flock(stack.enter_context(file.open("xb")), fcntl.LOCK_EX)
+                stack.enter_context(FileLock(file, thread_local=False))
                 stack.callback(file.unlink, missing_ok=True)
             yield
 
@@ -330,11 +329,11 @@ class Cache:
         """Return when the oldest running job began, and clean up after dead jobs."""
         starts = []
         for file in self.folder.glob(f"leases/{folders.OURS}-*"):
-            with suppress(FileNotFoundError), file.open("r+b") as lock:
-                try:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    file.unlink()
-                except BlockingIOError:
+            try:
+                with FileLock(file, blocking=False):
+                    file.unlink(missing_ok=True)
+            except Timeout:
+                with suppress(FileNotFoundError):
                     starts.append(file.stat().st_mtime)
         return min(starts, default=None)
 
