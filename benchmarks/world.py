@@ -169,6 +169,9 @@ class World:
     def catalog(self) -> Any:
         return self
 
+    def name(self, name: str, version: str) -> None:
+        """Do nothing, as a world has no cut-off to let a version past."""
+
     def releases(self, name: str) -> list[Release]:
         return [Release(Version(f"1.{minor}"), (_FILE,)) for minor in range(self.packages[name])]
 

@@ -108,10 +108,10 @@ def package_axis(
     for text in keep:
         catalog.name(name, text)
     found = {release.version: release for release in catalog.releases(name)}
-    late = {release.version for release in catalog.kept_out(name) if release.uploaded} - found.keys()
     eras = {str(version): release.uploaded + ERA for version, release in found.items() if release.uploaded}
     chosen = [build for build in builds if build != "default"] if name in torch_index.CORE else []
     for build in chosen:
+        late = {release.version for release in catalog.kept_out(name) if release.uploaded} - found.keys()
         for release in torch_index.releases(runner.catalog, name, build):
             version = Version(release.version.public)
             # Their own files, which tell what a probe would download; but not their dates, which mean nothing.

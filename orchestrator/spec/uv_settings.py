@@ -117,11 +117,12 @@ def read_uv_settings(lines: Collection[str], case: Case) -> UvSettings:
 
 
 def _project_around(case: Case) -> Path | None:
-    places = (
-        folder if (folder / "Pipfile").is_file() else find_project(folder)
-        for folder in (case.root, Path.cwd())
-    )
-    return next(filter(None, places), None)
+    """Return the project that a case is run in. A stray requirements file in a folder above does not make one."""
+    for folder in (case.root, Path.cwd()):
+        root = folder if (folder / "Pipfile").is_file() else find_project(folder)
+        if root and (root == folder or any((root / name).exists() for name in (FILE, "setup.py", ".git"))):
+            return root
+    return None
 
 
 def uv_settings_above(folder: Path) -> dict[str, Any]:

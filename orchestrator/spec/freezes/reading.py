@@ -40,9 +40,8 @@ def read_freeze(path: Path, python: str | None = None) -> Freeze:
 
 def _is_for_pip(path: Path) -> bool:
     is_named = re.search(r"require|(?<![a-z])reqs?(?![a-z])|constraints", path.stem.lower())
-    return path.suffix == ".in" or (
-        path.suffix == ".txt" and bool(is_named or path.parent.name == "requirements")
-    )
+    suffix = path.suffix.lower()
+    return suffix == ".in" or (suffix == ".txt" and bool(is_named or path.parent.name == "requirements"))
 
 
 def parse_freeze(text: str, base: Path, python: str | None = None, for_pip: bool = False) -> Freeze:
