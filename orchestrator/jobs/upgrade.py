@@ -9,7 +9,8 @@ from orchestrator.investigate.driver import drive
 from orchestrator.investigate.locked import on_its_python
 from orchestrator.investigate.newest_passing import newest_passing
 from orchestrator.investigate.undoing import passes
-from orchestrator.jobs.lock_files import ForeignLock, PinnedRequirements, UvLockFile
+from orchestrator.jobs.lock_files import ForeignLock, UvLockFile
+from orchestrator.jobs.pinned_requirements import PinnedRequirements
 from orchestrator.jobs.searching import searching, stored_answer
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput
