@@ -17,6 +17,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.finding import Mark
 from orchestrator.model.observation import Symptom
 from orchestrator.model.outcome import Outcome
+from orchestrator.model.specifiers import specifier
 from orchestrator.runner import preflight
 from orchestrator.runner.axes import Axis, package_axis
 from orchestrator.search.frontier import Grid, Point
@@ -68,7 +69,7 @@ def prepare_pairs(context: Context, base: Cell, wanted: Sequence[Requirement], s
     if (count := len(first.values) * len(second.values)) > MOST_PAIRS:
         raise BadInput(
             f"That is {count:,} pairs, and the limit is {MOST_PAIRS:,}. "
-            f"Give each package a range, as in -p '{first.name}>={first.values[-10:][0]}'."
+            f"Give each package a range, as in -p '{first.name}{specifier(first.values[-10:], floor=True)}'."
         )
     for axis in (first, second):
         search.policies(axis)

@@ -10,7 +10,7 @@ from orchestrator.investigate.own_ranges import own_ranges
 from orchestrator.jobs.narrowing import Narrowing, locks_of
 from orchestrator.jobs.searching import Answer, searching, stored_answer
 from orchestrator.model.cell import Cell
-from orchestrator.model.errors import BadInput
+from orchestrator.model.errors import BadInput, Trouble
 from orchestrator.report.findings.bounds import bounds_finding
 from orchestrator.report.findings.prose import sentence
 from orchestrator.runner.preview import Preview, preview
@@ -63,7 +63,7 @@ def bounds(
         )
         try:
             drafts, obstacle = narrowing.drafts(files.contents), ""
-        except BadInput as refusal:
+        except (BadInput, Trouble) as refusal:
             drafts, obstacle = {}, f"{refusal} {narrowing.by_hand}"
         return Bounds(
             answer.finding, context.runner.probes, answer.set_aside, tuple(files.write(drafts)), obstacle

@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -116,10 +116,7 @@ class UvLock:
         )
         if code:
             raise uv.failure(printed, self._variables)
-        lock = self.copy.path(self.path).read_bytes().replace(copied, real)
-        if lock.splitlines() == self._text.splitlines():
-            return self._text
-        return lock.replace(b"\n", b"\r\n") if b"\r\n" in self._text and b"\r" not in lock else lock
+        return _with_line_ends(self.copy.path(self.path).read_bytes().replace(copied, real), self._text)
 
     def _neighbours(self) -> Sequence[Path]:
         """Return the folders and files outside the project's own that the lock refers to."""
@@ -133,6 +130,17 @@ class UvLock:
         )
         places = (Path(os.path.normpath(self.path.parent / name)) for name in names)
         return [place for place in places if place != self.path.parent and place.exists()]
+
+
+def _with_line_ends(new: bytes, old: bytes) -> bytes:
+    """Give each line the end that it had, and a new line that of the one before. uv writes only LF."""
+    ends, end, lines = defaultdict[bytes, deque[bytes]](deque), b"\n", []
+    for line in old.splitlines(keepends=True):
+        ends[line.rstrip(b"\r\n")].append(b"\r\n" if line.endswith(b"\r\n") else b"\n")
+    for line in new.splitlines():
+        end = ends[line].popleft() if ends[line] else end
+        lines.append(line + end)
+    return old if new == old else b"".join(lines)
 
 
 def versions_in(lock: bytes) -> defaultdict[str, set[str]]:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import gettempdir
 
 from orchestrator.spec import files
 from orchestrator.spec.pins import Entry, RequirementsText
@@ -35,7 +36,11 @@ def dependents(
     targets, found = {path.resolve() for path in written}, dict[Path, Path]()
     # Files that git ignores count too, if they lie beside the others.
     beside = (path for target in targets if top in target.parents for path in target.parent.iterdir())
-    for path in sorted({*files.own_files(top, without), *beside}):
+    # A script in the home folder does not make all that is below it one project.
+    below = (
+        [] if top in (Path.home(), Path(top.anchor), Path(gettempdir())) else files.own_files(top, without)
+    )
+    for path in sorted({*below, *beside}):
         if path.suffix in _SUFFIXES and path.is_file() and path.resolve() not in targets:
             # Any one line shows that a target is reached, even if that is empty or not yet there.
             lines = included(path, dict.fromkeys(targets, b"reached")) if _may_refer(path) else []

@@ -21,6 +21,8 @@ def why_not_writable(path: Path, project: Path | None = None) -> str:
         inner = (folder for folder in real.parents if top in folder.parents)
         if top not in real.parents or any((folder / ".git").exists() for folder in inner):
             return "lies outside the project"
+    if path.exists() and not real.is_file():
+        return "is not an ordinary file"
     for place in filter(Path.exists, (real, real.parent)):
         # Root may write anything, so the mode is asked too.
         if not (os.access(place, os.W_OK) and place.stat().st_mode & stat.S_IWUSR):

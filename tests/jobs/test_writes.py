@@ -129,12 +129,12 @@ def test_a_group_that_was_not_run_is_not_moved_to_make_room(firstbad, index):
     firstbad.write("pyproject.toml", pyproject(["a"], '[dependency-groups]\ndocs = ["sphinx"]'))
     uv_in(firstbad.folder, "lock")
     lock = firstbad.folder / "uv.lock"
-    lock.write_bytes(lock.read_bytes().replace(b"\n", b"\r\n"))
+    lock.write_bytes(lock.read_bytes().replace(b"\n", b"\r\n").replace(b"\r\n", b"\n", 1))
     publish(index, "a", FINE, FINE, first=1)
     index.add("sphinx", "2.0")
     firstbad("upgrade --write", USE_A)
     assert locked_versions(firstbad.folder) == {"a": "1.1", "sphinx": "1.0"}
-    assert lock.read_bytes().count(b"\n") == lock.read_bytes().count(b"\r\n")
+    assert lock.read_bytes().count(b"\n") == lock.read_bytes().count(b"\r\n") + 1
 
 
 @slow

@@ -37,6 +37,13 @@ def test_one_read_only_file_stops_the_whole_write(tmp_path):
     assert [path.read_text() for path in paths] == ["old", "old"]
 
 
+def test_a_pipe_is_never_replaced_by_a_file(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with pytest.raises(BadInput, match="not an ordinary file"):
+        UserFiles([pipe]).write({pipe: b"new"})
+    assert pipe.is_fifo()
+
+
 def test_a_linked_folder_and_a_submodule_are_outside_the_project(tmp_path):
     project = tmp_path / "project"
     for folder in (tmp_path / "shared", project / ".git", project / "own", project / "vendor/.git"):
