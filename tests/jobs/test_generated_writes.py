@@ -107,7 +107,7 @@ def installed(folder, file):
 @pytest.mark.parametrize(
     "seed",
     [
-        *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2)),
+        *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2)),
         *(pytest.param(seed, marks=pytest.mark.soak) for seed in SOAK),
     ],
 )
