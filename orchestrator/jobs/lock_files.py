@@ -109,7 +109,8 @@ class ForeignLock:
                 plan = self._runner.plan(cell)
                 if plan.refusal and plan.refusal.outcome is Outcome.UNINSTALLABLE:
                     raise Uninstallable(plan.refusal.reason, plan.refusal.log)
-                return cell, plan.lock or self._lock
+                if not (plan.lock and self._rule_out_other_builds(plan.lock)):
+                    return cell, plan.lock or self._lock
             except Uninstallable as refusal:
                 build = failed_build(refusal.log)
                 if build and build.version and build not in self.unbuilt:
@@ -123,6 +124,17 @@ class ForeignLock:
         base = replace(self._base, extra=(*self._base.extra, *(name + self._limits[name] for name in held)))
         unbuilt = (f"{build.name}!={build.version}" for build in self.unbuilt)
         return constrained(base, [*(name + terms for name, terms in self._limits.items()), *unbuilt])
+
+    def _rule_out_other_builds(self, lock: Lock) -> bool:
+        """Rule out each plain 1.1 that uv took as 1.1+corp was yanked or did not fit. Return whether there was any."""
+        before = dict(self._limits)
+        for name, version in releases_in(lock).items():
+            if name in before and self._build(name) not in (None, Version(lock.versions[name]).local):
+                if Version(version) <= Version(self._had[name]):
+                    self._hold(name)
+                else:
+                    self._limits[name] = specifier([self._had[name]], [version], keep=self._limit_terms(name))
+        return self._limits != before
 
     def _hold_one_of(self, refusal: Uninstallable) -> bool:
         """Hold a package that a conflict names where it was. Return False if none is left to hold."""

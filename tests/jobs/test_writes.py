@@ -30,6 +30,7 @@ def test_a_pin_moves_forwards_to_a_version_that_exists_or_stays(firstbad, index)
         for version in versions.split():
             index.add(name, version, FINE)
     index.add("pulled", "1.1", yanked=True)
+    index.add("a", "1.2+corp", FINE, yanked=True)
     index.add("b", "2.0", requires=["c<1.1"])
     text = "a=={}+corp\nearly==2.0rc1\npulled==1.1\nb==1.0\nc==1.1\n"
     file = firstbad.write("requirements.txt", text.format("1.0"))
