@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from orchestrator.catalog.release import nightly_date
 from orchestrator.catalog.torch_index import without_build
-from orchestrator.investigate.locked import locked, releases_in
+from orchestrator.investigate.locked import freeze_of, locked, releases_in
 from orchestrator.investigate.trials import TrialResult
 from orchestrator.jobs.lock_files import ForeignLock, constrained
 from orchestrator.jobs.writing import hashes_of, installs_for
@@ -228,7 +228,8 @@ class PinnedRequirements(ForeignLock):
             terms |= RequirementsText(data).pins(self._python)
         pins = {name: Version(term.version).public for name, term in terms.items()}
         base = constrained(self._base.at("env", "upgraded"), list(self._exact_lines(terms)))
-        written = locked(self._runner, base, Freeze("", pins, loose=self._base.extra))
+        freeze = replace(freeze_of(self._project.locks, self._python), pins=pins, local={}, origins={})
+        written = locked(self._runner, base, freeze)
         if written.conflict:
             raise Trouble(f"The versions that passed cannot be installed from the files: {written.conflict}")
         return written.cell

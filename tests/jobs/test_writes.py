@@ -40,6 +40,16 @@ def test_a_pin_moves_forwards_to_a_version_that_exists_or_stays(firstbad, index)
 
 
 @slow
+def test_a_pin_from_after_the_cut_off_stays(firstbad, index):
+    for name in "ab":
+        publish(index, name, FINE, FINE, FINE, FINE)
+    firstbad.write("pyproject.toml", pyproject(["a", "b"], '[tool.uv]\nexclude-newer = "2011-12-01"'))
+    file = firstbad.write("requirements.txt", "a==1.2\nb==1.0\n")
+    firstbad("upgrade --write", USE_A)
+    assert file.read_text() == "a==1.2\nb==1.1\n"
+
+
+@slow
 def test_torch_keeps_its_build_and_gets_a_release_that_has_it(firstbad, index):
     for version in ("2.0", "2.1", "2.2"):
         index.add("torch", version)
