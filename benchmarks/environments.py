@@ -47,7 +47,7 @@ def main() -> None:
     names, counts = parser.parse_args().names, []
     print("| regression | without the guess | with it |\n|---|---|---|")
     for row in (row for row in REGRESSIONS if not names or row[0] in names):
-        with patch("orchestrator.investigate.which_release.guess_for", return_value=None):
+        with patch("orchestrator.questions.locate.releases.guess_for", return_value=None):
             plain = installed(*row)
         counts.append((plain, installed(*row)))
         print(f"| {row[1]} {row[-1]} | {plain} | {counts[-1][1]} |", flush=True)

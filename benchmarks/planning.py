@@ -15,7 +15,7 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 
-from orchestrator.matrices.expand import expand
+from orchestrator.matrix.expand import expand
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe
 from orchestrator.runner.runner import open_runner

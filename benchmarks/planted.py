@@ -10,11 +10,17 @@ import random
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import count as count_from
+from itertools import islice
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 
-from benchmarks.world import SCRIPT, Bug, World
-from orchestrator.model.finding import Cause, Culprit, Finding
+from benchmarks.upgrades import is_best, releases_of
+from benchmarks.world import CODE, SCRIPT, Bug, World
+from orchestrator.model.bounds import Tested
+from orchestrator.model.finding import PROJECT, Culprit, Finding
+from orchestrator.questions.core.investigation import Cause
 
 TESTS = [f"test_{file}.py::test_{number}" for file in "xy" for number in range(3)]
 SUBJECTS = ("weight", "bias", "mask", "label", "index", "cache")
@@ -180,6 +186,112 @@ def grade(planted: Planted, finding: Finding) -> str:
     return "partial" if finding.result.answered or any(named) else "none"
 
 
+def play_upgrade(seed: object) -> str | None:
+    """Grade the upgrade of a world. Each of these `play` functions gives None for a world that it does not suit."""
+    world = _with_a_skip(plant(seed), seed)
+    if not world:
+        return None
+    upgrade = world.upgrade()
+    chosen = releases_of(upgrade)
+    if not chosen:
+        return "none"
+    first_bad = {held.name: _number(held.first_bad) for held in upgrade.held_back if held.first_bad}
+    if world.failing(chosen) or not all(
+        world.failing(chosen | dict([release])) for release in first_bad.items()
+    ):
+        return "wrong"
+    return "exact" if is_best(world, upgrade) else "partial"
+
+
+def play_bounds(seed: object) -> str | None:
+    """A release that is said to pass, or to fail, must do so in the run that is cited. None may have skipped a test."""
+    world = _with_a_skip(plant(seed), seed)
+    if not world:
+        return None
+    bounds = world.bounds(*(f"{name}>=1.0" for name in world.packages)).bounds
+    ran = {probe.id: probe for probe, _ in world.probes.values()}
+
+    def bugs_in(tested: Tested) -> list[Bug]:
+        releases = {name: _number(version) for name, version in ran[tested.probe].lock.versions.items()}
+        return [bug for bug in world.bugs if bug.is_in(releases)]
+
+    for bound in bounds:
+        if any(map(bugs_in, bound.passing)) or any(
+            all(bug.skips for bug in bugs_in(tested)) for tested in bound.failing
+        ):
+            return "wrong"
+        allowed = SpecifierSet(bound.corrected or bound.declared)
+        if any(tested.version in allowed for tested in bound.failing):
+            return "wrong"
+    return "partial" if any(bound.untested for bound in bounds) else "exact"
+
+
+def play_revisions(seed: object) -> str | None:
+    """The releases of the first package become the commits of the user's project.
+
+    Lines move from commit to commit, so there is no decoy that differs from a bug only in the user's line.
+    """
+    planted = plant(seed)
+    if planted.axis:
+        return None
+
+    def own(name: str | None) -> str | None:
+        return CODE if name == "pa" else name
+
+    world = planted.world
+    world.packages = {own(name): count for name, count in world.packages.items()}
+    world.uninstallable = {(own(name), at) for name, at in world.uninstallable}
+    world.bugs = [
+        replace(
+            bug, package=own(bug.package), together=bug.together and (own(bug.together[0]), bug.together[1])
+        )
+        for bug in world.bugs
+        if not bug.line % 10
+    ]
+
+    def as_release(culprit: Culprit) -> Culprit:
+        if culprit.name != PROJECT:
+            return culprit
+        return Culprit(
+            CODE,
+            *(
+                commit and f"1.{int(commit[:10])}"
+                for commit in (culprit.good, culprit.bad, culprit.first_bad)
+            ),
+        )
+
+    finding = world.blame_revisions()
+    failures = (
+        replace(failure, culprits=tuple(map(as_release, failure.culprits))) for failure in finding.failures
+    )
+    return grade(planted, replace(finding, failures=tuple(failures)))
+
+
+def play_night(seed: object) -> str | None:
+    planted = plant(seed)
+    grades = [grade(planted, finding) for finding in planted.world.night(planted.axis)]
+    return min(grades, key=["wrong", "none", "partial", "exact"].index, default=None)
+
+
+def _with_a_skip(planted: Planted, seed: object) -> World | None:
+    """Return a world whose oldest releases pass. In half of the suites, some releases skip a test."""
+    world, dice = planted.world, random.Random(repr((seed, "skip")))
+    if planted.axis or world.failing(dict.fromkeys(world.packages, 0)):
+        return None
+    if world.tests is TESTS and dice.random() < 0.5:
+        name = dice.choice(list(world.packages))
+        world.bugs.append(Bug(TESTS[0], name, dice.randrange(1, world.packages[name]), skips=True))
+    return world
+
+
+PLAYS = {
+    "`upgrade`": play_upgrade,
+    "`bounds`": play_bounds,
+    "`blame` between revisions": play_revisions,
+    "`run --bisect-new`": play_night,
+}
+
+
 def _number(version: str | None) -> int:
     return int((version or "1.0").partition(".")[2])
 
@@ -188,6 +300,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--worlds", type=int, default=10_000)
     parser.add_argument("--flaky-worlds", type=int, default=1000)
+    parser.add_argument("--other-worlds", type=int, default=1000, help="for each of the other commands")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     print(
@@ -210,6 +323,11 @@ def main() -> None:
                 print(f"world {number}: {untrue}", flush=True)
         shares = " | ".join(f"{grades[one] / count:.1%}" for one in ("exact", "partial", "none"))
         print(f"| {label} | {count:,} | {shares} | {grades['wrong']} | {probes / count:.0f} |", flush=True)
+    for label, play in PLAYS.items() if options.other_worlds else ():
+        played = filter(None, (play((options.seed, number)) for number in count_from(0)))
+        grades = Counter(islice(played, options.other_worlds))
+        shares = " | ".join(f"{grades[kind] / grades.total():.1%}" for kind in ("exact", "partial", "none"))
+        print(f"| {label} | {grades.total():,} | {shares} | {grades['wrong']} | |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Play `--compare` against a made-up package whose time is noisy, and count its right and wrong answers.
 
-The real planners, oracle and driver run, with no process. Usage: python -m benchmarks.shifts [TRIALS] [ROW...]
+The real questions, oracle and driver run, with no process. Usage: python -m benchmarks.shifts [TRIALS] [ROW...]
 """
 
 import math
@@ -8,64 +8,21 @@ import random
 import statistics
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from benchmarks.world import SCRIPT, World
-from orchestrator.investigate.bisection import Bisection, Search
-from orchestrator.investigate.driver import drive
-from orchestrator.investigate.rebuild import Reading
-from orchestrator.investigate.shifts import shifts_along_axis, shifts_between_environments
-from orchestrator.investigate.sides import Side
-from orchestrator.model.cell import Cell
-from orchestrator.model.finding import Finding
-from orchestrator.model.observation import Observation
-from orchestrator.model.outcome import Outcome
-from orchestrator.model.quantity import Measurement, Quantity
-from orchestrator.report.findings.shifts import shift_finding
-from orchestrator.runner.axes import axis_for
+from orchestrator.model.quantity import Quantity
 
 VERSIONS = 64
 DEVIATION = 0.02
 """A run takes one second, give or take this much."""
 
 
-class MeasuredWorld(World):
-    """Every run passes. What it measures comes from each package's release, and from how many runs came before."""
-
-    def __init__(self, packages: dict[str, int], shows: Callable[[dict[str, int], int], str], **more):
-        super().__init__(packages, [SCRIPT], [], **more)
-        self.shows = shows
-
-    def compare(self, quantity: Quantity, good: int = 0, bad: int | None = None, **options) -> Finding:
-        """Bisect the first package."""
-        name, *others = self.packages
-        base = Cell(
-            replace(self._case(None), compare=quantity),
-            {},
-            frozen=tuple(f"{one}==1.0" for one in others if one not in self.follows),
-        )
-        bad = self.packages[name] - 1 if bad is None else bad
-        bisection = Bisection(base, axis_for(self, base, name, []), good, bad)
-        planner = shifts_along_axis(self._context(False), bisection, Search(**options))
-        return shift_finding(drive(self, planner), "world", name)
-
-    def compare_environments(self, quantity: Quantity) -> Finding:
-        case = replace(self._case(None), compare=quantity)
-        good = Cell(case, {"env": "good"}, frozen=tuple(f"{name}==1.0" for name in self.packages))
-        sides = (Side([Reading(cell)]) for cell in (good, Cell(case, {"env": "bad"})))
-        return shift_finding(
-            drive(self, shifts_between_environments(self._context(False), *sides)), "world", None
-        )
-
-    def plan(self, cell, cancelled=None):
-        plan = super().plan(cell)
-        return replace(plan, key=(plan.key[0], cell.case.compare.batch))
-
-    def earlier(self, cell):
-        return []
-
-    def _observe(self, releases, scope, dice):
-        return Observation(Outcome.PASS, measurements=(Measurement(self.shows(releases, len(self.probes))),))
+def measured(
+    packages: dict[str, int], shows: Callable[[dict[str, int], int], str], quantity: Quantity, **more
+) -> World:
+    """Return a world in which every run passes, and measures what `shows` says."""
+    return World(packages, [SCRIPT], [], compare=quantity, shows=shows, **more)
 
 
 @dataclass(frozen=True)
@@ -99,8 +56,8 @@ def trial(row: Row, seed: int) -> tuple[str, int]:
         deviations += dice.uniform(3, 50) if dice.random() < row.outliers else 0
         return f"time {1 + DEVIATION * deviations:.6f}"
 
-    world = MeasuredWorld({"lib": VERSIONS}, seconds)
-    named = [shift.first_bad for shift in world.compare(Quantity("time")).compared.shifts]
+    world = measured({"lib": VERSIONS}, seconds, Quantity("time"))
+    named = [shift.first_bad for shift in world.bisect("lib").compared.shifts]
     is_exact = row.step and named == [f"1.{first}"]
     return "exact" if is_exact else "wrong" if named else "none", len(world.probes)
 

@@ -13,8 +13,10 @@ from orchestrator.model.finding import Verdict
 from orchestrator.model.observation import Observation
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.signature import Signature
-from orchestrator.search.plan import Question
-from orchestrator.search.planner import Planner
+from orchestrator.model.trial import Phase
+from orchestrator.search.boundary import find_boundary
+from orchestrator.search.evidence import Evidence
+from orchestrator.search.plan import Problem
 
 VERSIONS = 64
 PASS = Observation(Outcome.PASS)
@@ -78,17 +80,22 @@ ROWS = (
 
 def trial(row: Row, dice: random.Random) -> Trial:
     first_bad = dice.randrange(1, VERSIONS)
-    planner = Planner(Question(VERSIONS, 0, VERSIONS - 1, flaky=row.flaky, slots=row.slots))
-    rounds = 0
-    while (conclusion := planner.conclusion) is None:
-        rounds += planner.phase == "narrow"
-        for ask in planner.wanted()[: row.slots]:
+    problem, evidence = Problem(VERSIONS, 0, VERSIONS - 1, flaky=row.flaky, slots=row.slots), Evidence(None)
+    search, rounds = find_boundary(problem, evidence), 0
+    while True:
+        try:
+            wanted = next(search)
+        except StopIteration as end:
+            conclusion = end.value
+            break
+        rounds += wanted.phase is Phase.NARROW
+        for ask in wanted.asks[: row.slots]:
             rate = row.bad_rate if ask.index >= first_bad else row.good_rate
-            planner.tell(ask, FAIL if dice.random() < rate else PASS)
+            evidence.add(ask, FAIL if dice.random() < rate else PASS)
     named = conclusion.result is Verdict.FOUND
     right = named and row.bad_rate != row.good_rate and conclusion.first_bad == first_bad
-    environments = {(told.ask.index, told.ask.policy) for told in planner.trail()}
-    return Trial(named, right, len(planner.trail()), len(environments), rounds)
+    environments = {(ask.index, ask.policy) for ask in evidence.told}
+    return Trial(named, right, len(evidence.told), len(environments), rounds)
 
 
 def score(row: Row, trials: int, seed: int) -> Score:

@@ -1,10 +1,10 @@
-"""A made-up world of packages and tests, in which the real planners, oracle and driver run without any process.
+"""A made-up world of packages and tests, in which the real questions, oracle and driver run without any process.
 
-`World` stands in for the runner alone: it resolves a cell by a table, and works out what each test would do.
+`World` is the lab, and the runner behind the driver: it resolves by a table, and works out what each test does.
 """
 
 import random
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import Future
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
@@ -12,41 +12,51 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from packaging.requirements import Requirement
 from packaging.version import Version
 
+from orchestrator.catalog.axis import Axis
+from orchestrator.catalog.clone import Commit
 from orchestrator.catalog.release import File, Release
-from orchestrator.investigate.along_axis import along_axis
-from orchestrator.investigate.between_environments import between_environments
-from orchestrator.investigate.bisection import Bisection, Search
-from orchestrator.investigate.context import Context
-from orchestrator.investigate.driver import drive
-from orchestrator.investigate.newest_passing import newest_passing
-from orchestrator.investigate.rebuild import Reading
-from orchestrator.investigate.sides import Side
-from orchestrator.investigate.which_pairs import Pairs, which_pairs
-from orchestrator.model.case import Case
+from orchestrator.model.case import Case, Span
 from orchestrator.model.cell import Cell
 from orchestrator.model.checks import Checks, Scope
+from orchestrator.model.events import Note
 from orchestrator.model.finding import Finding
 from orchestrator.model.lock import Distribution, Lock
 from orchestrator.model.machine import HostKind, Machine
-from orchestrator.model.observation import Observation
+from orchestrator.model.observation import FailedBuild, Observation
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe, Result
+from orchestrator.model.quantity import Measurement, Quantity
 from orchestrator.model.recipe import Launch
+from orchestrator.model.requirement import SNAPSHOT
 from orchestrator.model.signature import Frame, Signature, of_tests
+from orchestrator.model.trial import Phase, Planning, Resolved, Trial, TrialResult
 from orchestrator.model.upgrade import Upgrade
-from orchestrator.report.findings.bisection import bisection_finding
-from orchestrator.report.findings.blame import blame_finding
-from orchestrator.report.findings.pairs import pairs_finding
-from orchestrator.report.findings.prose import sentence
-from orchestrator.report.findings.upgrade import upgrade_of
-from orchestrator.runner.axes import axis_for
+from orchestrator.questions.bisect import bisect_question
+from orchestrator.questions.blame import blame_question
+from orchestrator.questions.bounds import start_for, which_bounds
+from orchestrator.questions.core.cells import frozen
+from orchestrator.questions.core.context import Context
+from orchestrator.questions.core.finding import finding_of, publishing
+from orchestrator.questions.core.investigation import Investigation
+from orchestrator.questions.locate.releases import Search
+from orchestrator.questions.night import NewFailure, questions_about
+from orchestrator.questions.pairs import pairs_question
+from orchestrator.questions.revisions import CodeOrPackages
+from orchestrator.questions.sides.companions import Companions
+from orchestrator.questions.sides.rebuild import Rebuilt
+from orchestrator.questions.upgrade import newest_passing
+from orchestrator.runner.driver import drive
 from orchestrator.runner.placing import Plan
 from orchestrator.search.plan import Guess
 
 MACHINE = Machine("here", HostKind("linux"), ("any",), cores=1, memory=0)
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
+PYTHON = "3.11.0"
+CODE = "own"
+"""A package of this name stands for the user's project, and its releases for commits."""
 SCRIPT = ""
 """A world whose only test has this name runs a script."""
 
@@ -70,6 +80,10 @@ class Bug:
     """These earlier releases have it too."""
     together: tuple[str, int] | None = None
     """It shows only if this other package has reached this release."""
+    skips: bool = False
+    """It skips the test, and does not fail it."""
+    builds: bool = False
+    """It fails the package's build."""
     line: int = 1
     function: str = "work"
     """The user's own line calls this function of the package, which raises the error if `on_stack`."""
@@ -114,66 +128,163 @@ class World:
     seed: object = 0
     guess: Guess = lambda indices, error, starts_with_a_pass: None
     probes: dict[object, tuple[Probe, Observation]] = field(default_factory=dict)
+    compare: Quantity | None = None
+    shows: Callable[[dict[str, int], int], str] | None = None
+    """What a passing run measures, from each package's release and from how many runs came before."""
+    told: list[Note] = field(default_factory=list)
+    settled: list[Finding] = field(default_factory=list)
     cancelled = False
     interruptible = nullcontext
 
     def blame(self, *, flaky: bool = False, expect: str | None = None) -> Finding:
         """Blame between the oldest and the newest release of everything."""
-        context, case = self._context(flaky), self._case(expect)
-        good = Cell(case, {"env": "good"}, frozen=tuple(f"{name}==1.0" for name in self.packages))
-        sides = (Side([Reading(cell)]) for cell in (good, Cell(case, {"env": "bad"})))
-        return blame_finding(drive(self, between_environments(context, *sides)), context.steps)
+        case, context = self._case(expect), self._context(flaky)
+        good = Cell(case, {"env": "good"}, frozen=self._oldest())
+        return self._finding(
+            context,
+            blame_question(context, Rebuilt.of(good), Rebuilt.of(Cell(case, {"env": "bad"}))).search(),
+        )
 
     def bisect(self, package: str, good: int | None = 0, bad: int | None = None, **options: Any) -> Finding:
         """Bisect one package, with the others at their oldest release unless they follow it."""
         case, search = self._case(options.pop("expect", None)), Search(**options)
-        base = Cell(
-            case, {}, frozen=tuple(f"{name}==1.0" for name in self.packages if name not in self.follows)
-        )
-        last = self.packages[package] - 1
-        bisection = Bisection(base, axis_for(self, base, package, []), good, last if bad is None else bad)
+        base = Cell(case, {}, frozen=self._oldest(self.follows))
+        ends = (None if end is None else f"1.{end}" for end in (good, bad))
         context = self._context(search.flaky)
-        return bisection_finding(drive(self, along_axis(context, bisection, search)), context.steps)
+        return self._finding(context, bisect_question(context, base, Span(package, *ends), search).search())
 
     def upgrade(self) -> Upgrade:
         """Upgrade from the oldest release of everything."""
-        case = self._case(None)
-        locked = Cell(case, {"env": "locked"}, extra=tuple(f"{name}==1.0" for name in self.packages))
-        newest = Cell(case, {"env": "newest"})
-        planner = newest_passing(self._context(False), locked, lambda _: newest, lambda best: best.cell)
-        return upgrade_of(drive(self, planner), (), None)
+        locked = Cell(self._case(None), {"env": "locked"}, extra=self._oldest())
+        return drive(self, newest_passing(self._context(), locked, _LockFile(locked.case), ()))[0]
 
-    def pairs(self, first: str, second: str) -> Finding:
+    def pairs(self, first: str, second: str, **options: Any) -> Finding:
         """Map two packages, with the others at their oldest release."""
-        base = Cell(self._case(None), {}, frozen=tuple(f"{name}==1.0" for name in self.packages))
-        pairs = Pairs(base, *(axis_for(self, base, name, []) for name in (first, second)))
-        return pairs_finding(drive(self, which_pairs(self._context(flaky=False), pairs)))
+        base, search = Cell(self._case(None), {}, frozen=self._oldest()), Search(**options)
+        context = self._context(search.flaky)
+        return self._finding(
+            context, pairs_question(context, base, [Requirement(first), Requirement(second)], search).search()
+        )
+
+    def bounds(self, *ranges: str, scan: bool = False) -> Finding:
+        """Test the ranges that a project declares. Its lock has the oldest release of everything."""
+        base, needs, context = Cell(self._case(None), {}), list(map(Requirement, ranges)), self._context()
+
+        def question() -> Planning[Investigation]:
+            (newest,) = yield from context.run([Trial(base)], Phase.ENDS)
+            start = yield from start_for(context, base, newest, dict.fromkeys(self.packages, "1.0"), needs)
+            return (
+                yield from which_bounds(Companions(context, base, (), start.lock), start, needs, scan=scan)
+            )
+
+        return self._finding(context, question())
+
+    def blame_revisions(self) -> Finding:
+        """Blame between the first commit, locked to the oldest releases, and the last, locked to the newest."""
+        context, history = self._context(), _History(self)
+        commits = history.ids[0], history.ids[-1]
+        sides = history.side(commits[0], "good"), history.side(commits[1], "bad")
+        return self._finding(
+            context, blame_question(context, *sides, CodeOrPackages(history, commits, commits)).search()
+        )
+
+    def night(self, axis: str | None = None) -> list[Finding]:
+        """Explain a cell that had the oldest releases last night, and has the newest now: of one package, or of all."""
+        case, last = self._case(None), f"1.{self.packages[axis or next(iter(self.packages))] - 1}"
+        then, now = Cell(case, {}, extra=self._oldest()), Cell(case, {})
+        if axis:
+            then = Cell(case, {axis: "1.0"}, extra=self._oldest([axis, *self.follows]))
+            now = then.at(axis, last)
+        passed, failed = drive(self, self._context().run([Trial(then), Trial(now)], Phase.STORED))
+        findings = []
+        for question in questions_about(NewFailure(passed, failed)) if failed.probe.failure else ():
+            if found := drive(self, question(context := self._context())):
+                findings.append(finding_of(found, context.steps, "night"))
+        return findings
 
     def failing(self, releases: dict[str, int]) -> set[str]:
         """Return the checks that have a bug in these releases, whether or not a run would get to them."""
         return {bug.check for bug in self.bugs if bug.is_in(releases)}
 
-    def _context(self, flaky: bool) -> Context:
-        return Context(self, MACHINE, sentence, flaky, self.guess)
+    def _oldest(self, but: Collection[str] = ()) -> tuple[str, ...]:
+        return tuple(f"{name}==1.0" for name in self.packages if name not in but and name != CODE)
+
+    def _context(self, flaky: bool = False) -> Context:
+        context = Context(self, self.told.append, flaky=flaky, guess=self.guess)
+        return publishing(context, self.settled.append, "so far")
 
     def _case(self, expect: str | None) -> Case:
-        return Case("world", Path(__file__).parent, requirements=tuple(self.packages), expect=expect)
+        names = tuple(name for name in self.packages if name != CODE)
+        return Case("world", Path(__file__).parent, requirements=names, expect=expect, compare=self.compare)
 
-    # What follows is the part of `Runner` that planners and the driver use.
+    def _finding(self, context: Context, question: Planning[Investigation]) -> Finding:
+        return finding_of(drive(self, question), context.steps, "world")
 
-    @property
-    def fleet(self) -> Any:
-        return self
+    # The lab, as questions see it
 
-    @property
-    def catalog(self) -> Any:
-        return self
+    platforms = MACHINE.platforms
 
-    def name(self, name: str, version: str) -> None:
-        """Do nothing, as a world has no cut-off to let a version past."""
+    def pythons(self) -> list[str]:
+        return [PYTHON]
+
+    def find_python(self, wanted: str) -> str:
+        return PYTHON
+
+    def choose_python(self, case: Case, needed: object, wished: object = ()) -> str:
+        return PYTHON
 
     def releases(self, name: str) -> list[Release]:
         return [Release(Version(f"1.{minor}"), (_FILE,)) for minor in range(self.packages[name])]
+
+    def package_axis(self, name: str, builds: object = (), *, pre: bool = False, keep: object = ()) -> Axis:
+        releases = {str(release.version): release for release in self.releases(name)}
+        return Axis(name, tuple(releases), releases)
+
+    def axis(self, base: Cell, name: str, ends: object, *, pre: bool = False) -> Axis:
+        return self.package_axis(name)
+
+    def pinned_releases(self, base: Cell, varied: object) -> list[Release]:
+        return []
+
+    def resolve(self, cell: Cell) -> Resolved:
+        plan = self.plan(cell)
+        return Resolved(plan.key, plan.lock, plan.refusal)
+
+    def missing(self, lock: Lock) -> dict[str, int]:
+        return {}
+
+    def size_of(self, file: File) -> int:
+        return file.size
+
+    def launch(self, cell: Cell) -> Launch:
+        return self.plan(cell).launch
+
+    def build_requirements(self, name: str, version: str) -> tuple[str, ...]:
+        return ()
+
+    def earlier(self, cell: Cell) -> list[Probe]:
+        return [
+            probe
+            for probe, _ in self.probes.values()
+            if probe.launch.scope == cell.scope and not self.compare
+        ]
+
+    def each(self, work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+        return list(map(work, items))
+
+    def read(self, lock: Lock, patterns: object) -> dict[str, str]:
+        """Return each package's source. Its functions are there whether or not they have their bugs yet."""
+        if patterns == ["*.dist-info/METADATA"]:
+            return {}
+        files = {f"{name}.py": "" for name in self.packages}
+        for bug in (bug for bug in self.bugs if bug.package):
+            function, message = bug.as_in(_numbers(lock.versions))
+            files[f"{bug.package}.py"] += (
+                f"def {function}():\n    raise Error({message.partition(': ')[2]!r})\n"
+            )
+        return files
+
+    # The runner, as the driver sees it
 
     def plan(self, cell: Cell, cancelled: object = None) -> Plan:
         pins = dict(line.split("==") for line in (*(cell.frozen or ()), *cell.extra) if "==" in line)
@@ -181,12 +292,26 @@ class World:
         pulled = {
             name: cell.packages[leader] for name, leader in self.follows.items() if leader in cell.packages
         }
-        versions = newest | pulled | cell.prefer | pins | cell.packages
-        files = tuple(Distribution(name, one, "wheel", "", one) for name, one in versions.items())
+        versions = (
+            newest
+            | pulled
+            | cell.prefer
+            | pins
+            | cell.packages
+            | ({CODE: cell.case.env[CODE]} if CODE in cell.case.env else {})
+        )
+        files = tuple(
+            Distribution(
+                name, version, "project" if name == CODE else "wheel", SNAPSHOT * (name == CODE), version
+            )
+            for name, version in versions.items()
+        )
         launch, key = Launch("world", "", scope=cell.scope), (tuple(versions.values()), cell.scope)
+        if cell.case.compare:
+            key = key[0], cell.case.compare.batch
         if self.uninstallable & set(_numbers(versions).items()):
             return Plan(cell, launch, MACHINE, key, refusal=Result(Outcome.UNINSTALLABLE, reason="No wheel."))
-        return Plan(cell, launch, MACHINE, key, Lock("3.11.0", "linux", files))
+        return Plan(cell, launch, MACHINE, key, Lock(PYTHON, "linux", files))
 
     def stored(self, plan: Plan, repeat: int = 0) -> Probe | None:
         return self.probes.get((plan.key, repeat), (None,))[0]
@@ -196,7 +321,10 @@ class World:
             seen = Observation(Outcome.UNINSTALLABLE, reason="No wheel.")
             if plan.lock:
                 dice = random.Random(repr((self.seed, plan.key, repeat)))
-                seen = self._observe(_numbers(plan.lock.versions), plan.cell.scope, dice)
+                releases = _numbers(plan.lock.versions)
+                seen = self._observe(releases, plan.cell.scope, dice)
+                if self.shows and seen.outcome is Outcome.PASS:
+                    seen = replace(seen, measurements=(Measurement(self.shows(releases, len(self.probes))),))
             probe = Probe(
                 f"{len(self.probes):08}", "world", plan.cell.values, seen.outcome, NOW, seen.signature
             )
@@ -210,31 +338,10 @@ class World:
     def observe(self, probe: Probe) -> Observation:
         return self.probes[probe.key, probe.repeat][1]
 
-    def earlier(self, cell: Cell) -> list[Probe]:
-        return [probe for probe, _ in self.probes.values() if probe.launch.scope == cell.scope]
-
-    def each(self, work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-        return list(map(work, items))
-
     def submit(self, work: Callable[[], Any]) -> Future[Any]:
         future: Future[Any] = Future()
         future.set_result(work())
         return future
-
-    def read(self, probe: Probe, patterns: object) -> dict[str, str]:
-        """Return each package's source. Its functions are there whether or not they have their bugs yet."""
-        if not probe.lock or patterns == ["*.dist-info/METADATA"]:
-            return {}
-        files = {f"{name}.py": "" for name in self.packages}
-        for bug in (bug for bug in self.bugs if bug.package):
-            function, message = bug.as_in(_numbers(probe.lock.versions))
-            files[f"{bug.package}.py"] += (
-                f"def {function}():\n    raise Error({message.partition(': ')[2]!r})\n"
-            )
-        return files
-
-    def missing(self, machine: Machine, lock: Lock) -> dict[str, int]:
-        return {}
 
     def emit(self, event: object) -> None:
         """Nobody watches."""
@@ -246,10 +353,16 @@ class World:
         def error(check: str, before: Iterable[str] = ()) -> Signature | None:
             for bug in self.bugs:
                 reached = bug.check == check and bug.is_in(releases) and bug.after in (None, *before)
-                if reached and dice.random() < bug.rate:
+                if reached and not (bug.skips or bug.builds) and dice.random() < bug.rate:
                     return bug.error(releases)
             return None
 
+        for bug in (bug for bug in self.bugs if bug.builds and bug.is_in(releases)):
+            build = FailedBuild(bug.package, f"1.{releases[bug.package]}", bug.error(releases))
+            return Observation(Outcome.UNINSTALLABLE, failed_build=build)
+        skipped = {bug.check for bug in self.bugs if bug.skips and bug.is_in(releases)}
+        if SCRIPT in skipped:
+            return Observation(Outcome.SKIP)
         if self.tests == [SCRIPT]:
             found = error(SCRIPT)
             return Observation(Outcome.FAIL if found else Outcome.PASS, found)
@@ -257,7 +370,7 @@ class World:
         files = dict.fromkeys(map(_file, tests))
         failed = {file: found for file in files if (found := error(file))}
         passed, ran = {file for file in files if file not in failed}, []
-        waiting = [test for test in tests if _file(test) in passed]
+        waiting = [test for test in tests if _file(test) in passed and test not in skipped]
         while waiting and (scope.keep_going or not (failed.keys() & files or (failed and self.exit_first))):
             ran.append(waiting.pop(0))
             if found := error(ran[-1], ran):
@@ -265,14 +378,77 @@ class World:
             else:
                 passed.add(ran[-1])
         checks = Checks(
-            frozenset(passed), failed=failed, groups=frozenset(files), stopped_early=bool(waiting)
+            frozenset(passed),
+            frozenset(skipped.intersection(tests)),
+            failed,
+            groups=frozenset(files),
+            stopped_early=bool(waiting),
         )
         if failed:
             return Observation(Outcome.FAIL, of_tests(failed), checks=checks)
         return Observation(Outcome.PASS, checks=checks)
 
 
-_FILE = File("any.whl", "", size=1)
+@dataclass
+class _LockFile:
+    case: Case
+    unbuilt: tuple = ()
+
+    def newest(self, lock: Lock) -> Cell:
+        return Cell(self.case, {"env": "newest"})
+
+    def as_written(self, best: TrialResult) -> Cell:
+        return best.cell
+
+    def fits(self, lock: Lock) -> bool:
+        return True
+
+    def held_back(self, newest: Lock) -> list:
+        return []
+
+    def notes(self, final: Lock) -> list:
+        return []
+
+
+class _History:
+    """The project's revisions, and its repository: one straight line, with a commit for each release of `CODE`."""
+
+    is_shallow, public = False, "repository"
+
+    def __init__(self, world: World) -> None:
+        self._world, self.history, self.base = world, self, Cell(world._case(None), {})
+        self.ids = [f"{number:010}" + "c" * 30 for number in range(world.packages[CODE])]
+
+    def code(self, commit: str, label: str) -> Cell:
+        return Cell(replace(self.base.case, env={CODE: f"1.{self.ids.index(commit)}"}), {"env": label})
+
+    def side(self, commit: str, label: str) -> Rebuilt:
+        pins = () if commit == self.ids[-1] else self._world._oldest()
+        return Rebuilt.of(replace(self.code(commit, label), extra=pins))
+
+    def mixed(self, code: Cell, packages: Iterable[Distribution], label: str) -> Cell:
+        return frozen(code, packages).at("env", label)
+
+    def resolve(self, reference: str) -> str:
+        return next(commit for commit in self.ids if commit.startswith(reference))
+
+    def fork(self, first: str, second: str) -> str:
+        return min(first, second)
+
+    def count(self, old: str, new: str) -> int:
+        return self.ids.index(new) - self.ids.index(old)
+
+    def title(self, commit: str) -> str:
+        return f"Change {self.ids.index(commit)}"
+
+    def line(self, ancestor: str, tip: str) -> list[Commit]:
+        places = range(self.ids.index(ancestor), self.ids.index(tip) + 1)
+        return [
+            Commit(id=self.ids[at], parents=tuple(self.ids[max(at - 1, 0) : at]), made=NOW) for at in places
+        ]
+
+
+_FILE = File("any-1-py3-none-any.whl", "", size=1)
 
 
 def _file(test: str) -> str:

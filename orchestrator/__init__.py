@@ -7,12 +7,12 @@ from importlib import import_module
 
 TYPE_CHECKING = False  # importing typing would delay the command's signal handlers
 if TYPE_CHECKING:
-    from orchestrator.jobs.api import *  # noqa: F403
+    from orchestrator.api.public import *  # noqa: F403
 else:
 
     def __getattr__(name: str) -> object:
         if name == "__all__" or (not name.startswith("_") and name in __getattr__("__all__")):
-            return getattr(import_module("orchestrator.jobs.api"), name)
+            return getattr(import_module("orchestrator.api.public"), name)
         raise AttributeError(f"module 'orchestrator' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

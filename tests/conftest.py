@@ -76,7 +76,7 @@ def lib(firstbad, index):
 @pytest.fixture
 def no_guess(monkeypatch):
     """Makes a search halve its range, for a test that needs it to meet the versions that a guess would pass over."""
-    monkeypatch.setattr("orchestrator.investigate.which_release.guess_for", lambda *_: None)
+    monkeypatch.setattr("orchestrator.questions.locate.releases.guess_for", lambda *_: None)
 
 
 @pytest.fixture

@@ -4,16 +4,17 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
-from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from orchestrator.cli.exits import Exit, answer_so_far
-from orchestrator.cli.options import Form
+from orchestrator.cli.given import settings_of
+from orchestrator.cli.options import Form, Given
 from orchestrator.cli.pair_map import say_map
 from orchestrator.cli.terminal import outcome_text, plain, say, say_facts, say_json, say_table
 from orchestrator.model.cell import describe
+from orchestrator.model.errors import BadInput
 from orchestrator.model.events import Event, Note, Probed, Settled
 from orchestrator.model.finding import Finding
 from orchestrator.model.outcome import Outcome
@@ -24,31 +25,50 @@ from orchestrator.report.bounds import BOUND_HEADINGS, bound_rows
 from orchestrator.report.data import finding_json, hosts_json
 from orchestrator.report.reproducer_files import ReproducerFiles, reproducer_files
 from orchestrator.report.upstream import bug_report
-from orchestrator.report.wording import CAUSE_HEADINGS, causes, facts, headline
+from orchestrator.report.wording import CAUSE_HEADINGS, causes, facts, headline, proved
 from orchestrator.system import folders
 from orchestrator.system.snapshots import Snapshots
 
 if TYPE_CHECKING:
-    from orchestrator.jobs.searching import Answer
+    from orchestrator.api.asking import Answer, Request
     from orchestrator.runner.preview import Preview
     from orchestrator.runner.settings import Settings
+
+
+def say_dry_run(request: "Request[Any]", given: Given) -> Exit:
+    from orchestrator.api.asking import dry_run
+
+    if given["markdown"]:
+        raise BadInput("A dry run has no answer to paste. Give --markdown or --dry-run, not both.")
+    with settings_of(given) as settings:
+        preview = dry_run(request, settings)
+    return say_preview(preview, as_json=given["as_json"])
 
 
 def say_answer(answer: "Answer", form: Form) -> Exit:
     finding = answer.finding
     say_in_form(form, finding, answer.probes, set_aside=hosts_json(answer.set_aside))
-    if finding.incomplete:
+    if finding.incomplete or finding.unfinished:
         return Exit.INCOMPLETE
     return Exit.OK if finding.result.answered else Exit.NO_ANSWER
 
 
 @contextmanager
-def keeping_answer(settings: "Settings", form: Form) -> Iterator["Settings"]:
-    """Yield settings under which an answer that has been confirmed is printed even if the command is cut short."""
+def keeping_answer(settings: "Settings", form: Form, *, of_a_run: bool = False) -> Iterator["Settings"]:
+    """Yield settings under which each culprit is printed once it is proved, and again if the command is cut short."""
     probes: list[Probe] = []
+    findings: dict[str, Finding] = {}
+    said: set[str] = set()
 
-    def say_so_far(finding: Finding, error: str) -> None:
-        say_in_form(form, finding, probes, error=error, set_aside=[])
+    def say_so_far(error: str) -> None:
+        if of_a_run and form == "json":
+            say_json(
+                {"error": error, "unfinished": True, "findings": list(map(finding_json, findings.values()))},
+                probes,
+            )
+        else:
+            for finding in findings.values():
+                say_in_form(form, finding, probes, error=error, set_aside=[])
         sys.stdout.flush()
 
     def listen(event: Event) -> None:
@@ -56,8 +76,11 @@ def keeping_answer(settings: "Settings", form: Form) -> Iterator["Settings"]:
         if isinstance(event, Probed):
             probes.append(event.probe)
         elif isinstance(event, Settled):
-            answer_so_far[:] = [partial(say_so_far, event.finding)]
-            settings.listener(Note(f"{headline(event.finding)} Stored as {event.finding.id[:8]}."))
+            finding = findings[event.finding.id] = event.finding
+            answer_so_far[:] = [say_so_far]
+            for line in (line for line in proved(finding) if line not in said):
+                said.add(line)
+                settings.listener(Note(f"{line} Stored as {finding.id[:8]}."))
 
     yield replace(settings, listener=listen)
     answer_so_far.clear()

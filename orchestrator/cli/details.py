@@ -6,9 +6,9 @@ from orchestrator.cli.answers import say_finding
 from orchestrator.cli.terminal import outcome_text, plain, say, say_facts, say_json, say_table
 from orchestrator.model.cell import describe
 from orchestrator.model.finding import Finding
+from orchestrator.model.phrases import abbreviated
 from orchestrator.model.probe import Probe
 from orchestrator.report.data import finding_json, probe_json
-from orchestrator.report.wording import abbreviated
 from orchestrator.store.store import Store
 
 LOG_LINES = 30

@@ -31,5 +31,10 @@ def say_error(message: str, *, shown: bool = False) -> None:
     if answer_so_far:
         answer_so_far.pop()(message.removeprefix("error: "))
     elif "--json" in options:
-        fields = {"schema": SCHEMA, "error": message.removeprefix("error: "), "probes": []}
+        fields = {
+            "schema": SCHEMA,
+            "error": message.removeprefix("error: "),
+            "unfinished": interrupted.is_set(),
+            "probes": [],
+        }
         print(json.dumps(fields), flush=True)  # noqa: T201

@@ -12,6 +12,7 @@ from orchestrator.cli.options import Form, Given
 from orchestrator.cli.progress import Progress
 from orchestrator.cli.terminal import never_show
 from orchestrator.model.case import Case
+from orchestrator.model.cell import ABSENT
 from orchestrator.model.errors import BadInput, nearest
 from orchestrator.runner.settings import Settings
 from orchestrator.spec import tables, values
@@ -33,6 +34,7 @@ def settings_of(given: Given) -> Iterator[Settings]:
             torch_index=given.get("torch_index"),
             rerun=given.get("rerun", False),
             max_age=given.get("max_age"),
+            max_time=given.get("max_time"),
             listener=progress.show,
             confirm=progress.confirm,
         )
@@ -106,6 +108,10 @@ def _as_given(given: Given) -> tuple[Case, dict[str, str]]:
         env=case.env | variables,
     )
     held = {axis: values.axis_value(axis, given[axis], Path()) for axis in ("cuda", "image") if given[axis]}
+    if given["python"] and (given.get("axis") in ("python", "image") or held.get("image", ABSENT) != ABSENT):
+        raise BadInput(
+            "--python would have no effect, as the axis or the image decides the Python. Leave it out."
+        )
     params = pairs("--param", given["param"])
     for name in params.keys() - case.params.keys():
         raise BadInput(f"--param: {case.name} has no parameter called {name}.{nearest(name, case.params)}")

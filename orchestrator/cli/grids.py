@@ -9,17 +9,17 @@ from rich.text import Text
 
 from orchestrator.cli.answers import say_finding
 from orchestrator.cli.terminal import STYLES, plain, say, say_table
+from orchestrator.matrix.compare import Comparison, Shift
 from orchestrator.model.cell import ABSENT, describe
 from orchestrator.model.lock import Move
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.phrases import counted, first_few, listed
 from orchestrator.model.run import Entry, Run
 from orchestrator.report.cell_styles import Legend, State, cell_style, state, tally
-from orchestrator.report.compare import Comparison, Shift
 from orchestrator.report.grid import headings, layout
 
 if TYPE_CHECKING:
-    from orchestrator.jobs.run import Ran
+    from orchestrator.api.run import Ran
 
 MAX_LISTED = 20
 

@@ -88,6 +88,12 @@ probing = _together(
     ),
     click.option("--rerun", is_flag=True, help="Run everything again, even if a result is stored."),
     click.option("--dry-run", is_flag=True, help="Resolve and say what would run, but install nothing."),
+    click.option(
+        "--max-time",
+        callback=duration,
+        metavar="TIME",
+        help="Stop after this long, such as 6h, with what is known.",
+    ),
     yes,
     as_json,
 )

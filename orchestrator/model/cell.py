@@ -15,6 +15,8 @@ SETTING_AXES = ("python", "cuda", "image", "env")
 TOOL = "build:"
 """An axis with this before a package's name pins that package wherever it is a tool in another's build."""
 
+VARIABLE = "$"
+"""The start of the name of a difference between two cells that is an environment variable."""
 ABSENT = "none"
 """This is the value of a package that is not installed, and of the image of a venv cell."""
 
@@ -46,6 +48,9 @@ class Cell:
     """Where the freeze or lock behind this cell has the packages that are on no index."""
     indexes: tuple[str, ...] = field(default=(), repr=False)
     """The indexes that it names."""
+
+    def __hash__(self) -> int:
+        return hash((self.case.name, frozenset(self.values.items()), self.extra, self.frozen, self.as_of))
 
     @property
     def packages(self) -> dict[str, str]:

@@ -13,6 +13,11 @@ class Note:
     """A note says something that the user should know."""
 
     text: str
+    code: str = ""
+    """Its kind, for programs. The text may be reworded in any release."""
+
+    def __str__(self) -> str:
+        return self.text
 
 
 class Stage(StrEnum):
@@ -59,7 +64,7 @@ class Remaining:
 
 @dataclass(frozen=True)
 class Settled:
-    """A bisection has confirmed its boundary and stored this finding. It may still go on to the fix or the commit."""
+    """A search has proved more, and stored this finding. While it goes on, the finding is `unfinished`."""
 
     finding: Finding
 

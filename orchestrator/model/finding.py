@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
 from orchestrator.model.bounds import Bound
 from orchestrator.model.lock import Move
@@ -10,6 +11,11 @@ from orchestrator.model.pair_map import PairMap
 from orchestrator.model.quantity import Compared
 from orchestrator.model.signature import Signature
 
+if TYPE_CHECKING:
+    from orchestrator.model.events import Note
+
+UNCODED = "uncoded"
+"""The code of a note that has none."""
 PROJECT = "your project"
 """This is the name of the culprit when it is the user's own code."""
 UNCOMMITTED = "uncommitted changes"
@@ -81,7 +87,7 @@ class Culprit:
 
 
 @dataclass(frozen=True)
-class Cause:
+class ExplainedFailure:
     """This is the answer for one group of failing tests, or for a script's one failure."""
 
     tests: tuple[str, ...]
@@ -156,7 +162,7 @@ class Finding:
     commit_range: tuple[str, ...] = ()
     """These are the nearest commits on either side of the change, older first, when no one commit can be named."""
 
-    failures: tuple[Cause, ...] = ()
+    failures: tuple[ExplainedFailure, ...] = ()
     """There is one for each cause. In a bisection, the fields above are about the first."""
     already_failing: tuple[str, ...] = ()
     """These tests fail at both ends, and were set aside."""
@@ -171,9 +177,17 @@ class Finding:
     bounds: tuple[Bound, ...] = ()
     """A finding of `bounds` has one for each direct dependency, and no culprits."""
     compared: Compared | None = None
+    note_codes: tuple[str, ...] = ()
+    """The kind of each note. A finding that version 0.1.0 stored has none."""
+    unfinished: bool = False
+    """Whether the search was stopped before its end. What it names had been proved by then."""
 
-    def noted(self, *notes: str) -> "Finding":
-        return replace(self, notes=(*self.notes, *notes))
+    def noted(self, *notes: "Note | str") -> "Finding":
+        """Return it with more notes, and their codes in step."""
+        codes = [
+            getattr(note, "code", "") or UNCODED for note in (*self.notes[len(self.note_codes) :], *notes)
+        ]
+        return replace(self, notes=(*self.notes, *map(str, notes)), note_codes=(*self.note_codes, *codes))
 
     @property
     def explains(self) -> str | None:

@@ -36,6 +36,8 @@ class Observation:
     failed_build: FailedBuild | None = None
     measurements: tuple[Measurement, ...] = field(default=(), repr=False)
     """If the case compares a quantity, there is one for each run that this stands for."""
+    passed_on: bool = False
+    """Whether `pass_on` ended the run, so that tests which had not ended by then count as passed."""
 
     @cached_property
     def failures(self) -> dict[str, Signature]:
@@ -62,7 +64,7 @@ class Yardstick(Protocol):
 
 @dataclass(frozen=True)
 class Symptom:
-    """A symptom is a check or a build that fails in one way, or a quantity that has moved. A search is about one."""
+    """One thing to be explained: a check or a build that fails in one way, a moved quantity, or any new failure."""
 
     check: str = WHOLE_RUN
     error: Signature | None = None
@@ -77,6 +79,9 @@ class Symptom:
     edited: bool = False
     """Whether it is sought across revisions of the user's code, in which lines move."""
     yardstick: Yardstick | None = field(default=None, compare=False, repr=False)
+    """For a quantity that has moved, what tells the two sides of the change apart."""
+    baseline: Observation | None = field(default=None, compare=False, repr=False)
+    """If this is set, the symptom is that anything fails which did not fail in this run."""
 
     @property
     def hides_others(self) -> bool:
@@ -94,3 +99,8 @@ def signature_of(symptoms: Sequence[Symptom]) -> Signature:
     if seen.signature and seen.signature.kind == "tests" and errors == seen.failures:
         return seen.signature
     return of_tests(errors)
+
+
+def any_failure(since: Observation | None = None, expect: str | None = None) -> Symptom:
+    """Return the symptom of any new failure. A run is free of it only if all that passed in `since` passes."""
+    return Symptom(expect=expect, baseline=since or Observation(Outcome.PASS))

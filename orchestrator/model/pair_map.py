@@ -67,10 +67,11 @@ class PairMap:
         """Return the columns of a row's last good, first bad, last bad and first fixed release."""
         results = [self.at(row, column) for column in range(len(self.firsts))]
         bad = [column for column, one in enumerate(results) if failure in one.fails]
+        nothing_fails = not any(result.fails for result in self.results)
         good = [
             column
             for column, one in enumerate(results)
-            if failure in one.passes or one.outcome is Outcome.PASS
+            if failure in one.passes or (one.outcome is Outcome.PASS and nothing_fails)
         ]
         if not bad:
             return max(good, default=None), None, None, None

@@ -73,6 +73,31 @@ class Difference:
         """Return the change as a share of the old number."""
         return (self.new - self.old) / abs(self.old) if self.old and self.new is not None else None
 
+    @property
+    def is_median(self) -> bool:
+        """Whether its numbers stand for several runs that differ."""
+        return bool(self.noise) or self.kind in ("time", "memory")
+
+    @property
+    def noun(self) -> str:
+        return {"values": "result", "text": "text of the result", "time": "time", "memory": "peak memory"}[
+            self.kind
+        ]
+
+    @property
+    def amount(self) -> str:
+        """The size of a change in a few characters, or nothing if it is not that of a number."""
+        share = self.size
+        if self.old is None or self.new is None:
+            return ""
+        if share is None or self.old * self.new < 0 or abs(share) > 1e4:
+            return f"{self.new - self.old:+.3g}"
+        if abs(share) >= 1 and self.new:
+            return f"×{self.new / self.old:,.{int(abs(share) < 99)}f}"
+        if abs(share) < 1e-4:
+            return f"{share:+.1e} relative".replace("e-0", "e-")
+        return f"{float(f'{share * 100:.2g}'):+g}%"
+
 
 @dataclass(frozen=True)
 class ValueShift:

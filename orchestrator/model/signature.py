@@ -64,12 +64,5 @@ def of_tests(errors: Mapping[str, Signature] | Sequence[tuple[str, Signature]]) 
     return Signature("tests", shorten(tests[0]) + more, printed[:_MOST_PRINTED], frames, tuple(tests))
 
 
-def has_more_failures(now: Signature | None, before: Signature | None) -> bool:
-    """Return whether a run fails where another passed: as a whole, or in a test that the other does not list."""
-    if not now or not before:
-        return now is not None
-    return bool(before.tests and test_names(now) - test_names(before))
-
-
 def test_names(signature: Signature) -> set[str]:
     return {test.partition(": ")[0] for test in signature.tests}

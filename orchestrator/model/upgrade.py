@@ -43,6 +43,8 @@ class Upgrade:
     finding: str | None = None
     """This is the id of the stored blame, if the newest versions failed."""
     probes: tuple[Probe, ...] = ()
+    note_codes: tuple[str, ...] = ()
+    unfinished: bool = False
     is_writable: bool = True
     """This is false if the lock belongs to a tool other than uv or pip."""
     obstacle: str = ""

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from orchestrator.model.finding import Cause, Culprit, Finding
+from orchestrator.matrix.compare import Comparison, Shift
+from orchestrator.model.finding import UNCODED, Culprit, ExplainedFailure, Finding
 from orchestrator.model.pair_map import PairMap
 from orchestrator.model.probe import Probe
 from orchestrator.model.quantity import Compared, Quantity, ValueShift
 from orchestrator.model.run import Entry
 from orchestrator.report.bounds import bound_json
-from orchestrator.report.compare import Comparison, Shift
 from orchestrator.report.wording import headline
 
 
@@ -99,6 +99,8 @@ def finding_json(finding: Finding) -> dict[str, Any]:
         "changes": [asdict(change) for change in finding.changes],
         "policy": finding.policy,
         "notes": list(finding.notes),
+        "note_codes": list(finding.note_codes) or [UNCODED] * len(finding.notes),
+        "unfinished": finding.unfinished,
         "matrix": finding.matrix,
         "created": finding.created.isoformat(),
         "failures": [_cause_json(cause) for cause in finding.failures],
@@ -141,7 +143,7 @@ def _value_shift_json(shift: ValueShift, quantity: Quantity) -> dict[str, Any]:
     }
 
 
-def _cause_json(cause: Cause) -> dict[str, Any]:
+def _cause_json(cause: ExplainedFailure) -> dict[str, Any]:
     return {
         "tests": list(cause.tests),
         "signature": cause.signature.text,

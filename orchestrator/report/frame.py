@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from orchestrator.matrix.series import newest_run
 from orchestrator.model.run import Run
 from orchestrator.report.data import entry_json
 from orchestrator.report.publication import chosen_matrices
-from orchestrator.report.series import newest_run
 from orchestrator.store.store import Store
 
 LEADING = ("matrix", "case")

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC
 
+from orchestrator.matrix.compare import incompleteness
 from orchestrator.model.cell import describe
 from orchestrator.model.finding import Finding
 from orchestrator.model.phrases import counted
@@ -11,7 +12,6 @@ from orchestrator.model.run import Entry
 from orchestrator.report import markup
 from orchestrator.report.bounds import BOUND_HEADINGS, bound_rows
 from orchestrator.report.cell_styles import Failure, Legend, cell_style, tally
-from orchestrator.report.compare import incompleteness
 from orchestrator.report.grid import Grid, default_grid, headings
 from orchestrator.report.news import NewsItem, news, news_headline
 from orchestrator.report.publication import Publication, Table

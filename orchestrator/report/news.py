@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from orchestrator.matrix.compare import Shift
+from orchestrator.matrix.coverage import finding_for
 from orchestrator.model.finding import Finding
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.phrases import counted, first_few
 from orchestrator.model.run import Entry
 from orchestrator.report.cell_styles import Failure, State, state
-from orchestrator.report.compare import Shift
-from orchestrator.report.coverage import finding_for
 from orchestrator.report.publication import Publication, Table
 from orchestrator.report.ranges import axes_of, where
 

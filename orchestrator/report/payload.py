@@ -5,6 +5,8 @@ from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from orchestrator.matrix.compare import Shift
+from orchestrator.matrix.order import oldest_first
 from orchestrator.model.cell import ABSENT
 from orchestrator.model.lock import Lock
 from orchestrator.model.plain import digest
@@ -12,10 +14,8 @@ from orchestrator.model.probe import Probe
 from orchestrator.model.run import Entry
 from orchestrator.model.versions import is_version
 from orchestrator.report.cell_styles import CellStyle, State, cell_style
-from orchestrator.report.compare import Shift
 from orchestrator.report.grid import Grid, headings
 from orchestrator.report.news import finding_of
-from orchestrator.report.order import oldest_first
 from orchestrator.report.publication import Publication, Table, finding_page
 from orchestrator.report.stack import Stack
 from orchestrator.report.wording import headline

@@ -5,7 +5,7 @@ from math import ceil, floor, log10
 from statistics import median
 
 from orchestrator.model.finding import Finding
-from orchestrator.report.wording import abbreviated
+from orchestrator.model.phrases import abbreviated
 
 BAND = 2
 """The band reaches this many standard deviations to each side of the level before the shift."""

@@ -6,15 +6,15 @@ from datetime import UTC, datetime
 from functools import cached_property
 from itertools import islice
 
+from orchestrator.matrix.compare import Comparison, compare
+from orchestrator.matrix.history import RUNS_BACK, History
+from orchestrator.matrix.series import joined_runs, with_stale_cells
 from orchestrator.model.errors import BadInput, nearest
 from orchestrator.model.finding import Finding
 from orchestrator.model.probe import Probe
 from orchestrator.model.run import Entry, Place, Run
 from orchestrator.report.cell_styles import CellStyle, Legend, cell_style
-from orchestrator.report.compare import Comparison, compare
-from orchestrator.report.history import RUNS_BACK, History
 from orchestrator.report.scrub import Scrubber
-from orchestrator.report.series import joined_runs, with_stale_cells
 from orchestrator.report.suites import Suite, suite_of
 from orchestrator.runner.observing import observation_of
 from orchestrator.store.store import Store

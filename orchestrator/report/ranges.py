@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
+from orchestrator.matrix.order import oldest_first
 from orchestrator.model.cell import ABSENT
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.phrases import counted, listed
 from orchestrator.model.run import Entry
 from orchestrator.model.versions import is_version
 from orchestrator.report.cell_styles import Failure, Legend, State, tally
-from orchestrator.report.order import oldest_first
 
 Axes = Mapping[str, Sequence[str]]
 Box = dict[str, set[str]]

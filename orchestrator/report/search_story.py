@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from orchestrator.model.cell import describe
 from orchestrator.model.finding import Culprit, Finding, Mark, Step
 from orchestrator.model.outcome import Outcome
-from orchestrator.model.phrases import counted, listed
+from orchestrator.model.phrases import abbreviated, counted, listed
 from orchestrator.model.probe import Probe
 from orchestrator.report.strip import probe_numbers
-from orchestrator.report.wording import abbreviated
 
 _PURPOSES = {
     "ends": "To check both ends",

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 from packaging.utils import canonicalize_name
 
+from orchestrator.matrix.order import oldest_first
 from orchestrator.model.cell import ABSENT, SETTING_AXES, describe
 from orchestrator.model.phrases import counted, listed
 from orchestrator.model.run import Entry
 from orchestrator.report.cell_styles import State, state
 from orchestrator.report.installation import installation
-from orchestrator.report.order import oldest_first
 from orchestrator.report.publication import Table
 
 _UNMEASURED = {State.SKIP, State.ERROR, State.NOT_RUN}

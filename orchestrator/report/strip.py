@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from orchestrator.model.finding import Finding, Mark
-from orchestrator.report.wording import abbreviated
+from orchestrator.model.phrases import abbreviated
 
 SHORTEST_GAP = 3
 """Fewer unprobed versions than this are drawn one by one."""

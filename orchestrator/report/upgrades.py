@@ -61,6 +61,8 @@ def upgrade_json(upgrade: Upgrade) -> dict[str, Any]:
         "written": list(map(str, upgrade.written)),
         "not_written": upgrade.obstacle or None,
         "notes": list(upgrade.notes),
+        "note_codes": list(upgrade.note_codes),
+        "unfinished": upgrade.unfinished,
         "finding": upgrade.finding,
     }
 

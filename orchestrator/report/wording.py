@@ -1,14 +1,21 @@
 """This puts a finding into plain words, for the terminal and the site alike."""
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from orchestrator.model.case import Case
 from orchestrator.model.cell import SETTING_AXES
-from orchestrator.model.finding import PROJECT, UNCOMMITTED, Cause, Culprit, Finding, Stretch, Verdict
-from orchestrator.model.phrases import counted, first_few, listed
+from orchestrator.model.finding import (
+    PROJECT,
+    UNCOMMITTED,
+    Culprit,
+    ExplainedFailure,
+    Finding,
+    Stretch,
+    Verdict,
+)
+from orchestrator.model.phrases import abbreviated, axis_title, counted, first_few, is_commit, listed
 from orchestrator.model.quantity import Difference
 from orchestrator.model.requirement import split_extras
 from orchestrator.model.versions import as_version
@@ -16,7 +23,6 @@ from orchestrator.report import shift_wording
 from orchestrator.report.bounds import bound_facts, bounds_headline
 from orchestrator.report.pair_maps import map_facts, map_headline
 
-_COMMIT = re.compile(r"(?:git\+\S+@|\b)([0-9a-f]{10})[0-9a-f]{30}\b(?:#subdirectory=[\w./-]*\w)?")
 _NOUNS = {"cuda": "build", "image": "image", "env": "set of variables"}
 _UNANSWERED = {
     Verdict.NOT_REPRODUCED: "The failure was not reproduced",
@@ -47,6 +53,20 @@ def headline(finding: Finding) -> str:
         return _blame(finding) + _breaks(answered, "They break" if len(finding.culprits) > 1 else "It breaks")
     sentence = abbreviated(_bisection(finding, finding.axis))
     return sentence + _breaks(finding.failures[:1], "It breaks" if finding.first_bad else "It mends")
+
+
+def proved(finding: Finding) -> Iterator[str]:
+    """Yield a sentence for each thing that a finding has proved, the same in each of its later states."""
+    for bound in finding.bounds:
+        yield f"{bound.name} passes from {bound.oldest_passing} to {bound.newest_passing}."
+    for position, failure in enumerate(finding.failures):
+        if failure.result.answered and finding.axis and not position:
+            yield headline(finding)
+        elif failure.culprits:
+            names = " with ".join(abbreviated(_culprit_name(culprit)) for culprit in failure.culprits)
+            yield f"A culprit is {names}.{_breaks([failure], 'It breaks')}"
+    for shift in finding.compared.shifts[1:] if finding.compared else ():
+        yield abbreviated(f"{shift.name} {shift.first_bad} {shift_wording.effect(shift.difference)}.")
 
 
 def causes(finding: Finding) -> list[tuple[str, str, str, str]]:
@@ -80,12 +100,7 @@ def what_was_taken(case: Case) -> str:
     return f"From the project in {taken.root}, probes get: {'; '.join(parts)}.{added}"
 
 
-def abbreviated(text: str) -> str:
-    """Cut each commit, and each git address of one, to ten digits."""
-    return _COMMIT.sub(r"\1", text)
-
-
-def _breaks(failures: Sequence[Cause], opening: str) -> str:
+def _breaks(failures: Sequence[ExplainedFailure], opening: str) -> str:
     """Name the tests that a headline is about."""
     tests = [test for cause in failures for test in cause.tests]
     if not tests:
@@ -97,14 +112,14 @@ def _breaks(failures: Sequence[Cause], opening: str) -> str:
     return f" {opening} {tests[0]}{more}."
 
 
-def _cause(cause: Cause, finding: Finding) -> str:
+def _cause(cause: ExplainedFailure, finding: Finding) -> str:
     names = [axis_title(culprit.name) for culprit in cause.culprits]
     if not names:
         return f"{axis_title(finding.axis)}?" if finding.axis and cause.result.answered else "not found"
     return " with ".join(names)
 
 
-def _release(cause: Cause) -> str:
+def _release(cause: ExplainedFailure) -> str:
     if cause.first_fixed and not cause.first_bad:
         return abbreviated(f"fixed in {cause.first_fixed}")
     if not cause.culprits:
@@ -113,7 +128,7 @@ def _release(cause: Cause) -> str:
     return abbreviated(" with ".join(spans))
 
 
-def _example(cause: Cause) -> str:
+def _example(cause: ExplainedFailure) -> str:
     return f"{cause.tests[0]}: {cause.example}" if cause.tests else cause.example
 
 
@@ -121,6 +136,11 @@ def _other_failures(finding: Finding) -> Iterator[tuple[str, str]]:
     for cause in finding.failures:
         if cause.reason and cause.reason != finding.reason:
             yield "no answer", f"{first_few(cause.tests, 2) or cause.example}   {cause.reason}"
+    if finding.unfinished:
+        yield (
+            "unfinished",
+            "The search was stopped. What is named had been proved, and the same command resumes.",
+        )
     if finding.already_failing:
         yield "set aside", f"{first_few(finding.already_failing, 3)}   (failing at both ends)"
 
@@ -217,6 +237,9 @@ def _shifts(finding: Finding) -> Iterator[tuple[str, str]]:
 def _boundary(finding: Finding) -> Iterator[tuple[str, str]]:
     # The table of causes has the errors of a suite.
     signature = finding.signature.text if finding.signature and not causes(finding) else ""
+    if finding.axis is None and not (finding.matrix or finding.compared):
+        # The culprit's own line has its releases.
+        finding = replace(finding, last_good=None, first_bad=None)
     if finding.last_good:
         yield "last good", _value(finding, finding.last_good)
     if finding.first_bad:
@@ -251,7 +274,9 @@ def _culprits(finding: Finding) -> Iterator[tuple[str, str]]:
         label = "a downgrade; newest bad" if _is_downgrade(culprit) else "first bad"
         first = f", {label} {culprit.first_bad}" if culprit.first_bad else ""
         change = f"{culprit.name} {culprit.good or 'absent'} -> {culprit.bad or 'absent'}{first}"
-        yield "culprit", abbreviated(change)
+        errors = [failure.example for failure in finding.failures if culprit in failure.culprits]
+        is_one_of_several = len(finding.failures) > 1 and errors and not (causes(finding) or finding.compared)
+        yield "culprit", abbreviated(change) + (f"   {errors[0]}" if is_one_of_several else "")
     if finding.companions:
         yield "companions", f"{', '.join(finding.companions)} (only had to move along)"
 
@@ -305,16 +330,12 @@ def _advice(finding: Finding) -> Iterator[tuple[str, str]]:
         yield "changed", f"{change.function} in {change.path}{where}"
 
 
-def axis_title(axis: str) -> str:
-    return {"python": "Python", "cuda": "CUDA"}.get(axis, axis)
-
-
 def _value(finding: Finding, value: str) -> str:
     return f"{value} (yanked)" if value in finding.yanked else abbreviated(value)
 
 
 def _is_of_commits(finding: Finding) -> bool:
-    return bool(_COMMIT.fullmatch(finding.first_bad or finding.first_fixed or ""))
+    return is_commit(finding.first_bad or finding.first_fixed or "")
 
 
 def _is_downgrade(culprit: Culprit) -> bool:

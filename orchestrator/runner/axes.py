@@ -1,77 +1,19 @@
 """List the values of each kind of axis in order. To add a kind of axis, add a function here."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
-from pathlib import Path
+from dataclasses import replace
 
 from packaging.version import Version
 
 from orchestrator.catalog import torch_index
+from orchestrator.catalog.axis import ERA, Axis, day_in
 from orchestrator.catalog.cut_off import kept_out_message
 from orchestrator.catalog.release import Release, nightly_date
 from orchestrator.model.cell import TOOL, Cell
 from orchestrator.model.errors import BadInput, nearest
-from orchestrator.model.versions import as_version, same_version
+from orchestrator.model.versions import as_version
 from orchestrator.runner import image_axes
 from orchestrator.runner.runner import Runner
-from orchestrator.spec import values
-from orchestrator.spec.dates import read_date
-
-ERA = timedelta(hours=24)
-"""A release's era ends this long after its first upload, because companion packages often follow in hours."""
-
-
-@dataclass(frozen=True)
-class Axis:
-    name: str
-    values: tuple[str, ...]
-    """The oldest value comes first."""
-    releases: dict[str, Release] = field(default_factory=dict)
-    eras: dict[str, datetime] = field(default_factory=dict)
-    aliases: dict[str, str] = field(default_factory=dict)
-    """This maps other spellings, such as an image's full name, to values."""
-
-    @property
-    def yanked(self) -> tuple[str, ...]:
-        return tuple(value for value, release in self.releases.items() if release.yanked)
-
-    @property
-    def latest(self) -> str:
-        def ordinary(value: str) -> bool:
-            release = self.releases.get(value)
-            return not release or not (release.yanked or release.version.is_prerelease)
-
-        return next(filter(ordinary, reversed(self.values)), self.values[-1])
-
-    def index(self, text: str) -> int:
-        """Find the position of a value as the user wrote it: `4.50` for 4.50.0, `latest`, or a nightly's date."""
-        text = self.aliases.get(text.strip(), text.strip())
-        if text.lower() in ("latest", "nightly"):
-            return self.values.index(self.latest)
-        for position, value in enumerate(self.values):
-            if same_version(value, text.removeprefix("==")):
-                return position
-        if day := _day(text):
-            earlier = [value for value in self.values if value in self.eras and self.eras[value] - ERA <= day]
-            if earlier:
-                return self.values.index(earlier[-1])
-        raise BadInput(
-            f"{self.name} has no {'version' if self.releases else 'value'} {text}.{self._near(text)}"
-        )
-
-    def cell(self, base: Cell, index: int, *, era: bool = False) -> Cell:
-        value = self.values[index]
-        cell = base.at(self.name, value)
-        return replace(cell, as_of=self.eras.get(value, base.as_of)) if era else cell
-
-    def _near(self, text: str) -> str:
-        wanted = as_version(text)
-        if wanted and self.releases:
-            before = [value for value in self.values if Version(value) < wanted]
-            around = self.values[max(len(before) - 1, 0) : len(before) + 1]
-            return f" The nearest {'are' if len(around) > 1 else 'is'} {' and '.join(around)}."
-        return nearest(text, self.values) or f" Its values run from {self.values[0]} to {self.values[-1]}."
 
 
 def axis_for(runner: Runner, base: Cell, name: str, ends: Sequence[str], *, pre: bool = False) -> Axis:
@@ -94,10 +36,6 @@ def axis_for(runner: Runner, base: Cell, name: str, ends: Sequence[str], *, pre:
     if name in torch_index.CORE and any(map(_is_nightly, ends)):
         return nightly_axis(runner, base, name, [base.cuda])
     return package_axis(runner, name, [base.cuda], pre=pre, keep=ends)
-
-
-def cleaned_end(name: str, text: str) -> str:
-    return values.axis_value(name, text, Path()) if name in ("python", "cuda", "image") else text.strip()
 
 
 def package_axis(
@@ -170,10 +108,6 @@ _COMMON = (
 )
 
 
-def _day(text: str) -> datetime | None:
-    return None if as_version(text) else read_date(text)
-
-
 def _is_nightly(text: str) -> bool:
     version = as_version(text)
-    return text.lower() == "nightly" or bool(nightly_date(version) if version else _day(text))
+    return text.lower() == "nightly" or bool(nightly_date(version) if version else day_in(text))

@@ -24,10 +24,10 @@ from orchestrator.model.requirement import SNAPSHOT, name_of
 from orchestrator.model.versions import as_version
 from orchestrator.runner.threads import Threads
 from orchestrator.spec.freezes import Freeze, Origin, read_freeze
+from orchestrator.spec.freezes.freeze import off_index
 from orchestrator.spec.freezes.locks import OWN_PROJECT
 from orchestrator.spec.own_project import LOCKS
 from orchestrator.spec.text import exists
-from orchestrator.spec.tool_sources import barred
 from orchestrator.spec.uv_settings import UvSettings
 from orchestrator.spec.well_known import WELL_KNOWN
 from orchestrator.system import folders
@@ -68,7 +68,7 @@ class Origins:
                     if freeze.unavailable[name] != OWN_PROJECT
                 }
                 freeze = self._locate(replace(freeze, pins=pins, private=others))
-                self._elsewhere[file] = list(_off_index(freeze))
+                self._elsewhere[file] = list(off_index(freeze))
             else:
                 self._expect_hashes(self._locate(replace(freeze, indexes=())))
 
@@ -313,28 +313,8 @@ class Origins:
         return self._is_default(url) or any(_same(url, known) for known in self._catalog.indexes.known)
 
 
-def as_listed(cell: Cell, freeze: Freeze) -> Cell:
-    """Return a cell with the places that its freeze gives."""
-    return replace(
-        cell, sources=tuple(_off_index(freeze)), indexes=freeze.indexes, prefer=freeze.doubtful | cell.prefer
-    )
-
-
 def pins_in(lines: Iterable[str]) -> dict[str, str]:
     return {name: pin[1] for line in lines if (name := name_of(line)) and (pin := _PIN.fullmatch(line))}
-
-
-def _off_index(freeze: Freeze) -> Iterator[PackageSource]:
-    for line in freeze.loose:
-        if (name := name_of(line)) and (url := line.partition("@")[2].strip()):
-            yield PackageSource(name, "git" if url.startswith("git+") else "url", url)
-    for name, path in freeze.private.items():
-        if path:
-            yield PackageSource(name, "path", str(path))
-        elif name not in WELL_KNOWN:
-            yield barred(
-                name, f"{name} is needed, but is on no index ({freeze.unavailable[name].rstrip('.')})"
-            )
 
 
 def _release(releases: Iterable[Release], version: Version) -> Release | None:

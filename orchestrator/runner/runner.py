@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -18,7 +18,8 @@ from orchestrator.hosts.local import LocalHost
 from orchestrator.model.case import Case
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput
-from orchestrator.model.events import Probed
+from orchestrator.model.events import Probed, Settled
+from orchestrator.model.finding import Finding
 from orchestrator.model.lock import Lock
 from orchestrator.model.machine import HostKind, Machine
 from orchestrator.model.observation import Observation
@@ -89,12 +90,18 @@ class Runner(Threads):
         self._placer = Placer(fleet, self.recipes, self)
         self._logins = Secrets(catalog.indexes.passwords).distinct
         self._probes: dict[object, Probe] = {}
+        self.settled: dict[str, Finding] = {}
+        """The newest state of each finding that has been announced."""
         self._reused: dict[str, bool] = {}
         self._busy: defaultdict[object, threading.Lock] = defaultdict(threading.Lock)
 
     @property
     def fleet(self) -> Fleet:
         return self._placer.fleet
+
+    @property
+    def slots(self) -> int:
+        return self.fleet.slots
 
     @property
     def probes(self) -> tuple[Probe, ...]:
@@ -136,10 +143,6 @@ class Runner(Threads):
                 return replace(found, cell=plan.cell.values, lock=plan.lock, reused=True)
         return None
 
-    def earlier(self, cell: Cell) -> list[Probe]:
-        """Return the stored runs of this cell's reproducer, in whatever environments."""
-        return self.store.of_launch(self.recipes.launch(cell), self.since)
-
     def observe(self, probe: Probe) -> Observation:
         return observation_of(self.store, probe, just_ran=not probe.reused)
 
@@ -160,7 +163,7 @@ class Runner(Threads):
             probe = self.stored(plan, repeat) or self._run(plan, repeat, cancelled)
             if probe.id in self._reused and not for_each_cell:
                 return replace(probe, reused=self._reused[probe.id])
-            return self.seen(probe)
+            return self.record(probe)
 
     def replay(self, cell: Cell, earlier: Probe) -> Probe:
         """Run an earlier probe's files and packages afresh, on the host and the Python that the cell gets."""
@@ -182,7 +185,7 @@ class Runner(Threads):
         with self.watching(task_of(cell)) as watch:
             started = datetime.now(UTC)
             result = host.probe_existing(python, _order(Lock("", "", ()), plan.launch), watch)
-        return self.seen(self._keep(plan, 0, started, result))
+        return self.record(self._keep(plan, 0, started, result))
 
     def fetch_ahead(self, plan: Plan, cancelled: threading.Event) -> None:
         """Download what may be needed soon, unless it is large enough for the user to care."""
@@ -196,16 +199,13 @@ class Runner(Threads):
                 with self.watching(f"{task_of(plan.cell)} (ahead)", cancelled, ahead=True) as watch:
                     self.fleet.fetch(plan.machine, plan.lock, watch)
 
-    def read(self, probe: Probe, patterns: Sequence[str]) -> dict[str, str]:
-        """Read files from a probe's site-packages. They only add detail, so those that cannot be read are left out."""
-        machine = min(
-            self._placer.machines(), key=lambda one: (one.kind != probe.kind, one.name != probe.host)
-        )
-        with self.watching(f"{probe.case}: reading files") as watch, suppress(*REFUSALS):
-            return self.fleet.read(machine, probe.lock, patterns, watch) if probe.lock else {}
-        return {}
+    def settle(self, finding: Finding) -> None:
+        """Store and announce what a search has proved so far, so that it outlasts an interruption."""
+        self.settled[finding.id] = finding
+        self.store.add_finding(finding)
+        self.emit(Settled(finding))
 
-    def seen(self, probe: Probe) -> Probe:
+    def record(self, probe: Probe) -> Probe:
         """List a probe among this job's, and announce it."""
         if (seen := (probe.id, *probe.cell.values())) not in self._probes:
             self._probes[seen] = probe

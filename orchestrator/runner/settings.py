@@ -26,3 +26,5 @@ class Settings:
     """This is called with each progress event, from any thread."""
     confirm: Callable[[int], bool] = lambda _: True
     """This is called once, with the number of bytes, before downloads pass 1 GB. It returns whether to go on."""
+    max_time: float | None = None
+    """Stop after this many seconds, with what has been proved by then."""

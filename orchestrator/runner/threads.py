@@ -34,9 +34,24 @@ class Threads:
         return self.watch.cancelled.is_set()
 
     def note(self, text: str) -> None:
-        if text not in self._notes:
-            self._notes.add(text)
-            self.emit(Note(text))
+        self.tell(Note(text))
+
+    def tell(self, note: Note) -> None:
+        """Pass a note on, unless the user has had it already."""
+        if note.text not in self._notes:
+            self._notes.add(note.text)
+            self.emit(note)
+
+    @contextmanager
+    def time_limit(self, seconds: float | None) -> Iterator[None]:
+        """Cancel all work if the block has not ended after this long."""
+        timer = threading.Timer(seconds or 0, self.cancel)
+        if seconds is not None:
+            timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
 
     def submit(self, work: Callable[[], R]) -> Future[R]:
         """Start work in a thread. Callers limit how much they start, because slots can grow while a job runs."""

@@ -3,51 +3,50 @@
 from dataclasses import replace
 
 from orchestrator.model.finding import Mark
+from orchestrator.model.oracle import judge
+from orchestrator.model.trial import Phase
 from orchestrator.search.evidence import Evidence, Line, Want, between, learn_symptom
 from orchestrator.search.narrow import BRIEF, FULL, Impasse, Patience, settle, try_the_guess
-from orchestrator.search.oracle import judge
-from orchestrator.search.plan import Ask, Conclusion, Policy, Question, Reason
+from orchestrator.search.plan import Ask, Conclusion, Policy, Problem, Reason
+from orchestrator.search.repeats import needs_another_try
 from orchestrator.search.split import rounds, split
 from orchestrator.search.verdict import conclude, with_fix
 
-FLAKY_TRIES = 12
-"""The bad end of a flaky case may pass this often before the failure counts as not reproduced."""
-
 
 def bisect(
-    question: Question, evidence: Evidence, policy: Policy, patience: Patience, earlier: Conclusion | None
+    problem: Problem, evidence: Evidence, policy: Policy, patience: Patience, earlier: Conclusion | None
 ) -> Want | Conclusion:
     """`earlier` is a range found under another policy: its failure is kept, and its gap is tried first."""
-    indices = between(question.good or 0, question.bad)
+    indices = between(problem.good or 0, problem.bad)
     if stored := evidence.stored(indices, policy):
         return stored
-    symptom = earlier.symptom if earlier else question.symptom or learn_symptom(question, evidence, policy)
+    symptom = earlier.symptom if earlier else problem.symptom or learn_symptom(problem, evidence, policy)
     line = Line(evidence, indices, policy, symptom)
     hint = between(*earlier.pair) if earlier and earlier.pair else range(0)
 
     step = (
-        _ends(question, line)
-        or _seek_a_pass(question, line, patience)
-        or settle(line, question, patience, question.flaky, hint)
+        _ends(problem, line)
+        or _seek_a_pass(problem, line, patience)
+        or settle(line, problem, patience, problem.flaky, hint)
     )
     return step if isinstance(step, Want) else conclude(line, step)
 
 
-def _ends(question: Question, line: Line) -> Want | Impasse | None:
+def _ends(problem: Problem, line: Line) -> Want | Impasse | None:
     """Return None once the bad end has shown the failure and the good end has had its say."""
     bad = line.last
-    good = 0 if question.good is not None else None
-    asks = _end_runs(line, bad, Mark.BAD, FLAKY_TRIES if question.flaky else 2)
-    if good is not None:
-        asks += _end_runs(line, good, Mark.GOOD, 1 if question.flaky and line.count(good, Mark.BAD) else 2)
+    good = 0 if problem.good is not None else None
+    asks = _end_runs(line, bad, Mark.BAD, flaky=problem.flaky)
+    if good is not None and not (problem.flaky and line.count(good, Mark.BAD)):
+        asks += _end_runs(line, good, Mark.GOOD, flaky=False)
     if asks:
 
         def then() -> tuple[Ask, ...]:
             if line.evidence.guess:
                 return ()  # The middle is then seldom wanted.
-            return line.first_runs(split(line, 0, bad, question.slots) if good == 0 else _ladder(line)[:1])
+            return line.first_runs(split(line, 0, bad, problem.slots) if good == 0 else _ladder(line)[:1])
 
-        return Want("ends", asks, rounds(bad, question.slots) + 2, then=then)
+        return Want(Phase.ENDS, asks, rounds(bad, problem.slots) + 2, then=then)
 
     if not line.count(bad, Mark.BAD):
         return Impasse(_why_not_bad(line, good))
@@ -55,17 +54,13 @@ def _ends(question: Question, line: Line) -> Want | Impasse | None:
         return None
     if line.errored(good):
         return Impasse(Reason.ERROR)
-    if line.count(good, Mark.BAD) and not (question.flaky or line.contradicted):
+    if line.count(good, Mark.BAD) and not (problem.flaky or line.contradicted):
         return Impasse(Reason.GOOD_END_FAILS)
     return None
 
 
-def _end_runs(line: Line, place: int, hoped: Mark, tries: int) -> tuple[Ask, ...]:
-    """An end is run again while it surprises, unless the reproducer never got to give a verdict."""
-    runs = line.runs(place)
-    if runs and (line.count(place, hoped) or len(runs) >= tries or not runs[-1].outcome.measured):
-        return ()
-    return line.more(place)
+def _end_runs(line: Line, place: int, hoped: Mark, *, flaky: bool) -> tuple[Ask, ...]:
+    return line.more(place) if needs_another_try(line.symptom, line.runs(place), hoped, flaky=flaky) else ()
 
 
 def _why_not_bad(line: Line, good: int | None) -> Reason:
@@ -78,20 +73,20 @@ def _why_not_bad(line: Line, good: int | None) -> Reason:
     return Reason.BAD_END_DIFFERS if differs else Reason.BAD_END_UNJUDGED
 
 
-def _seek_a_pass(question: Question, line: Line, patience: Patience) -> Want | Impasse | None:
+def _seek_a_pass(problem: Problem, line: Line, patience: Patience) -> Want | Impasse | None:
     """Return None when the search may go on to narrow, with or without a passing candidate."""
-    if question.good is not None:
+    if problem.good is not None:
         # Another policy is likelier to help than a walk inwards from an end that cannot be judged.
         stuck = patience is BRIEF and line.marks[0] is Mark.UNKNOWN
         return Impasse(Reason.NONE_PASSES) if stuck else None
     rungs = [] if line.places(Mark.GOOD) else _ladder(line)
     if not rungs:
         return None
-    slots, earliest = question.slots, min(line.places(Mark.BAD))
-    if not question.flaky and (guess := try_the_guess(line, -1, earliest, slots)):
+    slots, earliest = problem.slots, min(line.places(Mark.BAD))
+    if not problem.flaky and (guess := try_the_guess(line, -1, earliest, slots)):
         return guess
     return Want(
-        "gallop",
+        Phase.GALLOP,
         line.first_runs(rungs[:slots]),
         rounds(line.last - rungs[0], slots) + 2,
         then=lambda: line.first_runs(rungs[slots : slots + 1]),
@@ -107,27 +102,27 @@ def _ladder(line: Line) -> list[int]:
     return [place for place in (*rungs, 0) if place not in line.marks and place < stop]
 
 
-def add_fix(question: Question, evidence: Evidence, conclusion: Conclusion) -> Want | Conclusion:
+def add_fix(problem: Problem, evidence: Evidence, conclusion: Conclusion) -> Want | Conclusion:
     """Look past the newer end for the first candidate that passes again."""
-    newer_end = max(question.bad, question.good or 0)
+    newer_end = max(problem.bad, problem.good or 0)
     if conclusion.first_bad is None or conclusion.first_fixed is not None:
         return conclusion
     policy = conclusion.policy
-    if stored := evidence.stored(range(newer_end + 1, question.size), policy):
+    if stored := evidence.stored(range(newer_end + 1, problem.size), policy):
         return stored
 
-    ahead = Line(evidence, between(question.size - 1, conclusion.first_bad), policy, conclusion.symptom)
+    ahead = Line(evidence, between(problem.size - 1, conclusion.first_bad), policy, conclusion.symptom)
     failing = [place for place in ahead.history if ahead.count(place, Mark.BAD)]
     start = next(ahead.indices[place] for place in failing if ahead.indices[place] <= newer_end)
-    behind = replace(ahead, indices=between(min(question.bad, question.good or 0), start))
-    line = behind.beyond(conclusion.first_bad, between(question.size - 1, start))
+    behind = replace(ahead, indices=between(min(problem.bad, problem.good or 0), start))
+    line = behind.beyond(conclusion.first_bad, between(problem.size - 1, start))
     if 0 not in line.marks:
-        return Want("fix", line.more(0), rounds(line.last, question.slots) + 2)
+        return Want(Phase.FIX, line.more(0), rounds(line.last, problem.slots) + 2)
 
     # The boundary has shown that this failure is steady, so one run is enough to show that it is still there.
-    step = settle(line, question, FULL, noisy=conclusion.confidence is not None, failing_runs=1)
+    step = settle(line, problem, FULL, noisy=conclusion.confidence is not None, failing_runs=1)
     if isinstance(step, Want):
-        return replace(step, phase="fix")
+        return replace(step, phase=Phase.FIX)
     beyond = tuple(span for span in line.stretches() if span.last > newer_end)
     within = tuple(span for span in conclusion.stretches if not beyond or span.first < beyond[0].first)
     joined = replace(with_fix(conclusion, conclude(line, step)), stretches=within + beyond)

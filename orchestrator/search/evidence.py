@@ -8,9 +8,10 @@ from itertools import groupby
 
 from orchestrator.model.finding import Mark
 from orchestrator.model.observation import Observation, Symptom
+from orchestrator.model.oracle import expected_symptoms, judge
 from orchestrator.model.outcome import Outcome
-from orchestrator.search.oracle import expected_symptoms, judge
-from orchestrator.search.plan import Ask, Cost, Gap, Guess, Policy, Question
+from orchestrator.model.trial import Phase
+from orchestrator.search.plan import Ask, Cost, Gap, Guess, Policy, Problem
 
 MOST_RUNS = 240
 """A noisy search gives up after this many runs, so no candidate can have more."""
@@ -20,7 +21,7 @@ MOST_RUNS = 240
 class Want:
     """A search cannot go on without these runs."""
 
-    phase: str
+    phase: Phase
     asks: tuple[Ask, ...]
     steps: int
     """About this many rounds remain."""
@@ -62,18 +63,18 @@ class Evidence:
             return None
         following = (self.following(index, policy) for index in indices)
         free = tuple(ask for ask in following if ask.repeat < MOST_RUNS and self.cost(ask) == 0)
-        return Want("stored", free, len(indices).bit_length() + 1) if free else None
+        return Want(Phase.STORED, free, len(indices).bit_length() + 1) if free else None
 
 
-def learn_symptom(question: Question, evidence: Evidence, policy: Policy) -> Symptom:
+def learn_symptom(problem: Problem, evidence: Evidence, policy: Policy) -> Symptom:
     """Return the bad end's commonest failure, preferring one that the good end does not have."""
     runs = evidence.runs(policy)
-    failing = [seen for seen in runs.get(question.bad, ()) if seen.failures]
-    passing = runs.get(question.good, ()) if question.good is not None else ()
-    shown = [symptom for seen in failing for symptom in expected_symptoms(seen, question.expect)]
+    failing = [seen for seen in runs.get(problem.bad, ()) if seen.failures]
+    passing = runs.get(problem.good, ()) if problem.good is not None else ()
+    shown = [symptom for seen in failing for symptom in expected_symptoms(seen, problem.expect)]
     if not shown:
         unexpected = failing[0].signature if failing else None
-        return Symptom(error=unexpected, expect=question.expect)
+        return Symptom(error=unexpected, expect=problem.expect)
     counts = Counter(map(_wording, shown))
 
     def rank(symptom: Symptom) -> tuple[bool, int]:

@@ -4,14 +4,12 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from orchestrator.model.finding import Mark
+from orchestrator.model.trial import Phase
 from orchestrator.search.evidence import Line, Want
-from orchestrator.search.plan import Ask, Question, Reason
+from orchestrator.search.plan import Ask, Problem, Reason
+from orchestrator.search.repeats import AGREEING_RUNS, SPARE_RUNS, runs_owed
 from orchestrator.search.split import as_without_a_guess, rounds, split
 
-AGREEING_RUNS = 3
-"""The final pair is run twice more."""
-SPARE_RUNS = 2
-"""This many repeats that cannot be judged are made up for."""
 MOST_WITHOUT_A_PASS = 20
 """With no good end, a search gives up once it has tried this many candidates and none has passed."""
 
@@ -46,7 +44,7 @@ class Impasse:
 
 def settle(
     line: Line,
-    question: Question,
+    problem: Problem,
     patience: Patience,
     noisy: bool,
     hint: range = range(0),
@@ -60,15 +58,15 @@ def settle(
         # Deferred, because it imports numpy and most searches never need it.
         from orchestrator.search.noisy import weigh
 
-        return weigh(line, question, patience)
+        return weigh(line, problem, patience)
 
     low = max(line.places(Mark.GOOD), default=-1)
     high = min(place for place in line.places(Mark.BAD) if place > low)
     unknown = [place for place in line.marks if low < place < high]
     fenced = low + 1 in line.marks and high - 1 in line.marks
     tired = fenced and len(unknown) >= (patience.boundary if low >= 0 else patience.hunt)
-    slots = question.slots
-    if low < 0 and question.good is None:
+    slots = problem.slots
+    if low < 0 and problem.good is None:
         # More than two at a time would spend the budget before the search has closed in.
         slots = min(slots, 2, MOST_WITHOUT_A_PASS - len(line.marks))
     if len(unknown) < high - low - 1 and not tired and slots > 0:
@@ -90,7 +88,7 @@ def _narrow(line: Line, low: int, high: int, slots: int, hint: range) -> Want:
         return line.first_runs(place for part in parts for place in split(line, *part, 1, ahead=1))
 
     steps = rounds(high - low, slots) + 1
-    return Want("narrow", line.first_runs(places), steps, lambda ask: line.holds(ask, low, high), then)
+    return Want(Phase.NARROW, line.first_runs(places), steps, lambda ask: line.holds(ask, low, high), then)
 
 
 def try_the_guess(line: Line, low: int, high: int, slots: int) -> Want | None:
@@ -101,7 +99,7 @@ def try_the_guess(line: Line, low: int, high: int, slots: int) -> Want | None:
     asks = line.first_runs(place for place in pair if place not in line.marks)
     if not asks:
         return None
-    return Want("narrow", asks[:slots], 2, lambda ask: line.holds(ask, low, high), lambda: asks[slots:])
+    return Want(Phase.NARROW, asks[:slots], 2, lambda ask: line.holds(ask, low, high), lambda: asks[slots:])
 
 
 def _confirm(line: Line, low: int, high: int, failing_runs: int) -> Want | Boundary | Impasse:
@@ -109,12 +107,13 @@ def _confirm(line: Line, low: int, high: int, failing_runs: int) -> Want | Bound
     earlier = [place for place in line.places(Mark.BAD) if place < low][-1:]
     asks: list[Ask] = []
     for place in (low, high, *earlier):
-        missing = (failing_runs if place == high else AGREEING_RUNS) - line.count(place, line.marks[place])
-        if missing > 0 and line.count(place, Mark.UNKNOWN) > SPARE_RUNS:
+        agreeing = failing_runs if place == high else AGREEING_RUNS
+        missing = runs_owed(line.history[place], line.marks[place], agreeing)
+        if missing and line.count(place, Mark.UNKNOWN) > SPARE_RUNS:
             if place in earlier:
                 continue
             return Impasse(Reason.ERROR if line.errored(place) else Reason.UNCONFIRMED)
         asks += line.more(place, missing)
     if asks:
-        return Want("confirm", tuple(sorted(asks, key=lambda ask: ask.repeat)), 1)
+        return Want(Phase.CONFIRM, tuple(sorted(asks, key=lambda ask: ask.repeat)), 1)
     return Boundary(low, high)

@@ -6,6 +6,7 @@ say the most about which hypothesis holds.
 """
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil, log2
 
@@ -13,9 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from orchestrator.model.finding import Mark
+from orchestrator.model.trial import Phase
 from orchestrator.search.evidence import MOST_RUNS, Line, Want
-from orchestrator.search.narrow import AGREEING_RUNS, SPARE_RUNS, Boundary, Impasse, Patience
-from orchestrator.search.plan import SURE, Ask, Question, Reason
+from orchestrator.search.narrow import Boundary, Impasse, Patience
+from orchestrator.search.plan import SURE, Ask, Problem, Reason
+from orchestrator.search.repeats import AGREEING_RUNS, SPARE_RUNS
 
 Floats = NDArray[np.float64]
 
@@ -69,8 +72,8 @@ def _scaled(log_weights: Floats) -> Floats:
     return np.asarray(log_weights - np.logaddexp.reduce(log_weights))
 
 
-def weigh(line: Line, question: Question, patience: Patience) -> Want | Boundary | Impasse:
-    slots = question.slots
+def weigh(line: Line, problem: Problem, patience: Patience) -> Want | Boundary | Impasse:
+    slots = problem.slots
     if line.last == 0:
         return Impasse(Reason.NONE_PASSES)
     fails, passes = np.zeros((2, len(line.indices)))
@@ -89,7 +92,7 @@ def weigh(line: Line, question: Question, patience: Patience) -> Want | Boundary
     best = int(gaps.argmax())
     low, high, confidence = int(usable[best]), int(usable[best + 1]), float(gaps[best])
 
-    owed = _owed(line, low, Mark.GOOD) + _owed(line, high, Mark.BAD) if confidence >= question.sure else None
+    owed = _owed(line, low, Mark.GOOD) + _owed(line, high, Mark.BAD) if confidence >= problem.sure else None
     if owed == ():
         return Boundary(low, high, confidence)
     runs_left = MOST_RUNS - sum(len(marks) - 1 for marks in line.history.values())
@@ -103,7 +106,7 @@ def weigh(line: Line, question: Question, patience: Patience) -> Want | Boundary
     places = [int(worth.argmax()), *_quantiles(bad_by + belief.no_culprit / 2, usable, slots - 1)]
     asks = owed or tuple(ask for place, count in Counter(places).items() for ask in line.more(place, count))
     steps = ceil(3 * (1 - log2(max(confidence, everywhere))) / log2(slots + 1))
-    return Want("noisy", asks, steps, lambda ask: line.holds(ask, -1, line.last + 1))
+    return Want(Phase.NOISY, asks, steps, lambda ask: line.holds(ask, -1, line.last + 1))
 
 
 def _chance_of_a_verdict(line: Line, patience: Patience) -> Floats:
@@ -154,3 +157,18 @@ def _quantiles(bad_by: Floats, usable: NDArray[np.intp], count: int) -> list[int
         either = usable[max(above - 1, 0) : above + 1]
         places.append(int(either[np.abs(bad_by[either] - share).argmin()]))
     return places
+
+
+def which_are_bad(fails: Sequence[int], passes: Sequence[int]) -> tuple[list[float], float]:
+    """Weigh cells that lie in no order, each of which fails at either the bad or the good rate.
+
+    Return the chance that each is bad, given that they differ; and the chance that all fail at one rate.
+    """
+    runs = np.array([fails, passes], dtype=np.float64).T
+    if_good, if_bad = runs @ _LOG_RATES[:2], runs @ _LOG_RATES[2:]
+    either = np.logaddexp(if_good, if_bad)
+    rates = (either + np.log(0.5)).sum(axis=0) + _scaled(_LOG_WEIGHTS)
+    split = np.logaddexp.reduce(rates) + np.log(1 - NO_CULPRIT_PRIOR)
+    even = np.logaddexp.reduce(runs.sum(axis=0) @ _LOG_EVEN) + np.log(NO_CULPRIT_PRIOR / len(EVEN_RATES))
+    chances = np.exp(if_bad - either) @ np.exp(_scaled(rates))
+    return chances.tolist(), float(np.exp(even - np.logaddexp(split, even)))

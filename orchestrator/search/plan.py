@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Literal
 
-from orchestrator.model.finding import Mark, Verdict
+from orchestrator.model.finding import Verdict
 from orchestrator.model.observation import Observation, Symptom
 from orchestrator.model.signature import Signature
 
@@ -39,7 +39,9 @@ SURE = 0.988
 
 
 @dataclass(frozen=True)
-class Question:
+class Problem:
+    """A row of candidates, its two ends, and how to search between them."""
+
     size: int
     """The candidates are 0 to size - 1, oldest first. They include those outside the ends."""
     good: int | None
@@ -96,12 +98,6 @@ class Window:
     symptoms: tuple[Symptom, ...]
     before: int | None
     after: int | None
-
-
-@dataclass(frozen=True)
-class Told:
-    ask: Ask
-    mark: Mark
 
 
 @dataclass(frozen=True)

@@ -7,32 +7,33 @@ from math import ceil
 
 from orchestrator.model.finding import Mark
 from orchestrator.model.observation import Observation, Symptom, signature_of
+from orchestrator.model.oracle import judge, symptoms_of
 from orchestrator.model.outcome import Outcome
+from orchestrator.model.trial import Phase
 from orchestrator.search.evidence import Evidence, Line, Want, between
 from orchestrator.search.narrow import FULL, Impasse, settle
-from orchestrator.search.oracle import judge, symptoms_of
-from orchestrator.search.plan import Conclusion, Policy, Question, Reason, Window
+from orchestrator.search.plan import Conclusion, Policy, Problem, Reason, Window
 from orchestrator.search.verdict import conclude, with_fix
 
 
 def scan(
-    question: Question, evidence: Evidence, policy: Policy, earlier: Conclusion | None
+    problem: Problem, evidence: Evidence, policy: Policy, earlier: Conclusion | None
 ) -> Want | Conclusion:
     """`earlier` is a range found under another policy, whose failure is kept."""
-    indices = between(*sorted((question.good or 0, question.bad)))
+    indices = between(*sorted((problem.good or 0, problem.bad)))
     if stored := evidence.stored(indices, policy):
         return stored
-    known = earlier.symptom if earlier else question.symptom
-    line = Line(evidence, indices, policy, known or Symptom(expect=question.expect))
+    known = earlier.symptom if earlier else problem.symptom
+    line = Line(evidence, indices, policy, known or Symptom(expect=problem.expect))
     ends_first = dict.fromkeys((line.last, *range(line.last)))
     if untried := [place for place in ends_first if place not in line.marks]:
-        return Want("scan", line.first_runs(untried), ceil(len(untried) / question.slots) + 1)
+        return Want(Phase.SCAN, line.first_runs(untried), ceil(len(untried) / problem.slots) + 1)
 
-    windows = _windows(line, question.expect)
-    window = next((one for one in windows if _is_wanted(one.symptoms[0], known, question.expect)), None)
+    windows = _windows(line, problem.expect)
+    window = next((one for one in windows if _is_wanted(one.symptoms[0], known, problem.expect)), None)
     if window:
         line = replace(line, symptom=known or window.symptoms[0])
-    step = _edges(question, line, window) if window else _nothing_to_report(line, bool(windows))
+    step = _edges(problem, line, window) if window else _nothing_to_report(line, bool(windows))
     if isinstance(step, Want):
         return step
     unjudged = tuple(span for span in line.stretches() if span.seen.outcome is not Outcome.FAIL)
@@ -85,9 +86,9 @@ def _nothing_to_report(line: Line, other_failures: bool) -> Conclusion:
     return replace(conclude(line, Impasse(reason)), untested=tuple(line.indices[p] for p in untested))
 
 
-def _edges(question: Question, line: Line, window: Window) -> Want | Conclusion:
+def _edges(problem: Problem, line: Line, window: Window) -> Want | Conclusion:
     """Confirm where a window starts and stops. With no pass before it, the answer is its fix."""
-    noisy = question.flaky or line.contradicted
+    noisy = problem.flaky or line.contradicted
     if noisy:
         # Flakes cut a window into pieces, so all that showed the failure are weighed as one.
         failing = [line.indices[place] for place, marks in line.history.items() if marks[0] is Mark.BAD]
@@ -102,7 +103,7 @@ def _edges(question: Question, line: Line, window: Window) -> Want | Conclusion:
             edge = line.beyond(found[0].first_bad, between(good, max(bad, found[0].first_bad)))
         else:
             edge = replace(line, indices=between(good, bad))
-        step = settle(edge, question, FULL, noisy)
+        step = settle(edge, problem, FULL, noisy)
         if isinstance(step, Want):
             return step
         found.append(conclude(edge, step))

@@ -12,7 +12,7 @@ from contextlib import closing
 import psutil
 import pytest
 
-from orchestrator.jobs import run as run_job
+from orchestrator.api import run as run_job
 from orchestrator.model.errors import Cancelled
 from orchestrator.runner.threads import Threads
 from orchestrator.system import folders

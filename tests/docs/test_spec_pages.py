@@ -3,7 +3,7 @@ import tomllib
 
 import jsonschema
 
-from orchestrator.matrices.expand import MAX_CELLS
+from orchestrator.matrix.expand import MAX_CELLS
 from orchestrator.spec import tables, text
 from orchestrator.spec.case import CaseTable, find_case
 from orchestrator.spec.header import read_header

@@ -2,8 +2,8 @@
 
 import pytest
 
+from orchestrator.api.gpu_checks import gpu_checks
 from orchestrator.catalog import machine
-from orchestrator.jobs.gpu_checks import gpu_checks
 from tests.rigs.matrices import by_cell, run_scripts, shown
 
 SHOWS_ITS_GPUS = """

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from orchestrator.api.set_up_checks import set_up_checks
 from orchestrator.hosts import set_up
-from orchestrator.jobs.set_up_checks import set_up_checks
 from orchestrator.model.machine import Gpu, Interpreter
 from orchestrator.probe import workspace
 from orchestrator.system import python_libraries

@@ -6,7 +6,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from orchestrator.model.specifiers import pin, specifier
-from orchestrator.report.findings.bounds import corrected
+from orchestrator.questions.bounds import corrected
 
 ENDINGS = (
     "",

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from orchestrator.matrices import flakes
+from orchestrator.matrix import flakes
 from orchestrator.model.outcome import Outcome
 from orchestrator.probe import clock
 from tests.rigs.command import until

@@ -38,7 +38,10 @@ def test_bisect_blame_and_show_keep_their_keys(firstbad, index):
     firstbad.write("repro.py", "import lib\nlib.work()\n")
     firstbad.write("good.txt", "lib==3\n")
     firstbad.write("bad.txt", "lib==4\n")
-    bisect, blame = "bisect repro.py -p lib --good 1 --bad 4", "blame repro.py --good good.txt --bad bad.txt"
+    bisect, blame = (
+        "bisect repro.py -p lib --good 1 --bad 4 -j 1",
+        "blame repro.py --good good.txt --bad bad.txt",
+    )
     outputs = {
         "bisect-dry-run": firstbad.json(bisect, "--dry-run"),
         "blame-dry-run": firstbad.json(blame, "--dry-run"),

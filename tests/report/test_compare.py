@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from orchestrator.matrix.series import joined_runs
 from orchestrator.report.publication import newest_table
-from orchestrator.report.series import joined_runs
 from tests.report.stores import entry, lock, night, run, signature, suite_entry
 
 
@@ -217,7 +217,7 @@ def test_a_dead_shards_cells_are_stale_and_their_news_is_not_told_again(store):
 
 def test_what_every_command_imports_leaves_pandas_and_jinja2_alone():
     code = (
-        "import sys; from orchestrator.report import compare, data, wording;"
+        "import sys; from orchestrator.cli import answers, grids;"
         "print(sorted({'pandas', 'jinja2'} & sys.modules.keys()))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

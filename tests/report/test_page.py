@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 from playwright.sync_api import expect
 
-from orchestrator.model.finding import Cause, Culprit, Mark, Step, Verdict
+from orchestrator.model.finding import Culprit, ExplainedFailure, Mark, Step, Verdict
 from orchestrator.model.lock import Move
 from orchestrator.model.quantity import Compared, Difference, Quantity, ValueShift
 from orchestrator.model.run import About
@@ -223,7 +223,9 @@ def test_a_suite_shows_its_score_and_opens_to_its_tests_by_cause(visit, store, t
         store, {"lib": "2"}, tests | {"t.py::a[x: y]": "boom", "t.py::b": "boom", "t.py::c": "old"}
     )
     culprit = Culprit("lib", "1", "2", "2")
-    cause = Cause(("t.py::a[x: y]", "t.py::b"), failing.failure, Verdict.FOUND, culprits=(culprit,))
+    cause = ExplainedFailure(
+        ("t.py::a[x: y]", "t.py::b"), failing.failure, Verdict.FOUND, culprits=(culprit,)
+    )
     answer = {"failures": (cause,), "culprits": (culprit,), "moved": (Move("lib", "1", "2"),)}
     found = finding(signature=failing.failure, matrix="nightly", **answer)
     run(store, [suite_entry(store, {"lib": "1"}, tests), failing], findings=(found,))
@@ -268,7 +270,7 @@ def test_a_blames_page_has_its_sides_its_boundary_and_one_count_of_probes(visit,
         good_probe=good,
         bad_probe=bad,
         culprits=culprits,
-        failures=(Cause((), signature("boom"), Verdict.FOUND, last_good="2", culprits=culprits),),
+        failures=(ExplainedFailure((), signature("boom"), Verdict.FOUND, last_good="2", culprits=culprits),),
         moved=(Move("lib", "1", "4"),),
     )
     store.add_finding(blame)

@@ -10,13 +10,13 @@ from itertools import product
 
 import pytest
 
-from orchestrator.matrices.selection import shard_of
+from orchestrator.matrix.compare import compare
+from orchestrator.matrix.history import History
+from orchestrator.matrix.selection import shard_of
+from orchestrator.matrix.series import runs_before
 from orchestrator.model.cell import Cell
 from orchestrator.model.run import Run
-from orchestrator.report.compare import compare
-from orchestrator.report.history import History
 from orchestrator.report.publication import newest_table
-from orchestrator.report.series import runs_before
 from orchestrator.store.store import Store, new_id
 from tests.report.stores import days_ago, entry
 

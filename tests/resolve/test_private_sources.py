@@ -2,16 +2,17 @@
 
 import hashlib
 import subprocess
+from pathlib import Path
 
 import pytest
 import tomli_w
 
-from orchestrator.investigate.locked import as_locked
-from orchestrator.investigate.pinning import frozen
-from orchestrator.investigate.sides import sides
-from orchestrator.jobs.searching import searching
+from orchestrator.api.asking import opened
+from orchestrator.api.blame import blame_request, read_sides
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput
+from orchestrator.questions.core.cells import frozen
+from orchestrator.questions.sides.locks import as_locked
 from orchestrator.runner.runner import open_runner
 from orchestrator.runner.settings import Settings
 from orchestrator.spec.case import command_case, find_case
@@ -230,10 +231,11 @@ def test_a_file_without_the_locks_hash_is_refused_before_it_is_built(firstbad, w
 def bad_side(text, write, needs=("corp",)):
     write({"good.txt": "lib==1.0", "bad.txt": text})
     base = Cell(command_case("true").needing(needs), {})
-    with searching(base, Settings()) as context:
-        cell = sides(context, base, "good.txt", "bad.txt")[1].cell
-        lock = lock_of(context.runner.plan(cell))
-        mix = lock_of(context.runner.plan(frozen(base, lock.distributions)))
+    request = blame_request(base.case, read_sides("good.txt", "bad.txt", Path()), {}, flaky=False)
+    with opened(request, Settings()) as (job, question):
+        cell = question.ends[1]
+        lock = lock_of(job.runner.plan(cell))
+        mix = lock_of(job.runner.plan(frozen(base, lock.distributions)))
         assert mix.distributions == lock.distributions
         return lock
 

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from orchestrator.investigate.pinning import frozen, loosened
 from orchestrator.model.errors import BadInput
+from orchestrator.questions.core.cells import frozen, loosened
 from tests.rigs import wheels
 from tests.rigs.locks import locked, planned
 

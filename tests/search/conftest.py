@@ -7,8 +7,9 @@ import pytest
 from orchestrator.model.observation import Observation
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.signature import Signature
-from orchestrator.search.plan import Question
-from orchestrator.search.planner import Planner
+from orchestrator.search.boundary import find_boundary
+from orchestrator.search.evidence import Evidence
+from orchestrator.search.plan import Problem
 
 NOT_FAILURES = {".": Outcome.PASS, "u": Outcome.UNINSTALLABLE, "s": Outcome.SKIP, "e": Outcome.ERROR}
 
@@ -35,13 +36,11 @@ class Play:
         self.scripts, self.rates, self.seed = scripts or {}, rates or {}, seed
         self.store, self.prices, self.arrival = dict(store or {}), prices, arrival
         self.ran = []
-        question = Question(**{"size": len(today), "good": 0, "bad": len(today) - 1, **options})
-        self.planner = Planner(question, self.cost if prices or store else None, guess and (lambda *_: guess))
-        self.drive()
+        self.problem = Problem(**{"size": len(today), "good": 0, "bad": len(today) - 1, **options})
+        self.evidence = Evidence(self.cost if prices or store else None, guess and (lambda *_: guess))
+        self.conclusion = self.drive(find_boundary(self.problem, self.evidence))
         if fix:
-            self.planner.seek_fix()
-            self.drive()
-        self.conclusion = self.planner.conclusion
+            self.conclusion = self.drive(find_boundary(self.problem, self.evidence, fix=True))
 
     def cost(self, ask):
         return 0 if ask in self.store else self.prices[ask.index] if self.prices else 1
@@ -54,18 +53,20 @@ class Play:
             letter = "X" if dice < self.rates[letter] else "."
         return seen_as(letter)
 
-    def drive(self):
-        told = set()
-        while wanted := self.planner.wanted():
+    def drive(self, rounds):
+        while True:
+            try:
+                wanted = next(rounds).asks
+            except StopIteration as end:
+                return end.value
             ask = next((ask for ask in wanted if ask in self.store), None)
             if ask is None:
-                running = wanted[: self.planner.question.slots]
+                running = wanted[: self.problem.slots]
                 ask = self.arrival.choice(running) if self.arrival else running[0]
                 self.ran.append(ask)
                 self.store[ask] = self.run(ask)
-            assert ask not in told
-            told.add(ask)
-            self.planner.tell(ask, self.store[ask])
+            assert ask not in self.evidence.told
+            self.evidence.add(ask, self.store[ask])
 
     @property
     def answer(self):

@@ -5,8 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator.model.outcome import Outcome
-from orchestrator.search.plan import Ask, Question, Reason
-from orchestrator.search.planner import Planner
+from orchestrator.search.boundary import find_boundary, trail
+from orchestrator.search.evidence import Evidence
+from orchestrator.search.plan import Ask, Problem, Reason
 
 TODAY = ("today",)
 
@@ -51,7 +52,11 @@ def test_the_ends_come_first_and_only_the_final_pair_is_repeated(play):
     search = play(".....XXXX")
     assert {ask.index for ask in search.ran[:2]} == {0, 8}
     assert [ask for ask in search.ran if ask.repeat] == [Ask(i, repeat=r) for r in (1, 2) for i in (4, 5)]
-    assert [told.mark for told in search.planner.trail()[:3]] == ["bad", "good", "good"]
+    assert list(trail(search.problem, search.evidence, search.conclusion).values())[:3] == [
+        "bad",
+        "good",
+        "good",
+    ]
 
 
 def test_a_dear_midpoint_gives_way_to_its_neighbour(play):
@@ -168,29 +173,32 @@ def test_only_a_pass_is_a_fix(play, beyond, fix, untested, unfixed):
 
 
 def test_seven_slots_take_two_rounds_and_drop_what_no_longer_matters(seen):
-    planner = Planner(Question(64, 0, 63, slots=7))
-    planner.tell(Ask(0), seen("."))
-    planner.tell(Ask(63), seen("X"))
-    first = planner.wanted()
+    evidence = Evidence(None)
+    rounds = find_boundary(Problem(64, 0, 63, slots=7), evidence)
+    evidence.add(Ask(0), seen("."))
+    evidence.add(Ask(63), seen("X"))
+    first = next(rounds).asks
     assert [ask.index for ask in first] == [7, 15, 23, 31, 39, 47, 55]
-    planner.tell(Ask(23), seen("X"))
-    assert planner.wanted() == first[:2]
-    planner.tell(Ask(15), seen("."))
-    assert [ask.index for ask in planner.wanted()] == list(range(16, 23))
+    evidence.add(Ask(23), seen("X"))
+    assert next(rounds).asks == first[:2]
+    evidence.add(Ask(15), seen("."))
+    assert [ask.index for ask in next(rounds).asks] == list(range(16, 23))
 
 
 def test_it_names_what_to_fetch_ahead(seen):
-    planner = Planner(Question(17, 0, 16))
-    assert planner.likely_next() == (Ask(8),)
-    planner.tell(Ask(0), seen("."))
-    planner.tell(Ask(16), seen("X"))
-    assert (planner.wanted(), planner.likely_next()) == ((Ask(8),), (Ask(4), Ask(12)))
-    assert (planner.phase, planner.steps_left) == ("narrow", 5)
+    evidence = Evidence(None)
+    rounds = find_boundary(Problem(17, 0, 16), evidence)
+    assert next(rounds).ahead == (Ask(8),)
+    evidence.add(Ask(0), seen("."))
+    evidence.add(Ask(16), seen("X"))
+    wanted = next(rounds)
+    assert (wanted.asks, wanted.ahead) == ((Ask(8),), (Ask(4), Ask(12)))
+    assert (wanted.phase, wanted.steps_left) == ("narrow", 5)
 
 
 def test_results_that_turn_out_not_to_be_stored_are_dropped():
     hoped = {Ask(index) for index in range(9)}
-    planner = Planner(Question(9, 0, 8), lambda ask: 0 if ask in hoped else 1)
-    assert set(planner.wanted()) == hoped
+    rounds = find_boundary(Problem(9, 0, 8), Evidence(lambda ask: 0 if ask in hoped else 1))
+    assert set(next(rounds).asks) == hoped
     hoped.clear()
-    assert planner.wanted() == (Ask(8), Ask(0))
+    assert next(rounds).asks == (Ask(8), Ask(0))

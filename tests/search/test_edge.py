@@ -4,7 +4,7 @@ import pytest
 from packaging.specifiers import SpecifierSet
 
 from orchestrator.model.finding import Mark
-from orchestrator.report.findings.bounds import corrected
+from orchestrator.questions.bounds import corrected
 from orchestrator.search.edge import next_towards_edge
 
 MARKS = {"+": Mark.GOOD, "-": Mark.BAD, "?": Mark.UNKNOWN}

@@ -61,43 +61,32 @@ def command(
 
     With --good newer than --bad, it finds the fix. Both may also be commits of the package's repository.
     """
-    from orchestrator.cli.answers import keeping_answer, say_answer, say_preview
+    from orchestrator.api.asking import answer, in_project
+    from orchestrator.api.bisect import bisect_request, pairs_request
+    from orchestrator.cli.answers import keeping_answer, say_answer, say_dry_run
     from orchestrator.cli.given import case_of, form_of, settings_of
-    from orchestrator.investigate.bisection import Search, read_as_of
-    from orchestrator.jobs.bisect import bisect, preview_bisect
-    from orchestrator.jobs.own_project import for_bisection
-    from orchestrator.jobs.pairs import bisect_pairs, preview_pairs
-    from orchestrator.jobs.searching import Answer
-    from orchestrator.model.case import Span
+    from orchestrator.questions.locate.releases import Search, read_as_of
+    from orchestrator.spec.own_project import runs_pytest
 
     if packages and axis:
         raise BadInput("Give --package or --axis, not both.")
-    form = form_of(given)
-    policy = read_as_of(as_of, "--as-of")
-    case, held = case_of(given)
-    packages = tuple(dict.fromkeys(packages))
-    with settings_of(given) as settings:
-        span = Span(packages[0] if packages else axis or "", good, bad)
-        may_run = len(packages) < 2 and not given["dry_run"]
-        case = for_bisection(case, span, held, settings if may_run else None)
+    form, packages = form_of(given), tuple(dict.fromkeys(packages))
     names = ("flaky", "scan", "fix", "pre", "wheels", "commits", "repo")
-    search = Search(policy, **{name: given[name] for name in names})
-    if len(packages) > 1:
-        if good or bad:
-            raise BadInput(
-                "With two --package, give each its own range in place of --good and --bad: -p 'NAME>=1.0,<=2.0'."
-            )
-        with settings_of(given) as settings:
-            job = preview_pairs if given["dry_run"] else bisect_pairs
-            found = job(case, packages, held=held, search=search, settings=settings)
-        if isinstance(found, Answer):
-            return say_answer(found, form)
-        return say_preview(found, as_json=given["as_json"])
-    question = case, packages[0] if packages else axis, good, bad
+    search = Search(read_as_of(as_of, "--as-of"), **{name: given[name] for name in names})
+    case, held = case_of(given | {"axis": axis})
+    if len(packages) < 2:
+        request = bisect_request(case, packages[0] if packages else axis, good, bad, held, search)
+    elif good or bad:
+        raise BadInput(
+            "With two --package, give each its own range in place of --good and --bad: -p 'NAME>=1.0,<=2.0'."
+        )
+    else:
+        request = pairs_request(case, packages, held, search)
+    request = in_project(
+        request, always=runs_pytest(case) and not (request.axis or packages[0]).startswith("pytest")
+    )
     if given["dry_run"]:
-        with settings_of(given) as settings:
-            preview = preview_bisect(*question, held=held, search=search, settings=settings)
-        return say_preview(preview, as_json=given["as_json"])
+        return say_dry_run(request, given)
     with settings_of(given) as shown, keeping_answer(shown, form) as settings:
-        answer = bisect(*question, held=held, search=search, settings=settings)
-    return say_answer(answer, form)
+        found = answer(request, settings)
+    return say_answer(found, form)

@@ -1,5 +1,5 @@
 import platform
-from functools import partial
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -37,12 +37,11 @@ def command(good: str, bad: str, constraints: Path | None, **given: Any) -> int:
     An ENV is a date; a git revision of your project; a freeze, a lock file or a pasted environment report; the
     folder of a venv or a conda environment; an image; or the id of a stored probe.
     """
-    from orchestrator.cli.answers import say_answer, say_preview
+    from orchestrator.api.asking import answer, in_project
+    from orchestrator.api.blame import blame_request, has_revision, read_sides
+    from orchestrator.api.writing import write_constraints
+    from orchestrator.cli.answers import keeping_answer, say_answer, say_dry_run
     from orchestrator.cli.given import case_of, form_of, project_of, settings_of
-    from orchestrator.jobs.blame import blame, preview_blame
-    from orchestrator.jobs.own_project import for_blame
-    from orchestrator.jobs.revisions import blame_revisions, commit_named, preview_revisions
-    from orchestrator.jobs.writing import write_constraints
     from orchestrator.system.user_files import why_not_writable
 
     form = form_of(given)
@@ -52,25 +51,23 @@ def command(good: str, bad: str, constraints: Path | None, **given: Any) -> int:
         )
     if constraints and (reason := why_not_writable(constraints)):
         raise BadInput(f"--constraints: {constraints} {reason}. Name another file.")
-    commits = [commit_named(side, Path.cwd()) for side in (good, bad)]
-    if any(commits):
+    sides = read_sides(good, bad, Path.cwd())
+    if has_revision(sides):
         project, held = project_of(given)
-        case = project.case
-        search, look = partial(blame_revisions, project), partial(preview_revisions, project)
+        request, case = blame_request(project, sides, held, given["flaky"]), project.case
     else:
         case, held = case_of(given)
-        with settings_of(given) as settings:
-            case = for_blame(case, good, bad, held, None if given["dry_run"] else settings)
-        search, look = partial(blame, case), partial(preview_blame, case)
+        # A date has nothing to resolve but the project's requirements.
+        is_dated = any(isinstance(side.value, datetime) for side in sides)
+        request = in_project(blame_request(case, sides, held, given["flaky"]), always=is_dated)
+        case = request.base.case
     if given["dry_run"]:
-        with settings_of(given) as settings:
-            preview = look(good, bad, held=held, settings=settings)
-        return say_preview(preview, as_json=given["as_json"])
-    with settings_of(given) as settings:
-        answer = search(good, bad, held=held, settings=settings, flaky=given["flaky"])
-    code = say_answer(answer, form)
-    if constraints and (lines := answer.finding.constraints):
-        locks = (probe.lock for probe in answer.probes if probe.id == answer.finding.bad_probe)
+        return say_dry_run(request, given)
+    with settings_of(given) as shown, keeping_answer(shown, form) as settings:
+        found = answer(request, settings)
+    code = say_answer(found, form)
+    if constraints and (lines := found.finding.constraints):
+        locks = (probe.lock for probe in found.probes if probe.id == found.finding.bad_probe)
         python = next((lock.python for lock in locks if lock), platform.python_version())
         try:
             with settings_of(given) as settings:
@@ -80,8 +77,10 @@ def command(good: str, bad: str, constraints: Path | None, **given: Any) -> int:
             click.echo(f"Nothing was written. {refusal}", err=True)
             return Exit.BAD_INPUT if isinstance(refusal, BadInput) else Exit.INCOMPLETE
         click.echo(f"Wrote the way out to {constraints}.", err=True)
-    elif answer.finding.constraints and form == "text":
+    elif constraints:
+        click.echo(f"{constraints} was not written, as there are no pins that are known to pass.", err=True)
+    elif found.finding.constraints and form == "text":
         click.echo(
-            "\n".join(["\n# constraints.txt (--constraints FILE writes it)", *answer.finding.constraints])
+            "\n".join(["\n# constraints.txt (--constraints FILE writes it)", *found.finding.constraints])
         )
     return code

@@ -25,19 +25,17 @@ def command(packages: tuple[str, ...], scan: bool, write: bool, **given: Any) ->
     It finds the oldest and the newest release of each direct dependency that pass, and then runs all the lowest
     together. It exits with 1 if a declared range allows a release that fails.
     """
-    from orchestrator.cli.answers import say_in_form, say_preview
+    from orchestrator.api.bounds import bounds, bounds_request
+    from orchestrator.cli.answers import keeping_answer, say_dry_run, say_in_form
     from orchestrator.cli.given import form_of, project_of, settings_of
-    from orchestrator.jobs.bounds import bounds, preview_bounds
     from orchestrator.model.finding import Verdict
     from orchestrator.report.data import hosts_json
 
     form = form_of(given)
     project, held = project_of(given)
     if given["dry_run"]:
-        with settings_of(given) as settings:
-            preview = preview_bounds(project, held=held, settings=settings)
-        return say_preview(preview, as_json=given["as_json"])
-    with settings_of(given) as settings:
+        return say_dry_run(bounds_request(project, packages, held, scan=scan), given)
+    with settings_of(given) as shown, keeping_answer(shown, form) as settings:
         answer = bounds(project, packages, scan=scan, write=write, held=held, settings=settings)
     finding, written = answer.finding, list(map(str, answer.written))
     say_in_form(
@@ -53,6 +51,6 @@ def command(packages: tuple[str, ...], scan: bool, write: bool, **given: Any) ->
         click.echo(f"Corrected {' and '.join(written)}.", err=True)
     elif answer.obstacle:
         click.echo(f"Nothing was written. {answer.obstacle}", err=True)
-    if is_untrue or finding.result is not Verdict.FOUND:
+    if is_untrue or not (finding.result is Verdict.FOUND or finding.unfinished):
         return Exit.FAILING
-    return Exit.INCOMPLETE if finding.incomplete else Exit.OK
+    return Exit.INCOMPLETE if finding.incomplete or finding.unfinished else Exit.OK

@@ -14,7 +14,7 @@ def command(matrix: str | None, markdown: bool, as_json: bool) -> int:
     """List what changed between the last two runs of a matrix, or of each."""
     from orchestrator.cli.grids import say_comparison
     from orchestrator.cli.terminal import say, say_json
-    from orchestrator.report.compare import incompleteness
+    from orchestrator.matrix.compare import incompleteness
     from orchestrator.report.data import comparison_json
     from orchestrator.report.markdown import changes_markdown
     from orchestrator.report.names import matrix_name

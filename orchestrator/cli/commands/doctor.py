@@ -7,7 +7,7 @@ from orchestrator.cli import options
 from orchestrator.cli.exits import Exit
 
 if TYPE_CHECKING:
-    from orchestrator.jobs.check import Check
+    from orchestrator.api.check import Check
 
 
 @click.command("doctor")
@@ -16,13 +16,13 @@ if TYPE_CHECKING:
 @options.as_json
 def command(as_json: bool, **given: Any) -> int:
     """Check this machine, or each host, and say what is missing."""
+    from orchestrator.api.doctor import checks
     from orchestrator.cli.given import settings_of
     from orchestrator.cli.terminal import say, say_json
-    from orchestrator.jobs.doctor import checks
 
     with settings_of(given) as settings:
         if settings.hosts:
-            from orchestrator.jobs.host_checks import host_checks
+            from orchestrator.api.host_checks import host_checks
 
             by_host = host_checks(settings.hosts, settings)
         else:

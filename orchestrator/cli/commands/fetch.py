@@ -19,7 +19,7 @@ def command(matrix: str, as_json: bool, **given: Any) -> int:
     """
     from orchestrator.cli.given import settings_of
     from orchestrator.cli.terminal import say, say_json
-    from orchestrator.matrices.fetch import fetch
+    from orchestrator.matrix.fetch import fetch
     from orchestrator.model.cell import describe
     from orchestrator.model.outcome import Outcome
     from orchestrator.model.phrases import counted

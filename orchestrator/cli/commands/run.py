@@ -21,9 +21,6 @@ from orchestrator.model.errors import BadInput
 )
 @click.option("--bisect-new", is_flag=True, help="Find the cause of each new failure.")
 @click.option(
-    "--max-time", callback=options.duration, metavar="TIME", help="Stop after this long, such as 6h."
-)
-@click.option(
     "--max-age",
     callback=options.duration,
     metavar="TIME",
@@ -41,12 +38,12 @@ def command(matrix: str, fail_on: Literal["any", "new"], shard: str | None, **gi
 
     MATRIX is a TOML file, or the name of a shipped one such as quick.
     """
-    from orchestrator.cli.answers import say_preview
+    from orchestrator.api.run import preview_run, run
+    from orchestrator.cli.answers import keeping_answer, say_preview
     from orchestrator.cli.given import pairs, settings_of, with_secrets
     from orchestrator.cli.grids import say_ran
     from orchestrator.cli.terminal import say_json
-    from orchestrator.jobs.run import preview_run, run
-    from orchestrator.matrices.selection import Selection
+    from orchestrator.matrix.selection import Selection
     from orchestrator.report.data import comparison_json, entry_json, finding_json, hosts_json
     from orchestrator.spec.matrix import read_matrix
 
@@ -61,10 +58,11 @@ def command(matrix: str, fail_on: Literal["any", "new"], shard: str | None, **gi
         with settings_of(given) as settings:
             preview = preview_run(spec, select=select, settings=settings)
         return say_preview(preview, as_json=given["as_json"])
-    with settings_of(given) as settings:
-        ran = run(
-            spec, select=select, max_time=given["max_time"], bisect_new=given["bisect_new"], settings=settings
-        )
+    with (
+        settings_of(given) as shown,
+        keeping_answer(shown, "json" if given["as_json"] else "text", of_a_run=True) as settings,
+    ):
+        ran = run(spec, select=select, bisect_new=given["bisect_new"], settings=settings)
     if given["as_json"]:
         fields = {
             "matrix": ran.run.matrix,
@@ -72,6 +70,8 @@ def command(matrix: str, fail_on: Literal["any", "new"], shard: str | None, **gi
             "findings": [finding_json(finding) for finding in ran.run.findings],
             "changes": comparison_json(ran.comparison),
             "incomplete": ran.incomplete,
+            "unfinished": any(finding.unfinished for finding in ran.run.findings)
+            or not all(entry.probe for entry in ran.run.entries),
             "set_aside": hosts_json(ran.set_aside),
         }
         say_json(fields, ran.probes)

@@ -11,8 +11,8 @@ from orchestrator.cli import options
 @options.yes
 def command(prefix: str, words: tuple[str, ...], **given: Any) -> int:
     """Open a shell, or run a command, in the environment of a stored result."""
+    from orchestrator.api.shell import shell
     from orchestrator.cli.progress import Progress
-    from orchestrator.jobs.shell import shell
     from orchestrator.runner.settings import Settings
 
     # Never entered, so it draws plain lines and leaves the terminal to the shell.

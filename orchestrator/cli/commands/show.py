@@ -13,9 +13,9 @@ def command(prefix: str, markdown: bool, whole_log: bool, as_json: bool) -> None
 
     ID is printed with each answer. Its first few characters are enough.
     """
+    from orchestrator.api.shell import probe_of
     from orchestrator.cli import details
     from orchestrator.cli.answers import say_bug_report
-    from orchestrator.jobs.shell import probe_of
     from orchestrator.model.finding import Finding
     from orchestrator.store.store import Store
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 @click.command("upgrade", cls=options.WithCommand)
 @click.option("--write", is_flag=True, help="Update uv.lock, or the pinned requirements files.")
 @click.option("--markdown", is_flag=True, help="Print the body of a pull request.")
+@options.comparing
 @options.case
 @options.probing
 def command(write: bool, **given: Any) -> int:
@@ -24,19 +25,17 @@ def command(write: bool, **given: Any) -> int:
 
     Each package gets its newest release that works, and each one that is held back comes with the reason.
     """
-    from orchestrator.cli.answers import say_preview
+    from orchestrator.api.upgrade import upgrade, upgrade_request
+    from orchestrator.cli.answers import keeping_answer, say_dry_run
     from orchestrator.cli.given import form_of, project_of, settings_of
     from orchestrator.cli.terminal import say_json
-    from orchestrator.jobs.upgrade import preview_upgrade, upgrade
     from orchestrator.report.upgrades import pull_request, upgrade_json
 
     form = form_of(given)
     project, held = project_of(given)
     if given["dry_run"]:
-        with settings_of(given) as settings:
-            preview = preview_upgrade(project, held=held, settings=settings)
-        return say_preview(preview, as_json=given["as_json"])
-    with settings_of(given) as settings:
+        return say_dry_run(upgrade_request(project, held), given)
+    with settings_of(given) as shown, keeping_answer(shown, form) as settings:
         result = upgrade(project, write=write, held=held, settings=settings)
     if form == "json":
         say_json(upgrade_json(result), result.probes)

@@ -1,8 +1,14 @@
 """Define the result of reading a description of an environment."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+from orchestrator.model.cell import Cell
+from orchestrator.model.recipe import PackageSource
+from orchestrator.model.requirement import name_of
+from orchestrator.spec.tool_sources import barred
+from orchestrator.spec.well_known import WELL_KNOWN
 
 
 @dataclass(frozen=True)
@@ -54,3 +60,23 @@ class Freeze:
         """Return the freeze with the doubtful versions of these packages as pins."""
         known = {name: version for name, version in self.doubtful.items() if name in names}
         return replace(self, pins=known | self.pins)
+
+
+def as_listed(cell: Cell, freeze: Freeze) -> Cell:
+    """Return a cell with the places that its freeze gives."""
+    return replace(
+        cell, sources=tuple(off_index(freeze)), indexes=freeze.indexes, prefer=freeze.doubtful | cell.prefer
+    )
+
+
+def off_index(freeze: Freeze) -> Iterator[PackageSource]:
+    for line in freeze.loose:
+        if (name := name_of(line)) and (url := line.partition("@")[2].strip()):
+            yield PackageSource(name, "git" if url.startswith("git+") else "url", url)
+    for name, path in freeze.private.items():
+        if path:
+            yield PackageSource(name, "path", str(path))
+        elif name not in WELL_KNOWN:
+            yield barred(
+                name, f"{name} is needed, but is on no index ({freeze.unavailable[name].rstrip('.')})"
+            )

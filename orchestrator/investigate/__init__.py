@@ -1,1 +1,0 @@
-"""Each question that firstbad answers is a planner here, and one driver runs them all."""

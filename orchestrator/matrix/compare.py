@@ -1,0 +1,176 @@
+"""This finds what changed from one run of a matrix to the next."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise, product
+
+from orchestrator.matrix.history import History
+from orchestrator.matrix.neighbours import Neighbours
+from orchestrator.matrix.order import oldest_first
+from orchestrator.model.cell import ABSENT
+from orchestrator.model.lock import Move, moves
+from orchestrator.model.outcome import Outcome
+from orchestrator.model.probe import Probe
+from orchestrator.model.run import Entry, Place, Run
+
+
+@dataclass(frozen=True)
+class Shift:
+    """A shift is one cell in two runs."""
+
+    before: Entry | None
+    """This is the same cell, or the one whose place it took. It is None for a cell that had not been run before."""
+    after: Entry
+    neighbour: Entry | None = None
+    """If a failing cell has no earlier result, this is the nearest older cell without its failure.
+
+    In `already_seen`, it is the earlier result that had the failure.
+    """
+
+    @cached_property
+    def moves(self) -> tuple[Move, ...]:
+        """Return what differs from the neighbour's lock, or else from the cell's own earlier one."""
+        earlier = self.neighbour or self.before
+        old = earlier.probe.lock if earlier and earlier.probe else None
+        new = self.after.probe.lock if self.after.probe else None
+        return moves(old, new) if old and new else ()
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A cell is in at most one of these, not counting `unexpected_passes`."""
+
+    newly_failing: tuple[Shift, ...] = ()
+    newly_fixed: tuple[Shift, ...] = ()
+    changed: tuple[Shift, ...] = ()
+    lost: tuple[Shift, ...] = ()
+    """Cells that were measured last run, and that are now skipped, as a whole or in some of their tests."""
+    unexpected_passes: tuple[Shift, ...] = ()
+    """These are declared to fail and pass, whether or not that is new."""
+    already_seen: tuple[Shift, ...] = ()
+    """These had no result last run, and fail as they or their neighbours did before."""
+
+
+def compare(history: History, after: Run) -> Comparison:
+    before = history.last
+    earlier = {entry.place: entry for entry in (before.entries if before else ()) if entry.probe}
+    better, replaced = BetterCells(before, after), _replacements(before, after)
+    failing, fixed, changed, lost, unexpected, seen = [], [], [], [], [], []
+    for entry in after.entries:
+        if entry.probe is None or entry.stale:
+            continue
+        same = earlier.get(entry.place)
+        old = same or _predecessor(entry, earlier, replaced)
+        shift = Shift(old, entry)
+        if entry.declared and entry.outcome is Outcome.PASS:
+            unexpected.append(shift)
+        is_failing = entry.outcome is Outcome.FAIL and not entry.known
+        precedent = history.precedent(entry) if is_failing else None
+        if is_failing and not precedent:
+            own = history.measurement(entry.place)
+            failing.append(Shift(own, entry) if own else Shift(same, entry, better.nearest(entry)))
+        elif old and history.skips_more(entry, old):
+            lost.append(shift)
+        elif old and _result(old) == _result(entry):
+            continue
+        elif is_failing and not (same and same.measured) and not (old and old.failure):
+            seen.append(Shift(same, entry, precedent))
+        elif old is None or old.outcome is None:
+            continue
+        elif mended := _mended(entry, old, history):
+            fixed.append(Shift(mended, entry))
+        elif old.outcome.measured and entry.outcome is Outcome.SKIP:
+            lost.append(shift)
+        else:
+            changed.append(shift)
+    return Comparison(*map(tuple, (failing, fixed, changed, lost, unexpected, seen)))
+
+
+def incompleteness(run: Run, comparison: Comparison) -> str | None:
+    """Say why a run must not pass for a clean one."""
+    outcomes = {entry.outcome for entry in run.entries if entry.outcome and not entry.stale}
+    if Outcome.ERROR in outcomes:
+        return "some cells ended in an error on our side"
+    if run.entries and not any(outcome.measured for outcome in outcomes):
+        return "nothing was measured"
+    if untested := _untested_cases(run):
+        return f"{untested[0]} tested nothing in any cell"
+    return "cells or tests that were measured last run were skipped" if comparison.lost else None
+
+
+class BetterCells:
+    """This looks in both runs: when `latest` moves on, yesterday's release is only in the earlier."""
+
+    def __init__(self, before: Run | None, after: Run) -> None:
+        self._runs = [before, after] if before else [after]
+
+    def nearest(self, entry: Entry) -> Entry | None:
+        """Return the nearest older cell that passes, or else the nearest that fails only some of these tests."""
+        # An axis with a new value is the likeliest cause, so those are tried first.
+        new = [axis for axis, value in entry.cell.items() if value not in self._runs[0].axes.get(axis, ())]
+        tiers = [[axis] for axis in new], [new], [[axis] for axis in entry.cell]
+        for fits in (lambda other: not other.failure, lambda other: _fails_less(other, entry)):
+            for choices in tiers:
+                if found := self._neighbours.nearest_older(entry, choices, fits):
+                    return found
+        return None
+
+    @cached_property
+    def _neighbours(self) -> Neighbours:
+        newest = {entry.place: entry for run in self._runs for entry in run.entries if entry.measured}
+        return Neighbours(newest.values(), self._runs)
+
+
+def _untested_cases(run: Run) -> list[str]:
+    """Return the cases that never got as far as a test. One that says it is not for this host is not among them."""
+    probes: dict[str, list[Probe | None]] = {}
+    for entry in run.entries if not run.shard else ():
+        probes.setdefault(entry.case, []).append(entry.probe)
+    return [
+        case
+        for case, found in probes.items()
+        if all(probe and not probe.outcome.measured for probe in found)
+        and (
+            any(probe and probe.idle for probe in found)
+            or all(probe and probe.outcome is Outcome.UNINSTALLABLE for probe in found)
+        )
+    ]
+
+
+def _mended(entry: Entry, old: Entry, history: History) -> Entry | None:
+    """Return the failing result that this pass follows. A flaky pass mends nothing."""
+    if entry.outcome is not Outcome.PASS or entry.flaky:
+        return None
+    measured = old if old.measured else history.measurement(old.place)
+    return measured if measured and measured.failure and history.passes_instead(entry, measured) else None
+
+
+def _replacements(before: Run | None, after: Run) -> dict[str, dict[str, str]]:
+    """Pair the new values of each axis with those that they pushed out, as when `latest` moves on."""
+    found: dict[str, dict[str, str]] = {}
+    for axis, values in after.axes.items():
+        order = oldest_first([*(before.axes.get(axis, ()) if before else ()), *values])
+        gone = set(order) - {*values, ABSENT}
+        found[axis] = {new: old for old, new in pairwise(order) if old in gone and new not in gone}
+    return found
+
+
+def _predecessor(
+    entry: Entry, earlier: dict[Place, Entry], replaced: dict[str, dict[str, str]]
+) -> Entry | None:
+    choices = [
+        dict.fromkeys([(axis, value), (axis, replaced.get(axis, {}).get(value, value))])
+        for axis, value in entry.place[1]
+    ]
+    places = ((entry.case, values) for values in product(*choices))
+    return next((earlier[place] for place in places if place in earlier), None)
+
+
+def _fails_less(entry: Entry, other: Entry) -> bool:
+    """Return whether a cell fails some of the other's failing tests, in the same way, and no more."""
+    own, others = entry.failure, other.failure
+    return bool(own and others and own.tests and set(own.tests) < set(others.tests))
+
+
+def _result(entry: Entry) -> tuple[Outcome | None, str | None]:
+    return entry.outcome, entry.failure.fingerprint if entry.failure else None

@@ -1,0 +1,203 @@
+"""The history of a matrix knows what earlier runs measured, and so whether a failure is new."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import count, islice
+
+from orchestrator.matrix.neighbours import Neighbours
+from orchestrator.matrix.series import filled
+from orchestrator.model.finding import Mark
+from orchestrator.model.observation import Observation, Symptom, any_failure
+from orchestrator.model.oracle import judge, symptoms_of
+from orchestrator.model.probe import Probe
+from orchestrator.model.run import Entry, Place, Run
+from orchestrator.runner.observing import observation_of
+from orchestrator.store.store import Store
+
+RUNS_BACK = 30
+"""This is how many runs back a cell that has left the matrix is remembered, and how many results of each cell."""
+
+
+@dataclass(frozen=True)
+class _Stored:
+    run: Run
+    cells: dict[Place, Entry]
+
+
+class History:
+    """A history reads its runs, which come newest first, only as far back as a question needs."""
+
+    def __init__(self, store: Store, runs: Iterable[Run]) -> None:
+        self._unread = iter(runs)
+        self._skipped = 0
+        self._read: list[_Stored] = []
+        self._store = store
+        self._observations: dict[str, Observation] = {}
+
+    @cached_property
+    def last(self) -> Run | None:
+        """Return the last run. A cell that it did not reach has its newest earlier result."""
+        return filled(self.runs())
+
+    def runs(self) -> Iterator[Run]:
+        return (stored.run for _, stored in self._from(0))
+
+    def without_last(self) -> "History":
+        """Return the history as it was before its last run. The two share all that either has read."""
+        earlier = History(self._store, self._unread)
+        earlier._skipped, earlier._read = self._skipped + 1, self._read
+        earlier._observations = self._observations
+        return earlier
+
+    def probes_read(self) -> list[Probe]:
+        return [entry.probe for stored in self._read for entry in stored.run.entries if entry.probe]
+
+    def measurement(self, place: Place) -> Entry | None:
+        """Return a cell's newest pass or failure, unless it has been out of the matrix since."""
+        for _, stored in self._from(0):
+            entry = stored.cells.get(place)
+            if entry and entry.measured:
+                return entry
+            if not entry and stored.run.shard is None:
+                break
+        return None
+
+    def precedent(self, entry: Entry) -> Entry | None:
+        """Return an earlier result that failed as this cell does. Return None if any of its failures is new."""
+        assert entry.probe
+        own = self.measurement(entry.place)
+        if own and own.probe and own.probe.id == entry.probe.id:
+            return own
+        found = None
+        for symptom in map(_wherever_called_from, symptoms_of(self.observed(entry))):
+            found = self._in_same_cell(symptom, entry) if own else self._in_neighbour(symptom, entry)
+            if not found:
+                return None
+        return found
+
+    def passes_instead(
+        self, entry: Entry, failing: Entry, which: Callable[[Iterable[bool]], bool] = all
+    ) -> bool:
+        """Return whether a cell ran and passed the checks that another fails. A skip is no pass."""
+        seen = self.observed(entry)
+        return which(
+            judge(symptom, seen).mark is Mark.GOOD for symptom in symptoms_of(self.observed(failing))
+        )
+
+    def skips_more(self, entry: Entry, earlier: Entry) -> bool:
+        """Return whether a cell no longer runs tests that passed in the earlier one, though the case is the same."""
+        now, then = entry.probe, earlier.probe
+        if not (now and then and now.launch and then.launch and entry.measured and earlier.measured):
+            return False
+        if now.id == then.id or now.launch.digest != then.launch.digest or not self._store.checks(then.id):
+            return False
+        return judge(any_failure(self.observed(earlier)), self.observed(entry)).mark is Mark.UNKNOWN
+
+    def _in_same_cell(self, symptom: Symptom, entry: Entry) -> Entry | None:
+        """Return where a cell last had this failure, unless it was seen to be mended since."""
+        mended, passed_on = False, set()
+        for earlier in self._results(entry.place, 0):
+            mark = judge(symptom, self.observed(earlier)).mark
+            if mark is Mark.GOOD:
+                passed_on.add(_key(earlier))
+                mended = passed_on != {_key(entry)}
+                if mended and not entry.flaky:
+                    break
+            elif mark is Mark.BAD:
+                # A failure that comes and goes on one lock was never mended.
+                same_lock = not mended and _key(earlier) == _key(entry)
+                if not passed_on or same_lock or (entry.flaky and earlier.flaky):
+                    return earlier
+        return None
+
+    def _in_neighbour(self, symptom: Symptom, entry: Entry) -> Entry | None:
+        """Return a cell that had this failure, among the nearest ones that were ever measured."""
+        nearest = self._every_cell.around(entry)
+        for other in nearest:
+            if found := self._had(symptom, other.place, 0):
+                return found
+        # Those may have left the matrix before the failure came to the cells that stayed.
+        age = min((self._newest[other.place][0] for other in nearest), default=0)
+        for other in self._last_cells.around(entry) if age else ():
+            if (found := self._had(symptom, other.place, 0)) and not self._had(symptom, other.place, age):
+                return found
+        return None
+
+    def _had(self, symptom: Symptom, place: Place, age: int) -> Entry | None:
+        """Return the result that shows that a cell had a failure, as things stood so many runs before the last."""
+        for earlier in self._results(place, age):
+            mark = judge(symptom, self.observed(earlier)).mark
+            if mark is Mark.BAD:
+                return earlier
+            if mark is Mark.GOOD and not earlier.flaky:
+                break
+        return None
+
+    def _results(self, place: Place, age: int) -> Iterator[Entry]:
+        """Yield a cell's passes and failures, newest first."""
+        left = RUNS_BACK
+        for _, stored in self._from(age):
+            entry = stored.cells.get(place)
+            if entry and entry.measured:
+                yield entry
+            # Runs that skipped it do not count, so an outage of any length makes nothing new.
+            left -= not entry or entry.measured
+            if not left:
+                return
+
+    @cached_property
+    def _newest(self) -> dict[Place, tuple[int, Entry]]:
+        """Return the newest measurement of each cell, and how many runs before the last it was made."""
+        newest: dict[Place, tuple[int, Entry]] = {}
+        left = RUNS_BACK
+        for age, stored in self._from(0):
+            measured = [entry for entry in stored.run.entries if entry.measured]
+            newer = Neighbours((entry for _, entry in newest.values()), ())
+            # Once the matrix has gained or lost an axis, a cell of the new shape takes the place of the old one.
+            added = [entry for entry in measured if entry.place not in newest and not newer.along(entry, ())]
+            newest.update((entry.place, (age, entry)) for entry in added)
+            left -= bool(measured)
+            if not left:
+                break
+        return newest
+
+    @cached_property
+    def _every_cell(self) -> Neighbours:
+        return self._among(entry for _, entry in self._newest.values())
+
+    @cached_property
+    def _last_cells(self) -> Neighbours:
+        places = (entry.place for entry in (self.last.entries if self.last else ()))
+        return self._among(self._newest[place][1] for place in places if place in self._newest)
+
+    def _among(self, entries: Iterable[Entry]) -> Neighbours:
+        return Neighbours(entries, reversed(list(islice(self.runs(), RUNS_BACK))))
+
+    def observed(self, entry: Entry) -> Observation:
+        assert entry.probe
+        if entry.probe.id not in self._observations:
+            self._observations[entry.probe.id] = observation_of(self._store, entry.probe)
+        return self._observations[entry.probe.id]
+
+    def _from(self, newest: int) -> Iterator[tuple[int, _Stored]]:
+        for age in count(newest):
+            while self._skipped + age >= len(self._read):
+                run = next(self._unread, None)
+                if run is None:
+                    return
+                self._read.append(_Stored(run, {entry.place: entry for entry in run.entries}))
+            yield age, self._read[self._skipped + age]
+
+
+def _wherever_called_from(symptom: Symptom) -> Symptom:
+    """Drop the user's own lines from a symptom's stack. They move from night to night, with every edit."""
+    assert symptom.error
+    frames = tuple(frame for frame in symptom.error.frames if frame.distribution)
+    return replace(symptom, error=replace(symptom.error, frames=frames))
+
+
+def _key(entry: Entry) -> str:
+    """Return what two probes share if they ran the same files on the same lock and kind of host."""
+    assert entry.probe
+    return entry.probe.key or entry.probe.id

@@ -1,0 +1,184 @@
+"""The oracle: whether a probe shows a symptom. Nothing else chooses between good and bad."""
+
+import re
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from orchestrator.model.checks import Checks
+from orchestrator.model.failure_identity import Likeness, identity, likeness
+from orchestrator.model.finding import Mark
+from orchestrator.model.normalise import normalise
+from orchestrator.model.observation import WHOLE_RUN, Observation, Symptom, Yardstick
+from orchestrator.model.signature import Signature, of_tests
+
+
+class Doubt(Enum):
+    """Why a probe is neither good nor bad."""
+
+    NOT_MEASURED = auto()
+    """The reproducer gave no verdict: it was skipped, could not be installed, or met an error."""
+    OTHER_FAILURE = auto()
+    HIDDEN = auto()
+    """Another failure kept the check from running."""
+    SKIPPED = auto()
+    ABSENT = auto()
+    MAYBE_SKIPPED = auto()
+    """The log names no passes, and counts more skips than that of the failing run."""
+    UNCLEAR = auto()
+    """The mark is only the likelier one, as a noisy quantity lies near neither of its levels."""
+
+
+@dataclass(frozen=True)
+class Judgement:
+    mark: Mark
+    doubt: Doubt | None = None
+    error: Signature | None = None
+    """The failure that made the probe bad, or the one that was in the way."""
+
+
+_GOOD = Judgement(Mark.GOOD)
+
+
+def judge(symptom: Symptom, observation: Observation) -> Judgement:
+    """Return bad if the check failed in the symptom's way, good if it ran and passed, and else unknown."""
+    if (build := observation.failed_build) and build.name == symptom.build:
+        return _judge_error(symptom, build.error)
+    if not observation.outcome.measured:
+        return Judgement(Mark.UNKNOWN, Doubt.NOT_MEASURED)
+    if symptom.build:
+        return _GOOD
+    if symptom.yardstick:
+        return _judge_quantity(symptom.yardstick, observation)
+    if symptom.baseline:
+        return _judge_since(symptom.baseline, symptom.expect, observation)
+    checks = observation.checks
+    name = _name_in(checks, symptom)
+    if error := observation.failures.get(name) or checks.failed.get(name):
+        return _judge_error(symptom, error)
+    if name == WHOLE_RUN:
+        # Failing tests may end a command early, unless the symptom showed in spite of the same ones.
+        if observation.failures.keys() <= symptom.seen_in.checks.failed.keys() and not checks.crashed:
+            return _GOOD
+        return Judgement(Mark.UNKNOWN, Doubt.OTHER_FAILURE, observation.signature)
+    if checks.has_passed(name):
+        return _GOOD
+    if name in checks.skipped:
+        return Judgement(Mark.UNKNOWN, Doubt.SKIPPED)
+    return _GOOD if observation.passed_on else _judge_absent(symptom, observation)
+
+
+def unproven_checks(baseline: Observation, observation: Observation) -> list[str]:
+    """Return the tests that passed in the baseline, and that neither pass nor fail in another run."""
+    before, now = baseline.checks, observation.checks
+    gone = [name for name in before.passed - before.groups - now.failed.keys() if not now.has_passed(name)]
+    if not gone or observation.passed_on or not now.names_passes:
+        return sorted(now.skipped.intersection(gone))
+    # A test's parameters may come from the library, as when it runs once for each thing that the library lists.
+    functions = {_function_of(name) for name in now.passed}
+    return sorted(name for name in gone if name in now.skipped or _function_of(name) not in functions)
+
+
+def symptoms_of(observation: Observation, expect: str | None = None) -> list[Symptom]:
+    """Return a symptom for each check that failed. Those that `expect` describes come first, and carry it."""
+    symptoms = [
+        Symptom(check, error, expect if expect and _matches(expect, check, error) else None, observation)
+        for check, error in observation.failures.items()
+    ]
+    return sorted(symptoms, key=lambda symptom: symptom.expect is None)
+
+
+def expected_symptoms(observation: Observation, expect: str | None) -> list[Symptom]:
+    """Return the symptoms that `expect` describes, or all of them if there is no `expect`."""
+    return [symptom for symptom in symptoms_of(observation, expect) if symptom.expect == (expect or None)]
+
+
+def build_symptom(observation: Observation, expect: str | None = None) -> Symptom | None:
+    """Return the symptom of a failed build. Only a search that asks for it is about it; any other steps round."""
+    if not (build := observation.failed_build):
+        return None
+    matched = expect if expect and build.error.matches(expect) else None
+    return Symptom(WHOLE_RUN, build.error, matched, observation, build=build.name)
+
+
+def _judge_error(symptom: Symptom, error: Signature) -> Judgement:
+    if _is_same_error(symptom, error):
+        return Judgement(Mark.BAD, error=error)
+    return Judgement(Mark.UNKNOWN, Doubt.OTHER_FAILURE, error)
+
+
+def _judge_quantity(yardstick: Yardstick, observation: Observation) -> Judgement:
+    if observation.signature:
+        return Judgement(Mark.UNKNOWN, Doubt.OTHER_FAILURE, observation.signature)
+    if not (runs := observation.measurements):
+        return Judgement(Mark.UNKNOWN, Doubt.NOT_MEASURED)
+    mark = Mark.BAD if yardstick.has_moved(runs) else Mark.GOOD
+    return Judgement(mark, None if yardstick.is_clear(runs) else Doubt.UNCLEAR)
+
+
+def _judge_since(baseline: Observation, expect: str | None, observation: Observation) -> Judgement:
+    old = set(map(normalise, baseline.failures))
+    new = [found for found in symptoms_of(observation, expect) if normalise(found.check) not in old]
+    if new and new[0].expect == (expect or None):
+        return Judgement(Mark.BAD, error=new[0].error)
+    if new:
+        return Judgement(Mark.UNKNOWN, Doubt.OTHER_FAILURE, new[0].error)
+    if unproven_checks(baseline, observation):
+        return Judgement(Mark.UNKNOWN, Doubt.SKIPPED)
+    before, now = baseline.checks, observation.checks
+    if (
+        baseline.ran_tests
+        and not (before.names_passes and now.names_passes)
+        and now.left_out > before.left_out
+    ):
+        return Judgement(Mark.UNKNOWN, Doubt.MAYBE_SKIPPED)
+    return _GOOD
+
+
+def _function_of(check: str) -> str:
+    """Return a test's name without its parameters or its subtest."""
+    return re.split(r"\[| \(", check, maxsplit=1)[0]
+
+
+def _judge_absent(symptom: Symptom, observation: Observation) -> Judgement:
+    checks, failing = observation.checks, symptom.seen_in.checks
+    hiding = [check for check in observation.failures if check in checks.groups or check in checks.crashed]
+    if hiding or checks.stopped_early or WHOLE_RUN in observation.failures:
+        error = of_tests({hiding[0]: checks.failed[hiding[0]]}) if hiding else observation.signature
+        return Judgement(Mark.UNKNOWN, Doubt.HIDDEN, error)
+    if checks.names_passes:
+        return Judgement(Mark.UNKNOWN, Doubt.ABSENT)
+    # Only counts are known. A run that stopped early never came to the tests that are always skipped.
+    if checks.left_out <= failing.left_out or checks.reached > failing.reached:
+        return _GOOD
+    return Judgement(Mark.UNKNOWN, Doubt.MAYBE_SKIPPED)
+
+
+def _name_in(checks: Checks, symptom: Symptom) -> str:
+    """Return what this run calls the check. A test's parameters may hold an address, a path or a version."""
+    name = symptom.check
+    if "[" not in name or name in checks.failed or name in checks.passed or name in checks.skipped:
+        return name
+    function, stable = name.partition("[")[0], normalise(name)
+
+    def namesakes(among: Checks) -> list[str]:
+        names = (*among.failed, *among.passed, *among.skipped)
+        return [other for other in names if other.startswith(function) and normalise(other) == stable]
+
+    found = namesakes(checks)
+    return found[0] if len(found) == len(namesakes(symptom.seen_in.checks)) == 1 else name
+
+
+def _is_same_error(symptom: Symptom, error: Signature) -> bool:
+    if symptom.expect:
+        return _matches(symptom.expect, symptom.check, error)
+    if symptom.error is None:
+        return False
+    found = likeness(symptom.error, error, edited=symptom.edited)
+    if found in (Likeness.SAME, Likeness.DIFFERENT):
+        return found is Likeness.SAME
+    pair = frozenset([identity(symptom.error), identity(error)])
+    return symptom.comparisons.get(pair, found is Likeness.PROBABLY_SAME)
+
+
+def _matches(expect: str, check: str, error: Signature) -> bool:
+    return error.matches(expect) or (check != WHOLE_RUN and of_tests({check: error}).matches(expect))

@@ -1,0 +1,190 @@
+"""`blame`: which packages cause each failure that one environment has and another does not?"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from orchestrator.model.cell import TOOL, Cell
+from orchestrator.model.events import Note
+from orchestrator.model.finding import Mark, Verdict
+from orchestrator.model.observation import Symptom
+from orchestrator.model.oracle import build_symptom, expected_symptoms, judge
+from orchestrator.model.outcome import Outcome
+from orchestrator.model.trial import Phase, Planning, Trial, TrialResult
+from orchestrator.questions.core.context import Context
+from orchestrator.questions.core.ends import hints, run_ends
+from orchestrator.questions.core.investigation import Cause, Ends, Investigation
+from orchestrator.questions.core.messages import Message
+from orchestrator.questions.core.mixes import Mixes
+from orchestrator.questions.core.pipeline import Question, investigate
+from orchestrator.questions.locate.builds import explain_build, pin_of, with_builds
+from orchestrator.questions.locate.packages import Packages
+from orchestrator.questions.sides.rebuild import Between, Rebuilt, with_setuptools
+
+_LACKS_SETUPTOOLS = r"No module named '(pkg_resources|setuptools)'"
+
+
+def between_environments(context: Context, good: Rebuilt, bad: Rebuilt) -> Planning[Investigation]:
+    """Explain each failure of the bad side. A failed build hides all others, so those are undone first."""
+    builds: list[Cause] = []
+    while True:
+        found = yield from _between(context, good, bad)
+        if bad.original or found.causes:
+            break
+        before, after = yield from context.run([Trial(good.cell), Trial(bad.cell)], Phase.ENDS)
+        symptom = build_symptom(after.observation, bad.cell.case.expect)
+        causes = (yield from explain_build(context, symptom, before, after, good.era)) if symptom else []
+        if not causes or pin_of(causes[0]) in map(pin_of, builds):
+            break
+        builds += causes
+        context.prove(Investigation(found.case, tuple(causes)))
+        pins = dict(map(pin_of, causes))
+        bad = bad.pinned(pins)
+        # A list of versions has no date, so it is built with today's tools too.
+        if before.observation.failed_build:
+            good = good.pinned({axis: value for axis, value in pins.items() if axis.startswith(TOOL)})
+    return with_builds(found, builds) if builds else found
+
+
+def _between(context: Context, good: Rebuilt, bad: Rebuilt) -> Planning[Investigation]:
+    case = bad.cell.case
+    original = (yield from _run_original(context, bad)) if bad.original else None
+    wanted = expected_symptoms(original.observation, case.expect) if original else []
+    if original and not wanted:
+        return Investigation(
+            case.name,
+            overall=_did_not_fail(original, "bad environment itself").noted(*good.notes, *bad.notes),
+        )
+    first = (yield from context.run([Trial(good.cell), Trial(bad.cell)], Phase.ENDS))[0]
+    if expected_symptoms(first.observation, _LACKS_SETUPTOOLS):
+        good, bad = with_setuptools(context.lab, good, bad) or (good, bad)
+    ends = yield from _best_ends(context, good, bad, wanted)
+    assert ends.good
+    assumptions = (*good.assumptions(ends.good.cell), *bad.assumptions(ends.bad.cell))
+    shown = [
+        *ends.symptoms,
+        *expected_symptoms(ends.bad.observation, case.expect),
+        Symptom(expect=case.expect),
+    ]
+    for label, end in (("good", ends.good), ("bad", ends.bad)):
+        context.record(label, end, shown[0], Phase.ENDS)
+    if not (ends.has_regression and _reproduces(ends, wanted)):
+        stopped = yield from _why_no_search(context, good, bad, ends, original)
+        old = ends.old_in(ends.bad.observation) if stopped.bad is ends.bad else ()
+        return Investigation(case.name, overall=stopped.noted(*assumptions), already_failing=tuple(old))
+    mixes = Mixes(context, ends.good, ends.bad)
+    if not mixes.differences:
+        return Investigation(
+            case.name,
+            overall=Cause((), Verdict.INCONCLUSIVE, Message.NO_DIFFERENCE(), bad=ends.bad, notes=assumptions),
+        )
+    context.tell(Message.DIFFERENCES(count=len(mixes.differences)))
+    found = (yield from investigate(context, ends, Packages(context, mixes))).noted(*assumptions)
+    if all(symptom.expect != case.expect for symptom in found.lead.symptoms):
+        return replace(found, overall=Cause((), Verdict.INCONCLUSIVE, Message.NOT_AS_EXPECTED()))
+    return found
+
+
+def _best_ends(context: Context, good: Rebuilt, bad: Rebuilt, wanted: Sequence[Symptom]) -> Planning[Ends]:
+    """Return the first readings of the two sides that do as the user says, or else the likeliest, run again."""
+    for after in bad.readings:
+        for before in good.readings:
+            ends = yield from run_ends(context, before.cell, after.cell, again=False)
+            errored = any(end and end.probe.outcome is Outcome.ERROR for end in (ends.good, ends.bad))
+            if errored or (ends.has_regression and _reproduces(ends, wanted)):
+                return ends
+            if not _reproduces(ends, wanted):
+                break
+    return (yield from run_ends(context, good.cell, bad.cell))
+
+
+def _reproduces(ends: Ends, wanted: Sequence[Symptom]) -> bool:
+    """Return whether the bad end fails as the user's own environment does, or else as `expect` says."""
+    seen = ends.bad.observation
+    if wanted:
+        return any(judge(symptom, seen).mark is Mark.BAD for symptom in wanted)
+    return ends.has_regression or bool(expected_symptoms(seen, ends.expect))
+
+
+def _why_no_search(
+    context: Context, good: Rebuilt, bad: Rebuilt, ends: Ends, original: TrialResult | None
+) -> Planning[Cause]:
+    assert ends.good
+    passing, failing, expect = ends.good, ends.bad, ends.expect
+    if not _reproduces(ends, expected_symptoms(original.observation, expect) if original else ()):
+        if original and failing.probe.outcome is not Outcome.ERROR:
+            message = Message.COPY_DIFFERS if failing.probe.summary else Message.COPY_PASSES
+            return Cause((), Verdict.INCONCLUSIVE, _not_rebuilt(message, bad, failing), bad=original)
+        stopped = _did_not_fail(failing, "bad environment")
+        swapped = stopped.result is Verdict.NOT_REPRODUCED and expected_symptoms(passing.observation, expect)
+        return stopped.noted(Message.SIDES_SWAPPED()) if swapped else stopped
+    symptoms, old = expected_symptoms(failing.observation, expect), ends.old_in(failing.observation)
+    symptom = next((symptom for symptom in symptoms if symptom.check not in old), symptoms[0])
+    judgement = judge(symptom, passing.observation)
+    message = Message.END_DIFFERS if judgement.error else Message.END_UNJUDGED
+    stopped = Cause(
+        (),
+        Verdict.INCONCLUSIVE,
+        message(end="good environment", seen=(symptom, passing.observation)),
+        bad=failing,
+        incomplete=not judgement.error and passing.probe.outcome is not Outcome.UNINSTALLABLE,
+        notes=tuple(hints(failing.cell.case, None, [passing])),
+    )
+    if good.original and passing.probe.outcome.measured:
+        itself = yield from _run_original(context, good)
+        if judge(symptom, itself.observation).mark is Mark.GOOD:
+            return replace(
+                stopped, reason=_not_rebuilt(Message.COPY_DOES_NOT_PASS, good, passing), incomplete=False
+            )
+    if judgement.mark is not Mark.BAD:
+        return stopped
+    message = Message.REBUILT_IN_PART if good.unavailable or len(good.readings) > 1 else Message.BOTH_FAIL
+    return replace(
+        stopped,
+        result=Verdict.NO_GOOD_VERSION,
+        reason=(Message.TRY_EARLIER_DATE if good.is_date else message)(),
+    )
+
+
+def _did_not_fail(result: TrialResult, end: str) -> Cause:
+    judgement, lock = judge(Symptom(expect=result.cell.case.expect), result.observation), result.probe.lock
+    if judgement.mark is Mark.GOOD:
+        reason = Message.END_PASSES_ON(end=end, python=lock.python) if lock else Message.END_PASSES(end=end)
+        return Cause((), Verdict.NOT_REPRODUCED, reason)
+    message = Message.END_DIFFERS if judgement.error else Message.END_UNJUDGED
+    incomplete = result.probe.outcome in (Outcome.ERROR, Outcome.SKIP)
+    return Cause(
+        (),
+        Verdict.INCONCLUSIVE,
+        message(end=end, seen=(Symptom(), result.observation)),
+        incomplete=incomplete,
+    )
+
+
+def _not_rebuilt(message: Message, side: Rebuilt, copy: TrialResult) -> Note:
+    return message(seen=(Symptom(), copy.observation), gaps=side.unavailable or (Message.ALL_REBUILT(),))
+
+
+def _run_original(context: Context, side: Rebuilt) -> Planning[TrialResult]:
+    if isinstance(side.original, Path):
+        trial = Trial(side.cell.at("env", f"{side.cell.values['env']} (existing)"), existing=side.original)
+    else:
+        trial = Trial(Cell(replace(side.cell.case, requirements=()), {"image": str(side.original)}))
+    return (yield from context.run([trial], Phase.ENDS))[0]
+
+
+def blame_question(
+    context: Context, good: Rebuilt, bad: Rebuilt, between: Between = between_environments
+) -> Question[Investigation]:
+    """Ask about the failures of the bad side; or, if the case compares a quantity, about how that has moved."""
+    for side in (good, bad):
+        for note in side.assumptions(side.cell):
+            context.tell(note)
+    if bad.cell.case.compare:
+        from orchestrator.questions.shifts import shifts_between_environments
+
+        return Question(
+            [good.cell, bad.cell], partial(shifts_between_environments, context, good, bad, between)
+        )
+    return Question([good.cell, bad.cell], partial(between, context, good, bad))

@@ -1,0 +1,459 @@
+"""`bounds`: with which releases of each direct dependency does a project pass, and with all the lowest at once?"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from email.parser import HeaderParser
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from orchestrator.catalog.axis import Axis
+from orchestrator.model.bounds import Bound, Tested
+from orchestrator.model.cell import Cell
+from orchestrator.model.checks import Scope
+from orchestrator.model.errors import BadInput, Trouble, nearest
+from orchestrator.model.events import Note
+from orchestrator.model.finding import Mark, Verdict
+from orchestrator.model.observation import Symptom, any_failure
+from orchestrator.model.oracle import judge, unproven_checks
+from orchestrator.model.outcome import Outcome
+from orchestrator.model.phrases import listed
+from orchestrator.model.requirement import name_of, split_extras
+from orchestrator.model.specifiers import admits, ordered, specifier
+from orchestrator.model.trial import Phase, Planning, Trial, TrialResult
+from orchestrator.model.versions import minor_of
+from orchestrator.questions.core.cells import releases_in
+from orchestrator.questions.core.context import Context, Inquiry
+from orchestrator.questions.core.investigation import Cause, Investigation
+from orchestrator.questions.core.messages import Message, shown
+from orchestrator.questions.pinning import Pinning, fewest_pins, inquiry_since
+from orchestrator.questions.sides.companions import Companions, applies, passing_start
+from orchestrator.search.edge import next_towards_edge
+from orchestrator.spec import declared
+from orchestrator.spec.own_project import OwnProject
+from orchestrator.spec.requirements import package_name, remote_requirement
+
+
+@dataclass(frozen=True)
+class Judged:
+    mark: Mark
+    result: TrialResult | None = None
+    """The run that shows it. There is none if no Python here fits the release."""
+    symptom: Symptom = field(default_factory=any_failure)
+    """What it was judged by: the tests that pass on the same Python."""
+    needed_era: bool = False
+    """Whether it passed only after it had failed with the usual companions and Python."""
+    is_flaky: bool = False
+
+
+@dataclass
+class Range:
+    """What is known about the releases of one dependency."""
+
+    need: Requirement
+    axis: Axis
+    judged: dict[str, Judged] = field(default_factory=dict)
+
+    @property
+    def values(self) -> list[str]:
+        """Return the releases that an installer may choose, oldest first."""
+        return [value for value in self.axis.values if value not in self.axis.yanked or value in self.judged]
+
+    @property
+    def allowed(self) -> list[str]:
+        return [value for value in self.values if self.need.specifier.contains(value, prereleases=True)]
+
+    def marked(self, mark: Mark) -> list[str]:
+        return [value for value in self.values if value in self.judged and self.judged[value].mark is mark]
+
+
+@dataclass(frozen=True)
+class Lowest:
+    """The run of every dependency at its lowest declared release that passes alone."""
+
+    wanted: dict[str, str]
+    judged: Judged
+    raised: dict[str, str] | None = None
+    """If that fails, the pins with which it passes."""
+
+
+@dataclass(frozen=True)
+class Bounded:
+    investigation: Investigation
+    needs: Sequence[Requirement]
+    """The requirement behind each of its bounds."""
+    start: TrialResult
+
+
+def declared_bounds(
+    context: Context,
+    base: Cell,
+    project: OwnProject,
+    lock: Mapping[str, str],
+    packages: Collection[str],
+    *,
+    scan: bool,
+) -> Planning[Bounded]:
+    """Read what the project declares, find a set that passes, and search from it. `lock` has the locked versions."""
+    chosen = list(map(canonicalize_name, project.extras))
+    if project.project.is_static("dependencies"):
+        _chosen(
+            declared.dependencies(project.project, chosen), packages
+        )  # Refuse a slip before anything runs.
+    (newest,) = yield from context.run([Trial(base)], Phase.ENDS)
+    if not newest.probe.lock and lock:
+        # A newest release that does not build leaves nothing to read the versions from.
+        (newest,) = yield from context.run([Trial(replace(base, prefer=dict(lock)))], Phase.ENDS)
+    probe = newest.probe
+    if probe.outcome is Outcome.ERROR:
+        raise Trouble(probe.summary)
+    if probe.outcome is Outcome.SKIP:
+        raise BadInput(f"The command tests nothing here: {probe.summary}")
+    if not probe.lock:
+        raise BadInput(f"The project cannot be installed: {probe.summary}")
+    own, versions = (
+        _chosen(_requirements(context, project, newest, chosen), packages),
+        releases_in(probe.lock),
+    )
+    needs = [
+        need for need in own if applies(need, probe.lock.python) and need.name in versions and not need.url
+    ]
+    if not needs:
+        raise BadInput(f"None of those dependencies comes from an index on Python {probe.lock.python}.")
+    base = replace(base, values={axis: value for axis, value in base.values.items() if axis != "env"})
+    start = yield from start_for(context, base, newest, lock, needs)
+    installed = {
+        canonicalize_name(name)
+        for place, extras in map(split_extras, base.case.requirements)
+        if place == str(project.project.root)
+        for name in filter(None, extras.strip("[]").split(","))
+    }
+    lines = _requirements(context, project, start, installed)
+    companions = Companions(context, base, lines, start.lock, other_pythons=not project.given.python)
+    found = yield from which_bounds(companions, start, needs, scan=scan)
+    if start is not newest:
+        found = found.noted(Message.NEWEST_FAIL(error=probe.summary))
+    if left_out := [str(need) for need in own if need not in needs]:
+        found = found.noted(Message.NOT_BOUNDED(lines=left_out, python=probe.lock.python))
+    return Bounded(found, needs, start)
+
+
+def start_for(
+    context: Context, base: Cell, newest: TrialResult, lock: Mapping[str, str], needs: Sequence[Requirement]
+) -> Planning[TrialResult]:
+    """Return a run that passes: that of the newest versions, or else of the nearest older set."""
+    start: TrialResult | None = newest
+    if judge(any_failure(), newest.observation).mark is not Mark.GOOD:
+        start = yield from passing_start(context, base, lock, _axes(context, newest, needs))
+    if not start:
+        raise BadInput(
+            f"The command fails with the newest versions, and with every older set that was tried: "
+            f"{newest.probe.summary.rstrip('.')}. Mend that first. If it lacks a package, add that with --group, "
+            f"--extra or --with. `firstbad show {newest.probe.id[:8]}` has the log."
+        )
+    context.record("start", start, any_failure(), Phase.ENDS)
+    return start
+
+
+def _axes(context: Context, run: TrialResult, needs: Sequence[Requirement]) -> list[tuple[Requirement, Axis]]:
+    versions = releases_in(run.lock)
+    return [
+        (need, context.lab.package_axis(need.name, [run.cell.cuda], keep=[versions[need.name]]))
+        for need in needs
+    ]
+
+
+def _chosen(lines: Sequence[str], packages: Collection[str]) -> list[Requirement]:
+    needs = [Requirement(line) for line in dict.fromkeys(lines) if name_of(line)]
+    names, wanted = {need.name for need in needs}, set(map(package_name, packages))
+    for name in wanted - names:
+        raise BadInput(
+            f"The project does not depend on {name}.{nearest(name, names) or ' For an extra, give --extra.'}"
+        )
+    if not needs:
+        raise BadInput("The project declares no dependencies. To test those of an extra, give --extra.")
+    return [need for need in needs if need.name in (wanted or names)]
+
+
+def _requirements(
+    context: Context, project: OwnProject, run: TrialResult, extras: Collection[str]
+) -> list[str]:
+    """Return what the project depends on. If only its build can tell, that is read from an environment."""
+    own = project.project
+    is_static = own.is_static("dependencies") and (not extras or own.is_static("optional-dependencies"))
+    if is_static or not declared.is_package(own):
+        return declared.dependencies(own, sorted(extras))
+    names = context.lab.own_distributions(run.cell, run.lock)
+    lines = []
+    for text in context.read(run.probe, ["*.dist-info/METADATA"]).values():
+        fields = HeaderParser().parsestr(text)
+        if (name := canonicalize_name(fields.get("Name", ""))) in names:
+            for need in map(Requirement, map(remote_requirement, fields.get_all("Requires-Dist", []))):
+                if need.name != name and (line := _with_extras(need, extras, run.lock.python)):
+                    lines.append(line)
+    return lines
+
+
+def _with_extras(need: Requirement, extras: Collection[str], python: str) -> str | None:
+    """Return a line of built metadata as a plain requirement, or None if it is for another extra."""
+    if not need.marker or "extra" not in str(need.marker):
+        return str(need)
+    setting = {"python_full_version": python, "python_version": python.rpartition(".")[0]}
+    wanted = any(need.marker.evaluate({**setting, "extra": extra}) for extra in extras)
+    return str(need).partition(";")[0].strip() if wanted else None
+
+
+def which_bounds(
+    companions: Companions, start: TrialResult, needs: Sequence[Requirement], *, scan: bool
+) -> Planning[Investigation]:
+    """With `scan`, every release that the project allows is run."""
+    context, versions, ranges = companions.context, releases_in(start.lock), []
+    search = _Search(companions, start)
+    for need, axis in _axes(context, start, needs):
+        context.tell(Message.SEEKING_BOUNDS(name=need.name))
+        ranges.append(
+            Range(need, axis, {axis.values[axis.index(versions[need.name])]: Judged(Mark.GOOD, start)})
+        )
+        yield from search.run(ranges[-1], scan=scan)
+        left = [need.name for need in needs[len(ranges) :]] or ["the lowest versions together"]
+        context.publish(
+            _investigation(context, start, ranges, None).noted(Message.BOUNDS_NOT_REACHED(names=left))
+        )
+    return _investigation(context, start, ranges, (yield from search.lowest_together(ranges)))
+
+
+class _Search:
+    def __init__(self, companions: Companions, start: TrialResult) -> None:
+        self._companions, self._context, self._start = companions, companions.context, start
+        self._baseline = start
+        """The run whose tests a release has to pass."""
+
+    def run(self, found: Range, *, scan: bool) -> Planning[None]:
+        """Search from the start; and again from any release that passes all its tests and some that it skips."""
+        while True:
+            yield from self._search(found, scan=scan)
+            fuller = next(
+                (value for value in found.marked(Mark.GOOD) if self._runs_more(found.judged[value])), None
+            )
+            if not fuller or not (result := found.judged[fuller].result):
+                break
+            self._baseline, found.judged = result, {fuller: found.judged[fuller]}
+        self._baseline = self._start
+
+    def _runs_more(self, judged: Judged) -> bool:
+        run, baseline = judged.result, self._baseline
+        is_comparable = run is not None and run.lock.python == baseline.lock.python
+        return bool(run and is_comparable and unproven_checks(run.observation, baseline.observation))
+
+    def _search(self, found: Range, *, scan: bool) -> Planning[None]:
+        values, allowed = found.values, found.allowed
+        start = values.index(next(iter(found.judged)))
+        for value in allowed if scan else (*allowed[:1], *allowed[-1:]):
+            yield from self._judge(found, value)
+        if found.judged.get(allowed[-1] if allowed else "", Judged(Mark.GOOD)).mark is Mark.GOOD:
+            yield from self._judge(found, values[-1])
+        for row in (values[start::-1], values[start:]):
+            yield from self._to_the_edge(found, row)
+
+    def lowest_together(self, ranges: Sequence[Range]) -> Planning[Lowest | None]:
+        companions = self._companions
+        floors, prefer, pythons = {}, releases_in(companions.start), [companions.start.python]
+        for found in ranges:
+            value = next((value for value in found.marked(Mark.GOOD) if value in found.allowed), None)
+            if value and (result := found.judged[value].result):
+                floors[found.need.name] = value
+                pythons.append(result.lock.python)
+                for name, version in releases_in(result.lock).items():
+                    prefer[name] = min(prefer.get(name, version), version, key=Version)
+        if len(floors) < 2:
+            return None
+        self._context.tell(Message.RUNNING_LOWEST())
+        python = min(pythons, key=Version)
+        cell = replace(companions.on(python).at("env", "lowest"), prefer=prefer | floors)
+        judged = yield from self._run("all the lowest", cell, Phase.LOWEST)
+        if (
+            judged.mark is not Mark.BAD
+            or not judged.result
+            or not (control := (yield from self._control(python)))
+        ):
+            return Lowest(floors, judged)
+        # Its blame is a means to the pins, and no answer of its own.
+        quiet = replace(self._context, publish=lambda so_far: None)
+        pinned = yield from fewest_pins(Pinning(quiet, cell, control), judged.result)
+        return Lowest(floors, judged, pinned.pins if pinned.passing else None)
+
+    def _to_the_edge(self, found: Range, row: Sequence[str]) -> Planning[None]:
+        judged, confirmed = found.judged, set[str]()
+        while True:
+            marks = {at: judged[value].mark for at, value in enumerate(row) if value in judged}
+            if (at := next_towards_edge(len(row), marks)) is not None:
+                yield from self._judge(found, row[at])
+                continue
+            # The failures that an answer rests on run again: the nearest, and those that the project allows.
+            edge = max(at for at, mark in marks.items() if mark is Mark.GOOD)
+            failing = [row[at] for at, mark in marks.items() if mark is Mark.BAD]
+            beyond = [value for value in failing if row.index(value) > edge]
+            inside = [value for value in failing if value not in beyond and value in found.allowed]
+            claimed = [value for value in beyond if value in found.allowed]
+            value = next(
+                (value for value in (*beyond[:1], *claimed[:1], *inside) if value not in confirmed), None
+            )
+            if not value or not (first := judged[value].result):
+                return
+            confirmed.add(value)
+            inquiry = Inquiry(self._context, judged[value].symptom)
+            again = yield from inquiry.try_for(
+                Mark.GOOD, f"{found.need.name} {value}", first.cell, Phase.BOUNDS
+            )
+            if inquiry.passes(again):
+                judged[value] = Judged(Mark.GOOD, again, is_flaky=True)
+
+    def _judge(self, found: Range, value: str) -> Planning[None]:
+        """A release passes if it does in any fair environment, and fails only if it is itself the change."""
+        if value in found.judged:
+            return
+        verdict, seen = Judged(Mark.UNKNOWN), set()
+        for cell in self._companions.cells(found.need, found.axis.releases[value]):
+            if (key := self._context.lab.resolve(cell).key) in seen:
+                continue
+            seen.add(key)
+            judged = yield from self._run(f"{found.need.name} {value}", cell, Phase.BOUNDS)
+            if judged.mark is Mark.GOOD:
+                verdict = replace(judged, needed_era=verdict.mark is Mark.BAD)
+                break
+            if not verdict.result or (judged.mark is Mark.BAD and verdict.mark is not Mark.BAD):
+                verdict = judged
+        found.judged[value] = verdict
+
+    def _run(self, label: str, cell: Cell, phase: Phase) -> Planning[Judged]:
+        """Judge a cell by the tests that pass at the start, or on its own Python if that is another."""
+        inquiry = inquiry_since(self._context, self._baseline, Scope())
+        result = yield from inquiry.run(label, cell, phase)
+        if result.probe.outcome.measured and not inquiry.passes(result):
+            if not (control := (yield from self._control(result.lock.python))):
+                return Judged(Mark.UNKNOWN, result, Symptom())
+            inquiry = inquiry_since(self._context, control, Scope())
+        assert inquiry.symptom
+        return Judged(inquiry.mark(result), result, inquiry.symptom)
+
+    def _control(self, python: str) -> Planning[TrialResult | None]:
+        """Return the run of the set that passes, as nearly as it can be had on a Python, if it passes there."""
+        if python == self._start.lock.python:
+            return self._baseline
+        inquiry = Inquiry(self._context, any_failure())
+        result = yield from inquiry.run("another Python", self._companions.control(python), Phase.ENDS)
+        return result if inquiry.passes(result) else None
+
+
+def _investigation(
+    context: Context, start: TrialResult, ranges: Sequence[Range], lowest: Lowest | None
+) -> Investigation:
+    unexplained = lowest and lowest.judged.mark is Mark.BAD and lowest.raised is None
+    incomplete = any(step.result.probe.outcome is Outcome.ERROR for step in context.steps)
+    notes = [
+        *(_about_lowest(lowest) if lowest else ()),
+        *(note for found in ranges for note in _about_skips(found)),
+    ]
+    return Investigation(
+        start.cell.case.name,
+        overall=Cause((), Verdict.RANGE if unexplained else Verdict.FOUND, incomplete=incomplete),
+        notes=(*notes, Message.USUAL_PYTHON(python=start.lock.python)),
+        bounds=tuple(_bound(found, lowest, start.lock.python) for found in ranges),
+    )
+
+
+def corrected(
+    declared: SpecifierSet, values: Sequence[str], passing: Sequence[str], failing: Sequence[str]
+) -> str:
+    """Return the range without the releases that fail. It never grows, and it keeps what it can of its own terms."""
+    untrue = [version for version in failing if admits(str(declared), version)]
+    if not (inside := [version for version in passing if admits(str(declared), version)]):
+        return specifier(passing, failing, floor=True, cap=True)
+    floor = any(Version(version) < Version(passing[0]) for version in untrue)
+    cap = any(Version(version) > Version(passing[-1]) for version in untrue)
+    after = values[values.index(passing[-1]) + 1] if cap else None
+    # `~=` and `==` stand for a floor and a cap at once, so they are kept beside the new one.
+    keep = [str(term) for term in declared if term.operator[0] not in ">" * floor + "<" * cap]
+    return specifier(
+        inside, failing, floor=floor, cap=cap, below=after if after in failing else None, keep=sorted(keep)
+    )
+
+
+def _bound(found: Range, lowest: Lowest | None, python: str) -> Bound:
+    name, declared, values = found.need.name, found.need.specifier, found.values
+    passing, failing = found.marked(Mark.GOOD), found.marked(Mark.BAD)
+
+    def tested(mark: Mark) -> tuple[Tested, ...]:
+        return tuple(_tested(value, found.judged[value], python) for value in found.marked(mark))
+
+    between = values[values.index(passing[0]) : values.index(passing[-1])]
+    bound = Bound(
+        name,
+        ordered(map(str, declared)),
+        tested(Mark.GOOD),
+        tested(Mark.BAD),
+        tested(Mark.UNKNOWN),
+        not_run=tuple(value for value in between if value not in found.judged),
+        untrue=tuple(value for value in failing if value in found.allowed),
+    )
+    raised = lowest.raised.get(name) if lowest and lowest.raised else None
+    if lowest and raised and lowest.judged.result:
+        floor = releases_in(lowest.judged.result.lock)[name]
+        passing = sorted(
+            {raised, *(value for value in passing if Version(value) > Version(raised))}, key=Version
+        )
+        failing = [floor, *failing]
+        bound = replace(bound, untrue=tuple(sorted({floor, *bound.untrue}, key=Version)))
+    return replace(bound, corrected=corrected(declared, values, passing, failing)) if bound.untrue else bound
+
+
+def _tested(version: str, judged: Judged, usual: str) -> Tested:
+    if not judged.result:
+        return Tested(version, "It has no wheel for the Pythons that are installed here.")
+    probe = judged.result.probe
+    python = probe.lock.python if probe.lock else ""
+    text = probe.summary
+    if judged.mark is Mark.GOOD:
+        needs = [f"on Python {minor_of(python)}"] if python != usual else []
+        needs += ["with companions of its own time"] if judged.needed_era else []
+        needs += ["on a second run, after a failure"] if judged.is_flaky else []
+        text = ", ".join(needs)
+    elif judged.mark is Mark.UNKNOWN and judged.symptom.baseline:
+        text = text or shown(judged.symptom, judged.result.observation)
+    elif judged.mark is Mark.UNKNOWN:
+        text = f"It needs Python {minor_of(python)}, where the project fails with any release."
+    return Tested(version, text, python, probe.id)
+
+
+def _about_skips(found: Range) -> Iterator[Note]:
+    unknown = {value: found.judged[value] for value in found.marked(Mark.UNKNOWN)}
+    skipping = {
+        value: (judged.symptom, judged.result.observation)
+        for value, judged in unknown.items()
+        if judged.result and judged.result.probe.outcome is Outcome.PASS and judged.symptom.baseline
+    }
+    for seen in list(skipping.values())[-1:]:
+        yield Message.RELEASES_SKIP(name=found.need.name, versions=list(skipping), seen=seen)
+
+
+def _about_lowest(lowest: Lowest) -> Iterator[Note]:
+    judged, result = lowest.judged, lowest.judged.result
+    assert result
+    probe = result.probe
+    got = releases_in(probe.lock) if probe.lock else lowest.wanted
+    together = listed([f"{name} {got[name]}" for name in lowest.wanted if name in got])
+    if judged.mark is Mark.GOOD:
+        yield Message.LOWEST_PASS(on=f" on Python {minor_of(result.lock.python)}", together=together)
+    elif judged.mark is Mark.UNKNOWN:
+        yield Message.LOWEST_NOT_RUN(
+            together=together, why=probe.summary or shown(judged.symptom, result.observation)
+        )
+    elif lowest.raised is None:
+        yield Message.LOWEST_FAIL(together=together, error=probe.summary)
+    else:
+        pins = listed([f"{name} {version}" for name, version in lowest.raised.items()]) or "a second run"
+        yield Message.LOWEST_NEED_MORE(together=together, pins=pins, error=probe.summary)
+    if above := [f"{name} {low}" for name, low in lowest.wanted.items() if got.get(name, low) != low]:
+        yield Message.LOWEST_CONFLICT(releases=above)

@@ -1,0 +1,243 @@
+"""How a question runs things: a context holds all its runs, and an inquiry judges and repeats one symptom's."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from typing import TypeVar
+
+from orchestrator.model.cell import Cell
+from orchestrator.model.checks import Scope
+from orchestrator.model.events import Note
+from orchestrator.model.finding import Mark, Verdict
+from orchestrator.model.observation import WHOLE_RUN, Observation, Symptom
+from orchestrator.model.oracle import judge
+from orchestrator.model.outcome import Outcome
+from orchestrator.model.probe import Probe
+from orchestrator.model.trial import Phase, Planning, Results, Trial, TrialResult, Wanted, whole_trial
+from orchestrator.questions.core.investigation import Cause, Investigation, Tried
+from orchestrator.questions.core.lab import Lab
+from orchestrator.search.plan import Guess
+from orchestrator.search.repeats import AGREEING_RUNS, needs_another_try
+
+T = TypeVar("T")
+
+
+class Mode(IntEnum):
+    """How far a single run of a check is trusted. Each contradiction moves it to the next mode."""
+
+    SELECTED = 0
+    """A first run has only the tests in question. The runs that confirm an answer have the whole suite."""
+    WHOLE = 1
+    """Every run has the whole suite, as the check may depend on the tests before it."""
+    NOISY = 2
+    """The check is flaky, so runs are repeated and weighed."""
+
+
+class StartAgain(Exception):
+    """A check has moved to a more careful mode, so what was concluded about it no longer stands."""
+
+
+def _to_the_driver(wanted: Wanted) -> Planning[Results]:
+    return (yield wanted)
+
+
+@dataclass
+class Context:
+    lab: Lab
+    tell: Callable[[Note], None]
+    """Reports progress."""
+    publish: Callable[[Investigation], None] = lambda so_far: None
+    """Is given the answer each time that more of it is proved."""
+    flaky: bool = False
+    """Whether the user says that the failure comes and goes."""
+    guess: Guess | None = None
+    """A guess to use in place of reading the candidates' source."""
+    ask: Callable[[Wanted], Planning[Results]] = _to_the_driver
+    """Every run goes through this. Under `--compare`, a run whose value has moved comes back as a failure."""
+    one_at_a_time: bool = False
+    proved: list[Cause] = field(default_factory=list)
+    """Causes from earlier parts of the question, which every later answer so far must include."""
+    steps: list[Tried] = field(default_factory=list)
+    modes: dict[str, Mode] = field(default_factory=dict)
+    scopes: list[Scope] = field(default_factory=list)
+    """The selections of tests that have been used, in order."""
+    by_environment: dict[object, dict[str, TrialResult]] = field(default_factory=lambda: defaultdict(dict))
+    _files: dict[object, dict[str, str]] = field(default_factory=dict)
+
+    @property
+    def slots(self) -> int:
+        return 1 if self.one_at_a_time else self.lab.slots
+
+    @property
+    def results(self) -> list[TrialResult]:
+        return [result for same in self.by_environment.values() for result in same.values()]
+
+    def mode(self, check: str) -> Mode:
+        return Mode.NOISY if self.flaky else self.modes.get(check, Mode.SELECTED)
+
+    def run(self, trials: Sequence[Trial], phase: Phase) -> Planning[list[TrialResult]]:
+        """Run all of these, side by side where there are slots, and return their results in order."""
+        done: dict[Trial, TrialResult] = {}
+        while waiting := [trial for trial in trials if trial not in done]:
+            results = yield from self.ask(Wanted(waiting, phase))
+            done.update((trial, result) for trial, result in results.items() if result)
+        self.remember(done.values())
+        return [done[trial] for trial in trials]
+
+    def remember(self, results: Iterable[TrialResult]) -> None:
+        for result in results:
+            self.by_environment[result.environment][result.probe.id] = result
+
+    def record(self, label: str, result: TrialResult, symptom: Symptom, phase: Phase) -> Mark:
+        """List a run among the steps of the finding, and return its mark."""
+        self.steps.append(Tried(label, result, judge(symptom, result.observation).mark, phase))
+        return self.steps[-1].mark
+
+    def prove(self, so_far: Investigation) -> None:
+        """Publish an answer that later parts of the question will add to."""
+        self.proved += [cause for cause in so_far.causes if cause.answered]
+        self.publish(replace(so_far, causes=tuple(self.proved)))
+
+    def result_of(self, observation: Observation) -> TrialResult | None:
+        """Return the run that showed this, if it was part of this investigation."""
+        same = (run for run in self.results if run.observation.signature == observation.signature)
+        return next(same, None) if observation.signature else None
+
+    def read(self, probe: Probe, patterns: Sequence[str]) -> dict[str, str]:
+        """Return files from a probe's site-packages, opening its environment only once for them."""
+        if not probe.lock:
+            return {}
+        key = probe.lock.digest, tuple(patterns)
+        if key not in self._files:
+            self._files[key] = self.lab.read(probe.lock, patterns)
+        return self._files[key]
+
+
+def until_consistent(question: Callable[[], Planning[T]]) -> Planning[T]:
+    """Ask a question again each time that it meets a contradiction. Runs are reused, so that costs little."""
+    while True:
+        try:
+            return (yield from question())
+        except StartAgain:
+            continue
+
+
+@dataclass(frozen=True)
+class Inquiry:
+    """The runs for one symptom. It picks their tests, repeats them, and notices contradictions."""
+
+    context: Context
+    symptom: Symptom | None
+    """None if a bisection is to learn it from the bad end."""
+    whole: Scope = field(default_factory=Scope)
+    only: tuple[str, ...] = ()
+    """The checks that are still in question. None is named if a selection would leave nothing out."""
+    results: list[TrialResult] = field(default_factory=list)
+    """Every run that an answer may rest on. The copies of an inquiry share it."""
+    prefix: str = ""
+    phase: Phase | None = None
+    """These two change how its steps are listed in the finding."""
+
+    @property
+    def mode(self) -> Mode:
+        mode = self.context.mode(self.symptom.check if self.symptom else WHOLE_RUN)
+        return mode if self.only else max(mode, Mode.WHOLE)
+
+    @property
+    def errored(self) -> bool:
+        return any(result.observation.outcome is Outcome.ERROR for result in self.results)
+
+    def trial(self, cell: Cell, repeat: int = 0) -> Trial:
+        whole = whole_trial(cell, self.whole, repeat)
+        if repeat or self.mode is not Mode.SELECTED:
+            return whole
+        selected = replace(self.whole, only=self.only)
+        if selected not in self.context.scopes:
+            self.context.scopes.append(selected)
+        wider = [scope for scope in self.context.scopes if set(scope.only) > set(self.only)]
+        return Trial(cell, repeat, (selected, *wider, *whole.scopes))
+
+    def mark(self, result: TrialResult) -> Mark:
+        assert self.symptom
+        return judge(self.symptom, result.observation).mark
+
+    def passes(self, result: TrialResult) -> bool:
+        return self.mark(result) is Mark.GOOD
+
+    def run_all(self, trials: Sequence[tuple[str, Trial]], phase: Phase) -> Planning[list[TrialResult]]:
+        """Run these trials, and list each as a step under its label."""
+        results = yield from self.context.run([trial for _, trial in trials], phase)
+        for (label, _), result in zip(trials, results, strict=True):
+            self.record(label, result, self.mark(result))
+        self.check(results)
+        return results
+
+    def run(self, label: str, cell: Cell, phase: Phase, repeat: int = 0) -> Planning[TrialResult]:
+        return (yield from self.run_all([(label, self.trial(cell, repeat))], phase))[0]
+
+    def try_for(
+        self, hoped: Mark, label: str, cell: Cell, phase: Phase, *, repeat: int = 0, flaky: bool = False
+    ) -> Planning[TrialResult]:
+        """Run a cell, and again while it surprises, so that one flake decides nothing. Return the last run."""
+        assert self.symptom
+        runs: list[TrialResult] = []
+        while needs_another_try(self.symptom, [run.observation for run in runs], hoped, flaky=flaky):
+            runs.append(
+                (yield from self.run(label, cell, Phase.CONFIRM if runs else phase, repeat + len(runs)))
+            )
+        return runs[-1]
+
+    def confirm(self, claims: Sequence[tuple[str, Cell, Mark]], runs: int = AGREEING_RUNS) -> Planning[bool]:
+        """Repeat cells that have run once, with the whole suite, and return whether every run gave its mark."""
+        repeats = [(claim, repeat) for repeat in range(1, runs) for claim in claims]
+        trials = [(label, self.trial(cell, repeat)) for (label, cell, _), repeat in repeats]
+        results = yield from self.run_all(trials, Phase.CONFIRM)
+        return [self.mark(result) for result in results] == [mark for (_, _, mark), _ in repeats]
+
+    def record(self, label: str, result: TrialResult, mark: Mark) -> None:
+        self.results.append(result)
+        self.context.steps.append(Tried(self.prefix + label, result, mark, self.phase or result.phase))
+
+    def check(self, results: Iterable[TrialResult]) -> None:
+        """Start again if one of these environments has both shown the symptom and passed."""
+        if self.contradicts(result.environment for result in results):
+            self.start_again()
+
+    def insist_on(self, cause: Cause) -> Planning[None]:
+        """Start again with the whole suite, if running only some tests may be why there is no exact answer."""
+        selected = [result for result in self.results if not result.is_whole]
+        if self.mode is not Mode.SELECTED or not selected or cause.incomplete:
+            return
+        if not cause.answered:
+            self.start_again()
+        # A test that needs an earlier one never passes on its own, and fails in some other way.
+        is_exact = cause.result is Verdict.FOUND and all(
+            traced.culprit.first_bad for traced in cause.culprits
+        )
+        unclear = [run for run in selected if run.probe.outcome.measured and self.mark(run) is Mark.UNKNOWN]
+        if unclear and not is_exact and not any(map(self.passes, selected)):
+            cell = unclear[0].cell
+            (whole,) = yield from self.run_all([(cell.label, whole_trial(cell, self.whole))], Phase.CONFIRM)
+            if self.mark(whole) is not Mark.UNKNOWN:
+                self.start_again()
+
+    def contradicts(self, environments: Iterable[object]) -> bool:
+        # Whoever asks whether everything passes takes one pass for an answer.
+        if self.symptom is None or self.symptom.baseline or self.mode is Mode.NOISY:
+            return False
+        selected = self.mode is Mode.SELECTED
+        for environment in environments:
+            runs = self.context.by_environment[environment].values()
+            if {Mark.GOOD, Mark.BAD} <= {self.mark(run) for run in runs if selected or run.is_whole}:
+                return True
+        return False
+
+    def distrust(self) -> None:
+        """Move the check to the next mode."""
+        assert self.symptom and self.mode is not Mode.NOISY
+        self.context.modes[self.symptom.check] = Mode(self.mode + 1)
+
+    def start_again(self) -> None:
+        self.distrust()
+        raise StartAgain

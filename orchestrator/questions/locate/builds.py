@@ -1,0 +1,152 @@
+"""Locating the cause of a failed build: one of its tools, the package's own release, or the Python."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+
+from orchestrator.catalog import build_requirements
+from orchestrator.model.cell import TOOL, Cell
+from orchestrator.model.errors import BadInput
+from orchestrator.model.finding import Culprit, Verdict
+from orchestrator.model.observation import FailedBuild, Symptom
+from orchestrator.model.oracle import build_symptom
+from orchestrator.model.phrases import listed
+from orchestrator.model.requirement import split_extras
+from orchestrator.model.specifiers import pin
+from orchestrator.model.trial import Phase, Planning, TrialResult
+from orchestrator.model.versions import minor_of
+from orchestrator.questions.core.context import Context, Inquiry
+from orchestrator.questions.core.investigation import Bisection, Cause, Investigation, Traced, Workaround
+from orchestrator.questions.core.messages import Message
+from orchestrator.questions.locate.releases import AS_GIVEN, first_bad_value
+from orchestrator.search.minimise import grow
+from orchestrator.spec.files import project_name
+
+
+def explain_build(
+    context: Context, symptom: Symptom, good: TrialResult, bad: TrialResult, then: datetime | None
+) -> Planning[list[Cause]]:
+    """Return the causes of the bad end's failed build. `then` is when the good environment was made."""
+    build = bad.observation.failed_build
+    assert build
+    context.tell(Message.EXPLAINING_BUILD(name=build.name))
+    if then and (found := (yield from _tools(Inquiry(context, symptom), bad.cell, build, then))):
+        return found
+    for axis, before, after in _other_changes(good, bad, build):
+        if cause := (yield from _bisect(Inquiry(context, symptom), bad.cell, axis, before, after)):
+            return [cause]
+    return []
+
+
+def tools_of(context: Context, cell: Cell, build: FailedBuild, as_of: datetime | None) -> dict[str, str]:
+    """Return the version of each tool that this build gets on a day, the tools' own dependencies included."""
+    lab, case = context.lab, cell.case
+    if build.version:
+        lines = lab.build_requirements(build.name, build.version)
+    else:
+        folders = (Path(split_extras(line)[0]) for line in case.requirements if line.startswith("/"))
+        own = next((folder for folder in folders if project_name(folder) == build.name), None)
+        lines = build_requirements.of_folder(own) if own else build_requirements.DEFAULT
+    alone = replace(case, requirements=lines, constraints=(), builds={})
+    values = {axis: value for axis, value in cell.values.items() if axis == "python"}
+    lock = lab.resolve(Cell(alone, values, as_of=as_of)).lock
+    return lock.versions if lock else {}
+
+
+def _tools(inquiry: Inquiry, cell: Cell, build: FailedBuild, then: datetime) -> Planning[list[Cause]]:
+    """Put the fewest tools back that make it build, and bisect each while the others stay back."""
+    old, new = (tools_of(inquiry.context, cell, build, day) for day in (then, cell.as_of))
+    moved = [name for name in new if old.get(name, new[name]) != new[name] and TOOL + name not in cell.values]
+    moved.sort(key=lambda name: (name not in build.error.printed.lower(), name != "setuptools"))
+
+    def with_old(names: Collection[str]) -> Cell:
+        return replace(cell, values=cell.values | {TOOL + name: old[name] for name in sorted(names)})
+
+    def run(names: Collection[str]) -> Planning[TrialResult]:
+        label = f"built with the old {', '.join(sorted(names))}" if names else "bad"
+        return (yield from inquiry.run(label, with_old(names), Phase.CROSS))
+
+    def builds(batch: Sequence[frozenset[str]]) -> Planning[list[bool]]:
+        return [inquiry.passes((yield from run(batch[0])))]
+
+    if not moved or not inquiry.passes((yield from run(moved))):
+        return []
+    needed, found = (yield from grow(moved, builds)), []
+    for name in (name for name in moved if name in needed):
+        failing = yield from run(needed - {name})
+        if symptom := build_symptom(failing.observation, cell.case.expect):
+            about = Inquiry(inquiry.context, symptom)
+            found.append((yield from _bisect(about, failing.cell, TOOL + name, old[name], new[name])))
+    return list(filter(None, found))
+
+
+def _other_changes(good: TrialResult, bad: TrialResult, build: FailedBuild) -> Iterator[tuple[str, str, str]]:
+    if not (lock := good.probe.lock):
+        return
+    if build.version and (before := lock.versions.get(build.name, build.version)) != build.version:
+        yield build.name, before, build.version
+    python = bad.cell.values.get("python") or bad.cell.case.python or ""
+    if not lock.image and python[:1].isdigit() and minor_of(python) != minor_of(lock.python):
+        yield "python", minor_of(lock.python), minor_of(python)
+
+
+def _bisect(inquiry: Inquiry, cell: Cell, name: str, good: str, bad: str) -> Planning[Cause | None]:
+    assert inquiry.symptom
+    context, package = inquiry.context, name.removeprefix(TOOL)
+    try:
+        axis = context.lab.axis(cell, name, [good, bad])
+        bisection = Bisection(cell, axis, axis.index(good), axis.index(bad))
+    except BadInput:
+        return None
+    context.tell(Message.BISECTING_CULPRIT(name=package, good=good, bad=bad))
+    found = yield from first_bad_value(replace(inquiry, prefix=f"{package} "), bisection, AS_GIVEN)
+    if not found.answered:
+        return None
+    passing, failing = (run.cell.values[name] for run in found.pairs[0])
+    first_bad = None if found.untested else failing
+    culprit = Culprit(package, good, bad, first_bad, inquiry.symptom.build if name != package else None)
+    return Cause(
+        found.symptoms,
+        found.result,
+        culprits=(Traced(culprit, passing, found.pairs[0]),),
+        good=found.good,
+        bad=found.bad,
+        last_good=passing,
+        first_bad=first_bad,
+        incomplete=found.incomplete,
+    )
+
+
+def pin_of(cause: Cause) -> tuple[str, str]:
+    """Return the axis and the value with which a package that failed to build does build."""
+    culprit = cause.culprits[0].culprit
+    return TOOL * bool(culprit.builds) + culprit.name, cause.last_good or ""
+
+
+def with_builds(rest: Investigation, builds: Sequence[Cause]) -> Investigation:
+    """Put the failed builds before what was found once they had been undone."""
+    lead, mending = rest.lead, rest.workaround
+    steps, pins, tools = [], [], []
+    for cause in builds:
+        culprit = cause.culprits[0].culprit
+        if culprit.name == "python":
+            steps.append(Message.USE(name="python", value=cause.last_good).text)
+            continue
+        pins.append(line := pin(culprit.name, cause.last_good or "", [culprit.first_bad or ""]))
+        tools += [line] if culprit.builds else []
+        steps.append(Message.BUILD_WITH(package=culprit.builds, pin=line).text if culprit.builds else line)
+    notes = [*mending.notes, *([Message.HOW_TO_PIN_TOOLS(pins=tools)] if tools else [])]
+    if lead.result is Verdict.NOT_REPRODUCED or mending.ways:
+        constraints = (*pins, *mending.constraints)
+        only = constraints[0] if len(constraints) == 1 and not mending.ways else None
+        mending = Workaround((listed([*steps, *mending.ways]),), only, constraints)
+    elif not lead.answered:
+        notes.insert(len(mending.notes), Message.AFTER_THE_BUILD(reason=lead.reason))
+    first = replace(builds[0], incomplete=builds[0].incomplete or lead.incomplete)
+    return replace(
+        rest.noted(*lead.notes),
+        causes=(first, *builds[1:], *rest.causes),
+        overall=None,
+        workaround=replace(mending, notes=tuple(notes)),
+    )

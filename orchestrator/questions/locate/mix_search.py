@@ -1,0 +1,242 @@
+"""The search among the differences between two locks, for one symptom."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence, Set
+from dataclasses import dataclass, replace
+
+from packaging.utils import canonicalize_name
+
+from orchestrator.catalog.axis import Axis
+from orchestrator.model.cell import TOOL, VARIABLE, Cell
+from orchestrator.model.events import Note
+from orchestrator.model.finding import Culprit, Mark, Verdict
+from orchestrator.model.outcome import Outcome
+from orchestrator.model.requirement import name_of
+from orchestrator.model.trial import Phase, Planning, TrialResult
+from orchestrator.questions.core.context import Inquiry, Mode
+from orchestrator.questions.core.investigation import Bisection, Cause, Traced
+from orchestrator.questions.core.messages import Message
+from orchestrator.questions.core.mixes import Mixes
+from orchestrator.questions.locate.line import bisect_line
+from orchestrator.search.minimise import Minimal, minimise
+from orchestrator.search.plan import Conclusion, Problem
+
+VERY_SURE = 0.999
+"""A blame chains noisy searches, so each has to be surer than a bisection on its own."""
+FEW = 3
+MANY = 48
+"""With this many differences and no suspect, several failing tests are first sought together."""
+
+
+@dataclass(frozen=True)
+class Weighed:
+    """What a noisy search through ever larger mixes came to."""
+
+    conclusion: Conclusion
+    minimal: Minimal[str]
+    """Its one group is the step at which the failure appears. It has none if there is no such step."""
+    mix: frozenset[str] = frozenset()
+    """The mix that ends with that step. The rest of it may or may not be needed."""
+
+
+@dataclass(frozen=True)
+class _Chain(Axis):
+    cells: Sequence[Cell] = ()
+
+    def cell(self, base: Cell, index: int, *, era: bool = False) -> Cell:
+        return self.cells[index]
+
+
+class MixSearch:
+    """Runs of mixes for one symptom, and guesses at which differences to try first."""
+
+    def __init__(self, inquiry: Inquiry, mixes: Mixes) -> None:
+        assert inquiry.symptom and inquiry.symptom.error
+        self.inquiry, self.mixes, self.symptom = inquiry, mixes, inquiry.symptom
+        self.errored = False
+        self._check, self._error = inquiry.symptom.check, inquiry.symptom.error
+        self._marks: list[Mark] = []
+
+    @property
+    def slots(self) -> int:
+        """Return how many mixes to try at once. A second slot would add more environments than it saves time."""
+        slots = self.inquiry.context.slots
+        return slots if slots > 2 else 1
+
+    def test(self, batch: Sequence[Set[str]]) -> Planning[list[Mark]]:
+        mixes, inquiry = self.mixes, self.inquiry
+        possible = [frozenset(mix) for mix in batch if not mixes.needs_a_build(mix)]
+        results = yield from inquiry.run_all(
+            [(_label(mix), inquiry.trial(mixes.cell(mix))) for mix in possible], Phase.CROSS
+        )
+        mixes.results.update(zip(possible, results, strict=True))
+        self.errored |= any(result.observation.outcome is Outcome.ERROR for result in results)
+        marks = [self._mark(frozenset(mix)) for mix in batch]
+        self._marks += marks
+        if Mark.BAD not in self._marks and len(self._marks) > len(mixes.differences).bit_length() + 1:
+            yield from self._run_bad_end_again()
+        return marks
+
+    def confirm(self, claims: Sequence[tuple[Set[str], Mark]]) -> Planning[bool]:
+        cells = [(_label(mix), self.mixes.cell(mix), mark) for mix, mark in claims]
+        holds = yield from self.inquiry.confirm(cells)
+        self.errored |= not holds and self.inquiry.errored
+        return holds
+
+    def weigh(self, order: Sequence[str], close: Callable[[Set[str]], Set[str]]) -> Planning[Weighed]:
+        """Add the differences one by one, and let the noisy bisection find where the failure comes in."""
+        mixes = self.mixes
+        prefixes = dict.fromkeys(frozenset(close(set(order[:end]))) for end in range(1, len(order) + 1))
+        chain = [frozenset[str](), *(mix for mix in prefixes if not mixes.needs_a_build(mix))]
+        cells = [mixes.ends[0].cell, *map(mixes.cell, chain[1:-1]), mixes.ends[1].cell]
+        problem = Problem(
+            len(chain),
+            good=0,
+            bad=len(chain) - 1,
+            symptom=self.inquiry.symptom,
+            policies=("today",),
+            flaky=True,
+            slots=self.inquiry.context.slots,
+            sure=VERY_SURE,
+        )
+        axis = _Chain("mixes", tuple(map(_label, chain)), cells=cells)
+        line = yield from bisect_line(
+            self.inquiry, Bisection(cells[0], axis, problem.good, problem.bad), problem
+        )
+        conclusion = line.conclusion
+        self.errored |= conclusion.incomplete
+        if conclusion.pair:
+            mixes.results.update((chain[at], line.proof(at)) for at in conclusion.pair)
+            before, after = (chain[at] for at in conclusion.pair)
+            if all(mixes.is_faithful(mix) for mix in (before, after)):
+                step = tuple(name for name in order if name in after - before)
+                return Weighed(conclusion, Minimal((step,), (), ()), after)
+        return Weighed(conclusion, Minimal((), (), ()))
+
+    def ranked(self) -> Planning[list[str]]:
+        """Return all the differences, the likeliest first. The mixes of earlier symptoms narrow them for free."""
+        order = self.guessed()
+        is_first = len(self.mixes.results) == len(self.mixes.ends)
+        if is_first and len(order) >= MANY and len(self.inquiry.only) > 1 and not self.suspects():
+            # Each half has the differences with one bit set in their place. Together, the halves that a test fails
+            # in spell out the place of its culprit, so these few runs serve every failing test at once.
+            bits = range((len(order) - 1).bit_length())
+            halves = ({name for at, name in enumerate(order) if at >> bit & 1} for bit in bits)
+            yield from self.test([self.mixes.close(half) for half in halves])
+        marks = {mix: self._mark(mix) for mix in self.mixes.results}
+        failing = frozenset(order).intersection(*(mix for mix in marks if marks[mix] is Mark.BAD))
+        cleared = {name for mix in marks if marks[mix] is Mark.GOOD for name in mix}
+        left = [name for name in order if name in failing and name not in cleared]
+        if len(left) <= FEW < len(order):
+            for name in left:
+                if (yield from self.test([self.mixes.close({name})]))[0] is Mark.BAD:
+                    return [name, *(other for other in order if other != name)]
+        return sorted(order, key=lambda name: (name not in failing, name in cleared))
+
+    def guessed(self) -> list[str]:
+        """Return the suspects, and then work outwards from the stack and from the case's own requirements."""
+        mixes = self.mixes
+        stack = [frame.distribution for frame in reversed(self._error.frames)]
+        near = mixes.outwards(filter(None, [*self.suspects(), *stack]))
+        own = mixes.outwards(filter(None, map(name_of, mixes.ends[1].cell.case.requirements)))
+        variables = [name for name in mixes.differences if name.startswith(VARIABLE)]
+        order = dict.fromkeys(
+            [*self.suspects(), *mixes.moved_back, *variables, *near, *own, *mixes.differences]
+        )
+        # These two go last, because much has to move with them.
+        names = (name for name in order if name in mixes.differences)
+        return sorted(names, key=lambda name: name in ("python", "image"))
+
+    def suspects(self) -> list[str]:
+        """Return the packages that the error names, those on its stack, and those in the rest of its message."""
+        stack = [frame.distribution for frame in reversed(self._error.frames)]
+        names = [*self._named_in(self._error.text), *stack, *self._named_in(self._error.printed)]
+        return [name for name in dict.fromkeys(names) if name and name in self.mixes.differences]
+
+    def leader(self, group: Iterable[str]) -> str:
+        """Return the likeliest culprit among packages that only move together."""
+        names = list(group)
+        return [*(name for name in self.suspects() if name in names), *self.mixes.topmost(names), *names][0]
+
+    def _named_in(self, text: str) -> list[str]:
+        words = {canonicalize_name(word) for word in re.findall(r"[A-Za-z][\w-]*", text)}
+        return [name for name in self.mixes.differences if name in words]
+
+    def _mark(self, mix: frozenset[str]) -> Mark:
+        result = self.mixes.results.get(mix)
+        if not result or not self.mixes.is_faithful(mix) or not self._counts(result):
+            return Mark.UNKNOWN
+        return self.inquiry.mark(result)
+
+    def _counts(self, result: TrialResult) -> bool:
+        return result.is_whole or self.inquiry.mode is Mode.SELECTED
+
+    def _run_bad_end_again(self) -> Planning[None]:
+        """No mix has failed so far. Before more go to it, see that the failure is not a flake or due to order."""
+        selected = self.inquiry.mode is Mode.SELECTED
+        trial = self.inquiry.trial(self.mixes.ends[1].cell, 0 if selected else 1)
+        if selected:
+            trial = replace(trial, scopes=trial.scopes[:1])
+        yield from self.inquiry.run_all([("bad", trial)], Phase.CONFIRM)
+
+
+def _label(mix: Set[str]) -> str:
+    return " + ".join(sorted(mix)) or "nothing"
+
+
+def isolate_culprit(inquiry: Inquiry, cause: Cause) -> Planning[Cause]:
+    """Name the package that did it. More than the axis may differ across a bisection's boundary."""
+    assert inquiry.symptom and cause.search and cause.search.conclusion.pair and cause.good and cause.bad
+    bisection, pair, build = cause.search.bisection, (cause.good, cause.bad), inquiry.symptom.build
+    axis, (good, bad) = bisection.axis.name, map(bisection.value, cause.search.conclusion.pair)
+
+    def the_axis(*notes: Note, alone: bool = False) -> Cause:
+        first_bad = bad if cause.result is Verdict.FOUND else None
+        culprit = Culprit(
+            axis.removeprefix(TOOL), good, bad, first_bad, build if axis.startswith(TOOL) else None
+        )
+        return replace(cause, culprits=(Traced(culprit, good, pair, alone=alone),), notes=notes)
+
+    if build and (axis in (build, "python") or axis.startswith(TOOL)):
+        # A build has an environment of its own, which holds none of the lock's other packages.
+        return the_axis(alone=True)
+    if not all(run.probe.lock for run in pair):
+        return cause.noted(Message.CROSSING_UNCLEAR())
+    mixes, suspect = Mixes(inquiry.context, *pair), "torch" if axis == "cuda" else axis
+    if mixes.differences.keys() <= {suspect} or suspect not in mixes.differences:
+        return the_axis(alone=mixes.differences.keys() <= {suspect})
+    search = MixSearch(inquiry, mixes)
+    others = [name for name in dict.fromkeys([*search.suspects(), *mixes.differences]) if name != suspect]
+    if inquiry.mode is Mode.NOISY:
+        # With the suspect last, a change before it is one that does not need it.
+        minimal = (yield from search.weigh([*others, suspect], mixes.bundle)).minimal
+    elif (yield from search.test([{suspect}]))[0] is Mark.BAD:
+        return the_axis(Message.SUSPECT_ALONE(suspect=suspect), alone=True)
+    else:
+        minimal = yield from minimise([suspect, *others], search.test, mixes.bundle, search.slots)
+    # Nobody can choose torch's CUDA libraries apart from torch, so such parts count as the suspect.
+    parts = {name for name in mixes.bundle({suspect}) if all(lock.get(name) for lock in mixes.locks)}
+    leaders = [
+        suspect if suspect in group or set(group) <= parts else search.leader(group)
+        for group in minimal.culprits
+    ]
+    tied = next((group for group in minimal.culprits if suspect in group), ())
+    if not set(tied) <= mixes.bundle({suspect}):
+        # A bound that is checked at import keeps the two from being mixed, so it could be either.
+        return cause.noted(Message.CROSSING_TIED(names=tied))
+    if suspect in leaders:
+        company = sorted(minimal.items - {suspect})
+        return the_axis(
+            (Message.SUSPECT_NEEDED_WITH if company else Message.SUSPECT_NEEDED)(
+                suspect=suspect, others=company
+            )
+        )
+    if leaders and suspect not in minimal.unclear:
+        claim = minimal.items, Mark.BAD
+        if inquiry.mode is Mode.NOISY or (yield from search.confirm([claim])):
+            other, note = (
+                mixes.differences[leaders[0]],
+                Message.SUSPECT_CLEARED(suspect=suspect, culprits=leaders),
+            )
+            return replace(cause, culprits=(Traced(other, other.good, pair),), notes=(note,))
+    return replace(cause, incomplete=cause.incomplete or search.errored).noted(Message.CROSSING_UNCLEAR())

@@ -1,0 +1,256 @@
+"""Locating a cause among packages: which differences between two locks cause a symptom, from which release on?"""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from orchestrator.model.cell import VARIABLE
+from orchestrator.model.errors import BadInput
+from orchestrator.model.events import Note
+from orchestrator.model.finding import Culprit, Mark, Verdict
+from orchestrator.model.trial import Planning, Trial, TrialResult
+from orchestrator.model.versions import as_version
+from orchestrator.questions.core.cells import loosened
+from orchestrator.questions.core.context import Context, Inquiry, Mode
+from orchestrator.questions.core.investigation import Bisection, Cause, Investigation, Traced, Workaround
+from orchestrator.questions.core.messages import Message
+from orchestrator.questions.core.mixes import Mixes
+from orchestrator.questions.core.pipeline import Locator
+from orchestrator.questions.core.workaround import as_pins, moved_back
+from orchestrator.questions.locate.line import Costs
+from orchestrator.questions.locate.mix_search import VERY_SURE, MixSearch
+from orchestrator.questions.locate.releases import AS_GIVEN, Search, first_bad_value
+from orchestrator.search.minimise import Minimal, minimise
+from orchestrator.search.plan import Reason
+from orchestrator.search.repeats import tries
+
+
+@dataclass
+class Packages(Locator):
+    context: Context
+    mixes: Mixes
+    _on_the_way_back: dict[object, Mixes] = field(default_factory=dict)
+    _moved_back: Sequence[str] = ()
+
+    def locate(self, inquiry: Inquiry, failing: TrialResult) -> Planning[Cause]:
+        good, bad = self.mixes.ends
+        if failing is bad:
+            return which_packages(inquiry, self.mixes)
+        mixes = Mixes(self.context, good, failing, self._moved_back)
+        return which_packages(inquiry, self._on_the_way_back.setdefault(failing.environment, mixes))
+
+    def differ(self, good: TrialResult, failing: TrialResult) -> bool:
+        return good.environment != failing.environment
+
+    def step_back(self, causes: Sequence[Cause]) -> Iterable[Trial]:
+        self._moved_back = [traced.culprit.name for cause in reversed(causes) for traced in cause.culprits]
+        return map(Trial, moved_back(self.context, self.mixes, causes))
+
+    def is_at_bad_end(self, cause: Cause) -> bool:
+        culprits = (traced.culprit for traced in cause.culprits)
+        return all(
+            self.mixes.differences.get(culprit.name) == replace(culprit, first_bad=None)
+            for culprit in culprits
+        )
+
+    def workaround(self, context: Context, found: Investigation) -> Planning[Workaround]:
+        assert found.ends
+        inquiry = Inquiry(context, found.answers[0].symptoms[0], found.whole)
+        if len(found.causes) == 1:
+            # A lone failure has had the fewest runs, so a flake has had the best chance to pass for a cause.
+            again = [("bad", found.ends.bad, Mark.BAD), ("way out", found.mended, Mark.GOOD)]
+            yield from inquiry.confirm(
+                [(label, run.cell, mark) for label, run, mark in again if run], tries(flaky=False)
+            )
+        return (
+            yield from as_pins(context, found, self.mixes, lambda: MixSearch(inquiry, self.mixes).guessed())
+        )
+
+
+def which_packages(inquiry: Inquiry, mixes: Mixes) -> Planning[Cause]:
+    """Shrink the differences to the culprits, and then bisect the releases of each."""
+    search = MixSearch(inquiry, mixes)
+    if inquiry.mode is Mode.NOISY:
+        return (yield from _weighed(search))
+    if inquiry.mark(mixes.ends[0]) is Mark.UNKNOWN:
+        seen = inquiry.symptom, mixes.ends[0].observation
+        return _no_answer(search, Message.END_UNJUDGED(end="good environment", seen=seen))
+    minimal = yield from minimise((yield from search.ranked()), search.test, mixes.close, search.slots)
+    mix, groups = minimal.items, minimal.culprits
+    if search.errored and not (groups and all(len(group) == 1 for group in groups)):
+        return _no_answer(search, Message.ERROR(), incomplete=True)
+    if not groups:
+        return _no_answer(search, Message.NO_MIX_JUDGED(names=mix))
+    parts = []
+    for group in groups:
+        others = [name for other in groups if other != group for name in other]
+        parts.append((yield from _trace(search, mix, group, others)))
+    # A bisection has confirmed its own pair. The other culprits rest on single runs so far.
+    unproven = [group for group, part in zip(groups, parts, strict=True) if not part.culprits[0].alone]
+    claims = [(mix, Mark.BAD), *((mix.difference(group), Mark.GOOD) for group in unproven)]
+    if unproven and not (yield from search.confirm(claims)):
+        reason = Message.ERROR() if search.errored else Message.DIFFERENT_RESULTS()
+        return _no_answer(search, reason, incomplete=search.errored)
+    return _joined(search, minimal, parts)
+
+
+def with_other_release(context: Context, found: Investigation) -> Planning[Investigation]:
+    """Find the first bad release of a culprit that only moved along with the axis of a bisection."""
+    lead, other = found.lead, found.lead.other_culprit
+    assert lead.search
+    inquiry = Inquiry(context, lead.search.conclusion.symptom, found.whole)
+    if not other or other.first_bad or inquiry.mode is Mode.NOISY:
+        return found
+    blamed = yield from which_packages(inquiry, Mixes(context, *lead.pairs[0]))
+    other = next((traced.culprit for traced in blamed.culprits if traced.culprit.name == other.name), other)
+    return found.with_lead(replace(lead, culprits=(replace(lead.culprits[0], culprit=other),)))
+
+
+def _no_answer(search: MixSearch, reason: Note, *, incomplete: bool = False) -> Cause:
+    return Cause((search.symptom,), Verdict.INCONCLUSIVE, reason, incomplete=incomplete)
+
+
+def _weighed(search: MixSearch) -> Planning[Cause]:
+    weighed = yield from search.weigh(search.guessed(), search.mixes.close)
+    conclusion = weighed.conclusion
+    if not weighed.minimal.culprits:
+        reason = Message.ERROR() if conclusion.reason is Reason.ERROR else Message.FLAKY_WITHOUT_CULPRIT()
+        return _no_answer(search, reason, incomplete=conclusion.incomplete)
+    part = yield from _trace(search, weighed.mix, weighed.minimal.culprits[0], ())
+    if not part.answered:
+        # The runs of its releases are new evidence, and they do not bear the package out.
+        return _no_answer(search, Message.FLAKY_WITHOUT_CULPRIT(), incomplete=part.incomplete)
+    assert conclusion.confidence is not None
+    return replace(
+        _joined(search, weighed.minimal, [part]), confidence=conclusion.confidence * (part.confidence or 1)
+    )
+
+
+def _joined(search: MixSearch, minimal: Minimal[str], parts: Sequence[Cause]) -> Cause:
+    """Join what was found of each group of the smallest failing mix."""
+    culprits = tuple(part.culprits[0] for part in parts)
+    names = [name for traced in culprits for name in (traced.culprit.name, *traced.rivals)]
+    notes = [
+        note for part in parts for note in (*part.notes, *_origin(search.mixes, part.culprits[0].culprit))
+    ]
+    if minimal.unclear:
+        notes.append(Message.MAY_BE_CULPRITS(names=minimal.unclear))
+    # Of packages that only move together, the one that is named is a guess until a release bears it out.
+    guessed = any(
+        len(group) > 1 and not traced.culprit.first_bad
+        for group, traced in zip(minimal.culprits, culprits, strict=True)
+    )
+    first = next((traced for traced in culprits if not traced.rivals), None)
+    return Cause(
+        (search.symptom,),
+        Verdict.RANGE if minimal.unclear or guessed else Verdict.FOUND,
+        culprits=culprits,
+        companions=tuple(sorted(minimal.items.difference(names, minimal.unclear))),
+        last_good=first.passing if first else None,
+        first_bad=first.culprit.first_bad if first else None,
+        incomplete=any(part.incomplete for part in parts)
+        or (search.errored and len(minimal.items) > len(names)),
+        notes=tuple(notes),
+    )
+
+
+def _origin(mixes: Mixes, culprit: Culprit) -> list[Note]:
+    """Say why a package came or went, as nobody may have asked for that."""
+    if culprit.good is not None and culprit.bad is not None:
+        return []
+    before, after = mixes.dependants(culprit.name)
+    if culprit.bad is None and before and not after:
+        return [Message.NO_LONGER_REQUIRED(name=culprit.name, owners=before)]
+    if culprit.good is None and after:
+        return [Message.NEWLY_REQUIRED(name=culprit.name, owners=after)]
+    return []
+
+
+def _trace(
+    search: MixSearch, mix: frozenset[str], group: tuple[str, ...], others: Collection[str]
+) -> Planning[Cause]:
+    """Find the first bad release within a group that moves together. The `others` culprits stay as they are.
+
+    The answer has one culprit. It is inconclusive if that has releases, and they show no boundary.
+    """
+    mixes, tied, name = search.mixes, len(group) > 1, search.leader(group)
+    release = yield from _bisect(search, mix, name, others, tied=tied)
+    # Two neighbouring releases can often be crossed where the far ends could not.
+    if release and release.other_culprit and release.other_culprit.name in group:
+        name = release.other_culprit.name
+        release = yield from _bisect(search, mix, name, others, tied=tied)
+    culprit, pair = mixes.differences[name], (mixes.results[mix.difference(group)], mixes.results[mix])
+    traced = Traced(
+        culprit, culprit.good, pair, tuple(other for other in group if other not in mixes.bundle({name}))
+    )
+    notes = (Message.MOVE_TOGETHER(names=group),) if tied else ()
+    part = Cause((search.symptom,), Verdict.FOUND, culprits=(traced,), notes=notes)
+    return _narrowed(part, release) if release else part
+
+
+def _narrowed(part: Cause, release: Cause) -> Cause:
+    assert release.search
+    traced, name = part.culprits[0], part.culprits[0].culprit.name
+    part = replace(part, incomplete=release.incomplete, confidence=release.confidence)
+    if not release.search.conclusion.pair:
+        return replace(part, result=Verdict.INCONCLUSIVE).noted(
+            Message.NO_RELEASE(name=name, why=release.reason)
+        )
+    passing, failing = map(release.search.bisection.value, release.search.conclusion.pair)
+    traced = replace(traced, passing=passing, alone=any(found.alone for found in release.culprits))
+    if release.result is Verdict.RANGE:
+        note = Message.RELEASE_RANGE(name=name, good=passing, bad=failing, untested=release.untested)
+    elif release.other_culprit:
+        note = Message.RELEASE_BUT_OTHER(name=name, bad=failing, culprit=release.other_culprit.name)
+    elif not release.culprits:
+        note = Message.RELEASE_BUT_UNCLEAR(name=name, bad=failing)
+    else:
+        traced = replace(
+            traced, culprit=replace(traced.culprit, first_bad=failing), pair=release.pairs[0], rivals=()
+        )
+        return replace(part, culprits=(traced,), notes=() if traced.alone else part.notes)
+    return replace(part, culprits=(traced,)).noted(note)
+
+
+def _bisect(
+    search: MixSearch, mix: frozenset[str], name: str, others: Collection[str], *, tied: bool
+) -> Planning[Cause | None]:
+    """Return the more telling of two attempts, or None if the culprit has no releases to bisect.
+
+    One attempt moves the culprit alone, and the other lets the resolver move what each release needs.
+    """
+    mixes, context = search.mixes, search.inquiry.context
+    ends, lock, alone = _ends(mixes.differences[name]), mixes.results[mix].probe.lock, mixes.cell(mix)
+    if not ends or not lock:
+        return None
+    try:
+        axis = context.lab.axis(alone, name, ends)
+        good, bad = map(axis.index, ends)
+    except BadInput:
+        return None
+    if good == bad:
+        return None
+    context.tell(Message.BISECTING_CULPRIT(name=name, good=ends[0], bad=ends[1]))
+    attempts = [
+        (Bisection(alone, axis, good, bad), AS_GIVEN),
+        (Bisection(loosened(replace(alone, as_of=None), lock, others), axis, good, bad), Search()),
+    ]
+    inquiry = replace(search.inquiry, prefix=f"{name} ")
+    # Halving takes the fewest environments, which matters most where each is a large download.
+    slots = search.slots
+    if slots > 1 and Costs(inquiry, attempts[0][0]).is_heavy((good + bad) // 2):
+        slots = 1
+    found = []
+    for bisection, options in reversed(attempts) if tied or mixes.is_pinned(name) else attempts:
+        found.append((yield from first_bad_value(inquiry, bisection, options, slots=slots, sure=VERY_SURE)))
+        if found[-1].result is Verdict.FOUND and found[-1].culprits:
+            return found[-1]
+    return max(reversed(found), key=lambda cause: (cause.answered, -len(cause.untested)))
+
+
+def _ends(culprit: Culprit) -> list[str]:
+    good, bad = (as_version(value or "") for value in (culprit.good, culprit.bad))
+    if culprit.name.startswith(VARIABLE) or culprit.name == "image" or not (good and bad):
+        return []
+    if culprit.name == "python" and good.minor != bad.minor:
+        return [f"{end.major}.{end.minor}" for end in (good, bad)]
+    return [good.public, bad.public]

@@ -1,0 +1,294 @@
+"""`blame` between revisions: did the project's code break it, or its packages? Which commit, or which package?"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Protocol
+
+from orchestrator.catalog.axis import Axis
+from orchestrator.catalog.clone import Clone, Commit
+from orchestrator.catalog.work_tree import DEEPEN
+from orchestrator.model.cell import Cell
+from orchestrator.model.errors import BadInput
+from orchestrator.model.events import Note
+from orchestrator.model.finding import PROJECT, UNCOMMITTED, Culprit, Mark, Verdict
+from orchestrator.model.lock import Distribution, Lock
+from orchestrator.model.observation import Symptom
+from orchestrator.model.oracle import Doubt, judge
+from orchestrator.model.requirement import SNAPSHOT
+from orchestrator.model.trial import Phase, Planning, TrialResult, whole_trial
+from orchestrator.questions.blame import between_environments
+from orchestrator.questions.core.context import Context, Inquiry, until_consistent
+from orchestrator.questions.core.ends import run_ends
+from orchestrator.questions.core.investigation import Cause, Ends, Investigation, Traced, Workaround
+from orchestrator.questions.core.messages import Message
+from orchestrator.questions.core.pipeline import find_causes
+from orchestrator.questions.locate.commits import ABOUT_BRANCHES, CommitRange, PackageRepository
+from orchestrator.questions.locate.releases import AS_GIVEN
+from orchestrator.questions.sides.rebuild import Reading, Rebuilt
+
+
+class Revisions(Protocol):
+    """The user's project at each commit. None stands for the work tree."""
+
+    base: Cell
+
+    @property
+    def history(self) -> Clone: ...
+
+    @property
+    def is_shallow(self) -> bool: ...
+
+    def code(self, commit: str | None, label: str) -> Cell:
+        """Return a commit's code with its requirements, and no lock."""
+
+    def side(self, commit: str | None, label: str) -> Rebuilt:
+        """Return a commit's code with its own packages."""
+
+    def mixed(self, code: Cell, packages: Iterable[Distribution], label: str) -> Cell:
+        """Return one cell's code with exactly these packages."""
+
+    def unreadable(self, commit: str, label: str) -> Cell: ...
+
+
+@dataclass(frozen=True)
+class CodeOrPackages:
+    """The question, for two sides of which at least one is a revision."""
+
+    revisions: Revisions
+    commits: tuple[str | None, str | None]
+    names: tuple[str, str]
+    """The two sides, as the user gave them."""
+
+    def __call__(self, context: Context, good: Rebuilt, bad: Rebuilt) -> Planning[Investigation]:
+        ends = replace((yield from run_ends(context, good.cell, bad.cell)), edited=True)
+        assert ends.good
+        before, after = ends.good, ends.bad
+        new = [symptom for symptom in ends.symptoms if symptom.check or ends.passed_at_first(symptom)]
+        if (
+            self.commits[0] == self.commits[1]
+            or not before.probe.lock
+            or (after.probe.outcome.measured and not new)
+        ):
+            return (yield from between_environments(context, good, bad))
+        if not new:
+            # The bad side cannot be installed or run, so only its packages can be looked into.
+            cell = self.revisions.mixed(bad.cell, _packages_of(before.lock), "good")
+            return (yield from between_environments(context, _with(good, cell), bad))
+        context.tell(Message.CROSSING_CODE())
+        for label, end in (("good", before), ("bad", after)):
+            context.record(label, end, new[0], Phase.ENDS)
+        new_code = yield from self._crossed(context, ends, new, after, before, "new code, old packages")
+        old_code = yield from self._crossed(context, ends, new, before, after, "old code, new packages")
+        marks = [(symptom, _mark(symptom, new_code), _mark(symptom, old_code)) for symptom in new]
+
+        found = Investigation(after.cell.case.name)
+        if any(with_old is Mark.GOOD for _, with_old, _ in marks):
+            found = yield from between_environments(context, _with(good, new_code.cell), bad)
+        elif broken := {symptom.check for symptom, _, with_new in marks if with_new is Mark.BAD}:
+            # A way out for the old code says nothing about the new.
+            found = yield from between_environments(context, good, _with(bad, old_code.cell))
+            kept = tuple(
+                cause for cause in found.causes if any(symptom.check in broken for symptom in cause.symptoms)
+            )
+            found = replace(found, causes=kept or found.causes, workaround=Workaround(), mended=None)
+        context.proved[:] = [cause for cause in found.causes if cause.answered]
+
+        # Each search holds the packages still, at a set with which the old code passes and the new code fails.
+        old, newer, own = list[Symptom](), list[Symptom](), list[Symptom]()
+        for symptom, with_old, with_new in marks:
+            if with_old is Mark.BAD or with_new is Mark.GOOD:
+                (old if with_old is Mark.BAD else newer).append(symptom)
+            elif with_old is with_new is Mark.UNKNOWN:
+                own.append(symptom)
+        code: list[Cause] = []
+        for symptoms, lock in ((old, new_code.probe.lock), (newer, old_code.probe.lock), (own, None)):
+            if symptoms:
+                code += (causes := (yield from self._which_commits(context, ends, symptoms, lock)))
+                context.proved += [cause for cause in causes if cause.answered]
+        notes = (*_crossings(marks), *good.assumptions(good.cell), *bad.assumptions(bad.cell))
+        return _joined(replace(found, ends=ends, notes=(*notes, *found.notes)), code)
+
+    def _crossed(
+        self,
+        context: Context,
+        ends: Ends,
+        symptoms: Sequence[Symptom],
+        code: TrialResult,
+        other: TrialResult,
+        label: str,
+    ) -> Planning[TrialResult]:
+        """Run one end's code with the other's packages. If that settles too little, add those that only it has."""
+        theirs = _packages_of(other.lock)
+        added = [dist for dist in _packages_of(code.lock) if not other.lock.get(dist.name)]
+        tried = []
+        for packages in (theirs, [*theirs, *added])[: 2 if added else 1]:
+            cell = self.revisions.mixed(replace(code.cell, as_of=None), packages, label)
+            (result,) = yield from context.run([whole_trial(cell, ends.whole)], Phase.PROJECT)
+            context.record(label, result, symptoms[0], Phase.PROJECT)
+            tried.append(([_mark(symptom, result) for symptom in symptoms].count(Mark.UNKNOWN), result))
+            if not tried[-1][0]:
+                break
+        return min(tried, key=lambda attempt: attempt[0])[1]
+
+    def _which_commits(
+        self, context: Context, ends: Ends, symptoms: Sequence[Symptom], lock: Lock | None
+    ) -> Planning[list[Cause]]:
+        """Search the history with this lock's packages at every commit, or else with each commit's own."""
+        revisions, clone, span = self.revisions, self.revisions.history, Culprit(PROJECT, *self.names)
+        history = _OwnHistory(PROJECT, clone, None, "", revisions, _packages_of(lock) if lock else None)
+        good, tip = self.commits[0], self.commits[1] or clone.resolve("HEAD")
+        assert good and tip
+        first, last = yield from context.run(
+            [whole_trial(history.at(commit), ends.whole) for commit in (good, tip)], Phase.COMMITS
+        )
+
+        def unsearched(some: Sequence[Symptom], note: Note | None = None) -> Cause:
+            """Blame the code as a whole, if the old has passed and the new has failed with one set of packages."""
+            if lock and all(_mark(symptom, first) is Mark.GOOD for symptom in some):
+                traced = Traced(span, None, (first, ends.bad))
+                return Cause(tuple(some), Verdict.RANGE, culprits=(traced,), notes=(note,) if note else ())
+            return Cause(tuple(some), Verdict.INCONCLUSIVE, note or Message.NEVER_PASSED())
+
+        causes = []
+        if uncommitted := [
+            symptom for symptom in symptoms if not self.commits[1] and _mark(symptom, last) is not Mark.BAD
+        ]:
+            inquiry, tree = Inquiry(context, uncommitted[0], ends.whole), ends.bad.cell
+            if history.packages is not None:
+                tree = revisions.mixed(revisions.code(None, "work tree"), history.packages, "work tree")
+            if (
+                yield from until_consistent(
+                    partial(inquiry.confirm, [("HEAD", last.cell, Mark.GOOD), ("work tree", tree, Mark.BAD)])
+                )
+            ):
+                traced = Traced(replace(span, first_bad=UNCOMMITTED), None, (last, inquiry.results[-1]))
+                causes.append(Cause(tuple(uncommitted), Verdict.FOUND, culprits=(traced,)))
+            else:
+                causes.append(unsearched(uncommitted))
+        if not (left := [symptom for symptom in symptoms if symptom not in uncommitted]):
+            return causes
+        if clone.fork(good, tip) in (None, tip):
+            message = Message.HISTORY_SHALLOW if revisions.is_shallow else Message.NOT_AN_ANCESTOR
+            return [*causes, unsearched(left, message(good=good, tip=tip, cure=DEEPEN))]
+        others = frozenset(last.observation.failures.keys() - {symptom.check for symptom in left})
+        commits = _OwnCommits(history, revisions.base, AS_GIVEN, good, tip, span)
+        for cause in (
+            yield from find_causes(
+                context, Ends(first, last, ends.whole, ignored=others, edited=True), commits
+            )
+        ).causes:
+            lead = cause.symptoms[0]
+            is_new = not cause.answered and judge(lead, first.observation).doubt is Doubt.ABSENT
+            causes.append(
+                replace(cause, reason=Message.NEW_TEST(check=lead.check, good=good)) if is_new else cause
+            )
+        explained = {symptom.check for cause in causes for symptom in cause.symptoms}
+        rest = [symptom for symptom in left if symptom.check not in explained]
+        return [*causes, unsearched(rest)] if rest else causes
+
+
+def _joined(found: Investigation, code: Sequence[Cause]) -> Investigation:
+    """Add what the code did to what the packages did."""
+    assert found.ends
+    notes = [*found.notes, *(found.overall.notes if found.overall else ())]
+    commits = [cause.commits for cause in code if cause.commits and cause.commits.commit]
+    notes += [Message.ANOTHER_COMMIT(commit=other.commit, title=other.title) for other in commits[1:]]
+    mended = {symptom.check for cause in found.causes for symptom in cause.symptoms if symptom.check}
+    if found.workaround.ways and any(
+        symptom.check not in mended for cause in code for symptom in cause.symptoms
+    ):
+        notes.append(Message.WAY_OUT_LEAVES_CODE())
+    causes = sorted([*found.causes, *code], key=lambda cause: not cause.answered)
+    overall = found.overall and replace(found.overall, result=Verdict.INCONCLUSIVE)
+    return replace(
+        found,
+        causes=tuple(causes),
+        overall=None if any(cause.answered for cause in causes) else overall,
+        notes=tuple(notes),
+        already_failing=tuple(found.ends.old_in(found.ends.bad.observation)),
+    )
+
+
+def _crossings(marks: Sequence[tuple[Symptom, Mark, Mark]]) -> list[Note]:
+    """Say what crossing the code with the packages showed, once for each way in which it came out."""
+    checks: dict[Message, list[str]] = {}
+    for symptom, with_old, with_new in marks:
+        by_code, by_packages = with_old is Mark.BAD, with_new is Mark.BAD
+        if with_old is with_new:
+            message = {Mark.BAD: Message.EITHER_DID_IT, Mark.GOOD: Message.BOTH_DID_IT}.get(
+                with_old, Message.NOT_CROSSED
+            )
+        elif by_code or by_packages:
+            message = Message.CODE_DID_IT if by_code else Message.PACKAGES_BREAK_OLD_CODE
+            message = Message.PACKAGES_DID_IT if with_old is Mark.GOOD else message
+        else:
+            message = Message.PACKAGES_DID_IT if with_old is Mark.GOOD else Message.OLD_CODE_PASSES
+        checks.setdefault(message, []).append(symptom.check)
+    return [
+        message(about=Message.FOR_CHECKS(checks=names) if len(checks) > 1 else None)
+        for message, names in checks.items()
+    ]
+
+
+@dataclass(frozen=True)
+class _OwnHistory(PackageRepository):
+    revisions: Revisions
+    packages: Sequence[Distribution] | None
+
+    def axis(self, line: Sequence[Commit]) -> Axis:
+        return _Commits(self.name, tuple(commit.id for commit in line), history=self)
+
+    def at(self, commit: str) -> Cell:
+        revisions, label = self.revisions, commit[:10]
+        try:
+            if self.packages is None:
+                return revisions.side(commit, label).cell
+            return revisions.mixed(revisions.code(commit, label), self.packages, label)
+        except BadInput:
+            return revisions.unreadable(commit, label)
+
+
+@dataclass(frozen=True)
+class _Commits(Axis):
+    history: _OwnHistory = field(kw_only=True)
+
+    def cell(self, base: Cell, index: int, *, era: bool = False) -> Cell:
+        return self.history.at(self.values[index])
+
+
+@dataclass(frozen=True)
+class _OwnCommits(CommitRange):
+    span: Culprit
+
+    def commit_of(self, cell: Cell) -> str:
+        return self.repository.clone.resolve(cell.values["env"]) or self.bad
+
+    def locate(self, inquiry: Inquiry, failing: TrialResult | None) -> Planning[Cause]:
+        """Name the user's project as the culprit. The commits are no axis of the question, which is a blame."""
+        cause = yield from super().locate(inquiry, failing)
+        if not (cause.answered and cause.search and cause.commits):
+            return Cause(cause.symptoms, Verdict.INCONCLUSIVE, cause.reason, incomplete=cause.incomplete)
+        (good, bad), commit = cause.search.boundary, cause.commits.commit
+        culprit = replace(self.span, first_bad=commit) if commit else Culprit(PROJECT, good, bad)
+        return replace(
+            cause,
+            culprits=(Traced(culprit, good, cause.pairs[0]),),
+            first_bad=commit,
+            notes=tuple(note for note in cause.notes if note.code in ABOUT_BRANCHES),
+            search=None,
+            commits=replace(cause.commits, repository=None),
+        )
+
+
+def _packages_of(lock: Lock) -> list[Distribution]:
+    """Return a lock's packages, without the user's own."""
+    return [dist for dist in lock.distributions if not dist.url.startswith(SNAPSHOT)]
+
+
+def _with(side: Rebuilt, cell: Cell) -> Rebuilt:
+    return replace(side, readings=[Reading(cell)], original=None)
+
+
+def _mark(symptom: Symptom, result: TrialResult) -> Mark:
+    return judge(symptom, result.observation).mark

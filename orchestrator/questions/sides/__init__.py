@@ -1,0 +1,1 @@
+"""From what the user gives as a side to the cells that stand for it."""

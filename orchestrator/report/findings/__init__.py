@@ -1,1 +1,0 @@
-"""These modules assemble a finding, once, from the typed answers of an investigation."""

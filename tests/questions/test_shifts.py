@@ -1,0 +1,134 @@
+"""`--compare` in made-up worlds. `benchmarks/shifts.py` plays a thousand of each noisy kind."""
+
+import random
+from collections import Counter
+
+import pytest
+
+from benchmarks.shifts import ROWS, measured, trial
+from orchestrator.model.errors import BadInput
+from orchestrator.model.quantity import Quantity
+from orchestrator.report.wording import headline
+
+OUTPUT, TIME = Quantity("output"), Quantity("time")
+
+
+def levels(*steps, count=20, **more):
+    """Each step is a first release, and what is printed from there on."""
+    quantity = TIME if steps[0][1].startswith("time") else OUTPUT
+    return measured(
+        {"lib": count},
+        lambda at, _: [text for first, text in steps if first <= at["lib"]][-1],
+        quantity,
+        **more,
+    )
+
+
+def shifts(finding):
+    return [(one.first_bad, one.difference.kind) for one in finding.compared.shifts]
+
+
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
+def test_noise_names_no_wrong_version(row):
+    answers = Counter(trial(row, seed)[0] for seed in range(10))
+    assert not answers["wrong"] and answers["exact"] >= (8 if row.step else 0)
+
+
+@pytest.mark.parametrize("slots", [1, 3])
+def test_each_shift_is_found_and_the_oldest_change_of_values_leads(slots):
+    steps = (
+        (0, "x 1.0"),
+        (3, "x np.float64(1.0)"),
+        (5, "x np.float64(1.00000001)"),
+        (9, "x 2"),
+        (14, "x 8"),
+        (15, "x 2"),
+    )
+    found = levels(*steps, slots=slots).bisect("lib")
+    assert shifts(found) == [("1.3", "text"), ("1.9", "values"), ("1.14", "values"), ("1.15", "values")]
+    assert (headline(found), found.constraint) == ("lib 1.9 changes the result.", "lib<1.9")
+
+
+def test_equal_ends_are_no_difference_unless_a_scan_finds_one_between():
+    world = levels((0, "1"), (7, "2"), (8, "1"))
+    assert headline(world.bisect("lib")) == "No difference: the result is the same at both ends."
+    assert len(world.probes) == 6
+    assert shifts(world.bisect("lib", scan=True)) == [("1.7", "values"), ("1.8", "values")]
+
+
+def test_a_newer_good_end_gives_the_release_that_mends_it():
+    found = levels((0, "time 3"), (12, "time 1")).bisect("lib", good=19, bad=0)
+    assert (headline(found), found.constraint) == ("lib 1.12 makes it faster: 3 s -> 1 s.", "lib>=1.12")
+
+
+def test_a_minor_cost_is_passed_over_and_two_large_ones_are_both_found():
+    found = levels((0, "time 1"), (3, "time 1.1"), (8, "time 3"), (15, "time 9")).bisect("lib")
+    assert shifts(found) == [("1.8", "time"), ("1.15", "time")]
+    assert not {"1.0", "1.7"} & set(found.not_run["lib<1.8"])
+
+
+def test_a_speed_up_before_the_slowdown_is_listed_but_does_not_lead():
+    found = levels((0, "time 2"), (4, "time 1"), (12, "time 6")).bisect("lib")
+    assert (shifts(found), found.first_bad) == ([("1.4", "time"), ("1.12", "time")], "1.12")
+
+
+def test_a_gradual_change_names_no_version():
+    found = levels(*((at, f"time {1.03**at}") for at in range(20))).bisect("lib")
+    assert (found.result, found.first_bad) == ("inconclusive", None)
+
+
+def test_versions_that_cannot_be_installed_give_a_range():
+    found = levels((0, "1"), (7, "2"), uninstallable={("lib", 6), ("lib", 7)}).bisect("lib")
+    assert headline(found) == "Something in lib after 1.5 and no later than 1.8 changes the result."
+
+
+def test_a_change_on_every_release_stops_at_the_limit_with_the_oldest():
+    found = levels(*((at, str(at)) for at in range(40)), count=40).bisect("lib")
+    assert found.first_bad == "1.1" and any("more often" in note for note in found.notes)
+
+
+def test_noise_that_only_shows_in_mid_search_is_learnt():
+    def shows(at, runs):
+        return f"minute {runs // 9} loss {1 + (at['lib'] >= 13)}"
+
+    found = measured({"lib": 20}, shows, OUTPUT).bisect("lib")
+    assert (shifts(found), found.compared.ignored) == ([("1.13", "values")], ("minute",))
+
+
+def test_a_noisy_number_in_the_output_is_tested_and_pure_noise_is_refused():
+    dice = random.Random(0)
+    world = measured(
+        {"lib": 20}, lambda at, runs: f"pid {runs} loss {dice.gauss(1 + (at['lib'] >= 6), 0.05)}", OUTPUT
+    )
+    assert shifts(world.bisect("lib")) == [("1.6", "values")]
+    world = measured({"lib": 20}, lambda *_: f"loss {dice.random()}", OUTPUT)
+    with pytest.raises(BadInput, match="differs on every run"):
+        world.bisect("lib")
+    assert {probe.cell["lib"] for probe, _ in world.probes.values()} == {"1.0", "1.19"}
+
+
+def test_a_dependency_that_moves_along_is_the_culprit():
+    world = measured({"lib": 9, "dep": 9}, lambda at, _: str(at["dep"] >= 4), OUTPUT, follows={"dep": "lib"})
+    assert headline(world.bisect("lib")) == "dep 1.4 changes the result. It comes in with lib 1.4."
+
+
+def test_a_blame_names_each_package_that_changes_the_result_and_each_of_its_shifts():
+    packages = dict.fromkeys("abcdef", 10)
+    world = measured(packages, lambda at, _: f"x {(at['b'] >= 3) + (at['b'] >= 7)} y {at['e'] >= 5}", OUTPUT)
+    found = world.blame()
+    assert [(one.name, one.first_bad) for one in found.compared.shifts] == [
+        ("b", "1.3"),
+        ("b", "1.7"),
+        ("e", "1.5"),
+    ]
+    assert found.constraints == ("b==1.2", "e==1.4")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_blame_finds_a_noisy_slowdown(seed):
+    dice = random.Random(seed)
+    world = measured(
+        dict.fromkeys("abcdef", 10), lambda at, _: f"time {dice.gauss(1 + (at['d'] >= 6), 0.1)}", TIME
+    )
+    found = world.blame()
+    assert (shifts(found), found.constraints) == ([("1.6", "time")], ("d==1.5",))
