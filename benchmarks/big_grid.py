@@ -24,7 +24,7 @@ from orchestrator.model.plain import digest
 from orchestrator.model.probe import Probe
 from orchestrator.model.run import Entry, Run
 from orchestrator.model.signature import Frame, Signature
-from orchestrator.report.site import write_site
+from orchestrator.report.site.pages import write_site
 from orchestrator.store.store import Store, new_id
 
 WRITE_TARGET, LOAD_TARGET = 10.0, 2.0

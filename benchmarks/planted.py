@@ -18,8 +18,7 @@ from packaging.specifiers import SpecifierSet
 
 from benchmarks.upgrades import is_best, releases_of
 from benchmarks.world import CODE, SCRIPT, Bug, World
-from orchestrator.model.bounds import Tested
-from orchestrator.model.finding import PROJECT, Culprit, Finding
+from orchestrator.model.finding import PROJECT, Culprit, Finding, Tested
 from orchestrator.questions.core.investigation import Cause
 
 TESTS = [f"test_{file}.py::test_{number}" for file in "xy" for number in range(3)]

@@ -16,7 +16,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from orchestrator.catalog.axis import Axis
-from orchestrator.catalog.clone import Commit
+from orchestrator.catalog.git import Commit
 from orchestrator.catalog.release import File, Release
 from orchestrator.model.case import Case, Span
 from orchestrator.model.cell import Cell

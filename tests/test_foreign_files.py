@@ -7,7 +7,7 @@ import click
 import pytest
 
 from orchestrator.cli.program import firstbad as program
-from orchestrator.report.markers import END, START
+from orchestrator.report.formats.markdown import END, START
 from tests.rigs.foreign import LONG_AGO, ForeignFiles
 from tests.rigs.projects import FINE, broken, publish, pyproject, suite_of, uv_in
 

@@ -22,7 +22,7 @@ from orchestrator.questions.core.finding import finding_of, publishing
 from orchestrator.questions.core.investigation import Cause, Investigation
 from orchestrator.questions.core.messages import Message
 from orchestrator.questions.core.pipeline import Question
-from orchestrator.report.wording import what_was_taken
+from orchestrator.report.text.findings import what_was_taken
 from orchestrator.runner.driver import drive
 from orchestrator.runner.lab import HostLab
 from orchestrator.runner.preview import Preview, preview

@@ -8,7 +8,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from orchestrator.api.asking import Answer, Request, answer
-from orchestrator.catalog.clone import locate
+from orchestrator.catalog.git import locate
 from orchestrator.model.case import Case, Span
 from orchestrator.model.cell import SETTING_AXES, Cell
 from orchestrator.model.errors import BadInput

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from orchestrator.api.asking import Answer, Job, Request, opened
-from orchestrator.api.narrowing import Narrowing, locks_of
+from orchestrator.api.writing.narrowing import RangeEdit, locks_of
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput, Cancelled, Trouble
 from orchestrator.questions.bounds import Bounded, declared_bounds
@@ -58,7 +58,7 @@ def bounds(
         }
         if not (write and untrue):
             return Bounds(**vars(answer))
-        narrowing = Narrowing(job, question.ends[0], project, untrue, found.start)
+        narrowing = RangeEdit(job, question.ends[0], project, untrue, found.start)
         try:
             drafts, obstacle = narrowing.drafts(files.contents), ""
         except (BadInput, Trouble) as refusal:

@@ -1,25 +1,50 @@
-"""Check what this machine has, and say what each missing part rules out."""
+"""`firstbad doctor`: what this machine has, what each missing part rules out, and its cure."""
 
+import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from orchestrator.api.check import Check
-from orchestrator.api.gpu_checks import gpu_checks
-from orchestrator.api.set_up_checks import set_up_checks
-from orchestrator.catalog import indexes, interpreters, machine
+from packaging.version import Version
+
+from orchestrator.catalog import amd, gpus, indexes, interpreters, machine, nvidia
+from orchestrator.catalog.gpus import has_code_for
 from orchestrator.catalog.releases import Catalog
 from orchestrator.envs.cache import Cache
 from orchestrator.envs.container.choosing import choose
 from orchestrator.envs.container.engine import EngineInfo
 from orchestrator.hosts import set_up
+from orchestrator.hosts.set_up import SetUp
 from orchestrator.model.addresses import without_credentials
 from orchestrator.model.errors import Trouble, Unmet
-from orchestrator.model.machine import Machine
+from orchestrator.model.machine import Gpu, Interpreter, Machine
 from orchestrator.model.size import GB, show_size
 from orchestrator.runner.settings import Settings
 from orchestrator.system import process, uv
 
 TORCH_STACK = 9 * GB
+
+_NO_GPU = "Cases that need a GPU are skipped."
+_UNLISTED = {
+    "NVIDIA": (
+        "NVIDIA's kernel module is loaded, but nvidia-smi is missing or fails",
+        "Run nvidia-smi to see why. On GKE, put /usr/local/nvidia/bin on PATH and /usr/local/nvidia/lib64 on "
+        "LD_LIBRARY_PATH. After an upgrade of the driver, reboot.",
+    ),
+    "AMD": (
+        "AMD's kernel module is loaded, but rocminfo is missing or fails",
+        f"To use an AMD GPU, put rocminfo on PATH. {amd.ACCESS_CURE}",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Check:
+    subject: str
+    found: str
+    rules_out: str | None = None
+    """This says what the user cannot do, and the cure. It is None if nothing is missing."""
+    essential: bool = False
 
 
 def checks(settings: Settings) -> Iterator[Check]:
@@ -103,3 +128,109 @@ def _index_problem(catalog: Catalog, url: str, package: str) -> str | None:
     except Trouble as error:
         return str(error)
     return None
+
+
+def gpu_checks(host: Machine) -> Iterator[Check]:
+    if host.gpus:
+        yield Check("GPUs", f"{len(host.gpus)} × {host.kind.gpu}")
+    elif host.unlisted:
+        found, cure = _UNLISTED[host.unlisted]
+        yield Check("GPUs", found, f"{_NO_GPU} {cure}")
+    else:
+        yield Check("GPUs", "none that nvidia-smi or rocminfo lists and CUDA_VISIBLE_DEVICES allows", _NO_GPU)
+    if host.gpu_vendor == "AMD":
+        yield Check(
+            "driver",
+            f"amdgpu {host.kind.driver or 'of the kernel'}; choose torch with --cuda rocm6.4 or the like",
+        )
+        return
+    if host.gpus:
+        yield _driver_check(host)
+        yield _library_check(host)
+        yield _builds_check(host)
+    cure = "Install the toolkit that matches your torch's CUDA, and name its folder in CUDA_HOME."
+    yield Check(
+        "CUDA toolkit",
+        host.toolkit or "not found",
+        None if host.toolkit else f"Building CUDA extensions, such as apex and deepspeed's operators. {cure}",
+    )
+
+
+def _driver_check(host: Machine) -> Check:
+    driver = Version(host.kind.driver or "0")
+    old = {cuda: least for cuda, least in gpus.MINIMUM_DRIVER.items() if driver < Version(least)}
+    if not old:
+        return Check("driver", host.kind.driver or "")
+    skipped = f"torch builds for CUDA {' and '.join(map(str, old))} are skipped."
+    return Check("driver", host.kind.driver or "", f"{skipped} They need driver {old[max(old)]} or newer.")
+
+
+def _library_check(host: Machine) -> Check:
+    library, subject = host.driver_library, "driver's library"
+    if not library.found:
+        ruled_out = f"Using the GPUs: cases that need one are skipped. {nvidia.NO_LIBRARY_CURE}"
+        return Check(subject, f"{nvidia.LIBRARY} not found", ruled_out)
+    place = f"in {library.folder}, which probes are given" if library.folder else "on the system's own path"
+    if library.error:
+        words, cure = nvidia.explain(library.error)
+        return Check(subject, f"{place}; {words}", f"Every probe with a GPU. {cure}")
+    if library.misnumbered:
+        return Check(
+            subject, f"{place}; it opens another GPU", f"Every probe with a GPU. {nvidia.ORDER_CURE}"
+        )
+    return Check(subject, f"starts; {place}")
+
+
+def _builds_check(host: Machine) -> Check:
+    builds = gpus.builds_for(host)
+    if not builds:
+        return Check("torch builds", "none suits both card and driver", "torch on this GPU. Use --gpus 0.")
+    return Check("torch builds", f"{builds[0]} to {builds[-1]} suit this card and driver")
+
+
+def set_up_checks(set_up: SetUp, pythons: Sequence[Interpreter], gpus: Sequence[Gpu]) -> Iterator[Check]:
+    yield from _python_checks(set_up, pythons)
+    if set_up.long_tmpdir and set_up.can_shorten:
+        yield Check("TMPDIR", f"{set_up.long_tmpdir} is long, so probes reach it through a link in /tmp")
+    elif set_up.long_tmpdir:
+        yield Check(
+            "TMPDIR",
+            f"{set_up.long_tmpdir} is long, and /tmp is not writable",
+            "Cases that open a Unix socket, as multiprocessing does. Set TMPDIR to a shorter path.",
+        )
+    if set_up.architectures and gpus:
+        yield _architectures_check(set_up.architectures, gpus)
+
+
+def _python_checks(set_up: SetUp, pythons: Sequence[Interpreter]) -> Iterator[Check]:
+    has_old = set_up.downloads_python or any(one.minor in ("3.9", "3.10") for one in pythons)
+    yield Check(
+        "Python",
+        ", ".join(sorted({one.version for one in pythons}, key=Version)),
+        None if has_old else "torch before 1.13 needs Python 3.10 or older: `uv python install 3.9`.",
+    )
+    for path, folders in set_up.libraries.items():
+        yield Check(
+            "Python's libraries",
+            f"{path} needs {', '.join(folders)} on LD_LIBRARY_PATH, which its probes are given",
+        )
+    if set_up.downloads_python:
+        yield Check("other Pythons", "uv may download one when a cell needs it")
+    else:
+        yield Check(
+            "other Pythons",
+            "uv's settings forbid downloads",
+            "Cells that need another Python. Install it yourself, or set UV_PYTHON_DOWNLOADS=automatic, "
+            "turn off UV_OFFLINE, and name any mirror in UV_PYTHON_INSTALL_MIRROR.",
+        )
+
+
+def _architectures_check(listed: str, gpus: Sequence[Gpu]) -> Check:
+    entries = [re.fullmatch(r"(\d+)\.(\d)[af]?(\+PTX)?", one) for one in listed.replace(";", " ").split()]
+    # Names such as `Ampere` are left to torch.
+    built = [f"{'compute' if one[3] else 'sm'}_{one[1]}{one[2]}" for one in entries if one]
+    for gpu in gpus:
+        if all(entries) and not has_code_for(gpu, built):
+            cure = f"Add {gpu.capability} to TORCH_CUDA_ARCH_LIST, or unset it."
+            return Check("TORCH_CUDA_ARCH_LIST", listed, f"Running source builds on the {gpu.model}. {cure}")
+    return Check("TORCH_CUDA_ARCH_LIST", listed)

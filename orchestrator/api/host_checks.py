@@ -3,13 +3,11 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from orchestrator.api.check import Check
-from orchestrator.api.doctor import container_checks, disk_check, machine_checks
-from orchestrator.api.set_up_checks import set_up_checks
+from orchestrator.api.doctor import Check, container_checks, disk_check, machine_checks, set_up_checks
 from orchestrator.catalog import indexes
 from orchestrator.catalog.releases import Catalog
 from orchestrator.envs.cache import Cache
-from orchestrator.hosts.cluster.messages import Request
+from orchestrator.hosts.cluster.messages import Call
 from orchestrator.hosts.cluster.opening import Demand, open_cluster
 from orchestrator.hosts.cluster.worker_table import LiveWorker
 from orchestrator.model.errors import Trouble
@@ -44,7 +42,7 @@ def _checks(worker: LiveWorker) -> Iterator[Check]:
     info, table = worker.info, worker.site.provider.table
     offline = isinstance(table, QueueTable) and table.offline
     try:
-        health = worker.host.ask(Request("inspect", names=() if offline else ("pip",)), Watch()).health
+        health = worker.host.ask(Call("inspect", names=() if offline else ("pip",)), Watch()).health
     except Trouble as error:
         yield Check("worker", str(error), _ALL, essential=True)
         return

@@ -12,6 +12,7 @@ from orchestrator.api.upgrade import upgrade
 from orchestrator.matrix.compare import Comparison
 from orchestrator.matrix.nox_cells import NoxCell, nox_cells, nox_parametrize
 from orchestrator.matrix.selection import Selection
+from orchestrator.matrix.series import matrix_name
 from orchestrator.model.case import Case
 from orchestrator.model.errors import BadInput, Declined, FirstbadError, Trouble
 from orchestrator.model.events import Activity, Event, Note, Probed, Remaining, Settled
@@ -22,8 +23,7 @@ from orchestrator.model.quantity import Quantity
 from orchestrator.model.run import Entry, Run
 from orchestrator.model.upgrade import Upgrade
 from orchestrator.questions.locate.releases import Search
-from orchestrator.report.names import matrix_name
-from orchestrator.report.wording import headline
+from orchestrator.report.text.findings import headline
 from orchestrator.runner.preview import Preview
 from orchestrator.runner.settings import Settings
 from orchestrator.spec.case import command_case, find_case
@@ -83,7 +83,7 @@ __all__ = [
 
 def results(matrix: str | Path | None = None, store: Path | None = None) -> "pandas.DataFrame":
     """Return the newest run of one matrix, or of all, with a row for each cell. Nothing is scrubbed."""
-    from orchestrator.report.frame import results_frame
+    from orchestrator.report.formats.frame import results_frame
 
     with Store(store, create=False) as opened:
         return results_frame(opened, matrix_name(opened, matrix) if matrix else None)
@@ -95,17 +95,17 @@ def render(
     store: Path | None = None,
 ) -> str:
     """Return what `firstbad report --format` prints."""
-    from orchestrator.report import formats
+    from orchestrator.report.formats.render import render
 
     with Store(store, create=False) as opened:
-        return formats.render(opened, format, matrix_name(opened, matrix) if matrix else None)
+        return render(opened, format, matrix_name(opened, matrix) if matrix else None)
 
 
 def publish(
     out: Path | str, matrix: str | Path | None = None, store: Path | None = None, *, with_logs: bool = False
 ) -> Path:
     """Write the site into a folder, and give the path of its first page."""
-    from orchestrator.report.site import write_site
+    from orchestrator.report.site.pages import write_site
 
     with Store(store, create=False) as opened:
         return write_site(opened, Path(out), matrix_name(opened, matrix) if matrix else None, with_logs)

@@ -8,8 +8,7 @@ from typing import Literal
 
 from packaging.requirements import Requirement
 
-from orchestrator.matrix import known
-from orchestrator.matrix.cells import run_cells
+from orchestrator.matrix.cells import misspelt_rules, run_cells
 from orchestrator.matrix.compare import Comparison, compare, incompleteness
 from orchestrator.matrix.expand import Axes, expand
 from orchestrator.matrix.history import History
@@ -87,7 +86,7 @@ def run(
                 drift = Drift(runner, matrix, cells)
             entries, overlong = run_cells(runner, cells, before, max_time)
             entries = drift.judged(entries) if drift else entries
-            for remark in known.misspelt(cells, entries) if not select.part else ():
+            for remark in misspelt_rules(cells, entries) if not select.part else ():
                 runner.note(remark)
             postponed = before.postponed if before else ()
             result = replace(result, entries=entries, postponed=postponed, overlong=overlong)

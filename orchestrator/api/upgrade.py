@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from orchestrator.api.asking import Job, Request, opened
-from orchestrator.api.lock_files import ForeignLock, UvLockFile
-from orchestrator.api.pinned_requirements import PinnedRequirements
+from orchestrator.api.writing.lock_files import ForeignLock, UvLockFile
+from orchestrator.api.writing.pinned_requirements import PinnedRequirements
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput, Cancelled
 from orchestrator.model.trial import Planning

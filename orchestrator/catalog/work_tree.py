@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from orchestrator.catalog import git
-from orchestrator.catalog.clone import Clone
+from orchestrator.catalog.git import Clone
 from orchestrator.model.errors import Trouble
 from orchestrator.system.watch import Watch
 

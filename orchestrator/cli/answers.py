@@ -7,12 +7,21 @@ from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 import click
+from rich.text import Text
 
 from orchestrator.cli.exits import Exit, answer_so_far
-from orchestrator.cli.given import settings_of
 from orchestrator.cli.options import Form, Given
-from orchestrator.cli.pair_map import say_map
-from orchestrator.cli.terminal import outcome_text, plain, say, say_facts, say_json, say_table
+from orchestrator.cli.progress import open_settings
+from orchestrator.cli.terminal import (
+    STYLES,
+    console,
+    outcome_text,
+    plain,
+    say,
+    say_facts,
+    say_json,
+    say_table,
+)
 from orchestrator.model.cell import describe
 from orchestrator.model.errors import BadInput
 from orchestrator.model.events import Event, Note, Probed, Settled
@@ -21,11 +30,11 @@ from orchestrator.model.outcome import Outcome
 from orchestrator.model.phrases import counted, first_few
 from orchestrator.model.probe import Probe
 from orchestrator.model.size import show_size
-from orchestrator.report.bounds import BOUND_HEADINGS, bound_rows
-from orchestrator.report.data import finding_json, hosts_json
-from orchestrator.report.reproducer_files import ReproducerFiles, reproducer_files
-from orchestrator.report.upstream import bug_report
-from orchestrator.report.wording import CAUSE_HEADINGS, causes, facts, headline, proved
+from orchestrator.report.formats.json_objects import finding_json, hosts_json
+from orchestrator.report.text.bounds import BOUND_HEADINGS, bound_rows
+from orchestrator.report.text.bug_report import ReproducerFiles, bug_report, reproducer_files
+from orchestrator.report.text.findings import CAUSE_HEADINGS, causes, facts, headline, proved
+from orchestrator.report.text.pair_maps import MapCell, map_rows
 from orchestrator.system import folders
 from orchestrator.system.snapshots import Snapshots
 
@@ -40,7 +49,7 @@ def say_dry_run(request: "Request[Any]", given: Given) -> Exit:
 
     if given["markdown"]:
         raise BadInput("A dry run has no answer to paste. Give --markdown or --dry-run, not both.")
-    with settings_of(given) as settings:
+    with open_settings(given) as settings:
         preview = dry_run(request, settings)
     return say_preview(preview, as_json=given["as_json"])
 
@@ -153,3 +162,61 @@ def say_preview(preview: "Preview", *, as_json: bool) -> Exit:
         download = f", after {show_size(preview.download)} of downloads" if preview.download else ""
         say(f"{counted(len(preview.cells), 'cell')}: {waiting} would run{download}.")
     return Exit.INCOMPLETE if any(cell.outcome is Outcome.ERROR for cell in preview.cells) else Exit.OK
+
+
+def say_map(finding: Finding) -> None:
+    """Draw a row for each release of the second package. A map that is too wide is drawn in several parts."""
+    pairs = finding.pairs
+    assert pairs
+    rows = map_rows(finding)
+    margin = 4 + max(map(len, (pairs.second, *pairs.seconds)))
+    across = max(8, (console().width - margin - max(map(len, pairs.firsts))) // 2)
+    for start in range(0, len(pairs.firsts), across):
+        say()
+        say(" " * margin + pairs.first, "dim")
+        *upper, lowest = _headings(pairs.firsts[start : start + across], [cells[start:] for _, cells in rows])
+        for line in upper:
+            say(" " * margin + line, "dim")
+        say(f"  {pairs.second}".ljust(margin) + lowest, "dim")
+        for value, cells in rows:
+            say(
+                plain(f"  {value}".ljust(margin)) + Text(" ").join(map(_drawn, cells[start : start + across]))
+            )
+    shown = {cell.glyph: cell for _, cells in rows for cell in cells}.values()
+    order = sorted(
+        shown, key=lambda cell: (cell.inferred, cell.state.key != "pass", cell.state.key, cell.letter)
+    )
+    say()
+    say(Text("  ") + Text("   ").join(_drawn(cell) + f" {_meaning(cell)}" for cell in order))
+    say()
+
+
+def _drawn(cell: MapCell) -> Text:
+    return plain(cell.glyph, f"{STYLES[cell.state]} not bold dim" if cell.inferred else STYLES[cell.state])
+
+
+def _meaning(cell: MapCell) -> str:
+    return f"{cell.state.label} (inferred)" if cell.inferred else cell.state.label
+
+
+def _headings(values: Sequence[str], rows: Sequence[Sequence[MapCell]]) -> Iterator[str]:
+    """Yield a line for each column that is named: the ends, and both sides of every change in some row."""
+    changes = {
+        column
+        for cells in rows
+        for column in range(1, len(values))
+        if (cells[column].state, cells[column].letter) != (cells[column - 1].state, cells[column - 1].letter)
+    }
+    named = sorted({0, len(values) - 1, *changes, *(column - 1 for column in changes)})
+    lines: list[str] = []
+    for column in reversed(named):
+        # A name goes on the lowest line that has room to its right, and a bar leads down from it.
+        start, text = 2 * column, values[column]
+        level = next((at for at, line in enumerate(lines) if not line[: start + len(text) + 1].strip()), None)
+        if level is None:
+            level = len(lines)
+            lines.append("")
+        for at in range(level + 1):
+            mark = text if at == level else "|"
+            lines[at] = " " * start + mark + lines[at][start + len(mark) :]
+    yield from reversed(lines)

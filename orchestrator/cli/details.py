@@ -8,7 +8,7 @@ from orchestrator.model.cell import describe
 from orchestrator.model.finding import Finding
 from orchestrator.model.phrases import abbreviated
 from orchestrator.model.probe import Probe
-from orchestrator.report.data import finding_json, probe_json
+from orchestrator.report.formats.json_objects import finding_json, probe_json
 from orchestrator.store.store import Store
 
 LOG_LINES = 30

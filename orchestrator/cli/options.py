@@ -1,12 +1,11 @@
-"""Declare the options that several commands share."""
+"""The options that several commands share, and the sections in which `--help` lists them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import click
 
-from orchestrator.cli.help import Command
 from orchestrator.model.errors import BadInput
 from orchestrator.model.size import read_duration
 
@@ -17,8 +16,74 @@ Form = Literal["text", "markdown", "json"]
 """An answer is printed in one of these forms."""
 PATH = click.Path(path_type=Path)
 
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+markdown = click.option(
+    "--markdown", is_flag=True, help="Print the answer as a report that is ready to paste."
+)
+flaky = click.option(
+    "--flaky", is_flag=True, help="The failure comes and goes: repeat runs, and state a confidence."
+)
+hosts = click.option(
+    "--hosts", type=PATH, metavar="FILE", help="Run on the ssh hosts or queues that this file names."
+)
+yes = click.option("--yes", "-y", is_flag=True, help="Do not ask before large downloads.")
 
-class WithCommand(Command):
+OPTION_SECTIONS = {
+    "What to run": "--case --with --requirements --group --extra --python --cuda --image --override",
+    "Results that change without an error": "--compare --rtol --atol",
+    "What counts as a failure": "--expect --fail-on-text --pass-on --timeout",
+    "What each run is given": "--gpus --data --env --secret --param",
+    "Wider searches": "--axis --as-of --flaky --scan --fix --pre --wheel --commits --repo",
+    "Where and how to run": "--jobs --hosts --index --torch-index --rerun --dry-run --yes",
+    "Output": "--markdown --json --help",
+}
+"""A command's other options come before these sections."""
+COMMAND_SECTIONS = {
+    "Find what broke": "bisect blame",
+    "Keep a project up to date": "upgrade bounds",
+    "Test a matrix of versions": "run report diff merge fetch",
+    "Look closer at a result": "show shell",
+    "Set up": "new cases doctor cache schema",
+}
+
+
+class SectionedCommand(click.Command):
+    """This command has so many options that its help groups them."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        records = {
+            max(option.opts, key=len): record
+            for option in self.get_params(ctx)
+            if isinstance(option, click.Option) and (record := option.get_help_record(ctx))
+        }
+        _write(formatter, records, "Options", OPTION_SECTIONS)
+
+
+class Group(click.Group):
+    """This group lists its commands by what they are for."""
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        records = {name: (name, one.get_short_help_str(limit=200)) for name, one in self.commands.items()}
+        _write(formatter, records, "Commands", COMMAND_SECTIONS)
+
+
+def _write(
+    formatter: click.HelpFormatter,
+    records: Mapping[str, tuple[str, str]],
+    first_title: str,
+    sections: Mapping[str, str],
+) -> None:
+    """Write the sections, after one for the records that none of them names."""
+    named = {title: names.split() for title, names in sections.items()}
+    others = [name for name in records if not any(name in names for names in named.values())]
+    width = max(len(term) for term, _ in records.values())
+    for title, names in {first_title: others, **named}.items():
+        if rows := [records[name] for name in names if name in records]:
+            with formatter.section(title):
+                formatter.write_dl([(term.ljust(width), text) for term, text in rows])
+
+
+class WithCommand(SectionedCommand):
     """This command passes whatever follows `--` to its callback as `words`, apart from the other arguments."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -53,17 +118,6 @@ def _case_names(ctx: click.Context, option: click.Parameter, start: str) -> list
     return [name for name in shipped_cases() if name.startswith(start)]
 
 
-as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-markdown = click.option(
-    "--markdown", is_flag=True, help="Print the answer as a report that is ready to paste."
-)
-flaky = click.option(
-    "--flaky", is_flag=True, help="The failure comes and goes: repeat runs, and state a confidence."
-)
-hosts = click.option(
-    "--hosts", type=PATH, metavar="FILE", help="Run on the ssh hosts or queues that this file names."
-)
-yes = click.option("--yes", "-y", is_flag=True, help="Do not ask before large downloads.")
 index = _together(
     click.option(
         "--index",
@@ -181,3 +235,9 @@ case = _together(
         help="Choose a value for one of the case's parameters.",
     ),
 )
+
+
+def form_of(given: Given) -> Form:
+    if given["markdown"] and given["as_json"]:
+        raise BadInput("Give --markdown or --json, not both.")
+    return "markdown" if given["markdown"] else "json" if given["as_json"] else "text"

@@ -26,7 +26,7 @@ from orchestrator.cli.commands import (
     upgrade,
 )
 from orchestrator.cli.exits import Exit, interrupted, say_error
-from orchestrator.cli.help import Group
+from orchestrator.cli.options import Group
 from orchestrator.model.errors import BadInput, Declined, FirstbadError
 
 

@@ -4,14 +4,18 @@ import select
 import sys
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Self
 
 from orchestrator.cli.exits import interrupted
+from orchestrator.cli.options import Given
 from orchestrator.cli.terminal import console, outcome_text, plain
 from orchestrator.model.cell import describe
 from orchestrator.model.events import Activity, Event, Note, Probed, Remaining, Stage
 from orchestrator.model.phrases import counted
 from orchestrator.model.size import show_size
+from orchestrator.runner.settings import Settings
 
 if TYPE_CHECKING:
     from rich.live import Live
@@ -129,3 +133,20 @@ def _answer() -> str:
         if interrupted.is_set():
             return "n"
     return (sys.stdin.readline() or "n").strip().lower()
+
+
+@contextmanager
+def open_settings(given: Given) -> Iterator[Settings]:
+    """Yield the settings, and show progress on the screen until the block ends."""
+    with Progress(ask=not given.get("yes")) as progress:
+        yield Settings(
+            jobs=given.get("jobs"),
+            hosts=given.get("hosts"),
+            index=given.get("index", ()),
+            torch_index=given.get("torch_index"),
+            rerun=given.get("rerun", False),
+            max_age=given.get("max_age"),
+            max_time=given.get("max_time"),
+            listener=progress.show,
+            confirm=progress.confirm,
+        )

@@ -17,7 +17,7 @@ from orchestrator.model.plain import in_json_strings
 from orchestrator.model.probe import Probe
 from orchestrator.model.secrets import Secrets
 from orchestrator.report.cell_styles import State
-from orchestrator.report.data import probe_json
+from orchestrator.report.formats.json_objects import probe_json
 
 STYLES = {
     State.PASS: "green",

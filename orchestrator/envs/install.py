@@ -1,6 +1,7 @@
 """Install distributions of a lock into a venv, without their dependencies, using uv."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import metadata
@@ -10,12 +11,11 @@ import tomli_w
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from orchestrator.catalog import platforms
-from orchestrator.envs import gpu_builds
+from orchestrator.catalog import gpus, nvidia, release
 from orchestrator.model.case import BUILD_TOOLS, Build
 from orchestrator.model.errors import Trouble, Uninstallable
 from orchestrator.model.lock import Distribution, Lock
-from orchestrator.model.machine import Interpreter
+from orchestrator.model.machine import Interpreter, architectures
 from orchestrator.model.recipe import Indexes
 from orchestrator.model.requirement import SNAPSHOT, name_of, split_snapshot
 from orchestrator.model.versions import minor_of
@@ -65,13 +65,13 @@ class Installer:
                     indexes=self.indexes,
                 )
             arguments += ["--no-build-isolation", *build.arguments]
-            variables = gpu_builds.variables_on_host(build, self.folder)
+            variables = gpu_build_variables(build, self.folder)
             variables["PATH"] = f"{venv}/bin:{build.env.get('PATH') or inherit.search_path()}"
             limit = BUILD_LIMIT
         elif dist.kind in ("sdist", "git") and lock.as_of:
             arguments.append(f"--exclude-newer={lock.as_of.isoformat()}")
         if lock.image:
-            arguments += platforms.uv_options(lock.python, lock.platform)
+            arguments += release.platform_options(lock.python, lock.platform)
         uv.run(
             [*arguments, "--no-sources", *self.source(dist)],
             folder=self.folder,
@@ -90,7 +90,7 @@ class Installer:
             # Copied, so that no reproducer can edit the user's own cache through a link.
             cache, mode = Path(shared).expanduser().absolute(), "copy"
         arguments = ["pip", "install", f"--python={venv}", f"--link-mode={mode}", "--no-sources"]
-        arguments += platforms.uv_options(lock.python, lock.platform) if lock.image else []
+        arguments += release.platform_options(lock.python, lock.platform) if lock.image else []
         arguments += self.source(wheels[0]) if len(wheels) == 1 else self._listed(wheels)
         uv.run(arguments, folder=self.folder, cache=cache, watch=self.watch, indexes=self.indexes)
         return _move_to_python(
@@ -170,3 +170,38 @@ def _check_needs(dist: Distribution, installed: metadata.Distribution, lock: Loc
             raise Uninstallable(
                 f"{dist.name} needs {needed}, which only its build revealed. Add that to `with`."
             )
+
+
+# Tell a source build which GPUs it is for. Left alone, torch builds for whatever cards it happens to see.
+
+
+def gpu_build_variables(build: Build, scratch: Path) -> dict[str, str]:
+    """Return the variables of a build in a venv.
+
+    On the hosts that it is for, the build is shown their GPUs. Some packages leave out their kernels if they see
+    none, and torch knows best what to make of a card that is newer than itself.
+    """
+    here, _ = gpus.detect()
+    if architectures(here) != build.architectures:
+        return {**_named_architectures(build), **build.env}
+    folder = nvidia.find_library(here[0]).folder if here and here[0].vendor == "NVIDIA" else None
+    return nvidia.with_driver({**inherit.inherited(*inherit.DEVICES), **build.env}, folder, scratch)
+
+
+def prefix_in_container(build: Build | None) -> list[str]:
+    """Return words to put before a build's command in a container, which has no GPU to look at.
+
+    They name the architectures unless the image does. NGC's images list all that their torch supports.
+    """
+    defaults = _named_architectures(build) if build else {}
+    exports = "".join(f'export {name}="${{{name}:-{value}}}"; ' for name, value in defaults.items())
+    return ["sh", "-c", f'{exports}exec "$@"', "sh"] if exports else []
+
+
+def _named_architectures(build: Build) -> dict[str, str]:
+    patterns = {"TORCH_CUDA_ARCH_LIST": r"\d+\.\d", "PYTORCH_ROCM_ARCH": r"gfx\w+"}
+    lists = {
+        name: ";".join(one for one in build.architectures if re.fullmatch(pattern, one))
+        for name, pattern in patterns.items()
+    }
+    return {name: value for name, value in lists.items() if value}

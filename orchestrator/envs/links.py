@@ -13,7 +13,7 @@ Manifest = dict[str, list[int]]
 
 
 @dataclass(frozen=True)
-class Difference:
+class TreeChanges:
     """Say how a tree differs from its manifest."""
 
     changed: list[str] = field(default_factory=list)
@@ -59,8 +59,8 @@ def with_inodes(folder: Path, manifest: Manifest) -> Manifest:
     return manifest
 
 
-def compare(folder: Path, manifest: Mapping[str, list[int]]) -> Difference:
-    found = Difference()
+def compare(folder: Path, manifest: Mapping[str, list[int]]) -> TreeChanges:
+    found = TreeChanges()
     unseen = set(manifest)
     for path, status in _statuses(str(folder), ""):
         if expected := manifest.get(path):

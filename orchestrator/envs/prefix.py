@@ -1,10 +1,10 @@
-"""Run a command with one environment's programs first on PATH."""
+"""Run commands with one environment's programs first on PATH: a venv of ours, or the user's own, left unchanged."""
 
 import os
 import re
 import shutil
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -82,3 +82,27 @@ class Prefix:
         names_one = first.startswith(b"#!") and b"python" in first
         by_path = first.rstrip().endswith((b" python", b" python3"))
         return (names_one and not by_path) or bool(re.fullmatch(r"python[\d.]*", program.name))
+
+
+class Existing(Prefix):
+    def __init__(self, python: Path, folder: Path) -> None:
+        super().__init__(python)
+        self.folder = folder
+
+    def owner(self, path: str) -> str | None:
+        return None
+
+    def modules(self) -> Mapping[str, set[str]]:
+        return {}
+
+    def uninstalled(self) -> list[str]:
+        return []
+
+    def read(self, patterns: Sequence[str]) -> dict[str, str]:
+        return {}
+
+    def settle(self) -> bool:
+        return True
+
+    def _variables(self, invocation: Invocation) -> dict[str, str]:
+        return {**super()._variables(invocation), "PYTHONDONTWRITEBYTECODE": "1"}

@@ -154,7 +154,7 @@ class Venv(Prefix):
         self._files = {path: facts for manifest in manifests.values() for path, facts in manifest.items()}
         self._owners = {path: item for item, manifest in manifests.items() for path in manifest}
 
-    def _check(self) -> links.Difference:
+    def _check(self) -> links.TreeChanges:
         """Compare the venv with its manifest. If it changed, discard it and any pool item that was edited."""
         with self._pool.linking:
             difference = links.compare(self._root, self._files)

@@ -16,10 +16,9 @@ from orchestrator.envs.cache import Cache
 from orchestrator.envs.container import limits
 from orchestrator.envs.container.environments import Containers
 from orchestrator.envs.environment import Environment
-from orchestrator.envs.existing import Existing
 from orchestrator.envs.pool import Pool
-from orchestrator.hosts.gpu_claim import GpuClaim
-from orchestrator.hosts.slots import Slots, default_slots, gpus_wanted
+from orchestrator.envs.prefix import Existing
+from orchestrator.hosts.slots import GpuClaim, Slots, default_slots, gpus_wanted
 from orchestrator.model.errors import Trouble, Unmet
 from orchestrator.model.lock import Lock
 from orchestrator.model.machine import Interpreter, Machine, Target

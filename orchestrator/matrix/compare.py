@@ -4,14 +4,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise, product
 
-from orchestrator.matrix.history import History
-from orchestrator.matrix.neighbours import Neighbours
-from orchestrator.matrix.order import oldest_first
+from orchestrator.matrix.history import History, Neighbours
 from orchestrator.model.cell import ABSENT
 from orchestrator.model.lock import Move, moves
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe
 from orchestrator.model.run import Entry, Place, Run
+from orchestrator.model.versions import oldest_first
 
 
 @dataclass(frozen=True)
@@ -173,4 +172,4 @@ def _fails_less(entry: Entry, other: Entry) -> bool:
 
 
 def _result(entry: Entry) -> tuple[Outcome | None, str | None]:
-    return entry.outcome, entry.failure.fingerprint if entry.failure else None
+    return entry.outcome, entry.failure.mark if entry.failure else None

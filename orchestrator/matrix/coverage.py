@@ -45,14 +45,14 @@ def explains(finding: Finding, shift: Shift, *, is_new: bool = True) -> bool:
     return True
 
 
-def _may_share_cause(entry: Entry, case: str, fingerprint: str | None) -> bool:
+def _may_share_cause(entry: Entry, case: str, mark: str | None) -> bool:
     """Return whether a cell fails in the way that a cell of this case did.
 
     Two cases that exit with 1, time out or fail an `assert` of their own look alike, whatever the cause. So across
     cases only an exception from inside an installed package counts.
     """
     failure = entry.failure
-    if not failure or failure.fingerprint != fingerprint:
+    if not failure or failure.mark != mark:
         return False
     return entry.case == case or bool(failure.frames and failure.frames[-1].distribution)
 

@@ -6,9 +6,8 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from textwrap import indent
 
-from orchestrator.matrix import known
+from orchestrator.matrix.cells import entry_of, place_of
 from orchestrator.matrix.expand import baseline_of
-from orchestrator.matrix.run_order import place_of
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput, Cancelled
 from orchestrator.model.outcome import Outcome
@@ -62,7 +61,7 @@ class Drift:
             else:
                 with suppress(Cancelled):
                     verdict = _verdict(runner, cell, baseline_of(self._matrix, cell), replace(ran, key=key))
-        return known.entry_of(cell, verdict, runner.observe, flaky=entry.flaky)
+        return entry_of(cell, verdict, runner.observe, flaky=entry.flaky)
 
 
 def _verdict(runner: Runner, cell: Cell, baseline: Cell, ran: Probe) -> Probe:

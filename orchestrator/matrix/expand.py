@@ -17,10 +17,10 @@ from orchestrator.model.errors import BadInput, nearest
 from orchestrator.model.machine import is_image_file
 from orchestrator.model.requirement import merged
 from orchestrator.model.versions import as_version, holds, satisfies
-from orchestrator.runner import image_axes, preflight
-from orchestrator.runner.axes import nightly_axis, package_axis, python_axis
+from orchestrator.runner import preflight
+from orchestrator.runner.axes import image_versions, nightly_axis, package_axis, python_axis
 from orchestrator.runner.runner import Runner
-from orchestrator.spec.matrix import Matrix, Range
+from orchestrator.spec.matrix import Matrix, ValueRange
 from orchestrator.spec.tables import at
 
 MAX_CELLS = 100_000
@@ -135,15 +135,15 @@ def _checked(runner: Runner, matrix: Matrix, case: Case, axes: Axes, builds: Seq
 def _values(runner: Runner, matrix: Matrix, name: str, builds: Sequence[str]) -> tuple[str, ...]:
     found: list[str] = []
     for given in matrix.axes[name]:
-        if isinstance(given, Range) and name == "image":
+        if isinstance(given, ValueRange) and name == "image":
             found += _images(given)
-        elif isinstance(given, Range):
+        elif isinstance(given, ValueRange):
             found += _in_range(_axis(runner, matrix, name, given, builds), given)
         elif name == "python":
             preflight.check_python(runner, given)
             found.append(given)
         elif name == "image" and given.lower() == "latest":
-            found += _images(Range(last=1))
+            found += _images(ValueRange(last=1))
         elif name == "image" and given != ABSENT and not is_image_file(given):
             references.parse(given)
             found.append(given)
@@ -154,7 +154,7 @@ def _values(runner: Runner, matrix: Matrix, name: str, builds: Sequence[str]) ->
     return tuple(dict.fromkeys(found))
 
 
-def _axis(runner: Runner, matrix: Matrix, name: str, given: Range, builds: Sequence[str]) -> Axis:
+def _axis(runner: Runner, matrix: Matrix, name: str, given: ValueRange, builds: Sequence[str]) -> Axis:
     if name == "python":
         installed = {
             one.minor for machine in runner.fleet.machines() for one in runner.fleet.interpreters(machine)
@@ -167,10 +167,10 @@ def _axis(runner: Runner, matrix: Matrix, name: str, given: Range, builds: Seque
     return nightly_axis(runner, Cell(matrix.cases[0], {}), name, builds)
 
 
-def _images(given: Range) -> list[str]:
+def _images(given: ValueRange) -> list[str]:
     if given.pick == "nightly":
         raise BadInput("Images have no nightlies. For the newest tags, use `last`.")
-    versions = image_axes.of_repository(given.repository)
+    versions = image_versions(given.repository)
     chosen = set(_in_range(Axis("image", tuple(dict.fromkeys(versions.values()))), given))
     return [image for image, version in versions.items() if version in chosen]
 
@@ -178,7 +178,7 @@ def _images(given: Range) -> list[str]:
 def _package_value(runner: Runner, matrix: Matrix, name: str, given: str, builds: Sequence[str]) -> str:
     version = as_version(given)
     if given == "nightly":
-        return _axis(runner, matrix, name, Range(pick="nightly"), builds).values[-1]
+        return _axis(runner, matrix, name, ValueRange(pick="nightly"), builds).values[-1]
     if name in torch_index.CORE and version and (version.local or nightly_date(version)):
         return given
     if version or given == "latest":
@@ -187,7 +187,7 @@ def _package_value(runner: Runner, matrix: Matrix, name: str, given: str, builds
     return given
 
 
-def _in_range(axis: Axis, given: Range) -> Iterable[str]:
+def _in_range(axis: Axis, given: ValueRange) -> Iterable[str]:
     inside = [value for value in axis.values if not given.range or satisfies(value, given.range)]
     if not inside:
         raise BadInput(

@@ -44,17 +44,13 @@ def explained(
     waiting = _unexplained(runner, run, history, comparison)
     while waiting:
         first = waiting[0].after
-        fingerprint = _fingerprint(first)
-        alike = [
-            one.after
-            for one in waiting
-            if one.after.case == first.case and _fingerprint(one.after) == fingerprint
-        ]
+        mark = _mark(first)
+        alike = [one.after for one in waiting if one.after.case == first.case and _mark(one.after) == mark]
         start = _start(run, history, alike)
         found, is_cut_short = _search(runner, run, by_place[(start.failing if start else first).place], start)
         findings += found
         if is_cut_short:
-            postponed.add(fingerprint)
+            postponed.add(mark)
         # Cells that the answer does not fit get a search of their own. Without an answer, one search is enough.
         answers = [finding for finding in found if finding.result.answered and not finding.unfinished]
         settled = {entry.place for entry in ([start.failing] if start and answers else alike)}
@@ -98,7 +94,7 @@ def _explain(runner: Runner, run: Run, cell: Cell, start: _Start) -> None:
         for probe in (start.passed, start.failing.probe)
     )
     failure = NewFailure(passed, failed, (start.commit, run.commit))
-    asker: dict[str, Any] = {"matrix": run.matrix, "cell_fingerprint": _fingerprint(start.failing)}
+    asker: dict[str, Any] = {"matrix": run.matrix, "cell_fingerprint": _mark(start.failing)}
 
     def ask(question: Callable[[Context], Planning[Investigation | None]]) -> None:
         identifier = new_id()
@@ -136,7 +132,7 @@ def _unexplained(runner: Runner, run: Run, history: History, comparison: Compari
         else:
             chosen[shift.after.place] = shift
     for entry in run.entries:
-        if history.last and _fingerprint(entry) in history.last.postponed:
+        if history.last and _mark(entry) in history.last.postponed:
             chosen.setdefault(entry.place, Shift(None, entry))
     return list(chosen.values())
 
@@ -144,14 +140,12 @@ def _unexplained(runner: Runner, run: Run, history: History, comparison: Compari
 def _still_waiting(run: Run, before: Run | None) -> set[str]:
     """Return the postponed failures whose cells this run did not reach."""
     unreached = {entry.place for entry in run.entries if not entry.measured}
-    fingerprints = {
-        _fingerprint(entry) for entry in (before.entries if before else ()) if entry.place in unreached
-    }
-    return fingerprints.intersection(before.postponed if before else ()) - set(map(_fingerprint, run.entries))
+    marks = {_mark(entry) for entry in (before.entries if before else ()) if entry.place in unreached}
+    return marks.intersection(before.postponed if before else ()) - set(map(_mark, run.entries))
 
 
-def _fingerprint(entry: Entry) -> str:
-    return entry.failure.fingerprint if entry.failure and not entry.known else ""
+def _mark(entry: Entry) -> str:
+    return entry.failure.mark if entry.failure and not entry.known else ""
 
 
 def _start(run: Run, history: History, failing: Sequence[Entry]) -> _Start | None:

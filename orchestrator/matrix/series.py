@@ -4,9 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from itertools import chain
+from pathlib import Path
 
+from orchestrator.model.errors import BadInput, nearest
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.run import Entry, Place, Run
+from orchestrator.spec.matrix import find_matrix, name_in
 from orchestrator.store.store import Store
 
 LONGEST_PAUSE = timedelta(hours=12)
@@ -66,7 +69,7 @@ def filled(runs: Iterator[Run]) -> Run | None:
             added = {place: entry for place, entry in older.items() if place not in entries}
             entries |= added
             wanted |= added.keys()
-            marks = {entry.failure.fingerprint for entry in added.values() if entry.failure}
+            marks = {entry.failure.mark for entry in added.values() if entry.failure}
             postponed.update(run.postponed if run is newest else marks.intersection(run.postponed))
         found = {place for place in wanted & older.keys() if _has_result(older[place])}
         entries.update({place: older[place] for place in found})
@@ -162,3 +165,18 @@ def _in_order(entries: Iterable[Entry], run: Run) -> tuple[Entry, ...]:
         return [cases.get(entry.case, 0), *along]
 
     return tuple(sorted(entries, key=position))
+
+
+def matrix_name(store: Store, given: str | Path) -> str:
+    """Return a stored matrix's name, given that name or anything that `firstbad run` accepts."""
+    known, name = store.matrices(), str(given)
+    if name not in known:
+        try:
+            name = name_in(find_matrix(given))
+        except BadInput:
+            if Path(given).suffix == ".toml":
+                raise
+    if name not in known:
+        others = f" It has: {', '.join(known)}." if known else " Use `firstbad run` first."
+        raise BadInput(f"The store has no run of a matrix called {name}.{nearest(name, known) or others}")
+    return name

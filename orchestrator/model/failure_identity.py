@@ -9,7 +9,7 @@ from difflib import SequenceMatcher
 from enum import Enum, auto
 
 from orchestrator.model.normalise import normalise
-from orchestrator.model.signature import Frame, Signature
+from orchestrator.model.signature import Frame, Signature, test_names
 
 NEAREST_CALLS = 2
 """Within a library, a failure's place is the function that raised it and that function's caller."""
@@ -33,6 +33,10 @@ _MISSING_NAME = re.compile(
 _STRIKES_ANYWHERE = re.compile(r"\w*(?:RecursionError|MemoryError|Timeout|Interrupt)|Failed: Timeout")
 _ERROR_LINE = re.compile(r"^(?:[\w<>]+\.)*(\w*(?:Error|Exception))(?:: (.*))?$", re.MULTILINE)
 _DECIMAL = re.compile(r"(?<![\w.])\d+\.\d+(?:e[-+]?\d+)?(?!\.?\d)")
+
+_QUOTED = re.compile(r"'[^']*'")
+_SPECIAL = re.compile(r"[\\.^$*+?{}\[\]|()]")
+_CLOSE_WORDING = 0.6
 
 
 class Likeness(Enum):
@@ -173,3 +177,89 @@ def _tokens(message: str) -> list[str]:
 def _subjects(words: list[str]) -> list[str]:
     """Return what a message is about: its numbers, its quotations and its names from the code."""
     return [word for word in words if not _PLAIN_WORD.fullmatch(word)]
+
+
+def alike(a: Signature, b: Signature) -> bool:
+    """Return whether two different signatures may differ only because the wording drifted.
+
+    This is a hint to the user, never evidence.
+    """
+    if a.mark == b.mark or a.kind != b.kind:
+        return False
+    if a.kind == "tests":
+        return test_names(a) == test_names(b) or bool(set(a.tests) & set(b.tests))
+    if a.kind == "signal":
+        return _signal(a) == _signal(b)
+    if _other_subject(a.text, b.text):
+        return False
+    if a.kind == "exception" and _name(a) == _name(b) and _same_place(a, b):
+        return True
+    return _closeness(_message(a), _message(b)) >= _CLOSE_WORDING
+
+
+def joining_expect(a: Signature, b: Signature) -> str:
+    """Return a readable regex for `--expect` that matches both and little else."""
+    first, second = _most_shared(a, b)
+    ours, theirs = first.split(" "), second.split(" ")
+    blocks = SequenceMatcher(None, ours, theirs, autojunk=False).get_matching_blocks()
+    runs = [" ".join(ours[block.a : block.a + block.size]) for block in blocks if block.size]
+    # A lone "to" or "the" is shared by chance.
+    runs = [run for run in runs if len(run) > 3]
+    shared = [word for run in runs for word in run.split(" ") if not word.endswith(":")]
+    if first == second:
+        return literal(first)
+    if len(shared) >= 3 and 2 * len(shared) >= min(len(ours), len(theirs)) - 1:
+        return ".*".join(map(literal, runs))
+    return f"{literal(first)}|{literal(second)}"
+
+
+def _most_shared(a: Signature, b: Signature) -> tuple[str, str]:
+    """Return the two lines to join. For test runs, they are those of a test that fails in both."""
+    if same := sorted(set(a.tests) & set(b.tests)):
+        return same[0], same[0]
+    ours, theirs = test_names(a), test_names(b)
+    if both := sorted(ours & theirs):
+        return _entry(a, both[0]), _entry(b, both[0])
+    return a.text, b.text
+
+
+def _entry(signature: Signature, name: str) -> str:
+    return next(test for test in signature.tests if test.partition(": ")[0] == name)
+
+
+def _name(signature: Signature) -> str:
+    return signature.text.partition(" ")[0].rstrip(":")
+
+
+def _signal(signature: Signature) -> list[str]:
+    return re.findall(r"SIG\w+|\d+", signature.text)[:1]
+
+
+def _message(signature: Signature) -> str:
+    return signature.text if signature.kind == "text" else signature.text.split(": ", 1)[-1]
+
+
+def _other_subject(a: str, b: str) -> bool:
+    """The same sentence about another name is another failure."""
+    return a != b and _QUOTED.sub("''", a) == _QUOTED.sub("''", b)
+
+
+def _same_place(a: Signature, b: Signature) -> bool:
+    if not (a.frames and b.frames):
+        return False
+    ours, theirs = a.frames[-1], b.frames[-1]
+    # A distribution's lines move between releases; the reproducer's do not.
+    moves = ours.distribution is not None
+    return (ours.path, ours.function) == (theirs.path, theirs.function) and (
+        moves or ours.line == theirs.line
+    )
+
+
+def _closeness(a: str, b: str) -> float:
+    words = [re.findall(r"\w+", text.lower()) for text in (a, b)]
+    return SequenceMatcher(None, words[0], words[1], autojunk=False).ratio()
+
+
+def literal(text: str) -> str:
+    """`re.escape` also escapes spaces and hyphens, which makes a regex hard to read."""
+    return _SPECIAL.sub(r"\\\g<0>", text)

@@ -1,13 +1,14 @@
-"""A finding holds what a search concluded, with the probes that prove it."""
+"""What a search concluded, with the probes that prove it: culprits, bounds, or the map of two packages."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
+from functools import cached_property
 from typing import TYPE_CHECKING
 
-from orchestrator.model.bounds import Bound
 from orchestrator.model.lock import Move
-from orchestrator.model.pair_map import PairMap
+from orchestrator.model.outcome import Outcome
 from orchestrator.model.quantity import Compared
 from orchestrator.model.signature import Signature
 
@@ -20,6 +21,119 @@ PROJECT = "your project"
 """This is the name of the culprit when it is the user's own code."""
 UNCOMMITTED = "uncommitted changes"
 """This stands in for the first bad commit when the newest commit passes."""
+
+
+@dataclass(frozen=True)
+class Tested:
+    """This is what came of one release."""
+
+    version: str
+    text: str = ""
+    """This is the error, or the reason why it could not be tested. For a pass, it says what that needed."""
+    python: str = ""
+    probe: str | None = None
+
+
+@dataclass(frozen=True)
+class Bound:
+    name: str
+    declared: str
+    """This is the project's range, such as `>=1.2,<2`. It is empty if the project allows any release."""
+    passing: tuple[Tested, ...] = ()
+    failing: tuple[Tested, ...] = ()
+    untested: tuple[Tested, ...] = ()
+    """These could not be installed or judged. Each of the three lists has the oldest first."""
+    not_run: tuple[str, ...] = ()
+    """These lie between the oldest and the newest that pass."""
+    untrue: tuple[str, ...] = ()
+    """The declared range allows these releases, and they fail."""
+    corrected: str | None = None
+    """This is the declared range without them."""
+
+    @property
+    def oldest_passing(self) -> str | None:
+        return self.passing[0].version if self.passing else None
+
+    @property
+    def newest_passing(self) -> str | None:
+        return self.passing[-1].version if self.passing else None
+
+    @property
+    def holds(self) -> bool:
+        return not self.untrue
+
+
+@dataclass(frozen=True)
+class PairResult:
+    """Pairs that came out alike share one of these."""
+
+    outcome: Outcome
+    fails: tuple[int, ...] = ()
+    passes: tuple[int, ...] = ()
+    """These two give places in the finding's `failures`. The others could not be judged here."""
+
+    def works(self, failures: int) -> bool:
+        return self.outcome.measured and len(self.passes) == failures
+
+
+@dataclass(frozen=True)
+class Edge:
+    """This is where one failure lies along the first package, beside one release of the second."""
+
+    beside: str
+    last_good: str | None
+    first_bad: str | None
+    last_bad: str | None
+    first_fixed: str | None
+    inferred: bool
+    """This is set unless each version that it names was run."""
+
+
+@dataclass(frozen=True)
+class PairMap:
+    first: str
+    second: str
+    firsts: tuple[str, ...]
+    seconds: tuple[str, ...]
+    """These two hold each package's releases, oldest first."""
+    results: tuple[PairResult, ...]
+    rows: tuple[tuple[int, ...], ...]
+    """For each release of the second package, this has the place in `results` of each release of the first."""
+    known: tuple[tuple[int, int], ...]
+    """These rows and columns were run, or do not resolve. All the others are inferred."""
+
+    def at(self, row: int, column: int) -> PairResult:
+        return self.results[self.rows[row][column]]
+
+    def is_inferred(self, row: int, column: int) -> bool:
+        return (row, column) not in self._known
+
+    @cached_property
+    def _known(self) -> frozenset[tuple[int, int]]:
+        return frozenset(self.known)
+
+    def frontier(self, failure: int = 0) -> Iterator[Edge]:
+        for row, beside in enumerate(self.seconds):
+            named = self.edge_columns(row, failure)
+            inferred = any(self.is_inferred(row, column) for column in named if column is not None)
+            good, bad, last_bad, fixed = (None if column is None else self.firsts[column] for column in named)
+            yield Edge(beside, good, bad, last_bad, fixed, inferred)
+
+    def edge_columns(self, row: int, failure: int) -> tuple[int | None, ...]:
+        """Return the columns of a row's last good, first bad, last bad and first fixed release."""
+        results = [self.at(row, column) for column in range(len(self.firsts))]
+        bad = [column for column, one in enumerate(results) if failure in one.fails]
+        nothing_fails = not any(result.fails for result in self.results)
+        good = [
+            column
+            for column, one in enumerate(results)
+            if failure in one.passes or (one.outcome is Outcome.PASS and nothing_fails)
+        ]
+        if not bad:
+            return max(good, default=None), None, None, None
+        fixed = next((column for column in good if column > bad[0]), None)
+        last_bad = None if fixed is None else max(column for column in bad if column < fixed)
+        return max((column for column in good if column < bad[0]), default=None), bad[0], last_bad, fixed
 
 
 class Verdict(StrEnum):
@@ -171,7 +285,7 @@ class Finding:
     pairs: PairMap | None = None
     """A search over two packages has this in place of a boundary. `axis` is the first of them."""
     cell_fingerprint: str | None = None
-    """If a matrix started the search, this is the fingerprint of the failing cell's signature."""
+    """If a matrix started the search, this is the mark of the failing cell's signature."""
     sides: tuple[str, ...] = ()
     """These are the good and the bad environment of a blame, as the user named them."""
     bounds: tuple[Bound, ...] = ()
@@ -191,5 +305,5 @@ class Finding:
 
     @property
     def explains(self) -> str | None:
-        """Return the fingerprint of the failing cells that this finding is about."""
-        return self.cell_fingerprint or (self.signature.fingerprint if self.signature else None)
+        """Return the mark of the failing cells that this finding is about."""
+        return self.cell_fingerprint or (self.signature.mark if self.signature else None)

@@ -41,14 +41,14 @@ _WORD_START = r"(?:(?<!\w)(?<!\w\.)|(?<=\\[nrt])|(?<=%[0-9A-F]{2})|(?<=[\[\d]\dm
 _WORD_END = r"(?!\.?\w)"
 
 
-class Span(NamedTuple):
+class Replacement(NamedTuple):
     start: int
     end: int
     text: str
     """What to put in its place."""
 
 
-def replaced(text: str, spans: Iterable[Span]) -> str:
+def replaced(text: str, spans: Iterable[Replacement]) -> str:
     """Replace each span. Those that overlap become one, with the text of the first."""
     parts, done = [], 0
     for span in sorted(spans, key=lambda span: (span.start, -span.end)):
@@ -99,7 +99,7 @@ class Secrets:
     def set_aside(self, text: str) -> str:
         """Hide the secrets, so that `put_back` can restore those that are whole and plain."""
         whole = (
-            Span(*found.span(), f"[secret ${name}]")
+            Replacement(*found.span(), f"[secret ${name}]")
             for name, value in self.values.items()
             for found in re.finditer(re.escape(value), text)
         )
@@ -108,7 +108,7 @@ class Secrets:
     def put_back(self, text: str) -> str:
         return SET_ASIDE.sub(lambda found: self.values.get(found[1], found[0]), text)
 
-    def find(self, text: str) -> list[Span]:
+    def find(self, text: str) -> list[Replacement]:
         """Return where the secrets are, each with the stand-in that names it."""
         if not self.values:
             return []
@@ -167,9 +167,9 @@ class _Spellings:
             entry = (float("inf") if common else min(needed, len(squeezed)), stand_in)
             self._grams[gram] = min(entry, self._grams.get(gram, entry))
 
-    def find(self, text: str) -> list[Span]:
+    def find(self, text: str) -> list[Replacement]:
         spans = [
-            Span(*found.span(), stand_in)
+            Replacement(*found.span(), stand_in)
             for needle, pattern, stand_in in self._exact
             if needle in text
             for found in pattern.finditer(text)
@@ -191,7 +191,7 @@ class _Spellings:
         runs = [*(self._with_ends(squeezed.text, run) for run in runs), *self._beside(squeezed.text, cuts)]
         return [*spans, *map(squeezed.original, runs)]
 
-    def _runs(self, text: str) -> Iterator[tuple[Span, bool]]:
+    def _runs(self, text: str) -> Iterator[tuple[Replacement, bool]]:
         """Yield each longest run from the spellings, and whether it is too long to be an accident."""
         grams = self._grams
         hits = [start for start in range(len(text) - _GRAM + 1) if text[start : start + _GRAM] in grams]
@@ -199,11 +199,11 @@ class _Spellings:
         for number, hit in enumerate(hits, 1):
             if number == len(hits) or hits[number] != hit + 1:
                 entries = [grams[text[start : start + _GRAM]] for start in hits[first:number]]
-                run = Span(hits[first], hit + _GRAM, entries[-1][1])
+                run = Replacement(hits[first], hit + _GRAM, entries[-1][1])
                 yield run, run.end - run.start >= min(entries)[0]
                 first = number
 
-    def _with_ends(self, text: str, run: Span) -> Span:
+    def _with_ends(self, text: str, run: Replacement) -> Replacement:
         """Take in the secret's short start or end, where a changed character or a cut parts it from the run."""
         start, end, reach = run.start, run.end, range(3, _GRAM + 3)
         if text[start : start + _GRAM - 1] not in self._heads:
@@ -212,17 +212,17 @@ class _Spellings:
         if text[end - _GRAM + 1 : end] not in self._tails:
             places = (end + gap for gap in reach if end + gap <= len(text))
             end = next((place for place in places if text[place - 3 : place] in self._tails), end)
-        return Span(start, end, run.text)
+        return Replacement(start, end, run.text)
 
-    def _beside(self, text: str, cuts: Iterable[tuple[int, int]]) -> Iterator[Span]:
+    def _beside(self, text: str, cuts: Iterable[tuple[int, int]]) -> Iterator[Replacement]:
         """Yield the first few characters of a secret before each cut, and its last few after."""
         for start, end in cuts:
             for size in range(4, _GRAM):
                 head, tail = text[max(start - size, 0) : start], text[end : end + size]
                 if len(head) == size and head in self._heads and len(set(head)) > 1:
-                    yield Span(start - size, start, self._heads[head])
+                    yield Replacement(start - size, start, self._heads[head])
                 if len(tail) == size and tail in self._tails and len(set(tail)) > 1:
-                    yield Span(end, end + size, self._tails[tail])
+                    yield Replacement(end, end + size, self._tails[tail])
 
 
 class _Squeezed:
@@ -231,13 +231,13 @@ class _Squeezed:
     def __init__(self, text: str) -> None:
         self._original, self.text = text, _NOISE.sub("", text)
 
-    def original(self, span: Span) -> Span:
+    def original(self, span: Replacement) -> Replacement:
         start, end = self._place(span.start), self._place(span.end - 1) + 1
         # A part of a secret that ends a line may run on into the next line's first word by chance.
         line, _, last = self._original[start:end].rpartition("\n")
         if line and len(last.strip()) < 3 and self._original[end : end + 1].isalnum():
             end = start + len(line)
-        return Span(start, end, span.text)
+        return Replacement(start, end, span.text)
 
     def is_in_diff(self, place: int) -> bool:
         place = self._place(place)

@@ -40,14 +40,9 @@ class Signature:
     """This says in a few characters how far a quantity has drifted from its baseline."""
 
     @property
-    def fingerprint(self) -> str:
+    def mark(self) -> str:
         """Return a short name that is the same wherever this failure occurs. Stored runs are compared by it."""
         return digest(self.text, self.tests)[:8]
-
-    @property
-    def mark(self) -> str:
-        """Return the fingerprint, under the name that it has in the Python API and in JSON."""
-        return self.fingerprint
 
     def matches(self, expect: str) -> bool:
         """Return whether a case's `expect` describes this failure. The rest of the log plays no part."""

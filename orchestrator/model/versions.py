@@ -1,10 +1,12 @@
 """These functions compare axis values, which are often versions and sometimes not."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
+
+from orchestrator.model.cell import ABSENT
 
 
 def as_version(value: str) -> Version | None:
@@ -57,3 +59,12 @@ def _satisfies(value: str, condition: str) -> bool:
         return wanted.contains(version, prereleases=True)
     except ValueError:
         return False
+
+
+def oldest_first(values: Iterable[str]) -> tuple[str, ...]:
+    """Put `none` first, then versions in PEP 440 order, then the rest (commits, images, names) as they were given."""
+    distinct = list(dict.fromkeys(values))
+    absent = [value for value in distinct if value == ABSENT]
+    versions = sorted(filter(is_version, distinct), key=Version)
+    others = [value for value in distinct if value != ABSENT and not is_version(value)]
+    return (*absent, *versions, *others)

@@ -1,7 +1,8 @@
-"""A reproducer is run in a ready environment, and its ending is judged."""
+"""Run a reproducer in a ready environment, and classify its ending."""
 
 import shutil
 import signal
+import time
 from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import replace
@@ -12,14 +13,13 @@ from orchestrator.model.events import Stage
 from orchestrator.model.probe import Result
 from orchestrator.model.size import MB
 from orchestrator.probe import stand_ins
-from orchestrator.probe.clock import Clock
+from orchestrator.probe.classify import Ending, classify
 from orchestrator.probe.gpu_proof import GpuProof
 from orchestrator.probe.hiding import for_agent, hidden_in, secrets_of
-from orchestrator.probe.judge import Ending, judge
 from orchestrator.probe.measuring import Meter
 from orchestrator.probe.output import Output
 from orchestrator.probe.records import install_agent, read_records
-from orchestrator.probe.standing import standing_of, watched_modules
+from orchestrator.probe.validity import standing_of, watched_modules
 from orchestrator.probe.workspace import Order, Share, jit_folder, prepared
 from orchestrator.system import folders
 from orchestrator.system.snapshots import Snapshots
@@ -27,6 +27,9 @@ from orchestrator.system.watch import Watch
 
 GRACE = 2.0
 """A run gets this many seconds after `fail_on_text` matches, to finish printing its traceback."""
+
+PAUSE = 4.0
+"""A gap of this many seconds between two readings means that firstbad or the machine was suspended."""
 
 
 def execute(
@@ -101,7 +104,7 @@ def execute(
         suspended=suspended,
         full_disk=full,
     )
-    result = standing.applied_to(judge(ending, log, launch, environment.owner, records))
+    result = standing.applied_to(classify(ending, log, launch, environment.owner, records))
     result = replace(result, seconds=round(seconds, 3), log=log, measurement=measurement)
     return hidden_in(proof.weigh(result) if proof else result, secrets.common)
 
@@ -109,3 +112,22 @@ def execute(
 def _full_disk(places: Iterable[Path]) -> Path | None:
     """Return the parent of one of these folders that has no room left."""
     return next((one.parent for one in places if one.exists() and shutil.disk_usage(one).free < MB), None)
+
+
+class Clock:
+    """The clock starts at its first reading, and has to be read many times a second from then on."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self.paused = False
+        self._last: tuple[float, float] | None = None
+
+    def read(self) -> float:
+        now = time.monotonic(), time.time()
+        if self._last:
+            # The monotonic clock stands still while a laptop sleeps, and runs on after Ctrl-Z.
+            steady, wall = now[0] - self._last[0], now[1] - self._last[1]
+            self.paused |= max(steady, wall) > PAUSE
+            self.seconds += steady if steady <= PAUSE else 0
+        self._last = now
+        return self.seconds

@@ -32,7 +32,7 @@ _SOUGHT_DRIVER = re.compile(rb"libcuda|libamdhip|libhsa")
 
 
 @dataclass(frozen=True)
-class Gap:
+class GpuProblem:
     """A gap is a reason why a probe cannot use its GPUs."""
 
     reason: str
@@ -51,7 +51,7 @@ class GpuProof:
     def __init__(self, order: Order, machine: Machine, proven: set[str], watch: Watch) -> None:
         self._lock, self._launch = order.lock, order.launch
         self._machine, self._proven, self._watch = machine, proven, watch
-        self._gap: Gap | None = None
+        self._gap: GpuProblem | None = None
         self._driver_unused = False
 
     def before(self, environment: Environment, invocation: Invocation) -> Invocation:
@@ -92,17 +92,17 @@ class GpuProof:
             return result
         raise self._refusal(gap)
 
-    def _may_use_cpu(self, gap: Gap) -> bool:
+    def _may_use_cpu(self, gap: GpuProblem) -> bool:
         return self._driver_unused or (gap.never_meant and self._launch.gpus is None)
 
-    def _is_expected(self, gap: Gap) -> bool:
+    def _is_expected(self, gap: GpuProblem) -> bool:
         return bool(gap.torch_says and self._launch.expect and re.search(self._launch.expect, gap.torch_says))
 
-    def _refusal(self, gap: Gap) -> Unmet | Trouble:
+    def _refusal(self, gap: GpuProblem) -> Unmet | Trouble:
         hint = " If the case needs no GPU, say so with --gpus 0." if self._launch.gpus is None else ""
         return (Unmet if gap.lasting else Trouble)(gap.reason + hint)
 
-    def _find_gap(self, environment: Environment, invocation: Invocation) -> Gap | None:
+    def _find_gap(self, environment: Environment, invocation: Invocation) -> GpuProblem | None:
         self._watch.say("checking the GPU")
         held = invocation.gpus
         # The case's own variables may narrow what it holds, but not below what it asked for.
@@ -127,11 +127,11 @@ class GpuProof:
             self._proven.add(key)
         return None
 
-    def _driver_gap(self, report: GpuReport | None, expected: tuple[Gpu, ...]) -> Gap | None:
+    def _driver_gap(self, report: GpuReport | None, expected: tuple[Gpu, ...]) -> GpuProblem | None:
         place = "container" if self._lock.image else "environment"
         is_amd = expected[0].vendor == "AMD"
         if report is None:
-            return Gap(f"The GPU's driver crashed or hung when it was started in the probe's {place}.")
+            return GpuProblem(f"The GPU's driver crashed or hung when it was started in the probe's {place}.")
         if not report.loaded:
             absent = is_amd or not self._machine.driver_library.found
             cure = (
@@ -141,7 +141,7 @@ class GpuProof:
                 cure = "Choose a ROCm build of torch, as in --cuda rocm6.4."
             why = "was not found" if report.said.endswith("such file or directory") else "does not load"
             reason = f"The GPU's driver {why} in the probe's {place}. {cure} ({report.said})"
-            return Gap(reason, lasting=absent, never_meant=absent, library_missing=True)
+            return GpuProblem(reason, lasting=absent, never_meant=absent, library_missing=True)
         if report.error:
             words, cure = (
                 (f"Error {report.error}", amd.ACCESS_CURE) if is_amd else nvidia.explain(report.error)
@@ -150,7 +150,7 @@ class GpuProof:
             if too_old:
                 cure = "The image needs another NVIDIA driver than this host has."
             reason = f"The GPU's driver does not start in the probe's {place} ({words}). {cure}"
-            return Gap(reason, lasting=too_old, torch_says=words)
+            return GpuProblem(reason, lasting=too_old, torch_says=words)
         return _other_gpus(report, expected, place)
 
     def _ask(self, whom: str, environment: Environment, invocation: Invocation) -> GpuReport | None:
@@ -166,32 +166,32 @@ class GpuProof:
         return read_report(printed.decode(errors="replace"))
 
 
-def _other_gpus(report: GpuReport, expected: tuple[Gpu, ...], place: str) -> Gap | None:
+def _other_gpus(report: GpuReport, expected: tuple[Gpu, ...], place: str) -> GpuProblem | None:
     if report.count != len(expected):
-        return Gap(
+        return GpuProblem(
             f"The probe was given {counted(len(expected), 'GPU')}, but its {place} sees {report.count}. "
             "Check that nothing there sets CUDA_VISIBLE_DEVICES."
         )
     if any(map(report.lacks, expected)):
-        return Gap(
+        return GpuProblem(
             f"The probe's {place} sees another GPU than the one that it was given. {nvidia.ORDER_CURE}"
         )
     return None
 
 
-def _torch_gap(report: GpuReport, expected: tuple[Gpu, ...]) -> Gap | None:
+def _torch_gap(report: GpuReport, expected: tuple[Gpu, ...]) -> GpuProblem | None:
     gpu = expected[0]
     if not report.count and report.vendor != gpu.vendor:
         reason = gpus.wrong_build("This build of torch", gpu)
-        return Gap(reason, lasting=True, never_meant=True, torch_says=report.said)
+        return GpuProblem(reason, lasting=True, never_meant=True, torch_says=report.said)
     if not report.count:
         said = report.said.strip().partition("\n")[0].rstrip(".") or "it gives no reason"
         reason = f"The driver works, but torch finds no GPU: {said}."
-        return Gap(reason, lasting="too old" in said, torch_says=report.said)
+        return GpuProblem(reason, lasting="too old" in said, torch_says=report.said)
     for gpu in expected:
         if not gpus.has_code_for(gpu, report.architectures):
             reason = (
                 f"This build of torch has no code for the {gpu.model} (compute capability {gpu.capability})."
             )
-            return Gap(reason, lasting=True, torch_says=gpus.NO_KERNEL_IMAGE)
+            return GpuProblem(reason, lasting=True, torch_says=gpus.NO_KERNEL_IMAGE)
     return None

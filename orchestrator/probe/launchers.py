@@ -1,23 +1,35 @@
-"""This module makes the command line that starts a case."""
+"""The command line that starts a case, and the failures that a pipe in it would hide."""
 
 import base64
 import json
+import re
+import shlex
 import socket
 import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from orchestrator.model.machine import Gpu
 from orchestrator.model.recipe import Launch
-from orchestrator.probe.pipes import with_pipefail
+from orchestrator.probe.records import Records
 
 LOOPBACK = "127.0.0.1"
 LOOPBACK_DEVICE = "lo" if sys.platform == "linux" else "lo0"
 
 _given: set[int] = set()
 _mutex = threading.Lock()
+
+FILTERS = frozenset({"tee", "cat", "tail", "sed", "awk", "ts", "tr", "cut", "sort", "uniq", "nl", "gzip"})
+"""These read all their input, and their exit code is not meant as a verdict on it."""
+_MAY_STOP_EARLY = frozenset({"head", "grep", "egrep", "rg", "less", "more"})
+"""These may close the pipe, which fails the program before them, or may be meant to judge its output."""
+_PYTHON_INTO_FILTER = re.compile(
+    r"\b(?:python|pytest|torchrun|accelerate|deepspeed)[^|\n]*\|&? *(tee|tail|cat)\b"
+)
+# Debian's sh has no pipefail.
+_WITH_PIPEFAIL = 'command -v bash >/dev/null && exec bash -o pipefail -c "$0"; exec sh -o pipefail -c "$0"'
 
 
 @contextmanager
@@ -72,3 +84,76 @@ def is_pytest(launch: Launch) -> bool:
         PurePosixPath(word).name == "pytest" and (n == 0 or words[n - 1] in ("-m", "run"))
         for n, word in enumerate(words)
     )
+
+
+def with_pipefail(argv: Sequence[str]) -> list[str]:
+    """Return a shell command that fails if any program of a pipe does, where its pipes only pass output on."""
+    if not needs_pipefail(argv):
+        return list(argv)
+    if argv[0] == "sh" and len(argv) == 3:
+        return ["sh", "-c", _WITH_PIPEFAIL, argv[2]]
+    return ["bash", "-o", "pipefail", *argv[1:]]
+
+
+def needs_pipefail(argv: Sequence[str]) -> bool:
+    readers = _readers(argv)
+    return bool(readers) and readers <= FILTERS
+
+
+def is_hidden_by_pipe(launch: Launch, records: Records) -> bool:
+    """Return whether the last Python failed behind a filter, in a script or a Makefile that the command runs."""
+    if _readers(launch.command) or launch.fail_on_text or not records.processes:
+        return False
+    return records.processes[-1].failed and records.processes[-1].reader in FILTERS
+
+
+def warning_of(launch: Launch, records: Records) -> str | None:
+    """Return a warning if a command's exit code of 0 may not be that of its Python."""
+    if is_hidden_by_pipe(launch, records):
+        return (
+            f"{launch.case} exits with 0 after its Python has failed, as a pipe into {records.processes[-1].reader} "
+            "hides the exit code. That counts as a failure. Put `set -o pipefail` before the pipe."
+        )
+    hiding = _readers(launch.command) & (FILTERS | _MAY_STOP_EARLY)
+    if hiding and not needs_pipefail(launch.command):
+        return (
+            f"{launch.case} pipes into {min(hiding)}, which hides the exit code of the program before it. "
+            "If that code matters, write to a file and read it afterwards."
+        )
+    if not launch.script and not launch.fail_on_text and records.processes and records.processes[-1].failed:
+        return (
+            f"{launch.case} passes though its last Python has failed. "
+            "Check that no `;` or `|| true` hides the exit code."
+        )
+    return None
+
+
+def warning_of_scripts(launch: Launch, work: Path) -> str | None:
+    """Return a warning if a script or Makefile that the command runs has a pipe that hides Python's exit code."""
+    words = re.findall(r"[\w./-]{1,200}", " ".join(launch.command))
+    names = [word for word in words if word.endswith(".sh")] + ["Makefile"] * ("make" in words)
+    for name in (name for name in names if (work / name).is_file()):
+        text = (work / name).read_text(errors="replace").replace("\\\n", " ")
+        if "pipefail" not in text and (found := _PYTHON_INTO_FILTER.search(text)):
+            return f"{name} pipes into {found[1]}, which can hide an exit code. Put `set -o pipefail` before that."
+    return None
+
+
+def _readers(argv: Sequence[str]) -> set[str]:
+    """Return the programs that a shell command pipes into. There are none if it sees to pipefail itself."""
+    is_shell = len(argv) > 2 and PurePosixPath(argv[0]).name in ("sh", "bash")
+    if not is_shell or not re.fullmatch(r"-\w*c", argv[1]) or "pipefail" in argv[2]:
+        return set()
+    lexer = shlex.shlex(argv[2], punctuation_chars=True)
+    lexer.whitespace_split = True
+    try:
+        words = [*lexer, ""]
+    except ValueError:
+        return set()
+    found = set()
+    for word, program, option in zip(words, words[1:], words[2:], strict=False):
+        if word in ("|", "|&"):
+            name = PurePosixPath(program).name
+            drops_lines = name == "grep" and re.fullmatch(r"-[Ei]*v[Ei]*", option)
+            found.add("sed" if drops_lines else name)
+    return found

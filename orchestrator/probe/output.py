@@ -4,11 +4,18 @@ import codecs
 import re
 
 from orchestrator.model.secrets import Secrets
-from orchestrator.probe.logs import echoes
 
 HEAD, TAIL = 256_000, 1_000_000
 LONGEST_LINE = 16_000
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+_LABEL = re.compile(r"^(?:\[(?:rank|default) ?\d+\]: ?)*(?: *\| )?")
+_PRINTING = re.compile(r"\b(?:print|write|debug|info|warning|warn|error|log)\(.*['\"]|\b(?:echo|printf) ")
+_QUOTING = re.compile(r'\s*File ".*", line \d+|.*:\d+: (?:\w*Warning: |in \S+$)')
+"""Python puts a line of source below each of these."""
+_MARKED = re.compile(r"[>E] {3}|(?:FAILED|ERROR) \S+ - |-+> \d+ |\s*│ +(?:❱ *)?\d+ ")
+"""pytest, IPython and rich start the lines of a failure so."""
+_PYTEST_REPORT = re.compile(r"^=+ (?:FAILURES|ERRORS) =+$", re.MULTILINE)
 
 
 class Output:
@@ -63,6 +70,32 @@ class Output:
             # A pattern may take in the indentation, as `.*loss` does.
             start = found.end() - len(found[0].lstrip(" "))
             before = (self._above + text[:start])[-LONGEST_LINE:]
-            if not echoes.quotes_a_print(before) and not (passing and echoes.is_in_report(before)):
+            if not quotes_a_print(before) and not (passing and is_in_report(before)):
                 return found
         return None
+
+
+def quotes_a_print(before: str) -> bool:
+    """Return whether a match that follows this text is in the statement that would print it."""
+    return bool(_PRINTING.search(before.rpartition("\n")[2]))
+
+
+def is_in_report(before: str) -> bool:
+    """Return whether a match that follows this text is in the source or the message of a traceback or a warning.
+
+    A match that starts in an exception's name is not, as the user must have meant that exception.
+    """
+    *above, line = (_LABEL.sub("", one) for one in before.rsplit("\n", 50))
+    if _MARKED.match(line):
+        return not re.fullmatch(r"E +[\w.]*", line)
+    if line.startswith("    ") and _PYTEST_REPORT.search(before):
+        return True
+    is_message = re.match(r"[\w.]+: ", line) is not None
+    if not line.startswith(" ") and not is_message:
+        return False
+    for text in reversed(above):
+        if _QUOTING.match(text):
+            return not is_message or text.startswith(" ")
+        if not text.startswith(" "):
+            break
+    return False

@@ -12,8 +12,8 @@ from orchestrator.model.lock import Lock
 from orchestrator.model.machine import Gpu, Vendor
 from orchestrator.model.plain import digest
 from orchestrator.model.recipe import Launch
-from orchestrator.probe import launchers, model_caches, private_data
-from orchestrator.probe.logs.boxes import COLUMNS
+from orchestrator.probe import launchers, private_data
+from orchestrator.probe.logs.cleaning import COLUMNS
 from orchestrator.system import folders, inherit
 from orchestrator.system.snapshots import Snapshots
 
@@ -68,7 +68,7 @@ def prepared(order: Order, share: Share, snapshots: Snapshots, jit: Path) -> Ite
         private_data.provide(launch, scratch / "work", read_only=bool(order.lock.image))
         variables = {
             **inherit.inherited(*inherit.NETWORK, *inherit.HUB),
-            **model_caches.users_folders(),
+            **private_data.users_folders(),
             **{name: str(jit / name.lower()) for name in JIT_CACHES},
             **_fixed(scratch, share, port),
             "TMPDIR": str(temporary),
@@ -78,7 +78,7 @@ def prepared(order: Order, share: Share, snapshots: Snapshots, jit: Path) -> Ite
         }
         variables = nvidia.with_driver(variables, share.driver_folder, scratch)
         shared = Path(variables["HF_HOME"])
-        variables = model_caches.with_own_home(
+        variables = private_data.with_own_home(
             variables,
             launch.variables,
             scratch / "huggingface",

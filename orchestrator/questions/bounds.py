@@ -10,12 +10,11 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from orchestrator.catalog.axis import Axis
-from orchestrator.model.bounds import Bound, Tested
 from orchestrator.model.cell import Cell
 from orchestrator.model.checks import Scope
 from orchestrator.model.errors import BadInput, Trouble, nearest
 from orchestrator.model.events import Note
-from orchestrator.model.finding import Mark, Verdict
+from orchestrator.model.finding import Bound, Mark, Tested, Verdict
 from orchestrator.model.observation import Symptom, any_failure
 from orchestrator.model.oracle import judge, unproven_checks
 from orchestrator.model.outcome import Outcome
@@ -30,7 +29,7 @@ from orchestrator.questions.core.investigation import Cause, Investigation
 from orchestrator.questions.core.messages import Message, shown
 from orchestrator.questions.pinning import Pinning, fewest_pins, inquiry_since
 from orchestrator.questions.sides.companions import Companions, applies, passing_start
-from orchestrator.search.edge import next_towards_edge
+from orchestrator.search.boundary import next_towards_edge
 from orchestrator.spec import declared
 from orchestrator.spec.own_project import OwnProject
 from orchestrator.spec.requirements import package_name, remote_requirement

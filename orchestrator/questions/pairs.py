@@ -13,11 +13,10 @@ from orchestrator.model.cell import Cell
 from orchestrator.model.checks import Checks
 from orchestrator.model.errors import BadInput
 from orchestrator.model.events import Note
-from orchestrator.model.finding import Mark, Verdict
+from orchestrator.model.finding import Mark, PairMap, PairResult, Verdict
 from orchestrator.model.observation import Observation, Symptom, any_failure, signature_of
 from orchestrator.model.oracle import Doubt, judge, symptoms_of
 from orchestrator.model.outcome import Outcome
-from orchestrator.model.pair_map import PairMap, PairResult
 from orchestrator.model.specifiers import pin, specifier
 from orchestrator.model.trial import Phase, Planning, Trial, TrialResult
 from orchestrator.questions.core.context import Context

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Protocol
 
 from orchestrator.catalog.axis import Axis
-from orchestrator.catalog.clone import Clone, Commit
+from orchestrator.catalog.git import Clone, Commit
 from orchestrator.catalog.work_tree import DEEPEN
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput

@@ -1,1 +1,1 @@
-"""This package turns stored results into pages, tables and badges."""
+"""From findings and the store to text, the site and the other formats. What they share lies here."""

@@ -64,7 +64,7 @@ class Legend:
         if key not in self._failures:
             lap, place = divmod(len(self._failures), len(ascii_uppercase))
             letter = f"{ascii_uppercase[place]}{lap + 1 if lap else ''}"
-            self._failures[key] = Failure(letter, signature.fingerprint, *key)
+            self._failures[key] = Failure(letter, signature.mark, *key)
             self._printed[letter] = signature.printed
         return self._failures[key]
 

@@ -26,7 +26,7 @@ class Band:
 
 
 @dataclass(frozen=True)
-class Grid:
+class CaseGrid:
     axes: dict[str, tuple[str, ...]]
     """These are the axes on which the cells differ."""
     fixed: dict[str, str]
@@ -59,7 +59,7 @@ def _short(value: str) -> str:
     return value.partition("#")[0].rstrip("/").rpartition("/")[2].removesuffix(".git") or value
 
 
-def layout(entries: Sequence[Entry], order: Axes) -> Grid:
+def layout(entries: Sequence[Entry], order: Axes) -> CaseGrid:
     """Choose a grid's axes, and leave its rows empty. The longest axis goes across, and the next longest down."""
     every = axes_of(entries, order)
     for axis, values in every.items():
@@ -68,10 +68,10 @@ def layout(entries: Sequence[Entry], order: Axes) -> Grid:
     axes = {axis: values for axis, values in every.items() if len(values) > 1}
     fixed = {axis: values[0] for axis, values in every.items() if len(values) == 1}
     across, down, *_ = [*sorted(axes, key=lambda axis: -len(axes[axis])), "", ""]
-    return Grid(axes, fixed, down, across, headings(across, axes.get(across, [""])), ())
+    return CaseGrid(axes, fixed, down, across, headings(across, axes.get(across, [""])), ())
 
 
-def default_grid(entries: Sequence[Entry], order: Axes) -> Grid:
+def default_grid(entries: Sequence[Entry], order: Axes) -> CaseGrid:
     import pandas as pd
 
     grid = layout(entries, order)

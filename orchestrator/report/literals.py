@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from orchestrator.model.secrets import Span, replaced
+from orchestrator.model.secrets import Replacement, replaced
 
 HIDDEN = "***"
 
@@ -51,7 +51,7 @@ def literals(text: str, language: str) -> list[Literal]:
     ]
 
 
-def hidden_within(text: str, places: list[Literal], spans: Iterable[Span]) -> str:
+def hidden_within(text: str, places: list[Literal], spans: Iterable[Replacement]) -> str:
     """Replace what these spans cover of the literals, and nothing else."""
     ends = [place.end for place in places]
     around = {
@@ -68,10 +68,12 @@ def hidden_within(text: str, places: list[Literal], spans: Iterable[Span]) -> st
             is_whole = start <= span.start and span.end <= end
             new = span.text if is_whole else HIDDEN
             if place.kind == "number":
-                edits += [Span(place.start, place.end, "0")] if is_whole else []
+                edits += [Replacement(place.start, place.end, "0")] if is_whole else []
             elif start < end:
                 # A shell would take the stars for a pattern.
-                edits.append(Span(start, end, f"'{new}'" if place.kind == "word" and "*" in new else new))
+                edits.append(
+                    Replacement(start, end, f"'{new}'" if place.kind == "word" and "*" in new else new)
+                )
             number += 1
     return replaced(text, edits)
 

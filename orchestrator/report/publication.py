@@ -1,5 +1,6 @@
 """A publication holds all that a report may say. Formats read it and never the store, so all is scrubbed."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -11,16 +12,65 @@ from orchestrator.matrix.history import RUNS_BACK, History
 from orchestrator.matrix.series import joined_runs, with_stale_cells
 from orchestrator.model.errors import BadInput, nearest
 from orchestrator.model.finding import Finding
+from orchestrator.model.observation import WHOLE_RUN, Observation
 from orchestrator.model.probe import Probe
 from orchestrator.model.run import Entry, Place, Run
 from orchestrator.report.cell_styles import CellStyle, Legend, cell_style
 from orchestrator.report.scrub import Scrubber
-from orchestrator.report.suites import Suite, suite_of
+from orchestrator.report.text.findings import causes
 from orchestrator.runner.observing import observation_of
 from orchestrator.store.store import Store
 
 CELLS_FOR_FEED = 50_000
 """A feed stops going back once it has read this many cells, so that a big matrix is still published in seconds."""
+
+TestsByError = tuple[tuple[str, tuple[str, ...]], ...]
+
+
+@dataclass(frozen=True)
+class SuiteSummary:
+    failures: tuple[tuple[str, str], ...]
+    """Each failing test has its error."""
+    total: int
+    """This counts the tests that passed or failed. A file that cannot be collected counts as one."""
+    is_cut_short: bool
+    """Whether a failure kept other tests from running."""
+
+    @property
+    def score(self) -> str:
+        return f"{len(self.failures):,} of {self.total:,} {'fails' if len(self.failures) == 1 else 'fail'}"
+
+    def by_cause(self, finding: Finding | None) -> tuple[tuple[str, TestsByError], ...]:
+        """Group the tests by the release that the finding blames, and then by their error. The rest come last."""
+        blamed: dict[str, str] = {}
+        for cause, (name, release, *_) in (
+            zip(finding.failures, causes(finding), strict=False) if finding else ()
+        ):
+            blamed |= dict.fromkeys(cause.tests if cause.result.answered else (), f"{name} {release}")
+        groups: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+        for test, error in self.failures:
+            groups[blamed.get(test, "")][error].append(test)
+        return tuple(
+            (cause, _largest_first(groups[cause])) for cause in sorted(groups, key=lambda name: not name)
+        )
+
+
+def suite_of(seen: Observation) -> SuiteSummary | None:
+    """Return None unless some tests failed."""
+    checks = seen.checks
+    failures = tuple((test, error.text) for test, error in seen.failures.items() if test != WHOLE_RUN)
+    if not failures:
+        return None
+    named = len(checks.passed - checks.groups) + len(failures)
+    total = named if checks.names_passes else max(named, checks.reached - checks.left_out)
+    hides_others = bool(checks.crashed or checks.groups & checks.failed.keys())
+    return SuiteSummary(failures, total, checks.stopped_early or hides_others)
+
+
+def _largest_first(tests: dict[str, list[str]]) -> TestsByError:
+    return tuple(
+        (error, tuple(tests[error])) for error in sorted(tests, key=lambda error: -len(tests[error]))
+    )
 
 
 @dataclass(frozen=True)
@@ -42,7 +92,7 @@ class Table:
     comparison: Comparison
     history: tuple[Past, ...] = ()
     """The newest comes first."""
-    suites: dict[str, Suite] = field(default_factory=dict)
+    suites: dict[str, SuiteSummary] = field(default_factory=dict)
     """Each probe in which tests failed has one, under its id."""
     eventful: tuple["Table", ...] = ()
     """These are the earlier runs in which something broke or was fixed, newest first."""
@@ -51,7 +101,7 @@ class Table:
     def has_news(self) -> bool:
         return bool(self.previous and (self.comparison.newly_failing or self.comparison.newly_fixed))
 
-    def suite(self, entry: Entry) -> Suite | None:
+    def suite(self, entry: Entry) -> SuiteSummary | None:
         return self.suites.get(entry.probe.id) if entry.probe else None
 
     def score(self, entry: Entry) -> str:
@@ -152,7 +202,7 @@ def _eventful(series: History, cells: int) -> Iterator[Table]:
         series = series.without_last()
 
 
-def _suites(store: Store, run: Run) -> dict[str, Suite]:
+def _suites(store: Store, run: Run) -> dict[str, SuiteSummary]:
     failing = {entry.probe.id: entry.probe for entry in run.entries if entry.probe and entry.failure}
     suites = {
         probe.id: suite_of(observation_of(store, probe))
@@ -172,11 +222,11 @@ def _distinct(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     newest: dict[object, Finding] = {}
     for one in findings:
         ends = one.last_good, one.first_bad, one.first_bad or (one.last_bad, one.first_fixed)
-        fingerprint = one.signature.fingerprint if one.signature else None
+        mark = one.signature.mark if one.signature else None
         windows = tuple((window.first, window.last) for window in one.windows)
         others = tuple((cause.tests, cause.first_bad) for cause in one.failures[1:])
         others += (((str(one.compared.quantity),), None),) if one.compared else ()
-        key = one.axis, one.result, ends, fingerprint, one.culprit, one.culprits, windows, others
+        key = one.axis, one.result, ends, mark, one.culprit, one.culprits, windows, others
         # A newer table of supported versions replaces the older one.
         newest.setdefault((one.case, tuple(bound.name for bound in one.bounds) or key), one)
     return tuple(newest.values())

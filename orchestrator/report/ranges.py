@@ -5,12 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from orchestrator.matrix.order import oldest_first
 from orchestrator.model.cell import ABSENT
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.phrases import counted, listed
 from orchestrator.model.run import Entry
-from orchestrator.model.versions import is_version
+from orchestrator.model.versions import is_version, oldest_first
 from orchestrator.report.cell_styles import Failure, Legend, State, tally
 
 Axes = Mapping[str, Sequence[str]]

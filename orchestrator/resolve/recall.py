@@ -5,6 +5,7 @@ so it never misses a new release. It saves time by fetching them once for all it
 """
 
 import json
+import re
 import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,12 +14,14 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from packaging.pylock import Package
+
 from orchestrator.catalog.pages import Page, Pages
 from orchestrator.model.addresses import has_tokens, without_credentials
 from orchestrator.model.errors import Trouble
 from orchestrator.model.plain import digest
 from orchestrator.model.recipe import FLAT, Indexes
-from orchestrator.resolve import pylock, trace
+from orchestrator.resolve import pylock
 from orchestrator.system import folders, uv
 from orchestrator.system.watch import Watch
 
@@ -30,6 +33,26 @@ _UV_ANSWERS = (
     *("sdists-v*/index/*/*/*/revision.http", "sdists-v*/url/*/revision.http"),
 )
 _COARSEST_CLOCK = 2.0
+
+LOG_VARIABLES = {"RUST_LOG": "uv_resolver::resolver=debug"}
+
+_LOG_LINE = re.compile(r"^(?:TRACE|DEBUG|INFO|WARN|ERROR) .*", re.MULTILINE)
+_FORMS = (
+    r"(?P<start>Solving with) .*",
+    r"Adding (?:direct dependency|transitive dependency for .+?): (?P<required>[a-z0-9-]+).*",
+    # A search at a URL has no form here, because its content can change while every listing stays the same.
+    r"Searching for a compatible version of (?P<searched>[a-z0-9-]+)(?:\[.*\]|\{.*\})* \([^@/]*\)",
+    r"Selecting: .*",
+    r"Preferring (?:non-)?local .*",
+    r"No compatible version found for: .*",
+    r"Recording (?:dependency|unit propagation) conflict of .*",
+    r"Package .+ (?:has too many conflicts|is not decided).*",
+    r"Backtracked \d+ decisions",
+    r"Prefetched \d+ .*",
+    r"Tried \d+ versions:.*",
+    r".* resolution took [\d.]+s",
+)
+_KNOWN_LINE = re.compile(f"DEBUG (?:{'|'.join(_FORMS)})")
 
 
 @dataclass(frozen=True)
@@ -58,13 +81,13 @@ class CachingCompiler:
                 cache=self.cache,
                 watch=self.watch,
                 indexes=self.indexes,
-                variables=trace.VARIABLES,
+                variables=LOG_VARIABLES,
             )
             lock = (folder / OUTPUT).read_text()
         finally:
             if is_signed := has_tokens(lock.encode()) or not lock:
                 self._forget_tokens(began)
-        if not is_signed and (names := trace.consulted(log, pylock.read(lock))) is not None:
+        if not is_signed and (names := consulted_listings(log, pylock.read(lock))) is not None:
             with suppress(OSError, Trouble):
                 read = {
                     name: _hash(pages) if all(_same_as_uv_saw(page, started) for page in pages) else None
@@ -112,3 +135,27 @@ def _same_as_uv_saw(page: Page, started: float) -> bool:
         return True
     days = {f"{datetime.now(UTC) - timedelta(hours=hours):%Y-%m-%d}T".encode() for hours in (0, 2)}
     return b"upload-time" in page.body and not any(day in page.body for day in days)
+
+
+# Read uv's debug log to learn which index listings a resolve depended on.
+#
+# The lock alone does not say, because a new release of a package that uv tried and dropped can change the
+# result too. uv may reword its log in any release, so the log is trusted only if every line has a known
+# form and the lines account for every package in the lock.
+
+
+def consulted_listings(log: str, locked: Sequence[Package]) -> set[str] | None:
+    """Return the packages whose listings decided the lock, or None if something else may have."""
+    named: dict[str, set[str]] = {group: set() for group in _KNOWN_LINE.groupindex}
+    for line in _LOG_LINE.findall(log):
+        known = _KNOWN_LINE.fullmatch(line)
+        if not known:
+            return None
+        if known.lastgroup:
+            named[known.lastgroup].add(known[known.lastgroup])
+    if not named["start"]:  # only the end of a very long log is kept
+        return None
+    accounted_for = named["required"] & named["searched"]
+    if any(package.is_direct or package.name not in accounted_for for package in locked):
+        return None
+    return named["required"] | named["searched"]

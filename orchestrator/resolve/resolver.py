@@ -1,28 +1,34 @@
 """Ask uv for the lock of a recipe. Nothing is installed, and only metadata is downloaded."""
 
 import re
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 from itertools import chain
 from pathlib import Path
 
 from packaging.pylock import Package
+from packaging.requirements import Requirement
 
-from orchestrator.catalog import interpreters, platforms
+from orchestrator.catalog import git, interpreters, machine
+from orchestrator.catalog.cut_off import kept_out_message
+from orchestrator.catalog.release import platform_options
 from orchestrator.catalog.releases import Catalog
 from orchestrator.catalog.torch_index import FAMILY
+from orchestrator.model.case import Build
 from orchestrator.model.errors import Uninstallable, Unmet
-from orchestrator.model.lock import Lock
+from orchestrator.model.lock import Distribution, Lock
 from orchestrator.model.machine import Target
+from orchestrator.model.plain import digest
 from orchestrator.model.recipe import Recipe
 from orchestrator.model.requirement import name_of
 from orchestrator.model.versions import as_version
-from orchestrator.resolve import builds, dates, pylock, recall, sources
+from orchestrator.resolve import pylock, recall, sources
 from orchestrator.resolve.in_image import ImageContents
-from orchestrator.resolve.mirror import Mirror, in_conflict
-from orchestrator.resolve.projects import Projects
-from orchestrator.resolve.torch_build import TorchSource, build_of
-from orchestrator.system import folders
+from orchestrator.resolve.mirror import Mirror, TorchSource, build_of, in_conflict
+from orchestrator.resolve.sources import Projects
+from orchestrator.system import folders, inherit
 from orchestrator.system.snapshots import Snapshots
 from orchestrator.system.watch import Watch
 
@@ -90,10 +96,10 @@ class Resolver:
             relaxed = _Relaxations(undated=(exempt := frozenset(filter(None, pinned))))
             while True:
                 wanted = [*recipe.requirements, *projects.requirements]
-                let_in = dates.exemptions(recipe, mirror, torch.pages)
+                let_in = date_exemptions(recipe, mirror, torch.pages)
                 bounds = [*recipe.constraints, *addresses, *mirror.bounds, *projects.constraints]
                 bounded = replace(recipe, constraints=(*bounds, *chain(*let_in.values())))
-                limits = dates.arguments(recipe, mirror, let_in, relaxed.undated.union(torch.pages))
+                limits = date_arguments(recipe, mirror, let_in, relaxed.undated.union(torch.pages))
                 try:
                     packages, log = self._compile(
                         wanted, bounded, target, torch, inside, relaxed, list(limits), folder, watch
@@ -108,14 +114,12 @@ class Resolver:
                     if recipe.as_of and projects.prebuild(refusal, python, catalog.for_uv(), watch):
                         continue
                     if (further := _relax(relaxed, recipe, inside, refusal)) == relaxed:
-                        raise dates.explained(inside.explained(refusal), mirror, let_in) from None
+                        raise explained_by_dates(inside.explained(refusal), mirror, let_in) from None
                     relaxed = further
         projects.check_extras(log, python, catalog.for_uv(), watch)
         packages = inside.additions(projects.restored(packages), recipe)
         found, others = pylock.distributions(packages, recipe, target, projects.places, catalog)
-        found += [
-            builds.source_without_metadata(name, recipe, catalog, watch) for name in sorted(relaxed.unread)
-        ]
+        found += [source_without_metadata(name, recipe, catalog, watch) for name in sorted(relaxed.unread)]
         if present := [dist.name for dist in found if dist.name in recipe.absent]:
             raise Uninstallable(f"{present[0]} is set to none, but another package requires it.")
         torch.check(found)
@@ -127,7 +131,7 @@ class Resolver:
             distributions=tuple(sorted(found, key=lambda dist: dist.name)),
             image=target.image,
             cuda=build_of(found),
-            as_of=recipe.as_of and dates.earliest(recipe.as_of, catalog.indexes.cut_off.moment),
+            as_of=recipe.as_of and earliest_date(recipe.as_of, catalog.indexes.cut_off.moment),
             overridden=relaxed.overridden,
             other_wheels=others,
             undated=tuple(
@@ -136,7 +140,7 @@ class Resolver:
                 if one.name in relaxed.undated - exempt and not pylock.is_dated(one)
             ),
         )
-        return builds.stamp(lock, recipe)
+        return stamp_builds(lock, recipe)
 
     def _compile(
         self,
@@ -198,7 +202,7 @@ class Resolver:
             python = interpreters.find(target.interpreter.minor, self._cache)
         return [
             f"--python={python.path}",
-            *platforms.uv_options(target.interpreter.version, target.platforms[0]),
+            *platform_options(target.interpreter.version, target.platforms[0]),
         ]
 
 
@@ -225,3 +229,116 @@ def _relax(
             overridden=tuple(sorted(named.union(relaxed.overridden, inside.kept_in_conflict(refusal)))),
         )
     return relaxed
+
+
+def earliest_date(*moments: datetime | None) -> datetime | None:
+    return min(filter(None, moments), default=None)
+
+
+def date_exemptions(recipe: Recipe, mirror: Mirror, torch: Collection[str]) -> dict[str, list[str]]:
+    """Return the packages that uv must not hold to the cut-off, each with the constraints that do so in its place.
+
+    These are the packages of which the user named a newer release, and the PyTorch index's, whose dates mean nothing.
+    """
+    catalog, found = mirror.catalog, {}
+    for name in {*torch, *recipe.named} if catalog.indexes.cut_off else ():
+        late = {
+            release.version for release in catalog.kept_out(name) if release.uploaded or name not in torch
+        }
+        named = {version for version in late if catalog.is_named(name, version)}
+        if named or name in torch:
+            found[name] = [f"{name}!={version}" for version in sorted(late - named)]
+    return dict(sorted(found.items()))
+
+
+def date_arguments(
+    recipe: Recipe, mirror: Mirror, exempt: Collection[str], undated: Collection[str]
+) -> Iterator[str]:
+    """Yield uv's options. The cell's date does not apply to the packages in `undated`."""
+    cut_off = mirror.catalog.indexes.cut_off
+    if general := earliest_date(recipe.as_of, cut_off.moment):
+        yield f"--exclude-newer={general.isoformat()}"
+    for name in sorted({*exempt, *undated, *cut_off.packages, *mirror.listings}):
+        moment = earliest_date(
+            None if name in undated else recipe.as_of,
+            None if name in exempt else mirror.catalog.cut_off(name),
+        )
+        if moment != general or name in cut_off.packages:
+            yield f"--exclude-newer-package={name}={moment.isoformat() if moment else 'false'}"
+
+
+def explained_by_dates(refusal: Uninstallable, mirror: Mirror, exempt: dict[str, list[str]]) -> Uninstallable:
+    """Add to a conflict which packages in it have releases that the cut-off keeps out."""
+    catalog = mirror.catalog
+    filtered = re.findall(r"`([\w.-]+)` was filtered by .*exclude-newer", refusal.log)
+    filtered += [name for name in re.findall(r"[\w.-]+", str(refusal)) if exempt.get(name)]
+    for name in filtered:
+        if (moment := catalog.cut_off(name)) and catalog.kept_out(name):
+            return Uninstallable(f"{refusal} {kept_out_message(name, moment)}", refusal.log)
+    return refusal
+
+
+def stamp_builds(lock: Lock, recipe: Recipe) -> Lock:
+    """Return the lock with `build` filled in for every distribution that is not a wheel."""
+    if all(dist.kind == "wheel" for dist in lock.distributions):
+        return lock
+    tools = inherit.inherited(*inherit.TOOLS)
+    builds = {
+        dist.name: _as_built(build, recipe)
+        for dist in lock.distributions
+        if dist.kind != "wheel" and (build := recipe.builds.get(dist.name))
+    }
+
+    def stamped(dist: Distribution) -> Distribution:
+        if dist.kind == "wheel":
+            return dist
+        build = builds.get(dist.name)
+        variables = tools | (build.env if build else {})
+        parts = [None if lock.image else machine.compiler(variables)]
+        parts += [] if build else inherit.inherited(*inherit.ARCHITECTURES).values()
+        if build:
+            torch = lock.get("torch")
+            toolkit = None if lock.image else machine.toolkit(variables)
+            exact = digest(torch and torch.identity, lock.versions.get("numpy"), build.env, build.requires)
+            parts += [
+                f"torch {lock.versions.get('torch')}",
+                toolkit and f"CUDA toolkit {toolkit}",
+                exact[:12],
+                *build.options,
+                f"for {';'.join(build.architectures)}" if build.architectures else None,
+            ]
+        elif lock.as_of and dist.kind != "project":
+            # What builds with the Cython of its day may not build with today's.
+            parts.append(f"tools as of {lock.as_of.isoformat()}")
+        return replace(dist, build=", ".join(filter(None, [*parts, *recipe.tools])))
+
+    return replace(
+        lock, distributions=tuple(map(stamped, lock.distributions)), builds=builds, tools=recipe.tools
+    )
+
+
+def _as_built(build: Build, recipe: Recipe) -> Build:
+    """Return the build with all its variables. Where those list the architectures, the host's cards play no part."""
+    env = inherit.inherited(*inherit.ARCHITECTURES) | recipe.variables | build.env
+    listed = any(env.get(name, "") not in ("", "native") for name in inherit.ARCHITECTURES)
+    return replace(build, env=env, architectures=() if listed else build.architectures)
+
+
+def source_without_metadata(name: str, recipe: Recipe, catalog: Catalog, watch: Watch) -> Distribution:
+    """Pick the source of a package whose setup.py imports torch, so that uv cannot read its metadata.
+
+    Its requirements are checked after the build.
+    """
+    wanted = [Requirement(line) for line in recipe.requirements if name_of(line) == name]
+    sourced = (one.address for one in recipe.sources if one.name == name and one.kind == "git")
+    if url := next((one.url for one in wanted if one.url), next(sourced, None)):
+        repository, reference, fragment = git.split(url)
+        commit = git.commit_of(repository, reference, watch)
+        label = reference if reference and not re.fullmatch(r"[0-9a-f]{13,}", reference) else commit[:12]
+        return Distribution(name, label, "git", f"git+{repository}@{commit}{fragment}", commit)
+    for release in reversed(catalog.releases(name)):
+        unusual = (release.yanked or release.version.is_prerelease) and name not in recipe.pins
+        source = next((file for file in release.files if not file.is_wheel), None)
+        if source and not unusual and all(one.specifier.contains(release.version, True) for one in wanted):
+            return source.as_distribution(name, str(release.version))
+    raise Uninstallable(f"The index has no source distribution for {', '.join(map(str, wanted)) or name}.")

@@ -1,19 +1,32 @@
 """List the values of each kind of axis in order. To add a kind of axis, add a function here."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from packaging.version import Version
 
-from orchestrator.catalog import torch_index
+from orchestrator.catalog import references, torch_index
 from orchestrator.catalog.axis import ERA, Axis, day_in
 from orchestrator.catalog.cut_off import kept_out_message
+from orchestrator.catalog.references import Reference
+from orchestrator.catalog.registry import Repository
 from orchestrator.catalog.release import Release, nightly_date
-from orchestrator.model.cell import TOOL, Cell
-from orchestrator.model.errors import BadInput, nearest
+from orchestrator.model.cell import ABSENT, TOOL, Cell
+from orchestrator.model.errors import BadInput, Trouble, Unmet, nearest
+from orchestrator.model.machine import is_image_file
 from orchestrator.model.versions import as_version
-from orchestrator.runner import image_axes
 from orchestrator.runner.runner import Runner
+from orchestrator.system import engine
+
+_COMMON = (
+    *("torch", "torchvision", "torchaudio", "transformers", "deepspeed", "accelerate"),
+    *("datasets", "diffusers", "huggingface-hub", "tokenizers", "peft", "numpy"),
+    *("pandas", "scipy", "scikit-learn", "pydantic", "click"),
+)
+
+_COMPARE = "Compare them with `firstbad run`, or find the package with `firstbad blame`."
 
 
 def axis_for(runner: Runner, base: Cell, name: str, ends: Sequence[str], *, pre: bool = False) -> Axis:
@@ -27,7 +40,7 @@ def axis_for(runner: Runner, base: Cell, name: str, ends: Sequence[str], *, pre:
             builds = {*torch_index.CUDA_BUILDS, *(end for end in ends if torch_index.cuda_version(end))}
             return Axis(name, tuple(sorted(builds, key=lambda build: torch_index.cuda_version(build) or ())))
         case "image":
-            tags, aliases = image_axes.between(ends)
+            tags, aliases = images_between(ends)
             return Axis(name, tags, aliases=aliases)
         case "env":
             raise BadInput("Sets of variables have no order. Compare them with `firstbad run`.")
@@ -101,13 +114,97 @@ def python_axis(runner: Runner, ends: Sequence[str] = ()) -> Axis:
     )
 
 
-_COMMON = (
-    *("torch", "torchvision", "torchaudio", "transformers", "deepspeed", "accelerate"),
-    *("datasets", "diffusers", "huggingface-hub", "tokenizers", "peft", "numpy"),
-    *("pandas", "scipy", "scikit-learn", "pydantic", "click"),
-)
-
-
 def _is_nightly(text: str) -> bool:
     version = as_version(text)
     return text.lower() == "nightly" or bool(nightly_date(version) if version else day_in(text))
+
+
+def images_between(ends: Sequence[str]) -> tuple[tuple[str, ...], dict[str, str]]:
+    """Return the images whose tags look like these ends, oldest first, and the value that each end means."""
+    if any(map(is_image_file, ends)):
+        return _files_between(ends), {}
+    named = {end: references.parse(end) for end in ends if end.lower() != "latest"}
+    if ABSENT in named or any(one.digest or not one.tag for one in named.values()):
+        raise BadInput(f"Only tags have an order, so each end needs one, as in 24.01 or name:1.2. {_COMPARE}")
+    if len({one.repository for one in named.values()}) > 1:
+        raise BadInput(
+            f"{' and '.join(named)} are in different repositories, so nothing lies between. {_COMPARE}"
+        )
+    repository = next(iter(named.values()), references.ngc())
+    wanted = [one.tag for one in named.values() if one.tag != "latest"]
+    listed = _built_here(repository, wanted) or _listed(repository)
+    for tag in wanted:
+        if tag not in listed:
+            hint = references.nearest_tags(tag, listed) or " Check its spelling."
+            raise BadInput(f"{repository.repository} has no tag {tag}.{hint}")
+    tags = references.like(wanted, listed) if wanted else references.matching("", listed)
+    if not tags:
+        raise BadInput(
+            f"The tags {' and '.join(wanted or ['of it'])} differ in more than their numbers. {_COMPARE}"
+        )
+    short = all(map(references.is_short, named))
+    values = {tag: _value(repository, tag, short=short) for tag in tags}
+    return tuple(values.values()), {end: values.get(one.tag, values[tags[-1]]) for end, one in named.items()}
+
+
+def image_versions(name: str | None) -> dict[str, str]:
+    """Return the images that a range can choose from, oldest first, each with its version.
+
+    The name may end in a pattern for the tags.
+    """
+    repository = references.parse(name) if name else references.ngc()
+    listed = _listed(repository)
+    if not (tags := references.matching(repository.tag, listed)):
+        example = next(
+            (tag.replace(version, "*", 1) for tag in listed if (version := references.version_of(tag))), "*"
+        )
+        raise BadInput(
+            f"No tag of {repository.repository} is {'like ' + repository.tag if repository.tag else 'a version'}. "
+            f'Say how they are spelt, as in repository = "{repository.at(example)}".'
+        )
+    start = max(repository.tag.find("*"), 0)
+    return {_value(repository, tag, short=not name): references.version_of(tag[start:]) for tag in tags}
+
+
+def _files_between(ends: Sequence[str]) -> tuple[str, ...]:
+    """Return the SIF files beside these ends whose names differ from theirs only in numbers, oldest first."""
+    files = [Path(end) for end in ends if end.lower() != "latest"]
+    if not all(is_image_file(file.name) and file.parent == files[0].parent for file in files):
+        raise BadInput(
+            f"Nothing lies between {' and '.join(ends)}: give two .sif files in one folder. {_COMPARE}"
+        )
+    for file in files:
+        if not file.is_file():
+            raise BadInput(f"There is no image called {file}.")
+    names = references.like([file.name for file in files], (one.name for one in files[0].parent.iterdir()))
+    if not names:
+        raise BadInput(f"The names {' and '.join(ends)} differ in more than their numbers. {_COMPARE}")
+    return tuple(str(files[0].parent / name) for name in names)
+
+
+def _value(repository: Reference, tag: str, *, short: bool) -> str:
+    brief = tag.removesuffix("-py3")
+    return brief if short and references.is_short(brief) else str(repository.at(tag))
+
+
+def _listed(repository: Reference) -> list[str]:
+    try:
+        return Repository(repository).tags()
+    except Unmet as error:
+        raise BadInput(str(error)) from None
+
+
+def _built_here(repository: Reference, ends: Sequence[str]) -> list[str]:
+    """Return the local Docker engine's tags, if the ends are the user's own builds that no registry has."""
+    with suppress(Unmet, Trouble), engine.connected() as api:
+        images = api.images(repository.repository)
+        own = {
+            name.rpartition(":")[2]
+            for one in images
+            if not one["RepoDigests"]
+            for name in one["RepoTags"] or ()
+        }
+        if ends and own.issuperset(ends):
+            names = (name.rpartition(":") for one in images for name in one["RepoTags"] or ())
+            return [tag for name, _, tag in names if name == repository.repository]
+    return []

@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
-from orchestrator.catalog import build_requirements, git, release_files
+from orchestrator.catalog import git, release_files
 from orchestrator.catalog.axis import Axis
-from orchestrator.catalog.clone import Clone, locate
+from orchestrator.catalog.git import Clone, locate
 from orchestrator.catalog.release import File, Release
 from orchestrator.catalog.release_files import ReleaseFiles
 from orchestrator.envs.install import site_packages
@@ -140,7 +140,7 @@ class HostLab:
         return release_files.in_wheel(self.runner.catalog.pages, wheels[0])
 
     def build_requirements(self, name: str, version: str) -> tuple[str, ...]:
-        return build_requirements.of_release(self.runner.catalog, name, version)
+        return release_files.of_release(self.runner.catalog, name, version)
 
     def clone(self, repository: str, base: Cell) -> tuple[Clone, str | None, str]:
         runner = self.runner

@@ -21,7 +21,7 @@ from orchestrator.model.plain import digest, to_json
 from orchestrator.model.probe import Result
 from orchestrator.model.recipe import Launch, Recipe
 from orchestrator.probe.logs.builds import failed_build
-from orchestrator.resolve.torch_build import wants_nightly
+from orchestrator.resolve.mirror import wants_nightly
 from orchestrator.runner.recipes import Recipes
 from orchestrator.runner.threads import Threads
 from orchestrator.store.store import new_id

@@ -6,10 +6,9 @@ from pathlib import PurePosixPath
 from orchestrator.model.lock import Lock
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe
-from orchestrator.probe.logs.children import child_trouble
 from orchestrator.probe.logs.cleaning import clean
 from orchestrator.probe.logs.root import own_lines
-from orchestrator.probe.logs.trouble import trouble
+from orchestrator.probe.logs.trouble import child_trouble, trouble
 from orchestrator.probe.output import Output
 from orchestrator.runner.placing import Plan
 from orchestrator.spec.files import project_name

@@ -8,8 +8,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from orchestrator.model.events import Activity, Listener, Note, Stage
-from orchestrator.system import background
-from orchestrator.system.watch import Watch
+from orchestrator.system.watch import Watch, abandon, in_background
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -55,7 +54,7 @@ class Threads:
 
     def submit(self, work: Callable[[], R]) -> Future[R]:
         """Start work in a thread. Callers limit how much they start, because slots can grow while a job runs."""
-        future = background.start(work)
+        future = in_background(work)
         self._unfinished.add(future)
         future.add_done_callback(self._unfinished.discard)
         return future
@@ -121,9 +120,9 @@ class Threads:
 
         def abandon_the_rest() -> None:
             for future in wait(self._unfinished.copy(), patience).not_done:
-                background.abandon(future)
+                abandon(future)
 
-        background.start(abandon_the_rest)
+        in_background(abandon_the_rest)
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:

@@ -7,19 +7,31 @@ It starts with today's dependencies, and may leave them for those of each releas
 has a search of its own, with its own ends, so no boundary ever mixes the two.
 """
 
-from collections.abc import Generator
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import groupby
+from math import ceil
 
 from orchestrator.model.finding import Mark, Verdict
-from orchestrator.model.observation import Symptom
-from orchestrator.model.oracle import judge
+from orchestrator.model.observation import Observation, Symptom, signature_of
+from orchestrator.model.oracle import judge, symptoms_of
+from orchestrator.model.outcome import Outcome
 from orchestrator.model.trial import Phase
-from orchestrator.search.bisection import add_fix, bisect
-from orchestrator.search.evidence import Evidence, Want, between, learn_symptom
-from orchestrator.search.narrow import BRIEF, FULL, Patience
-from orchestrator.search.plan import Ask, Conclusion, Policy, Problem, Reason
-from orchestrator.search.scan import scan
+from orchestrator.search.evidence import Evidence, Line, Want, between, learn_symptom
+from orchestrator.search.narrow import (
+    BRIEF,
+    FULL,
+    Boundary,
+    Impasse,
+    Patience,
+    rounds,
+    settle,
+    split,
+    try_the_guess,
+)
+from orchestrator.search.plan import Ask, Conclusion, Policy, Problem, Reason, Window
+from orchestrator.search.repeats import needs_another_try
 
 ERA_MAY_HELP = {
     Reason.BAD_END_DIFFERS,
@@ -28,6 +40,18 @@ ERA_MAY_HELP = {
     Reason.NONE_PASSES,
     Reason.NONE_JUDGED,
 }
+
+VERDICTS = {
+    Reason.BAD_END_PASSES: Verdict.NOT_REPRODUCED,
+    Reason.ENDS_SWAPPED: Verdict.NOT_REPRODUCED,
+    Reason.NONE_FAILS: Verdict.NOT_REPRODUCED,
+    Reason.NONE_MATCHES: Verdict.NOT_REPRODUCED,
+    Reason.GOOD_END_FAILS: Verdict.NO_GOOD_VERSION,
+    Reason.NONE_PASSES: Verdict.NO_GOOD_VERSION,
+}
+
+MOST_STEPPED_OVER = 3
+"""This many candidates that cannot be judged are stepped over, to see whether the row goes on behind them."""
 
 
 @dataclass(frozen=True)
@@ -144,3 +168,310 @@ def _choose(today: Conclusion, era: Conclusion) -> Conclusion:
         return replace(today, reason=Reason.DEPENDENCY)
     errors = era.reason == Reason.ERROR or (era.result.answered and era.incomplete)
     return replace(today, incomplete=today.incomplete or errors)
+
+
+def bisect(
+    problem: Problem, evidence: Evidence, policy: Policy, patience: Patience, earlier: Conclusion | None
+) -> Want | Conclusion:
+    """`earlier` is a range found under another policy: its failure is kept, and its gap is tried first."""
+    indices = between(problem.good or 0, problem.bad)
+    if stored := evidence.stored(indices, policy):
+        return stored
+    symptom = earlier.symptom if earlier else problem.symptom or learn_symptom(problem, evidence, policy)
+    line = Line(evidence, indices, policy, symptom)
+    hint = between(*earlier.pair) if earlier and earlier.pair else range(0)
+
+    step = (
+        _ends(problem, line)
+        or _seek_a_pass(problem, line, patience)
+        or settle(line, problem, patience, problem.flaky, hint)
+    )
+    return step if isinstance(step, Want) else conclude(line, step)
+
+
+def _ends(problem: Problem, line: Line) -> Want | Impasse | None:
+    """Return None once the bad end has shown the failure and the good end has had its say."""
+    bad = line.last
+    good = 0 if problem.good is not None else None
+    asks = _end_runs(line, bad, Mark.BAD, flaky=problem.flaky)
+    if good is not None and not (problem.flaky and line.count(good, Mark.BAD)):
+        asks += _end_runs(line, good, Mark.GOOD, flaky=False)
+    if asks:
+
+        def then() -> tuple[Ask, ...]:
+            if line.evidence.guess:
+                return ()  # The middle is then seldom wanted.
+            return line.first_runs(split(line, 0, bad, problem.slots) if good == 0 else _ladder(line)[:1])
+
+        return Want(Phase.ENDS, asks, rounds(bad, problem.slots) + 2, then=then)
+
+    if not line.count(bad, Mark.BAD):
+        return Impasse(_why_not_bad(line, good))
+    if good is None or line.count(good, Mark.GOOD):
+        return None
+    if line.errored(good):
+        return Impasse(Reason.ERROR)
+    if line.count(good, Mark.BAD) and not (problem.flaky or line.contradicted):
+        return Impasse(Reason.GOOD_END_FAILS)
+    return None
+
+
+def _end_runs(line: Line, place: int, hoped: Mark, *, flaky: bool) -> tuple[Ask, ...]:
+    return line.more(place) if needs_another_try(line.symptom, line.runs(place), hoped, flaky=flaky) else ()
+
+
+def _why_not_bad(line: Line, good: int | None) -> Reason:
+    if line.errored(line.last):
+        return Reason.ERROR
+    if line.count(line.last, Mark.GOOD):
+        swapped = good is not None and all(seen.failures for seen in line.runs(good))
+        return Reason.ENDS_SWAPPED if swapped else Reason.BAD_END_PASSES
+    differs = judge(line.symptom, line.runs(line.last)[0]).error is not None
+    return Reason.BAD_END_DIFFERS if differs else Reason.BAD_END_UNJUDGED
+
+
+def _seek_a_pass(problem: Problem, line: Line, patience: Patience) -> Want | Impasse | None:
+    """Return None when the search may go on to narrow, with or without a passing candidate."""
+    if problem.good is not None:
+        # Another policy is likelier to help than a walk inwards from an end that cannot be judged.
+        stuck = patience is BRIEF and line.marks[0] is Mark.UNKNOWN
+        return Impasse(Reason.NONE_PASSES) if stuck else None
+    rungs = [] if line.places(Mark.GOOD) else _ladder(line)
+    if not rungs:
+        return None
+    slots, earliest = problem.slots, min(line.places(Mark.BAD))
+    if not problem.flaky and (guess := try_the_guess(line, -1, earliest, slots)):
+        return guess
+    return Want(
+        Phase.GALLOP,
+        line.first_runs(rungs[:slots]),
+        rounds(line.last - rungs[0], slots) + 2,
+        then=lambda: line.first_runs(rungs[slots : slots + 1]),
+    )
+
+
+def _ladder(line: Line) -> list[int]:
+    """Return the untried places 1, 2, 4 and so on before the bad end, and then the oldest."""
+    rungs = [line.last - 2**power for power in range(rounds(line.last, 1))]
+    guessed = line.evidence.guesses.get((line.policy, line.indices))
+    # A guess that was too late has seen the failure further back already.
+    stop = min(line.places(Mark.BAD)) if guessed else line.last
+    return [place for place in (*rungs, 0) if place not in line.marks and place < stop]
+
+
+def add_fix(problem: Problem, evidence: Evidence, conclusion: Conclusion) -> Want | Conclusion:
+    """Look past the newer end for the first candidate that passes again."""
+    newer_end = max(problem.bad, problem.good or 0)
+    if conclusion.first_bad is None or conclusion.first_fixed is not None:
+        return conclusion
+    policy = conclusion.policy
+    if stored := evidence.stored(range(newer_end + 1, problem.size), policy):
+        return stored
+
+    ahead = Line(evidence, between(problem.size - 1, conclusion.first_bad), policy, conclusion.symptom)
+    failing = [place for place in ahead.history if ahead.count(place, Mark.BAD)]
+    start = next(ahead.indices[place] for place in failing if ahead.indices[place] <= newer_end)
+    behind = replace(ahead, indices=between(min(problem.bad, problem.good or 0), start))
+    line = behind.beyond(conclusion.first_bad, between(problem.size - 1, start))
+    if 0 not in line.marks:
+        return Want(Phase.FIX, line.more(0), rounds(line.last, problem.slots) + 2)
+
+    # The boundary has shown that this failure is steady, so one run is enough to show that it is still there.
+    step = settle(line, problem, FULL, noisy=conclusion.confidence is not None, failing_runs=1)
+    if isinstance(step, Want):
+        return replace(step, phase=Phase.FIX)
+    beyond = tuple(span for span in line.stretches() if span.last > newer_end)
+    within = tuple(span for span in conclusion.stretches if not beyond or span.first < beyond[0].first)
+    joined = replace(with_fix(conclusion, conclude(line, step)), stretches=within + beyond)
+    if not isinstance(step, Impasse):
+        return joined
+    newest = ahead.indices[failing[0]]
+    return replace(
+        joined, unfixed=newest, proofs={**joined.proofs, newest: ahead.proof(failing[0], Mark.BAD)}
+    )
+
+
+def scan(
+    problem: Problem, evidence: Evidence, policy: Policy, earlier: Conclusion | None
+) -> Want | Conclusion:
+    """`earlier` is a range found under another policy, whose failure is kept."""
+    indices = between(*sorted((problem.good or 0, problem.bad)))
+    if stored := evidence.stored(indices, policy):
+        return stored
+    known = earlier.symptom if earlier else problem.symptom
+    line = Line(evidence, indices, policy, known or Symptom(expect=problem.expect))
+    ends_first = dict.fromkeys((line.last, *range(line.last)))
+    if untried := [place for place in ends_first if place not in line.marks]:
+        return Want(Phase.SCAN, line.first_runs(untried), ceil(len(untried) / problem.slots) + 1)
+
+    windows = _windows(line, problem.expect)
+    window = next((one for one in windows if _is_wanted(one.symptoms[0], known, problem.expect)), None)
+    if window:
+        line = replace(line, symptom=known or window.symptoms[0])
+    step = _edges(problem, line, window) if window else _nothing_to_report(line, bool(windows))
+    if isinstance(step, Want):
+        return step
+    unjudged = tuple(span for span in line.stretches() if span.seen.outcome is not Outcome.FAIL)
+    return replace(step, windows=windows, stretches=unjudged)
+
+
+def _is_wanted(shown: Symptom, known: Symptom | None, expect: str | None) -> bool:
+    return judge(known, shown.seen_in).mark is Mark.BAD if known else shown.expect == expect
+
+
+def _windows(line: Line, expect: str | None) -> tuple[Window, ...]:
+    """Group the candidates by what their first runs show. One that gave no verdict does not split a window."""
+    firsts = {line.indices[place]: line.runs(place)[0] for place in line.marks}
+    measured = {index: seen for index, seen in firsts.items() if seen.outcome.measured}
+    aside = failing_throughout(list(measured.values()))
+    shown = {
+        index: tuple(symptom for symptom in symptoms_of(seen, expect) if symptom.check not in aside)
+        for index, seen in measured.items()
+    }
+    passing = [index for index, symptoms in shown.items() if not symptoms]
+    windows = []
+    for failure, group in groupby(shown, lambda index: shown[index] and signature_of(shown[index]).mark):
+        if failure:
+            indices = list(group)
+            first, last = indices[0], indices[-1]
+            before = max((index for index in passing if index < first), default=None)
+            after = min((index for index in passing if index > last), default=None)
+            windows.append(Window(first, last, signature_of(shown[first]), shown[first], before, after))
+    return tuple(windows)
+
+
+def failing_throughout(runs: Sequence[Observation]) -> set[str]:
+    """Return the tests that fail somewhere and pass nowhere, unless no other failure is left to report."""
+    failed = {check for seen in runs for check in seen.failures}
+    always = {check for check in failed if check and not any(check in seen.checks.passed for seen in runs)}
+    named = all(seen.checks.names_passes for seen in runs)
+    return always if named and always != failed else set()
+
+
+def _nothing_to_report(line: Line, other_failures: bool) -> Conclusion:
+    untested = line.places(Mark.UNKNOWN)
+    if any(map(line.errored, untested)):
+        reason = Reason.ERROR
+    elif line.places(Mark.GOOD):
+        reason = Reason.NONE_MATCHES if other_failures else Reason.NONE_FAILS
+    else:
+        reason = Reason.BAD_END_DIFFERS if other_failures else Reason.NONE_JUDGED
+    return replace(conclude(line, Impasse(reason)), untested=tuple(line.indices[p] for p in untested))
+
+
+def _edges(problem: Problem, line: Line, window: Window) -> Want | Conclusion:
+    """Confirm where a window starts and stops. With no pass before it, the answer is its fix."""
+    noisy = problem.flaky or line.contradicted
+    if noisy:
+        # Flakes cut a window into pieces, so all that showed the failure are weighed as one.
+        failing = [line.indices[place] for place, marks in line.history.items() if marks[0] is Mark.BAD]
+        edges = [(line.indices[0], failing[-1]), (line.indices[-1], failing[0])]
+    else:
+        sides = [(window.before, window.first), (window.after, window.last)]
+        edges = [(good, bad) for good, bad in sides if good is not None]
+
+    found: list[Conclusion] = []
+    for good, bad in edges:
+        if found and found[0].first_bad is not None:
+            edge = line.beyond(found[0].first_bad, between(good, max(bad, found[0].first_bad)))
+        else:
+            edge = replace(line, indices=between(good, bad))
+        step = settle(edge, problem, FULL, noisy)
+        if isinstance(step, Want):
+            return step
+        found.append(conclude(edge, step))
+
+    answers = [conclusion for conclusion in found if conclusion.result.answered]
+    if len(answers) == 2:
+        return with_fix(*answers)
+    if found:
+        return answers[0] if answers and noisy else found[0]
+    errors = any(map(line.errored, line.marks))
+    return conclude(line, Impasse(Reason.ERROR if errors else Reason.NONE_PASSES))
+
+
+def conclude(line: Line, end: Boundary | Impasse) -> Conclusion:
+    return _answer(line, end) if isinstance(end, Boundary) else _no_answer(line, end)
+
+
+def with_fix(conclusion: Conclusion, fix: Conclusion) -> Conclusion:
+    """Join a conclusion about where a failure starts with one about where it stops."""
+    return replace(
+        conclusion,
+        last_bad=fix.last_bad,
+        first_fixed=fix.first_fixed,
+        fix_untested=fix.fix_untested,
+        fix_confidence=fix.fix_confidence,
+        proofs={**conclusion.proofs, **{index: fix.proofs[index] for index in fix.pair or ()}},
+    )
+
+
+def _answer(line: Line, boundary: Boundary) -> Conclusion:
+    good, bad = line.indices[boundary.good], line.indices[boundary.bad]
+    gap = [place for place in line.marks if boundary.good < place < boundary.bad]
+    untested = tuple(range(min(good, bad) + 1, max(good, bad)))
+    proofs = {line.indices[place]: line.proof(place) for place in (0, line.last) if place in line.marks}
+    proofs |= {good: line.proof(boundary.good, Mark.GOOD), bad: line.proof(boundary.bad, Mark.BAD)}
+    answer = Conclusion(
+        Verdict.RANGE if untested else Verdict.FOUND,
+        line.policy,
+        symptom=line.symptom_at(boundary.bad),
+        untested=untested,
+        proofs=proofs,
+        stretches=line.stretches(),
+        confidence=boundary.confidence,
+        incomplete=any(map(line.errored, gap)),
+        obstacle=next((line.runs(place)[0] for place in gap if not line.errored(place)), None),
+    )
+    if good < bad:
+        return replace(answer, last_good=good, first_bad=bad)
+    return replace(
+        answer, last_bad=bad, first_fixed=good, fix_untested=untested, fix_confidence=boundary.confidence
+    )
+
+
+def _no_answer(line: Line, impasse: Impasse) -> Conclusion:
+    measured = any(seen.outcome.measured for place in line.marks for seen in line.runs(place))
+    failing = line.places(Mark.BAD)
+    return Conclusion(
+        VERDICTS.get(impasse.reason, Verdict.INCONCLUSIVE),
+        line.policy,
+        impasse.reason,
+        symptom=line.symptom_at(failing[-1]) if failing else line.symptom,
+        proofs={line.indices[place]: line.proof(place) for place in (0, line.last) if place in line.marks},
+        stretches=line.stretches(),
+        confidence=impasse.confidence,
+        incomplete=impasse.reason is Reason.ERROR or not (measured or failing),
+        obstacle=_obstacle(line, impasse.reason),
+    )
+
+
+def _obstacle(line: Line, reason: Reason) -> Observation | None:
+    if reason is Reason.ERROR:
+        runs = (seen for place in line.marks for seen in line.runs(place))
+        return next((seen for seen in runs if seen.outcome is Outcome.ERROR), None)
+    if reason in (Reason.BAD_END_DIFFERS, Reason.BAD_END_UNJUDGED, Reason.NONE_JUDGED):
+        return line.runs(line.last)[0]
+    if reason in (Reason.GOOD_END_FAILS, Reason.NONE_PASSES, Reason.ENDS_SWAPPED):
+        return line.runs(min(line.marks))[0]
+    return None
+
+
+# This finds how far a row of candidates goes on passing, from one that is known to pass.
+#
+# A bisection is about one failure. Here any failure ends the row, since old releases fail in many ways.
+
+
+def next_towards_edge(size: int, marks: Mapping[int, Mark]) -> int | None:
+    """Return the candidate to try next, or None once the farthest that passes is known. Candidate 0 passes."""
+    passing = sorted({0, *(at for at, mark in marks.items() if mark is Mark.GOOD)})
+    low = passing[-1]
+    high = min((at for at in marks if at > low), default=size)
+    if high == size:
+        # The steps double for as long as candidates pass.
+        step = min(2 * (low - passing[-2]), 2 ** (len(passing) - 2)) if len(passing) > 1 else 1
+        return min(low + step, size - 1) if low + 1 < size else None
+    if high - low > 1:
+        return (low + high) // 2
+    behind = next(at for at in range(high, size + 1) if marks.get(at) is not Mark.UNKNOWN)
+    return behind if behind < size and behind not in marks and behind - high <= MOST_STEPPED_OVER else None

@@ -198,7 +198,7 @@ class Line:
                 return None
             seen = self.runs(place)[0]
             judgement = judge(self.symptom, seen)
-            return seen.outcome, judgement.doubt, judgement.error and judgement.error.fingerprint
+            return seen.outcome, judgement.doubt, judgement.error and judgement.error.mark
 
         oldest_first = sorted(self.marks, key=self.indices.__getitem__)
         groups = (list(places) for key, places in groupby(oldest_first, kind) if key)

@@ -30,7 +30,7 @@ class Grid:
 
     def step(self) -> list[Point] | dict[Point, Hashable]:
         """Return the points to run next; or, once there are none, the label of every point that is no hole."""
-        walk = _Walk(self)
+        walk = _RowWalk(self)
         walk.all_rows()
         if walk.wanted:
             return sorted(walk.wanted)
@@ -72,7 +72,7 @@ class Grid:
         return sorted(checks)
 
 
-class _Walk:
+class _RowWalk:
     """This fills in as many rows as the runs so far allow, and gathers the runs that the next rows need."""
 
     def __init__(self, grid: Grid) -> None:

@@ -1,12 +1,13 @@
 """Read a case, which is a script with a PEP 723 header or a command in the user's project."""
 
+import math
 import os
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field
@@ -14,9 +15,9 @@ from pydantic import ConfigDict, Field
 from orchestrator.model.case import DEFAULT_TIMEOUT, Build, Case, Known, Launcher, Span
 from orchestrator.model.cell import SETTING_AXES
 from orchestrator.model.errors import BadInput, nearest
+from orchestrator.model.quantity import Quantity
 from orchestrator.spec import tables, values
 from orchestrator.spec.header import read_header
-from orchestrator.spec.quantity import read_quantity, with_tolerance
 from orchestrator.spec.requirements import package_name, requirement
 from orchestrator.spec.tables import Name, Pattern, Seconds, SpecTable, Text, Texts, at, one_or_more
 from orchestrator.spec.text import exists, read_script, user_path
@@ -25,6 +26,9 @@ from orchestrator.system import folders
 
 _MANY_NODES = re.compile(r"--(?:nnodes|num[_-]nodes|num[_-]machines)[= ](?!1(?::1)?(?:\s|$))|--hostfile\b")
 _ONE_NODE = "A probe runs on one host, so a launch over several nodes is not possible. Use nproc on one node."
+
+_KINDS = ("output", "time", "memory", "metric", "file")
+_PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".ckpt", ".joblib")
 
 
 class KnownTable(SpecTable):
@@ -291,3 +295,45 @@ def _span(table: SpanTable, params: Mapping[str, object]) -> Span:
     if table.package and table.axis:
         raise BadInput("Name a package or an axis, not both.")
     return Span(values.axis_name(name, params), table.good, table.bad)
+
+
+def read_quantity(text: str) -> Quantity:
+    name, _, detail = text.lstrip().partition(":")
+    kind: Any = name.strip().lower()
+    if kind not in _KINDS:
+        raise BadInput(
+            f"{text!r} is not output, time, memory, metric:REGEX or file:PATH.{nearest(kind, _KINDS)}"
+        )
+    if kind == "metric":
+        if not detail or not re.compile(tables.pattern(detail)).groups:
+            raise BadInput(r"The pattern needs a group round the number, as in 'metric:loss: (\S+)'.")
+        return Quantity(kind, detail)
+    if kind == "file":
+        return Quantity(kind, _path(detail.strip()))
+    if detail.strip():
+        raise BadInput(f"Write just `{kind}`. To compare one printed number, use metric:REGEX.")
+    return Quantity(kind)
+
+
+def with_tolerance(quantity: Quantity | None, rtol: float | None, atol: float | None) -> Quantity | None:
+    given: dict[str, Any] = {name: one for name, one in (("rtol", rtol), ("atol", atol)) if one is not None}
+    for name, value in given.items():
+        if not quantity:
+            raise BadInput(f"{name} is a tolerance for compare, which is not given.")
+        if not (math.isfinite(value) and value >= 0):
+            raise BadInput(f"{name} should be a number from 0 up, such as 1e-4.")
+    return quantity and replace(quantity, **given)
+
+
+def _path(text: str) -> str:
+    path = PurePosixPath(text)
+    if not path.name or path.is_absolute() or text.startswith("~") or ".." in path.parts:
+        raise BadInput(
+            "Name a file that the case writes inside its working folder, as in file:out/logits.npy. "
+            "Each run has a folder of its own, so the path has to be relative."
+        )
+    if path.suffix.lower() in _PICKLES:
+        raise BadInput(
+            f"{path} is a pickle, and reading one can run any code. Save it as .npy, .npz, .safetensors or JSON."
+        )
+    return str(path)

@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import gettempdir
 
 from orchestrator.spec import files
-from orchestrator.spec.pins import Entry, RequirementsText
+from orchestrator.spec.pins import RequirementsText, Statement
 from orchestrator.spec.requirements import EDITABLE, INCLUDE, local_target
 from orchestrator.spec.text import exists
 
@@ -20,7 +20,7 @@ _LARGEST = 2_000_000
 class Included:
     file: Path
     """The real path of the file that has the entry."""
-    entry: Entry
+    entry: Statement
     is_constraint: bool
 
 

@@ -2,23 +2,24 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+from packaging.requirements import Requirement
 from pydantic import ConfigDict, Field
 
 from orchestrator.model.case import Case
+from orchestrator.model.cell import ABSENT
 from orchestrator.model.errors import BadInput, nearest
-from orchestrator.model.requirement import split_extras
-from orchestrator.model.versions import as_version
+from orchestrator.model.requirement import name_of, split_extras
+from orchestrator.model.versions import as_version, holds, satisfies
 from orchestrator.spec import case as cases
 from orchestrator.spec import tables, values
 from orchestrator.spec.declared import declared_range
 from orchestrator.spec.pyproject import Project
 from orchestrator.spec.requirements import requirement
-from orchestrator.spec.rules import Rules
 from orchestrator.spec.tables import Name, SpecTable, Text, Texts, at, one_or_more
 from orchestrator.spec.text import exists, folder_of, is_pipe, read_text, user_path
 from orchestrator.system import folders
@@ -27,7 +28,7 @@ MAX_ITEMS = 1000
 """A spec may have this many cases, and this many rules of each kind."""
 
 
-class Range(SpecTable):
+class ValueRange(SpecTable):
     """Select from the values that exist when the matrix runs."""
 
     range: Text = ""
@@ -59,7 +60,7 @@ class WhenTable(RuleTable):
 
 class AxesTable(SpecTable):
     model_config = ConfigDict(extra="allow")
-    __pydantic_extra__: dict[str, Annotated[list[Any], one_or_more(Text | Range)]] = Field(init=False)
+    __pydantic_extra__: dict[str, Annotated[list[Any], one_or_more(Text | ValueRange)]] = Field(init=False)
     env: dict[str, dict[Name, Text]] | None = None
     """Each value of this axis is a named set of environment variables."""
 
@@ -98,7 +99,7 @@ class Matrix:
     root: Path
     """Commands run in this project folder, and a run records its commit."""
     cases: tuple[Case, ...]
-    axes: dict[str, tuple[str | Range, ...]]
+    axes: dict[str, tuple[str | ValueRange, ...]]
     python: str | None = None
     variables: dict[str, dict[str, str]] = field(default_factory=dict)
     excludes: tuple[dict[str, str], ...] = ()
@@ -188,7 +189,7 @@ def read_matrix(name: str | Path, *, needs_cases: bool = True) -> Matrix:
     )
 
 
-def axis_entry(axis: str, given: object, params: Collection[str], base: Path, where: str) -> str | Range:
+def axis_entry(axis: str, given: object, params: Collection[str], base: Path, where: str) -> str | ValueRange:
     """Parse one item of an axis's list into a value or a range."""
     if isinstance(given, list):
         raise BadInput(f"{where}: A list cannot hold another list.")
@@ -201,7 +202,7 @@ def axis_entry(axis: str, given: object, params: Collection[str], base: Path, wh
         given = {}
     elif values.is_range(text):
         given = {"range": text}
-    found = tables.validate(Range, given, where) if isinstance(given, dict) else None
+    found = tables.validate(ValueRange, given, where) if isinstance(given, dict) else None
     try:
         if found is None:
             return values.axis_value(axis, text, base)
@@ -302,8 +303,8 @@ def _fill_in_declared(
 
 def _axes(
     table: MatrixTable, order: list[str], params: set[str], base: Path, where: str
-) -> dict[str, tuple[str | Range, ...]]:
-    axes: dict[str, tuple[str | Range, ...]] = {}
+) -> dict[str, tuple[str | ValueRange, ...]]:
+    axes: dict[str, tuple[str | ValueRange, ...]] = {}
     for key in order:
         given = list(table.axes.env or ()) if key == "env" else table.axes.__pydantic_extra__[key]
         with at(where, f"axes.{key}"):
@@ -327,7 +328,72 @@ def _dotted(given: object) -> str | None:
         (
             key
             for key, value in items
-            if isinstance(value, list) and not nearest(key, [*Range.model_fields, "versions", "values"])
+            if isinstance(value, list) and not nearest(key, [*ValueRange.model_fields, "versions", "values"])
         ),
         None,
     )
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Hold the axes, cases and variable sets that a matrix's rules can refer to."""
+
+    axes: Collection[str]
+    cases: Sequence[Case]
+    python: str | None
+    sets: Collection[str]
+    base: Path
+
+    def before_resolving(self, table: Mapping[str, list[str]]) -> dict[str, str]:
+        """Rewrite the conditions of an `exclude` or a `when` in terms of axes and `case` only.
+
+        Anything that is not an axis has one value in each case, so a condition on it only selects cases.
+        """
+        params = {name for case in self.cases for name in case.params}
+        found = values.conditions(table, params, self.base)
+        if not found:
+            raise BadInput('It has no condition. Add one, such as torch = "<2.3".')
+        self.check_names(found)
+        fixed = {key: text for key, text in found.items() if key not in {*self.axes, *params, "case"}}
+        if not fixed:
+            return found
+        cases = [case for case in self.cases if satisfies(case.name, found.get("case", case.name))]
+        facts = {case.name: self._fixed(case) for case in cases}
+        for key in fixed:
+            self._check_fixed(key, facts, [*self.axes, *params])
+        chosen = [
+            name
+            for name, known in facts.items()
+            if holds(fixed, {key: known.get(key) or ABSENT for key in fixed})
+        ]
+        return {key: text for key, text in found.items() if key not in fixed} | {"case": "|".join(chosen)}
+
+    def check_names(self, conditions: Mapping[str, str]) -> None:
+        named: dict[str, Collection[str]] = {"case": [case.name for case in self.cases], "env": self.sets}
+        for key in named.keys() & conditions.keys():
+            for name in conditions[key].split("|"):
+                if name not in named[key]:
+                    raise BadInput(f"There is no {key} called {name}.{nearest(name, named[key])}")
+
+    def _fixed(self, case: Case) -> dict[str, str | None]:
+        """Return the versions that a case fixes. None stands for a version that only resolving will tell."""
+        python = case.python or self.python
+        facts = {"python": python if as_version(python or "") else None, "cuda": "default", "image": ABSENT}
+        for line in case.requirements:
+            if name := name_of(line):
+                pins = [one.version for one in Requirement(line).specifier if one.operator == "=="]
+                facts[name] = next(filter(as_version, pins), facts.get(name))
+        return facts
+
+    @staticmethod
+    def _check_fixed(key: str, facts: Mapping[str, Mapping[str, str | None]], axes: Collection[str]) -> None:
+        if not any(key in known for known in facts.values()):
+            others = [*axes, *(name for known in facts.values() for name in known), "case"]
+            raise BadInput(f"{key} is not an axis, and no case pins it.{nearest(key, others)}")
+        for case, known in facts.items():
+            if key in known and known[key] is None:
+                fix = 'set python = "3.11"' if key == "python" else f"pin it as {key}==VERSION"
+                raise BadInput(
+                    f"The version of {key} in {case} is not known before it is resolved. "
+                    f"Make {key} an axis, or {fix}."
+                )

@@ -1,16 +1,18 @@
-"""Change the pins of a requirements file, and keep all else: comments, order, markers, encoding and line ends."""
+"""Change the pins of a requirements or constraints file, and keep all else: comments, order and layout."""
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from textwrap import indent
 
+from packaging.markers import default_environment
 from packaging.requirements import Requirement
 from packaging.specifiers import Specifier, SpecifierSet
 
 from orchestrator.model.requirement import name_of
-from orchestrator.model.versions import is_version
+from orchestrator.model.versions import is_version, minor_of
 from orchestrator.spec.freezes.markers import Markers
 from orchestrator.spec.requirements import logical_lines, remote_requirement
 
@@ -23,7 +25,7 @@ _HASH = re.compile(r"(?P<before>[\s\\]+--hash[= \t]+)\w+:\w+")
 
 
 @dataclass(frozen=True)
-class Entry:
+class Statement:
     """One line of a requirements file, with those that continue it, exactly as it was written."""
 
     text: str
@@ -104,7 +106,7 @@ def with_pins(
     A line whose marker is for another Python or platform stays, since it was not run.
     """
 
-    def moved(entry: Entry) -> str:
+    def moved(entry: Statement) -> str:
         name = entry.name_on(python) or ""
         if not (
             name in terms and entry.need and exact_term(entry.need) and (old := _EXACT.search(entry.text))
@@ -123,16 +125,47 @@ def with_pins(
     return file.encoded(list(map(moved, file.entries)), [name + terms[name] for name in add], hashes)
 
 
-def _entries(text: str) -> Iterator[Entry]:
+def _entries(text: str) -> Iterator[Statement]:
     entry = ""
     for line in re.findall(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", text):
         entry += line
         if not re.sub(r"(?:^|\s)#.*", "", line).rstrip().endswith("\\"):
-            yield Entry(entry)
+            yield Statement(entry)
             entry = ""
     if entry:
-        yield Entry(entry)
+        yield Statement(entry)
 
 
 def _hashed(digests: Sequence[str], before: str) -> str:
     return "".join(f"{before}sha256:{digest}" for digest in sorted(digests))
+
+
+def with_constraints(data: bytes, lines: Sequence[str], python: str, hashes: Hashes) -> bytes:
+    """Append the lines, and comment out older lines about the same packages, which would conflict.
+
+    A line for another Python or platform stays, and the new line about that package gets a marker for this one.
+    """
+    file, new = RequirementsText(data), {}
+    for line in lines:
+        name = Requirement(line).name
+        others = [
+            entry
+            for entry in file.entries
+            if entry.need and entry.need.name == name and not entry.name_on(python)
+        ]
+        new[name] = f"{line} ; {_only_here(others, python)}" if others else line
+    texts = [
+        indent(entry.text, "# ")
+        if new.get(entry.name_on(python) or "", entry.line) != entry.line
+        else entry.text
+        for entry in file.entries
+    ]
+    present = {entry.line for entry in file.entries}
+    return file.encoded(texts, [line for line in new.values() if line not in present], hashes)
+
+
+def _only_here(others: Iterable[Statement], python: str) -> str:
+    """Return a marker that gives this machine's value of all that the other entries' markers ask about."""
+    here = {**default_environment(), "python_version": minor_of(python), "python_full_version": python}
+    asked = {word for entry in others if entry.need for word in re.findall(r"\w+", str(entry.need.marker))}
+    return " and ".join(f'{key} == "{here[key]}"' for key in sorted(asked & here.keys() or {"sys_platform"}))

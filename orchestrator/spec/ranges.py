@@ -10,7 +10,7 @@ from tomlkit.items import String
 
 from orchestrator.model.errors import BadInput
 from orchestrator.model.phrases import listed
-from orchestrator.spec.pins import Entry
+from orchestrator.spec.pins import Statement
 
 _RANGE = re.compile(
     r"(?P<head>\s*[\w.-]+(?:\s*\[[^\]]*\])?\s*?(?:\s*\()?(?:\s+(?=[<>=!~]))?)(?P<range>[^;)]*?)(?P<tail>\s*(?:[;)].*)?)",
@@ -37,7 +37,7 @@ def with_ranges(data: bytes, ranges: Mapping[Requirement, str], extras: Collecti
     left = dict(ranges)
     for lines in lists:
         for at, line in enumerate(lines):
-            need = Entry(line).need
+            need = Statement(line).need
             if need and (new := ranges.get(need)) and (parts := _RANGE.fullmatch(line)):
                 left.pop(need, None)
                 spaced = new.replace(",", ", ") if ", " in parts["range"] else new

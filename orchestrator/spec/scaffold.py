@@ -5,8 +5,8 @@ import re
 import sys
 from collections.abc import Iterable
 
+from orchestrator.model.failure_identity import literal
 from orchestrator.model.signature import Signature
-from orchestrator.model.signature_matching import literal
 from orchestrator.spec.well_known import WELL_KNOWN
 
 _DISTRIBUTIONS = {

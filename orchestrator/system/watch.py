@@ -1,14 +1,14 @@
-"""Slow work uses a `Watch` to report its progress, and to learn that it has been cancelled."""
+"""Slow work: the `Watch` through which it reports progress and is cancelled, and threads that can be abandoned."""
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import wait
+from concurrent.futures import Future, InvalidStateError, wait
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from orchestrator.model.errors import Cancelled
 from orchestrator.model.events import Stage
-from orchestrator.system import background
 
 R = TypeVar("R")
 
@@ -34,7 +34,30 @@ class Watch:
     def wait_for(self, work: Callable[[], R]) -> R:
         """Do work that cannot check for itself, such as a request, and stop waiting for it if we are cancelled."""
         self.check()
-        future = background.start(work)
+        future = in_background(work)
         while not wait([future], 0.05).done:
             self.check()
         return future.result()
+
+
+# Run work in a thread that can be abandoned. A thread pool would keep the process alive until it ended.
+
+
+def in_background(work: Callable[[], R]) -> Future[R]:
+    future: Future[R] = Future()
+
+    def run() -> None:
+        with suppress(InvalidStateError):  # it was abandoned
+            try:
+                future.set_result(work())
+            except BaseException as error:
+                future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def abandon(future: Future[R]) -> None:
+    """Raise Cancelled in whatever waits for this work. The work itself goes on, and its result is dropped."""
+    with suppress(InvalidStateError):
+        future.set_exception(Cancelled())

@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.api.gpu_checks import gpu_checks
+from orchestrator.api.doctor import gpu_checks
 from orchestrator.catalog import amd, machine, nvidia
 from tests.rigs import gpus
 

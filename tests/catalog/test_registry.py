@@ -6,7 +6,7 @@ import pytest
 from orchestrator.catalog import references, registry
 from orchestrator.catalog.registry import Repository
 from orchestrator.model.errors import BadInput, Trouble, Unmet
-from orchestrator.runner import image_axes
+from orchestrator.runner import axes
 from tests.rigs.matrices import by_cell, run_scripts
 from tests.rigs.registry import Listing
 
@@ -79,19 +79,19 @@ def test_a_manifest_gives_the_layers_for_this_processor(ngc):
 
 
 def test_the_candidates_are_the_tags_that_are_spelt_like_the_ends(ngc):
-    assert image_axes.between(["23.10", "24.1"])[0] == ("23.09", "23.10", "23.12", "24.01", "24.02")
+    assert axes.images_between(["23.10", "24.1"])[0] == ("23.09", "23.10", "23.12", "24.01", "24.02")
     full = f"{ngc.address}/nvidia/pytorch:"
-    assert image_axes.between(["23.10", f"{full}24.01-py3"])[1]["23.10"] == f"{full}23.10-py3"
+    assert axes.images_between(["23.10", f"{full}24.01-py3"])[1]["23.10"] == f"{full}23.10-py3"
 
     wanted = ["12.1.1-devel-ubuntu22.04", "12.9.0-devel-ubuntu22.04", "12.10.0-devel-ubuntu22.04"]
     others = ["12.4.1-devel-ubuntu20.04", "12.4.1-runtime-ubuntu22.04", "12.4-devel-ubuntu22.04", "latest"]
     ngc.tags["cuda"] = sorted(wanted + others)
     images = [f"{ngc.address}/cuda:{tag}" for tag in wanted]
-    assert image_axes.between(images[::2])[0] == tuple(images)
-    ranged = image_axes.of_repository(f"{ngc.address}/cuda:*-devel-ubuntu22.04")
+    assert axes.images_between(images[::2])[0] == tuple(images)
+    ranged = axes.image_versions(f"{ngc.address}/cuda:*-devel-ubuntu22.04")
     assert list(ranged.values()) == ["12.1.1", "12.4", "12.9.0", "12.10.0"]
     with pytest.raises(BadInput, match=r"cuda:\*-devel-ubuntu22.04"):
-        image_axes.of_repository(f"{ngc.address}/cuda")
+        axes.image_versions(f"{ngc.address}/cuda")
 
 
 @pytest.mark.parametrize(

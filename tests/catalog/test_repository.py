@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.catalog.repository import repository_in, tag_of
+from orchestrator.catalog.git import repository_in, tag_of
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from orchestrator.matrix.expand import MAX_CELLS
 from orchestrator.spec import tables, text
 from orchestrator.spec.case import CaseTable, find_case
 from orchestrator.spec.header import read_header
-from orchestrator.spec.matrix import MAX_ITEMS, MatrixTable, Range, read_matrix
+from orchestrator.spec.matrix import MAX_ITEMS, MatrixTable, ValueRange, read_matrix
 from orchestrator.system import inherit
 from tests.rigs.manual import blocks, keys, section
 
@@ -34,7 +34,7 @@ def test_the_example_script_bisects_with_no_options(firstbad, lib):
 
 def test_the_pages_list_every_key_variable_and_limit():
     assert keys(section("matrix.md", "Top-level keys")) == fields(MatrixTable)
-    assert keys(section("matrix.md", "Axes")) >= fields(Range)
+    assert keys(section("matrix.md", "Axes")) >= fields(ValueRange)
     assert keys(section("cases.md", "Header keys")) == fields(CaseTable)
     passed = (*inherit.NETWORK, *inherit.HUB, *inherit.TOOLS, *inherit.IDENTITY, *inherit.DEVICES)
     assert [name for name in passed if f"`{name.upper()}`" not in section("cases.md", "Variables")] == []

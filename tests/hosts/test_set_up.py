@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.api.set_up_checks import set_up_checks
+from orchestrator.api.doctor import set_up_checks
 from orchestrator.hosts import set_up
 from orchestrator.model.machine import Gpu, Interpreter
 from orchestrator.probe import workspace

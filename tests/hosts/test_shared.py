@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from orchestrator.hosts.cluster import tls
+from orchestrator.hosts.cluster import connection
 from tests.rigs.command import alive, until
 from tests.rigs.matrices import by_cell, run_scripts
 
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.rigs
 @pytest.fixture
 def worker(firstbad, index, tmp_path, monkeypatch):
     monkeypatch.setenv("DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED", "False")
-    for name, text in zip(("key.pem", "cert.pem"), tls.new_key(), strict=True):
+    for name, text in zip(("key.pem", "cert.pem"), connection.new_tls_key(), strict=True):
         firstbad.write(name, text)
     with socket.socket() as trial:
         trial.bind(("127.0.0.1", 0))

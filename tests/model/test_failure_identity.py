@@ -1,7 +1,7 @@
 import pytest
 
 from orchestrator.model.failure_identity import Likeness, likeness
-from orchestrator.probe.frames import with_owners
+from orchestrator.probe.classify import with_owners
 from orchestrator.probe.logs.root import root_failure
 
 SAME, DIFFERENT = Likeness.SAME, Likeness.DIFFERENT

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from orchestrator.model.failure_identity import alike, joining_expect
 from orchestrator.model.signature import Frame, Signature
-from orchestrator.model.signature_matching import alike, joining_expect
 
 
 def error(text, line=None, distribution="torch"):

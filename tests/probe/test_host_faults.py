@@ -9,9 +9,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from orchestrator.matrix import flakes
+from orchestrator.matrix import cells
 from orchestrator.model.outcome import Outcome
-from orchestrator.probe import clock
+from orchestrator.probe import execute
 from tests.rigs.command import until
 from tests.rigs.matrices import by_cell, run_scripts
 from tests.rigs.probing import probe
@@ -63,7 +63,7 @@ def test_the_clock_leaves_out_a_pause(monkeypatch, gaps):
     with monkeypatch.context() as patch:
         patch.setattr(time, "monotonic", iter([0, 1, 1 + gaps[0], 2 + gaps[0]]).__next__)
         patch.setattr(time, "time", iter([0, 1, 1 + gaps[1], 2 + gaps[1]]).__next__)
-        watch = clock.Clock()
+        watch = execute.Clock()
         readings = [(watch.read(), watch.paused) for _ in range(4)]
     assert readings == [(0, False), (1, False), (1, True), (2, True)]
 
@@ -79,7 +79,7 @@ def test_a_probe_does_not_time_out_while_firstbad_is_suspended(firstbad, index, 
     process = firstbad.spawn("run m.toml")
     until((tmp_path / "up").exists)
     process.send_signal(signal.SIGSTOP)
-    time.sleep(clock.PAUSE + 0.5)
+    time.sleep(execute.PAUSE + 0.5)
     process.send_signal(signal.SIGCONT)
     assert process.wait() == 0
 
@@ -122,7 +122,7 @@ def test_a_failure_is_checked_once_more_when_an_outage_may_be_over(firstbad, ind
     night = hiccups(firstbad, tmp_path, 2)
     assert [night(), night()] == [("fail", 2), ("fail", 0)]
     tomorrow = SimpleNamespace(now=lambda zone: datetime.now(zone) + timedelta(days=1))
-    monkeypatch.setattr(flakes, "datetime", tomorrow)
+    monkeypatch.setattr(cells, "datetime", tomorrow)
     assert [night(), night()] == [("pass", 1), ("pass", 0)]
 
 

@@ -10,7 +10,7 @@ import pytest
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.recipe import Launch
 from orchestrator.model.signature import Frame
-from orchestrator.probe.judge import Ending, judge
+from orchestrator.probe.classify import Ending, classify
 
 CRASH = """\
 Traceback (most recent call last):
@@ -45,7 +45,7 @@ PEER_GONE = """\
 
 def judged(log="", expect=None, launcher="python", **ending):
     launch = Launch("case", "snapshot", launcher=launcher, expect=expect)
-    return judge(Ending(**ending), log, launch, {"sk/core.py": "scikit"}.get)
+    return classify(Ending(**ending), log, launch, {"sk/core.py": "scikit"}.get)
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 from benchmarks.world import CODE, SCRIPT, Bug, World
 from orchestrator.model.finding import PROJECT
 from orchestrator.model.quantity import Quantity
-from orchestrator.report.data import finding_json
+from orchestrator.report.formats.json_objects import finding_json
 
 A, B = "x.py::a", "x.py::b"
 SIZES = {"lib": 9, "other": 7}

@@ -5,7 +5,7 @@ import pytest
 from benchmarks import blames
 from benchmarks.world import SCRIPT, Bug, World
 from orchestrator.questions.core.messages import Message
-from orchestrator.report.wording import headline
+from orchestrator.report.text.findings import headline
 from orchestrator.search.plan import Reason
 
 A, B, C, OLD = "x.py::a", "x.py::b", "y.py::c", "y.py::old"

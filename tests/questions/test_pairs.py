@@ -1,6 +1,6 @@
 from benchmarks.world import SCRIPT, Bug, World
-from orchestrator.report.data import finding_json
-from orchestrator.report.wording import facts, headline
+from orchestrator.report.formats.json_objects import finding_json
+from orchestrator.report.text.findings import facts, headline
 
 SIZES = {"one": 12, "two": 10}
 

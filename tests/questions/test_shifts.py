@@ -8,7 +8,7 @@ import pytest
 from benchmarks.shifts import ROWS, measured, trial
 from orchestrator.model.errors import BadInput
 from orchestrator.model.quantity import Quantity
-from orchestrator.report.wording import headline
+from orchestrator.report.text.findings import headline
 
 OUTPUT, TIME = Quantity("output"), Quantity("time")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.report import markup
+from orchestrator.report.text import markup
 from orchestrator.system import uv
 
 SEARCH = "bisect -p lib --good 1.4 --bad 1.5 --no-fix --markdown"

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 from markdown_it import MarkdownIt
 
 from orchestrator.model.lock import Move
-from orchestrator.report.formats import render
+from orchestrator.report.formats.render import render
 from orchestrator.store.store import Store
 from tests.report.stores import finding, night, signature
 

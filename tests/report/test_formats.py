@@ -9,9 +9,9 @@ import pytest
 from markdown_it import MarkdownIt
 
 from orchestrator.model.errors import BadInput
-from orchestrator.report.formats import FORMATS, render
-from orchestrator.report.frame import results_frame
-from orchestrator.report.markers import update_between_markers
+from orchestrator.report.formats.frame import results_frame
+from orchestrator.report.formats.markdown import update_between_markers
+from orchestrator.report.formats.render import FORMATS, render
 from tests.report.stores import NOW, add_findings, cells, entry, night, run
 
 EVERY_OUTCOME = {"1": "pass", "2": "boom", "3": "skip", "4": "uninstallable", "5": "error", "6": None}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.report import plain_command
+from orchestrator.report.text import plain_command
 from tests.rigs import wheels
 from tests.rigs.needs import need
 from tests.rigs.nights import BAD, GOOD, commit, matrix

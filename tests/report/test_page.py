@@ -11,7 +11,7 @@ from orchestrator.model.finding import Culprit, ExplainedFailure, Mark, Step, Ve
 from orchestrator.model.lock import Move
 from orchestrator.model.quantity import Compared, Difference, Quantity, ValueShift
 from orchestrator.model.run import About
-from orchestrator.report.site import write_site
+from orchestrator.report.site.pages import write_site
 from orchestrator.store.store import Store
 from tests.report import stores
 from tests.report.stores import (

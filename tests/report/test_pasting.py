@@ -14,9 +14,8 @@ from orchestrator.model.lock import Lock
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe
 from orchestrator.model.recipe import Launch
-from orchestrator.report.reproducer_files import ReproducerFiles
 from orchestrator.report.scrub import Scrubber
-from orchestrator.report.upstream import bug_report
+from orchestrator.report.text.bug_report import ReproducerFiles, bug_report
 from tests.rigs.leaks import made_up, parts_in
 
 NAMES = ("KEY", "API_KEY", "HF_TOKEN", "password", "token", "db_password", "DECLARED")

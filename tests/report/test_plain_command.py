@@ -7,7 +7,7 @@ import pytest
 from orchestrator.model.case import Build
 from orchestrator.model.lock import Distribution, Lock
 from orchestrator.model.recipe import Launch
-from orchestrator.report.plain_command import plain_command
+from orchestrator.report.text.plain_command import plain_command
 
 
 @pytest.mark.parametrize(("given", "used"), [({}, "0,1"), ({"CUDA_VISIBLE_DEVICES": "4,5"}, "4,5")])

@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from orchestrator.report.formats import FORMATS
+from orchestrator.report.formats.render import FORMATS
 from tests.rigs import wheels
 from tests.rigs.leaks import every_byte, parts_in
 from tests.rigs.nights import GOOD, commit, matrix

@@ -8,9 +8,9 @@ from orchestrator.model.lock import Distribution
 from orchestrator.model.normalise import normalise
 from orchestrator.model.recipe import Launch
 from orchestrator.model.signature import Frame, Signature
-from orchestrator.report.formats import FORMATS, render
+from orchestrator.report.formats.render import FORMATS, render
 from orchestrator.report.scrub import Scrubber
-from orchestrator.report.site import write_site
+from orchestrator.report.site.pages import write_site
 from tests.report.stores import entry, finding, lock, night, run, signature
 from tests.rigs.leaks import every_byte
 

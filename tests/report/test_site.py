@@ -7,9 +7,9 @@ import pytest
 
 from orchestrator.model.errors import BadInput
 from orchestrator.model.finding import Verdict
-from orchestrator.report.folder import MANIFEST, replace_site
-from orchestrator.report.site import write_site
-from orchestrator.report.strip import strip
+from orchestrator.report.site.folder import MANIFEST, replace_site
+from orchestrator.report.site.pages import write_site
+from orchestrator.report.site.search_story import strip
 from tests.report.stores import add_findings, days_ago, entry, finding, night, run
 
 ALWAYS = {"index.html", "results.json", "badge.json", "badge.svg", "feed.xml", "firstbad-files.json"}

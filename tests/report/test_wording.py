@@ -4,8 +4,8 @@ import pytest
 
 from orchestrator.model.finding import Culprit, Stretch, Verdict
 from orchestrator.model.lock import Move
-from orchestrator.report.data import entry_json, finding_json, probe_json
-from orchestrator.report.wording import facts, headline
+from orchestrator.report.formats.json_objects import entry_json, finding_json, probe_json
+from orchestrator.report.text.findings import facts, headline
 from tests.report.stores import MASK, add_findings, entry, finding
 
 BOUNDARY = {"axis": "lib", "culprit": "lib", "last_good": "1", "first_bad": "3"}

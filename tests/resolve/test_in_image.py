@@ -3,7 +3,7 @@
 import pytest
 
 from orchestrator.catalog import indexes
-from orchestrator.catalog.platforms import platform_tags
+from orchestrator.catalog.release import platform_tags
 from orchestrator.catalog.releases import Catalog
 from orchestrator.model.errors import Uninstallable
 from orchestrator.model.machine import Image, Interpreter, Target

@@ -3,7 +3,7 @@
 import pytest
 
 from orchestrator.model.lock import Distribution
-from orchestrator.resolve.torch_build import build_of
+from orchestrator.resolve.mirror import build_of
 from tests.rigs.locks import locked
 from tests.rigs.matrices import by_cell, run_scripts, shown
 

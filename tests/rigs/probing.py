@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from orchestrator.envs.existing import Existing
+from orchestrator.envs.prefix import Existing
 from orchestrator.model.checks import Scope
 from orchestrator.model.lock import Lock
 from orchestrator.model.recipe import Launch

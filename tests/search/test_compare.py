@@ -10,9 +10,8 @@ import pytest
 
 from orchestrator.model.quantity import MOST_ARRAYS, Measurement, Quantity
 from orchestrator.probe.measuring import without_versions
-from orchestrator.search.compare.arrays import Unreadable
 from orchestrator.search.compare.noisy import deviation, p_value
-from orchestrator.search.compare.steady import Steady
+from orchestrator.search.compare.steady import Steady, Unreadable
 
 
 def differ(before, after, file="", **tolerance):

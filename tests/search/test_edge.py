@@ -5,7 +5,7 @@ from packaging.specifiers import SpecifierSet
 
 from orchestrator.model.finding import Mark
 from orchestrator.questions.bounds import corrected
-from orchestrator.search.edge import next_towards_edge
+from orchestrator.search.boundary import next_towards_edge
 
 MARKS = {"+": Mark.GOOD, "-": Mark.BAD, "?": Mark.UNKNOWN}
 

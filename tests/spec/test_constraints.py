@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.spec.constraints import with_constraints
+from orchestrator.spec.pins import with_constraints
 
 
 def added(data, lines):

@@ -9,7 +9,7 @@ import pytest
 from orchestrator.model.errors import BadInput
 from orchestrator.spec.case import shipped_cases
 from orchestrator.spec.header import read_header
-from orchestrator.spec.matrix import Range, read_matrix
+from orchestrator.spec.matrix import ValueRange, read_matrix
 from orchestrator.system import folders
 from tests.rigs.nights import matrix, outcomes
 
@@ -56,7 +56,7 @@ def test_a_spec_as_people_type_and_save_it_reads_like_a_clean_one(read, encoding
     assert clean.axes == {
         "torch": ("2.10", "4.57.1"),
         "cuda": ("cu126",),
-        "numpy": (Range(range="<2,>=1.26"),),
+        "numpy": (ValueRange(range="<2,>=1.26"),),
     }
     assert read(TYPED.replace("\n", "\r\n"), encoding) == clean
 

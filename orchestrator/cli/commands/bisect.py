@@ -3,6 +3,7 @@ from typing import Any
 import click
 
 from orchestrator.cli import options
+from orchestrator.cli.options import form_of
 from orchestrator.model.errors import BadInput
 
 
@@ -64,7 +65,8 @@ def command(
     from orchestrator.api.asking import answer, in_project
     from orchestrator.api.bisect import bisect_request, pairs_request
     from orchestrator.cli.answers import keeping_answer, say_answer, say_dry_run
-    from orchestrator.cli.given import case_of, form_of, settings_of
+    from orchestrator.cli.case_options import case_of
+    from orchestrator.cli.progress import open_settings
     from orchestrator.questions.locate.releases import Search, read_as_of
     from orchestrator.spec.own_project import runs_pytest
 
@@ -87,6 +89,6 @@ def command(
     )
     if given["dry_run"]:
         return say_dry_run(request, given)
-    with settings_of(given) as shown, keeping_answer(shown, form) as settings:
+    with open_settings(given) as shown, keeping_answer(shown, form) as settings:
         found = answer(request, settings)
     return say_answer(found, form)

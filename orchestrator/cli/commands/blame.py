@@ -7,6 +7,7 @@ import click
 
 from orchestrator.cli import options
 from orchestrator.cli.exits import Exit
+from orchestrator.cli.options import form_of
 from orchestrator.model.errors import BadInput, Trouble
 
 
@@ -39,9 +40,10 @@ def command(good: str, bad: str, constraints: Path | None, **given: Any) -> int:
     """
     from orchestrator.api.asking import answer, in_project
     from orchestrator.api.blame import blame_request, has_revision, read_sides
-    from orchestrator.api.writing import write_constraints
+    from orchestrator.api.writing.tools import write_constraints
     from orchestrator.cli.answers import keeping_answer, say_answer, say_dry_run
-    from orchestrator.cli.given import case_of, form_of, project_of, settings_of
+    from orchestrator.cli.case_options import case_of, project_of
+    from orchestrator.cli.progress import open_settings
     from orchestrator.system.user_files import why_not_writable
 
     form = form_of(given)
@@ -63,14 +65,14 @@ def command(good: str, bad: str, constraints: Path | None, **given: Any) -> int:
         case = request.base.case
     if given["dry_run"]:
         return say_dry_run(request, given)
-    with settings_of(given) as shown, keeping_answer(shown, form) as settings:
+    with open_settings(given) as shown, keeping_answer(shown, form) as settings:
         found = answer(request, settings)
     code = say_answer(found, form)
     if constraints and (lines := found.finding.constraints):
         locks = (probe.lock for probe in found.probes if probe.id == found.finding.bad_probe)
         python = next((lock.python for lock in locks if lock), platform.python_version())
         try:
-            with settings_of(given) as settings:
+            with open_settings(given) as settings:
                 write_constraints(constraints, lines, case, python, settings)
         except (BadInput, Trouble) as refusal:
             # The answer has been printed, and a second piece of JSON must not follow it.

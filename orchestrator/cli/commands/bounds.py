@@ -4,6 +4,7 @@ import click
 
 from orchestrator.cli import options
 from orchestrator.cli.exits import Exit
+from orchestrator.cli.options import form_of
 
 
 @click.command("bounds", cls=options.WithCommand)
@@ -27,15 +28,16 @@ def command(packages: tuple[str, ...], scan: bool, write: bool, **given: Any) ->
     """
     from orchestrator.api.bounds import bounds, bounds_request
     from orchestrator.cli.answers import keeping_answer, say_dry_run, say_in_form
-    from orchestrator.cli.given import form_of, project_of, settings_of
+    from orchestrator.cli.case_options import project_of
+    from orchestrator.cli.progress import open_settings
     from orchestrator.model.finding import Verdict
-    from orchestrator.report.data import hosts_json
+    from orchestrator.report.formats.json_objects import hosts_json
 
     form = form_of(given)
     project, held = project_of(given)
     if given["dry_run"]:
         return say_dry_run(bounds_request(project, packages, held, scan=scan), given)
-    with settings_of(given) as shown, keeping_answer(shown, form) as settings:
+    with open_settings(given) as shown, keeping_answer(shown, form) as settings:
         answer = bounds(project, packages, scan=scan, write=write, held=held, settings=settings)
     finding, written = answer.finding, list(map(str, answer.written))
     say_in_form(

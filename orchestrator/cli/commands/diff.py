@@ -15,9 +15,9 @@ def command(matrix: str | None, markdown: bool, as_json: bool) -> int:
     from orchestrator.cli.grids import say_comparison
     from orchestrator.cli.terminal import say, say_json
     from orchestrator.matrix.compare import incompleteness
-    from orchestrator.report.data import comparison_json
-    from orchestrator.report.markdown import changes_markdown
-    from orchestrator.report.names import matrix_name
+    from orchestrator.matrix.series import matrix_name
+    from orchestrator.report.formats.json_objects import comparison_json
+    from orchestrator.report.formats.markdown import changes_markdown
     from orchestrator.report.publication import gather, newest_table
     from orchestrator.store.store import Store
 

@@ -7,7 +7,7 @@ from orchestrator.cli import options
 from orchestrator.cli.exits import Exit
 
 if TYPE_CHECKING:
-    from orchestrator.api.check import Check
+    from orchestrator.api.doctor import Check
 
 
 @click.command("doctor")
@@ -17,10 +17,10 @@ if TYPE_CHECKING:
 def command(as_json: bool, **given: Any) -> int:
     """Check this machine, or each host, and say what is missing."""
     from orchestrator.api.doctor import checks
-    from orchestrator.cli.given import settings_of
+    from orchestrator.cli.progress import open_settings
     from orchestrator.cli.terminal import say, say_json
 
-    with settings_of(given) as settings:
+    with open_settings(given) as settings:
         if settings.hosts:
             from orchestrator.api.host_checks import host_checks
 

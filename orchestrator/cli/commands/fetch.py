@@ -17,14 +17,14 @@ def command(matrix: str, as_json: bool, **given: Any) -> int:
 
     It also builds source distributions. The nodes must share this cache.
     """
-    from orchestrator.cli.given import settings_of
+    from orchestrator.cli.progress import open_settings
     from orchestrator.cli.terminal import say, say_json
     from orchestrator.matrix.fetch import fetch
     from orchestrator.model.cell import describe
     from orchestrator.model.outcome import Outcome
     from orchestrator.model.phrases import counted
 
-    with settings_of(given) as settings:
+    with open_settings(given) as settings:
         fetched = fetch(matrix, settings=settings)
     if as_json:
         say_json({**asdict(fetched), "cache": str(fetched.cache)})

@@ -28,10 +28,10 @@ def command(matrix: str | None, out: Path, kind: str | None, with_logs: bool, up
 
     Name a matrix to report on it alone.
     """
-    from orchestrator.report.formats import render
-    from orchestrator.report.markers import update_between_markers
-    from orchestrator.report.names import matrix_name
-    from orchestrator.report.site import write_site
+    from orchestrator.matrix.series import matrix_name
+    from orchestrator.report.formats.markdown import update_between_markers
+    from orchestrator.report.formats.render import render
+    from orchestrator.report.site.pages import write_site
     from orchestrator.store.store import Store
 
     if update and kind not in (None, "markdown"):

@@ -6,11 +6,11 @@ import click
 
 from orchestrator.cli import options
 from orchestrator.cli.exits import Exit
-from orchestrator.cli.help import Command
+from orchestrator.cli.options import SectionedCommand
 from orchestrator.model.errors import BadInput
 
 
-@click.command("run", cls=Command)
+@click.command("run", cls=SectionedCommand)
 @click.argument("matrix", type=click.Path())
 @click.option(
     "--fail-on",
@@ -40,11 +40,12 @@ def command(matrix: str, fail_on: Literal["any", "new"], shard: str | None, **gi
     """
     from orchestrator.api.run import preview_run, run
     from orchestrator.cli.answers import keeping_answer, say_preview
-    from orchestrator.cli.given import pairs, settings_of, with_secrets
+    from orchestrator.cli.case_options import pairs, with_secrets
     from orchestrator.cli.grids import say_ran
+    from orchestrator.cli.progress import open_settings
     from orchestrator.cli.terminal import say_json
     from orchestrator.matrix.selection import Selection
-    from orchestrator.report.data import comparison_json, entry_json, finding_json, hosts_json
+    from orchestrator.report.formats.json_objects import comparison_json, entry_json, finding_json, hosts_json
     from orchestrator.spec.matrix import read_matrix
 
     cell: dict[str, list[str]] = {}
@@ -55,11 +56,11 @@ def command(matrix: str, fail_on: Literal["any", "new"], shard: str | None, **gi
     spec = read_matrix(matrix)
     spec = replace(spec, cases=tuple(with_secrets(case, given["secrets"]) for case in spec.cases))
     if given["dry_run"]:
-        with settings_of(given) as settings:
+        with open_settings(given) as settings:
             preview = preview_run(spec, select=select, settings=settings)
         return say_preview(preview, as_json=given["as_json"])
     with (
-        settings_of(given) as shown,
+        open_settings(given) as shown,
         keeping_answer(shown, "json" if given["as_json"] else "text", of_a_run=True) as settings,
     ):
         ran = run(spec, select=select, bisect_new=given["bisect_new"], settings=settings)

@@ -5,6 +5,7 @@ import click
 
 from orchestrator.cli import options
 from orchestrator.cli.exits import Exit
+from orchestrator.cli.options import form_of
 
 if TYPE_CHECKING:
     from orchestrator.model.upgrade import Upgrade
@@ -27,15 +28,16 @@ def command(write: bool, **given: Any) -> int:
     """
     from orchestrator.api.upgrade import upgrade, upgrade_request
     from orchestrator.cli.answers import keeping_answer, say_dry_run
-    from orchestrator.cli.given import form_of, project_of, settings_of
+    from orchestrator.cli.case_options import project_of
+    from orchestrator.cli.progress import open_settings
     from orchestrator.cli.terminal import say_json
-    from orchestrator.report.upgrades import pull_request, upgrade_json
+    from orchestrator.report.text.upgrades import pull_request, upgrade_json
 
     form = form_of(given)
     project, held = project_of(given)
     if given["dry_run"]:
         return say_dry_run(upgrade_request(project, held), given)
-    with settings_of(given) as shown, keeping_answer(shown, form) as settings:
+    with open_settings(given) as shown, keeping_answer(shown, form) as settings:
         result = upgrade(project, write=write, held=held, settings=settings)
     if form == "json":
         say_json(upgrade_json(result), result.probes)
@@ -53,7 +55,7 @@ def command(write: bool, **given: Any) -> int:
 
 def _say(result: "Upgrade") -> None:
     from orchestrator.cli.terminal import plain, say, say_facts, say_table
-    from orchestrator.report import upgrades
+    from orchestrator.report.text import upgrades
 
     say(upgrades.headline(result), "bold")
     # An error goes on a line of its own, below its reason.

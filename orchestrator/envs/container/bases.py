@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.catalog import references
-from orchestrator.catalog.platforms import platform_tags
 from orchestrator.catalog.registry import ImageManifest
+from orchestrator.catalog.release import platform_tags
 from orchestrator.envs.cache import Cache
 from orchestrator.envs.container import running
 from orchestrator.envs.container.engine import BuildFailed, Engine, ImagePython, recipe

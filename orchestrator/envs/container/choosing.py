@@ -3,8 +3,7 @@
 import os
 
 from orchestrator.envs.cache import Cache
-from orchestrator.envs.container.apptainer.engine import Apptainer
-from orchestrator.envs.container.apptainer.program import is_installed
+from orchestrator.envs.container.apptainer import Apptainer, is_installed
 from orchestrator.envs.container.docker.engine import Docker
 from orchestrator.envs.container.engine import Engine, EngineInfo
 from orchestrator.model.errors import Trouble, Unmet

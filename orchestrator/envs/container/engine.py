@@ -70,7 +70,7 @@ class Mount:
 
 
 @dataclass(frozen=True)
-class Request:
+class ContainerSpec:
     """A request describes one container. Its only process is `start.py`, which finds the command in `control`."""
 
     start: ImagePython
@@ -164,10 +164,10 @@ class Engine(Protocol):
     def keep(self, item: str, base: str, links: Sequence[str]) -> None:
         """Record a built image in the cache."""
 
-    def run(self, request: Request, output: Output, is_overdue: Callable[[], bool]) -> bool:
+    def run(self, request: ContainerSpec, output: Output, is_overdue: Callable[[], bool]) -> bool:
         """Run a container until it ends or `is_overdue`. Return whether the engine saw it run out of memory."""
 
-    def enter(self, request: Request, output: Output) -> None:
+    def enter(self, request: ContainerSpec, output: Output) -> None:
         """Run a container with our standard input, and on the user's terminal if there is one."""
 
     def sweep(self) -> None:

@@ -77,7 +77,7 @@ class Containers:
 
     @contextmanager
     def opened(self, lock: Lock, watch: Watch) -> Iterator[Environment]:
-        from orchestrator.envs.container.container import Container
+        from orchestrator.envs.container.running import Container
 
         layering = self._layering(lock, watch)
         own = f"envs/{lock.digest[:16]}", 100 * KB

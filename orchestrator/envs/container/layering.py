@@ -1,4 +1,4 @@
-"""Build an image that holds exactly the packages of one lock."""
+"""Build an image that holds exactly the packages of one lock, including those that are built from source."""
 
 import json
 import re
@@ -7,17 +7,19 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from orchestrator.catalog import interpreters
-from orchestrator.envs import links
+from orchestrator.catalog import git, interpreters
+from orchestrator.envs import install, links
 from orchestrator.envs.cache import Cache
-from orchestrator.envs.container import sources
+from orchestrator.envs.container import running
 from orchestrator.envs.container.bases import BaseImages, Survey, scripts_hash
-from orchestrator.envs.container.engine import BuildFailed, Engine, ImagePython, Layer
+from orchestrator.envs.container.engine import BuildFailed, Command, Engine, ImagePython, Layer
+from orchestrator.envs.install import Installer
 from orchestrator.envs.pool import UNPACKED, Pool, item_name
 from orchestrator.model.errors import Trouble, Uninstallable
 from orchestrator.model.events import Stage
-from orchestrator.model.lock import Lock
+from orchestrator.model.lock import Distribution, Lock
 from orchestrator.model.machine import Image
+from orchestrator.system import folders, inherit, uv
 from orchestrator.system.watch import Watch
 
 _SITE_PACKAGES = re.compile(r"lib[^/]*/python[^/]*/site-packages/(.*)")
@@ -119,7 +121,7 @@ class Layering:
                 self.watch.say(
                     f"building {dist.name} {dist.version} in {self.image.reference}", Stage.BUILDING
                 )
-                build = partial(sources.build, dist, lock, builder)
+                build = partial(build_source, dist, lock, builder)
                 self.pool.add(item_name(dist, lock), build, interpreters.own(), scratch, self.watch)
 
     def _files(self, item: str) -> dict[str, Path]:
@@ -183,3 +185,73 @@ def _for_python(script: Path, python: str) -> Path | bytes:
 def _verify(lock: Lock, log: str) -> None:
     listed = re.search(r"firstbad: holds (\{.*\})", log)
     lock.check(json.loads(listed[1]) if listed else {}, "the image")
+
+
+# Build a source distribution, a git checkout or the user's project for an image.
+#
+# The build runs in a throw-away container, against the image's Python, compiler and torch. Only the installed
+# files are kept, so an index's credentials never reach an image.
+
+
+def build_source(
+    dist: Distribution, lock: Lock, builder: ImagePython, installer: Installer
+) -> tuple[Path, list[str]]:
+    """Build and install a distribution in `builder`. Return the prefix and the installed paths in it."""
+    folder, indexes, watch = installer.folder, installer.indexes, installer.watch
+    variables = {
+        "NETRC": str(Path.home() / ".netrc"),
+        **inherit.inherited(*inherit.NETWORK, *inherit.IDENTITY, "NETRC", "MAX_JOBS", "UV_HTTP_*"),
+        **inherit.inherited("UV_NATIVE_TLS", "UV_SYSTEM_CERTS", "UV_INSECURE_HOST"),
+        **uv.index_variables(indexes, folder),
+        **dict.fromkeys(("UV_NO_CONFIG", "UV_NO_PROGRESS", "UV_NO_WRAP", "NO_COLOR"), "1"),
+        "UV_PYTHON": builder.python,
+        "UV_CACHE_DIR": str(folder / "uv"),
+        "HOME": str(folder),
+    }
+    local = [folders.path_of(url) for url in (*indexes.urls, dist.url) if url.startswith("file:")]
+
+    def pip_install(*arguments: str, limit: float = uv.LIMIT) -> None:
+        command = Command(
+            [
+                *install.prefix_in_container(lock.builds.get(dist.name)),
+                uv.binary(),
+                "pip",
+                "install",
+                *arguments,
+            ],
+            folder,
+            folder,
+            variables,
+            read=[Path(uv.binary()), *local],
+            programs=[folder / "tools" / "bin"],
+            network=True,
+        )
+        code, printed = running.capture(builder, command, watch, limit)
+        if code:
+            raise uv.failure(printed, variables)
+
+    source = _checkout(dist, folder, watch) if dist.kind == "git" else installer.source(dist)
+    arguments = ["--prefix=prefix", "--no-sources", *source]
+    if settings := lock.builds.get(dist.name):
+        if tools := install.build_tools(settings, lock):
+            pip_install("--target=tools", *tools)
+        variables |= {"PYTHONPATH": str(folder / "tools"), **settings.env}
+        pip_install(*arguments, "--no-build-isolation", *settings.arguments, limit=install.BUILD_LIMIT)
+    elif lock.as_of:
+        pip_install(*arguments, f"--exclude-newer={lock.as_of.isoformat()}")
+    else:
+        pip_install(*arguments)
+    return folder / "prefix", install.installed_paths(dist, lock, folder / "prefix")
+
+
+def _checkout(dist: Distribution, folder: Path, watch: Watch) -> list[str]:
+    """Clone on the host, because the container lacks the user's keys and may lack git. Return uv's arguments."""
+    repository, commit, fragment = git.split(dist.url)
+    git.run("clone", "--quiet", "--no-checkout", "--", repository, "source", folder=folder, watch=watch)
+    for words in (
+        ["fetch", "--quiet", "origin", commit or "HEAD"],
+        ["checkout", "--quiet", "FETCH_HEAD"],
+        ["submodule", "update", "--quiet", "--init", "--recursive"],
+    ):
+        git.run(*words, folder=folder / "source", watch=watch)
+    return ["--no-deps", f"./source/{fragment.partition('subdirectory=')[2]}"]

@@ -1,4 +1,4 @@
-"""Run one command in a new container, with any engine.
+"""Run a probe's commands in new containers, with any engine, through the same interface as a venv.
 
 The container runs `scripts/start.py`. It shares a control folder with us, through which it gets the command,
 is told to stop, and says how the command ended.
@@ -11,16 +11,18 @@ import secrets
 import shutil
 import signal
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from orchestrator.catalog.interpreters import INSIDE
 from orchestrator.envs.container import limits
-from orchestrator.envs.container.engine import CONTROL, Command, ImagePython, Mount, Output, Request
+from orchestrator.envs.container.engine import CONTROL, Command, ContainerSpec, ImagePython, Mount, Output
+from orchestrator.envs.environment import Invocation, top_level_modules
 from orchestrator.model.errors import Trouble, Unmet
-from orchestrator.system import folders
+from orchestrator.system import folders, inherit
 from orchestrator.system.process import ExitStatus, Stop
 from orchestrator.system.watch import Watch
 
@@ -140,7 +142,9 @@ def ask(start: ImagePython, patterns: Sequence[str], watch: Watch) -> dict[str, 
 
 
 @contextmanager
-def _prepared(start: ImagePython, command: Command, marker: str, *, interactive: bool) -> Iterator[Request]:
+def _prepared(
+    start: ImagePython, command: Command, marker: str, *, interactive: bool
+) -> Iterator[ContainerSpec]:
     """Fill the control folder. While we hold the lock on `alive`, the container runs and no sweep removes it."""
     variables, read, written = limits.host_mounts(command.variables)
     with (
@@ -166,10 +170,10 @@ def _prepared(start: ImagePython, command: Command, marker: str, *, interactive:
             *(Mount(path, path, False) for path in (*written, *command.write, command.scratch)),
             Mount(control, Path(CONTROL), False),
         ]
-        yield Request(start, command, control, list({one.target: one for one in mounts}.values()))
+        yield ContainerSpec(start, command, control, list({one.target: one for one in mounts}.values()))
 
 
-def _ending(request: Request, *, stopped: bool, out_of_memory: bool) -> ExitStatus:
+def _ending(request: ContainerSpec, *, stopped: bool, out_of_memory: bool) -> ExitStatus:
     ending, program = {}, request.command.argv[0]
     with suppress(FileNotFoundError, ValueError):
         ending = json.loads((request.control / "ending.json").read_text())
@@ -184,3 +188,64 @@ def _ending(request: Request, *, stopped: bool, out_of_memory: bool) -> ExitStat
     if status is not None and status >= 0:
         return ExitStatus(code=status, stopped=stopped, out_of_memory=killed)
     return ExitStatus(signal=-status if status else signal.SIGKILL, stopped=stopped, out_of_memory=killed)
+
+
+@dataclass(frozen=True)
+class Container:
+    """Run each command in a new container of one image."""
+
+    folder: Path
+    start: ImagePython
+    programs: Path
+    paths: Mapping[str, Sequence[str]]
+    watch: Watch
+
+    def run(self, invocation: Invocation, output: Callable[[bytes], None], stop: Stop) -> ExitStatus:
+        return run(self.start, self._command(invocation), lambda _, chunk: output(chunk), stop, self.watch)
+
+    def enter(self, invocation: Invocation) -> int:
+        def show(stream: int, chunk: bytes) -> None:
+            while chunk:
+                chunk = chunk[os.write(stream, chunk) :]
+
+        ended = enter(self.start, self._command(invocation), show)
+        return -ended.signal if ended.signal else ended.code or 0
+
+    def owner(self, path: str) -> str | None:
+        parts = path.split("/")
+        wanted = {parts[0], "/".join(parts[:2])}
+        return next((name for name, paths in reversed(list(self.paths.items())) if wanted & set(paths)), None)
+
+    def modules(self) -> Mapping[str, set[str]]:
+        return {name: top_level_modules(paths) for name, paths in self.paths.items()}
+
+    def borrows(self, program: str) -> bool:
+        return False
+
+    def uninstalled(self) -> list[str]:
+        """Return nothing, because a probe's edits are gone with its container."""
+        return []
+
+    def read(self, patterns: Sequence[str]) -> dict[str, str]:
+        return ask(self.start, patterns, self.watch) if patterns else {}
+
+    def settle(self) -> bool:
+        """Return True, because a probe's edits are discarded with its container."""
+        return True
+
+    def _command(self, invocation: Invocation) -> Command:
+        # The image does not know our user, and torch.compile asks for a name.
+        names = {"USER": "firstbad", **inherit.inherited(*inherit.IDENTITY, "TZ")}
+        scratch = invocation.scratch
+        return Command(
+            [*invocation.through, *invocation.argv],
+            scratch / "work",
+            scratch,
+            {**names, **invocation.variables},
+            read=invocation.outside,
+            write=[self.folder, *filter(Path.is_dir, invocation.shared)],
+            programs=list(filter(None, [invocation.programs, self.programs])),
+            gpus=invocation.gpus,
+            network=True,
+            is_probe=True,
+        )

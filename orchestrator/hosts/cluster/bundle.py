@@ -18,7 +18,7 @@ from packaging import tags
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from orchestrator.catalog.platforms import OLD_NAMES, nearest_glibc
+from orchestrator.catalog.release import OLD_NAMES, nearest_glibc
 from orchestrator.hosts.cluster import code
 from orchestrator.model.errors import Trouble, Uninstallable
 from orchestrator.model.events import Stage

@@ -1,6 +1,7 @@
-"""Wrap Dask's asynchronous client and scheduler in calls that any thread can make."""
+"""Dask's asynchronous client and scheduler, behind calls that any thread can make, and the job's TLS key."""
 
 import asyncio
+import json
 import logging
 import socket
 import threading
@@ -8,6 +9,7 @@ import warnings
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
 import dask
@@ -15,7 +17,7 @@ from distributed import Client, Scheduler
 from distributed.security import Security
 from distributed.versions import VersionMismatchWarning
 
-from orchestrator.hosts.cluster import service, tls
+from orchestrator.hosts.cluster import service
 from orchestrator.hosts.cluster.messages import Envelope
 from orchestrator.model.errors import Trouble
 
@@ -26,6 +28,9 @@ SETTINGS = {
     # Python 3.11 can deadlock if a thread starts while the profiler reads the stacks, and we start many.
     "distributed.worker.profile.enabled": False,
 }
+
+Key = tuple[str, str]
+"""A key is the private key and its certificate, both as PEM."""
 
 
 class Loop:
@@ -125,8 +130,8 @@ class PrivateScheduler:
     """This Dask scheduler serves one job. It listens only on loopback, until a queue's nodes need more."""
 
     def __init__(self, loop: Loop) -> None:
-        self.loop, self.key = loop, tls.new_key()
-        self._security = tls.security(self.key)
+        self.loop, self.key = loop, new_tls_key()
+        self._security = tls_security(self.key)
 
         async def start() -> Any:
             with dask.config.set(SETTINGS):
@@ -168,3 +173,48 @@ class PrivateScheduler:
         self.connection.close()
         with suppress(OSError):
             self.loop.start(self._scheduler.close()).result(5)
+
+
+# Each job has its own TLS key and certificate. Its client, scheduler and workers trust only their holders.
+
+
+def new_tls_key() -> Key:
+    """Make a key whose certificate is backdated.
+
+    Dask's temporary certificate is valid only from this second, which shuts out a host whose clock is behind.
+    """
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes, serialization
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "firstbad")])
+    certificate = x509.CertificateBuilder(
+        issuer_name=name,
+        subject_name=name,
+        public_key=key.public_key(),
+        serial_number=x509.random_serial_number(),
+        not_valid_before=now - timedelta(days=2),
+        not_valid_after=now + timedelta(days=90),
+    ).sign(key, hashes.SHA256())
+    pem = serialization.Encoding.PEM
+    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    return private.decode(), certificate.public_bytes(pem).decode()
+
+
+def tls_security(key: Key) -> Security:
+    roles = {
+        f"tls_{role}_{part}": text
+        for role in ("client", "scheduler", "worker")
+        for part, text in zip(("key", "cert"), key, strict=True)
+    }
+    return Security(require_encryption=True, tls_ca_file=key[1], **roles)  # type: ignore[no-untyped-call]
+
+
+def to_line(key: Key) -> str:
+    return json.dumps(key) + "\n"
+
+
+def from_line(line: str) -> Key:
+    private, certificate = json.loads(line)
+    return private, certificate

@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 from orchestrator.catalog import git
-from orchestrator.hosts.cluster.messages import Request
+from orchestrator.hosts.cluster.messages import Call
 from orchestrator.model.plain import digest, to_json
 from orchestrator.model.recipe import Launch
 from orchestrator.model.requirement import SNAPSHOT, split_snapshot
@@ -31,7 +31,7 @@ class FileSync:
         self._fingerprints: dict[str, str] = {}
         self._mutex = threading.Lock()
 
-    def with_files(self, request: Request, watch: Watch) -> Request:
+    def with_files(self, request: Call, watch: Watch) -> Call:
         """Return the request with a list of the snapshots that the worker must have for it."""
         lock = request.order.lock if request.order else request.lock
         urls = [dist.url for dist in lock.distributions] if lock else []

@@ -13,7 +13,7 @@ from orchestrator.catalog.interpreters import is_version
 from orchestrator.envs.container.engine import APPTAINER
 from orchestrator.hosts.cluster.file_sync import FileSync, relocated
 from orchestrator.hosts.cluster.host import Lost, Silent
-from orchestrator.hosts.cluster.messages import Reply, Request, WorkerInfo
+from orchestrator.hosts.cluster.messages import Call, Reply, WorkerInfo
 from orchestrator.hosts.cluster.worker_table import Fits, LiveWorker, Need, Site, WorkerTable
 from orchestrator.hosts.local import LocalHost
 from orchestrator.hosts.slots import gpus_wanted
@@ -104,7 +104,7 @@ class Cluster:
             able = self._compatible(
                 machine, build, target.platforms[0], image=bool(target.image), tools=False
             )
-        request = self._file_sync.with_files(Request("resolve", recipe=recipe, target=target), watch)
+        request = self._file_sync.with_files(Call("resolve", recipe=recipe, target=target), watch)
 
         def work(worker: LiveWorker) -> Lock | None:
             if proxy := self._proxy(worker, request, build, watch):
@@ -120,7 +120,7 @@ class Cluster:
         return min(self._missing(self._fits_lock(machine, lock), lock).values(), key=_total_size, default={})
 
     def fetch(self, machine: Machine, lock: Lock, watch: Watch) -> None:
-        request = self._file_sync.with_files(Request("fetch", lock=lock), watch)
+        request = self._file_sync.with_files(Call("fetch", lock=lock), watch)
 
         def work(worker: LiveWorker) -> None:
             if not self._download_for(worker, request, lock, watch):
@@ -130,7 +130,7 @@ class Cluster:
 
     def probe(self, machine: Machine, order: Order, watch: Watch) -> Result:
         lock, launch = order.lock, order.launch
-        request = self._file_sync.with_files(Request("probe", order=order), watch)
+        request = self._file_sync.with_files(Call("probe", order=order), watch)
         gpus, work_id = gpus_wanted(launch, machine), (lock.digest, launch.digest)
         able, errors = self._fits_lock(machine, lock), self._errors[work_id]
         for site, info in self._known():
@@ -168,7 +168,7 @@ class Cluster:
         return self._dispatch(self._prefer_cached(Need(fits, gpus, avoid=set(errors)), lock), work, watch)
 
     def read(self, machine: Machine, lock: Lock, patterns: Sequence[str], watch: Watch) -> dict[str, str]:
-        request = self._file_sync.with_files(Request("read", lock=lock, names=tuple(patterns)), watch)
+        request = self._file_sync.with_files(Call("read", lock=lock, names=tuple(patterns)), watch)
 
         def work(worker: LiveWorker) -> dict[str, str]:
             self._download_for(worker, request, lock, watch)
@@ -213,7 +213,7 @@ class Cluster:
                         raise Trouble(f"{worker.host.name}: {error}") from error
             need, tries_left = replace(need, avoid={*need.avoid, worker.host.name}), tries_left - 1
 
-    def _ask(self, worker: LiveWorker, request: Request, build: str | None, watch: Watch) -> Reply:
+    def _ask(self, worker: LiveWorker, request: Call, build: str | None, watch: Watch) -> Reply:
         return worker.host.ask(replace(request, python=self._paths.get((worker.site, build or ""))), watch)
 
     def _describe(
@@ -225,7 +225,7 @@ class Cluster:
             alike = (info.machine.kind, info.machine.platforms) == (machine.kind, machine.platforms)
             return site is home and alike and info.interpreters == own.interpreters
 
-        request = Request("target", python=python, image=image)
+        request = Call("target", python=python, image=image)
         is_number = python is not None and "/" not in python and not image
         lacking = is_number and not any(is_version(one, python or "") for one in own.interpreters)
         need = Need(same, cost={machine.name: -1})
@@ -305,7 +305,7 @@ class Cluster:
                 if _is_in_cache(lock, worker) and (proxy := self._proxies.get(worker.site)):
                     answers[file_system] = proxy.missing(proxy.machine, lock)
                 else:
-                    answers[file_system] = worker.host.ask(Request("missing", lock=lock), Watch()).sizes
+                    answers[file_system] = worker.host.ask(Call("missing", lock=lock), Watch()).sizes
         return {
             worker.host.name: answers[file_system]
             for worker, file_system in shared.items()
@@ -332,9 +332,7 @@ class Cluster:
             need, cost=cost | {name: 2 * size + need.cost.get(name, 0) for name, size in sizes.items()}
         )
 
-    def _proxy(
-        self, worker: LiveWorker, request: Request, build: str | None, watch: Watch
-    ) -> LocalHost | None:
+    def _proxy(self, worker: LiveWorker, request: Call, build: str | None, watch: Watch) -> LocalHost | None:
         """Return the proxy of an offline site, or None if the worker has to download for itself.
 
         `build` is the Python that the work is for, or None for an image.
@@ -352,7 +350,7 @@ class Cluster:
             raise Trouble(f"It is offline, so this machine must have its Python too, at {path}.")
         return None
 
-    def _download_for(self, worker: LiveWorker, request: Request, lock: Lock, watch: Watch) -> bool:
+    def _download_for(self, worker: LiveWorker, request: Call, lock: Lock, watch: Watch) -> bool:
         """Download the lock's files on behalf of an offline host. Return False if the host is not offline."""
         proxy = self._proxy(worker, request, None if lock.image else lock.python_build, watch)
         if proxy and proxy.missing(proxy.machine, lock):
@@ -366,7 +364,7 @@ class Cluster:
             if new := tuple(path for path in paths if (file_system, path) not in self._fingerprints):
                 need = Need(lambda one, there: _file_system(one, there) == file_system)
                 found = self._dispatch(
-                    need, lambda worker: worker.host.ask(Request("fingerprint", names=new), watch), watch
+                    need, lambda worker: worker.host.ask(Call("fingerprint", names=new), watch), watch
                 )
                 self._fingerprints.update(
                     {(file_system, path): fingerprint for path, fingerprint in found.texts.items()}

@@ -9,7 +9,7 @@ from concurrent.futures import CancelledError, Future, wait
 from contextlib import suppress
 from dataclasses import replace
 
-from orchestrator.hosts.cluster.messages import Envelope, Reply, Request, WorkerSettings
+from orchestrator.hosts.cluster.messages import Call, Envelope, Reply, WorkerSettings
 from orchestrator.hosts.cluster.provider import Worker
 from orchestrator.model.errors import Cancelled, FirstbadError, Trouble
 from orchestrator.model.events import Stage
@@ -47,7 +47,7 @@ class Host:
         self._ping: Future[Envelope] | None = None
         self._since_ping = 0.0
         worker.transport.subscribe(self._session, self._relay_progress)
-        info = self.ask(Request("open", settings=settings), watch).info
+        info = self.ask(Call("open", settings=settings), watch).info
         assert info
         self.info = replace(info, slots=min(info.slots, worker.threads or info.slots))
         self.name = info.machine.name
@@ -63,11 +63,11 @@ class Host:
         """
         self._since_ping += waited
         if self._since_ping > PING_EVERY and (not self._ping or self._ping.done()):
-            self._ping, self._since_ping = self._send(Request("ping")), 0.0
+            self._ping, self._since_ping = self._send(Call("ping")), 0.0
         hung = f"It has not answered for {HUNG_AFTER:.0f} seconds." if self._since_ping > HUNG_AFTER else None
         self.lost = self.lost or hung or self._worker.gone()
 
-    def ask(self, request: Request, watch: Watch) -> Reply:
+    def ask(self, request: Call, watch: Watch) -> Reply:
         """Send a request, upload any snapshots that the worker lacks for it, and return the reply."""
         reply = self._exchange(request, watch)
         if reply.lacks:
@@ -81,11 +81,11 @@ class Host:
         """Send the snapshots that the worker lacks. Each goes once, even if many probes need it at once."""
         with self._sending:
             # With no paths to fingerprint, the reply says only which snapshots are missing.
-            for name in self._exchange(Request("fingerprint", snapshots=snapshots), watch).lacks:
+            for name in self._exchange(Call("fingerprint", snapshots=snapshots), watch).lacks:
                 watch.say(f"sending files to {self.name}")
                 with tempfile.TemporaryFile() as packed:
                     self._snapshots.pack(name, packed)
-                    size, request = packed.tell(), Request("receive", names=(secrets.token_hex(8),))
+                    size, request = packed.tell(), Call("receive", names=(secrets.token_hex(8),))
                     packed.seek(0)
                     while chunk := packed.read(CHUNK):
                         complete = (name,) if packed.tell() == size else ()
@@ -93,18 +93,18 @@ class Host:
 
     def close(self) -> None:
         if not (self.lost or self.is_silent):
-            wait([self._send(Request("close"))], STOP_TIMEOUT)
+            wait([self._send(Call("close"))], STOP_TIMEOUT)
 
     def _relay_progress(self, event: Sequence[str]) -> None:
         request_id, doing, stage = event
         if watch := self._watches.get(request_id):
             watch.say(f"{doing} on {self.name}", Stage(stage))
 
-    def _send(self, request: Request, attachment: bytes = b"") -> Future[Envelope]:
+    def _send(self, request: Call, attachment: bytes = b"") -> Future[Envelope]:
         envelope = Envelope(to_json(replace(request, session=self._session)), attachment)
         return self._worker.transport.send(self._worker.address, envelope, as_task=request.verb == "probe")
 
-    def _exchange(self, request: Request, watch: Watch, attachment: bytes = b"") -> Reply:
+    def _exchange(self, request: Call, watch: Watch, attachment: bytes = b"") -> Reply:
         watch.check()
         request = replace(request, id=secrets.token_hex(8))
         self._watches[request.id] = watch
@@ -122,12 +122,12 @@ class Host:
             raise error
         return reply
 
-    def _wait(self, request: Request, answer: Future[Envelope], watch: Watch) -> Reply:
+    def _wait(self, request: Call, answer: Future[Envelope], watch: Watch) -> Reply:
         began, deadline = time.monotonic(), None
         while not wait([answer], 0.1).done:
             if watch.cancelled.is_set() and not deadline:
                 # Its answer is still awaited, as the slot and the GPUs are free only then.
-                self._send(Request("cancel", names=(request.id,)))
+                self._send(Call("cancel", names=(request.id,)))
                 deadline = time.monotonic() + STOP_TIMEOUT
             if deadline and (self.is_silent or time.monotonic() > deadline):
                 raise Cancelled
@@ -138,7 +138,7 @@ class Host:
                 raise self._loss(f"Its worker did not describe the host in {OPEN_TIMEOUT:.0f} seconds.")
             # A probe is left to run, as it may be hours along. Anything else is quickly done again.
             if self.is_silent and request.verb != "probe":
-                self._send(Request("cancel", names=(request.id,)))
+                self._send(Call("cancel", names=(request.id,)))
                 raise Silent("It does not answer.")
         try:
             return from_json(Reply, answer.result().text)

@@ -74,7 +74,7 @@ class Health:
 
 
 @dataclass(frozen=True)
-class Request:
+class Call:
     verb: Verb
     session: str = ""
     id: str = ""

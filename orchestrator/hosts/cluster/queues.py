@@ -21,7 +21,7 @@ from dask_jobqueue.pbs import PBSJob
 from dask_jobqueue.slurm import SLURMJob
 from distributed.utils import get_ip_interface
 
-from orchestrator.hosts.cluster import tls
+from orchestrator.hosts.cluster import connection
 from orchestrator.hosts.cluster.connection import PrivateScheduler
 from orchestrator.hosts.cluster.messages import WorkerSettings
 from orchestrator.hosts.cluster.provider import Worker
@@ -194,7 +194,7 @@ class Queue:
             text=True,
             start_new_session=True,
         )
-        (self._folder / "key").write_text(tls.to_line(self._scheduler.key))
+        (self._folder / "key").write_text(connection.to_line(self._scheduler.key))
 
     def _state(self, number: str) -> str | None:
         """Return a job's state, or None once it has left the queue.

@@ -21,11 +21,11 @@ from orchestrator.envs.cache import Cache
 from orchestrator.hosts import set_up
 from orchestrator.hosts.cluster import code, file_sync
 from orchestrator.hosts.cluster.messages import (
+    Call,
     Envelope,
     ErrorInfo,
     Health,
     Reply,
-    Request,
     WorkerInfo,
     WorkerSettings,
 )
@@ -81,7 +81,7 @@ def close_all() -> None:
 def _answer(envelope: Envelope, worker: Any, abandoned: Callable[[], bool]) -> Envelope:
     back: dict[str, str] = {}
     try:
-        request = from_json(Request, envelope.text)
+        request = from_json(Call, envelope.text)
         if request.settings:
             _sessions[request.session] = Session(request.settings)
         if not (session := _sessions.get(request.session)):
@@ -91,7 +91,7 @@ def _answer(envelope: Envelope, worker: Any, abandoned: Callable[[], bool]) -> E
                 path: quote(str(session.snapshots.folder / name))
                 for path, name in request.repositories.items()
             }
-            request = from_json(Request, file_sync.redirected(envelope.text, moves))
+            request = from_json(Call, file_sync.redirected(envelope.text, moves))
             back = {there: here for here, there in moves.items()}
         if request.verb == "close":
             del _sessions[request.session]
@@ -134,7 +134,7 @@ class Session:
 
     def answer(
         self,
-        request: Request,
+        request: Call,
         attachment: bytes,
         say: Callable[[str, Stage], None],
         abandoned: Callable[[], bool],
@@ -166,7 +166,7 @@ class Session:
             self._holding.close()
 
     def _watched(
-        self, request: Request, say: Callable[[str, Stage], None], abandoned: Callable[[], bool]
+        self, request: Call, say: Callable[[str, Stage], None], abandoned: Callable[[], bool]
     ) -> Reply:
         cancelled = self._cancelled.setdefault(request.id, threading.Event())
         done, last_said = threading.Event(), ""
@@ -198,30 +198,30 @@ class Session:
                 self._running -= 1
                 self._change.notify_all()
 
-    def _work(self, request: Request, watch: Watch) -> Reply:
+    def _work(self, request: Call, watch: Watch) -> Reply:
         host, machine = self._host, self._host.machine
         if request.python and request.verb != "target":
             with suppress(Unmet):
                 host.target(machine, request.python, None, watch)
         match request:
-            case Request("open"):
+            case Call("open"):
                 return Reply(info=self._info())
-            case Request("inspect"):
+            case Call("inspect"):
                 return Reply(health=self._health(request.names))
-            case Request("fingerprint"):
+            case Call("fingerprint"):
                 return Reply(texts={path: file_sync.fingerprint(path) for path in request.names})
-            case Request("target"):
+            case Call("target"):
                 return Reply(target=host.target(machine, request.python, request.image, watch))
-            case Request("resolve", recipe=recipe, target=target) if recipe and target:
+            case Call("resolve", recipe=recipe, target=target) if recipe and target:
                 return Reply(lock=host.resolve(machine, recipe, self._here(target), watch))
-            case Request("missing", lock=lock) if lock:
+            case Call("missing", lock=lock) if lock:
                 return Reply(sizes=host.missing(machine, lock))
-            case Request("fetch", lock=lock) if lock:
+            case Call("fetch", lock=lock) if lock:
                 host.fetch(machine, lock, watch)
                 return Reply()
-            case Request("read", lock=lock) if lock:
+            case Call("read", lock=lock) if lock:
                 return Reply(texts=host.read(machine, lock, request.names, watch))
-            case Request("probe", order=order) if order:
+            case Call("probe", order=order) if order:
                 result = host.probe(machine, order, watch)
                 if self._settings.preemptible and result.outcome is not Outcome.PASS:
                     watch.sleep(SIGNAL_SPREAD)
@@ -247,7 +247,7 @@ class Session:
         ]
         return replace(target, interpreter=found[0]) if found and not target.image else target
 
-    def _receive(self, request: Request, chunk: bytes) -> None:
+    def _receive(self, request: Call, chunk: bytes) -> None:
         (transfer,) = request.names
         if transfer not in self._arriving:
             self._arriving[transfer] = tempfile.TemporaryFile(dir=self._cache.folder)  # noqa: SIM115

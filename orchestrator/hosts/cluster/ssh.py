@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.catalog import interpreters
-from orchestrator.hosts.cluster import bootstrap, tls
+from orchestrator.hosts.cluster import bootstrap, connection
 from orchestrator.hosts.cluster.bundle import Bundles, Platform
 from orchestrator.hosts.cluster.connection import LOOPBACK, PrivateScheduler
 from orchestrator.hosts.cluster.messages import WorkerSettings
@@ -71,7 +71,7 @@ class SshHost:
         watch.say("starting the worker")
         ssh = SshProcess(self.table, shlex.join(words), tunnels)
         try:
-            ssh.write(tls.to_line(self._scheduler.key).encode(), watch)
+            ssh.write(connection.to_line(self._scheduler.key).encode(), watch)
             deadline = time.monotonic() + TIMEOUT
             while not (address := self._scheduler.address_of(name)):
                 if why := ssh.ended() or _refused_tunnel(ssh, tunnel_port):

@@ -19,7 +19,7 @@ from distributed.comm.addressing import get_address_host
 from distributed.core import Status
 from distributed.utils import get_ip
 
-from orchestrator.hosts.cluster import bootstrap, connection, service, tls
+from orchestrator.hosts.cluster import bootstrap, connection, service
 
 CLIENT_TIMEOUT = 120
 """The client counts as gone after this many seconds without an answer."""
@@ -51,16 +51,16 @@ def main() -> None:
 async def _serve(options: argparse.Namespace) -> None:
     loop, over = asyncio.get_running_loop(), asyncio.Event()
     if options.key == "-":
-        key = tls.from_line(sys.stdin.readline())
+        key = connection.from_line(sys.stdin.readline())
         threading.Thread(target=_when_input_ends, args=(loop, over), daemon=True).start()
     else:
-        key = tls.from_line(Path(options.key).read_text())
+        key = connection.from_line(Path(options.key).read_text())
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         loop.add_signal_handler(number, over.set)
     worker = _DaskWorker(
         options.scheduler,
         name=options.name,
-        security=tls.security(key),
+        security=connection.tls_security(key),
         protocol="tls",
         host=get_ip(get_address_host(options.scheduler)),  # type: ignore[no-untyped-call]
         port=options.port,

@@ -2,9 +2,9 @@
 
 from orchestrator.model.checks import Checks
 from orchestrator.probe.logs.cleaning import LogLine, by_writer, clean
-from orchestrator.probe.logs.pytest_checks import tally_pytest
-from orchestrator.probe.logs.tally import Tally
-from orchestrator.probe.logs.unittest_checks import tally_unittest
+from orchestrator.probe.logs.pytest_report import tally_pytest
+from orchestrator.probe.logs.suites import Tally
+from orchestrator.probe.logs.unittest_report import tally_unittest
 
 
 def checks_in(log: str) -> Checks:

@@ -7,14 +7,19 @@ from enum import Enum, auto
 
 from orchestrator.model.normalise import normalise, shorten
 from orchestrator.model.signature import Signature
-from orchestrator.probe.logs.chains import roots_of, signature_of
 from orchestrator.probe.logs.cleaning import LogLine, by_writer, clean
-from orchestrator.probe.logs.crashes import crash_signature, read_crash
-from orchestrator.probe.logs.launchers import before_launcher, child_status
+from orchestrator.probe.logs.endings import (
+    before_launcher,
+    child_status,
+    crash_signature,
+    exit_signature,
+    is_sign_off,
+    read_crash,
+    remarks,
+)
+from orchestrator.probe.logs.exceptions import ERROR_NAME, read_headline, roots_of, signature_of
 from orchestrator.probe.logs.pytest_report import read_pytest
-from orchestrator.probe.logs.raised import ERROR_NAME, read_headline
 from orchestrator.probe.logs.suites import Suite, suite_signature
-from orchestrator.probe.logs.tail import exit_signature, is_sign_off, remarks
 from orchestrator.probe.logs.tracebacks import Traceback, read_tracebacks
 from orchestrator.probe.logs.unittest_report import read_unittest
 

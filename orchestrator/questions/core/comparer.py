@@ -21,9 +21,8 @@ from orchestrator.model.signature import Signature
 from orchestrator.model.trial import Phase, Planning, Results, Trial, TrialResult, Wanted
 from orchestrator.questions.core.context import Context
 from orchestrator.questions.core.investigation import Tried
-from orchestrator.search.compare.arrays import Unreadable
 from orchestrator.search.compare.noisy import LOOKS, NearerLevel, Noisy
-from orchestrator.search.compare.steady import LikeBefore, Steady
+from orchestrator.search.compare.steady import LikeBefore, Steady, Unreadable
 from orchestrator.search.repeats import AGREEING_RUNS
 
 T = TypeVar("T")

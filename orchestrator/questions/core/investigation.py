@@ -4,15 +4,13 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 
 from orchestrator.catalog.axis import Axis, commit_in
-from orchestrator.catalog.clone import Clone
-from orchestrator.model.bounds import Bound
+from orchestrator.catalog.git import Clone
 from orchestrator.model.cell import TOOL, Cell
 from orchestrator.model.checks import Scope
 from orchestrator.model.events import Note
-from orchestrator.model.finding import Change, Culprit, Mark, Verdict
+from orchestrator.model.finding import Bound, Change, Culprit, Mark, PairMap, Verdict
 from orchestrator.model.observation import WHOLE_RUN, Observation, Symptom
 from orchestrator.model.oracle import judge, symptoms_of
-from orchestrator.model.pair_map import PairMap
 from orchestrator.model.quantity import Compared
 from orchestrator.model.trial import Phase, TrialResult
 from orchestrator.search.evidence import Evidence

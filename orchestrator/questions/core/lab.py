@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol, TypeVar
 
 from orchestrator.catalog.axis import Axis
-from orchestrator.catalog.clone import Clone
+from orchestrator.catalog.git import Clone
 from orchestrator.catalog.release import File, Release
 from orchestrator.catalog.release_files import ReleaseFiles
 from orchestrator.model.case import Case

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
-from orchestrator.catalog import build_requirements
+from orchestrator.catalog import release_files
 from orchestrator.model.cell import TOOL, Cell
 from orchestrator.model.errors import BadInput
 from orchestrator.model.finding import Culprit, Verdict
@@ -47,7 +47,7 @@ def tools_of(context: Context, cell: Cell, build: FailedBuild, as_of: datetime |
     else:
         folders = (Path(split_extras(line)[0]) for line in case.requirements if line.startswith("/"))
         own = next((folder for folder in folders if project_name(folder) == build.name), None)
-        lines = build_requirements.of_folder(own) if own else build_requirements.DEFAULT
+        lines = release_files.of_folder(own) if own else release_files.DEFAULT
     alone = replace(case, requirements=lines, constraints=(), builds={})
     values = {axis: value for axis, value in cell.values.items() if axis == "python"}
     lock = lab.resolve(Cell(alone, values, as_of=as_of)).lock

@@ -10,8 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from orchestrator.catalog.axis import ERA, Axis, commit_in
-from orchestrator.catalog.clone import Clone, Commit
-from orchestrator.catalog.repository import repository_in, tag_of
+from orchestrator.catalog.git import Clone, Commit, repository_in, tag_of
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput, Trouble, Uninstallable
 from orchestrator.model.events import Note

@@ -11,11 +11,11 @@ from orchestrator.catalog.axis import Axis
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput
 from orchestrator.model.events import Note
+from orchestrator.model.failure_identity import alike, joining_expect
 from orchestrator.model.finding import Verdict
 from orchestrator.model.observation import signature_of
 from orchestrator.model.oracle import judge, symptoms_of
 from orchestrator.model.phrases import abbreviated, listed
-from orchestrator.model.signature_matching import alike, joining_expect
 from orchestrator.model.trial import Planning, Trial, TrialResult
 from orchestrator.questions.core.context import Context, Inquiry, Mode
 from orchestrator.questions.core.ends import run_ends
@@ -33,9 +33,9 @@ from orchestrator.questions.core.workaround import as_range
 from orchestrator.questions.locate.guess import guess_for
 from orchestrator.questions.locate.line import Costs, bisect_line, go_on_to_fix
 from orchestrator.questions.locate.mix_search import isolate_culprit
+from orchestrator.search.boundary import failing_throughout
 from orchestrator.search.narrow import MOST_WITHOUT_A_PASS
 from orchestrator.search.plan import SURE, Ask, Policy, Problem, Reason
-from orchestrator.search.scan import failing_throughout
 from orchestrator.spec.dates import read_date
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from orchestrator.catalog.clone import Clone
+from orchestrator.catalog.git import Clone
 from orchestrator.catalog.work_tree import WorkTree
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput

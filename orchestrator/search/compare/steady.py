@@ -1,21 +1,24 @@
 """Compare what is the same in every run of one environment. Whatever varies between such runs is left out."""
 
 import base64
+import io
+import json
 import re
+import zipfile
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from orchestrator.model.phrases import counted
-from orchestrator.model.quantity import ARRAY_FILES, Difference, Measurement, Quantity
-from orchestrator.search.compare.arrays import Array, read_arrays
-from orchestrator.search.compare.lines import Line, numbers_in, read_lines, skeleton
-from orchestrator.search.compare.varying_text import VaryingText
+from orchestrator.model.quantity import ARRAY_FILES, MOST_ARRAYS, Difference, Measurement, Quantity
+from orchestrator.model.size import show_size
+from orchestrator.search.compare.text import TextLine, VaryingText, numbers_in, read_lines, skeleton
 
 ROUNDING = 1e-4
 """A relative change up to this size may be rounding."""
@@ -29,11 +32,77 @@ MOST_SHOWN, LONGEST_SHOWN = 3, 200
 
 Floats = NDArray[np.float64]
 
+_SAFETENSORS = {"BOOL": "?", "C64": "<c8", "BF16": "<u2"} | {
+    f"{letter}{bits}": f"<{letter.lower()}{bits // 8}" for letter in "FIU" for bits in (8, 16, 32, 64)
+}
+
+
+# Read a file of arrays. Nothing is unpickled.
+
+
+class Array(NamedTuple):
+    elements: NDArray[Any]
+    """These are flat. A complex number is two of them, and a record or a string is its bytes."""
+    shape: tuple[int, ...]
+    dtype: str = ""
+
+
+class Unreadable(Exception):
+    """The message completes a sentence about the file."""
+
+
+def read_arrays(content: bytes, name: str) -> dict[str, Array]:
+    try:
+        if name.lower().endswith(".safetensors"):
+            return _safetensors(content)
+        loaded = np.load(io.BytesIO(content), allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return {name: _array(loaded)}
+        if sum(member.file_size for member in loaded.zip.infolist()) > MOST_ARRAYS:
+            raise Unreadable(f"is over the limit of {show_size(MOST_ARRAYS)} once it is unpacked")
+        return {key: _array(np.asarray(loaded[key])) for key in loaded.files}
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        EOFError,
+        MemoryError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
+        if "pickle" in str(error):
+            raise Unreadable("holds pickled objects, and reading those can run any code") from None
+        raise Unreadable(f"is damaged, or of a type that cannot be read ({error})") from None
+
+
+def _array(array: NDArray[Any], dtype: str = "") -> Array:
+    flat = np.ascontiguousarray(array).reshape(-1)
+    if flat.dtype.kind == "c":
+        flat = flat.view(flat.real.dtype)
+    elif flat.dtype.kind not in "biuf":
+        flat = flat.view(np.uint8)
+    return Array(flat, array.shape, dtype or str(array.dtype))
+
+
+def _safetensors(content: bytes) -> dict[str, Array]:
+    start = 8 + int.from_bytes(content[:8], "little")
+    arrays = {}
+    for name, entry in dict(json.loads(content[8:start])).items():
+        if name != "__metadata__":
+            first, last = entry["data_offsets"]
+            # numpy has no floats of 8 bits, so those are compared as codes.
+            code = "u1" if entry["dtype"].startswith("F8") else _SAFETENSORS[entry["dtype"]]
+            array = np.frombuffer(content[start + first : start + last], code).reshape(entry["shape"])
+            if entry["dtype"] == "BF16":
+                array = (array.astype(np.uint32) << 16).view(np.float32)
+            arrays[name] = _array(array, entry["dtype"])
+    return arrays
+
 
 @dataclass(frozen=True)
 class Values:
     arrays: dict[str, Array]
-    lines: Sequence[Line] = ()
+    lines: Sequence[TextLine] = ()
     rows: dict[str, list[int]] = field(default_factory=dict)
     """For each name in a text, these are the lines that its numbers are on."""
 
@@ -245,15 +314,18 @@ def _is_missed(name: str, having: Values, lacking: Values) -> bool:
 def _in_order(values: Values) -> list[float]:
     """Return a text's numbers in the order in which they were printed."""
     return [
-        n for line in values.lines for one in numbers_in([Line(line.text, "all")]).values() for n, _ in one
+        n
+        for line in values.lines
+        for one in numbers_in([TextLine(line.text, "all")]).values()
+        for n, _ in one
     ]
 
 
-def _is_respelt(a: Line, b: Line) -> bool:
+def _is_respelt(a: TextLine, b: TextLine) -> bool:
     return np.array_equal(_in_order(Values({}, [a])), _in_order(Values({}, [b])), equal_nan=True)
 
 
-def _unmatched(ours: Values, theirs: Values) -> list[Line]:
+def _unmatched(ours: Values, theirs: Values) -> list[TextLine]:
     known = set(theirs.skeletons)
     lines = list(zip(ours.lines, ours.skeletons, strict=True))
     own = [line for line, shape in lines if shape not in known]

@@ -10,8 +10,8 @@ from typing import Any
 
 from orchestrator.model.errors import BadInput
 from orchestrator.model.versions import cuda_build, minor_of
-from orchestrator.spec.freezes.draft import Draft
-from orchestrator.spec.freezes.entry import (
+from orchestrator.spec.freezes.draft import (
+    Draft,
     PackageEntry,
     Rank,
     editable,

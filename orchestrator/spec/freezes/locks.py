@@ -12,8 +12,8 @@ from packaging.version import Version
 
 from orchestrator.model.errors import BadInput
 from orchestrator.model.recipe import USUAL
-from orchestrator.spec.freezes.draft import Draft
-from orchestrator.spec.freezes.entry import (
+from orchestrator.spec.freezes.draft import (
+    Draft,
     PackageEntry,
     editable,
     from_address,

@@ -10,8 +10,15 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from orchestrator.model.errors import BadInput
-from orchestrator.spec.freezes.draft import Draft
-from orchestrator.spec.freezes.entry import PackageEntry, Rank, editable, from_address, release, unavailable
+from orchestrator.spec.freezes.draft import (
+    Draft,
+    PackageEntry,
+    Rank,
+    editable,
+    from_address,
+    release,
+    unavailable,
+)
 from orchestrator.spec.requirements import (
     EDITABLE,
     INCLUDE,

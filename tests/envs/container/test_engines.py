@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from orchestrator.envs.container.docker import limits
+from orchestrator.envs.container.docker import containers
 from orchestrator.model.errors import BadInput
 from orchestrator.model.machine import Gpu
 from orchestrator.spec.values import image_value
@@ -68,12 +68,12 @@ def test_an_unknown_engine_is_bad_input(firstbad, index, monkeypatch, engine, sa
 def test_a_containers_user_keeps_the_groups_that_own_the_gpus_files(tmp_path, monkeypatch):
     (tmp_path / "nvidia0").touch()
     monkeypatch.setattr(os, "getgroups", lambda: [group := tmp_path.stat().st_gid, group + 1])
-    assert limits.device_groups(tmp_path) == [str(tmp_path.stat().st_gid)]
+    assert containers.device_groups(tmp_path) == [str(tmp_path.stat().st_gid)]
 
     rootless = SimpleNamespace(
         info=lambda: {"SecurityOptions": ["name=rootless"]}, version=lambda: {"Version": "5"}
     )
-    access = limits.gpu_access(rootless, [Gpu("0", "A100")])
+    access = containers.gpu_access(rootless, [Gpu("0", "A100")])
     assert access["Annotations"] == {"run.oci.keep_original_groups": "1"} and "GroupAdd" not in access
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.envs.container.docker import limits
+from orchestrator.envs.container.docker import containers as docker_containers
 from orchestrator.model.machine import Gpu
 from tests.rigs import docker_images as images
 from tests.rigs import gpus
@@ -18,7 +18,7 @@ def test_what_cuda_does_in_the_container_decides_and_not_the_banner(
 ):
     gpus.give(monkeypatch, tmp_path, 1)
     # As an engine does that drops the request without a word.
-    monkeypatch.setattr(limits, "gpu_access", lambda *_: {})
+    monkeypatch.setattr(docker_containers, "gpu_access", lambda *_: {})
 
     def push(tag, *, banner="", error=0, driver=True, **build):
         files = {images.ENTRYPOINT: f"#!/bin/sh\necho '{banner}'\nexec \"$@\"\n"}
@@ -45,6 +45,6 @@ def test_what_cuda_does_in_the_container_decides_and_not_the_banner(
 
 
 def test_amds_gpus_are_asked_for_as_device_files(containers):
-    asked = limits.gpu_access(containers.engine.api, [Gpu("0", "", vendor="AMD")])
+    asked = docker_containers.gpu_access(containers.engine.api, [Gpu("0", "", vendor="AMD")])
     assert [one["PathOnHost"] for one in asked["Devices"]] == ["/dev/kfd", "/dev/dri"]
     assert "DeviceRequests" not in asked

@@ -5,7 +5,8 @@ import subprocess
 
 import pytest
 
-from orchestrator.envs.container.docker import building, leftovers
+from orchestrator.envs.container.docker import images as docker_images
+from orchestrator.envs.container.docker import leftovers
 from orchestrator.system import folders
 from tests.rigs import docker_images as images
 from tests.rigs import wheels
@@ -49,8 +50,8 @@ def test_an_image_shares_wheels_with_venvs_but_not_an_edit_to_them(firstbad, ind
     index.add("lib", "1", requires=["dep"])
     scripts, spec = {"repro": "import dep, lib"}, f'python = "{images.PYTHON}"\nwith = ["lib"]\n[axes]\n'
     run_scripts(firstbad, scripts, spec + 'image = ["venv"]', code=0)
-    real, edits = building.build, [edit]
-    monkeypatch.setattr(building, "build", build)
+    real, edits = docker_images.build, [edit]
+    monkeypatch.setattr(docker_images, "build", build)
     if moment == "before":
         edits.pop()()
 

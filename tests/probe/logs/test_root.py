@@ -9,7 +9,7 @@ from rich.console import Console
 
 from orchestrator.model.recipe import Launch
 from orchestrator.model.signature import Frame
-from orchestrator.probe.judge import Ending, judge
+from orchestrator.probe.classify import Ending, classify
 from orchestrator.probe.logs.root import root_failure
 
 HEADER = "Traceback (most recent call last):\n"
@@ -217,5 +217,5 @@ FRAGMENTS = [
 )
 def test_any_log_of_a_failed_run_gives_a_signature_of_one_line(log, ending):
     root_failure(log)
-    text = judge(ending, log, Launch("case", "snapshot"), lambda path: None).signature.text
+    text = classify(ending, log, Launch("case", "snapshot"), lambda path: None).signature.text
     assert "\n" not in text

@@ -6,7 +6,7 @@ import pytest
 
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.recipe import Launch
-from orchestrator.probe.judge import Ending, judge
+from orchestrator.probe.classify import Ending, classify
 
 TESTS = """\
 import pytest
@@ -69,7 +69,7 @@ def run(tmp_path):
             text=True,
         )
         launch = Launch("case", "snapshot", command=("./check.sh",))
-        return judge(Ending(code=done.returncode), done.stdout, launch, lambda path: None)
+        return classify(Ending(code=done.returncode), done.stdout, launch, lambda path: None)
 
     return run
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from orchestrator.catalog import references
 from orchestrator.catalog.registry import ImageManifest
 from orchestrator.envs.cache import Cache
-from orchestrator.envs.container.docker import building, leftovers, limits, pulling, starting
-from orchestrator.envs.container.engine import EngineInfo, Layer, Output, Request
+from orchestrator.envs.container.docker import containers, images, leftovers
+from orchestrator.envs.container.engine import ContainerSpec, EngineInfo, Layer, Output
 from orchestrator.envs.container.running import SCRIPTS
 from orchestrator.model.machine import Image
 from orchestrator.system import engine
@@ -23,23 +23,23 @@ class Docker:
 
     def describe(self) -> EngineInfo:
         with engine.connected() as api:
-            return limits.describe(api)
+            return containers.describe(api)
 
     def identify(self, name: str) -> ImageManifest:
-        return pulling.identify(references.parse(name))
+        return images.identify(references.parse(name))
 
     def has(self, image: Image) -> bool:
-        return bool(pulling.present(references.parse(image.reference), image.digest))
+        return bool(images.present(references.parse(image.reference), image.digest))
 
     def reservation(self, image: Image, manifest: Callable[[], ImageManifest]) -> dict[str, int]:
         return {}
 
     def pulled(self, image: Image, manifest: Callable[[], ImageManifest], watch: Watch) -> str:
         reference = references.parse(image.reference)
-        return pulling.present(reference, image.digest) or pulling.pull(reference, manifest(), watch)
+        return images.present(reference, image.digest) or images.pull(reference, manifest(), watch)
 
     def may_have_entrypoint(self, name: str) -> bool:
-        return bool(((building.inspect(name) or {}).get("Config") or {}).get("Entrypoint"))
+        return bool(((images.inspect(name) or {}).get("Config") or {}).get("Entrypoint"))
 
     def item(self, *parts: object) -> str:
         return leftovers.image_item(*parts)
@@ -49,13 +49,13 @@ class Docker:
 
     def is_built(self, item: str) -> bool:
         """Return whether the image is in the cache and still in the engine, where the user may prune it."""
-        return self._cache.has(item) and building.inspect(self.name_of(item)) is not None
+        return self._cache.has(item) and images.inspect(self.name_of(item)) is not None
 
     def add_python(self, item: str, base: str, watch: Watch) -> None:
-        building.build(self._cache, item, "cuda", {"BASE": base}, {}, watch, network=True)
+        images.build(self._cache, item, "cuda", {"BASE": base}, {}, watch, network=True)
 
     def add_layer(self, item: str, base: str, layer: Layer, watch: Watch) -> str:
-        context: building.Context = {
+        context: images.Context = {
             "site": None,
             "prefix": None,
             **{f"firstbad/{script.name}": script for script in SCRIPTS},
@@ -63,18 +63,18 @@ class Docker:
             **layer.files,
         }
         arguments = {"BASE": base, "PYTHON": layer.python, "SITE": layer.site, "PREFIX": layer.prefix}
-        return building.build(self._cache, item, "layer", arguments, context, watch, network=False)
+        return images.build(self._cache, item, "layer", arguments, context, watch, network=False)
 
     def keep(self, item: str, base: str, links: Sequence[str]) -> None:
         """Record the image with the size that it adds to its base."""
-        whole, below = ((building.inspect(name) or {}).get("Size", 0) for name in (self.name_of(item), base))
+        whole, below = ((images.inspect(name) or {}).get("Size", 0) for name in (self.name_of(item), base))
         self._cache.record(item, max(whole - below, 4096), links)
 
-    def run(self, request: Request, output: Output, is_overdue: Callable[[], bool]) -> bool:
-        return starting.run(request, output, is_overdue)
+    def run(self, request: ContainerSpec, output: Output, is_overdue: Callable[[], bool]) -> bool:
+        return containers.run(request, output, is_overdue)
 
-    def enter(self, request: Request, output: Output) -> None:
-        starting.enter(request, output)
+    def enter(self, request: ContainerSpec, output: Output) -> None:
+        containers.enter(request, output)
 
     def sweep(self) -> None:
         leftovers.sweep(self._cache.folder)

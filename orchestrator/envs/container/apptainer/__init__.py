@@ -1,1 +1,0 @@
-"""Run containers with Apptainer, which needs no root and no daemon."""

@@ -1,0 +1,147 @@
+"""Turn the agent's records into checks, suites, and the exception that ended a run."""
+
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from functools import cache
+
+from orchestrator.model.signature import Signature
+from orchestrator.probe.logs.cleaning import LogLine, clean
+from orchestrator.probe.logs.exceptions import Raised, signature_of
+from orchestrator.probe.logs.pytest_report import chain_of, paired, summary_entry
+from orchestrator.probe.logs.root import fatal_traceback
+from orchestrator.probe.logs.suites import FailedTest, Suite, Tally, error_of, folders_of, packages_of
+from orchestrator.probe.logs.unittest_report import chain_in
+from orchestrator.probe.records import ExitRecord, Recorded, RunnerRecord
+
+
+class RecordedTests:
+    def __init__(self, runs: Sequence[RunnerRecord]) -> None:
+        self.runs = runs
+        # Thousands of tests often fail with one text, as when a fixture breaks.
+        self._lines = cache(clean)
+        self._error = cache(self._read_error)
+
+    @property
+    def under_way(self) -> list[RunnerRecord]:
+        """Return the runs that ended within a check."""
+        return [run for run in self.runs if run.under_way]
+
+    def suite(self, logged: Suite) -> Suite:
+        """Return what the log would show at its fullest. `logged` is what it does show."""
+        failed: dict[str, list[Recorded]] = {"pytest": [], "unittest": []}
+        for run in (run for run in self.runs if run.reported and not run.is_worker):
+            failed[run.runner] += [one for one in run.results if one.outcome == "failed"]
+        failures = self._pytest_failures(failed["pytest"]) or [
+            FailedTest(one.title, chain_in(self._lines(one.text))) for one in failed["unittest"] if one.title
+        ]
+        reached, left_out = self._counts()
+        return Suite(tuple(failures), self._idle(logged), logged.misuse, reached, left_out)
+
+    def tally(self, crash: Signature | None) -> Tally:
+        """Gather every result. The checks that were under way fail with `crash`, or are absent without one."""
+        tally = Tally(names_passes=all(run.names_passes for run in self.runs))
+        tally.reached, tally.left_out = self._counts()
+        results = [(run, one) for run in self.runs for one in run.results]
+        # Which rank is first to fail is a race, so the lowest speaks for all.
+        for run, one in sorted(results, key=lambda pair: (len(pair[0].rank), pair[0].rank, pair[1].time)):
+            self._count(tally, run.runner, one, crash)
+        for run in self.under_way:
+            name, kind = list(run.under_way.items())[-1]
+            if kind == "group":
+                tally.groups.add(name)
+            if crash and name not in tally.crashed:
+                tally.fail(name, crash)
+                tally.crashed.add(name)
+            tally.unproven.add(name)
+        tally.stopped_early = any(map(self._stopped_early, self.runs))
+        return tally
+
+    def _count(self, tally: Tally, runner: str, one: Recorded, crash: Signature | None) -> None:
+        if one.kind == "group":
+            tally.groups.add(one.name)
+        if one.outcome == "passed":
+            tally.passed.add(one.name)
+            if one.kind == "group" and runner == "pytest":
+                tally.loaded(folders_of(one.name))
+            elif one.kind == "group" and not one.name.endswith(("Class", "Module")):
+                tally.loaded(packages_of(one.name))
+        elif one.outcome != "failed":
+            tally.skipped.add(one.name)
+        elif one.kind == "crash":
+            tally.fail(one.name, crash or error_of([]))
+            tally.crashed.add(one.name)
+        elif one.kind != "echo":
+            entry = summary_entry(one.summary) if one.title else ("", one.summary)
+            message = entry[1] if entry else one.summary.partition(" - ")[2]
+            tally.fail(one.name, self._error(runner, one.text, message))
+            tally.unproven.add(one.parent)
+
+    def _read_error(self, runner: str, text: str, message: str) -> Signature:
+        if runner == "pytest":
+            return error_of(chain_of(self._lines(text), message))
+        return error_of(chain_in(self._lines(text)) or ([Raised("Failed", [message])] if message else []))
+
+    def _pytest_failures(self, failed: list[Recorded]) -> list[FailedTest]:
+        sections: dict[str, deque[list[LogLine]]] = defaultdict(deque)
+        summary = []
+        # pytest lists errors before failures.
+        for one in sorted(failed, key=lambda one: (not one.summary.startswith("ERROR"), one.time)):
+            sections[one.title].append(self._lines(one.text))
+            summary.append(one.summary)
+        return paired(sections, summary)
+
+    def _counts(self) -> tuple[int, int]:
+        outcomes = {
+            (one.name, one.outcome)
+            for run in self.runs
+            for one in run.results
+            if one.kind != "echo" and (one.kind != "group" or one.outcome != "passed")
+        }
+        left_out = sum(outcome in ("skipped", "xfailed") for _, outcome in outcomes)
+        return len({name for name, _ in outcomes}), left_out
+
+    def _idle(self, logged: Suite) -> str:
+        results = [one for run in self.runs for one in run.results]
+        if any(one.outcome != "skipped" and one.kind != "group" for one in results):
+            return ""
+        if logged.idle or not any(one.outcome == "skipped" for one in results):
+            return logged.idle
+        return f"{self.runs[0].runner} ran no test."
+
+    def _stopped_early(self, run: RunnerRecord) -> bool:
+        if not run.gave_up or run.left_unseen:
+            return run.gave_up
+        workers = [one for one in self.runs if one.is_worker]
+        if run.is_worker or run.planned or not workers:
+            return not run.is_worker and run.started < run.planned
+        return sum(one.started for one in workers) < max(one.planned for one in workers)
+
+
+def uncaught(exits: Sequence[ExitRecord], after: float = 0.0) -> Signature | None:
+    """Return the exception that ended the run, among the processes that started after this time.
+
+    A launcher's exception and a lost connection only tell of another process's death, and are passed over.
+    """
+    fatal = [
+        (one, traceback)
+        for one in exits
+        if one.started > after and (traceback := fatal_traceback(clean(one.traceback)))
+    ]
+    if not fatal:
+        return None
+    # Of several ranks the lowest speaks, since which is first to fail is a race. Else the last process does.
+    last, traceback = min(reversed(fatal), key=lambda pair: (len(pair[0].rank), pair[0].rank))
+    if any(_survived(last, other) for other in exits):
+        return None
+    # Unlike a log, the record has no other output. So all that follows is the message, however it looks.
+    rest = [line.text for line in clean(last.traceback) if line.number > traceback.last]
+    if traceback.chain[-1].message and not traceback.chain[-1].in_group:
+        traceback.chain[-1].message += rest
+    return signature_of(traceback.chain)
+
+
+def _survived(died: ExitRecord, other: ExitRecord) -> bool:
+    """Return whether a parent or a later command went on after this exception, and ended in its own way."""
+    if other.traceback or other.ended <= died.ended or (other.rank and died.rank):
+        return False
+    return not died.started < other.started < died.ended

@@ -1,0 +1,1 @@
+"""Results as CSV, JSON, JUnit, a badge, a feed or Markdown tables."""

@@ -1,0 +1,1 @@
+"""Answers in words: for the terminal, as Markdown, and as bug reports."""

@@ -1,0 +1,412 @@
+"""A finding in plain words, for the terminal and the site alike."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from orchestrator.model.case import Case
+from orchestrator.model.cell import SETTING_AXES
+from orchestrator.model.finding import (
+    PROJECT,
+    UNCOMMITTED,
+    Culprit,
+    ExplainedFailure,
+    Finding,
+    Stretch,
+    Verdict,
+)
+from orchestrator.model.phrases import abbreviated, axis_title, counted, first_few, is_commit, listed
+from orchestrator.model.quantity import Compared, Difference, Parting, ValueShift
+from orchestrator.model.requirement import split_extras
+from orchestrator.model.versions import as_version
+from orchestrator.report.text.bounds import bound_facts, bounds_headline
+from orchestrator.report.text.pair_maps import map_facts, map_headline
+
+_NOUNS = {"cuda": "build", "image": "image", "env": "set of variables"}
+_UNANSWERED = {
+    Verdict.NOT_REPRODUCED: "The failure was not reproduced",
+    Verdict.NO_GOOD_VERSION: "No good version was found",
+    Verdict.INCONCLUSIVE: "The search was inconclusive",
+}
+
+CAUSE_HEADINGS = ("cause", "release", "tests", "example")
+
+
+def headline(finding: Finding) -> str:
+    if finding.bounds:
+        return bounds_headline(finding.bounds)
+    if finding.pairs and finding.result.answered:
+        return map_headline(finding)
+    if finding.compared and finding.result is Verdict.NOT_REPRODUCED:
+        return no_difference(finding.compared)
+    if finding.compared and finding.compared.main and finding.result.answered:
+        return abbreviated(_shift(finding, finding.compared.main.difference))
+    if finding.axis and finding.culprits and not finding.result.answered:
+        return f"No version of {axis_title(finding.axis)} is to blame. {_blame(finding)}"
+    if not finding.result.answered:
+        fixed = f" It passes from {finding.first_fixed} on." if finding.first_fixed else ""
+        return abbreviated(_no_answer(finding) + fixed)
+    if finding.axis is None:
+        answered = [cause for cause in finding.failures if cause.result.answered]
+        return _blame(finding) + _breaks(answered, "They break" if len(finding.culprits) > 1 else "It breaks")
+    sentence = abbreviated(_bisection(finding, finding.axis))
+    return sentence + _breaks(finding.failures[:1], "It breaks" if finding.first_bad else "It mends")
+
+
+def proved(finding: Finding) -> Iterator[str]:
+    """Yield a sentence for each thing that a finding has proved, the same in each of its later states."""
+    for bound in finding.bounds:
+        yield f"{bound.name} passes from {bound.oldest_passing} to {bound.newest_passing}."
+    for position, failure in enumerate(finding.failures):
+        if failure.result.answered and finding.axis and not position:
+            yield headline(finding)
+        elif failure.culprits:
+            names = " with ".join(abbreviated(_culprit_name(culprit)) for culprit in failure.culprits)
+            yield f"A culprit is {names}.{_breaks([failure], 'It breaks')}"
+    for shift in finding.compared.shifts[1:] if finding.compared else ():
+        yield abbreviated(f"{shift.name} {shift.first_bad} {_effect(shift.difference)}.")
+
+
+def causes(finding: Finding) -> list[tuple[str, str, str, str]]:
+    """Return the rows under `CAUSE_HEADINGS`. There are none unless a test suite failed."""
+    if finding.pairs or not any(cause.tests for cause in finding.failures):
+        return []
+    return [
+        (_cause(cause, finding), _release(cause), f"{cause.count or 1:,}", _example(cause))
+        for cause in finding.failures
+    ]
+
+
+def facts(finding: Finding) -> list[tuple[str, str]]:
+    """Return labelled lines. A label comes several times where there are several of its kind."""
+    boundary = map_facts if finding.pairs else _boundary
+    parts = (boundary, _shifts, _culprits, _other_failures, _gaps, _surroundings, _advice)
+    return [*bound_facts(finding.bounds), *(fact for part in parts for fact in part(finding))]
+
+
+def what_was_taken(case: Case) -> str:
+    """Say what a case's probes get from the user's project."""
+    taken = case.project
+    assert taken
+    is_installed = any(split_extras(line)[0] == str(taken.root) for line in case.requirements)
+    parts = ["the project itself" if is_installed else "its dependencies"]
+    for noun, names in [("extra", taken.extras), ("group", (*taken.groups, *taken.workspace_groups))]:
+        if names := tuple(dict.fromkeys(names)):
+            parts.append(f"the {noun}{'s' if len(names) > 1 else ''} {listed(names)}")
+    parts += [os.path.relpath(file, taken.root) for file in taken.files]
+    added = f" It does not declare {listed(taken.added)}, which is added." if taken.added else ""
+    return f"From the project in {taken.root}, probes get: {'; '.join(parts)}.{added}"
+
+
+def _breaks(failures: Sequence[ExplainedFailure], opening: str) -> str:
+    """Name the tests that a headline is about."""
+    tests = [test for cause in failures for test in cause.tests]
+    if not tests:
+        return ""
+    if len(failures) > 1:
+        count = sum(cause.count for cause in failures) - (len(tests) - len(set(tests)))
+        return f" {opening} {counted(count, 'test')}."
+    more = f" and {len(tests) - 1:,} more" if len(tests) > 1 else ""
+    return f" {opening} {tests[0]}{more}."
+
+
+def _cause(cause: ExplainedFailure, finding: Finding) -> str:
+    names = [axis_title(culprit.name) for culprit in cause.culprits]
+    if not names:
+        return f"{axis_title(finding.axis)}?" if finding.axis and cause.result.answered else "not found"
+    return " with ".join(names)
+
+
+def _release(cause: ExplainedFailure) -> str:
+    if cause.first_fixed and not cause.first_bad:
+        return abbreviated(f"fixed in {cause.first_fixed}")
+    if not cause.culprits:
+        return abbreviated(f"{cause.last_good} -> {cause.first_bad}") if cause.first_bad else ""
+    spans = (one.first_bad or f"{one.good or 'absent'} -> {one.bad or 'absent'}" for one in cause.culprits)
+    return abbreviated(" with ".join(spans))
+
+
+def _example(cause: ExplainedFailure) -> str:
+    return f"{cause.tests[0]}: {cause.example}" if cause.tests else cause.example
+
+
+def _other_failures(finding: Finding) -> Iterator[tuple[str, str]]:
+    for cause in finding.failures:
+        if cause.reason and cause.reason != finding.reason:
+            yield "no answer", f"{first_few(cause.tests, 2) or cause.example}   {cause.reason}"
+    if finding.unfinished:
+        yield (
+            "unfinished",
+            "The search was stopped. What is named had been proved, and the same command resumes.",
+        )
+    if finding.already_failing:
+        yield "set aside", f"{first_few(finding.already_failing, 3)}   (failing at both ends)"
+
+
+def _no_answer(finding: Finding) -> str:
+    opening = _UNANSWERED[finding.result]
+    if finding.axis:
+        opening += f" along {axis_title(finding.axis)}" + (
+            f" and {finding.pairs.second}" if finding.pairs else ""
+        )
+    reason = finding.reason.strip().rstrip(".")
+    if not reason:
+        return f"{opening}."
+    return f"{opening}{'.' if reason[0].isupper() else ':'} {reason}."
+
+
+def _blame(finding: Finding) -> str:
+    names = [abbreviated(_culprit_name(culprit)) for culprit in finding.culprits]
+    if not names:
+        return "The two environments behave differently, but no culprit was singled out."
+    if len(names) == 1:
+        return f"The culprit is {names[0]}."
+    return f"The culprits are {listed(names)}."
+
+
+def _culprit_name(culprit: Culprit) -> str:
+    name = axis_title(culprit.name)
+    if culprit.bad is None:
+        return f"the absence of {name}"
+    if culprit.name == PROJECT and culprit.first_bad:
+        return (
+            f"your {UNCOMMITTED}" if culprit.first_bad == UNCOMMITTED else f"your commit {culprit.first_bad}"
+        )
+    release = culprit.first_bad or f"({culprit.good or 'absent'} -> {culprit.bad})"
+    return f"{name} {release}" + (f", in the build of {culprit.builds}" if culprit.builds else "")
+
+
+def _bisection(finding: Finding, axis: str) -> str:
+    name, noun = axis_title(axis), _NOUNS.get(axis, "version")
+    if _is_of_commits(finding):
+        noun = "commit"
+    if finding.first_bad:
+        kind, event, before, value = "bad", "appears", finding.last_good, finding.first_bad
+    elif finding.first_fixed:
+        kind, event, before, value = "fixed", "goes away", finding.last_bad, finding.first_fixed
+    else:
+        return f"The failure was seen along {name}, but neither of its ends was."
+    exact = finding.result is Verdict.FOUND and before is not None
+    span = f"after {before} and no later than {value}" if before else f"no later than {value}"
+    change = f"The failure {event} with {name} {value if exact else span}"
+
+    if finding.culprit and finding.culprit != axis:
+        move = next((move for move in finding.moved if move.name == finding.culprit), None)
+        detail = f" ({move.before or 'absent'} -> {move.after or 'absent'})" if move and kind == "bad" else ""
+        role = "the culprit is" if kind == "bad" else "the fix is in"
+        return f"{change}, but {role} {axis_title(finding.culprit)}{detail}, which moved with it."
+    if finding.culprit is None and axis not in SETTING_AXES:
+        return f"{change}; which package is responsible is not known."
+    if exact:
+        return f"{name} {value} is the first {kind} {noun}."
+    return f"The first {kind} {noun} of {name} is {span}."
+
+
+def _shift(finding: Finding, difference: Difference) -> str:
+    effect = _effect(difference)
+    if finding.axis is None:
+        if len(finding.culprits) != 1:
+            return f"{_blame(finding)} The first of them {effect}." if finding.culprits else _blame(finding)
+        return f"{_culprit_name(finding.culprits[0])} {effect}."
+    if finding.first_bad is None:
+        # The good end is the newer one, and a release is named for what it brings.
+        old, new = difference.new, difference.old
+        effect = _effect(
+            replace(difference, before=difference.after, after=difference.before, old=old, new=new)
+        )
+    name = axis_title(finding.axis)
+    before, value = finding.last_good or finding.last_bad, finding.first_bad or finding.first_fixed
+    subject = f"{name} {value}"
+    if finding.result is not Verdict.FOUND:
+        subject = f"Something in {name} after {before} and no later than {value}"
+    if finding.culprit not in (None, finding.axis):
+        culprit = next((_culprit_name(one) for one in finding.culprits), finding.culprit)
+        return f"{culprit} {effect}. It comes in with {name} {value}."
+    if finding.culprit is None and finding.axis not in SETTING_AXES:
+        return f"{subject}, or a package that moved with it, {effect}."
+    return f"{subject} {effect}."
+
+
+def _shifts(finding: Finding) -> Iterator[tuple[str, str]]:
+    for label, text in shift_facts(finding.compared) if finding.compared else ():
+        yield label, abbreviated(text)
+
+
+def _boundary(finding: Finding) -> Iterator[tuple[str, str]]:
+    # The table of causes has the errors of a suite.
+    signature = finding.signature.text if finding.signature and not causes(finding) else ""
+    if finding.axis is None and not (finding.matrix or finding.compared):
+        # The culprit's own line has its releases.
+        finding = replace(finding, last_good=None, first_bad=None)
+    if finding.last_good:
+        yield "last good", _value(finding, finding.last_good)
+    if finding.first_bad:
+        label = "first bad" if finding.result is Verdict.FOUND else "bad"
+        yield label, f"{_value(finding, finding.first_bad)}   {signature}".rstrip()
+    elif finding.last_bad:
+        yield "last bad", f"{_value(finding, finding.last_bad)}   {signature}".rstrip()
+    elif signature:
+        yield "failure", signature
+    if finding.first_bad and finding.last_bad not in (None, finding.first_bad):
+        yield "last bad" if finding.first_fixed else "still bad", _value(finding, finding.last_bad or "")
+    if finding.first_fixed:
+        yield "fixed in", _value(finding, finding.first_fixed)
+    if finding.commit:
+        yield "commit", f"{abbreviated(finding.commit)}   {finding.commit_title}".rstrip()
+    elif finding.commit_range:
+        yield "commits", abbreviated("..".join(finding.commit_range))
+    if finding.repository:
+        yield "repository", finding.repository
+    if finding.confidence is not None:
+        # Rounded down, so that nothing short of certain reads as 100%.
+        yield "confidence", f"{int(round(finding.confidence * 1000, 6)) / 10:g}% (from repeated runs)"
+
+
+def _culprits(finding: Finding) -> Iterator[tuple[str, str]]:
+    if finding.axis and finding.culprit not in (None, finding.axis, *(one.name for one in finding.culprits)):
+        move = next((move for move in finding.moved if move.name == finding.culprit), None)
+        yield "culprit", str(move or finding.culprit)
+    for culprit in finding.culprits:
+        if causes(finding) and not _is_downgrade(culprit):
+            continue
+        label = "a downgrade; newest bad" if _is_downgrade(culprit) else "first bad"
+        first = f", {label} {culprit.first_bad}" if culprit.first_bad else ""
+        change = f"{culprit.name} {culprit.good or 'absent'} -> {culprit.bad or 'absent'}{first}"
+        errors = [failure.example for failure in finding.failures if culprit in failure.culprits]
+        is_one_of_several = len(finding.failures) > 1 and errors and not (causes(finding) or finding.compared)
+        yield "culprit", abbreviated(change) + (f"   {errors[0]}" if is_one_of_several else "")
+    if finding.companions:
+        yield "companions", f"{', '.join(finding.companions)} (only had to move along)"
+
+
+def _gaps(finding: Finding) -> Iterator[tuple[str, str]]:
+    if finding.untested:
+        yield "untested", ", ".join(_value(finding, value) for value in finding.untested)
+    for stretch in finding.stretches:
+        yield "stepped round", f"{_span(finding, stretch)}   {stretch.text}"
+    for window in finding.windows:
+        passing = listed([value for value in (window.before, window.after) if value])
+        sides = f"   (passes on {passing})" if passing else ""
+        yield "window", f"{_span(finding, window)}   {window.text}{sides}"
+
+
+def _surroundings(finding: Finding) -> Iterator[tuple[str, str]]:
+    named = {finding.axis, finding.culprit, *finding.companions, *(one.name for one in finding.culprits)}
+    others = [str(move) for move in finding.moved if move.name not in named]
+    compared = finding.axis and finding.good_probe and finding.bad_probe and not finding.pairs
+    alone = compared and all(move.name == finding.axis for move in finding.moved)
+    held = ", ".join(f"{axis_title(name)} {value}" for name, value in finding.held.items())
+    if held:
+        yield "held fixed", f"{held}. Nothing else differs between the two." if alone else held
+    elif alone:
+        yield "held fixed", "Nothing else differs between the two."
+    if others:
+        yield "changed inside" if finding.axis == "image" else "also moved", first_few(others)
+    if finding.policy == "era":
+        yield "dependencies", "as they were when each version came out"
+    elif finding.policy != "today":
+        yield "dependencies", f"as of {finding.policy}"
+
+
+def _advice(finding: Finding) -> Iterator[tuple[str, str]]:
+    ways = finding.ways_out or ((finding.constraint,) if finding.constraint else ())
+    if ways:
+        proof = {1: "ran and passed", 2: "both ran and passed"}.get(len(ways), "all ran and passed")
+        proof = proof.replace(" and passed", ", without the change") if finding.compared else proof
+        yield "way out", f"{'  or  '.join(ways)}   ({proof})"
+    elif finding.constraints:
+        yield "way out", "  and  ".join(finding.constraints)
+    for way, values in finding.not_run.items():
+        some = (
+            listed(values)
+            if len(values) <= 3
+            else f"{len(values):,} releases from {values[0]} to {values[-1]}"
+        )
+        yield "not run", f"{some}, which {way} also allows"
+    for change in finding.changes:
+        where = "" if finding.compared else ", on the failing stack"
+        yield "changed", f"{change.function} in {change.path}{where}"
+
+
+def _value(finding: Finding, value: str) -> str:
+    return f"{value} (yanked)" if value in finding.yanked else abbreviated(value)
+
+
+def _is_of_commits(finding: Finding) -> bool:
+    return is_commit(finding.first_bad or finding.first_fixed or "")
+
+
+def _is_downgrade(culprit: Culprit) -> bool:
+    good, bad = as_version(culprit.good or ""), as_version(culprit.bad or "")
+    return bool(good and bad and bad < good)
+
+
+def _span(finding: Finding, stretch: Stretch) -> str:
+    ends = dict.fromkeys((stretch.first, stretch.last))
+    return " to ".join(_value(finding, value) for value in ends)
+
+
+def _effect(difference: Difference) -> str:
+    """Say what a release does, as in `changes the result`."""
+    if difference.kind in ("values", "text"):
+        return f"changes the {difference.noun}"
+    more, less = ("slower", "faster") if difference.kind == "time" else ("use more memory", "use less memory")
+    return f"makes it {more if difference.rises else less}: {difference.before} -> {difference.after}"
+
+
+def no_difference(compared: Compared) -> str:
+    what = compared.ends.noun if compared.ends else "result"
+    return (
+        f"No difference: the {what} is the same at both ends{', within the noise' if compared.ends else ''}."
+    )
+
+
+def shift_facts(compared: Compared) -> Iterator[tuple[str, str]]:
+    main = compared.main
+    if main:
+        yield from _sides(main.difference, ("before", main.last_good), ("after", main.first_bad))
+        if amount := main.difference.amount:
+            yield "size", amount
+    elif compared.ends:
+        yield from _sides(compared.ends, ("good end", None), ("bad end", None))
+    if compared.parting:
+        yield "first parts", _parting(compared.parting)
+    for shift in compared.shifts:
+        if shift != main:
+            yield "also shifts", _shift_line(shift, main)
+    if compared.ignored:
+        yield "left out", f"{first_few(compared.ignored, 4)}   (varying from run to run)"
+
+
+def _sides(difference: Difference, *sides: tuple[str, str | None]) -> Iterator[tuple[str, str]]:
+    for (label, value), text in zip(sides, (difference.before, difference.after), strict=True):
+        runs = f"{difference.runs} runs" + (f" of {value}" if value else "")
+        first, *more = text.split("\n")
+        yield (
+            label,
+            f"{first}   the median of {runs}" if difference.is_median else f"{first}   in {runs}, all alike",
+        )
+        yield from (("", line) for line in more)
+    if difference.is_median:
+        unit = {"time": " s", "memory": " MiB"}.get(difference.kind, "")
+        yield "noise", f"{difference.noise:.2g}{unit}   (the standard deviation between runs)"
+
+
+def _shift_line(shift: ValueShift, main: ValueShift | None) -> str:
+    difference = shift.difference
+    name = "" if main and main.name == shift.name else f"{shift.name} "
+    other = f", through {shift.culprit}" if shift.culprit not in (None, shift.name) else ""
+    before, after = (text.partition("\n")[0] for text in (difference.before, difference.after))
+    amount = "text only" if difference.kind == "text" else difference.amount
+    return f"{name}{shift.last_good} -> {shift.first_bad}{other}   {before}  ->  {after}" + (
+        f"   ({amount})" if amount else ""
+    )
+
+
+def _parting(parting: Parting) -> str:
+    how = {
+        "output": "same input, different output",
+        "weights": "its weights already differ",
+        "inputs": "its inputs already differ",
+    }[parting.how]
+    return f"{parting.module or 'the model itself'} ({' -> '.join(parting.classes)})   {how}"

@@ -1,0 +1,92 @@
+"""This puts an upgrade into words, into JSON, and into the body of a pull request."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from orchestrator.model.phrases import counted, first_few, listed
+from orchestrator.model.upgrade import Upgrade
+from orchestrator.report.scrub import Scrubber
+from orchestrator.report.text import markup
+
+HELD_HEADINGS = ("held back", "at", "newest", "why", "error")
+UPGRADED_HEADINGS = ("upgraded", "from", "to")
+
+
+def headline(upgrade: Upgrade) -> str:
+    if upgrade.reason:
+        return f"No upgrade was found that passes. {upgrade.reason}"
+    count = sum(bool(move.before and move.after) for move in upgrade.upgraded)
+    if upgrade.upgraded:
+        start = f"{counted(count, 'package')} {'upgraded' if upgrade.written else 'can be upgraded'}"
+    else:
+        start = (
+            "Nothing can be upgraded" if upgrade.held_back else "Everything is as new as the project allows"
+        )
+    held = f", with {listed([one.name for one in upgrade.held_back])} held back" if upgrade.held_back else ""
+    return f"{start}{held}."
+
+
+def proof(upgrade: Upgrade) -> str:
+    tests = f" ({counted(upgrade.tests, 'test')})" if upgrade.tests else ""
+    return f"passed in full with this set{tests}, on Python {upgrade.python}"
+
+
+def held_rows(upgrade: Upgrade) -> list[tuple[str, ...]]:
+    return [(one.name, one.to, one.newest, one.reason, one.error) for one in upgrade.held_back]
+
+
+def upgraded_rows(upgrade: Upgrade) -> list[tuple[str, ...]]:
+    return [(move.name, move.before or "(new)", move.after or "(removed)") for move in upgrade.upgraded]
+
+
+def notes(upgrade: Upgrade) -> Iterator[str]:
+    for one in upgrade.held_back:
+        if one.not_run:
+            yield f"{one.name} {first_few(one.not_run)} may work too, and were not tried."
+    yield from upgrade.notes
+    if upgrade.obstacle:
+        yield upgrade.obstacle
+
+
+def upgrade_json(upgrade: Upgrade) -> dict[str, Any]:
+    return {
+        "case": upgrade.case,
+        "headline": headline(upgrade),
+        "reason": upgrade.reason or None,
+        "incomplete": upgrade.incomplete,
+        "python": upgrade.python,
+        "upgraded": [{"name": one.name, "from": one.before, "to": one.after} for one in upgrade.upgraded],
+        "held_back": [{**vars(one), "error": one.error or None} for one in upgrade.held_back],
+        "constraints": list(upgrade.constraints),
+        "written": list(map(str, upgrade.written)),
+        "not_written": upgrade.obstacle or None,
+        "notes": list(upgrade.notes),
+        "note_codes": list(upgrade.note_codes),
+        "unfinished": upgrade.unfinished,
+        "finding": upgrade.finding,
+    }
+
+
+def pull_request(upgrade: Upgrade) -> str:
+    """Return the body of a pull request. It is scrubbed, as it will be published."""
+    return "\n\n".join(_parts(Scrubber(upgrade.probes).value(upgrade))) + "\n"
+
+
+def _parts(upgrade: Upgrade) -> Iterator[str]:
+    yield f"## {markup.plain(headline(upgrade))}"
+    if upgrade.reason:
+        return
+    yield f"{markup.code(upgrade.command)} {proof(upgrade)}."
+    if upgrade.held_back:
+        rows = (
+            [*map(markup.plain, row[:-1]), row[-1] and markup.code(row[-1])] for row in held_rows(upgrade)
+        )
+        yield markup.table(HELD_HEADINGS, rows)
+    for one in upgrade.held_back:
+        if len(one.tests) > 1:
+            yield f"<details><summary>Tests that a newer {one.name} breaks</summary>"
+            yield markup.fenced(first_few(one.tests, 50).replace(", ", "\n"))
+            yield "</details>"
+    if upgrade.upgraded:
+        yield markup.table(UPGRADED_HEADINGS, ([*map(markup.plain, row)] for row in upgraded_rows(upgrade)))
+    yield from map(markup.plain, notes(upgrade))
