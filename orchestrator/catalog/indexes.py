@@ -30,16 +30,11 @@ def configured(
 ) -> Indexes:
     """Return the indexes to use: `given` if there are any, else uv's or pip's, with those of the projects."""
     pip = _pip_settings()
-    from_uv = [*(table for project in projects for table in project.index_settings), *_uv_settings()]
+    own = [table for project in projects for table in project.index_settings]
+    from_uv = [*own, *_uv_settings()]
     tools = [tool for project in projects for tool in project.tools]
     extras, default, merge = _from_uv(from_uv)
-    links = [
-        link
-        for file in from_uv
-        for table in (file, file.get("pip", {}))
-        for link in table.get("find-links", ())
-    ]
-    links += filter(None, os.environ.get("UV_FIND_LINKS", "").split(","))
+    links = [*_links(from_uv), *filter(None, os.environ.get("UV_FIND_LINKS", "").split(","))]
     by_pip = not (extras or default)
     if by_pip:
         extras, default = pip.get("extra-index-url", "").split(), pip.get("index-url")
@@ -49,25 +44,33 @@ def configured(
     def actual(urls: Iterable[str]) -> tuple[str, ...]:
         return tuple(default if url == USUAL or is_public(url, cache) else _address(url) for url in urls)
 
-    flat = [index_address(link, Path.cwd(), flat=True) for link in links]
+    flat = [index_address(link, Path.cwd(), flat=True) for link in _links(own)]
+    shared = [index_address(link, Path.cwd(), flat=True) for link in links]
+    # pip passes over a folder that is gone, and a setting of the machine must not stop every project.
+    shared = [url for url in shared if url not in flat and not _is_gone(url)]
+    # pip pools the releases of all its indexes. The main one goes first, as it has the upload times.
+    pooled = [*shared, default, *map(_address, extras if by_pip else ())]
     listed = [order for tool in tools if (order := actual(tool.urls)) != (default,)]
     ahead, behind = _around(default, listed)
     if given:
         urls, merge = list(given), False
-    elif flat or listed:
+    elif flat or shared or listed:
         # Pooling would let a stranger's higher version on the default index win over a private package.
         no_index = any(table.get("no-index") for table in from_uv)
         usual = [default] if all(default in order for order in listed) and not no_index else []
-        urls, merge = [*flat, *extras, *ahead, *usual, *behind], merge and not by_pip
+        before, after = ([], extras) if by_pip else (extras, [])
+        urls, merge = [*flat, *before, *ahead, *shared, *usual, *after, *behind], merge and not by_pip
     else:
-        # pip pools the releases of all its indexes. The main one goes first, as it has the upload times.
-        urls = [default, *extras] if by_pip else [*extras, default]
+        urls = pooled if by_pip else [*extras, default]
     if not (urls := list(dict.fromkeys(map(_address, urls)))):
         raise BadInput("--no-index leaves nowhere to get packages from. Add --find-links, or give --index.")
     torch = _address(torch or os.environ.get("FIRSTBAD_TORCH_INDEX") or TORCH_INDEX)
     tables = [table for settings in from_uv for table in settings.get("index", [])]
     # Where releases are pooled, pip and uv both go on past an extra index that refuses.
-    lenient = {*map(_address, extras if merge else ()), *(url for url in urls if is_under(url, torch))}
+    lenient = {
+        *map(_address, extras if merge or (by_pip and not given) else ()),
+        *(url for url in urls if is_under(url, torch)),
+    }
     ignored: dict[str, tuple[int, ...]] = dict.fromkeys(lenient, (403,))
     for table in tables:
         if "ignore-error-codes" in table:
@@ -94,6 +97,7 @@ def configured(
         ),
         default=default,
         pools_copies=bool(flat or listed) and not (given or behind),
+        pooled=() if given or merge or len(pooled) < 2 else tuple(pooled),
         only={} if given else {name: actual(urls) for tool in tools for name, urls in tool.only.items()},
         never={} if given else {name: actual(urls) for tool in tools for name, urls in tool.never.items()},
         cut_off=read_cut_off(
@@ -115,6 +119,15 @@ def is_public(url: str, cache: Path | None = None) -> bool:
     """Return whether an address is that of the default index, for which the user may have set up a mirror."""
     # That is served over TLS, so most private addresses need no question to uv.
     return url.startswith("https:") and urlsplit(url).hostname == urlsplit(_default(cache)).hostname
+
+
+def _links(files: Iterable[dict[str, Any]]) -> list[str]:
+    tables = (table for file in files for table in (file, file.get("pip", {})))
+    return [link for table in tables for link in table.get("find-links", ())]
+
+
+def _is_gone(url: str) -> bool:
+    return url.startswith("file:") and not folders.path_of(url.removesuffix(FLAT)).exists()
 
 
 def _around(default: str, lists: Sequence[Sequence[str]]) -> tuple[list[str], list[str]]:

@@ -79,15 +79,14 @@ class Catalog:
         """Return the indexes whose releases of a package count."""
         if assigned := self.indexes.assigned.get(name):
             return [assigned]
-        found: list[str] = []
-        for index in self.indexes.allowed(name):
-            if self.page(index, name) and (
-                not found or self.indexes.merge or self._is_copy(name, found[0], index)
-            ):
+        indexes, found = self.indexes, list[str]()
+        for index in indexes.allowed(name):
+            if self.page(index, name) and (not found or self._adds_to(found[0], index, name)):
                 found.append(index)
-            if found and not (self.indexes.merge or self.indexes.pools_copies):
+            if found and not (indexes.merge or indexes.pools_copies or found[0] in indexes.pooled):
                 break
-        return found
+        # A flat index has no dates, and often only some of a release's files.
+        return sorted(found, key=lambda index: index.endswith(FLAT))
 
     def follow(self, name: str, releases: Iterable[Release], *, alone: bool = False) -> None:
         """List these releases of a package too, or with `alone` in place of those of the indexes."""
@@ -152,6 +151,23 @@ class Catalog:
         if not self.indexes.cut_off or len(files) < 2 or not (moment := self.cut_off(name)):
             return files
         return [file for file in files if not file.uploaded or file.uploaded < moment] or files
+
+    def _adds_to(self, first: str, later: str, name: str) -> bool:
+        """Return whether a later index's releases of a package count beside those of the first that has it."""
+        if self.indexes.merge:
+            return True
+        if not {first, later} <= set(self.indexes.pooled):
+            return self.indexes.pools_copies and self._is_copy(name, first, later)
+        if not first.endswith(FLAT) or later.endswith(FLAT) or self._is_copy(name, first, later):
+            return True
+        # A folder of wheels may hold those that were built from the index's source distributions.
+        ours, theirs = (
+            {release.version: release for release in self.page(url, name)} for url in (first, later)
+        )
+        return any(
+            not any(file.name.endswith(".whl") for file in theirs[version].files)
+            for version in ours.keys() & theirs.keys()
+        )
 
     def _is_copy(self, name: str, first: str, second: str) -> bool:
         """Return whether two indexes have the same project under a name, as opposed to namesakes."""

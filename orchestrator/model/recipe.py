@@ -54,6 +54,8 @@ class Indexes:
     """The default index, or the user's mirror of it. A project may have left it out of `urls`."""
     pools_copies: bool = False
     """Whether a later index adds its releases of a package, where both clearly have the same project."""
+    pooled: tuple[str, ...] = field(default=(), repr=False)
+    """The indexes of the user's own settings that offer their releases together, even without `merge`."""
     only: dict[str, tuple[str, ...]] = field(default_factory=dict, repr=False)
     """For a pattern of names, the only indexes that may serve them."""
     never: dict[str, tuple[str, ...]] = field(default_factory=dict, repr=False)

@@ -49,13 +49,19 @@ class Mirror:
     def correct(self, names: Iterable[str]) -> bool:
         """Mirror those packages that uv would not take as the project's settings say. Return whether any are new."""
         catalog, indexes, before = self.catalog, self.catalog.indexes, len(self.listings)
-        if not (indexes.pools_copies or indexes.only or indexes.never or indexes.cut_off.indexes):
+        has_rules = indexes.only or indexes.never or indexes.cut_off.indexes
+        if not (has_rules or indexes.pools_copies or indexes.pooled):
             return False
+        others = [url for url in indexes.urls if url != indexes.default]
         for name in sorted(set(names) - self.listings.keys()):
+            if not (has_rules or any(catalog.page(url, name) for url in others)):
+                continue
             first = next(([url] for url in indexes.urls if catalog.page(url, name)), [])
             serving = catalog.serving(name)
-            is_misplaced = serving != first and not (
-                indexes.merge and indexes.allowed(name) == list(indexes.urls)
+            is_misplaced = (
+                indexes.allowed(name) != list(indexes.urls) and serving != first
+                if indexes.merge
+                else serving != first and [catalog.listed(name)] != [catalog.page(url, name) for url in first]
             )
             if is_misplaced or not indexes.cut_off.indexes.keys().isdisjoint(serving):
                 self.add({name: catalog.listed(name)}, dated=True)

@@ -241,7 +241,7 @@ class Origins:
         version, job = Version(origin.version), self._catalog
         usual = job.serving(name)
         ours = next(filter(None, (_release(job.page(url, name), version) for url in usual)), None)
-        is_pooled = job.indexes.merge and len(usual) > 1
+        is_pooled = (job.indexes.merge or bool(job.indexes.pooled)) and len(usual) > 1
         if ours and _has(ours, origin) and not is_pooled:
             return None, ours  # It is the very file, so the lock's index and ours mirror one another.
         recorded = None if self._is_default(origin.index) else origin.index

@@ -316,3 +316,28 @@ def test_an_upgrade_of_pins_keeps_the_private_package_and_looks_past_a_stale_cop
     )
     firstbad("upgrade --write -- python check.py")
     assert (firstbad.folder / "requirements.txt").read_text().endswith("corp==1.1\nlib==2.1\n")
+
+
+@pytest.mark.parametrize("links", ["PIP_FIND_LINKS", "UV_FIND_LINKS"])
+@pytest.mark.parametrize("of_project", ["", "-f empty\n"])
+def test_the_users_own_extra_places_hide_no_release(
+    firstbad, write, index, private, monkeypatch, links, of_project
+):
+    for name in ("lib", "saved", "built"):
+        index.add(name, "2.0")
+    index.add("saved", "1.0", FINE)
+    index.add("built", "1.0", source=True)
+    for name in ("saved", "built"):
+        filename, data = wheels.wheel(name, "1.0", FINE)
+        (firstbad.folder / "wheels" / filename).write_bytes(data)
+    private.add("lib", "1.5")
+    monkeypatch.delenv("UV_DEFAULT_INDEX")
+    monkeypatch.setenv("PIP_INDEX_URL", index.url)
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", private.url)
+    monkeypatch.setenv(links, "wheels,gone" if links.startswith("UV") else "wheels gone")
+    write({"empty/README": "", "requirements.txt": f"{of_project}corp\nlib<2\nsaved\nbuilt"})
+    case = project().case
+    with open_runner(Settings(), [case]) as runner:
+        versions = lock_of(runner.plan(Cell(case, {}))).versions
+        assert versions == {"corp": "1.1", "lib": "1.5", "saved": "2.0", "built": "2.0"}
+        assert len(runner.catalog.releases("lib")) == 3
