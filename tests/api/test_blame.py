@@ -56,7 +56,7 @@ def test_two_freezes_give_the_release_the_change_a_way_out_and_a_report(firstbad
     assert (done["companions"], done["constraints"]) == ([], ["lib==1.4"])
     assert constraints.read_text() == "six<2\n# lib==1.6\nlib==1.4\n"
     assert [change["function"] for change in done["changes"]] == ["work"]
-    assert any("Not understood in the bad environment" in note for note in done["notes"])
+    assert "not_understood" in done["note_codes"]
     shown = firstbad("show", done["id"][:6]).out
     assert shown.startswith("The culprit is lib 1.5.\n") and "+    raise ValueError('the bug')" in shown
     listing = "from importlib.metadata import version; print(version('lib')); raise SystemExit(7)"
@@ -120,7 +120,7 @@ def test_a_way_out_that_the_users_own_bounds_forbid_says_so(firstbad, pair):
     lists(firstbad, "lib==1 other==1", "lib==2 other==2")
     done = firstbad.json(LISTS, "--with lib>=2 --with other")
     assert done["constraints"] == ["lib==1"]
-    assert "Your own lib>=2 does not allow lib 1. Loosen it to take the way out." in done["notes"]
+    assert "lib>=2" in done.note("forbidden")
 
 
 def test_an_addition_and_a_downgrade_that_only_fail_together(firstbad, index):
@@ -156,7 +156,7 @@ def test_a_package_that_no_longer_comes_along(firstbad, index):
 
     done = firstbad.json("blame repro.py --with lib --good 2021-01-01")
     assert (culprits(done), done["ways_out"]) == ([("six", "1", None, None)], ["install six==1"])
-    assert done["notes"] == ["six used to come with lib 1, and nothing requires it now."]
+    assert done["note_codes"] == ["no_longer_required"] and "lib 1" in done["notes"][0]
 
 
 @pytest.mark.slow
@@ -187,7 +187,7 @@ def test_no_culprit_is_named_unless_one_end_passes_and_the_other_fails(firstbad,
 
     lists(firstbad, "lib==2 other==1", "lib==1")
     done = firstbad.json(LISTS, code=3)
-    assert done["result"] == "not-reproduced" and "wrong way round" in done["notes"][0]
+    assert done["result"] == "not-reproduced" and done["note_codes"][0] == "sides_swapped"
     assert done["reason"].startswith("The bad environment passes, on Python 3.")
 
 
@@ -244,8 +244,8 @@ def test_a_partial_report_is_filled_in_and_says_what_it_could_not_rebuild(firstb
     done = firstbad.json(LISTS)
     assert culprits(done) == [("lib", "1", "2", "2")]
     notes = " ".join(done["notes"])
-    assert "does not pin lib: resolved as of 2021-06-02" in notes
-    assert "4.0.0 stands in" in notes and "Python 3.5.2 is not installed here" in notes
+    assert {"not_pinned", "in_side"} <= set(done["note_codes"])
+    assert all(fact in notes for fact in ("2021-06-02", "4.0.0", "3.5.2"))
 
 
 @pytest.mark.parametrize(

@@ -26,10 +26,7 @@ def test_untrue_ranges_are_found_corrected_and_published(firstbad, index):
     done = firstbad.json("bounds --write", UNITTEST, code=1)
     assert table(done) == {"a": ("1.2", "1.5", False), "b": ("1.1", "1.3", True)}
     assert file.read_text() == before.replace("a >=1.0", "a >=1.2,<1.6") and done["written"] == [str(file)]
-    assert (
-        "The lowest versions pass together on Python" in done["notes"][0]
-        and "a 1.2 and b 1.2" in done["notes"][0]
-    )
+    assert "a 1.2 and b 1.2" in done.note("lowest_pass")
     firstbad("report --out site")
     page = (firstbad.folder / "site/index.html").read_text()
     assert "Supported versions" in page and "untrue: should be &gt;=1.2,&lt;1.6" in page

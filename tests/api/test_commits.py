@@ -103,7 +103,7 @@ def test_a_fix_that_only_the_release_branch_got_blames_no_commit(firstbad, index
 
     done = firstbad.json(RELEASES)
     assert done["commit"] is None
-    assert f"What fixed it is {fix[:10]} (Mend it)" in done["notes"][-1]
+    assert f"{fix[:10]} (Mend it)" in done.note("no_commit_named")
 
 
 @pytest.mark.slow
@@ -159,10 +159,10 @@ def test_the_answer_about_releases_stands_without_a_repository_or_its_tags(first
     pair = "bisect repro.py -p lib --good 1.4 --bad 1.5 --no-fix --commits"
     done = firstbad.json(pair)
     assert (done["first_bad"], done["commit"]) == ("1.5", None)
-    assert "Give it with --repo" in done["notes"][-1]
+    assert "--repo" in done.note("no_commit_sought")
     repo = Repository(tmp_path / "repo")
     start = repo.start()
-    assert "no tag for lib 1.4" in firstbad.json(pair, "--repo", repo.folder)["notes"][-1]
+    assert "lib 1.4" in firstbad.json(pair, "--repo", repo.folder).note("no_commit_sought")
 
     for options, message in [
         (f"-p lib --good 1.4 --repo {tmp_path}/nowhere", "is not a git repository"),

@@ -22,7 +22,7 @@ def test_an_innocent_package_leads_to_the_dependency_that_did_it(bisect, index):
     assert done["headline"] == "No version of lib is to blame. The culprit is base 1.2."
     assert [(one["name"], one["first_bad"]) for one in done["culprits"]] == [("base", "1.2")]
     told = bisect([], "--good 1.0 --as-of today --no-fix", code=3)
-    assert "firstbad blame --with lib==1.1 --good DATE" in " ".join(told["notes"])
+    assert "firstbad blame --with lib==1.1 --good DATE" in told.note("try_blame")
 
 
 @pytest.mark.slow
@@ -49,7 +49,7 @@ def test_two_packages_that_cannot_be_mixed_are_neither_of_them_named(bisect, ind
     ]
     done = bisect(checks)
     assert (done["first_bad"], done["culprit"], done["failures"][0]["culprits"]) == ("1.1", None, [])
-    assert "core and lib move together" in " ".join(done["notes"])
+    assert "core and lib" in done.note("crossing_tied")
     done = firstbad.json("blame repro.py --with lib --good 2010-07-01")
     assert (done["result"], done["culprits"]) == ("range", [])
     assert done["constraints"] == ["core==1.0", "lib==1.0"]
@@ -68,7 +68,7 @@ def test_a_way_out_says_what_it_allows_that_never_ran(firstbad, index):
         index.add("lib", version, BUG * (version in ("1.1", "2.3", "2.4")), uploaded=f"2024-{month:02}-01")
     done = firstbad.json("bisect repro.py -p lib --good 0.9 --jobs 1")
     assert done["not_run"] == {"lib<2.3": ["1.0", "1.1", "2.1"]}
-    backport, series = done["notes"]
+    backport, series = done.note("may_be_backported"), done.note("series_not_run")
     assert "allows 1.1, which came out after 2.3" in backport and "the 1.x series" in series
 
 

@@ -29,7 +29,7 @@ def test_one_template_with_other_words_is_a_range_with_the_expect_that_joins_it(
     old, new = (f"verb = '{verb}'\n{template}" for verb in ("view", "reshape"))
     done = bisect([PASS, old, new])
     assert boundary(done) == ("range", "1.0", "1.2")
-    joining = next(note for note in done["notes"] if "--expect" in note).split("'")[1]
+    joining = done.note("may_be_reworded").split("'")[1]
     assert boundary(bisect([], ["--good", "1.0", "--expect", joining])) == ("found", "1.0", "1.1")
 
 
@@ -43,7 +43,7 @@ def test_old_releases_get_the_dependencies_of_their_era_and_the_target_is_learnt
     ]
     done = bisect(needs, "--good 1.0 --with pinned==5.0")
     assert (*boundary(done), done["signature"]) == ("found", "1.1", "1.2", "ValueError: the bug")
-    assert any("own era" in note for note in done["notes"])
+    assert "eras_used" in done["note_codes"]
     assert bisect([], "--good 1.0 --as-of today", code=3)["result"] == "no-good-version"
     assert boundary(bisect([], "--good 1.0 --as-of 2020-01-01 --with pinned==5.0")) == boundary(done)
 
@@ -93,7 +93,7 @@ def test_does_not_download_gigabytes_for_a_fix_unless_asked(bisect, index):
 @pytest.mark.slow
 def test_two_good_ends_are_not_reproduced_and_a_scan_finds_every_window(bisect):
     done = bisect([PASS, OTHER, PASS, BUG, BUG, PASS], code=3)
-    assert done["result"] == "not-reproduced" and any("--scan" in note for note in done["notes"])
+    assert done["result"] == "not-reproduced" and "try_scan" in done["note_codes"]
     scan = bisect([], "--good 1.0 --scan --expect bug")
     assert [(one["first"], one["last"]) for one in scan["windows"]] == [("1.1", "1.1"), ("1.3", "1.4")]
     assert (scan["first_bad"], scan["first_fixed"]) == ("1.3", "1.5")
@@ -109,7 +109,7 @@ def test_before_the_all_clear_it_tries_the_shells_library_path_with_the_other_wh
     done = bisect([PASS, sensitive], code=3)
     assert done["result"] == "inconclusive"
     assert "LD_LIBRARY_PATH and the wheel lib-1.1-py3-none-any.whl" in done["reason"]
-    flags = done["notes"][-1].partition("add: ")[2]
+    flags = done.note("use_conditions").partition("add: ")[2]
     assert boundary(bisect([], f"--good 1.0 {flags}")) == ("found", "1.0", "1.1")
 
 

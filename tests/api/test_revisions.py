@@ -62,7 +62,7 @@ def test_a_bump_in_pyproject_is_the_packages_doing_though_the_old_code_forbids_i
         repository.commit(f"Use {version}")
     done = firstbad.json("blame --good main -- python -c", ["import app; app.work()"])
     assert causes(done) == {"": [("lib", "1.1")]} and done["commit"] is None
-    assert done["notes"][0].startswith("The packages did it")
+    assert done["note_codes"][0] == "packages_did_it"
 
 
 @pytest.mark.slow
@@ -76,7 +76,7 @@ def test_a_failure_that_takes_the_new_code_and_the_new_package_names_both(firstb
         ("lib", "1.1"),
         ("your project", culprit),
     ]
-    assert done["notes"][0].startswith("It takes both")
+    assert done["note_codes"][0] == "both_did_it"
 
 
 @pytest.mark.slow
@@ -100,7 +100,7 @@ def test_a_revision_without_a_lock_gets_the_packages_of_its_date(firstbad, repos
     repository.commit("Unpin", files={"requirements.txt": "lib\n"})
     done = firstbad.json("blame --good HEAD", ["--", "python", "-c", "import lib; lib.NEW; lib.work()"])
     assert done["culprits"] == [{"name": "lib", "good": "1.1", "bad": "1.3", "first_bad": "1.2"}]
-    assert any("packages of 2011-12-01" in note for note in done["notes"])
+    assert "2011-12-01" in done.note("revision_dated")
 
 
 def test_an_unknown_revision_a_shallow_clone_and_a_stale_lock_say_what_to_do(

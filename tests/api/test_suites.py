@@ -101,7 +101,7 @@ def test_a_suite_that_needs_old_dependencies_gets_them_for_every_failure(firstba
     suite(firstbad, "lib", a="lib.a", b="lib.b")
     done = firstbad.json(f"bisect -p lib --good 1.0 {UNITTEST}")
     assert causes(done) == {("lib", "1.1", "test_a.A.test_b"), ("lib", "1.2", "test_a.A.test_a")}
-    assert done["policy"] == "era" and any("--exclude-newer" in note for note in done["notes"])
+    assert done["policy"] == "era" and "needs_its_era" in done["note_codes"]
 
 
 @pytest.mark.slow

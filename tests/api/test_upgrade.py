@@ -86,7 +86,7 @@ def test_a_workspace_is_upgraded_past_a_window_and_what_was_not_run_stays(firstb
     assert done["held_back"][0]["tests"] == ["test_app.Test.test_common"]
     assert done["held_back"][0]["error"] == "ValueError: the bug"
     assert locked_versions(firstbad.folder) == {"a": "1.5", "core": "1.5", "b": "1.1", "sphinx": "1.0"}
-    assert "sphinx" in done["notes"][0]
+    assert "sphinx" in done.note("not_installed")
     uv_in(firstbad.folder, "run", "--locked", "--no-editable", "python", "-m", "unittest")
 
 

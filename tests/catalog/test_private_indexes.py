@@ -119,7 +119,7 @@ def test_the_answer_and_doctor_say_that_an_index_has_no_upload_times(firstbad, i
     index.add("lib", "1.1", "raise ValueError", requires=["dep"])
     firstbad.write("repro.py", "import lib")
     done = firstbad.json("bisect repro.py -p lib --good 1.0 --bad 1.1 --as-of 2024-06-01 --no-fix")
-    assert any("no upload times for dep," in note for note in done["notes"]) and "no upload times" in done.err
+    assert "dep," in done.note("undated") and "no upload times" in done.err
     with Store() as store:
         assert store.probe(done["probes"][0]["id"]).lock.undated == ("dep",)
     (check,) = [one for one in firstbad.json("doctor")["checks"] if one["subject"] == "index"]

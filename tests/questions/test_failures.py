@@ -80,7 +80,7 @@ def test_the_way_out_steps_over_a_window_that_is_no_culprit():
     made = world(Bug(A, "two", 8), Bug(B, "two", 6, fixed=8))
     found = made.blame()
     assert (causes(found), found.constraints) == ({("two 1.8", A)}, ("two==1.5",))
-    assert "also avoids two 1.6" in found.notes[0]
+    assert found.note_codes == ("also_avoids",) and "two 1.6" in found.notes[0]
     found = made.bisect("two")
     assert (causes(found), found.first_bad, found.ways_out) == ({("two 1.8", A)}, "1.8", ("two<1.6",))
 

@@ -84,7 +84,7 @@ def test_versions_that_cannot_be_installed_give_a_range():
 
 def test_a_change_on_every_release_stops_at_the_limit_with_the_oldest():
     found = levels(*((at, str(at)) for at in range(40)), count=40).bisect("lib")
-    assert found.first_bad == "1.1" and any("more often" in note for note in found.notes)
+    assert found.first_bad == "1.1" and "more_shifts" in found.note_codes
 
 
 def test_noise_that_only_shows_in_mid_search_is_learnt():

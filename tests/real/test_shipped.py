@@ -80,7 +80,7 @@ def test_cublas_ld_path_needs_both_the_first_wheel_and_the_other_cublas(firstbad
     monkeypatch.setenv("LD_LIBRARY_PATH", f"{tmp_path}/other/nvidia/cublas/lib")
     done = firstbad.json("bisect --case cublas_ld_path --python 3.11", code=3)
     assert "your shell's LD_LIBRARY_PATH and the wheel torch-2.10.0-cp311" in done["reason"]
-    flags = done["notes"][-1].partition("add: ")[2]
+    flags = done.note("use_conditions").partition("add: ")[2]
     again = firstbad.json("bisect --case cublas_ld_path --python 3.11 --no-fix", flags)
     assert boundary(again) == ("found", "2.9.1", "2.10.0")
 

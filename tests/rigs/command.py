@@ -30,6 +30,11 @@ class Done:
         """The probes that ran, as opposed to those that came from the store."""
         return [probe for probe in self.json["probes"] if not probe["reused"]]
 
+    def note(self, code):
+        """The text of the one note with this code, for a test of the names and versions in it."""
+        (text,) = [text for text, its in zip(self["notes"], self["note_codes"], strict=True) if its == code]
+        return text
+
     def __getitem__(self, key):
         return self.json[key]
 
