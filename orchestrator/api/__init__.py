@@ -1,1 +1,1 @@
-"""Each file here is one entry point. Together they are the Python API."""
+"""The entry points, one to a file. Together they are the Python API."""

@@ -83,7 +83,7 @@ def has_revision(sides: Sequence[Side]) -> bool:
 def blame_request(
     subject: Case | OwnProject, sides: tuple[Side, Side], held: Mapping[str, str], flaky: bool
 ) -> Request[Investigation]:
-    """With a project, a side may be a revision, and `today` is the work tree with its lock."""
+    """Read the sides. With a project, one may be a revision, and `today` is the work tree with its lock."""
     names = sides[0].text, sides[1].text
     if isinstance(subject, Case):
 

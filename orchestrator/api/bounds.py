@@ -1,4 +1,4 @@
-"""`firstbad bounds` tests the ranges that a project declares for its dependencies."""
+"""`firstbad bounds`: test the ranges that a project declares for its dependencies."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass

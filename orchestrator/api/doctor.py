@@ -43,7 +43,7 @@ class Check:
     subject: str
     found: str
     rules_out: str | None = None
-    """This says what the user cannot do, and the cure. It is None if nothing is missing."""
+    """What the user cannot do, and the cure. None if nothing is missing."""
     essential: bool = False
 
 
@@ -108,7 +108,7 @@ def _index_checks(catalog: Catalog) -> Iterator[Check]:
     for url in catalog.indexes.urls:
         if problem := _index_problem(catalog, url, "pip"):
             yield Check("index", problem, "Everything that installs packages.", essential=True)
-        elif (releases := catalog.page(url, "pip")) and not any(one.uploaded for one in releases):
+        elif (releases := catalog.page(url, "pip")) and not any(release.uploaded for release in releases):
             undated = (
                 "--as-of and other dates, for its packages. Use --index with one that gives upload times."
             )
@@ -203,10 +203,10 @@ def set_up_checks(set_up: SetUp, pythons: Sequence[Interpreter], gpus: Sequence[
 
 
 def _python_checks(set_up: SetUp, pythons: Sequence[Interpreter]) -> Iterator[Check]:
-    has_old = set_up.downloads_python or any(one.minor in ("3.9", "3.10") for one in pythons)
+    has_old = set_up.downloads_python or any(python.minor in ("3.9", "3.10") for python in pythons)
     yield Check(
         "Python",
-        ", ".join(sorted({one.version for one in pythons}, key=Version)),
+        ", ".join(sorted({python.version for python in pythons}, key=Version)),
         None if has_old else "torch before 1.13 needs Python 3.10 or older: `uv python install 3.9`.",
     )
     for path, folders in set_up.libraries.items():
@@ -226,9 +226,9 @@ def _python_checks(set_up: SetUp, pythons: Sequence[Interpreter]) -> Iterator[Ch
 
 
 def _architectures_check(listed: str, gpus: Sequence[Gpu]) -> Check:
-    entries = [re.fullmatch(r"(\d+)\.(\d)[af]?(\+PTX)?", one) for one in listed.replace(";", " ").split()]
+    entries = [re.fullmatch(r"(\d+)\.(\d)[af]?(\+PTX)?", entry) for entry in listed.replace(";", " ").split()]
     # Names such as `Ampere` are left to torch.
-    built = [f"{'compute' if one[3] else 'sm'}_{one[1]}{one[2]}" for one in entries if one]
+    built = [f"{'compute' if match[3] else 'sm'}_{match[1]}{match[2]}" for match in entries if match]
     for gpu in gpus:
         if all(entries) and not has_code_for(gpu, built):
             cure = f"Add {gpu.capability} to TORCH_CUDA_ARCH_LIST, or unset it."

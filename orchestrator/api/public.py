@@ -1,4 +1,4 @@
-"""This is the Python API, which `orchestrator` exports."""
+"""The Python API, which `orchestrator` exports."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal

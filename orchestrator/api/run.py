@@ -1,4 +1,4 @@
-"""`firstbad run` runs a matrix, and compares it with the run before."""
+"""`firstbad run`: run a matrix, and compare it with the run before."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -34,16 +34,16 @@ LISTING_GRACE = 5.0
 
 @dataclass(frozen=True)
 class Ran:
-    """This is what a run of a matrix came to."""
+    """What a run of a matrix came to."""
 
     run: Run
     comparison: Comparison
-    """This compares it with the run before."""
+    """Against the run before."""
     probes: tuple[Probe, ...]
     first: bool
     """Whether there was no run before."""
     set_aside: Mapping[str, str] = field(default_factory=dict)
-    """These hosts could not be used, each for the reason given."""
+    """The hosts that could not be used, each with the reason."""
 
     def failed(self, on: Literal["any", "new"] = "any") -> bool:
         """Return whether a cell fails that is not declared `known`. With `new`, its failure must be new too."""

@@ -1,4 +1,4 @@
-"""`firstbad shell` opens a stored probe's environment."""
+"""`firstbad shell`: open a stored probe's environment."""
 
 import os
 from collections.abc import Sequence

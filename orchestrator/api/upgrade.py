@@ -1,4 +1,4 @@
-"""`firstbad upgrade` moves a project's lock as far forward as its tests allow."""
+"""`firstbad upgrade`: move a project's lock as far forward as its tests allow."""
 
 import shlex
 from collections.abc import Mapping

@@ -145,7 +145,7 @@ class Clone:
         found = self._commits("-1", ancestor) | self._commits("--ancestry-path", f"{ancestor}..{tip}")
         line = [found[tip]]
         while line[-1].id != ancestor:
-            parent = next((found[one] for one in line[-1].parents if one in found), None)
+            parent = next((found[parent] for parent in line[-1].parents if parent in found), None)
             if not parent:
                 raise Trouble(f"The history between {ancestor[:10]} and {tip[:10]} is too long to list.")
             line.append(parent)
@@ -192,7 +192,7 @@ def repository_in(metadata: str) -> str | None:
     for entry in fields.get_all("Project-URL", []):
         label, _, link = entry.partition(",")
         links.append((re.sub(r"[\W_]", "", label.lower()), link.strip().removeprefix("git+")))
-    for label, link in sorted(links, key=lambda one: (one[0] not in _SOURCE, one[0] != "homepage")):
+    for label, link in sorted(links, key=lambda link: (link[0] not in _SOURCE, link[0] != "homepage")):
         if _FUNDING.search(label) or "/sponsors/" in link:
             continue
         if known := _FORGE.match(link) or _GITLAB.match(link):

@@ -14,14 +14,14 @@ SCRIPT = Path(gpu_check.__file__)
 @dataclass(frozen=True)
 class GpuReport:
     loaded: bool = True
-    """This is false if the driver's library could not be loaded."""
+    """Whether the driver's library could be loaded."""
     error: int = 0
-    """This is the driver's code for why it did not start."""
+    """The driver's code for why it did not start."""
     said: str = ""
     count: int = 0
     uuids: Sequence[str] = ()
     vendor: str = ""
-    """A torch that found no GPU was built for this maker's cards. It is empty for a CPU build."""
+    """A torch that found no GPU was built for this maker's cards. Empty for a CPU build."""
     architectures: Sequence[str] = ()
     """A torch that found a GPU has code for these, such as `sm_90`."""
 

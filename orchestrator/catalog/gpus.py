@@ -117,14 +117,18 @@ def wrong_build(build: str, gpu: Gpu) -> str:
 
 def has_code_for(gpu: Gpu, architectures: Sequence[str]) -> bool:
     """Return whether a torch with these architectures, such as `sm_80` and `compute_90`, may run on the GPU."""
-    built = [found for one in architectures if (found := re.match(r"(sm|compute)_(\d+)(\d)", one))]
+    built = [
+        found
+        for architecture in architectures
+        if (found := re.match(r"(sm|compute)_(\d+)(\d)", architecture))
+    ]
     if not built or not (capability := as_version(gpu.capability or "")):
         return True
     # Machine code serves the later cards of its generation, and PTX serves all later cards.
     return any(
-        Version(f"{one[2]}.{one[3]}") <= capability
-        and (one[1] == "compute" or int(one[2]) == capability.major)
-        for one in built
+        Version(f"{match[2]}.{match[3]}") <= capability
+        and (match[1] == "compute" or int(match[2]) == capability.major)
+        for match in built
     )
 
 

@@ -29,7 +29,7 @@ DOWNLOAD_SETTINGS = (
     "UV_ASTRAL_MIRROR_URL",
     "UV_OFFLINE",
 )
-"""These variables also hold on a remote host, unless it sets its own."""
+"""The variables that also hold on a remote host, unless it sets its own."""
 
 
 def own() -> Interpreter:
@@ -54,7 +54,7 @@ def installed(cache_folder: Path) -> tuple[Interpreter, ...]:
     )
     with ThreadPoolExecutor() as threads:
         others = list(filter(None, threads.map(describe, [path for path in paths if path != own().path])))
-    return own(), *sorted(others, key=lambda one: Version(one.version), reverse=True)
+    return own(), *sorted(others, key=lambda interpreter: Version(interpreter.version), reverse=True)
 
 
 def inspect(python: str | Path) -> dict[str, Any] | None:
@@ -86,7 +86,7 @@ def choose(wanted: str, available: Sequence[Interpreter]) -> Interpreter:
     for interpreter in available:
         if is_version(interpreter, wanted):
             return interpreter
-    minors = ", ".join(sorted({one.minor for one in available}, key=Version))
+    minors = ", ".join(sorted({interpreter.minor for interpreter in available}, key=Version))
     raise Unmet(
         f"Python {wanted} is not installed (found: {minors}). "
         f"Install it, for example with `uv python install {wanted}`."

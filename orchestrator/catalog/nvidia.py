@@ -76,10 +76,10 @@ def find_library(gpu: Gpu) -> DriverLibrary:
 
     If none starts it, return the first that at least loads.
     """
-    path = [os.path.abspath(one) for one in os.environ.get("LD_LIBRARY_PATH", "").split(":") if one]  # noqa: PTH100
-    holders = [one for one in dict.fromkeys(path) if os.access(f"{one}/{LIBRARY}", os.R_OK)]
+    path = [os.path.abspath(entry) for entry in os.environ.get("LD_LIBRARY_PATH", "").split(":") if entry]  # noqa: PTH100
+    holders = [folder for folder in dict.fromkeys(path) if os.access(f"{folder}/{LIBRARY}", os.R_OK)]
     # Our own Python may need the rest of the path.
-    rest = [one for one in path if one not in holders]
+    rest = [folder for folder in path if folder not in holders]
     failed = []
     for folder in (None, *holders):
         variables = {
@@ -117,7 +117,7 @@ def with_driver(variables: Mapping[str, str], folder: str | None, scratch: Path)
     if folder is None:
         return dict(variables)
     libraries = list(Path(folder).glob("*.so*"))
-    own = [one for one in libraries if _DRIVERS_OWN.match(one.name)]
+    own = [library for library in libraries if _DRIVERS_OWN.match(library.name)]
     if own != libraries:
         (links := scratch / "driver").mkdir()
         for library in own:

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 TIMEOUT = 60
 CONNECTIONS = 6
-"""This limits the connections to one host. Each loads the CA bundle, which takes longer than a page."""
+"""The most connections to one host. Each loads the CA bundle, which takes longer than a page."""
 ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.01"
 NO_SUCH_PACKAGE = "firstbad-no-such-package"
 

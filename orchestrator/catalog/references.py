@@ -76,10 +76,10 @@ def like(ends: Sequence[str], tags: Iterable[str]) -> list[str]:
     Ubuntu release, has to match.
     """
     parts = [re.split(r"(\d+(?:\.\d+)*)", end) for end in ends]
-    if len({tuple(one[::2]) for one in parts}) > 1:
+    if len({tuple(pieces[::2]) for pieces in parts}) > 1:
         return []
     pattern = "".join(
-        "|".join(rf"\d+(?:\.\d+){{{one.count('.')}}}" for one in column).join(("(?:", ")"))
+        "|".join(rf"\d+(?:\.\d+){{{number.count('.')}}}" for number in column).join(("(?:", ")"))
         if position == 1 or len(set(column)) > 1
         else re.escape(column[0])
         for position, column in enumerate(zip(*parts, strict=True))
@@ -101,7 +101,7 @@ def matching(pattern: str, tags: Iterable[str]) -> list[str]:
 
 def in_order(tags: Iterable[str]) -> list[str]:
     def numbers(tag: str) -> list[list[int]]:
-        return [list(map(int, one.split("."))) for one in re.findall(r"\d+(?:\.\d+)*", tag)]
+        return [list(map(int, number.split("."))) for number in re.findall(r"\d+(?:\.\d+)*", tag)]
 
     return sorted(set(tags), key=lambda tag: (numbers(tag), tag))
 

@@ -38,7 +38,7 @@ class Denied(Trouble):
 class ImageManifest:
     digest: str
     layers: dict[str, int] = field(default_factory=dict)
-    """This maps each layer's digest to its download size."""
+    """The download size of each layer, by its digest."""
 
 
 def login(registry: str) -> dict[str, str] | None:
@@ -111,11 +111,13 @@ class Repository:
         digest = f"sha256:{hashlib.sha256(answer.content).hexdigest()}"
         fields = self._json(answer)
         if "manifests" not in fields:
-            return ImageManifest(digest, {one["digest"]: one["size"] for one in fields.get("layers", ())})
+            return ImageManifest(
+                digest, {layer["digest"]: layer["size"] for layer in fields.get("layers", ())}
+            )
         ours = ("linux", _ARCHITECTURES.get(platform.machine(), platform.machine()))
-        for one in fields["manifests"]:
-            if tuple(map(one.get("platform", {}).get, ("os", "architecture"))) == ours:
-                return ImageManifest(digest, self.manifest(one["digest"]).layers)
+        for manifest in fields["manifests"]:
+            if tuple(map(manifest.get("platform", {}).get, ("os", "architecture"))) == ours:
+                return ImageManifest(digest, self.manifest(manifest["digest"]).layers)
         raise Unmet(f"{self._reference.at(name)} has no build for {'/'.join(ours)}.")
 
     def _get(self, page: str) -> "requests.Response":

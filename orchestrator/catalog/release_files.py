@@ -37,9 +37,9 @@ _AT_THE_TOP = re.compile(rf"[^/]+/({'|'.join(map(re.escape, _FILES))})")
 @dataclass(frozen=True)
 class ReleaseFiles:
     paths: frozenset[str]
-    """These are relative to site-packages."""
+    """Relative to site-packages."""
     read: Callable[[str], bytes]
-    """This raises Trouble if the file cannot be had."""
+    """Raises Trouble if the file cannot be had."""
     is_local: bool = False
     """Reading all of these files is quick."""
 
@@ -85,7 +85,7 @@ def in_wheel(pages: Pages, wheel: File) -> ReleaseFiles:
 
 
 class _RemoteFile(io.RawIOBase):
-    """This file fetches only the parts of itself that are read."""
+    """A file that fetches only the parts of itself that are read."""
 
     def __init__(self, pages: Pages, url: str, size: int) -> None:
         self._pages, self._url, self._size = pages, url, size
@@ -117,12 +117,10 @@ class _RemoteFile(io.RawIOBase):
         return self._parts[start][first - start : end - start]
 
 
-# Read which tools a source tree asks for in order to be built. None of its code is run.
-
-
-def of_release(catalog: Catalog, name: str, version: str) -> tuple[str, ...]:
-    releases = (one for one in catalog.releases(name) if one.version == as_version(version))
-    source = next((file for one in releases for file in one.files if not file.is_wheel), None)
+def build_requirements(catalog: Catalog, name: str, version: str) -> tuple[str, ...]:
+    """Return the tools that a release asks for in order to be built. None of its code is run."""
+    releases = (release for release in catalog.releases(name) if release.version == as_version(version))
+    source = next((file for release in releases for file in release.files if not file.is_wheel), None)
     return _requirements(_unpacked(catalog.pages.download(source.url))) if source else DEFAULT
 
 

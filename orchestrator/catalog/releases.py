@@ -266,17 +266,17 @@ def _from_html(name: str, page: Page) -> list[FileEntry]:
         raise ValueError(error) from error
     return [
         {
-            "filename": one.filename,
-            "url": without_credentials(one.url),
-            "hashes": one.digests,
+            "filename": package.filename,
+            "url": without_credentials(package.url),
+            "hashes": package.digests,
             # Not part of the standard, but uv reads it, and the two must agree on dates.
             "upload-time": link.get_str_attrib("data-upload-time"),
-            "yanked": one.is_yanked,
-            "requires-python": one.requires_python,
-            "core-metadata": bool(one.has_metadata),
+            "yanked": package.is_yanked,
+            "requires-python": package.requires_python,
+            "core-metadata": bool(package.has_metadata),
         }
         for link in links
-        for one in [pypi_simple.DistributionPackage.from_link(link, name)]
+        for package in [pypi_simple.DistributionPackage.from_link(link, name)]
     ]
 
 

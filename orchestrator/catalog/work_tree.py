@@ -21,7 +21,7 @@ class WorkTree:
 
     @classmethod
     def around(cls, folder: Path, watch: Watch) -> Self | None:
-        top = next((one for one in (folder, *folder.parents) if (one / ".git").exists()), None)
+        top = next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), None)
         return cls(top, watch) if top and shutil.which("git") else None
 
     @property

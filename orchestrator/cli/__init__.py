@@ -1,1 +1,1 @@
-"""This package is the command line. It reads arguments, writes to the terminal and chooses exit codes."""
+"""The command line. It reads arguments, writes to the terminal and chooses exit codes."""

@@ -1,4 +1,4 @@
-"""This prints findings and dry runs."""
+"""Print findings, maps of two packages and dry runs."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -99,7 +99,7 @@ def say_in_form(form: Form, finding: Finding, probes: Sequence[Probe], **more_js
     if form == "json":
         say_json(finding_json(finding) | more_json, probes)
     elif form == "markdown":
-        say_bug_report(finding, next((one for one in probes if one.id == finding.bad_probe), None))
+        say_bug_report(finding, next((probe for probe in probes if probe.id == finding.bad_probe), None))
     else:
         say_finding(finding)
 

@@ -1,4 +1,4 @@
-"""This prints all that is stored about one probe or one finding."""
+"""Print all that is stored about one probe or one finding."""
 
 import shlex
 
@@ -38,8 +38,8 @@ def say_probe(probe: Probe, log: str) -> None:
         say("\nFailing stack", "bold")
         say_table(
             [
-                (plain(one.distribution or "", "dim"), f"{one.path}:{one.line}", one.function)
-                for one in probe.signature.frames
+                (plain(frame.distribution or "", "dim"), f"{frame.path}:{frame.line}", frame.function)
+                for frame in probe.signature.frames
             ]
         )
     if lock and lock.distributions:
@@ -47,12 +47,12 @@ def say_probe(probe: Probe, log: str) -> None:
         say_table(
             [
                 (
-                    one.name,
-                    one.version,
-                    plain(one.hash[:12], "dim"),
-                    plain(f"{one.filename or one.kind} {one.build}", "dim"),
+                    dist.name,
+                    dist.version,
+                    plain(dist.hash[:12], "dim"),
+                    plain(f"{dist.filename or dist.kind} {dist.build}", "dim"),
                 )
-                for one in lock.distributions
+                for dist in lock.distributions
             ]
         )
     if lines := log.rstrip().splitlines():
@@ -70,13 +70,13 @@ def say_evidence(store: Store, finding: Finding) -> None:
     say_table(
         [
             (
-                plain(one.id[:8], "dim"),
+                plain(probe.id[:8], "dim"),
                 step.phase,
                 abbreviated(step.value),
-                outcome_text(one.outcome),
-                plain(one.summary[:120], "dim"),
+                outcome_text(probe.outcome),
+                plain(probe.summary[:120], "dim"),
             )
-            for step, one in probes
+            for step, probe in probes
         ]
     )
     if finding.moved:
@@ -93,8 +93,8 @@ def say_as_json(store: Store, finding: Finding | None, probe: Probe | None) -> N
         say_json(finding_json(finding), map(store.probe, dict.fromkeys(step.probe for step in finding.steps)))
     elif probe:
         files = [
-            {"name": one.name, "version": one.version, "file": one.filename, "hash": one.hash}
-            for one in (probe.lock.distributions if probe.lock else ())
+            {"name": dist.name, "version": dist.version, "file": dist.filename, "hash": dist.hash}
+            for dist in (probe.lock.distributions if probe.lock else ())
         ]
         lock = probe.lock and {"python": probe.lock.python, "cuda": probe.lock.cuda, "distributions": files}
         say_json({**probe_json(probe), "lock": lock, "log": store.log(probe.id)}, [probe])

@@ -9,7 +9,7 @@ from enum import IntEnum
 SCHEMA = 1
 
 interrupted = threading.Event()
-"""This is set on Ctrl-C, so that other threads can see it. Only the main thread gets the signal."""
+"""Set on Ctrl-C, so that other threads can see it. Only the main thread gets the signal."""
 answer_so_far: list[Callable[[str], None]] = []
 """A command that has an answer before it ends puts here the function that prints it, with why it stopped."""
 

@@ -45,7 +45,9 @@ def say_ran(ran: "Ran") -> None:
 def _summary(ran: "Ran") -> Iterator[str]:
     run = ran.run
     counts = ", ".join(f"{count:,} {kind.plural}" for kind, count in tally(run.entries).items())
-    stored = sum(bool(one.probe and one.probe.reused and one.probe.outcome.measured) for one in run.entries)
+    stored = sum(
+        bool(entry.probe and entry.probe.reused and entry.probe.outcome.measured) for entry in run.entries
+    )
     shard = f"Shard {run.shard[0]}/{run.shard[1]}, " if run.shard else ""
     line = f"{shard}{counted(len(run.entries), 'cell')}{f': {counts}' if counts else ''}."
     if stored:
@@ -77,9 +79,14 @@ def _say_grids(run: Run) -> None:
 def _legend_rows(run: Run, legend: Legend) -> Iterator[tuple[Text, Text]]:
     """Explain each letter and symbol in the grids."""
     examples = {entry.failure: entry for entry in reversed(run.entries)}
-    ids = {legend[one]: entry.probe.id[:8] for one, entry in examples.items() if one and entry.probe}
-    for one in legend.among(run.entries):
-        yield plain(one.letter, "bold red"), plain(one.text) + plain(f"  (firstbad show {ids[one]})", "dim")
+    ids = {
+        legend[failure]: entry.probe.id[:8] for failure, entry in examples.items() if failure and entry.probe
+    }
+    for failure in legend.among(run.entries):
+        yield (
+            plain(failure.letter, "bold red"),
+            plain(failure.text) + plain(f"  (firstbad show {ids[failure]})", "dim"),
+        )
     notes = Counter(
         (kind, entry.probe.reason or (entry.remark if kind is State.KNOWN else "") if entry.probe else "")
         for entry in run.entries
@@ -91,7 +98,10 @@ def _legend_rows(run: Run, legend: Legend) -> Iterator[tuple[Text, Text]]:
             plain(f"{kind.label}, {counted(count, 'cell')}{f': {note}' if note else ''}"),
         )
     if forced := {
-        name for one in run.entries if one.probe and one.probe.lock for name in one.probe.lock.overridden
+        name
+        for entry in run.entries
+        if entry.probe and entry.probe.lock
+        for name in entry.probe.lock.overridden
     }:
         yield plain("†"), plain(f"a declared bound on {listed(sorted(forced))} was overridden")
 

@@ -11,7 +11,7 @@ from orchestrator.model.size import read_duration
 
 F = TypeVar("F", bound=Callable[..., Any])
 Given = dict[str, Any]
-"""This holds the values of the shared options, by name."""
+"""The values of the shared options, by name."""
 Form = Literal["text", "markdown", "json"]
 """An answer is printed in one of these forms."""
 PATH = click.Path(path_type=Path)
@@ -48,7 +48,7 @@ COMMAND_SECTIONS = {
 
 
 class SectionedCommand(click.Command):
-    """This command has so many options that its help groups them."""
+    """A command with so many options that its help groups them."""
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         records = {
@@ -60,10 +60,12 @@ class SectionedCommand(click.Command):
 
 
 class Group(click.Group):
-    """This group lists its commands by what they are for."""
+    """A group that lists its commands by what they are for."""
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        records = {name: (name, one.get_short_help_str(limit=200)) for name, one in self.commands.items()}
+        records = {
+            name: (name, command.get_short_help_str(limit=200)) for name, command in self.commands.items()
+        }
         _write(formatter, records, "Commands", COMMAND_SECTIONS)
 
 
@@ -84,7 +86,7 @@ def _write(
 
 
 class WithCommand(SectionedCommand):
-    """This command passes whatever follows `--` to its callback as `words`, apart from the other arguments."""
+    """A command that passes whatever follows `--` to its callback as `words`, apart from the other arguments."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         cut = args.index("--") if "--" in args else len(args)

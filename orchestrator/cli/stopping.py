@@ -22,7 +22,7 @@ MESSAGE = "Interrupted. The same command resumes."
 _SHOW_CURSOR = "\x1b[?25h"
 
 _over = threading.Event()
-"""This is set once the command has returned, and has nothing more to print."""
+"""Set once the command has returned, and has nothing more to print."""
 
 
 def interruptible(command: Callable[[], int]) -> int:

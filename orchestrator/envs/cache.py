@@ -48,7 +48,7 @@ class CacheItem:
     size: int
     used: float
     links: tuple[str, ...] = ()
-    """This item keeps the disk space of these others in use, as through hard links."""
+    """The other items whose disk space this one keeps in use, as through hard links."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Cache:
         self._budget = budget or (read_size(setting, "FIRSTBAD_DISK_BUDGET") if setting else None)
         self._measured: dict[str, int | None] = {}
         self.used = False
-        """This is set once a lease is taken, after which the cache may have grown."""
+        """Set once a lease is taken, after which the cache may have grown."""
         try:
             for name in (*KINDS, "leases", "locks", "tmp"):
                 (self.folder / name).mkdir(parents=True, exist_ok=True)
@@ -319,11 +319,13 @@ class Cache:
         ]
 
     def _evict(self, item: CacheItem, items: list[CacheItem], held: Mapping[str, int]) -> int:
-        going = [one for one in items if (one is item or item.name in one.links) and one.name not in held]
-        for one in going:
-            self.discard(one.name)
-            items.remove(one)
-        return sum(one.size for one in going)
+        going = [
+            other for other in items if (other is item or item.name in other.links) and other.name not in held
+        ]
+        for doomed in going:
+            self.discard(doomed.name)
+            items.remove(doomed)
+        return sum(doomed.size for doomed in going)
 
     def _busy_since(self) -> float | None:
         """Return when the oldest running job began, and clean up after dead jobs."""

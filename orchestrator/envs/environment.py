@@ -9,7 +9,7 @@ from orchestrator.model.machine import Gpu
 from orchestrator.system.process import ExitStatus, Stop
 
 AGENT = "FIRSTBAD_AGENT"
-"""This variable names a folder that the environment puts first on its Python's path, for its `sitecustomize`."""
+"""The variable that names a folder which the environment puts first on its Python's path, for its `sitecustomize`."""
 PYTHON = "FIRSTBAD_PYTHON"
 """The environment sets this variable to the path of its interpreter."""
 
@@ -19,7 +19,7 @@ class Invocation:
     argv: Sequence[str]
     """`python` here means the environment's own interpreter."""
     scratch: Path
-    """This folder holds `work`, which is the working folder, and `home` and `tmp`."""
+    """The folder that holds `work`, which is the working folder, and `home` and `tmp`."""
     variables: Mapping[str, str]
     gpus: Sequence[Gpu] = ()
     outside: Sequence[Path] = ()
@@ -27,9 +27,9 @@ class Invocation:
     shared: Sequence[Path] = ()
     """It may also write in these, such as a cache of downloads."""
     programs: Path | None = None
-    """This folder comes first on its PATH."""
+    """The folder that comes first on its PATH."""
     through: Sequence[str] = ()
-    """This command is started in place of `argv`, and is given it as further arguments."""
+    """A command that is started in place of `argv`, and is given it as further arguments."""
 
 
 class Environment(Protocol):

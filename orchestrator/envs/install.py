@@ -34,7 +34,7 @@ def site_packages(python: str) -> str:
 @dataclass(frozen=True)
 class Installer:
     folder: Path
-    """This scratch folder is on the cache's file system, so that hard links work."""
+    """A scratch folder on the cache's file system, so that hard links work."""
     interpreter: Interpreter
     indexes: Indexes
     cache: Path
@@ -94,7 +94,7 @@ class Installer:
         arguments += self.source(wheels[0]) if len(wheels) == 1 else self._listed(wheels)
         uv.run(arguments, folder=self.folder, cache=cache, watch=self.watch, indexes=self.indexes)
         return _move_to_python(
-            lock.python, self.interpreter, venv, [installed_paths(one, lock, venv) for one in wheels]
+            lock.python, self.interpreter, venv, [installed_paths(wheel, lock, venv) for wheel in wheels]
         )
 
     def source(self, dist: Distribution) -> list[str]:
@@ -136,7 +136,7 @@ def installed_paths(dist: Distribution, lock: Lock, prefix: Path) -> list[str]:
             inside = site.relative_to(prefix)
             paths = {os.path.normpath(f"{inside}/{file}") for file in installed.files or ()}
             return sorted(
-                one for one in paths if not one.startswith(("..", "/")) and "/__pycache__/" not in one
+                path for path in paths if not path.startswith(("..", "/")) and "/__pycache__/" not in path
             )
     raise Trouble(f"uv reported success, but {dist.name} is not installed.")
 
@@ -153,7 +153,7 @@ def _move_to_python(
         if old != new and (venv / old).exists():
             (venv / old).rename(venv / new)
             paths = [
-                [new + one.removeprefix(old) if one.startswith(old) else one for one in each]
+                [new + path.removeprefix(old) if path.startswith(old) else path for path in each]
                 for each in paths
             ]
     return paths
@@ -172,14 +172,13 @@ def _check_needs(dist: Distribution, installed: metadata.Distribution, lock: Loc
             )
 
 
-# Tell a source build which GPUs it is for. Left alone, torch builds for whatever cards it happens to see.
-
-
 def gpu_build_variables(build: Build, scratch: Path) -> dict[str, str]:
     """Return the variables of a build in a venv.
 
     On the hosts that it is for, the build is shown their GPUs. Some packages leave out their kernels if they see
     none, and torch knows best what to make of a card that is newer than itself.
+
+    Left alone, torch builds for whatever cards it happens to see.
     """
     here, _ = gpus.detect()
     if architectures(here) != build.architectures:
@@ -201,7 +200,9 @@ def prefix_in_container(build: Build | None) -> list[str]:
 def _named_architectures(build: Build) -> dict[str, str]:
     patterns = {"TORCH_CUDA_ARCH_LIST": r"\d+\.\d", "PYTORCH_ROCM_ARCH": r"gfx\w+"}
     lists = {
-        name: ";".join(one for one in build.architectures if re.fullmatch(pattern, one))
+        name: ";".join(
+            architecture for architecture in build.architectures if re.fullmatch(pattern, architecture)
+        )
         for name, pattern in patterns.items()
     }
     return {name: value for name, value in lists.items() if value}

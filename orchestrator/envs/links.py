@@ -14,14 +14,14 @@ Manifest = dict[str, list[int]]
 
 @dataclass(frozen=True)
 class TreeChanges:
-    """Say how a tree differs from its manifest."""
+    """How a tree differs from its manifest."""
 
     changed: list[str] = field(default_factory=list)
-    """These files were edited, replaced, added or removed."""
+    """The files that were edited, replaced, added or removed."""
     edited: list[str] = field(default_factory=list)
-    """These files were edited in place, and so changed in every tree that links to them."""
+    """The files that were edited in place, and so changed in every tree that links to them."""
     bytecode: list[str] = field(default_factory=list)
-    """These files were compiled here and are not in the pool yet."""
+    """The files that were compiled here and are not in the pool yet."""
     shared_bytecode: set[str] = field(default_factory=set)
 
 

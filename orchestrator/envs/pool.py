@@ -68,7 +68,7 @@ class Pool:
         self._batches = threading.BoundedSemaphore(4)
         """Each wheel of a batch holds a file open, and a process may have only so many."""
         self.linking = threading.BoundedSemaphore(max(1, (os.cpu_count() or 1) // 2))
-        """This limits concurrent linking and checking. More threads compete for the GIL, so all finish late."""
+        """The limit on concurrent linking and checking. More threads compete for the GIL, so all finish late."""
 
     def wait_until_idle(self, watch: Watch) -> None:
         """Wait for current downloads to end, so that prefetching does not take bandwidth from them."""
@@ -243,7 +243,7 @@ class Pool:
         """Install into a new venv. For a build against torch, that venv first gets the rest of the lock."""
         venv = installer.create(installer.folder / "venv")
         if dist.name in lock.builds:
-            beside = [one for one in lock.distributions if one.name not in lock.builds]
-            for item in self.link([item_name(one, lock) for one in beside], venv):
+            beside = [dist for dist in lock.distributions if dist.name not in lock.builds]
+            for item in self.link([item_name(dist, lock) for dist in beside], venv):
                 self.link_bytecode(item, venv, ())
         return venv, installer.install(self._catalog.signed(dist, lock.cuda), lock, venv)

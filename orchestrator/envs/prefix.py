@@ -52,7 +52,7 @@ class Prefix:
         variables = {
             **inherit.inherited(*inherit.TOOLS, *inherit.IDENTITY),
             **with_libraries(given, self._python),
-            "PATH": os.pathsep.join(str(one) for one in programs if one),
+            "PATH": os.pathsep.join(str(folder) for folder in programs if folder),
             "VIRTUAL_ENV": str(self._root),
             PYTHON: str(self._python),
         }

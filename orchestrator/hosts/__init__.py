@@ -1,1 +1,1 @@
-"""This package runs probes on this machine, or on many hosts through Dask."""
+"""Where probes run: on this machine, or on many hosts through Dask."""

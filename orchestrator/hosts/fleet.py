@@ -1,4 +1,4 @@
-"""A fleet is the set of machines that a job runs on. These protocols say what a job can ask of it."""
+"""What a job can ask of its fleet, the set of machines that it runs on."""
 
 from collections.abc import Callable, Sequence
 from typing import Protocol, runtime_checkable
@@ -45,7 +45,7 @@ class Fleet(Protocol):
 
 @runtime_checkable
 class MultiHostFleet(Fleet, Protocol):
-    """This fleet has several machines.
+    """A fleet of several machines.
 
     The machine that a call names is an example: any machine of the same kind may do the work, if it is able to.
     """

@@ -1,4 +1,4 @@
-"""`LocalHost` is the fleet that has only this machine. A Dask worker runs the same code."""
+"""`LocalHost`, the fleet that has only this machine. A Dask worker runs the same code."""
 
 import sys
 import threading

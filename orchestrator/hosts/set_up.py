@@ -16,16 +16,16 @@ from orchestrator.system import python_libraries
 class SetUp:
     downloads_python: bool
     libraries: dict[str, tuple[str, ...]]
-    """These Pythons work only with these folders of LD_LIBRARY_PATH."""
+    """The Pythons that work only with some folders of LD_LIBRARY_PATH, and those folders."""
     long_tmpdir: str | None
-    """This is the host's temporary folder, if its path leaves too little room for a socket's name."""
+    """The host's temporary folder, if its path leaves too little room for a socket's name."""
     can_shorten: bool
     architectures: str | None
-    """This is the shell's TORCH_CUDA_ARCH_LIST."""
+    """The shell's TORCH_CUDA_ARCH_LIST."""
 
 
 def describe(pythons: Sequence[Interpreter]) -> SetUp:
-    needed = {one.path: python_libraries.needed_by(Path(one.path)) for one in pythons}
+    needed = {python.path: python_libraries.needed_by(Path(python.path)) for python in pythons}
     return SetUp(
         interpreters.may_download(),
         {path: folders for path, folders in needed.items() if folders},

@@ -115,7 +115,7 @@ class GpuClaim:
     order: Order
     choice: GpuChoice
     fenced: bool
-    """This is true if no other GPUs reach the probe, so that it numbers its own from 0."""
+    """Whether no other GPUs reach the probe, so that it numbers its own from 0."""
 
     def needs(self) -> tuple[int, tuple[Gpu, ...]]:
         """Return how many GPUs the probe must hold, and which must be among them.

@@ -1,1 +1,1 @@
-"""This package runs a matrix, night after night."""
+"""Running a matrix, night after night."""

@@ -72,11 +72,13 @@ def run_cells(
             # One more than the slots, so that the next environment is ready when a probe ends.
             ordered = in_order(runner, waiting, before, by_age=max_time is not None)
             runner.each(execute, ordered, runner.fleet.slots + 1)
-            lone = {one.place for one in lone_failures(map(entry, cells))} - earlier.keys()
+            lone = {lone.place for lone in lone_failures(map(entry, cells))} - earlier.keys()
             doubted = [plan for plan in waiting if place_of(plan.cell) in lone]
             runner.each(lambda plan: runner.probe(plan.cell, repeat=1), doubted, runner.fleet.slots + 1)
     places = [place_of(cell) for cell in cells]
-    return tuple(map(entry, cells)), tuple(one for one in places if one in overlong and one not in probes)
+    return tuple(map(entry, cells)), tuple(
+        place for place in places if place in overlong and place not in probes
+    )
 
 
 def in_order(runner: Runner, plans: list[Plan], before: Run | None, *, by_age: bool) -> list[Plan]:
@@ -101,7 +103,7 @@ def in_order(runner: Runner, plans: list[Plan], before: Run | None, *, by_age: b
         stack = min(age, 1.0), plan.lock.image and plan.lock.image.reference, torch and torch.identity
         stacks.setdefault(stack, []).append((age, plan))
     groups = [sorted(stack, key=lambda pair: pair[0]) for stack in stacks.values()]
-    return [plan for group in sorted(groups, key=lambda one: one[0][0]) for _, plan in group] + last
+    return [plan for group in sorted(groups, key=lambda pair: pair[0][0]) for _, plan in group] + last
 
 
 def place_of(cell: Cell) -> Place:
@@ -121,7 +123,7 @@ def repeat_to_show(runner: Runner, plan: Plan) -> int:
     while stored := runner.stored(plan, len(runs)):
         runs.append(stored)
     # Another cell of this very run may have had the same lock.
-    recent = sorted((one for one in runs if one.started < runner.began), key=lambda one: one.started)
+    recent = sorted((run for run in runs if run.started < runner.began), key=lambda run: run.started)
     if not recent:
         return 0
     newest = recent[-1]
@@ -131,7 +133,7 @@ def repeat_to_show(runner: Runner, plan: Plan) -> int:
     if newest.failure and newest.rules and seen_once:
         return len(recent)
     # Where the runs agree, the first goes on standing for them, so that a cell keeps its probe.
-    return next(one.repeat for one in recent if one.summary == newest.summary)
+    return next(run.repeat for run in recent if run.summary == newest.summary)
 
 
 def lone_failures(entries: Iterable[Entry]) -> list[Entry]:
@@ -139,7 +141,7 @@ def lone_failures(entries: Iterable[Entry]) -> list[Entry]:
 
     A time-out costs too much to repeat at once, and waits for the check after `OUTAGE`.
     """
-    failing = [(one, one.probe, one.failure) for one in entries if one.probe and one.failure]
+    failing = [(entry, entry.probe, entry.failure) for entry in entries if entry.probe and entry.failure]
     times = Counter((entry.case, failure.mark) for entry, _, failure in failing)
     return [
         entry

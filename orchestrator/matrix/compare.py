@@ -1,4 +1,4 @@
-"""This finds what changed from one run of a matrix to the next."""
+"""What changed from one run of a matrix to the next."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,10 +15,10 @@ from orchestrator.model.versions import oldest_first
 
 @dataclass(frozen=True)
 class Shift:
-    """A shift is one cell in two runs."""
+    """One cell in two runs."""
 
     before: Entry | None
-    """This is the same cell, or the one whose place it took. It is None for a cell that had not been run before."""
+    """The same cell, or the one whose place it took. None for a cell that had not been run before."""
     after: Entry
     neighbour: Entry | None = None
     """If a failing cell has no earlier result, this is the nearest older cell without its failure.
@@ -37,7 +37,7 @@ class Shift:
 
 @dataclass(frozen=True)
 class Comparison:
-    """A cell is in at most one of these, not counting `unexpected_passes`."""
+    """The cells that changed, by kind. A cell is in at most one kind, not counting `unexpected_passes`."""
 
     newly_failing: tuple[Shift, ...] = ()
     newly_fixed: tuple[Shift, ...] = ()
@@ -45,9 +45,9 @@ class Comparison:
     lost: tuple[Shift, ...] = ()
     """Cells that were measured last run, and that are now skipped, as a whole or in some of their tests."""
     unexpected_passes: tuple[Shift, ...] = ()
-    """These are declared to fail and pass, whether or not that is new."""
+    """Cells that are declared to fail and pass, whether or not that is new."""
     already_seen: tuple[Shift, ...] = ()
-    """These had no result last run, and fail as they or their neighbours did before."""
+    """Cells that had no result last run, and fail as they or their neighbours did before."""
 
 
 def compare(history: History, after: Run) -> Comparison:
@@ -98,7 +98,7 @@ def incompleteness(run: Run, comparison: Comparison) -> str | None:
 
 
 class BetterCells:
-    """This looks in both runs: when `latest` moves on, yesterday's release is only in the earlier."""
+    """A search for better cells in both runs: when `latest` moves on, yesterday's release is only in the earlier."""
 
     def __init__(self, before: Run | None, after: Run) -> None:
         self._runs = [before, after] if before else [after]

@@ -1,4 +1,4 @@
-"""A cell whose case compares a quantity fails if that differs from its baseline's."""
+"""Fail each cell in which the quantity that its case compares differs from its baseline's."""
 
 from collections.abc import Sequence
 from contextlib import suppress

@@ -30,7 +30,7 @@ Axes = dict[str, tuple[str, ...]]
 def expand(runner: Runner, matrix: Matrix) -> tuple[Axes, list[Cell]]:
     """Return every axis with its values, and the cells that no rule excludes."""
     _refuse_too_many(matrix, matrix.axes)
-    builds = [one for one in matrix.axes.get("cuda", ["default"]) if isinstance(one, str)]
+    builds = [value for value in matrix.axes.get("cuda", ["default"]) if isinstance(value, str)]
 
     def listed(name: str) -> tuple[str, ...]:
         with at(matrix.spec, f"axes.{name}"):
@@ -58,7 +58,7 @@ def expand(runner: Runner, matrix: Matrix) -> tuple[Axes, list[Cell]]:
                 cells.append(Cell(case, values, extra, matrix.variables.get(values.get("env", ""), {})))
     if not cells:
         raise BadInput(f"{matrix.spec}: exclude: Every cell is excluded.")
-    shown = {name: tuple(names.get(one, one) for one in given) for name, given in axes.items()}
+    shown = {name: tuple(names.get(value, value) for value in given) for name, given in axes.items()}
     return shown | {name: options for name, options in params.items() if name not in axes}, cells
 
 
@@ -157,7 +157,9 @@ def _values(runner: Runner, matrix: Matrix, name: str, builds: Sequence[str]) ->
 def _axis(runner: Runner, matrix: Matrix, name: str, given: ValueRange, builds: Sequence[str]) -> Axis:
     if name == "python":
         installed = {
-            one.minor for machine in runner.fleet.machines() for one in runner.fleet.interpreters(machine)
+            interpreter.minor
+            for machine in runner.fleet.machines()
+            for interpreter in runner.fleet.interpreters(machine)
         }
         return Axis(name, tuple(value for value in python_axis(runner).values if value in installed))
     if given.pick != "nightly":

@@ -18,9 +18,9 @@ AT_ONCE = 2
 @dataclass(frozen=True)
 class Fetched:
     ready: int
-    """This many cells can now be installed with no download."""
+    """How many cells can now be installed with no download."""
     left: tuple[PreviewCell, ...]
-    """These are the other cells, each with the reason."""
+    """The other cells, each with the reason."""
     cache: Path
 
 

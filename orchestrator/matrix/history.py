@@ -20,11 +20,14 @@ from orchestrator.runner.observing import observation_of
 from orchestrator.store.store import Store
 
 RUNS_BACK = 30
-"""This is how many runs back a cell that has left the matrix is remembered, and how many results of each cell."""
+"""How many runs back a cell that has left the matrix is remembered, and how many results of each cell."""
 
 
 class Neighbours:
-    """This searches some cells. `runs`, oldest first, give the order of values that are not versions."""
+    """A search among some cells for those nearest to a given one.
+
+    `runs`, oldest first, give the order of values that are not versions.
+    """
 
     def __init__(self, entries: Iterable[Entry], runs: Iterable[Run]) -> None:
         self._values: dict[str, dict[str, None]] = defaultdict(dict)
@@ -55,7 +58,7 @@ class Neighbours:
         """Return the nearest cell that fits, is older on one of these sets of axes, and is the same on the rest."""
         older = []
         for axes in choices:
-            others = [one for one in self.along(entry, axes) if one.cell.keys() == entry.cell.keys()]
+            others = [other for other in self.along(entry, axes) if other.cell.keys() == entry.cell.keys()]
             for other, offsets in zip(others, self._offsets(entry, others, axes), strict=True):
                 if any(offsets) and max(offsets) <= 0 and fits(other):
                     older.append((-sum(offsets), other))
@@ -74,7 +77,7 @@ class Neighbours:
         return found
 
     def _unobstructed(self, entry: Entry, others: Sequence[Entry]) -> list[Entry]:
-        axes = sorted({axis for one in (entry, *others) for axis in one.cell})
+        axes = sorted({axis for member in (entry, *others) for axis in member.cell})
         ordered = [self._is_ordered(axis) for axis in axes]
 
         def is_between(near: Sequence[int], far: Sequence[int]) -> bool:
@@ -94,7 +97,7 @@ class Neighbours:
         """Return, for each of the others, how many values newer than the entry it is on each axis."""
         offsets: list[list[int]] = [[] for _ in others]
         for axis in axes:
-            own, *values = (_value(one, axis) for one in (entry, *others))
+            own, *values = (_value(member, axis) for member in (entry, *others))
             same = set(values) <= {own}
             ranks = {own: 0} if same else _ranks([*self._values[axis], *values, own])
             for row, value in zip(offsets, values, strict=True):

@@ -1,4 +1,4 @@
-"""This picks the new failures of a run that need a search, and searches once for each cause."""
+"""Pick the new failures of a run that need a search, and search once for each cause."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -45,7 +45,9 @@ def explained(
     while waiting:
         first = waiting[0].after
         mark = _mark(first)
-        alike = [one.after for one in waiting if one.after.case == first.case and _mark(one.after) == mark]
+        alike = [
+            shift.after for shift in waiting if shift.after.case == first.case and _mark(shift.after) == mark
+        ]
         start = _start(run, history, alike)
         found, is_cut_short = _search(runner, run, by_place[(start.failing if start else first).place], start)
         findings += found
@@ -126,7 +128,7 @@ def _recall_answers(runner: Runner, run: Run, comparison: Comparison) -> None:
 def _unexplained(runner: Runner, run: Run, history: History, comparison: Comparison) -> list[Shift]:
     """Return the failing cells that need a search, those nearest to a pass first."""
     chosen = {}
-    for shift in sorted(comparison.newly_failing, key=lambda one: len(one.moves) or float("inf")):
+    for shift in sorted(comparison.newly_failing, key=lambda shift: len(shift.moves) or float("inf")):
         if shift.after.flaky:
             runner.note(f"{shift.after.case} has passed and failed on one lock, so no version is to blame.")
         else:

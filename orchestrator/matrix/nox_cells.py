@@ -18,7 +18,7 @@ from orchestrator.system import folders
 
 @dataclass(frozen=True)
 class NoxCell:
-    """This describes one cell in the terms that a nox session takes."""
+    """One cell, in the terms that a nox session takes."""
 
     id: str
     """An id looks like `torch-2.9.0-cuda-cpu`. It starts with the case's name if there are several cases."""
@@ -29,7 +29,7 @@ class NoxCell:
     """Pass these to `session.install`. A `cuda` value needs the uv backend."""
     env: dict[str, str]
     command: tuple[str, ...]
-    """This is the case's command, or `python` with its script. It is empty if the matrix has no cases."""
+    """The case's command, or `python` with its script. Empty if the matrix has no cases."""
 
 
 def nox_cells(matrix: Path | str, settings: Settings | None = None) -> list[NoxCell]:

@@ -13,11 +13,11 @@ from orchestrator.spec.matrix import Matrix, axis_entry
 
 @dataclass(frozen=True)
 class Selection:
-    """A selection says which part of a matrix to run."""
+    """Which part of a matrix to run."""
 
     cases: Sequence[str] = ()
     cell: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
-    """These values replace all those that their axes have in the matrix."""
+    """Values that replace all those that their axes have in the matrix."""
     shard: tuple[int, int] | None = None
     """`(2, 4)` selects the second of four shards."""
     batch: str = ""
@@ -31,9 +31,9 @@ class Selection:
 
     @property
     def part(self) -> str:
-        """Return the selection as command-line options. It is empty for the whole matrix, and for a shard of it."""
+        """Return the selection as command-line options. Empty for the whole matrix, and for a shard of it."""
         cells = [f"{axis}={value}" for axis, given in self.cell.items() for value in _listed(given)]
-        options = [*(("--case", name) for name in _listed(self.cases)), *(("--cell", one) for one in cells)]
+        options = [*(("--case", name) for name in _listed(self.cases)), *(("--cell", cell) for cell in cells)]
         return " ".join(map(shlex.join, sorted(options)))
 
 

@@ -104,7 +104,7 @@ def _continues(night: Sequence[Run], run: Run) -> bool:
         return False
     if run.batch or last.batch:
         return run.batch == last.batch
-    return run.started - last.started < LONGEST_PAUSE and all(one.shard != run.shard for one in night)
+    return run.started - last.started < LONGEST_PAUSE and all(other.shard != run.shard for other in night)
 
 
 def _starts_over(nights: Sequence[Sequence[Run]], coming: Sequence[Run]) -> bool:
@@ -116,7 +116,7 @@ def _starts_over(nights: Sequence[Sequence[Run]], coming: Sequence[Run]) -> bool
     if (
         first.batch
         or len(nights) < 2
-        or any([run.shard for run in one] != in_order for one in (nights[-2], again))
+        or any([run.shard for run in night] != in_order for night in (nights[-2], again))
     ):
         return False
     return again[-1].started - first.started < first.started - nights[-1][-1].started + _SLACK
@@ -144,7 +144,7 @@ def _join(shards: Sequence[Run], first: Run) -> Run:
     for shard in runs:
         for axis, values in shard.axes.items():
             axes[axis] = tuple(dict.fromkeys((*axes.get(axis, ()), *values)))
-    run = replace(run, axes=axes, cases={name: about for one in runs for name, about in one.cases.items()})
+    run = replace(run, axes=axes, cases={name: about for run in runs for name, about in run.cases.items()})
     entries = {entry.place: entry for shard in reversed(runs) for entry in shard.entries}
     return replace(
         run,

@@ -1,1 +1,1 @@
-"""These frozen value types stand for the project's words: case, cell, lock, probe, signature, finding."""
+"""Frozen value types for the project's words: case, cell, lock, probe, signature, finding."""

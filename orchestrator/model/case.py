@@ -1,4 +1,4 @@
-"""A case is a reproducer and what it needs."""
+"""Cases: a reproducer and what it needs."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -13,30 +13,30 @@ Launcher = Literal["python", "torchrun", "deepspeed", "pytest"]
 DEFAULT_TIMEOUT = 600.0
 BUILD_TOOLS = ("setuptools", "wheel", "packaging", "ninja")
 PARAM_PREFIX = "FIRSTBAD_PARAM_"
-"""This starts the name of the variable that holds a parameter's value."""
+"""The start of the name of the variable that holds a parameter's value."""
 
 
 @dataclass(frozen=True)
 class Known:
-    """This is a failure that is expected in part of the matrix."""
+    """A failure that is expected in part of the matrix."""
 
     where: dict[str, str]
-    """This maps an axis or a package to a version range or a value."""
+    """A version range or a value, for each axis or package."""
     expect: str | None = None
     reason: str = ""
 
 
 @dataclass(frozen=True)
 class Build:
-    """This says how to build a package from source against a cell's torch."""
+    """How to build a package from source against a cell's torch."""
 
     source: str | None = None
-    """This is a git address. Without one, the index's source distribution is built."""
+    """A git address. Without one, the index's source distribution is built."""
     env: dict[str, str] = field(default_factory=dict)
     requires: tuple[str, ...] = ()
-    """This is what the build needs beside the cell's packages and BUILD_TOOLS."""
+    """What the build needs beside the cell's packages and BUILD_TOOLS."""
     options: tuple[str, ...] = ()
-    """These are the build backend's config settings, each as `KEY=VALUE`."""
+    """The build backend's config settings, each as `KEY=VALUE`."""
     architectures: tuple[str, ...] = ()
     """The build is for the GPUs of these architectures. They are those of the host, and no spec sets them."""
 
@@ -48,7 +48,7 @@ class Build:
 
 @dataclass(frozen=True)
 class Span:
-    """A span is an axis and the ends of a bisection along it."""
+    """An axis, and the ends of a bisection along it."""
 
     axis: str
     good: str | None = None
@@ -57,15 +57,15 @@ class Span:
 
 @dataclass(frozen=True)
 class Taken:
-    """This is what a case took from the user's project. The project's uv settings hold for all of it."""
+    """What a case took from the user's project. The project's uv settings hold for all of it."""
 
     root: Path
     extras: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
     workspace_groups: tuple[str, ...] = ()
-    """These groups belong to the root of its workspace."""
+    """The groups that belong to the root of its workspace."""
     files: tuple[Path, ...] = ()
-    """These are requirements files."""
+    """Requirements files."""
     added: tuple[str, ...] = ()
     """The command needs these, though the project does not declare them."""
 
@@ -74,17 +74,17 @@ class Taken:
 class Case:
     name: str
     root: Path
-    """This is the script's folder, or the project's for a command."""
+    """The script's folder, or the project's for a command."""
     script: str | None = None
     command: tuple[str, ...] = ()
-    """This is the command, or the arguments of the script."""
+    """The command, or the arguments of the script."""
     shipped: bool = False
     summary: str = ""
     source: str | None = None
-    """This is the address of the public report."""
+    """The address of the public report."""
 
     requirements: tuple[str, ...] = ()
-    """These are PEP 508 strings, or absolute paths of projects and wheels with optional `[extras]`."""
+    """PEP 508 strings, or absolute paths of projects and wheels with optional `[extras]`."""
     constraints: tuple[str, ...] = ()
     builds: dict[str, Build] = field(default_factory=dict)
     override: bool = False
@@ -99,7 +99,7 @@ class Case:
     params: dict[str, tuple[str, ...]] = field(default_factory=dict)
     files: tuple[str, ...] = ()
     data: dict[str, str] = field(default_factory=dict)
-    """This maps each name in the working folder to its absolute path."""
+    """The absolute path behind each name in the working folder."""
     env: dict[str, str] = field(default_factory=dict)
     secrets: tuple[str, ...] = ()
 
@@ -108,9 +108,9 @@ class Case:
     fail_on_text: str | None = None
     known: tuple[Known, ...] = ()
     bisect: tuple[Span, ...] = ()
-    """These are ready-made bisections. The first is the default."""
+    """Ready-made bisections. The first is the default."""
     implied_project: str | None = None
-    """This requirement is the user's project, which was found and not named. An axis may take its place."""
+    """The requirement that is the user's project, if that was found and not named. An axis may take its place."""
     project: Taken | None = None
     compare: Quantity | None = None
     baseline: dict[str, str] = field(default_factory=dict)
@@ -121,5 +121,5 @@ class Case:
     """Their lines that name indexes, each with its file's folder. They may hold logins."""
 
     def needing(self, requirements: Iterable[str]) -> "Case":
-        """With more requirements, which win over its own for the same package."""
+        """Return the case with more requirements, which win over its own for the same package."""
         return replace(self, requirements=merged(self.requirements, tuple(requirements)))

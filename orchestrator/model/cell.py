@@ -1,4 +1,4 @@
-"""A cell is a case with one value on each axis."""
+"""Cells: a case with one value on each axis."""
 
 import re
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ TOOL = "build:"
 VARIABLE = "$"
 """The start of the name of a difference between two cells that is an environment variable."""
 ABSENT = "none"
-"""This is the value of a package that is not installed, and of the image of a venv cell."""
+"""The value of a package that is not installed, and of the image of a venv cell."""
 
 _COMMIT, _SHORT = re.compile(r"^git\+\S+@([0-9a-f]{10})[0-9a-f]{30}(#.*)?$"), r"\1"
 
@@ -28,20 +28,20 @@ class Cell:
     case: Case
     values: dict[str, str]
     extra: tuple[str, ...] = ()
-    """These requirements hold for this cell alone."""
+    """Requirements for this cell alone."""
     variables: dict[str, str] = field(default_factory=dict)
-    """This is what the value on the `env` axis stands for."""
+    """What the value on the `env` axis stands for."""
     as_of: datetime | None = None
     """Resolve with only the files that had been uploaded by then."""
     frozen: tuple[str, ...] | None = None
     """Install exactly these and the axis values, in place of the case's requirements and any dependencies."""
     prefer: dict[str, str] = field(default_factory=dict)
-    """These versions are kept wherever the requirements allow."""
+    """Versions to keep wherever the requirements allow."""
     wheels: dict[str, str] = field(default_factory=dict)
-    """This maps a package to the file to install, where a release has several builds."""
+    """The file to install for a package, where a release has several builds."""
     scope: Scope = field(default_factory=Scope)
     under_test: tuple[str, ...] = ()
-    """These packages were on the axes of the cell that this one was made from."""
+    """The packages on the axes of the cell that this one was made from."""
     origins: tuple[str, ...] = ()
     """A frozen cell keeps the requirements that it was made from, because they say where its packages come from."""
     sources: tuple[PackageSource, ...] = ()

@@ -1,4 +1,4 @@
-"""These types say which tests a probe is to run, and what became of each."""
+"""Which tests a probe is to run, and what became of each."""
 
 import re
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ class Scope:
 
 @dataclass(frozen=True)
 class Checks:
-    """This is what pytest or unittest did in one probe. It is empty if neither ran.
+    """What pytest or unittest did in one probe. Empty if neither ran.
 
     A check is a test, a subtest, or a group that can fail as a whole: a file or folder that is collected,
     a `conftest.py`, or a `setUpClass`. Each has the runner's own name for it, such as `test_a.py::test_b[1]`,
@@ -31,24 +31,24 @@ class Checks:
 
     passed: frozenset[str] = frozenset()
     skipped: frozenset[str] = frozenset()
-    """These were skipped, deselected by the user's command, or expected to fail."""
+    """Skipped, deselected by the user's command, or expected to fail."""
     failed: dict[str, Signature] = field(default_factory=dict)
     """Each has its own error, whose text does not name the check. They are in the order in which they ran."""
     groups: frozenset[str] = frozenset()
-    """These checks are groups. One that fails hides the tests inside it, and one that passes was loaded."""
+    """The checks that are groups. One that fails hides the tests inside it, and one that passes was loaded."""
     crashed: frozenset[str] = frozenset()
-    """These failed checks took the runner down with them, by a signal, an exit or the time limit."""
+    """The failed checks that took the runner down with them, by a signal, an exit or the time limit."""
     troubled: dict[str, str] = field(default_factory=dict)
-    """These failed checks are the host's or the network's fault. Each has a sentence that says why."""
+    """The failed checks that are the host's or the network's fault. Each has a sentence that says why."""
     stopped_early: bool = False
-    """This says whether the runner gave up after a failure, where `Scope.keep_going` would have made it go on."""
+    """Whether the runner gave up after a failure, where `Scope.keep_going` would have made it go on."""
     names_passes: bool = True
-    """This is false if they were read from a log that does not name every check that passed."""
+    """False if they were read from a log that does not name every check that passed."""
     reached: int = 0
     left_out: int = 0
-    """These count the tests that the run came to, and that it skipped. A log gives them without the names."""
+    """How many tests the run came to, and how many it skipped. A log gives them without the names."""
     implies_subtests: bool = False
-    """This is true if they were read from a log that names each subtest that did not pass, but not the rest."""
+    """Whether they were read from a log that names each subtest that did not pass, but not the rest."""
 
     def has_passed(self, name: str) -> bool:
         """Return whether this check is known to have passed, by its name or by that of a subtest's test."""

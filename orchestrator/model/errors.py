@@ -1,4 +1,4 @@
-"""These exceptions are for the failures that are not outcomes."""
+"""Exceptions, for the failures that are not outcomes."""
 
 import difflib
 from collections.abc import Iterable

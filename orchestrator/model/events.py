@@ -1,4 +1,4 @@
-"""Jobs send these events to whoever is watching."""
+"""The events that jobs send to whoever is watching."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from orchestrator.model.probe import Probe
 
 @dataclass(frozen=True)
 class Note:
-    """A note says something that the user should know."""
+    """Something that the user should know."""
 
     text: str
     code: str = ""
@@ -21,10 +21,10 @@ class Note:
 
 
 class Stage(StrEnum):
-    """A stage is the kind of work that a task is doing. Code reads this, and never the words beside it."""
+    """The kind of work that a task is doing. Code reads this, and never the words beside it."""
 
     PREPARING = "preparing"
-    """This is any short step that has no stage of its own, such as resolving or linking."""
+    """Any short step that has no stage of its own, such as resolving or linking."""
     WAITING = "waiting"
     """The task waits for its turn at a slot, a GPU or a host."""
     BLOCKED = "blocked"
@@ -45,10 +45,10 @@ class Activity:
 
     task: str
     doing: str | None
-    """This describes the work to the user. It is `None` when the task has ended."""
+    """The work, in words for the user. None when the task has ended."""
     stage: Stage = Stage.PREPARING
     ahead: bool = False
-    """This says whether the task is a prefetch, which nothing is waiting for yet."""
+    """Whether the task is a prefetch, which nothing is waiting for yet."""
 
 
 @dataclass(frozen=True)

@@ -18,18 +18,18 @@ if TYPE_CHECKING:
 UNCODED = "uncoded"
 """The code of a note that has none."""
 PROJECT = "your project"
-"""This is the name of the culprit when it is the user's own code."""
+"""The name of the culprit when it is the user's own code."""
 UNCOMMITTED = "uncommitted changes"
-"""This stands in for the first bad commit when the newest commit passes."""
+"""The stand-in for the first bad commit when the newest commit passes."""
 
 
 @dataclass(frozen=True)
 class Tested:
-    """This is what came of one release."""
+    """What came of one release."""
 
     version: str
     text: str = ""
-    """This is the error, or the reason why it could not be tested. For a pass, it says what that needed."""
+    """The error, or the reason why it could not be tested. For a pass, it says what that needed."""
     python: str = ""
     probe: str | None = None
 
@@ -38,17 +38,17 @@ class Tested:
 class Bound:
     name: str
     declared: str
-    """This is the project's range, such as `>=1.2,<2`. It is empty if the project allows any release."""
+    """The project's range, such as `>=1.2,<2`. Empty if the project allows any release."""
     passing: tuple[Tested, ...] = ()
     failing: tuple[Tested, ...] = ()
     untested: tuple[Tested, ...] = ()
-    """These could not be installed or judged. Each of the three lists has the oldest first."""
+    """The releases that could not be installed or judged. Each of the three lists has the oldest first."""
     not_run: tuple[str, ...] = ()
-    """These lie between the oldest and the newest that pass."""
+    """Releases between the oldest and the newest that pass."""
     untrue: tuple[str, ...] = ()
     """The declared range allows these releases, and they fail."""
     corrected: str | None = None
-    """This is the declared range without them."""
+    """The declared range without them."""
 
     @property
     def oldest_passing(self) -> str | None:
@@ -70,7 +70,7 @@ class PairResult:
     outcome: Outcome
     fails: tuple[int, ...] = ()
     passes: tuple[int, ...] = ()
-    """These two give places in the finding's `failures`. The others could not be judged here."""
+    """Like `fails`, places in the finding's `failures`. The others could not be judged here."""
 
     def works(self, failures: int) -> bool:
         return self.outcome.measured and len(self.passes) == failures
@@ -78,7 +78,7 @@ class PairResult:
 
 @dataclass(frozen=True)
 class Edge:
-    """This is where one failure lies along the first package, beside one release of the second."""
+    """Where one failure lies along the first package, beside one release of the second."""
 
     beside: str
     last_good: str | None
@@ -86,7 +86,7 @@ class Edge:
     last_bad: str | None
     first_fixed: str | None
     inferred: bool
-    """This is set unless each version that it names was run."""
+    """True unless each version that it names was run."""
 
 
 @dataclass(frozen=True)
@@ -95,12 +95,12 @@ class PairMap:
     second: str
     firsts: tuple[str, ...]
     seconds: tuple[str, ...]
-    """These two hold each package's releases, oldest first."""
+    """Like `firsts`, a package's releases, oldest first."""
     results: tuple[PairResult, ...]
     rows: tuple[tuple[int, ...], ...]
     """For each release of the second package, this has the place in `results` of each release of the first."""
     known: tuple[tuple[int, int], ...]
-    """These rows and columns were run, or do not resolve. All the others are inferred."""
+    """The rows and columns that were run, or do not resolve. All the others are inferred."""
 
     def at(self, row: int, column: int) -> PairResult:
         return self.results[self.rows[row][column]]
@@ -122,12 +122,12 @@ class PairMap:
     def edge_columns(self, row: int, failure: int) -> tuple[int | None, ...]:
         """Return the columns of a row's last good, first bad, last bad and first fixed release."""
         results = [self.at(row, column) for column in range(len(self.firsts))]
-        bad = [column for column, one in enumerate(results) if failure in one.fails]
+        bad = [column for column, result in enumerate(results) if failure in result.fails]
         nothing_fails = not any(result.fails for result in self.results)
         good = [
             column
-            for column, one in enumerate(results)
-            if failure in one.passes or (one.outcome is Outcome.PASS and nothing_fails)
+            for column, result in enumerate(results)
+            if failure in result.passes or (result.outcome is Outcome.PASS and nothing_fails)
         ]
         if not bad:
             return max(good, default=None), None, None, None
@@ -149,7 +149,7 @@ class Verdict(StrEnum):
 
 
 class Mark(StrEnum):
-    """A mark says what a probe means to a search."""
+    """What a probe means to a search."""
 
     GOOD = "good"
     BAD = "bad"
@@ -158,7 +158,7 @@ class Mark(StrEnum):
 
 @dataclass(frozen=True)
 class Step:
-    """A step is one probe of a search."""
+    """One probe of a search."""
 
     value: str
     probe: str
@@ -168,19 +168,19 @@ class Step:
 
 @dataclass(frozen=True)
 class Stretch:
-    """These values fail in one way, or cannot be judged for one reason."""
+    """Values that fail in one way, or cannot be judged for one reason."""
 
     first: str
     last: str
     text: str
     before: str | None = None
-    """This is the nearest older value that passed, where that is known."""
+    """The nearest older value that passed, where that is known."""
     after: str | None = None
 
 
 @dataclass(frozen=True)
 class Change:
-    """This function is on the failing stack, and its source differs across the boundary."""
+    """A function on the failing stack whose source differs across the boundary."""
 
     distribution: str
     path: str
@@ -190,7 +190,7 @@ class Change:
 
 @dataclass(frozen=True)
 class Culprit:
-    """A culprit is a difference between two environments that changes the behaviour."""
+    """A difference between two environments that changes the behaviour."""
 
     name: str
     good: str | None
@@ -202,15 +202,15 @@ class Culprit:
 
 @dataclass(frozen=True)
 class ExplainedFailure:
-    """This is the answer for one group of failing tests, or for a script's one failure."""
+    """The answer for one group of failing tests, or for a script's one failure."""
 
     tests: tuple[str, ...]
     signature: Signature
     result: Verdict
     count: int = 0
-    """This is how many tests it breaks. A file that cannot be collected counts for all the tests in it."""
+    """How many tests it breaks. A file that cannot be collected counts for all the tests in it."""
     example: str = ""
-    """This is the error of the first of `tests`."""
+    """The error of the first of `tests`."""
     last_good: str | None = None
     first_bad: str | None = None
     last_bad: str | None = None
@@ -227,11 +227,11 @@ class Finding:
     result: Verdict
     created: datetime
     axis: str | None = None
-    """This is None for a blame, which names `culprits` instead."""
+    """None for a blame, which names `culprits` instead."""
     reason: str = ""
-    """This says why there is no answer."""
+    """Why there is no answer."""
     incomplete: bool = False
-    """This says whether an `error`, or measuring nothing, kept the search from an exact answer."""
+    """Whether an `error`, or measuring nothing, kept the search from an exact answer."""
 
     last_good: str | None = None
     first_bad: str | None = None
@@ -242,7 +242,7 @@ class Finding:
     culprit: str | None = None
     commit: str | None = None
     constraint: str | None = None
-    """This requirement avoids the failure, and the versions that it names ran and passed."""
+    """A requirement that avoids the failure. The versions that it names ran and passed."""
     ways_out: tuple[str, ...] = ()
     confidence: float | None = None
     """Only a noisy search sets this."""
@@ -252,18 +252,18 @@ class Finding:
     constraints: tuple[str, ...] = ()
 
     values: tuple[str, ...] = ()
-    """These are the candidates, oldest first."""
+    """The candidates, oldest first."""
     yanked: tuple[str, ...] = ()
     steps: tuple[Step, ...] = ()
     stretches: tuple[Stretch, ...] = ()
-    """This is what the search had to step round."""
+    """What the search had to step round."""
     windows: tuple[Stretch, ...] = ()
     """A scan lists every failing window here."""
     good_probe: str | None = None
     bad_probe: str | None = None
     held: dict[str, str] = field(default_factory=dict)
     moved: tuple[Move, ...] = ()
-    """This is the difference between the locks of `good_probe` and `bad_probe`."""
+    """The difference between the locks of `good_probe` and `bad_probe`."""
     changes: tuple[Change, ...] = ()
     policy: str = "today"
     notes: tuple[str, ...] = ()
@@ -271,15 +271,15 @@ class Finding:
     """A run of this matrix started the search."""
 
     repository: str | None = None
-    """This is where the commits come from."""
+    """Where the commits come from."""
     commit_title: str = ""
     commit_range: tuple[str, ...] = ()
-    """These are the nearest commits on either side of the change, older first, when no one commit can be named."""
+    """The nearest commits on either side of the change, older first, when no one commit can be named."""
 
     failures: tuple[ExplainedFailure, ...] = ()
     """There is one for each cause. In a bisection, the fields above are about the first."""
     already_failing: tuple[str, ...] = ()
-    """These tests fail at both ends, and were set aside."""
+    """The tests that fail at both ends, and were set aside."""
     not_run: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """For each way out that is a range, these are the releases in it that were never run."""
     pairs: PairMap | None = None
@@ -287,7 +287,7 @@ class Finding:
     cell_fingerprint: str | None = None
     """If a matrix started the search, this is the mark of the failing cell's signature."""
     sides: tuple[str, ...] = ()
-    """These are the good and the bad environment of a blame, as the user named them."""
+    """The good and the bad environment of a blame, as the user named them."""
     bounds: tuple[Bound, ...] = ()
     """A finding of `bounds` has one for each direct dependency, and no culprits."""
     compared: Compared | None = None

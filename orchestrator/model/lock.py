@@ -1,4 +1,4 @@
-"""A lock is what a cell resolves to."""
+"""Locks: what a cell resolves to."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -20,9 +20,9 @@ class Distribution:
     version: str
     kind: Literal["wheel", "sdist", "git", "project"]
     url: str
-    """This has no credentials. For the user's own files it is `snapshot:DIGEST/PATH`."""
+    """Without credentials. For the user's own files it is `snapshot:DIGEST/PATH`."""
     hash: str
-    """This is the file's SHA-256, a commit, or a snapshot's digest. It is empty if the index gives none."""
+    """The file's SHA-256, a commit, or a snapshot's digest. Empty if the index gives none."""
     filename: str = ""
     size: int | None = None
     build: str = ""
@@ -35,7 +35,7 @@ class Distribution:
 
 @dataclass(frozen=True)
 class Move:
-    """A move is one difference between two locks. `None` means that a package is absent."""
+    """One difference between two locks. `None` means that a package is absent."""
 
     name: str
     before: str | None
@@ -53,17 +53,17 @@ class Lock:
     python_build: str = ""
     image: Image | None = None
     cuda: str | None = None
-    """This is the torch wheel's build, such as `cu128` or `cpu`."""
+    """The torch wheel's build, such as `cu128` or `cpu`."""
     as_of: datetime | None = None
     builds: dict[str, Build] = field(default_factory=dict)
     overridden: tuple[str, ...] = ()
-    """These packages had their axis value forced past a declared bound."""
+    """The packages whose axis value was forced past a declared bound."""
     other_wheels: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    """These other files of a release fit too, but were not chosen."""
+    """The other files of a release that fit too, but were not chosen."""
     undated: tuple[str, ...] = ()
     """`as_of` could not be applied to these packages, because their index gives no upload times."""
     tools: tuple[str, ...] = ()
-    """These are constraints on the tools of every source build."""
+    """Constraints on the tools of every source build."""
 
     @cached_property
     def digest(self) -> str:
@@ -102,7 +102,7 @@ class Lock:
             # A build may add a local part, as deepspeed does, and only a build knows a checkout's version.
             expected = version if dist.kind in ("git", "project") else dist.version
             if not version or not any(
-                same_version(one, expected) for one in (version, version.partition("+")[0])
+                same_version(spelling, expected) for spelling in (version, version.partition("+")[0])
             ):
                 raise Trouble(
                     f"The lock has {dist.name} {dist.version}, but {where} has {version or 'none'}."

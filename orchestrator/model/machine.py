@@ -1,4 +1,4 @@
-"""These types describe a host, and what a lock is resolved for."""
+"""A host, and what a lock is resolved for."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -14,11 +14,11 @@ TORCH_FAMILY = ("torch", "torchvision", "torchaudio", "torchtext", "triton", "py
 @dataclass(frozen=True)
 class Gpu:
     id: str
-    """This is spelt as `CUDA_VISIBLE_DEVICES` takes it."""
+    """Spelt as `CUDA_VISIBLE_DEVICES` takes it."""
     model: str
     memory: int | None = None
     capability: str | None = None
-    """This is NVIDIA's compute capability, such as `9.0`, or AMD's architecture, such as `gfx942`."""
+    """NVIDIA's compute capability, such as `9.0`, or AMD's architecture, such as `gfx942`."""
     uuid: str = ""
     vendor: Vendor = "NVIDIA"
 
@@ -45,15 +45,15 @@ def architectures(gpus: Sequence[Gpu]) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class DriverLibrary:
-    """This says where a host has NVIDIA's libcuda, and whether it works."""
+    """Where a host has NVIDIA's libcuda, and whether it works."""
 
     found: bool = True
     folder: str | None = None
-    """This is None if the system finds the library without LD_LIBRARY_PATH."""
+    """None if the system finds the library without LD_LIBRARY_PATH."""
     error: int = 0
-    """This is the driver's code for why it did not start."""
+    """The driver's code for why it did not start."""
     misnumbered: bool = False
-    """This is true if CUDA means another GPU by a number than nvidia-smi does."""
+    """Whether CUDA means another GPU by a number than nvidia-smi does."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Interpreter:
     path: str
     version: str
     build: str = ""
-    """This is `sys.version`, which tells two builds of one version apart."""
+    """`sys.version`, which tells two builds of one version apart."""
 
     @property
     def minor(self) -> str:
@@ -85,18 +85,18 @@ class Machine:
     name: str
     kind: HostKind
     platforms: tuple[str, ...]
-    """These are wheel platform tags, best first."""
+    """Wheel platform tags, best first."""
     cores: int
     memory: int
     gpus: tuple[Gpu, ...] = ()
     toolkit: str | None = None
-    """This is the version of the system's CUDA toolkit, which is neither the wheel's nor the driver's."""
+    """The version of the system's CUDA toolkit, which is neither the wheel's nor the driver's."""
     compiler: str | None = None
     settings: str = ""
-    """This is a hash of the inherited variables that can change a result."""
+    """A hash of the inherited variables that can change a result."""
     driver_library: DriverLibrary = DriverLibrary()
     unlisted: Vendor | None = None
-    """This maker's driver is in the kernel, but its tool lists no GPU."""
+    """A maker whose driver is in the kernel, but whose tool lists no GPU."""
 
     @property
     def gpu_vendor(self) -> Vendor | None:
@@ -112,13 +112,13 @@ def is_image_file(reference: str) -> bool:
 class Image:
     reference: str
     digest: str
-    """This is empty for an image that has not been pulled and inspected yet."""
+    """Empty for an image that has not been pulled and inspected yet."""
     contents: dict[str, str] = field(default_factory=dict)
-    """This gives the version of each distribution inside it."""
+    """The version of each distribution inside it."""
     cuda: str | None = None
-    """This is the version of its CUDA toolkit."""
+    """The version of its CUDA toolkit."""
     libraries: dict[str, str] = field(default_factory=dict)
-    """This gives the version of whatever else it says it has, such as cuDNN and NCCL."""
+    """The version of whatever else it says it has, such as cuDNN and NCCL."""
 
     @property
     def torch_family(self) -> dict[str, str]:
@@ -129,10 +129,10 @@ class Image:
 
 @dataclass(frozen=True)
 class Target:
-    """A target says where a lock will be installed."""
+    """Where a lock will be installed."""
 
     interpreter: Interpreter
     platforms: tuple[str, ...]
     image: Image | None = None
     needs: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    """This says what each of the image's distributions requires."""
+    """What each of the image's distributions requires."""

@@ -1,4 +1,4 @@
-"""A message is normalised by taking out what varies between runs and releases.
+"""Take out of a message what varies between runs and releases, such as the place of a probe's folder.
 
 Whole numbers, names and quoted text stay: they are what tells one shape, attribute or dtype from another.
 """

@@ -1,4 +1,4 @@
-"""An observation is what one probe showed, and a symptom is one thing in it that needs explaining."""
+"""Observations, which are what one probe showed, and the symptoms in them that need explaining."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,10 +11,10 @@ from orchestrator.model.quantity import Measurement
 from orchestrator.model.signature import Signature, of_tests
 
 WHOLE_RUN = ""
-"""This stands for a check's name when a script fails, or when a command fails outside any test."""
+"""The check's name when a script fails, or when a command fails outside any test."""
 
 Comparisons: TypeAlias = Mapping[frozenset[object], bool]
-"""This says whether two errors that look alike are one failure. Each is given by its `identity`."""
+"""Whether two errors that look alike are one failure. Each is given by its `identity`."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class FailedBuild:
 
     name: str
     version: str | None
-    """This is None for a source that is on no index, such as the user's own project."""
+    """None for a source that is on no index, such as the user's own project."""
     error: Signature
 
 
@@ -55,7 +55,7 @@ class Observation:
 
 
 class Yardstick(Protocol):
-    """A yardstick says on which side of a change in a quantity the runs of one environment lie."""
+    """A test of the side of a change in a quantity on which the runs of one environment lie."""
 
     def has_moved(self, measurements: Sequence[Measurement]) -> bool: ...
 
@@ -68,12 +68,12 @@ class Symptom:
 
     check: str = WHOLE_RUN
     error: Signature | None = None
-    """This is None while nothing has been seen to fail."""
+    """None while nothing has been seen to fail."""
     expect: str | None = None
     """If the user's pattern describes this failure, then every error that it matches counts as the same."""
     seen_in: Observation = field(default=Observation(Outcome.FAIL), compare=False, repr=False)
     comparisons: Comparisons = field(default_factory=dict, compare=False, repr=False)
-    """These were settled by reading the library's source."""
+    """Those that were settled by reading the library's source."""
     build: str | None = None
     """If the failure is that of a build, this names the package."""
     edited: bool = False

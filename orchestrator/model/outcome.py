@@ -1,4 +1,4 @@
-"""An outcome is what a probe comes to."""
+"""Outcomes: what a probe comes to."""
 
 from enum import StrEnum
 

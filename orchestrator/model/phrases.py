@@ -1,4 +1,4 @@
-"""These functions put lists and counts into English."""
+"""Lists and counts in English."""
 
 import re
 from collections.abc import Sequence

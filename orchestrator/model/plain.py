@@ -1,4 +1,4 @@
-"""These functions turn model values into plain data, for the store, for workers and for hashing."""
+"""Model values as plain data, for the store, for workers and for hashing."""
 
 import hashlib
 import json

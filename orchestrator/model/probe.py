@@ -1,4 +1,4 @@
-"""A probe is one run of one cell on one host."""
+"""Probes: one run of one cell on one host."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -26,7 +26,7 @@ class Result:
     warnings: tuple[str, ...] = ()
     checks: Checks = field(default_factory=Checks)
     idle: bool = False
-    """This is true of a `skip` that the case did not ask for: it ran to its end, and tested nothing."""
+    """True of a `skip` that the case did not ask for: it ran to its end, and tested nothing."""
     shadowed: tuple[str, ...] = ()
     """The run imported other files in place of these distributions."""
     measurement: Measurement | None = None
@@ -43,23 +43,23 @@ class Probe:
     reason: str = ""
     seconds: float = 0.0
     lock: Lock | None = None
-    """This is None if the cell did not resolve."""
+    """None if the cell did not resolve."""
     launch: Launch | None = None
     host: str = ""
     kind: HostKind | None = None
     toolkit: str | None = None
     warnings: tuple[str, ...] = ()
     key: str = ""
-    """This is a hash of all that the result depends on."""
+    """A hash of all that the result depends on."""
     repeat: int = 0
     reused: bool = field(default=False, compare=False)
-    """This says whether this job took it from the store."""
+    """Whether this job took it from the store."""
     idle: bool = False
-    """This is true of a `skip` that the case did not ask for: it ran to its end, and tested nothing."""
+    """True of a `skip` that the case did not ask for: it ran to its end, and tested nothing."""
     shadowed: tuple[str, ...] = ()
     """The run imported other files in place of these distributions."""
     rules: int = 0
-    """This numbers the rules by which it was judged. The first release had 0."""
+    """The number of the rules by which it was judged. The first release had 0."""
 
     @property
     def failure(self) -> Signature | None:

@@ -17,7 +17,7 @@ class Quantity:
     kind: Literal["output", "metric", "file", "time", "memory", "modules"]
     """Users cannot ask for `modules`, which summarises each call of a torch module."""
     detail: str = ""
-    """This is a metric's pattern, or a file's path in the working folder."""
+    """A metric's pattern, or a file's path in the working folder."""
     rtol: float | None = None
     atol: float | None = None
     batch: str = ""
@@ -39,7 +39,7 @@ class Quantity:
 
 @dataclass(frozen=True)
 class Measurement:
-    """This is a quantity as one probe showed it."""
+    """A quantity as one probe showed it."""
 
     text: str = ""
     """A file of arrays is in base64. Time and memory are lines that each have a name and a number."""
@@ -49,20 +49,20 @@ class Measurement:
 
 @dataclass(frozen=True)
 class Difference:
-    """This says how the runs of two environments differ."""
+    """How the runs of two environments differ."""
 
     kind: ShiftKind
     before: str
     after: str
-    """These show the place that differs, as lines of output or as a number with its unit."""
+    """With `before`, the place that differs, as lines of output or as a number with its unit."""
     name: str = ""
     position: int = 0
     old: float | None = None
     new: float | None = None
-    """These give the number that moved most, if one did and it is finite on both sides."""
+    """With `old`, the number that moved most, if one did and it is finite on both sides."""
     runs: int = 0
     noise: float = 0.0
-    """This is the standard deviation of that number between runs of one environment."""
+    """The standard deviation of that number between runs of one environment."""
 
     @property
     def rises(self) -> bool:
@@ -86,7 +86,7 @@ class Difference:
 
     @property
     def amount(self) -> str:
-        """The size of a change in a few characters, or nothing if it is not that of a number."""
+        """Return the size of a change in a few characters, or nothing if it is not that of a number."""
         share = self.size
         if self.old is None or self.new is None:
             return ""
@@ -112,18 +112,18 @@ class ValueShift:
 
 @dataclass(frozen=True)
 class Parting:
-    """This is where the values of a torch model first part."""
+    """Where the values of a torch model first part."""
 
     how: Literal["output", "weights", "inputs"]
     module: str
     """The name is empty for the model itself."""
     classes: tuple[str, ...]
-    """This is the module's class, or its old and its new one."""
+    """The module's class, or its old and its new one."""
 
 
 @dataclass(frozen=True)
 class Compared:
-    """This is what a finding adds if its search compared a quantity."""
+    """What a finding adds if its search compared a quantity."""
 
     quantity: Quantity
     shifts: tuple[ValueShift, ...] = ()
@@ -131,7 +131,7 @@ class Compared:
     ends: Difference | None = None
     """If the ends were one noisy number, this gives it, whether or not they differ."""
     ignored: tuple[str, ...] = ()
-    """These parts of the output vary from run to run."""
+    """The parts of the output that vary from run to run."""
     points: tuple[tuple[str, tuple[float, ...]], ...] = ()
     """Each value of the axis that ran has the number that the main shift is about, from each of its runs."""
     parting: Parting | None = None

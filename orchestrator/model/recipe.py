@@ -1,4 +1,4 @@
-"""These types give a cell to a host as plain data, with the user's files replaced by snapshots."""
+"""A cell as plain data for a host, with the user's files replaced by snapshots."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -35,19 +35,19 @@ class CutOff:
 
 @dataclass(frozen=True)
 class Indexes:
-    """This says where packages come from. Addresses may hold credentials, so this is never stored."""
+    """Where packages come from. Addresses may hold credentials, so this is never stored."""
 
     urls: tuple[str, ...] = field(repr=False)
     """They are in order of priority."""
     torch: str = field(repr=False)
-    """This folder holds `cpu/`, `cu126/` and `nightly/`."""
+    """The folder that holds `cpu/`, `cu126/` and `nightly/`."""
     merge: bool = False
     """If this is set, all indexes offer their releases, as for pip. Otherwise the first that has a name does."""
     ca_bundle: str | None = None
     ignored: dict[str, tuple[int, ...]] = field(default_factory=dict, repr=False)
     """For an index, the HTTP statuses besides 404 that mean that it lacks a package."""
     explicit: tuple[str, ...] = field(default=(), repr=False)
-    """These serve only the packages that a project assigns to them."""
+    """Indexes that serve only the packages that a project assigns to them."""
     assigned: dict[str, str] = field(default_factory=dict, repr=False)
     """For a package that a project assigns to an index, the index that lists its releases."""
     default: str = field(default="", repr=False)
@@ -81,17 +81,17 @@ class Indexes:
 
 @dataclass(frozen=True)
 class Local:
-    """This is one of the user's projects or wheels."""
+    """One of the user's projects or wheels."""
 
     snapshot: str
     path: str = ""
-    """This is the path within the snapshot. It is empty for a project."""
+    """The path within the snapshot. Empty for a project."""
     extras: str = ""
 
 
 @dataclass(frozen=True)
 class PackageSource:
-    """A project says that one of its dependencies comes from here, and not from the usual indexes."""
+    """Where a project says that one of its dependencies comes from, in place of the usual indexes."""
 
     name: str
     kind: Literal["path", "git", "url", "index", "files", "none"]
@@ -107,11 +107,11 @@ class PackageSource:
 
 @dataclass(frozen=True)
 class Recipe:
-    """A recipe says what to resolve."""
+    """What to resolve."""
 
     requirements: tuple[str, ...]
     pins: dict[str, str] = field(default_factory=dict)
-    """These are the axis values that are versions. Their requirements are in `requirements` too."""
+    """The axis values that are versions. Their requirements are in `requirements` too."""
     local: tuple[Local, ...] = ()
     constraints: tuple[str, ...] = ()
     absent: tuple[str, ...] = ()
@@ -123,15 +123,15 @@ class Recipe:
     wheels: dict[str, str] = field(default_factory=dict)
     builds: dict[str, Build] = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=dict)
-    """These are the cell's variables, which source builds see as well."""
+    """The cell's variables, which source builds see as well."""
     sources: tuple[PackageSource, ...] = ()
-    """This and the next three come from the `[tool.uv]` of the user's projects."""
+    """From the `[tool.uv]` of the user's projects, as are the next three."""
     overrides: tuple[str, ...] = ()
     excludes: tuple[str, ...] = ()
     sourced: tuple[str, ...] = ()
-    """These packages have a source there, whether or not it applies."""
+    """The packages that have a source there, whether or not it applies."""
     tools: tuple[str, ...] = ()
-    """These are constraints on the tools of every source build."""
+    """Constraints on the tools of every source build."""
     indexes: tuple[str, ...] = field(default=(), repr=False)
     """The cell's own list of indexes, if it has one. USUAL stands for those of the job."""
     hashes: dict[str, tuple[str, ...]] = field(default_factory=dict)
@@ -142,17 +142,21 @@ class Recipe:
     @property
     def neighbours(self) -> dict[str, Local]:
         """Return the projects and wheels that the user's projects depend on by path."""
-        return {one.name: Local(*split_snapshot(one.address)) for one in self.sources if one.kind == "path"}
+        return {
+            source.name: Local(*split_snapshot(source.address))
+            for source in self.sources
+            if source.kind == "path"
+        }
 
     @property
     def snapshots(self) -> list[str]:
-        paths = [split_snapshot(one.address)[0] for one in self.sources if one.kind == "path"]
-        return [*(one.snapshot for one in self.local), *paths]
+        paths = [split_snapshot(source.address)[0] for source in self.sources if source.kind == "path"]
+        return [*(local.snapshot for local in self.local), *paths]
 
 
 @dataclass(frozen=True)
 class Launch:
-    """A launch says what to run in an environment."""
+    """What to run in an environment."""
 
     case: str
     snapshot: str
@@ -164,7 +168,7 @@ class Launch:
     timeout: float = DEFAULT_TIMEOUT
     variables: dict[str, str] = field(default_factory=dict)
     secrets: tuple[str, ...] = ()
-    """These are only names. The values travel apart and are never stored."""
+    """Only names. The values travel apart and are never stored."""
     data: dict[str, str] = field(default_factory=dict)
     data_stamp: str = ""
     pass_on: str | None = None
@@ -182,7 +186,9 @@ class Launch:
     def digest(self) -> str:
         """Hash all that can change a run. Stored results are found by this, so no field may be renamed."""
         # `expect` only reads a run. The default scope is left out, as format-1 stores have none.
-        parts = {name: one for name, one in vars(self).items() if name not in ("expect", "scope", "measure")}
+        parts = {
+            name: value for name, value in vars(self).items() if name not in ("expect", "scope", "measure")
+        }
         if self.measure:
             parts["measure"] = str(self.measure), self.measure.batch
         if self.scope != Scope():

@@ -1,4 +1,4 @@
-"""These functions read requirement strings that have already been checked."""
+"""Read requirement strings that have already been checked."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""These types describe one run of a matrix."""
+"""One run of a matrix."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -14,20 +14,20 @@ Place = tuple[str, tuple[tuple[str, str], ...]]
 
 @dataclass(frozen=True)
 class Entry:
-    """An entry says how one cell came out."""
+    """How one cell came out."""
 
     case: str
     cell: dict[str, str]
     probe: Probe | None = None
-    """This is None if the cell was not run."""
+    """None if the cell was not run."""
     declared: bool = False
-    """This says whether a `known` rule says that this cell fails."""
+    """Whether a `known` rule says that this cell fails."""
     known: bool = False
-    """This says whether it did fail, and in the declared way."""
+    """Whether it did fail, and in the declared way."""
     flaky: bool = False
-    """This says whether the same lock has both passed and failed."""
+    """Whether the same lock has both passed and failed."""
     remark: str = ""
-    """This is the `reason` of the `known` rule."""
+    """The `reason` of the `known` rule."""
     stale: bool = False
     """If this is set, the result is an earlier run's, because the shard that had this cell did not finish."""
 
@@ -50,14 +50,14 @@ class Entry:
 
 @dataclass(frozen=True)
 class About:
-    """This is what a report says of a case."""
+    """What a report says of a case."""
 
     summary: str = ""
     source: str | None = None
     paths: tuple[str, ...] = ()
-    """These are the case's own projects and wheels, relative to the project's root."""
+    """The case's own projects and wheels, relative to the project's root."""
     from_addresses: tuple[str, ...] = ()
-    """These packages come from an address, and not from an index."""
+    """The packages that come from an address, and not from an index."""
 
 
 @dataclass(frozen=True)
@@ -66,20 +66,20 @@ class Run:
     matrix: str
     started: datetime
     axes: dict[str, tuple[str, ...]]
-    """This gives the values of each axis and each parameter, in order."""
+    """The values of each axis and each parameter, in order."""
     entries: tuple[Entry, ...] = ()
     cases: dict[str, About] = field(default_factory=dict)
     spec: str = ""
-    """This is the matrix file, as the user named it."""
+    """The matrix file, as the user named it."""
     commit: str | None = None
-    """This is the commit of the user's project."""
+    """The commit of the user's project."""
     shard: tuple[int, int] | None = None
     findings: tuple[Finding, ...] = ()
     part: str = ""
-    """These are the `--case` and `--cell` options of a run that is not of the whole matrix."""
+    """The `--case` and `--cell` options of a run that is not of the whole matrix."""
     postponed: tuple[str, ...] = ()
-    """These are the marks of new failures whose search was cut short, and is left to the next run."""
+    """The marks of new failures whose search was cut short, and is left to the next run."""
     overlong: tuple[Place, ...] = ()
-    """These cells used up most of a bounded run, and have not finished since."""
+    """The cells that used up most of a bounded run, and have not finished since."""
     batch: str = ""
     """If the user gave one, this name is shared by the shards of one night."""

@@ -1,4 +1,4 @@
-"""A signature identifies a failure."""
+"""Signatures, which identify failures."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -13,10 +13,10 @@ _MOST_PRINTED = 200_000
 
 @dataclass(frozen=True)
 class Frame:
-    """A frame is one call on the failing stack."""
+    """One call on the failing stack."""
 
     path: str
-    """This is relative to site-packages or to the working folder, when it lies in one of them."""
+    """Relative to site-packages or to the working folder, when it lies in one of them."""
     line: int
     function: str
     distribution: str | None = None
@@ -26,18 +26,18 @@ class Frame:
 class Signature:
     kind: Literal["exception", "tests", "signal", "timeout", "text", "exit", "drift"]
     text: str
-    """This is the root error, in one normalised line."""
+    """The root error, in one normalised line."""
     printed: str = ""
-    """These are the root error and those chained to it, as the reproducer printed them."""
+    """The root error and those chained to it, as the reproducer printed them."""
     frames: tuple[Frame, ...] = ()
-    """This is the root error's stack, outermost first."""
+    """The root error's stack, outermost first."""
     tests: tuple[str, ...] = ()
     """For pytest and unittest, this lists each failing test with its normalised error, sorted."""
     reached: int = 0
     left_out: int = 0
-    """These count the tests that the run came to, and skipped. They are no part of the failure's identity."""
+    """How many tests the run came to, and how many it skipped. Neither is part of the failure's identity."""
     size: str = ""
-    """This says in a few characters how far a quantity has drifted from its baseline."""
+    """How far a quantity has drifted from its baseline, in a few characters."""
 
     @property
     def mark(self) -> str:

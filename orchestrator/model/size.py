@@ -1,4 +1,4 @@
-"""These functions read and write numbers of bytes and seconds as people do."""
+"""Read and write numbers of bytes and seconds as people do."""
 
 import re
 

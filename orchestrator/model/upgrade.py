@@ -1,4 +1,4 @@
-"""These types say how far a project's lock can be upgraded."""
+"""How far a project's lock can be upgraded."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,16 +11,16 @@ from orchestrator.model.probe import Probe
 class HeldBack:
     name: str
     to: str
-    """This is the release that it gets."""
+    """The release that it gets."""
     newest: str
     first_bad: str | None = None
-    """This is the nearest newer release that fails. It is None if the package only has to stay with another."""
+    """The nearest newer release that fails. None if the package only has to stay with another."""
     tests: tuple[str, ...] = ()
-    """These fail with a newer release, those of `first_bad` first."""
+    """The tests that fail with a newer release, those of `first_bad` first."""
     error: str = ""
     reason: str = ""
     not_run: tuple[str, ...] = ()
-    """These newer releases were not tried."""
+    """The newer releases that were not tried."""
 
 
 @dataclass(frozen=True)
@@ -29,23 +29,23 @@ class Upgrade:
     command: str
     python: str
     files: tuple[Path, ...]
-    """These are the project's lock file, or its pinned requirements files."""
+    """The project's lock file, or its pinned requirements files."""
     reason: str = ""
     """If no set was found that passes, this says why."""
     incomplete: bool = False
     upgraded: tuple[Move, ...] = ()
     held_back: tuple[HeldBack, ...] = ()
     constraints: tuple[str, ...] = ()
-    """These pin every package of the set that passed."""
+    """Pins for every package of the set that passed."""
     tests: int = 0
     written: tuple[Path, ...] = ()
     notes: tuple[str, ...] = ()
     finding: str | None = None
-    """This is the id of the stored blame, if the newest versions failed."""
+    """The id of the stored blame, if the newest versions failed."""
     probes: tuple[Probe, ...] = ()
     note_codes: tuple[str, ...] = ()
     unfinished: bool = False
     is_writable: bool = True
-    """This is false if the lock belongs to a tool other than uv or pip."""
+    """False if the lock belongs to a tool other than uv or pip."""
     obstacle: str = ""
     """Why the set cannot be written, although it passed."""

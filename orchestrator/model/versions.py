@@ -1,4 +1,4 @@
-"""These functions compare axis values, which are often versions and sometimes not."""
+"""Compare and sort axis values, which are often versions and sometimes not."""
 
 from collections.abc import Iterable, Mapping
 from functools import lru_cache

@@ -1,1 +1,1 @@
-"""This package launches one probe, watches it, and judges how it ended."""
+"""Launch one probe, watch it, and classify how it ended."""

@@ -35,18 +35,18 @@ _IMPORTING = re.compile(r"^<frozen importlib|/python[\d.]+t?/importlib/__init__\
 @dataclass(frozen=True)
 class Ending:
     code: int | None = None
-    """This is the exit code, if it exited."""
+    """The exit code, if it exited."""
     signal: int | None = None
-    """This signal killed it, and we did not send it."""
+    """The signal that killed it, if we did not send it."""
     timed_out: bool = False
     passed_on: bool = False
-    """This is true if we stopped it because `pass_on` matched."""
+    """Whether we stopped it because `pass_on` matched."""
     failing_line: str | None = None
-    """This is the first line of output that matched `fail_on_text`. The log may no longer hold it."""
+    """The first line of output that matched `fail_on_text`. The log may no longer hold it."""
     out_of_memory: bool = False
-    """This is true if the container engine says so."""
+    """Whether the container engine says so."""
     suspended: bool = False
-    """This is true if firstbad or the machine slept during the run."""
+    """Whether firstbad or the machine slept during the run."""
     full_disk: Path | None = None
     """The disk of this folder, in which the run could write, had no room left at its end."""
 
@@ -216,7 +216,9 @@ def _after_tests(status: int, lines: list[LogLine], records: Records) -> Signatu
 
 def _reported_failures(records: Records) -> list[RunnerRecord]:
     return [
-        run for run in records.runs if run.reported and any(one.outcome == "failed" for one in run.results)
+        run
+        for run in records.runs
+        if run.reported and any(result.outcome == "failed" for result in run.results)
     ]
 
 

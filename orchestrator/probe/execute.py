@@ -111,7 +111,9 @@ def execute(
 
 def _full_disk(places: Iterable[Path]) -> Path | None:
     """Return the parent of one of these folders that has no room left."""
-    return next((one.parent for one in places if one.exists() and shutil.disk_usage(one).free < MB), None)
+    return next(
+        (place.parent for place in places if place.exists() and shutil.disk_usage(place).free < MB), None
+    )
 
 
 class Clock:

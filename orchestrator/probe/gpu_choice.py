@@ -32,7 +32,7 @@ _UNSEEN = "its own CUDA_VISIBLE_DEVICES, or a launcher's option such as --num_gp
 @dataclass(frozen=True)
 class GpuChoice:
     names: tuple[str, ...] = ()
-    """These are the chosen GPUs, as `CUDA_VISIBLE_DEVICES` would name them inside the probe."""
+    """The chosen GPUs, as `CUDA_VISIBLE_DEVICES` would name them inside the probe."""
     by: str = _UNSEEN
     """The case chose them with these words."""
 
@@ -61,7 +61,7 @@ def written_choice(launch: Launch) -> GpuChoice:
     lines = [" ".join(launch.command)] if launch.script is None else []
     lines.append(f"CUDA_VISIBLE_DEVICES={launch.variables.get('CUDA_VISIBLE_DEVICES', '')}")
     choice = GpuChoice()
-    for found in (one for line in lines for pattern in _PATTERNS for one in re.finditer(pattern, line)):
+    for found in (match for line in lines for pattern in _PATTERNS for match in re.finditer(pattern, line)):
         count = found.groupdict().get("count")
         names = map(str, range(int(count))) if count else found["list"].split(",")
         choice = choice.joined(GpuChoice(tuple(names), f"`{found['words']}`"))

@@ -1,4 +1,4 @@
-"""A probe that was given GPUs counts only if it can use them, as seen from inside its own environment.
+"""Check that a probe can use the GPUs that it was given, as seen from inside its own environment.
 
 Without a driver, torch falls back to the CPU in silence, and the pass would be published as a GPU result.
 """
@@ -33,20 +33,20 @@ _SOUGHT_DRIVER = re.compile(rb"libcuda|libamdhip|libhsa")
 
 @dataclass(frozen=True)
 class GpuProblem:
-    """A gap is a reason why a probe cannot use its GPUs."""
+    """A reason why a probe cannot use its GPUs."""
 
     reason: str
     lasting: bool = False
-    """This is true if the lock and the kind of host settle it, so that another try would not help."""
+    """Whether the lock and the kind of host settle it, so that another try would not help."""
     never_meant: bool = False
-    """This is true if the host or the build has no support for the GPUs at all, as opposed to a broken one."""
+    """Whether the host or the build has no support for the GPUs at all, as opposed to a broken one."""
     library_missing: bool = False
     torch_says: str = ""
     """A reproducer that needs the GPU would fail with these words."""
 
 
 class GpuProof:
-    """This checks one run of one probe. `proven` remembers which torch builds have passed on this host."""
+    """The check of one run of one probe. `proven` remembers which torch builds have passed on this host."""
 
     def __init__(self, order: Order, machine: Machine, proven: set[str], watch: Watch) -> None:
         self._lock, self._launch = order.lock, order.launch
@@ -72,13 +72,13 @@ class GpuProof:
         if not invocation.gpus:
             return
         check_stayed(records.gpus, invocation.gpus, self._launch)
-        loaded = [Path(one.driver).parent for one in records.gpus if one.driver]
+        loaded = [Path(record.driver).parent for record in records.gpus if record.driver]
         if self._gap and self._gap.library_missing and loaded:
             path = [str(loaded[0]), invocation.variables.get("LD_LIBRARY_PATH")]
             variables = {**invocation.variables, "LD_LIBRARY_PATH": ":".join(filter(None, path))}
             self._gap = self._find_gap(environment, replace(invocation, variables=variables))
         elif traces := list(invocation.scratch.glob(f"{_TRACE}.*")):
-            self._driver_unused = not any(_SOUGHT_DRIVER.search(one.read_bytes()) for one in traces)
+            self._driver_unused = not any(_SOUGHT_DRIVER.search(trace.read_bytes()) for trace in traces)
 
     def weigh(self, result: Result) -> Result:
         """Return the result if it counts. Otherwise raise Unmet or Trouble."""
@@ -111,10 +111,12 @@ class GpuProof:
         report = self._ask(held[0].vendor, environment, invocation)
         if gap := self._driver_gap(report, expected):
             return gap
-        stack = [one.identity for one in self._lock.distributions if _TORCH_AND_ITS_LIBRARIES.match(one.name)]
+        stack = [
+            dist.identity for dist in self._lock.distributions if _TORCH_AND_ITS_LIBRARIES.match(dist.name)
+        ]
         image = self._lock.image and self._lock.image.digest
         key = digest(
-            stack, image, self._lock.python_build, self._launch.variables, [one.model for one in held]
+            stack, image, self._lock.python_build, self._launch.variables, [gpu.model for gpu in held]
         )
         if key in self._proven or self._lock.cuda == "cpu" or not gpus.rests_on_torch(self._lock):
             return None

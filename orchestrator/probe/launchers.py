@@ -22,9 +22,9 @@ _given: set[int] = set()
 _mutex = threading.Lock()
 
 FILTERS = frozenset({"tee", "cat", "tail", "sed", "awk", "ts", "tr", "cut", "sort", "uniq", "nl", "gzip"})
-"""These read all their input, and their exit code is not meant as a verdict on it."""
+"""Programs that read all their input, and whose exit code is not meant as a verdict on it."""
 _MAY_STOP_EARLY = frozenset({"head", "grep", "egrep", "rg", "less", "more"})
-"""These may close the pipe, which fails the program before them, or may be meant to judge its output."""
+"""Programs that may close the pipe, which fails the one before them, or may be meant to judge its output."""
 _PYTHON_INTO_FILTER = re.compile(
     r"\b(?:python|pytest|torchrun|accelerate|deepspeed)[^|\n]*\|&? *(tee|tail|cat)\b"
 )

@@ -1,4 +1,4 @@
-"""A probe whose case compares a quantity is measured here."""
+"""Measure the quantity that a probe's case compares."""
 
 import base64
 import io
@@ -121,7 +121,7 @@ class Meter:
     def _written(self) -> str:
         work = self._scratch / "work"
         alike = sorted(
-            str(one.relative_to(work)) for one in work.rglob("*") if one.suffix == self._file.suffix
+            str(path.relative_to(work)) for path in work.rglob("*") if path.suffix == self._file.suffix
         )
         return f" The working folder has {', '.join(alike[:5])}." if alike and self._file.suffix else ""
 

@@ -19,7 +19,7 @@ _PYTEST_REPORT = re.compile(r"^=+ (?:FAILURES|ERRORS) =+$", re.MULTILINE)
 
 
 class Output:
-    """This keeps the head and the tail of the output, and notes the first line that matches each pattern."""
+    """The head and the tail of the output, and the first line that matches each pattern."""
 
     def __init__(self, pass_on: str | None, fail_on_text: str | None, secrets: Secrets | None = None) -> None:
         self._patterns = {"pass": pass_on, "fail": fail_on_text}
@@ -85,7 +85,7 @@ def is_in_report(before: str) -> bool:
 
     A match that starts in an exception's name is not, as the user must have meant that exception.
     """
-    *above, line = (_LABEL.sub("", one) for one in before.rsplit("\n", 50))
+    *above, line = (_LABEL.sub("", line) for line in before.rsplit("\n", 50))
     if _MARKED.match(line):
         return not re.fullmatch(r"E +[\w.]*", line)
     if line.startswith("    ") and _PYTEST_REPORT.search(before):

@@ -1,4 +1,4 @@
-"""A probe gets its own view of the user's data, so that a cache which one version writes never feeds another."""
+"""Give a probe its own view of the user's data, so that a cache which one version writes never feeds another."""
 
 import os
 import shutil
@@ -18,7 +18,7 @@ COPIED = 32 * MB
 """The smallest files are copied, up to this size in all. The others are linked."""
 
 _DOWNLOADS = ("hub", "xet", "transformers", "diffusers")
-"""These folders of HF_HOME hold files as the hub serves them, which are the same for every version."""
+"""The folders of HF_HOME that hold files as the hub serves them, which are the same for every version."""
 _COMPUTED = {
     "datasets": "HF_DATASETS_CACHE",
     "modules": "HF_MODULES_CACHE",
@@ -57,7 +57,7 @@ def listing(top: Path) -> Listing:
                 continue
             found[name] = DataEntry(True, False, 0, 0)
             inside = sorted(os.listdir(path))[:MOST_ENTRIES]  # noqa: PTH208
-            waiting += [f"{name}/{one}".lstrip("/") for one in inside if one != "__pycache__"]
+            waiting += [f"{name}/{child}".lstrip("/") for child in inside if child != "__pycache__"]
     return found
 
 

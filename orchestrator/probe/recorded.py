@@ -30,9 +30,11 @@ class RecordedTests:
         """Return what the log would show at its fullest. `logged` is what it does show."""
         failed: dict[str, list[Recorded]] = {"pytest": [], "unittest": []}
         for run in (run for run in self.runs if run.reported and not run.is_worker):
-            failed[run.runner] += [one for one in run.results if one.outcome == "failed"]
+            failed[run.runner] += [result for result in run.results if result.outcome == "failed"]
         failures = self._pytest_failures(failed["pytest"]) or [
-            FailedTest(one.title, chain_in(self._lines(one.text))) for one in failed["unittest"] if one.title
+            FailedTest(result.title, chain_in(self._lines(result.text)))
+            for result in failed["unittest"]
+            if result.title
         ]
         reached, left_out = self._counts()
         return Suite(tuple(failures), self._idle(logged), logged.misuse, reached, left_out)
@@ -41,10 +43,10 @@ class RecordedTests:
         """Gather every result. The checks that were under way fail with `crash`, or are absent without one."""
         tally = Tally(names_passes=all(run.names_passes for run in self.runs))
         tally.reached, tally.left_out = self._counts()
-        results = [(run, one) for run in self.runs for one in run.results]
+        results = [(run, result) for run in self.runs for result in run.results]
         # Which rank is first to fail is a race, so the lowest speaks for all.
-        for run, one in sorted(results, key=lambda pair: (len(pair[0].rank), pair[0].rank, pair[1].time)):
-            self._count(tally, run.runner, one, crash)
+        for run, result in sorted(results, key=lambda pair: (len(pair[0].rank), pair[0].rank, pair[1].time)):
+            self._count(tally, run.runner, result, crash)
         for run in self.under_way:
             name, kind = list(run.under_way.items())[-1]
             if kind == "group":
@@ -56,25 +58,25 @@ class RecordedTests:
         tally.stopped_early = any(map(self._stopped_early, self.runs))
         return tally
 
-    def _count(self, tally: Tally, runner: str, one: Recorded, crash: Signature | None) -> None:
-        if one.kind == "group":
-            tally.groups.add(one.name)
-        if one.outcome == "passed":
-            tally.passed.add(one.name)
-            if one.kind == "group" and runner == "pytest":
-                tally.loaded(folders_of(one.name))
-            elif one.kind == "group" and not one.name.endswith(("Class", "Module")):
-                tally.loaded(packages_of(one.name))
-        elif one.outcome != "failed":
-            tally.skipped.add(one.name)
-        elif one.kind == "crash":
-            tally.fail(one.name, crash or error_of([]))
-            tally.crashed.add(one.name)
-        elif one.kind != "echo":
-            entry = summary_entry(one.summary) if one.title else ("", one.summary)
-            message = entry[1] if entry else one.summary.partition(" - ")[2]
-            tally.fail(one.name, self._error(runner, one.text, message))
-            tally.unproven.add(one.parent)
+    def _count(self, tally: Tally, runner: str, result: Recorded, crash: Signature | None) -> None:
+        if result.kind == "group":
+            tally.groups.add(result.name)
+        if result.outcome == "passed":
+            tally.passed.add(result.name)
+            if result.kind == "group" and runner == "pytest":
+                tally.loaded(folders_of(result.name))
+            elif result.kind == "group" and not result.name.endswith(("Class", "Module")):
+                tally.loaded(packages_of(result.name))
+        elif result.outcome != "failed":
+            tally.skipped.add(result.name)
+        elif result.kind == "crash":
+            tally.fail(result.name, crash or error_of([]))
+            tally.crashed.add(result.name)
+        elif result.kind != "echo":
+            entry = summary_entry(result.summary) if result.title else ("", result.summary)
+            message = entry[1] if entry else result.summary.partition(" - ")[2]
+            tally.fail(result.name, self._error(runner, result.text, message))
+            tally.unproven.add(result.parent)
 
     def _read_error(self, runner: str, text: str, message: str) -> Signature:
         if runner == "pytest":
@@ -85,36 +87,38 @@ class RecordedTests:
         sections: dict[str, deque[list[LogLine]]] = defaultdict(deque)
         summary = []
         # pytest lists errors before failures.
-        for one in sorted(failed, key=lambda one: (not one.summary.startswith("ERROR"), one.time)):
-            sections[one.title].append(self._lines(one.text))
-            summary.append(one.summary)
+        for result in sorted(
+            failed, key=lambda result: (not result.summary.startswith("ERROR"), result.time)
+        ):
+            sections[result.title].append(self._lines(result.text))
+            summary.append(result.summary)
         return paired(sections, summary)
 
     def _counts(self) -> tuple[int, int]:
         outcomes = {
-            (one.name, one.outcome)
+            (result.name, result.outcome)
             for run in self.runs
-            for one in run.results
-            if one.kind != "echo" and (one.kind != "group" or one.outcome != "passed")
+            for result in run.results
+            if result.kind != "echo" and (result.kind != "group" or result.outcome != "passed")
         }
         left_out = sum(outcome in ("skipped", "xfailed") for _, outcome in outcomes)
         return len({name for name, _ in outcomes}), left_out
 
     def _idle(self, logged: Suite) -> str:
-        results = [one for run in self.runs for one in run.results]
-        if any(one.outcome != "skipped" and one.kind != "group" for one in results):
+        results = [result for run in self.runs for result in run.results]
+        if any(result.outcome != "skipped" and result.kind != "group" for result in results):
             return ""
-        if logged.idle or not any(one.outcome == "skipped" for one in results):
+        if logged.idle or not any(result.outcome == "skipped" for result in results):
             return logged.idle
         return f"{self.runs[0].runner} ran no test."
 
     def _stopped_early(self, run: RunnerRecord) -> bool:
         if not run.gave_up or run.left_unseen:
             return run.gave_up
-        workers = [one for one in self.runs if one.is_worker]
+        workers = [run for run in self.runs if run.is_worker]
         if run.is_worker or run.planned or not workers:
             return not run.is_worker and run.started < run.planned
-        return sum(one.started for one in workers) < max(one.planned for one in workers)
+        return sum(worker.started for worker in workers) < max(worker.planned for worker in workers)
 
 
 def uncaught(exits: Sequence[ExitRecord], after: float = 0.0) -> Signature | None:
@@ -123,9 +127,9 @@ def uncaught(exits: Sequence[ExitRecord], after: float = 0.0) -> Signature | Non
     A launcher's exception and a lost connection only tell of another process's death, and are passed over.
     """
     fatal = [
-        (one, traceback)
-        for one in exits
-        if one.started > after and (traceback := fatal_traceback(clean(one.traceback)))
+        (record, traceback)
+        for record in exits
+        if record.started > after and (traceback := fatal_traceback(clean(record.traceback)))
     ]
     if not fatal:
         return None

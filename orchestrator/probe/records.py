@@ -1,4 +1,4 @@
-"""The agent is put into a probe's scratch folder, and its records are read from there afterwards."""
+"""Put the agent into a probe's scratch folder, and read its records from there afterwards."""
 
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -25,13 +25,13 @@ _FIELDS = {
 
 @dataclass(frozen=True)
 class Recorded:
-    """This is the result of one check, in one run."""
+    """The result of one check, in one run."""
 
     time: float
     outcome: str
-    """This is `passed`, `skipped`, `xfailed` or `failed`."""
+    """`passed`, `skipped`, `xfailed` or `failed`."""
     kind: str
-    """This is `test`, `subtest` or `group`; `crash` for a test whose worker died; or `echo` for a failure that
+    """`test`, `subtest` or `group`; `crash` for a test whose worker died; or `echo` for a failure that
     repeats another, as that of a test whose subtests failed does."""
     name: str
     parent: str = ""
@@ -42,58 +42,58 @@ class Recorded:
 
 @dataclass
 class RunnerRecord:
-    """This is one run of pytest or unittest, in one process."""
+    """One run of pytest or unittest, in one process."""
 
     runner: str
     rank: str
     last_event: float
     results: list[Recorded] = field(default_factory=list)
     under_way: dict[str, str] = field(default_factory=dict)
-    """These checks were entered and never left, outermost first. Each has its kind."""
+    """The checks that were entered and never left, outermost first. Each has its kind."""
     planned: int = 0
     started: int = 0
     is_worker: bool = False
     reported: bool = False
     gave_up: bool = False
     left_unseen: bool = False
-    """This is true if it gave up before it had found all the tests or subtests that there are."""
+    """Whether it gave up before it had found all the tests or subtests that there are."""
     names_passes: bool = True
 
 
 @dataclass(frozen=True)
 class ExitRecord:
-    """This is the end of one Python process that was not killed."""
+    """The end of one Python process that was not killed."""
 
     ended: float
     started: float
     rank: str
     traceback: str
-    """This is empty unless an exception ended it."""
+    """Empty unless an exception ended it."""
 
 
 @dataclass(frozen=True)
 class GpuRecord:
-    """This is the last that is known of which GPUs one process was told to use."""
+    """The last that is known of which GPUs one process was told to use."""
 
     exited: bool
     visible: str
     driver: str
-    """This is the path of the GPU driver's library, if the process had loaded one when it exited."""
+    """The path of the GPU driver's library, if the process had loaded one when it exited."""
 
 
 @dataclass
 class ProcessRecord:
-    """This is what one Python process, with any copies that it forked, witnessed of itself."""
+    """What one Python process, with any copies that it forked, witnessed of itself."""
 
     executable: str = ""
     is_foreign: bool = False
-    """This is true if it is not the environment's own Python."""
+    """Whether it is not the environment's own Python."""
     main: str = ""
     imports: dict[str, str] = field(default_factory=dict)
-    """These are the lock's modules that it looked for. One that was found outside what is installed has its file."""
+    """The lock's modules that it looked for. One that was found outside what is installed has its file."""
     ran_tests: bool = False
     failed: bool = False
-    """This is true if an exception ended it, or if it reported failing tests."""
+    """Whether an exception ended it, or if it reported failing tests."""
     reader: str = ""
     """If it failed with its output in a pipe, this program was reading that."""
     last_event: float = 0.0
@@ -107,7 +107,7 @@ class Records:
     """For each failed check, this is the end of the error output that was kept from the log."""
     gpus: tuple[GpuRecord, ...] = ()
     processes: tuple[ProcessRecord, ...] = ()
-    """These are in the order in which they ended."""
+    """In the order in which they ended."""
 
 
 def install_agent(
@@ -159,10 +159,10 @@ def read_records(scratch: Path, secrets: Secrets) -> Records:
                     _apply(runs[-1], time, kind, fields)
     except (OSError, ValueError, IndexError, TypeError):
         return Records()  # The reproducer has cleared or damaged them.
-    in_order = tuple(sorted(processes.values(), key=lambda one: one.last_event))
+    in_order = tuple(sorted(processes.values(), key=lambda record: record.last_event))
     return Records(
         tuple(runs),
-        tuple(sorted(exits, key=lambda one: one.ended)),
+        tuple(sorted(exits, key=lambda record: record.ended)),
         captured,
         tuple(gpus.values()),
         processes=in_order,

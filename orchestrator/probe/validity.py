@@ -1,4 +1,4 @@
-"""A run counts only if it was in the probe's interpreter, on the lock's files, and got as far as its subject."""
+"""Whether a run counts: it must have been in the probe's interpreter, on the lock's files, and reached its subject."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -19,14 +19,14 @@ STRAY_MODULES = frozenset({"test", "tests", "testing", "docs", "examples", "benc
 
 @dataclass(frozen=True)
 class Standing:
-    """This says whether a run stands as evidence, whatever its outcome."""
+    """Whether a run stands as evidence, whatever its outcome."""
 
     escape: str | None = None
     """If this is set, the run is no evidence, and the sentence says why."""
     unreached: str | None = None
     """If this is set, a pass is no evidence: the script stopped short of the package under test."""
     unused: str | None = None
-    """This warns that a pass may say nothing about the package under test."""
+    """A warning that a pass may say nothing about the package under test."""
     shadowed: tuple[str, ...] = ()
     """Other files were imported in place of these distributions, though none of them is under test."""
     warnings: tuple[str, ...] = ()
@@ -84,7 +84,9 @@ def _witnessed(order: Order, owners: Mapping[str, set[str]], records: Records, w
         if process.is_foreign and _ran_the_case(process, subjects or owners.keys(), work, alone=not own):
             return Standing(escape=_outside(process, work))
     shadows = _shadows(order, owners, own, work)
-    given = [one for one in order.launch.variables.get("PYTHONPATH", "").split(":") if one.startswith("/")]
+    given = [
+        folder for folder in order.launch.variables.get("PYTHONPATH", "").split(":") if folder.startswith("/")
+    ]
     for name, place in shadows.items():
         # A path outside the project is there on purpose, as when a search tries the user's own PYTHONPATH.
         if name in order.subjects and not any(map(place.is_relative_to, given)):

@@ -1,4 +1,4 @@
-"""Each probe gets fresh folders and its own variables."""
+"""A probe's fresh folders and its own variables."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -29,23 +29,23 @@ JIT_CACHES = (
 
 @dataclass(frozen=True)
 class Order:
-    """An order holds all that a host needs to run a probe."""
+    """All that a host needs to run a probe."""
 
     lock: Lock
     launch: Launch
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
     subjects: tuple[str, ...] = ()
-    """These are the packages whose versions are in question."""
+    """The packages whose versions are in question."""
 
 
 @dataclass(frozen=True)
 class Share:
-    """A share is the part of a machine that one probe has."""
+    """The part of a machine that one probe has."""
 
     gpus: Sequence[Gpu] = ()
     threads: int = 1
     host_gpus: Vendor | None = None
-    """This is the maker of the host's GPUs, if firstbad assigns them."""
+    """The maker of the host's GPUs, if firstbad assigns them."""
     driver_folder: str | None = None
 
 

@@ -34,7 +34,7 @@ _BY_OUTCOME = {outcome: State[outcome.name] for outcome in Outcome}
 
 @dataclass(frozen=True)
 class CellStyle:
-    """This holds all that decides how one cell is drawn."""
+    """All that decides how one cell is drawn."""
 
     state: State
     signature: Signature | None = None
@@ -44,7 +44,7 @@ class CellStyle:
 
 @dataclass(frozen=True)
 class Failure:
-    """This pairs a signature with the letter that stands for it throughout a report."""
+    """A signature, and the letter that stands for it throughout a report."""
 
     letter: str
     mark: str
@@ -100,4 +100,4 @@ def cell_style(entry: Entry) -> CellStyle:
 def tally(entries: Iterable[Entry]) -> dict[State, int]:
     """Count the cells in each state that occurs. Passes come first."""
     counts = Counter(map(state, entries))
-    return {one: counts[one] for one in READING_ORDER if counts[one]}
+    return {kind: counts[kind] for kind in READING_ORDER if counts[kind]}

@@ -28,10 +28,10 @@ class Band:
 @dataclass(frozen=True)
 class CaseGrid:
     axes: dict[str, tuple[str, ...]]
-    """These are the axes on which the cells differ."""
+    """The axes on which the cells differ."""
     fixed: dict[str, str]
     row_axis: str
-    """This is empty if there are too few axes, and so is `column_axis`."""
+    """Empty if there are too few axes, and so is `column_axis`."""
     column_axis: str
     columns: tuple[str, ...]
     bands: tuple[Band, ...]
@@ -42,7 +42,7 @@ def headings(axis: str, values: Sequence[str]) -> tuple[str, ...]:
     if axis != "image":
         short = [_short(value) for value in values]
         return tuple(
-            one if short.count(one) == 1 else value for one, value in zip(short, values, strict=True)
+            label if short.count(label) == 1 else value for label, value in zip(short, values, strict=True)
         )
     one_repository = len({value.rpartition(":")[0] for value in values if value != ABSENT}) == 1
     shortened = [value.rpartition(":")[2] if one_repository else value for value in values]

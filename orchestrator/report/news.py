@@ -18,13 +18,13 @@ from orchestrator.report.ranges import axes_of, where
 @dataclass(frozen=True)
 class NewsItem:
     kind: str
-    """This is the name of a field of `Comparison`."""
+    """The name of a field of `Comparison`."""
     case: str
     sentence: str
     state: State
     failure: Failure | None
     moved: str
-    """This lists the changes that the locks of all the item's cells have in common."""
+    """The changes that the locks of all the item's cells have in common."""
     first: Entry
     finding: Finding | None
 

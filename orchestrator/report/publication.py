@@ -1,4 +1,4 @@
-"""A publication holds all that a report may say. Formats read it and never the store, so all is scrubbed."""
+"""Publications, which hold all that a report may say. Formats read it and never the store, so all is scrubbed."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -32,7 +32,7 @@ class SuiteSummary:
     failures: tuple[tuple[str, str], ...]
     """Each failing test has its error."""
     total: int
-    """This counts the tests that passed or failed. A file that cannot be collected counts as one."""
+    """How many tests passed or failed. A file that cannot be collected counts as one."""
     is_cut_short: bool
     """Whether a failure kept other tests from running."""
 
@@ -75,27 +75,27 @@ def _largest_first(tests: dict[str, list[str]]) -> TestsByError:
 
 @dataclass(frozen=True)
 class Past:
-    """This is an earlier run, as the cells' histories show it."""
+    """An earlier run, as the cells' histories show it."""
 
     started: datetime
     looks: tuple[CellStyle | None, ...]
-    """These follow the order of the newest run's entries. None stands for a cell that the matrix did not have."""
+    """In the order of the newest run's entries. None stands for a cell that the matrix did not have."""
 
 
 @dataclass(frozen=True)
 class Table:
-    """This is the newest state of one matrix."""
+    """The newest state of one matrix."""
 
     run: Run
     previous: datetime | None
-    """This is when the run before it started."""
+    """When the run before it started."""
     comparison: Comparison
     history: tuple[Past, ...] = ()
     """The newest comes first."""
     suites: dict[str, SuiteSummary] = field(default_factory=dict)
     """Each probe in which tests failed has one, under its id."""
     eventful: tuple["Table", ...] = ()
-    """These are the earlier runs in which something broke or was fixed, newest first."""
+    """The earlier runs in which something broke or was fixed, newest first."""
 
     @property
     def has_news(self) -> bool:
@@ -123,7 +123,7 @@ class Publication:
     findings: tuple[Finding, ...]
     """The newest comes first, and each answer is here once."""
     probes: dict[str, Probe]
-    """These are the probes that the findings cite, by id."""
+    """The probes that the findings cite, by id."""
     legend: Legend
     scrubber: Scrubber
     created: datetime
@@ -220,15 +220,19 @@ def _past(run: Run, places: list[Place]) -> Past:
 
 def _distinct(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     newest: dict[object, Finding] = {}
-    for one in findings:
-        ends = one.last_good, one.first_bad, one.first_bad or (one.last_bad, one.first_fixed)
-        mark = one.signature.mark if one.signature else None
-        windows = tuple((window.first, window.last) for window in one.windows)
-        others = tuple((cause.tests, cause.first_bad) for cause in one.failures[1:])
-        others += (((str(one.compared.quantity),), None),) if one.compared else ()
-        key = one.axis, one.result, ends, mark, one.culprit, one.culprits, windows, others
+    for finding in findings:
+        ends = (
+            finding.last_good,
+            finding.first_bad,
+            finding.first_bad or (finding.last_bad, finding.first_fixed),
+        )
+        mark = finding.signature.mark if finding.signature else None
+        windows = tuple((window.first, window.last) for window in finding.windows)
+        others = tuple((cause.tests, cause.first_bad) for cause in finding.failures[1:])
+        others += (((str(finding.compared.quantity),), None),) if finding.compared else ()
+        key = finding.axis, finding.result, ends, mark, finding.culprit, finding.culprits, windows, others
         # A newer table of supported versions replaces the older one.
-        newest.setdefault((one.case, tuple(bound.name for bound in one.bounds) or key), one)
+        newest.setdefault((finding.case, tuple(bound.name for bound in finding.bounds) or key), finding)
     return tuple(newest.values())
 
 

@@ -353,12 +353,12 @@ def _is_random(value: str) -> bool:
     return not is_common(value) and not _WORDS.fullmatch(value)
 
 
-# Find the paths in a text that say where things lie on somebody's machine.
-#
-# A report may be made far from the run, so a path is private unless it is known to be the same everywhere.
-
-
 class LocalPaths:
+    """The paths in a text that say where things lie on somebody's machine.
+
+    A report may be made far from the run, so a path is private unless it is known to be the same everywhere.
+    """
+
     def __init__(self, known: Iterable[str], errors: Iterable[str]) -> None:
         """`known` are folders that the runs had, and `errors` are their failures as they were printed."""
         self._home = str(Path.home()).rstrip("/")

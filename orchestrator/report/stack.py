@@ -30,7 +30,7 @@ _Key = tuple[str, ...]
 class Stack:
     values: dict[str, str]
     proven: bool
-    """This is True if every case was measured on the stack. If not, it is only the newest on which nothing failed."""
+    """Whether every case was measured on the stack. If not, it is only the newest on which nothing failed."""
     install: str | None
     caveats: tuple[str, ...]
     python: str
@@ -58,7 +58,7 @@ class Stack:
 
 @dataclass(frozen=True)
 class _Evidence:
-    """This is what one case says about a stack."""
+    """What one case says about a stack."""
 
     case: str
     cells: Sequence[Entry] = ()
@@ -106,7 +106,11 @@ class _Case:
             _Evidence(self._name, self.cells[other], {self._axes[n]: other[n] for n in free})
             for other in reversed(self._partners[free].get(rest(key), []))
         ]
-        return min(found, key=lambda one: (one.rules_out, bool(one.missed)), default=_Evidence(self._name))
+        return min(
+            found,
+            key=lambda evidence: (evidence.rules_out, bool(evidence.missed)),
+            default=_Evidence(self._name),
+        )
 
 
 def newest_stack(table: Table) -> Stack | None:
@@ -126,9 +130,15 @@ def working_stacks(table: Table) -> Iterator[Stack]:
     ranks = [_ranks(axis, [*table.run.axes[axis], *(key[n] for key in keys)]) for n, axis in enumerate(axes)]
     keys.sort(key=lambda key: [rank[value] for rank, value in zip(ranks, key, strict=True)], reverse=True)
     every = {key: [case.evidence(key) for case in cases] for key in keys}
-    hopeful = {key: found for key, found in every.items() if not any(one.rules_out for one in found)}
-    tried = [key for key, found in hopeful.items() if _passes([one for one in found if not one.elsewhere])]
-    tried.sort(key=lambda key: sum(bool(one.missed) for one in hopeful[key]))
+    hopeful = {
+        key: found for key, found in every.items() if not any(evidence.rules_out for evidence in found)
+    }
+    tried = [
+        key
+        for key, found in hopeful.items()
+        if _passes([evidence for evidence in found if not evidence.elsewhere])
+    ]
+    tried.sort(key=lambda key: sum(bool(evidence.missed) for evidence in hopeful[key]))
 
     def values(key: _Key) -> dict[str, str]:
         return {axis: key[axes.index(axis)] for axis in table.run.axes if axis in axes}
@@ -141,7 +151,7 @@ def working_stacks(table: Table) -> Iterator[Stack]:
                 others.append(
                     f"{counted(newer, 'newer stack')} had no failure either, but went partly unmeasured."
                 )
-            whole = next((one for one in tried if not _gaps(hopeful[one])), key)
+            whole = next((candidate for candidate in tried if not _gaps(hopeful[candidate])), key)
             if whole != key:
                 others.append(f"The newest on which every case passed is {describe(values(whole))}.")
             stack = replace(stack, caveats=(*stack.caveats, *others))
@@ -150,13 +160,18 @@ def working_stacks(table: Table) -> Iterator[Stack]:
 
 def _stack(values: dict[str, str], found: Sequence[_Evidence], table: Table) -> Stack:
     run, gaps = table.run, _gaps(found)
-    passes = _passes(sorted((one for one in found if one.applies), key=lambda one: bool(one.elsewhere)))
+    passes = _passes(
+        sorted(
+            (evidence for evidence in found if evidence.applies),
+            key=lambda evidence: bool(evidence.elsewhere),
+        )
+    )
     install = installation(passes, run.cases)
     caveats = [f"Not measured on it: {listed(gaps)}."] if gaps else []
     caveats += [
-        f"{one.case} ran without {listed(list(one.elsewhere))}."
-        for one in found
-        if one.applies and one.elsewhere and not one.missed
+        f"{evidence.case} ran without {listed(list(evidence.elsewhere))}."
+        for evidence in found
+        if evidence.applies and evidence.elsewhere and not evidence.missed
     ]
     if any(entry.stale for entry in passes):
         caveats.append("It passed in an earlier run. The shard that has it is missing from this one.")
@@ -171,18 +186,22 @@ def _stack(values: dict[str, str], found: Sequence[_Evidence], table: Table) -> 
 
 
 def _passes(found: Sequence[_Evidence]) -> list[Entry]:
-    return [cell for one in found for cell in one.cells if state(cell) is State.PASS]
+    return [cell for evidence in found for cell in evidence.cells if state(cell) is State.PASS]
 
 
 def _gaps(found: Sequence[_Evidence]) -> list[str]:
     """Name each case that was not measured on a stack, with the reason."""
 
-    def reason(one: _Evidence) -> str:
-        if one.missed:
-            return one.missed.label
-        return f"it passes with {describe(one.elsewhere)}" if one.elsewhere else "no such cell"
+    def reason(evidence: _Evidence) -> str:
+        if evidence.missed:
+            return evidence.missed.label
+        return f"it passes with {describe(evidence.elsewhere)}" if evidence.elsewhere else "no such cell"
 
-    return [f"{one.case} ({reason(one)})" for one in found if one.missed or not one.applies]
+    return [
+        f"{evidence.case} ({reason(evidence)})"
+        for evidence in found
+        if evidence.missed or not evidence.applies
+    ]
 
 
 def _stack_axes(table: Table) -> list[str]:
@@ -209,14 +228,14 @@ def _ranks(axis: str, values: list[str]) -> dict[str, int]:
     return {value: rank for rank, value in enumerate(order)}
 
 
-# Write the command that installs what some cells passed on.
-#
-# It pins the whole lock. Pins for the axes alone would leave out what `when` adds, would not resolve past an
-# overridden bound, and would let every other package move on to a release that was never run.
-
-
 @dataclass(frozen=True)
 class Installation:
+    """The command that installs what some cells passed on.
+
+    It pins the whole lock. Pins for the axes alone would leave out what `when` adds, would not resolve past an
+    overridden bound, and would let every other package move on to a release that was never run.
+    """
+
     command: str | None
     caveats: tuple[str, ...]
     python: str
@@ -255,7 +274,7 @@ def _command(lock: Lock, cells: Sequence[Entry], paths: Sequence[str]) -> str:
     installer = ["pip", "install"] if lock.image else ["uv", "pip", "install"]
     # Where a lock may depart from what its packages declare, the installer must not check it.
     departs = (
-        lock.overridden or lock.image or lock.builds or any(ABSENT in one.cell.values() for one in cells)
+        lock.overridden or lock.image or lock.builds or any(ABSENT in entry.cell.values() for entry in cells)
     )
     lines = list(
         install_commands(replace(lock, distributions=tuple(axes_first)), installer, no_deps=bool(departs))

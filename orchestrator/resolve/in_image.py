@@ -24,12 +24,12 @@ from orchestrator.model.versions import as_version, same_version
 
 @dataclass(frozen=True)
 class ImageContents:
-    """Hold the packages of an image as the resolver sees them. A venv has none."""
+    """The packages of an image as the resolver sees them. A venv has none."""
 
     versions: dict[str, str] = field(default_factory=dict)
     """uv is offered an empty wheel for each of these."""
     kept: dict[str, str] = field(default_factory=dict)
-    """These packages must not be replaced."""
+    """The packages that must not be replaced."""
 
     @classmethod
     def of(cls, recipe: Recipe, target: Target, folder: Path) -> Self:
@@ -53,11 +53,12 @@ class ImageContents:
     def additions(self, packages: list[Package], recipe: Recipe) -> list[Package]:
         """Return the resolved packages that the image does not have yet."""
         added = [
-            one
-            for one in packages
-            if one.is_direct or not same_version(str(one.version), self.versions.get(one.name, "none"))
+            package
+            for package in packages
+            if package.is_direct
+            or not same_version(str(package.version), self.versions.get(package.name, "none"))
         ]
-        for name in (*(one.name for one in added), *recipe.builds):
+        for name in (*(package.name for package in added), *recipe.builds):
             if name in self.kept:
                 raise Uninstallable(self._never_replaced(name))
         return added
@@ -77,7 +78,7 @@ class ImageContents:
     def _refuse_the_impossible(self, recipe: Recipe, contents: Mapping[str, str]) -> None:
         for name, wanted in recipe.pins.items():
             own = self.kept.get(name)
-            if own and not any(same_version(wanted, one) for one in (own, own.partition("+")[0])):
+            if own and not any(same_version(wanted, spelling) for spelling in (own, own.partition("+")[0])):
                 raise Uninstallable(
                     f"{self._never_replaced(name)} For {name} {wanted}, use a venv, or a CUDA base image without torch."
                 )

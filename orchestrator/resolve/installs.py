@@ -54,7 +54,7 @@ class Installs:
     """Other projects that this one takes by their paths."""
     found: list[Install] = field(default_factory=list)
     unresolved: dict[Path, str] = field(default_factory=dict)
-    """These files do not resolve even as they are, each for the reason given."""
+    """The files that do not resolve even as they are, each with the reason."""
     _own: set[Path] = field(default_factory=set)
 
     def __post_init__(self) -> None:

@@ -71,9 +71,9 @@ class Mirror:
     def strangers(self, name: str) -> Iterator[str]:
         """Yield constraints that rule out the releases of other indexes, which uv sees if they are pooled."""
         ours = {
-            one
+            spelling
             for release in self.listings[name]
-            for one in (release.version, Version(release.version.public))
+            for spelling in (release.version, Version(release.version.public))
         }
         for index in self.catalog.indexes.urls if self.catalog.indexes.merge else ():
             for release in self.catalog.page(index, name):

@@ -50,8 +50,10 @@ def read(text: str) -> list[Package]:
     except PylockValidationError as error:
         raise Trouble(f"Cannot read the lock that uv wrote: {error}.") from error
     return [
-        replace(one, sdist=replace(one.sdist, name=sdist_names[one.name])) if one.sdist else one
-        for one in packages
+        replace(package, sdist=replace(package.sdist, name=sdist_names[package.name]))
+        if package.sdist
+        else package
+        for package in packages
     ]
 
 
@@ -144,8 +146,8 @@ def _tags(wheel: File) -> list[str]:
 def _snapshot(place: str, local: Mapping[Path, Local]) -> tuple[str, str]:
     """Return the `snapshot:` URL of a path in one of the user's projects, and the snapshot's digest."""
     path = folders.path_of(place) if place.startswith("file:") else Path(place)
-    for known, one in local.items():
+    for known, project in local.items():
         if path.is_relative_to(known):
-            inside = Path(one.path, path.relative_to(known)).as_posix()
-            return f"{SNAPSHOT}{one.snapshot}/{inside}", one.snapshot
+            inside = Path(project.path, path.relative_to(known)).as_posix()
+            return f"{SNAPSHOT}{project.snapshot}/{inside}", project.snapshot
     raise Uninstallable(f"A package depends on {path}, which is outside its project. Add that with --with.")

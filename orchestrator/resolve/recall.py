@@ -137,15 +137,13 @@ def _same_as_uv_saw(page: Page, started: float) -> bool:
     return b"upload-time" in page.body and not any(day in page.body for day in days)
 
 
-# Read uv's debug log to learn which index listings a resolve depended on.
-#
-# The lock alone does not say, because a new release of a package that uv tried and dropped can change the
-# result too. uv may reword its log in any release, so the log is trusted only if every line has a known
-# form and the lines account for every package in the lock.
-
-
 def consulted_listings(log: str, locked: Sequence[Package]) -> set[str] | None:
-    """Return the packages whose listings decided the lock, or None if something else may have."""
+    """Return the packages whose listings decided the lock, or None if something else may have.
+
+    The lock alone does not say, because a new release of a package that uv tried and dropped can change the
+    result too. uv may reword its log in any release, so the log is trusted only if every line has a known
+    form and the lines account for every package in the lock.
+    """
     named: dict[str, set[str]] = {group: set() for group in _KNOWN_LINE.groupindex}
     for line in _LOG_LINE.findall(log):
         known = _KNOWN_LINE.fullmatch(line)

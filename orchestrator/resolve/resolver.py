@@ -41,7 +41,7 @@ class _Relaxations:
     """The cell's date does not apply to these packages."""
     overridden: tuple[str, ...] = ()
     unread: frozenset[str] = frozenset()
-    """These source builds are hidden from uv, because reading their metadata needs torch."""
+    """The source builds that are hidden from uv, because reading their metadata needs torch."""
 
 
 class Resolver:
@@ -80,7 +80,9 @@ class Resolver:
             torch = TorchSource.of(recipe, mirror := Mirror(catalog, folder / "index"))
             projects = Projects(recipe, self._snapshots, self._cache)
             addresses = [
-                f"{one.name} @ {one.address}" for one in recipe.sources if one.kind in ("git", "url")
+                f"{source.name} @ {source.address}"
+                for source in recipe.sources
+                if source.kind in ("git", "url")
             ]
             errors = sources.assign(recipe, mirror)
             direct = {source.name for source in recipe.sources if source.kind in ("path", "git", "url")}
@@ -135,9 +137,9 @@ class Resolver:
             overridden=relaxed.overridden,
             other_wheels=others,
             undated=tuple(
-                one.name
-                for one in packages
-                if one.name in relaxed.undated - exempt and not pylock.is_dated(one)
+                package.name
+                for package in packages
+                if package.name in relaxed.undated - exempt and not pylock.is_dated(package)
             ),
         )
         return stamp_builds(lock, recipe)
@@ -212,7 +214,7 @@ def _relax(
     """Add the smallest relaxation that could get past uv's error, if there is one."""
     if failed := re.search(r"Failed to (?:download and )?build `([\w.-]+)", refusal.log):
         # Without its metadata, a source can be found only on an index or in a repository.
-        files = {one.name for one in recipe.sources if one.kind in ("path", "url")}
+        files = {source.name for source in recipe.sources if source.kind in ("path", "url")}
         return replace(relaxed, unread=relaxed.unread | ({failed[1]} & recipe.builds.keys() - files))
     hidden = re.findall(r"`([\w.-]+)` was filtered by `exclude-newer`", refusal.log)
     if undated := re.findall(r"([\w.]+)-\d\S* is missing an upload date", refusal.log):
@@ -330,8 +332,8 @@ def source_without_metadata(name: str, recipe: Recipe, catalog: Catalog, watch: 
     Its requirements are checked after the build.
     """
     wanted = [Requirement(line) for line in recipe.requirements if name_of(line) == name]
-    sourced = (one.address for one in recipe.sources if one.name == name and one.kind == "git")
-    if url := next((one.url for one in wanted if one.url), next(sourced, None)):
+    sourced = (source.address for source in recipe.sources if source.name == name and source.kind == "git")
+    if url := next((requirement.url for requirement in wanted if requirement.url), next(sourced, None)):
         repository, reference, fragment = git.split(url)
         commit = git.commit_of(repository, reference, watch)
         label = reference if reference and not re.fullmatch(r"[0-9a-f]{13,}", reference) else commit[:12]
@@ -339,6 +341,10 @@ def source_without_metadata(name: str, recipe: Recipe, catalog: Catalog, watch: 
     for release in reversed(catalog.releases(name)):
         unusual = (release.yanked or release.version.is_prerelease) and name not in recipe.pins
         source = next((file for file in release.files if not file.is_wheel), None)
-        if source and not unusual and all(one.specifier.contains(release.version, True) for one in wanted):
+        if (
+            source
+            and not unusual
+            and all(requirement.specifier.contains(release.version, True) for requirement in wanted)
+        ):
             return source.as_distribution(name, str(release.version))
     raise Uninstallable(f"The index has no source distribution for {', '.join(map(str, wanted)) or name}.")

@@ -51,9 +51,9 @@ def for_target(recipe: Recipe, target: Target, torch_root: str) -> Recipe:
     elif cuda == "default":
         cuda = builds.get("torch") or cuda
     sources = (
-        one
-        for one in chosen.values()
-        if one.kind not in ("index", "files", "none") or not _is_set_by_cuda(one.name, cuda)
+        source
+        for source in chosen.values()
+        if source.kind not in ("index", "files", "none") or not _is_set_by_cuda(source.name, cuda)
     )
     return replace(recipe, cuda=cuda, sources=tuple(sources))
 
@@ -142,40 +142,42 @@ def _marker_values(target: Target) -> dict[str, str]:
     return values
 
 
-# Add the user's own projects to a resolve.
-#
-# A cut-off date is meant for a project's dependencies, but uv also applies it to the build tools, which may
-# then be too old to read the project's pyproject.toml. In that case the project is built with current tools,
-# and uv reads its requirements from that wheel.
-
-
 class Projects:
+    """The user's own projects in a resolve.
+
+    A cut-off date is meant for a project's dependencies, but uv also applies it to the build tools, which may
+    then be too old to read the project's pyproject.toml. In that case the project is built with current tools,
+    and uv reads its requirements from that wheel.
+    """
+
     def __init__(self, recipe: Recipe, snapshots: Snapshots, cache: Path) -> None:
         self._snapshots, self._cache = snapshots, cache
-        self._required = {self._place(one): one for one in recipe.local}
+        self._required = {self._place(project): project for project in recipe.local}
         # A project that the user names outright replaces the source of that name.
         named = set(map(_name, self._required))
-        self._neighbours = {name: one for name, one in recipe.neighbours.items() if name not in named}
+        self._neighbours = {name: project for name, project in recipe.neighbours.items() if name not in named}
         self.places: Mapping[Path, Local] = {
-            self._place(one): one for one in self._neighbours.values()
+            self._place(project): project for project in self._neighbours.values()
         } | self._required
         self._wheels: dict[Path, Path] = {}
 
     @property
     def requirements(self) -> list[str]:
-        return [self._address(path) + one.extras for path, one in self._required.items()]
+        return [self._address(path) + project.extras for path, project in self._required.items()]
 
     @property
     def constraints(self) -> list[str]:
         """Return the constraints that tie each path dependency to its copy."""
-        return [f"{name} @ {self._address(self._place(one))}" for name, one in self._neighbours.items()]
+        return [
+            f"{name} @ {self._address(self._place(project))}" for name, project in self._neighbours.items()
+        ]
 
     def check_extras(self, log: str, python: str, indexes: Indexes, watch: Watch) -> None:
         """Refuse an extra that uv has warned about. Only a build can tell the extras of a setup.py."""
-        for path, one in self._required.items():
+        for path, project in self._required.items():
             warning = rf"{re.escape(self._address(path))}/?` does not have an extra named `([\w.-]+)`"
             if missing := re.findall(warning, log):
-                check_extras(path, missing, wheel_extras(self._wheel(one, python, indexes, watch)))
+                check_extras(path, missing, wheel_extras(self._wheel(project, python, indexes, watch)))
 
     def prebuild(self, refusal: Uninstallable, python: str, indexes: Indexes, watch: Watch) -> bool:
         """Build the projects into wheels if uv failed to build one, and return whether to resolve again."""
@@ -190,10 +192,10 @@ class Projects:
         """Return the packages with each prebuilt wheel replaced by its project folder."""
         paths = {parse_wheel_filename(wheel.name)[0]: str(path) for path, wheel in self._wheels.items()}
         return [
-            Package(name=one.name, directory=PackageDirectory(path=paths[one.name]))
-            if one.name in paths
-            else one
-            for one in packages
+            Package(name=package.name, directory=PackageDirectory(path=paths[package.name]))
+            if package.name in paths
+            else package
+            for package in packages
         ]
 
     def _place(self, project: Local) -> Path:

@@ -85,7 +85,7 @@ def nightly_axis(runner: Runner, base: Cell, name: str, builds: Sequence[str]) -
     """List the nightlies that all these builds have. A build that has no nightlies is ignored."""
     concrete = [runner.default_build(base) if build == "default" else build for build in builds]
     pages = [
-        {Version(one.version.public): one for one in page if nightly_date(one.version)}
+        {Version(release.version.public): release for release in page if nightly_date(release.version)}
         for build in concrete
         if (page := torch_index.releases(runner.catalog, name, build, nightly=True))
     ]
@@ -101,11 +101,15 @@ def nightly_axis(runner: Runner, base: Cell, name: str, builds: Sequence[str]) -
 
 def python_axis(runner: Runner, ends: Sequence[str] = ()) -> Axis:
     """List Python versions. Those that are not installed stay in, so that a search can report them as untested."""
-    installed = [one for machine in runner.fleet.machines() for one in runner.fleet.interpreters(machine)]
-    versions = [Version(one.minor) for one in installed]
+    installed = [
+        interpreter
+        for machine in runner.fleet.machines()
+        for interpreter in runner.fleet.interpreters(machine)
+    ]
+    versions = [Version(interpreter.minor) for interpreter in installed]
     named = [version for end in ends if (version := as_version(end))]
     if len(named) == 2 and named[0].minor == named[1].minor:
-        patches = range(min(one.micro for one in named), max(one.micro for one in named) + 1)
+        patches = range(min(version.micro for version in named), max(version.micro for version in named) + 1)
         return Axis("python", tuple(f"3.{named[0].minor}.{patch}" for patch in patches))
     minors = [version.minor for version in (*versions, *named)]
     exact = {version.minor: str(version) for version in named}
@@ -124,14 +128,14 @@ def images_between(ends: Sequence[str]) -> tuple[tuple[str, ...], dict[str, str]
     if any(map(is_image_file, ends)):
         return _files_between(ends), {}
     named = {end: references.parse(end) for end in ends if end.lower() != "latest"}
-    if ABSENT in named or any(one.digest or not one.tag for one in named.values()):
+    if ABSENT in named or any(reference.digest or not reference.tag for reference in named.values()):
         raise BadInput(f"Only tags have an order, so each end needs one, as in 24.01 or name:1.2. {_COMPARE}")
-    if len({one.repository for one in named.values()}) > 1:
+    if len({reference.repository for reference in named.values()}) > 1:
         raise BadInput(
             f"{' and '.join(named)} are in different repositories, so nothing lies between. {_COMPARE}"
         )
     repository = next(iter(named.values()), references.ngc())
-    wanted = [one.tag for one in named.values() if one.tag != "latest"]
+    wanted = [reference.tag for reference in named.values() if reference.tag != "latest"]
     listed = _built_here(repository, wanted) or _listed(repository)
     for tag in wanted:
         if tag not in listed:
@@ -144,7 +148,9 @@ def images_between(ends: Sequence[str]) -> tuple[tuple[str, ...], dict[str, str]
         )
     short = all(map(references.is_short, named))
     values = {tag: _value(repository, tag, short=short) for tag in tags}
-    return tuple(values.values()), {end: values.get(one.tag, values[tags[-1]]) for end, one in named.items()}
+    return tuple(values.values()), {
+        end: values.get(reference.tag, values[tags[-1]]) for end, reference in named.items()
+    }
 
 
 def image_versions(name: str | None) -> dict[str, str]:
@@ -176,7 +182,7 @@ def _files_between(ends: Sequence[str]) -> tuple[str, ...]:
     for file in files:
         if not file.is_file():
             raise BadInput(f"There is no image called {file}.")
-    names = references.like([file.name for file in files], (one.name for one in files[0].parent.iterdir()))
+    names = references.like([file.name for file in files], (path.name for path in files[0].parent.iterdir()))
     if not names:
         raise BadInput(f"The names {' and '.join(ends)} differ in more than their numbers. {_COMPARE}")
     return tuple(str(files[0].parent / name) for name in names)
@@ -200,11 +206,11 @@ def _built_here(repository: Reference, ends: Sequence[str]) -> list[str]:
         images = api.images(repository.repository)
         own = {
             name.rpartition(":")[2]
-            for one in images
-            if not one["RepoDigests"]
-            for name in one["RepoTags"] or ()
+            for image in images
+            if not image["RepoDigests"]
+            for name in image["RepoTags"] or ()
         }
         if ends and own.issuperset(ends):
-            names = (name.rpartition(":") for one in images for name in one["RepoTags"] or ())
+            names = (name.rpartition(":") for image in images for name in image["RepoTags"] or ())
             return [tag for name, _, tag in names if name == repository.repository]
     return []

@@ -1,4 +1,4 @@
-"""The driver runs any question: it fills the slots, reads the store, fetches ahead and cancels."""
+"""Run any question: fill the slots, read the store, fetch ahead and cancel."""
 
 import threading
 from collections.abc import Sequence

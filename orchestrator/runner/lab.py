@@ -140,7 +140,7 @@ class HostLab:
         return release_files.in_wheel(self.runner.catalog.pages, wheels[0])
 
     def build_requirements(self, name: str, version: str) -> tuple[str, ...]:
-        return release_files.of_release(self.runner.catalog, name, version)
+        return release_files.build_requirements(self.runner.catalog, name, version)
 
     def clone(self, repository: str, base: Cell) -> tuple[Clone, str | None, str]:
         runner = self.runner

@@ -32,7 +32,7 @@ REFUSALS = (Uninstallable, Unmet, Trouble, OSError)
 
 @dataclass(frozen=True)
 class Plan:
-    """A plan is a cell that is ready to run, or that has a `refusal` to say why it cannot."""
+    """A cell that is ready to run, or that has a `refusal` to say why it cannot."""
 
     cell: Cell
     launch: Launch
@@ -57,22 +57,31 @@ class Placer:
         self._busy: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def machines(self) -> list[Machine]:
-        return [self.pinned] if self.pinned else sorted(self.fleet.machines(), key=lambda one: one.name)
+        return (
+            [self.pinned] if self.pinned else sorted(self.fleet.machines(), key=lambda machine: machine.name)
+        )
 
     @contextmanager
     def on_one_kind(self, case: Case, kind: HostKind | None, *, images: bool) -> Iterator[Machine]:
         before, machines = (self.fleet, self.pinned), self.machines()
         fitness = {
-            one.name: self._fitness(one, case, images=images) if len(machines) > 1 else 0 for one in machines
+            machine.name: self._fitness(machine, case, images=images) if len(machines) > 1 else 0
+            for machine in machines
         }
-        fitting = [one for one in machines if fitness[one.name] == max(fitness.values())]
+        fitting = [machine for machine in machines if fitness[machine.name] == max(fitness.values())]
         # What is resolved for the oldest system, which has the fewest tags, installs on the others too.
         chosen = min(
-            fitting, key=lambda one: (one.kind != kind, -self._slots(one.kind), len(one.platforms), one.name)
+            fitting,
+            key=lambda machine: (
+                machine.kind != kind,
+                -self._slots(machine.kind),
+                len(machine.platforms),
+                machine.name,
+            ),
         )
-        if len({one.kind for one in machines}) > 1:
+        if len({machine.kind for machine in machines}) > 1:
             self._threads.note(f"The search stays on one kind of host: {chosen.kind}.")
-        self.fleet, self.pinned = among(self.fleet, lambda one: one.kind == chosen.kind), chosen
+        self.fleet, self.pinned = among(self.fleet, lambda machine: machine.kind == chosen.kind), chosen
         try:
             yield chosen
         finally:
@@ -108,12 +117,12 @@ class Placer:
         place = cell.case.name, cell.values
         ranks = {
             kind: min(digest(place, str(kind), slot) for slot in range(self._slots(kind)))
-            for kind in {one.kind for one in machines}
+            for kind in {machine.kind for machine in machines}
         }
-        return sorted(machines, key=lambda one: (ranks[one.kind], digest(place, one.name)))
+        return sorted(machines, key=lambda machine: (ranks[machine.kind], digest(place, machine.name)))
 
     def _slots(self, kind: HostKind) -> int:
-        return among(self.fleet, lambda one: one.kind == kind).slots
+        return among(self.fleet, lambda machine: machine.kind == kind).slots
 
     def _fitness(self, machine: Machine, case: Case, *, images: bool) -> int:
         """Score a machine: 1 if it has the case's GPUs and data, and 2 if it also has the Python or an engine."""

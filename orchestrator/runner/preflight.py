@@ -43,7 +43,9 @@ def check_requirements(
                 "Leave it out to test releases; `bisect --repo .` searches its commits."
             )
 
-    sources = [one for one in runner.recipes.uv_settings(Cell(case, {})).sources if one.kind != "index"]
+    sources = [
+        source for source in runner.recipes.uv_settings(Cell(case, {})).sources if source.kind != "index"
+    ]
     for source in sources:
         if source.kind == "path" and source.name in skipped and source.holds():
             raise BadInput(
@@ -60,7 +62,11 @@ def check_requirements(
         wanted = Requirement(line)
         if wanted.url or wanted.marker or wanted.name in skipped:
             return None
-        pins = [one.version for one in wanted.specifier if one.operator == "==" and "*" not in one.version]
+        pins = [
+            specifier.version
+            for specifier in wanted.specifier
+            if specifier.operator == "==" and "*" not in specifier.version
+        ]
         if wanted.name in torch_index.CORE and any("+" in pin or ".dev" in pin for pin in pins):
             return None
         try:
@@ -95,7 +101,7 @@ def choose_python(
     if not any(map(allowed, available)):
         if fetched := _fetch_python(runner, machine, case.requires_python):
             return fetched
-        found = ", ".join(dict.fromkeys(one.minor for one in available))
+        found = ", ".join(dict.fromkeys(interpreter.minor for interpreter in available))
         raise BadInput(
             f"{case.name} needs Python {case.requires_python}, and only {found} were found. "
             "Install one, for example with `uv python install`."

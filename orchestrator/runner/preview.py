@@ -13,7 +13,7 @@ class PreviewCell:
     case: str
     cell: dict[str, str]
     outcome: Outcome | None = None
-    """This is None if the cell would have to run."""
+    """None if the cell would have to run."""
     detail: str = ""
     stored: bool = False
 
@@ -28,7 +28,7 @@ class Preview:
 def preview(runner: Runner, cells: Sequence[Cell]) -> Preview:
     plans = runner.each(runner.plan, cells)
     previews = tuple(_preview_cell(runner, plan) for plan in plans)
-    waiting = [plan for plan, one in zip(plans, previews, strict=True) if one.outcome is None]
+    waiting = [plan for plan, preview in zip(plans, previews, strict=True) if preview.outcome is None]
     return Preview(previews, sum(missing(runner, waiting).values()))
 
 

@@ -25,7 +25,7 @@ from orchestrator.system.watch import Watch
 
 
 class Recipes:
-    """This reads the user's files once for each job, so that all the job's probes see the same contents."""
+    """The maker of a job's recipes. It reads the user's files once, so that all the probes see the same contents."""
 
     def __init__(
         self,
@@ -81,7 +81,7 @@ class Recipes:
         ]
         if cell.frozen is not None:
             # A list of installed packages gives a version for a neighbouring project too.
-            paths = {one.name for one in sources if one.kind == "path"} - packages.keys()
+            paths = {source.name for source in sources if source.kind == "path"} - packages.keys()
             lines = tuple(name if (name := name_of(line)) in paths else line for line in lines)
         return Recipe(
             requirements=tuple(line for line in lines if not _is_local(line)),
@@ -90,7 +90,9 @@ class Recipes:
             constraints=()
             if cell.frozen is not None
             else tuple(
-                one for one in (*case.constraints, *settings.constraints) if name_of(one) not in packages
+                constraint
+                for constraint in (*case.constraints, *settings.constraints)
+                if name_of(constraint) not in packages
             ),
             absent=tuple(sorted(absent)),
             override=case.override,
@@ -242,16 +244,14 @@ def _build(cell: Cell, lines: Collection[str]) -> str:
     return next((label[1] for label in labels if label), chosen) if chosen == "default" else chosen
 
 
-# Decide which of a project's uv settings hold in a cell. What the user asks for by name goes first.
-
-
 def sources_in(cell: Cell, lines: Sequence[str], settings: UvSettings) -> Iterator[PackageSource]:
+    """Yield the project's sources that hold in a cell. What the user asks for by name goes first."""
     wanted = {name_of(line): Requirement(line) for line in lines if name_of(line)}
     for source in (*settings.sources, *_own_files(cell)):
         line = wanted.get(source.name)
         if (line and line.url) or (cell.frozen is not None and not line):
             continue
-        asks_for_a_release = line and any(one.operator == "==" for one in line.specifier)
+        asks_for_a_release = line and any(specifier.operator == "==" for specifier in line.specifier)
         # A cell that holds a lock still names a file at an address by its version.
         file = unquote(urlsplit(source.address).path).rpartition("/")[2]
         if (

@@ -1,4 +1,4 @@
-"""The runner turns a cell into a probe. It plans the cell, reuses a stored result or runs it, and stores it."""
+"""Turn a cell into a probe: plan it, and reuse a stored result or run it and store that."""
 
 import os
 import threading
@@ -136,7 +136,11 @@ class Runner(Threads):
         return self._placer.default_build(cell)
 
     def stored(self, plan: Plan, repeat: int = 0) -> Probe | None:
-        peers = [one for one in self._fleet_for(plan, repeat).machines() if one.kind == plan.machine.kind]
+        peers = [
+            machine
+            for machine in self._fleet_for(plan, repeat).machines()
+            if machine.kind == plan.machine.kind
+        ]
         for key in dict.fromkeys([plan.key, *map(plan.key_on, peers)]):
             found = self.store.reusable(key, repeat, self.since)
             if found and (found.started >= self.began or still_holds(found, plan, self.store)):
@@ -194,7 +198,7 @@ class Runner(Threads):
             if (
                 missing
                 and sum(missing.values()) < LARGE
-                and all(one.kind == "wheel" for one in plan.lock.distributions)
+                and all(dist.kind == "wheel" for dist in plan.lock.distributions)
             ):
                 with self.watching(f"{task_of(plan.cell)} (ahead)", cancelled, ahead=True) as watch:
                     self.fleet.fetch(plan.machine, plan.lock, watch)
@@ -237,11 +241,13 @@ class Runner(Threads):
         started = datetime.now(UTC)
         result = plan.refusal or self._attempt(plan, repeat, cancelled)
         if result.outcome is Outcome.ERROR and not plan.refusal:
-            if all(one.name != plan.machine.name for one in self._placer.machines()):
+            if all(machine.name != plan.machine.name for machine in self._placer.machines()):
                 moved = self.plan(plan.cell, cancelled, pull=True)
                 plan = plan if moved.refusal else moved
             result = self._attempt(plan, repeat, cancelled)
-        ran = [one for one in self.fleet.machines() if one.name == result.host != plan.machine.name]
+        ran = [
+            machine for machine in self.fleet.machines() if machine.name == result.host != plan.machine.name
+        ]
         if ran:
             plan = replace(plan, machine=ran[0], key=plan.key_on(ran[0]))
         return self._keep(plan, repeat, started, result)

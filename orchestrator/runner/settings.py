@@ -23,8 +23,8 @@ class Settings:
     store: Path | None = None
     cache: Path | None = None
     listener: Listener = lambda _: None
-    """This is called with each progress event, from any thread."""
+    """Called with each progress event, from any thread."""
     confirm: Callable[[int], bool] = lambda _: True
-    """This is called once, with the number of bytes, before downloads pass 1 GB. It returns whether to go on."""
+    """Called once, with the number of bytes, before downloads pass 1 GB. It returns whether to go on."""
     max_time: float | None = None
     """Stop after this many seconds, with what has been proved by then."""

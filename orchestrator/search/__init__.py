@@ -1,1 +1,1 @@
-"""These are the search algorithms. They do no I/O and know nothing of packages."""
+"""The search algorithms. They do no I/O and know nothing of packages."""

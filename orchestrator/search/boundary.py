@@ -51,7 +51,7 @@ VERDICTS = {
 }
 
 MOST_STEPPED_OVER = 3
-"""This many candidates that cannot be judged are stepped over, to see whether the row goes on behind them."""
+"""How many candidates that cannot be judged are stepped over, to see whether the row goes on behind them."""
 
 
 @dataclass(frozen=True)
@@ -305,7 +305,9 @@ def scan(
         return Want(Phase.SCAN, line.first_runs(untried), ceil(len(untried) / problem.slots) + 1)
 
     windows = _windows(line, problem.expect)
-    window = next((one for one in windows if _is_wanted(one.symptoms[0], known, problem.expect)), None)
+    window = next(
+        (window for window in windows if _is_wanted(window.symptoms[0], known, problem.expect)), None
+    )
     if window:
         line = replace(line, symptom=known or window.symptoms[0])
     step = _edges(problem, line, window) if window else _nothing_to_report(line, bool(windows))
@@ -457,13 +459,11 @@ def _obstacle(line: Line, reason: Reason) -> Observation | None:
     return None
 
 
-# This finds how far a row of candidates goes on passing, from one that is known to pass.
-#
-# A bisection is about one failure. Here any failure ends the row, since old releases fail in many ways.
-
-
 def next_towards_edge(size: int, marks: Mapping[int, Mark]) -> int | None:
-    """Return the candidate to try next, or None once the farthest that passes is known. Candidate 0 passes."""
+    """Return the candidate to try next, or None once the farthest that passes is known. Candidate 0 passes.
+
+    A bisection is about one failure. Here any failure ends the row, since old releases fail in many ways.
+    """
     passing = sorted({0, *(at for at, mark in marks.items() if mark is Mark.GOOD)})
     low = passing[-1]
     high = min((at for at in marks if at > low), default=size)

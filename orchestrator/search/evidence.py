@@ -26,9 +26,9 @@ class Want:
     steps: int
     """About this many rounds remain."""
     keeps: Callable[[Ask], bool] = lambda ask: False
-    """This says whether an ask of the round before still matters. While one does, the new round waits."""
+    """Whether an ask of the round before still matters. While one does, the new round waits."""
     then: Callable[[], Iterable[Ask]] = tuple
-    """This returns what may be wanted next."""
+    """Returns what may be wanted next."""
 
 
 class Evidence:
@@ -95,7 +95,7 @@ def between(start: int, end: int) -> range:
 
 @dataclass(frozen=True)
 class Line:
-    """A line is a row of candidates that ends at a failing one, as they stand at this moment.
+    """A row of candidates that ends at a failing one, as they stand at this moment.
 
     A place counts from the end that is hoped to pass, so a regression and a fix look alike.
     """
@@ -105,7 +105,7 @@ class Line:
     policy: Policy
     symptom: Symptom
     known: tuple[int, int, int, int] = (0, 0, 0, 0)
-    """These count runs off the line, to show how flaky the case is: failures and passes when good, then when bad."""
+    """Counts of runs off the line, to show how flaky the case is: failures and passes when good, then when bad."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "symptom", self.evidence.refined(self.symptom))

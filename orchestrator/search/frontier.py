@@ -1,4 +1,4 @@
-"""These functions map a grid by walking the boundaries in it, whichever way they slope.
+"""Map a grid by walking the boundaries in it, whichever way they slope.
 
 The first and the last row are bisected. Where two rows agree, those between are taken to agree too. Where they
 differ, the row halfway is searched, and so on. Spot checks then test what was inferred, and one that disagrees
@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from itertools import groupby, pairwise, product
 
 Point = tuple[int, int]
-"""A point is a row and a column."""
+"""A row and a column."""
 Row = dict[int, Hashable]
-"""This gives the label of each column. Two points have the same label if their runs came out alike."""
+"""The label of each column. Two points have the same label if their runs came out alike."""
 
 CHECKS_ACROSS = 8
 """No inferred point is further from a like one that ran than this fraction of the grid's side."""
@@ -24,7 +24,7 @@ class Grid:
     columns: int
     seen: dict[Point, Hashable] = field(default_factory=dict)
     holes: set[Point] = field(default_factory=set)
-    """These points cannot be run, so the walk steps over them."""
+    """The points that cannot be run, so that the walk steps over them."""
     costly_rows: bool = False
     """If this is set, spot checks open fewer new rows."""
 
@@ -39,11 +39,11 @@ class Grid:
 
     def _unbacked(self, rows: Mapping[int, Row]) -> Iterator[Point]:
         """Yield the points that a boundary between two rows needs, in order to rest on runs from both sides."""
-        for one, other in pairwise(row for row in sorted(rows) if rows[row]):
-            both = {at: (label, rows[other][at]) for at, label in rows[one].items() if at in rows[other]}
+        for upper, other in pairwise(row for row in sorted(rows) if rows[row]):
+            both = {at: (label, rows[other][at]) for at, label in rows[upper].items() if at in rows[other]}
             for (ours, theirs), group in groupby(both, both.__getitem__):
                 stretch = list(group)
-                for row in (one, other) if ours != theirs else ():
+                for row in (upper, other) if ours != theirs else ():
                     if not any((row, column) in self.seen for column in stretch):
                         yield row, stretch[len(stretch) // 2]
 
@@ -56,15 +56,22 @@ class Grid:
         def near(point: Point) -> set[Point]:
             row, column = point
             around = product(range(row - high, row + high + 1), range(column - wide, column + wide + 1))
-            return {one for one in around if one in labels and labels[one] == labels[point]}
+            return {
+                neighbour
+                for neighbour in around
+                if neighbour in labels and labels[neighbour] == labels[point]
+            }
 
-        far = labels.keys() - {one for point in self.seen for one in near(point)}
+        far = labels.keys() - {neighbour for point in self.seen for neighbour in near(point)}
         opened, checks = {row for row, _ in self.seen}, []
         while far:
             first = min(far)
-            choices = [one for one in near(first) if one[0] >= first[0] and (one[1] - first[1]) % wide == 0]
+            choices = [
+                point for point in near(first) if point[0] >= first[0] and (point[1] - first[1]) % wide == 0
+            ]
             check = max(
-                choices, key=lambda one: (self.costly_rows and one[0] in opened, len(near(one) & far), one)
+                choices,
+                key=lambda point: (self.costly_rows and point[0] in opened, len(near(point) & far), point),
             )
             checks.append(check)
             opened.add(check[0])
@@ -73,7 +80,7 @@ class Grid:
 
 
 class _RowWalk:
-    """This fills in as many rows as the runs so far allow, and gathers the runs that the next rows need."""
+    """A walk that fills in as many rows as the runs so far allow, and gathers the runs that the next rows need."""
 
     def __init__(self, grid: Grid) -> None:
         self._grid = grid

@@ -1,4 +1,4 @@
-"""This finds the fewest differences between two environments that turn the good one bad.
+"""Find the fewest differences between two environments that turn the good one bad.
 
 The functions here are generators. They pass on whatever `test` yields, so the caller decides how mixes are run.
 """
@@ -16,19 +16,19 @@ T = TypeVar("T")
 Asking: TypeAlias = Generator[Any, Any, T]
 
 MOST_GUESSES = 32
-"""This many mixes may go to finding items that move together although `close` does not say so."""
+"""How many mixes may go to finding items that move together although `close` does not say so."""
 
 
 @dataclass(frozen=True)
 class Minimal(Generic[Item]):
-    """This mix fails, and no longer does when any one item is taken out."""
+    """A mix that fails, and no longer does when any one item is taken out."""
 
     culprits: tuple[tuple[Item, ...], ...]
     """Taking out any one group gives a pass. The items of a group can only move together."""
     companions: tuple[Item, ...]
-    """These only have to move so that a culprit can."""
+    """Items that only have to move so that a culprit can."""
     unclear: tuple[Item, ...]
-    """These may be culprits or companions: no mix without one of them could be judged."""
+    """Items that may be culprits or companions: no mix without one of them could be judged."""
 
     @property
     def items(self) -> frozenset[Item]:
@@ -96,7 +96,9 @@ class _Shrinker(Generic[Item]):
     def mark(self, mix: frozenset[Item], then: Iterable[frozenset[Item]] = ()) -> Asking[Mark]:
         """Judge a mix. Spare slots go to the mixes that are likely to be asked for next."""
         if mix not in self._marks:
-            batch = [one for one in dict.fromkeys([mix, *then]) if one not in self._marks][: self._slots]
+            batch = [candidate for candidate in dict.fromkeys([mix, *then]) if candidate not in self._marks][
+                : self._slots
+            ]
             self._marks.update(zip(batch, (yield from self._test(batch)), strict=True))
         return self._marks[mix]
 

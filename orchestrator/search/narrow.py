@@ -1,4 +1,4 @@
-"""These functions close in on the boundary of one line, and confirm it."""
+"""Choose where to probe, close in on the boundary of one line, and confirm it."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -17,11 +17,11 @@ MOST_WITHOUT_A_PASS = 20
 
 @dataclass(frozen=True)
 class Patience:
-    """This many unknowns in a row end a search, once it has found where they start and stop."""
+    """How many unknowns in a row end a search, once it has found where they start and stop."""
 
     boundary: int
     hunt: int
-    """This is the limit while nothing has passed yet."""
+    """The limit while nothing has passed yet."""
 
 
 BRIEF = Patience(boundary=6, hunt=6)
@@ -30,7 +30,7 @@ FULL = Patience(boundary=48, hunt=16)
 
 @dataclass(frozen=True)
 class Boundary:
-    """These are the nearest places that pass and fail."""
+    """The nearest places that pass and fail."""
 
     good: int
     bad: int

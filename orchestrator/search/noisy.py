@@ -1,4 +1,4 @@
-"""This search is for a failure that comes and goes.
+"""The search for a failure that comes and goes.
 
 Each place may be the first bad one, or none may be. How often the good and the bad side fail is not
 known either, so every hypothesis is weighed over a grid of rates. The next run is the one expected to
@@ -36,7 +36,7 @@ _LOG_EVEN = np.log([EVEN_RATES, 1 - EVEN_RATES])
 _LOG_RATES = np.log([_GOOD, 1 - _GOOD, _BAD, 1 - _BAD])
 
 UNLIKELY = 0.1
-"""This is the chance that a candidate between two unknown ones can be judged."""
+"""The chance that a candidate between two unknown ones can be judged."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""These types hold what a search is asked, what it asks for, and what it concludes."""
+"""What a search is asked, what it asks for, and what it concludes."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ Policy = Literal["today", "era"]
 
 @dataclass(frozen=True)
 class Ask:
-    """An ask is one run of one candidate. Repeats are numbered from 0 for each index and policy."""
+    """One run of one candidate. Repeats are numbered from 0 for each index and policy."""
 
     index: int
     policy: Policy = "today"
@@ -60,7 +60,7 @@ class Problem:
 
 
 class Reason(Enum):
-    """A reason says why a search has no answer."""
+    """Why a search has no answer."""
 
     BAD_END_PASSES = auto()
     ENDS_SWAPPED = auto()
@@ -81,7 +81,7 @@ class Reason(Enum):
 
 @dataclass(frozen=True)
 class Gap:
-    """These candidates were stepped round for one reason. Only some between the two were run."""
+    """Candidates that were stepped round for one reason. Only some between the two were run."""
 
     first: int
     last: int
@@ -112,13 +112,13 @@ class Conclusion:
     last_bad: int | None = None
     first_fixed: int | None = None
     untested: tuple[int, ...] = ()
-    """These lie between the two of `pair`. For a scan with no answer, they are all that could not be judged."""
+    """The candidates between the two of `pair`. For a scan with no answer, they are all that could not be judged."""
     fix_untested: tuple[int, ...] = ()
-    """These lie between `last_bad` and `first_fixed`, so the fix may be in any of them."""
+    """The candidates between `last_bad` and `first_fixed`, in any of which the fix may be."""
     unfixed: int | None = None
     """When a fix was sought and none found, this is the newest candidate that was seen to fail."""
     proofs: Mapping[int, Ask] = field(default_factory=dict)
-    """This gives the run that shows what each named index does, and each end that was run."""
+    """The run that shows what each named index does, and each end that was run."""
 
     stretches: tuple[Gap, ...] = ()
     windows: tuple[Window, ...] = ()
@@ -126,12 +126,12 @@ class Conclusion:
     """A noisy search gives the chance that the boundary, or `Reason.NO_CULPRIT`, is right."""
     fix_confidence: float | None = None
     incomplete: bool = False
-    """This says whether an `error`, or measuring nothing, kept the search from an exact answer."""
+    """Whether an `error`, or measuring nothing, kept the search from an exact answer."""
 
     obstacle: Observation | None = None
-    """This kept an end or the boundary from being judged. With an era's answer, it did so today."""
+    """What kept an end or the boundary from being judged. With an era's answer, it did so today."""
     displaced: Symptom | None = None
-    """This is how the bad end fails today, when the answer is about another failure. Users must be told."""
+    """How the bad end fails today, when the answer is about another failure. Users must be told."""
 
     @property
     def pair(self) -> tuple[int, int] | None:

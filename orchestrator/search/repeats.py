@@ -13,7 +13,7 @@ AGREEING_RUNS = 3
 DOUBTED_RUNS = 2 * AGREEING_RUNS
 """What a claim needs once there is a sign that its check is flaky."""
 SPARE_RUNS = 2
-"""This many repeats that cannot be judged are made up for."""
+"""How many repeats that cannot be judged are made up for."""
 FLAKY_TRIES = 12
 """A flaky failure may stay away this often before it counts as not reproduced."""
 

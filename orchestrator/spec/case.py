@@ -66,7 +66,7 @@ class CaseTable(SpecTable):
     source: str | None = None
     """The failure was reported at this URL."""
     expect: Pattern | None = None
-    """This pattern matches the failure that the case is about."""
+    """A pattern for the failure that the case is about."""
     pass_on: Pattern | None = None
     """End the run as passed once its output matches this pattern."""
     fail_on_text: Pattern | None = None
@@ -117,7 +117,7 @@ def find_case(name: str | Path, base: Path | None = None) -> Case:
     if known and not path.is_file():
         return replace(read_case(known), shipped=True)
     if not exists(path) and not path.suffix and os.sep not in str(name):
-        near = nearest(str(name), [*shipped, *(one.name for one in path.parent.glob("*.py"))])
+        near = nearest(str(name), [*shipped, *(script.name for script in path.parent.glob("*.py"))])
         raise BadInput(f"There is no case called {name}.{near} `firstbad cases` lists the shipped ones.")
     return read_case(path)
 
@@ -200,7 +200,7 @@ def declared(case: Case, table: CaseTable, where: str) -> Case:
             for name, value in given.items()
         }
     with at(where, "bisect"):
-        spans = tuple(_span(one, table.params) for one in table.bisect)
+        spans = tuple(_span(span, table.params) for span in table.bisect)
     return replace(
         case,
         command=(*case.command, *table.args),
@@ -237,7 +237,7 @@ def data_links(paths: Iterable[str], base: Path) -> dict[str, str]:
         path = Path(os.path.normpath(base / user_path(text)))
         if not exists(path):
             near = nearest(
-                path.name, (one.name for one in path.parent.glob("*")) if exists(path.parent) else ()
+                path.name, (sibling.name for sibling in path.parent.glob("*")) if exists(path.parent) else ()
             )
             raise BadInput(f"There is no file or folder {text}.{near}")
         if base.is_relative_to(path):
@@ -283,8 +283,8 @@ def _config_setting(option: str) -> str:
 def known(given: Iterable[KnownTable], params: Iterable[str], base: Path, where: str) -> tuple[Known, ...]:
     with at(where, "known"):
         return tuple(
-            Known(values.conditions(one.__pydantic_extra__, set(params), base), one.expect, one.reason)
-            for one in given
+            Known(values.conditions(rule.__pydantic_extra__, set(params), base), rule.expect, rule.reason)
+            for rule in given
         )
 
 
@@ -316,7 +316,9 @@ def read_quantity(text: str) -> Quantity:
 
 
 def with_tolerance(quantity: Quantity | None, rtol: float | None, atol: float | None) -> Quantity | None:
-    given: dict[str, Any] = {name: one for name, one in (("rtol", rtol), ("atol", atol)) if one is not None}
+    given: dict[str, Any] = {
+        name: value for name, value in (("rtol", rtol), ("atol", atol)) if value is not None
+    }
     for name, value in given.items():
         if not quantity:
             raise BadInput(f"{name} is a tolerance for compare, which is not given.")

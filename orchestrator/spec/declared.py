@@ -48,7 +48,7 @@ def dependencies(project: Project, extras: Collection[str] = ()) -> list[str]:
             raise BadInput(f"There is no extra called {extra}.{nearest(extra, optional)}")
         for line in _checked(project, optional[extra]):
             if name_of(line) == project.name:
-                wanted += {canonicalize_name(one) for one in Requirement(line).extras}.difference(wanted)
+                wanted += {canonicalize_name(extra) for extra in Requirement(line).extras}.difference(wanted)
             else:
                 lines.append(line)
     return lines
@@ -64,8 +64,8 @@ def declared_range(project: Project, name: str, python: str | None = None) -> st
         group_lines(project, group_names(project)),
     ):
         needs = [Requirement(line) for line in lines if name_of(line) == name]
-        if needs := [one for one in needs if not one.marker or one.marker.evaluate(setting)]:
-            return ",".join(str(one.specifier) for one in needs if one.specifier)
+        if needs := [need for need in needs if not need.marker or need.marker.evaluate(setting)]:
+            return ",".join(str(need.specifier) for need in needs if need.specifier)
     raise BadInput(f"{project.root / FILE} does not declare {name}. Write its range out, as in '>=2.6'.")
 
 

@@ -33,7 +33,7 @@ _TOOL_FOLDERS = (
 )
 
 Listing = dict[str, os.stat_result]
-"""This has the status of each absolute path. A project may have 100,000 files, so they are strings, looked at once."""
+"""The status of each absolute path. A project may have 100,000 files, so they are strings, looked at once."""
 
 
 def case_files(
@@ -47,9 +47,13 @@ def case_files(
     if case.script:
         paths = _listing(_with_imports(case.root / case.script, case.root, without))
         arguments = (Path(word.rpartition("=")[2]) for word in case.command if len(word) < 256)
-        inside = (case.root / one for one in arguments if not one.is_absolute() and ".." not in one.parts)
+        inside = (
+            case.root / argument
+            for argument in arguments
+            if not argument.is_absolute() and ".." not in argument.parts
+        )
         paths |= _listing(
-            one for one in inside if one.is_file() and not any(map(one.is_relative_to, without))
+            file for file in inside if file.is_file() and not any(map(file.is_relative_to, without))
         )
     else:
         paths = _unignored(case.root, without)
@@ -72,7 +76,7 @@ def checkouts(case: Case, packages: Iterable[str]) -> list[Path]:
     found = []
     for module in (name.replace("-", "_") for name in packages):
         places = [case.root / folder / name for folder in ("", "src") for name in (module, f"{module}.py")]
-        for path in (one for one in places if one.suffix or (one / "__init__.py").is_file()):
+        for path in (place for place in places if place.suffix or (place / "__init__.py").is_file()):
             named = re.search(
                 rf"(?<![\w-]){re.escape(path.name)}{'' if path.suffix else '/'}", " ".join(case.command)
             )
@@ -109,9 +113,9 @@ def named_paths(words: Iterable[str]) -> tuple[str, ...]:
     devices = ("/dev/", "/proc/", "/sys/", "//")
     return tuple(
         sorted(
-            one
-            for one in parts
-            if os.access(one, os.F_OK) and Path(one) not in wide and not one.startswith(devices)
+            part
+            for part in parts
+            if os.access(part, os.F_OK) and Path(part) not in wide and not part.startswith(devices)
         )
     )
 
@@ -136,16 +140,16 @@ def commit_of(root: Path) -> str | None:
 
 
 def _stamps(path: Path, seen: set[Path]) -> Iterator[tuple[str, int, int]]:
-    for one in _below(path) if path.is_dir() else [path]:
-        if "__pycache__" in one.parts:
+    for file in _below(path) if path.is_dir() else [path]:
+        if "__pycache__" in file.parts:
             continue
         with suppress(OSError):
-            if not one.is_dir():
-                status = one.stat()
-                yield str(one), status.st_size, status.st_mtime_ns
-            elif (real := one.resolve()) not in seen:
+            if not file.is_dir():
+                status = file.stat()
+                yield str(file), status.st_size, status.st_mtime_ns
+            elif (real := file.resolve()) not in seen:
                 seen.add(real)
-                yield from _stamps(one, seen)
+                yield from _stamps(file, seen)
 
 
 def _split(paths: Listing, root: Path) -> tuple[dict[str, Path], dict[str, str]]:
@@ -161,7 +165,12 @@ def _split(paths: Listing, root: Path) -> tuple[dict[str, Path], dict[str, str]]
         folders = set(map(Path, {text.rpartition("/")[0] for text in paths}))
         return {
             *paths,
-            *(str(one) for each in folders for one in (each, *each.parents) if one.is_relative_to(root)),
+            *(
+                str(parent)
+                for each in folders
+                for parent in (each, *each.parents)
+                if parent.is_relative_to(root)
+            ),
         }
 
     for text, status in paths.items():
@@ -232,7 +241,7 @@ def _wanted(names: Iterable[str], folder: Path, without: Collection[Path]) -> Li
         return (
             keeps_folder(parent)
             and not is_clutter(path, name)
-            and not any(Path(path, one).exists() for one in marks)
+            and not any(Path(path, mark).exists() for mark in marks)
         )
 
     for path in (f"{top}/{name}" for name in names):
@@ -262,7 +271,7 @@ def _with_imports(script: Path, root: Path, without: Collection[Path]) -> Iterat
             waiting += [*root.glob(f"{name}.py"), *root.glob(f"{name}.so"), *root.glob(f"{name}.*.so")]
             if (root / name).is_dir() and root / name not in without:
                 inside = list(map(Path, _unignored(root / name, without)))
-                waiting += inside if any(one.suffix in (".py", ".so") for one in inside) else []
+                waiting += inside if any(file.suffix in (".py", ".so") for file in inside) else []
 
 
 def imports_of(path: Path) -> set[str]:

@@ -101,7 +101,7 @@ class SiteTable(SpecTable):
     engine: Annotated[Text, AfterValidator(checked(engine_name))] | None = None
     """Run images with docker or apptainer. By default, a worker uses the one that it has."""
     data: dict[Absolute, Absolute] = Field(default_factory=dict)
-    """This maps a folder on this machine to the workers' copy of it."""
+    """The workers' copy of each folder on this machine."""
 
 
 class SshTable(SiteTable):
@@ -163,8 +163,8 @@ def read_hosts(path: Path) -> HostsTable:
     if not (hosts.ssh or hosts.slurm or hosts.pbs or hosts.dask):
         raise BadInput(f"{where} names no hosts. Add [[ssh]], [[slurm]], [[pbs]] or [[dask]].")
     for key, names in [
-        ("ssh", [one.host for one in hosts.ssh]),
-        ("dask", [one.address for one in hosts.dask]),
+        ("ssh", [entry.host for entry in hosts.ssh]),
+        ("dask", [entry.address for entry in hosts.dask]),
     ]:
         for number, name in enumerate(names):
             if name in names[:number]:
@@ -173,9 +173,9 @@ def read_hosts(path: Path) -> HostsTable:
                 )
 
     schedulers = []
-    for number, one in enumerate(hosts.dask):
+    for number, scheduler in enumerate(hosts.dask):
         with at(where, f"dask[{number}]"):
-            schedulers.append(_secured(one, path.parent))
+            schedulers.append(_secured(scheduler, path.parent))
     return hosts.model_copy(update={"dask": schedulers})
 
 

@@ -29,7 +29,7 @@ MAX_ITEMS = 1000
 
 
 class ValueRange(SpecTable):
-    """Select from the values that exist when the matrix runs."""
+    """A selection from the values that exist when the matrix runs."""
 
     range: Text = ""
     """Give one such as `>=2.6,<2.10`, or `declared` for the project's own."""
@@ -95,7 +95,7 @@ class When:
 class Matrix:
     name: str
     spec: str
-    """This is the spec file, as the user named it."""
+    """The spec file, as the user named it."""
     root: Path
     """Commands run in this project folder, and a run records its commit."""
     cases: tuple[Case, ...]
@@ -111,7 +111,7 @@ def find_matrix(name: str | Path) -> Path:
     path = user_path(name)
     if exists(path) and not path.is_dir():
         return path
-    shipped = {one.stem: one for one in folders.shipped("matrix").glob("*.toml")}
+    shipped = {file.stem: file for file in folders.shipped("matrix").glob("*.toml")}
     if not path.suffix:
         own = [Path(f"{path}.toml"), Path(f"matrix/{path}.toml")]
         if found := next(filter(exists, own), None):
@@ -119,7 +119,7 @@ def find_matrix(name: str | Path) -> Path:
     if str(path.parent) in (".", "matrix") and path.stem in shipped:
         return shipped[path.stem]
     if not exists(path) and not path.suffix:
-        near = nearest(path.stem, [*shipped, *(one.name for one in Path().glob("*.toml"))])
+        near = nearest(path.stem, [*shipped, *(file.name for file in Path().glob("*.toml"))])
         raise BadInput(f"There is no matrix called {name}.{near} Give the path of a TOML file.")
     return path
 
@@ -150,7 +150,7 @@ def read_matrix(name: str | Path, *, needs_cases: bool = True) -> Matrix:
     found = [case.needing(shared) for case in found]
     params = {name for case in found for name in case.params}
     with at(where, "python"):
-        pythons = tuple(dict.fromkeys(values.python_value(one, base) for one in table.python))
+        pythons = tuple(dict.fromkeys(values.python_value(python, base) for python in table.python))
     _fill_in_declared(table, shared, root, pythons, params, where)
     axes = _axes(table, list(data.get("axes", {})), params, base, where)
     with at(where, "python"):
@@ -161,17 +161,17 @@ def read_matrix(name: str | Path, *, needs_cases: bool = True) -> Matrix:
     known = cases.known(table.known, params, base, where)
     builds = cases.builds(table.build, base, where)
     with at(where, "known"):
-        for one in known:
-            rules.check_names(one.where)
+        for rule in known:
+            rules.check_names(rule.where)
     with at(where, "exclude"):
-        excludes = tuple(rules.before_resolving(one.__pydantic_extra__) for one in table.exclude)
+        excludes = tuple(rules.before_resolving(rule.__pydantic_extra__) for rule in table.exclude)
     with at(where, "when"):
         whens = tuple(
             When(
-                rules.before_resolving(one.__pydantic_extra__),
-                tuple(requirement(line, base) for line in one.with_),
+                rules.before_resolving(rule.__pydantic_extra__),
+                tuple(requirement(line, base) for line in rule.with_),
             )
-            for one in table.when
+            for rule in table.when
         )
     return Matrix(
         name=title,
@@ -230,7 +230,7 @@ def _check_shape(data: dict[str, Any], where: str) -> None:
         ("case", str, "Scripts are listed under cases"),
         ("cases", dict, "A command goes in a [[case]] table"),
     ]:
-        if any(isinstance(one, kind) for one in tables.as_list(data.get(key))):
+        if any(isinstance(value, kind) for value in tables.as_list(data.get(key))):
             raise BadInput(f"{where}: {key}: {advice}.")
     for key in ("axes", "exclude", "when", "known"):
         for table in tables.as_list(data.get(key)):
@@ -265,8 +265,8 @@ def _shared(table: MatrixTable, base: Path, root: Path, where: str) -> list[str]
 
 def _cases(table: MatrixTable, base: Path, root: Path, where: str) -> list[Case]:
     with at(where, "cases"):
-        found = [cases.find_case(one, base) for one in table.scripts]
-    found += [_command(one, root, where) for one in table.case]
+        found = [cases.find_case(script, base) for script in table.scripts]
+    found += [_command(entry, root, where) for entry in table.case]
     with at(where, "cases"):
         for name, count in Counter(case.name for case in found).items():
             if count > 1:
@@ -288,7 +288,7 @@ def _fill_in_declared(
 ) -> None:
     """Replace the word `declared`, as a value or as a range, by the project's own range for that package."""
     folder = Path(split_extras(shared[-1])[0]) if table.project else root
-    python = next((one for one in pythons if as_version(one)), None)
+    python = next((python for python in pythons if as_version(python)), None)
     for key, entries in table.axes.__pydantic_extra__.items():
         for position, given in enumerate(entries if key not in params else ()):
             entry = given if isinstance(given, dict) else {"range": given}
@@ -317,7 +317,7 @@ def _axes(
                 raise BadInput("It has no values.")
             if inner := _dotted(given[0]):
                 raise BadInput(f'A name with a dot needs quotes: "{key}.{inner}".')
-        axes[axis] = tuple(axis_entry(axis, one, params, base, f"{where}: axes.{key}") for one in given)
+        axes[axis] = tuple(axis_entry(axis, value, params, base, f"{where}: axes.{key}") for value in given)
     return axes
 
 
@@ -336,7 +336,7 @@ def _dotted(given: object) -> str | None:
 
 @dataclass(frozen=True)
 class Rules:
-    """Hold the axes, cases and variable sets that a matrix's rules can refer to."""
+    """The axes, cases and variable sets that a matrix's rules can refer to."""
 
     axes: Collection[str]
     cases: Sequence[Case]
@@ -381,7 +381,11 @@ class Rules:
         facts = {"python": python if as_version(python or "") else None, "cuda": "default", "image": ABSENT}
         for line in case.requirements:
             if name := name_of(line):
-                pins = [one.version for one in Requirement(line).specifier if one.operator == "=="]
+                pins = [
+                    specifier.version
+                    for specifier in Requirement(line).specifier
+                    if specifier.operator == "=="
+                ]
                 facts[name] = next(filter(as_version, pins), facts.get(name))
         return facts
 

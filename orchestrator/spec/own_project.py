@@ -30,10 +30,10 @@ _FILE_FORMS = ("requirements-{}.txt", "requirements_{}.txt", "{}-requirements.tx
 
 def find_project(folder: Path) -> Path | None:
     """Return the nearest folder with a project in it, from here up to the top of the repository."""
-    for one in (folder, *folder.parents):
-        if any((one / name).is_file() for name in (FILE, "setup.py", *MAIN_FILES, *LOCKS)):
-            return one
-        if (one / ".git").exists() or one.parent == Path.home():
+    for parent in (folder, *folder.parents):
+        if any((parent / name).is_file() for name in (FILE, "setup.py", *MAIN_FILES, *LOCKS)):
+            return parent
+        if (parent / ".git").exists() or parent.parent == Path.home():
             break
     return None
 
@@ -45,7 +45,7 @@ def runs_pytest(case: Case) -> bool:
 @dataclass(frozen=True)
 class OwnProject:
     given: Case
-    """This is the case as the user gave it."""
+    """The case as the user gave it."""
     groups: Sequence[str] = ()
     extras: Sequence[str] = ()
     files: Sequence[Path] = ()
@@ -69,7 +69,7 @@ class OwnProject:
     def case(self) -> Case:
         """Return the case with the project and its test dependencies."""
         project, given = self.project, self.given
-        taken = next((one for one in self._choices() if self._is_enough(one)), None)
+        taken = next((choice for choice in self._choices() if self._is_enough(choice)), None)
         if not taken:
             taken = replace(next(self._choices()), added=("pytest",) if runs_pytest(given) else ())
         lines, listed = self._lines(taken), [read_requirements(file) for file in taken.files]
@@ -77,7 +77,7 @@ class OwnProject:
         return replace(
             given,
             requirements=merged(lines, given.requirements),
-            constraints=(*given.constraints, *(line for one in listed for line in one.constraints)),
+            constraints=(*given.constraints, *(line for file in listed for line in file.constraints)),
             requires_python=given.requires_python or required_python(project),
             python=given.python or minor_of(chosen_python(project) or "") or None,
             implied_project=given.implied_project or own,
@@ -88,11 +88,11 @@ class OwnProject:
     def locks(self) -> tuple[Path, ...]:
         """Return the lock file; or else the requirements files that pin something, and those that they include."""
         folders = () if self.files else dict.fromkeys([self.project.workspace.root, self.project.root])
-        if lock := next(filter(Path.is_file, (one / name for one in folders for name in LOCKS)), None):
+        if lock := next(filter(Path.is_file, (folder / name for folder in folders for name in LOCKS)), None):
             return (lock,)
         assert self.case.project
         files = [*self.case.project.files, *(() if self.files else self._existing(MAIN_FILES)[:1])]
-        read = dict.fromkeys(one for file in files for one in read_requirements(file).files)
+        read = dict.fromkeys(included for file in files for included in read_requirements(file).files)
         return tuple(file for file in read if re.search(r"(?m)^[^#;\n]+==", read_text(file)))
 
     @cached_property
@@ -102,8 +102,8 @@ class OwnProject:
         listed = [read_requirements(file) for file in files]
         pinned = [
             line
-            for one in listed
-            for line in (*one.requirements, *one.constraints)
+            for file in listed
+            for line in (*file.requirements, *file.constraints)
             if without_pin(line) != line
         ]
         # dev.in may say `-c requirements.txt`, whose pins are no more a wish for that.
@@ -113,7 +113,7 @@ class OwnProject:
             if file.suffix != ".in"
         )
         lines = [line for line in case.requirements if line not in pinned or line in self._declared]
-        constraining = {line for one in listed for line in one.constraints} | set(case.constraints)
+        constraining = {line for file in listed for line in file.constraints} | set(case.constraints)
         lines += [without_pin(line) for line in pinned if line not in constraining]
         bounds = [str(line.entry.need) for source in sources for line in source if line.entry.need]
         kept = (line for line in (*sorted(constraining), *bounds) if line in bounds or line not in pinned)
@@ -132,7 +132,9 @@ class OwnProject:
         given = self.given
         by_uv = with_uv_requirements(given).requirements
         lines = [
-            str(moved(Path(one))) if one[0] == "/" else one for one in given.requirements if one not in by_uv
+            str(moved(Path(line))) if line[0] == "/" else line
+            for line in given.requirements
+            if line not in by_uv
         ]
         there = with_uv_requirements(replace(given, root=moved(given.root))).needing(lines)
         project = Project.at(moved(self.project.root))

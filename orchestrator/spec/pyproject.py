@@ -23,7 +23,7 @@ FILE = "pyproject.toml"
 class Project:
     root: Path
     tables: dict[str, Any] = field(compare=False)
-    """These are empty if the folder has no pyproject.toml."""
+    """Empty if the folder has no pyproject.toml."""
 
     @classmethod
     def at(cls, root: Path) -> Self:
@@ -55,7 +55,9 @@ class Project:
         """Return the root of the project's workspace. A project outside any is its own root."""
         if "workspace" not in self.table("tool", "uv"):
             # As in uv, the search ends at the nearest pyproject.toml above.
-            above = next((Project.at(one) for one in self.root.parents if (one / FILE).is_file()), None)
+            above = next(
+                (Project.at(parent) for parent in self.root.parents if (parent / FILE).is_file()), None
+            )
             if above and self.root in above._member_folders:
                 return above
         return self
@@ -64,13 +66,13 @@ class Project:
     def members(self) -> dict[str, Path]:
         """Return the folder of each package in the workspace that has this project as its root."""
         projects = [self, *map(Project.at, sorted(self._member_folders))]
-        return {one.name: one.root for one in projects if one.name}
+        return {project.name: project.root for project in projects if project.name}
 
     @cached_property
     def _member_folders(self) -> set[Path]:
         def matching(key: str) -> set[Path]:
             patterns = map(Path, self.table("tool", "uv", "workspace").get(key, ()))
-            places = (Path(self.root, one).relative_to(self.root.anchor) for one in patterns)
+            places = (Path(self.root, pattern).relative_to(self.root.anchor) for pattern in patterns)
             return {path.resolve() for place in places for path in Path(self.root.anchor).glob(str(place))}
 
         return matching("members") - matching("exclude")
@@ -101,7 +103,7 @@ def check_extras(path: Path, wanted: Iterable[str], offered: list[str] | None = 
 
 def wheel_extras(path: Path) -> list[str] | None:
     with suppress(zipfile.BadZipFile, StopIteration), zipfile.ZipFile(path) as wheel:
-        name = next(one for one in wheel.namelist() if one.endswith(".dist-info/METADATA"))
+        name = next(name for name in wheel.namelist() if name.endswith(".dist-info/METADATA"))
         return message_from_bytes(wheel.read(name)).get_all("Provides-Extra", [])
     return None
 

@@ -32,7 +32,7 @@ def with_ranges(data: bytes, ranges: Mapping[Requirement, str], extras: Collecti
     optional = project.get("optional-dependencies", {})
     lists = [
         project.get("dependencies", []),
-        *(optional[one] for one in optional if canonicalize_name(one) in extras),
+        *(optional[extra] for extra in optional if canonicalize_name(extra) in extras),
     ]
     left = dict(ranges)
     for lines in lists:

@@ -37,9 +37,9 @@ class Requirements:
     requirements: tuple[str, ...] = ()
     constraints: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()
-    """This lists options such as `--pre`, without credentials, and text outside Markdown fences."""
+    """Options such as `--pre`, without credentials, and text outside Markdown fences."""
     files: tuple[Path, ...] = field(default=(), compare=False)
-    """These were read: the file itself, and then those that it includes."""
+    """The files that were read: the file itself, and then those that it includes."""
     options: tuple[tuple[str, Path], ...] = field(default=(), compare=False, repr=False)
     """Each line that names indexes, with the folder of its file."""
     hashes: dict[str, frozenset[str]] = field(default_factory=dict, compare=False)

@@ -123,7 +123,7 @@ def validate(model: type[M], data: object, where: str) -> M:
         return model.model_validate(data)
     except ValidationError as error:
         # A misspelt key also makes the right one missing, and is the more useful of the two.
-        problem = min(error.errors(), key=lambda one: one["type"] != "extra_forbidden")
+        problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
         key = "".join(
             f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"] if part != "[key]"
         )

@@ -100,8 +100,8 @@ def _added(folder: Path, options: Options) -> Iterator[str]:
 
 
 def _project(folder: Path, root: Path, options: Options) -> tuple[Taken | None, list[str]]:
-    folders = (one for one in (folder, *folder.parents) if one.is_relative_to(root))
-    if not (found := next((one for one in folders if (one / FILE).is_file()), None)):
+    folders = (parent for parent in (folder, *folder.parents) if parent.is_relative_to(root))
+    if not (found := next((parent for parent in folders if (parent / FILE).is_file()), None)):
         return None, []
     try:
         project = Project.at(found.resolve())

@@ -36,16 +36,16 @@ from orchestrator.spec.tool_sources import ToolSources, index_address
 @dataclass
 class UvSettings:
     sources: list[PackageSource] = field(default_factory=list)
-    """These are the sources of the packages that may be needed. A path is absolute."""
+    """The sources of the packages that may be needed. A path is absolute."""
     declared: set[str] = field(default_factory=set)
     """Every package that has a source is named here, needed or not."""
     constraints: list[str] = field(default_factory=list)
     overrides: list[str] = field(default_factory=list)
     excludes: list[str] = field(default_factory=list)
     index_settings: list[dict[str, Any]] = field(default_factory=list)
-    """These have the form of a uv.toml, and may hold logins."""
+    """Tables in the form of a uv.toml, which may hold logins."""
     groups: set[str] = field(default_factory=set)
-    """These dependency groups are installed, so the sources that are limited to one of them hold."""
+    """The dependency groups that are installed, so that the sources which are limited to one of them hold."""
     tools: list[ToolSources] = field(default_factory=list)
     """The indexes of pip, Poetry, PDM and Pipenv."""
     nearby: list[PackageSource] = field(default_factory=list)
@@ -108,7 +108,7 @@ def read_uv_settings(lines: Collection[str], case: Case) -> UvSettings:
             found.overrides += (overrides := _listed(root, "override-dependencies"))
             found.excludes += filter(None, map(name_of, _listed(root, "exclude-dependencies")))
             _read_indexes(project, found)
-            also = [_Need(Requirement(one)) for one in (*beside, *overrides)]
+            also = [_Need(Requirement(line)) for line in (*beside, *overrides)]
             _visit(project, extras, also, found, seen)
     around = None if case.shipped or taken else _project_around(case)
     if around and around not in roots:
@@ -305,9 +305,9 @@ def _needs(project: Project, extras: frozenset[str]) -> Iterator[_Need]:
 def _owners(project: Project) -> dict[str, Project]:
     """Return, for each package that has a source, the project that says so. A member inherits the root's."""
     return {
-        canonicalize_name(name): one
-        for one in (project.workspace, project)
-        for name in one.table("tool", "uv", "sources")
+        canonicalize_name(name): holder
+        for holder in (project.workspace, project)
+        for name in holder.table("tool", "uv", "sources")
     }
 
 
@@ -317,16 +317,18 @@ def _sources(project: Project, need: _Need, found: UvSettings) -> Iterator[Packa
             yield PackageSource(need.name, "path", str(member), str(need.requirement.marker or ""))
         return
     given = next(
-        one
-        for key, one in owner.table("tool", "uv", "sources").items()
+        source
+        for key, source in owner.table("tool", "uv", "sources").items()
         if canonicalize_name(key) == need.name
     )
     try:
         for table in map(_SourceTable.model_validate, given if isinstance(given, list) else [given]):
             in_group = not table.group or canonicalize_name(table.group) in found.groups
             if in_group and (not table.extra or canonicalize_name(table.extra) == need.extra):
-                markers = [str(Marker(str(one))) for one in (table.marker, need.requirement.marker) if one]
-                marker = " and ".join(f"({one})" for one in markers)
+                markers = [
+                    str(Marker(str(marker))) for marker in (table.marker, need.requirement.marker) if marker
+                ]
+                marker = " and ".join(f"({marker})" for marker in markers)
                 yield _source(need.name, table, marker, project, owner, found)
     except (BadInput, ValueError) as error:
         problem = str(error).partition("\n")[0]
@@ -367,7 +369,9 @@ def _source(
         return PackageSource(name, "path", str(root.members[name]), marker)
     if not table.index:
         raise BadInput("Give one of `path`, `workspace`, `git`, `url` or `index`.")
-    named = {one.get("name", ""): one for holder in (project.workspace, project) for one in _indexes(holder)}
+    named = {
+        index.get("name", ""): index for holder in (project.workspace, project) for index in _indexes(holder)
+    }
     if not (index := named.get(table.index)):
         raise BadInput(f"No [[tool.uv.index]] is called {table.index}.{nearest(table.index, named)}")
     found.index_settings.append({"index": [index | {"explicit": True}]})

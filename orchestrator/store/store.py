@@ -70,7 +70,7 @@ def store_at(path: Path) -> Path:
 
 
 class Store:
-    """A store is safe to share between threads, and between commands that run at once."""
+    """The results in one folder. Safe to share between threads, and between commands that run at once."""
 
     def __init__(
         self, folder: Path | None = None, *, create: bool = True, hidden: Secrets | None = None
@@ -195,7 +195,7 @@ class Store:
                 "Take the id from the `look closer` line of an answer that you got in this folder."
             )
         if len(found) > 1:
-            raise BadInput(f"{prefix!r} starts several ids: {', '.join(one.id for one in found)}.")
+            raise BadInput(f"{prefix!r} starts several ids: {', '.join(match.id for match in found)}.")
         return found[0]
 
     def log(self, probe_id: str) -> str:
@@ -249,7 +249,7 @@ class Store:
                     row[0] for row in self._rows("SELECT id FROM other.probes EXCEPT SELECT id FROM probes")
                 ]
                 paths = other._log_path, other._checks_path, other._measurement_path
-                for file in filter(Path.is_file, (path(one) for path in paths for one in new)):
+                for file in filter(Path.is_file, (path(name) for path in paths for name in new)):
                     folders.replace_file(self.folder / "logs" / file.name, file.read_bytes())
                 with self._db:
                     for table in ("locks", "probes", "runs", "entries", "findings"):

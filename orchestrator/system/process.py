@@ -20,7 +20,7 @@ SUPERVISOR = str(Path(__file__).with_name("supervisor.py"))
 POLL = 0.05
 
 Stop = Callable[[], signal.Signals | None]
-"""This is polled while a command runs. It returns the signal to end the command with, or None."""
+"""Polled while a command runs. It returns the signal to end the command with, or None."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class ExitStatus:
     code: int | None = None
     signal: int | None = None
     stopped: bool = False
-    """This is true if firstbad ended the command."""
+    """Whether firstbad ended the command."""
     out_of_memory: bool = False
 
 

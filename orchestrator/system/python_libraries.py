@@ -40,16 +40,18 @@ def needed_by(python: Path) -> tuple[str, ...]:
 
 @cache
 def _needed(python: Path, search_path: str) -> tuple[str, ...]:
-    folders = [str(Path(one).absolute()) for one in dict.fromkeys(search_path.split(os.pathsep)) if one]
+    folders = [str(Path(entry).absolute()) for entry in dict.fromkeys(search_path.split(os.pathsep)) if entry]
     working, loaded = _try(python, folders)
     # The version is compared too, because without its folder a Python may start on the system's libpython.
     if not working or _try(python, [])[0] == working:
         return ()
     needed = [
-        one for one in folders if any(str(file.resolve()) in loaded for file in Path(one).glob("*.so*"))
+        folder
+        for folder in folders
+        if any(str(file.resolve()) in loaded for file in Path(folder).glob("*.so*"))
     ]
     for folder in list(needed):
-        fewer = [one for one in needed if one != folder]
+        fewer = [other for other in needed if other != folder]
         if fewer and _try(python, fewer)[0] == working:
             needed = fewer
     return tuple(needed)

@@ -16,7 +16,7 @@ from orchestrator.system import folders
 from orchestrator.system.watch import Watch
 
 Contents = Mapping[str, Path | str]
-"""This maps each relative path to the file to copy, or to the text to write."""
+"""The file to copy or the text to write, for each relative path."""
 MANY_FILES = 200
 """More files than this are read again only if the status of one has changed."""
 _SETTLED = 3 * 10**9

@@ -81,7 +81,7 @@ def become(program: str, arguments: list[str]) -> NoReturn:
 
 
 def become_real(name: str, arguments: list[str], otherwise: str = "") -> NoReturn:
-    path = os.pathsep.join(one for one in os.get_exec_path() if one != _HERE)
+    path = os.pathsep.join(folder for folder in os.get_exec_path() if folder != _HERE)
     program = shutil.which(name, path=path) or shutil.which(otherwise)
     become(program or refuse(not_installed(name)), arguments)
 

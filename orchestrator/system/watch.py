@@ -40,10 +40,8 @@ class Watch:
         return future.result()
 
 
-# Run work in a thread that can be abandoned. A thread pool would keep the process alive until it ended.
-
-
 def in_background(work: Callable[[], R]) -> Future[R]:
+    """Run work in a thread that can be abandoned. A thread pool would keep the process alive until it ended."""
     future: Future[R] = Future()
 
     def run() -> None:

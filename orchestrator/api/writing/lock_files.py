@@ -48,7 +48,7 @@ class ForeignLock:
         self.obstacle = ""
         """Why the drafts must not be written, if they must not."""
         self.unbuilt: list[FailedBuild] = []
-        """These releases had to be ruled out, as not even their requirements can be read without a build."""
+        """The releases that had to be ruled out, as not even their requirements can be read without a build."""
         self._had: dict[str, str] = {}
         self._limits: dict[str, str] = {}
         self._reasons: dict[str, str] = {}

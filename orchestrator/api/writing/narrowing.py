@@ -30,7 +30,7 @@ from orchestrator.system import folders
 from orchestrator.system.user_files import why_not_writable
 
 _RELOCK = {"uv.lock": "uv lock", "poetry.lock": "poetry lock", "pdm.lock": "pdm lock --update-reuse"}
-"""These locks record the project's ranges, so any change to one puts them out of date."""
+"""The locks that record the project's ranges, so that any change to one puts them out of date."""
 
 
 def locks_of(project: OwnProject) -> list[Path]:

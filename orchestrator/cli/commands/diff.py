@@ -25,7 +25,7 @@ def command(matrix: str | None, markdown: bool, as_json: bool) -> int:
         raise BadInput("Give either --markdown or --json.")
     with Store(create=False) as store:
         name = matrix_name(store, matrix) if matrix else None
-        tables = [newest_table(store, one) for one in store.matrices() if name in (None, one)]
+        tables = [newest_table(store, matrix) for matrix in store.matrices() if name in (None, matrix)]
         if not tables:
             raise BadInput("The store has no run of a matrix. Use `firstbad run` first.")
         if markdown:

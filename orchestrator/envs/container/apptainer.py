@@ -56,7 +56,7 @@ _MAGIC = b"SIF_MAGIC"
 _NO_REMOTE = "Active: none\nRemotes:\n  none: {}\n"
 
 BELOW = "below"
-"""This link in an overlay's folder leads to the folder of its base image."""
+"""The link in an overlay's folder that leads to the folder of its base image."""
 OVERLAY = "overlay"
 LIMIT = 3600.0
 
@@ -180,14 +180,12 @@ def _pulled_item(image: Image) -> str:
     return f"pulls/{digest(image.digest, platform.machine())[:24]}"
 
 
-# Pull or convert an image into a folder of the cache.
-#
-# Such a folder holds one SIF file, or a link to the user's own. Where a SIF file cannot be mounted, as on a host
-# without FUSE, it holds the unpacked image instead. Apptainer would otherwise unpack it for every probe.
-
-
 def root_of(folder: Path) -> Path | None:
-    """Return the image in a folder, as Apptainer takes it."""
+    """Return the image in a folder, as Apptainer takes it.
+
+    A folder holds one SIF file, or a link to the user's own. Where a SIF file cannot be mounted, as on a host
+    without FUSE, it holds the unpacked image instead. Apptainer would otherwise unpack it for every probe.
+    """
     return next((path for path in (folder / UNPACKED, folder / PACKED) if path.exists()), None)
 
 
@@ -287,14 +285,12 @@ def _build(
     return None
 
 
-# Put a lock's packages in a folder that Apptainer lays over the image, read-only.
-#
-# The folder is written directly. An overlay that is mounted for writing would need root's rights in the image, and
-# cannot be on NFS, Lustre or GPFS.
-
-
 def build_overlay(folder: Path, base: ImagePython, layer: Layer, watch: Watch) -> str:
-    """Fill the overlay's folder, and return what the check of the result printed."""
+    """Fill the overlay's folder, and return what the check of the result printed.
+
+    The folder is written directly. An overlay that is mounted for writing would need root's rights in the image, and
+    cannot be on NFS, Lustre or GPFS.
+    """
     with folders.scratch("firstbad-layer-", inside=folder) as scratch:
         for path, content in layer.files.items():
             watch.check()
@@ -422,7 +418,7 @@ def command_line(request: ContainerSpec) -> list[str]:
     # Else /tmp is in memory, and holds 64 MB.
     (temporary := request.control / "tmp").mkdir(exist_ok=True)
     words.append(f"--workdir={temporary}")
-    words += [f"--mount={_mount(one)}" for one in sorted(request.mounts, key=lambda one: one.target)]
+    words += [f"--mount={_mount(mount)}" for mount in sorted(request.mounts, key=lambda mount: mount.target)]
     if command.gpus:
         words.append("--rocm" if command.gpus[0].vendor == "AMD" else "--nv")
     if command.is_probe and (memory := limits.memory()):

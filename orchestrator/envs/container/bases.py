@@ -32,22 +32,22 @@ PYTHON_SIZE = 200 * MB
 
 @dataclass(frozen=True)
 class Survey:
-    """Describe an image's Python and the packages that are installed for it."""
+    """An image's Python and the packages that are installed for it."""
 
     interpreter: Interpreter
     platforms: tuple[str, ...]
     distributions: dict[str, str]
     needs: dict[str, tuple[str, ...]]
     paths: dict[str, tuple[str, ...]]
-    """This lists each distribution's paths in site-packages, two levels deep."""
+    """Each distribution's paths in site-packages, two levels deep."""
     site: str
     prefix: str
     cuda: str | None
     libraries: dict[str, str]
     entrypoint: bool
-    """This is true if the image's entrypoint runs the command that it is given."""
+    """Whether the image's entrypoint runs the command that it is given."""
     bare: bool = False
-    """This is true if the image has no Python of its own, so that cuda.Dockerfile adds one."""
+    """Whether the image has no Python of its own, so that cuda.Dockerfile adds one."""
 
     def start(self, engine: Engine, image: str) -> ImagePython:
         return ImagePython(engine, image, self.interpreter.path, self.entrypoint)

@@ -32,7 +32,7 @@ class EngineInfo:
 
 @dataclass(frozen=True)
 class ImagePython:
-    """Say how to start the Python in an image."""
+    """How to start the Python in an image."""
 
     engine: "Engine"
     image: str
@@ -50,13 +50,13 @@ class Command:
     argv: Sequence[str]
     folder: Path
     scratch: Path
-    """This folder is mounted for writing. If firstbad is killed, it is removed with the container."""
+    """The folder that is mounted for writing. If firstbad is killed, it is removed with the container."""
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The variables are passed in a file, so that the engine never sees a secret."""
     read: Sequence[Path] = ()
     write: Sequence[Path] = ()
     programs: Sequence[Path] = ()
-    """These folders are added to the image's PATH."""
+    """Folders to add to the image's PATH."""
     gpus: Sequence[Gpu] = ()
     network: bool = False
     is_probe: bool = False
@@ -71,7 +71,7 @@ class Mount:
 
 @dataclass(frozen=True)
 class ContainerSpec:
-    """A request describes one container. Its only process is `start.py`, which finds the command in `control`."""
+    """The description of one container. Its only process is `start.py`, which finds the command in `control`."""
 
     start: ImagePython
     command: Command
@@ -86,7 +86,7 @@ class ContainerSpec:
 
 @dataclass(frozen=True)
 class Layer:
-    """A layer holds the files of a lock's distributions, and says where they go in the image."""
+    """The files of a lock's distributions, and where they go in the image."""
 
     python: str
     site: str
@@ -94,7 +94,7 @@ class Layer:
     files: Mapping[str, Path | bytes]
     """A path starts with `site/` or `prefix/`, and maps to a file or to the bytes of an executable."""
     kept: Sequence[str]
-    """These distributions of the image must stay exactly as they are."""
+    """The distributions of the image that must stay exactly as they are."""
     added: Sequence[str]
 
     @property

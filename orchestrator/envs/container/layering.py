@@ -55,8 +55,10 @@ class Layering:
             name: item.size if (item := self.cache.item(name)) else int(missing.get(name, 0) * UNPACKED)
             for name in (item_name(dist, lock) for dist in lock.distributions)
         }
-        stages = [one for one in ([lock] if built else [lock, _without_builds(lock)]) if one.distributions]
-        images = {layered_item(self.engine, one): sum(sizes.values()) for one in stages}
+        stages = [
+            stage for stage in ([lock] if built else [lock, _without_builds(lock)]) if stage.distributions
+        ]
+        images = {layered_item(self.engine, stage): sum(sizes.values()) for stage in stages}
         return sizes | images | self._base_items()
 
     def ready(self, lock: Lock, scratch: Path) -> ImagePython:
@@ -154,7 +156,7 @@ class Layering:
             if isinstance(error, BuildFailed) and (found := re.search(r"firstbad: touched (.*)", error.log)):
                 name, path = json.loads(found[1])
                 shippers = (
-                    one for one, paths in in_site.items() if {path, f"{path}/__init__.py"} & set(paths)
+                    owner for owner, paths in in_site.items() if {path, f"{path}/__init__.py"} & set(paths)
                 )
                 raise Uninstallable(
                     f"Installing {next(shippers, 'the packages')} would change {path}, which is part of the "
@@ -163,7 +165,7 @@ class Layering:
                 ) from None
             raise
         levels = {
-            name: sorted({"/".join(one.split("/")[:2]) for one in paths}) for name, paths in in_site.items()
+            name: sorted({"/".join(path.split("/")[:2]) for path in paths}) for name, paths in in_site.items()
         }
         (self.cache.folder / item / "paths.json").write_text(json.dumps(levels))
 
@@ -171,7 +173,7 @@ class Layering:
 def _without_builds(lock: Lock) -> Lock:
     """Return the lock without the packages that are built against torch. Those are built in its image."""
     return replace(
-        lock, distributions=tuple(one for one in lock.distributions if one.name not in lock.builds)
+        lock, distributions=tuple(dist for dist in lock.distributions if dist.name not in lock.builds)
     )
 
 
@@ -187,16 +189,14 @@ def _verify(lock: Lock, log: str) -> None:
     lock.check(json.loads(listed[1]) if listed else {}, "the image")
 
 
-# Build a source distribution, a git checkout or the user's project for an image.
-#
-# The build runs in a throw-away container, against the image's Python, compiler and torch. Only the installed
-# files are kept, so an index's credentials never reach an image.
-
-
 def build_source(
     dist: Distribution, lock: Lock, builder: ImagePython, installer: Installer
 ) -> tuple[Path, list[str]]:
-    """Build and install a distribution in `builder`. Return the prefix and the installed paths in it."""
+    """Build and install a distribution in `builder`. Return the prefix and the installed paths in it.
+
+    The build runs in a throw-away container, against the image's Python, compiler and torch. Only the installed
+    files are kept, so an index's credentials never reach an image.
+    """
     folder, indexes, watch = installer.folder, installer.indexes, installer.watch
     variables = {
         "NETRC": str(Path.home() / ".netrc"),

@@ -170,7 +170,7 @@ def _prepared(
             *(Mount(path, path, False) for path in (*written, *command.write, command.scratch)),
             Mount(control, Path(CONTROL), False),
         ]
-        yield ContainerSpec(start, command, control, list({one.target: one for one in mounts}.values()))
+        yield ContainerSpec(start, command, control, list({mount.target: mount for mount in mounts}.values()))
 
 
 def _ending(request: ContainerSpec, *, stopped: bool, out_of_memory: bool) -> ExitStatus:

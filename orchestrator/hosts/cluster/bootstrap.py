@@ -1,4 +1,4 @@
-"""This script finds or fetches a Python on an ssh host, and installs the worker for it.
+"""Find or fetch a Python on an ssh host, and install the worker for it.
 
 It arrives on the host's standard input, and must run on any Python from 3.6 on. The client and the script then take
 turns to send one line each.
@@ -63,7 +63,7 @@ def find(named: "str | None", client_minor: int) -> "tuple[list[int], str] | Non
     programs = [f"python3.{client_minor}", sys.executable] + [f"python3.{minor}" for minor in range(11, 20)]
     data = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
     fetched = (os.environ.get("UV_PYTHON_INSTALL_DIR") or data + "/uv/python") + "/*/bin/python3"
-    for place in (Path(one).expanduser().absolute() for one in (fetched, *PYTHON_GLOBS)):
+    for place in (Path(pattern).expanduser().absolute() for pattern in (fetched, *PYTHON_GLOBS)):
         programs += sorted(map(str, Path("/").glob(str(place.relative_to("/")))))
     for program in [str(Path(named).expanduser())] if named else programs:
         found = describe(program)
@@ -152,9 +152,9 @@ def release() -> str:
 
 def free_ports() -> "list[int]":
     with socket.socket() as first, socket.socket() as second:
-        for one in (first, second):
-            one.bind(("127.0.0.1", 0))
-        return [one.getsockname()[1] for one in (first, second)]
+        for listener in (first, second):
+            listener.bind(("127.0.0.1", 0))
+        return [listener.getsockname()[1] for listener in (first, second)]
 
 
 def main() -> None:

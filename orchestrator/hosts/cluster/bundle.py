@@ -1,4 +1,4 @@
-"""A bundle holds the files of a worker for an ssh host. The client packs it, so the host needs no index.
+"""Bundles: the files of a worker for an ssh host. The client packs it, so the host needs no index.
 
 The files are copies of the client's own. Only compiled packages that do not fit the host are downloaded.
 """
@@ -32,14 +32,14 @@ CLIENT_ONLY = ("numpy", "pandas", "rich")
 
 @dataclass(frozen=True)
 class Platform:
-    """This describes the Python that will run the worker on a host."""
+    """The Python that will run the worker on a host."""
 
     python: str
-    """This is the interpreter's path on the host. It is empty if the host has yet to fetch it."""
+    """The interpreter's path on the host. Empty if the host has yet to fetch it."""
     version: tuple[int, ...]
     system: str
     release: str
-    """This is the version of glibc or of macOS."""
+    """The version of glibc or of macOS."""
     machine: str
 
     @property
@@ -78,7 +78,7 @@ class Platform:
 
 
 class Bundles:
-    """This packs each bundle once, however many hosts need it."""
+    """A job's bundles, each packed once however many hosts need it."""
 
     def __init__(self, folder: Path, indexes: Indexes) -> None:
         # The project's cut-off is for its own packages, and these are ours.
@@ -162,9 +162,9 @@ def _needed(platform: Platform) -> dict[str, metadata.Distribution | None]:
             continue
         seen.add(wanted)
         dist = found[name] = next(iter(metadata.distributions(name=name)), None)
-        for one in map(Requirement, (dist and dist.requires) or ()):
-            if not one.marker or one.marker.evaluate({**platform.markers(), "extra": extra}):
-                waiting += [(canonicalize_name(one.name), more) for more in ("", *one.extras)]
+        for requirement in map(Requirement, (dist and dist.requires) or ()):
+            if not requirement.marker or requirement.marker.evaluate({**platform.markers(), "extra": extra}):
+                waiting += [(canonicalize_name(requirement.name), more) for more in ("", *requirement.extras)]
     del found["firstbad"]
     return found
 

@@ -127,7 +127,7 @@ class _Scheduler(Scheduler):
 
 
 class PrivateScheduler:
-    """This Dask scheduler serves one job. It listens only on loopback, until a queue's nodes need more."""
+    """A Dask scheduler that serves one job. It listens only on loopback, until a queue's nodes need more."""
 
     def __init__(self, loop: Loop) -> None:
         self.loop, self.key = loop, new_tls_key()
@@ -175,13 +175,12 @@ class PrivateScheduler:
             self.loop.start(self._scheduler.close()).result(5)
 
 
-# Each job has its own TLS key and certificate. Its client, scheduler and workers trust only their holders.
-
-
 def new_tls_key() -> Key:
     """Make a key whose certificate is backdated.
 
     Dask's temporary certificate is valid only from this second, which shuts out a host whose clock is behind.
+
+    Each job has its own, and its client, scheduler and workers trust only those who hold it.
     """
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes, serialization

@@ -1,4 +1,4 @@
-"""A worker needs some of the client's files: snapshots, local git repositories and data.
+"""Send a worker the client's files that it needs: snapshots, local git repositories and data.
 
 Snapshots and repositories are sent to it. Data is not sent: the host's own copy is compared with the client's.
 """
@@ -79,7 +79,7 @@ def relocated(launch: Launch, places: Mapping[str, str]) -> Launch:
     """Return the launch with its data paths translated for a host. The longest matching folder wins."""
 
     def there(path: PurePosixPath) -> str:
-        folder = next((one for one in (path, *path.parents) if str(one) in places), None)
+        folder = next((parent for parent in (path, *path.parents) if str(parent) in places), None)
         return str(places[str(folder)] / path.relative_to(folder) if folder else path)
 
     return replace(launch, data={name: there(PurePosixPath(path)) for name, path in launch.data.items()})

@@ -1,4 +1,4 @@
-"""A `Cluster` is the fleet that a hosts file describes. It sends each call to a worker that can answer it."""
+"""`Cluster`, the fleet that a hosts file describes. It sends each call to a worker that can answer it."""
 
 import math
 import threading
@@ -209,7 +209,10 @@ class Cluster:
                         raise Trouble(f"Lost {worker.host.name}. {loss}") from loss
                 except Trouble as error:
                     others = self.worker_table.live(need.fits)
-                    if not tries_left or {one.host.name for one in others} <= {*need.avoid, worker.host.name}:
+                    if not tries_left or {other.host.name for other in others} <= {
+                        *need.avoid,
+                        worker.host.name,
+                    }:
                         raise Trouble(f"{worker.host.name}: {error}") from error
             need, tries_left = replace(need, avoid={*need.avoid, worker.host.name}), tries_left - 1
 
@@ -227,7 +230,9 @@ class Cluster:
 
         request = Call("target", python=python, image=image)
         is_number = python is not None and "/" not in python and not image
-        lacking = is_number and not any(is_version(one, python or "") for one in own.interpreters)
+        lacking = is_number and not any(
+            is_version(interpreter, python or "") for interpreter in own.interpreters
+        )
         need = Need(same, cost={machine.name: -1})
         if image:
             need = self._prefer_cached(
@@ -274,7 +279,7 @@ class Cluster:
                 (
                     not build
                     or (site, build) in self._paths
-                    or any(one.build == build for one in info.interpreters)
+                    or any(interpreter.build == build for interpreter in info.interpreters)
                 )
                 and (not platform or platform in there.platforms)
                 and (not tools or (there.compiler, there.toolkit) == (machine.compiler, machine.toolkit))
@@ -342,7 +347,9 @@ class Cluster:
             worker.host.upload(request.snapshots, watch)
             if not build:
                 return proxy
-            paths = [one.path for one in worker.info.interpreters if one.build == build]
+            paths = [
+                interpreter.path for interpreter in worker.info.interpreters if interpreter.build == build
+            ]
             path = paths[0] if paths else self._paths[worker.site, build]
             with suppress(Unmet):
                 if proxy.target(proxy.machine, path, None, watch).interpreter.build == build:
@@ -362,7 +369,7 @@ class Cluster:
         with self._busy[file_system]:
             paths = relocated(launch, site.provider.table.data).data.values()
             if new := tuple(path for path in paths if (file_system, path) not in self._fingerprints):
-                need = Need(lambda one, there: _file_system(one, there) == file_system)
+                need = Need(lambda site, there: _file_system(site, there) == file_system)
                 found = self._dispatch(
                     need, lambda worker: worker.host.ask(Call("fingerprint", names=new), watch), watch
                 )

@@ -1,4 +1,4 @@
-"""A `Host` is the client's session with one worker. It sends requests and waits for the replies."""
+"""`Host`, the client's session with one worker. It sends requests and waits for the replies."""
 
 import secrets
 import tempfile

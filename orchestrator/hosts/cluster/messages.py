@@ -1,4 +1,4 @@
-"""The client sends these requests to a worker, and gets these replies.
+"""The client's calls to a worker, and the replies.
 
 They travel as JSON. Dask pickles only the envelope, by reference, so the two sides may run different Pythons.
 """
@@ -30,7 +30,7 @@ class Envelope:
 
 @dataclass(frozen=True)
 class WorkerSettings:
-    """These settings tell a worker how to work for one job."""
+    """How a worker is to work for one job."""
 
     name: str
     """The worker replaces `{node}` in this with its machine's own name."""
@@ -40,7 +40,7 @@ class WorkerSettings:
     slots: int | None = None
     engine: str | None = None
     code: str | None = None
-    """The worker's code must have this digest. It is None if firstbad installed that code itself."""
+    """The worker's code must have this digest. None if firstbad installed that code itself."""
     preemptible: bool = False
     variables: dict[str, str] = field(default_factory=dict, repr=False)
     """The worker sets these environment variables. A shared worker gets none."""
@@ -69,7 +69,7 @@ class Health:
     budget: int
     git: str | None
     index: str | None
-    """This is the error that the worker gets from the index, if there is one."""
+    """The error that the worker gets from the index, if there is one."""
     set_up: SetUp
 
 
@@ -82,7 +82,7 @@ class Call:
     snapshots: tuple[str, ...] = ()
     """The work needs these snapshots. For `receive`, it names the snapshot that this chunk completes."""
     repositories: dict[str, str] = field(default_factory=dict)
-    """This maps the path of each git repository on the client to its snapshot."""
+    """The snapshot of each git repository on the client, by its path."""
     python: str | None = None
     """For `target`, this is the Python to find. Otherwise it is a path that the worker would not find alone."""
     image: str | None = None
@@ -99,7 +99,7 @@ _ERRORS = {kind.__name__: kind for kind in (BadInput, Cancelled, Trouble, Unmet)
 
 @dataclass(frozen=True)
 class ErrorInfo:
-    """This describes an exception that the worker raised, so that the client can raise it again."""
+    """An exception that the worker raised, described so that the client can raise it again."""
 
     kind: str
     reason: str

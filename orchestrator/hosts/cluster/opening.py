@@ -34,7 +34,7 @@ GRACE = 20.0
 
 @dataclass(frozen=True)
 class Demand:
-    """This says what the job needs from its hosts."""
+    """What the job needs from its hosts."""
 
     gpus: int = 0
     """No case needs more GPUs than this. The job waits for a queue if no other host has as many."""
@@ -128,7 +128,7 @@ def _providers(
         queues = [(system, table) for system, tables in systems.items() for table in tables]
         for system, table in queues:
             name = f"{system}:{table.queue}" if table.queue else system
-            if twins := sum(one.name.partition("#")[0] == name for one in providers):
+            if twins := sum(provider.name.partition("#")[0] == name for provider in providers):
                 name += f"#{twins + 1}"
             providers.append(
                 Queue(system, name, table, scheduler, _shared(table, cache), [*demand.secrets, *FORWARDED])

@@ -1,4 +1,4 @@
-"""A provider starts the workers for one entry of the hosts file: an ssh host, a queue or a Dask scheduler."""
+"""Providers, which start the workers for one entry of the hosts file: an ssh host, a queue or a Dask scheduler."""
 
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -20,12 +20,12 @@ class Transport(Protocol):
 
 @dataclass(frozen=True)
 class Worker:
-    """This is a handle on a worker that has joined its scheduler."""
+    """A handle on a worker that has joined its scheduler."""
 
     transport: Transport
     address: str
     gone: Callable[[], str | None]
-    """This returns the reason why the worker has gone, or None while it is there."""
+    """Returns the reason why the worker has gone, or None while it is there."""
     release: Callable[[], None]
     threads: int | None = None
 

@@ -1,4 +1,4 @@
-"""A worker answers requests here. It hands them to a `LocalHost`, as a job without a hosts file does."""
+"""Answer a worker's requests. Hand them to a `LocalHost`, as a job without a hosts file does."""
 
 import asyncio
 import os
@@ -241,9 +241,9 @@ class Session:
     def _here(self, target: Target) -> Target:
         """Return the target with this host's path to its Python. Another host may have described it."""
         found = [
-            one
-            for one in self._host.interpreters(self._host.machine)
-            if one.build == target.interpreter.build
+            interpreter
+            for interpreter in self._host.interpreters(self._host.machine)
+            if interpreter.build == target.interpreter.build
         ]
         return replace(target, interpreter=found[0]) if found and not target.image else target
 

@@ -137,7 +137,7 @@ class SshHost:
 
 
 class SshProcess:
-    """This is one ssh process. Its remote command ends when its standard input closes, even if we are killed."""
+    """One ssh process. Its remote command ends when its standard input closes, even if we are killed."""
 
     def __init__(self, table: SshTable, command: str, tunnels: Sequence[str] = ()) -> None:
         options = [word for name, value in OPTIONS.items() for word in ("-o", f"{name}={value}")]

@@ -1,4 +1,4 @@
-"""The worker table starts workers, lends out their slots, replaces lost ones and sets aside failing hosts."""
+"""Start workers, lend out their slots, replace lost ones and set aside failing hosts."""
 
 import threading
 import time
@@ -23,19 +23,19 @@ IDLE_TIMEOUT = 120.0
 
 @dataclass(eq=False)
 class Site:
-    """A site is one entry of the hosts file, with its workers and its record of failures."""
+    """One entry of the hosts file, with its workers and its record of failures."""
 
     provider: WorkerProvider
     settings: WorkerSettings
     seen: dict[str, WorkerInfo] = field(default_factory=dict)
-    """These are all the machines that the site has had, by name. Future workers are assumed to be like them."""
+    """All the machines that the site has had, by name. Future workers are assumed to be like them."""
     workers: list["LiveWorker"] = field(default_factory=list)
     starting: int = 0
     waiting: int = 0
     failures: int = 0
     problem: str | None = None
     heard: float = field(default_factory=time.monotonic)
-    """This is when a starting worker last made progress."""
+    """When a starting worker last made progress."""
 
     @property
     def exhausted(self) -> bool:
@@ -49,7 +49,7 @@ class Site:
 
 @dataclass(eq=False)
 class LiveWorker:
-    """This tracks a running worker, and how many of its slots and GPUs are in use."""
+    """A running worker, and how many of its slots and GPUs are in use."""
 
     site: Site
     host: Host
@@ -69,15 +69,15 @@ Fits = Callable[[Site, WorkerInfo], bool]
 
 @dataclass(frozen=True)
 class Need:
-    """A need says which workers can take a request, and which of them are preferred."""
+    """Which workers can take a request, and which of them are preferred."""
 
     fits: Fits
     gpus: int | None = None
-    """A probe takes this many GPUs and one slot. It is None for other requests, which take neither."""
+    """A probe takes this many GPUs and one slot. None for other requests, which take neither."""
     avoid: Collection[str] = ()
-    """These hosts are used only if no other fits."""
+    """Hosts that are used only if no other fits."""
     cost: Mapping[str, float] = field(default_factory=dict)
-    """This gives a cost for each host. The cheapest free host is chosen."""
+    """The cost of each host. The cheapest free host is chosen."""
 
 
 class WorkerTable:
@@ -114,14 +114,16 @@ class WorkerTable:
                 for site in self.sites
                 for name, info in site.seen.items()
                 if name not in self.set_aside
-                and (not site.exhausted or any(one.host.name == name for one in site.workers))
+                and (not site.exhausted or any(worker.host.name == name for worker in site.workers))
             ]
 
     def live(self, fits: Fits) -> list[LiveWorker]:
         with self._change:
             workers = (worker for site in self.sites for worker in site.workers)
             return [
-                one for one in workers if not (one.host.lost or one.dismissed) and fits(one.site, one.info)
+                worker
+                for worker in workers
+                if not (worker.host.lost or worker.dismissed) and fits(worker.site, worker.info)
             ]
 
     @contextmanager
@@ -171,10 +173,18 @@ class WorkerTable:
             while True:
                 watch.check()
                 live = self.live(need.fits)
-                others = [one for one in live if one.host.name not in need.avoid and not one.host.is_silent]
+                others = [
+                    worker
+                    for worker in live
+                    if worker.host.name not in need.avoid and not worker.host.is_silent
+                ]
                 if free := [worker for worker in others or live if self._has_capacity(worker, need)]:
                     return min(
-                        free, key=lambda one: (need.cost.get(one.host.name, 0), one.requests / one.info.slots)
+                        free,
+                        key=lambda worker: (
+                            need.cost.get(worker.host.name, 0),
+                            worker.requests / worker.info.slots,
+                        ),
                     )
                 sites = list(dict.fromkeys(site for site, info in self.known() if need.fits(site, info)))
                 for site in sites:

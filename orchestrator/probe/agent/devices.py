@@ -1,4 +1,4 @@
-"""A process records which GPUs it was told to use, since a launcher or a script may have changed that."""
+"""Record which GPUs a process was told to use, since a launcher or a script may have changed that."""
 
 from __future__ import annotations
 

@@ -9,7 +9,7 @@ from .journal import CUT
 FULL, BRIEF = 64_000, 10_000
 """One text may have this many characters: at first, and once a run has recorded a great many."""
 _LONGEST = 2400
-"""This is more of a line than the log's reader looks at, so a cut never changes a signature."""
+"""More of a line than the log's reader looks at, so a cut never changes a signature."""
 
 
 def excerpt(text: str, limit: int = FULL) -> str:

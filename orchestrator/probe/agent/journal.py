@@ -15,10 +15,10 @@ if TYPE_CHECKING:
     from typing import Any
 
 VARIABLE = "FIRSTBAD_AGENT"
-"""This variable names the agent's folder. A process that lacks it is not observed."""
+"""The variable that names the agent's folder. A process that lacks it is not observed."""
 FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 FIELD, END, CUT = "\x1f", "\x1e", "\x1a"
-"""These end a field, an event, and a line that was too long to keep whole."""
+"""The ends of a field, of an event, and of a line that was too long to keep whole."""
 STARTED = time.time()
 
 # freezegun and pyfakefs replace such functions wherever a module has a name for them.

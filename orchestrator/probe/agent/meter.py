@@ -17,12 +17,12 @@ INTERVAL = 0.05
 
 
 class Tree:
-    """This follows a process and all that it starts. Without /proc it sees nothing."""
+    """A process and all that it starts. Without /proc it sees nothing."""
 
     def __init__(self, root: int) -> None:
         self.peak = 0
         self.queued = 0.0
-        """This is the longest that any of them has waited for a core."""
+        """The longest that any of them has waited for a core."""
         self._ours = {root}
         self._others: set[int] = set()
 

@@ -1,4 +1,4 @@
-"""A process that has failed records which program reads its output, as that one may hide its exit code."""
+"""Record which program reads a failed process's output, as that one may hide its exit code."""
 
 from __future__ import annotations
 

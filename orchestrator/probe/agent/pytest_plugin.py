@@ -1,4 +1,4 @@
-"""This plugin records each result of a pytest run. It works from pytest 4.6 on."""
+"""A plugin that records each result of a pytest run. It works from pytest 4.6 on."""
 
 from __future__ import annotations
 

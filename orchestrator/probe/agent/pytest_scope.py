@@ -1,4 +1,4 @@
-"""This plugin makes pytest keep to the probe's scope."""
+"""A plugin that makes pytest keep to the probe's scope."""
 
 from __future__ import annotations
 

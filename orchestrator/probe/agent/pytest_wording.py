@@ -1,4 +1,4 @@
-"""These functions give a failure in the words that pytest prints by default, whatever style was asked for.
+"""A failure in the words that pytest prints by default, whatever style was asked for.
 
 The same reader then makes the same signature from a record as from a log.
 """
@@ -69,7 +69,7 @@ def summary(config: Any, report: Any, name: str) -> str:
 
 
 def subtest(report: Any) -> str:
-    """Return what tells a subtest from its test, such as `(i=1)`. It is empty for any other report."""
+    """Return what tells a subtest from its test, such as `(i=1)`. Empty for any other report."""
     if not hasattr(getattr(report, "context", None), "kwargs"):
         return ""
     return str(report.head_line[len(report.location[2]) :].strip())

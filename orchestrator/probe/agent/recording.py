@@ -1,4 +1,4 @@
-"""A recording covers one run of a test runner, which was not started by a test."""
+"""The recording of one run of a test runner, which was not started by a test."""
 
 from __future__ import annotations
 

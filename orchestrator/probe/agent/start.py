@@ -19,12 +19,16 @@ if os.environ.get("FIRSTBAD_MODULES"):
 
 
 class ImportWatcher:
-    """This finder loads nothing itself. It attaches the agent to a test runner once that is imported."""
+    """A finder that loads nothing itself. It attaches the agent to a test runner once that is imported."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name not in HOOKS or self not in sys.meta_path:
             return None
-        later = [one for one in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(one, "find_spec")]
+        later = [
+            finder
+            for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]
+            if hasattr(finder, "find_spec")
+        ]
         spec: Any = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
         # Only a loader that serves this one module may be changed.
         if spec is not None and getattr(spec.loader, "name", None) == name:

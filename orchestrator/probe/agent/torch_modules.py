@@ -19,7 +19,7 @@ from typing import Any
 from . import journal
 
 VARIABLE = "FIRSTBAD_MODULES"
-"""This variable names the folder for the records. Without it, nothing is wrapped."""
+"""The variable that names the folder for the records. Without it, nothing is wrapped."""
 MOST_CALLS = 5000
 MOST_TENSORS = 8
 PARTS, SAMPLES = 8, 16
@@ -52,7 +52,7 @@ def summaries(named: Any) -> dict[str, Any]:
         found[name] = summary(tensor)
         if len(found) == MOST_TENSORS:
             break
-    return {name: one for name, one in found.items() if one}
+    return {name: summary for name, summary in found.items() if summary}
 
 
 def _tensors(value: Any, path: str) -> Iterator[tuple[str, Any]]:
@@ -93,7 +93,7 @@ class Recorder:
     def _before(self, module: Any, caller: Any, arguments: Any, options: Any) -> dict[str, Any]:
         kind = type(module)
         if not caller and module not in self._names:
-            self._names.update((one, name) for name, one in module.named_modules())
+            self._names.update((submodule, name) for name, submodule in module.named_modules())
         name = self._names.get(module)
         if name is None:
             # It was made on the fly, as a loss often is.
@@ -105,15 +105,20 @@ class Recorder:
             "name": name,
             "classes": [[kind.__module__, kind.__qualname__], *(caller["classes"][:1] if caller else [])],
             "weights": self._weights_of(module),
-            "inputs": summaries({**{names[at]: one for at, one in enumerate(arguments)}, **options}),
+            "inputs": summaries(
+                {**{names[at]: argument for at, argument in enumerate(arguments)}, **options}
+            ),
         }
 
     def _weights_of(self, module: Any) -> dict[str, Any]:
         """Summarise a module's own parameters, unless nothing can have changed them since the last time."""
         own = dict(module.named_parameters(recurse=False))
-        state = [(id(one), 0 if _is_frozen(one) else one._version) for one in own.values()]
+        state = [(id(tensor), 0 if _is_frozen(tensor) else tensor._version) for tensor in own.values()]
         if module.training or self._weights.get(module, [None])[0] != state:
-            self._weights[module] = state, summaries({name: _some_rows(one) for name, one in own.items()})
+            self._weights[module] = (
+                state,
+                summaries({name: _some_rows(tensor) for name, tensor in own.items()}),
+            )
         found: dict[str, Any] = self._weights[module][1]
         return found
 

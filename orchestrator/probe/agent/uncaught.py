@@ -1,4 +1,4 @@
-"""The exception that ends a process is recorded as the process exits.
+"""Record the exception that ends a process, as the process exits.
 
 `sys.excepthook` is left alone: rich and torch replace it, and trio warns if it finds it replaced.
 """

@@ -1,4 +1,4 @@
-"""This hook records and scopes a unittest run, whichever runner and result class it uses."""
+"""A hook that records and scopes a unittest run, whichever runner and result class it uses."""
 
 from __future__ import annotations
 

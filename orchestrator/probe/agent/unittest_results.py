@@ -1,4 +1,4 @@
-"""A listener records what unittest tells its result object."""
+"""Record what unittest tells its result object."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class ResultListener:
         self.recording, self.result = recording, result
         self.patches = Patches()
         self.settled: set[str] = set()
-        """These tests and fixtures have had a result since they were entered."""
+        """The tests and fixtures that have had a result since they were entered."""
         self.subtest_failed = False
         for method, record in {
             "startTest": self._started,

@@ -101,7 +101,7 @@ class UnittestRun:
 
         def is_named(parts: tuple[str, ...]) -> bool:
             named = map(_module_in, getattr(self.program, "testNames", None) or ())
-            return any(f"{'.'.join(parts)}.".startswith(f"{one}.") for one in named)
+            return any(f"{'.'.join(parts)}.".startswith(f"{name}.") for name in named)
 
         if attempt(self._leaves_out, imported, is_named):
             return loader.suiteClass()

@@ -1,4 +1,4 @@
-"""Each process records which Python it is, and where it finds the modules of the lock."""
+"""Record which Python a process is, and where it finds the modules of the lock."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 PYTHON = "FIRSTBAD_PYTHON"
-"""This variable names the environment's own interpreter."""
+"""The variable that names the environment's own interpreter."""
 
 
 class Witness:
@@ -24,7 +24,9 @@ class Witness:
         # Python has not yet added the script's folder, so the rest of its path is what is installed.
         added = os.environ.get("PYTHONPATH", "").split(os.pathsep)
         given = {os.path.abspath(folder) for folder in added}
-        self._installed = tuple(one + os.sep for one in sys.path if one not in given or "-packages" in one)
+        self._installed = tuple(
+            folder + os.sep for folder in sys.path if folder not in given or "-packages" in folder
+        )
         self._scratch = os.path.dirname(journal.FOLDER) + os.sep
         self._finder: Any = sys.modules["_frozen_importlib_external"].PathFinder
         self.is_foreign = not _is_own_python()

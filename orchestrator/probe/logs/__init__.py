@@ -1,1 +1,1 @@
-"""This package reads a reproducer's output, and finds the failure that it is about."""
+"""Read a reproducer's output, and find the failure that it is about."""

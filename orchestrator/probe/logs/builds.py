@@ -1,4 +1,4 @@
-"""This module reads uv's report of a failed build: which package it was, and the error at the root of it."""
+"""Read uv's report of a failed build: which package it was, and the error at the root of it."""
 
 import re
 import textwrap

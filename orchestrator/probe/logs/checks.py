@@ -1,4 +1,4 @@
-"""The checks of a run are read from its log where no agent recorded them, as in a format-1 store."""
+"""Read the checks of a run from its log where no agent recorded them, as in a format-1 store."""
 
 from orchestrator.model.checks import Checks
 from orchestrator.probe.logs.cleaning import LogLine, by_writer, clean

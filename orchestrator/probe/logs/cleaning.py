@@ -55,7 +55,7 @@ _LOGGED = re.compile(
 class LogLine(NamedTuple):
     number: int
     writer: str
-    """This is the prefix that a launcher gave the line, such as `[rank1]:`, if it has one."""
+    """The prefix that a launcher gave the line, such as `[rank1]:`, if it has one."""
     text: str
 
 
@@ -118,16 +118,16 @@ def _unglue(text: str) -> Iterator[str]:
     yield text[start:]
 
 
-# rich's boxed tracebacks are made plain. rich wraps a long path within the box, and a long message below it.
-
-
 class Box:
-    """A box reads one traceback a row at a time, from under its top edge to the end of the message's first line."""
+    """One of rich's boxed tracebacks, read by rows from under its top edge to the end of the message's first line.
+
+    rich wraps a long path within the box, and a long message below it.
+    """
 
     def __init__(self, width: int) -> None:
         self.width = width
         self.closed = False
-        """This is true if its bottom edge has come."""
+        """Whether its bottom edge has come."""
         self.ended = False
         self._rows: list[str] = []
 

@@ -10,7 +10,7 @@ from orchestrator.model.signature import Frame, Signature
 
 NAME = r"[A-Za-z_][\w.<>]{0,200}"
 ERROR_NAME = r"(?:[A-Za-z_][\w.<>]{0,200}?)?(?:Error|Exception|ExceptionGroup|Interrupt|Exit)"
-"""This matches a name that can hardly be anything but an exception's."""
+"""A name that can hardly be anything but an exception's."""
 
 _HEADLINE = re.compile(rf"({NAME})(?::(?: (.*))?)?")
 _MESSAGE_LINES = 60
@@ -36,7 +36,7 @@ _ANY_COMPARISON = re.compile(
 
 
 class Relation(Enum):
-    """A relation says how an exception is tied to the one printed before it."""
+    """How an exception is tied to the one printed before it."""
 
     NONE = auto()
     CAUSED = auto()

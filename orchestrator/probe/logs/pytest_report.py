@@ -1,4 +1,4 @@
-"""This module reads pytest's terminal report, at any verbosity and in any `--tb` style."""
+"""Read pytest's terminal report, at any verbosity and in any `--tb` style."""
 
 import re
 from collections import Counter, defaultdict, deque

@@ -1,4 +1,4 @@
-"""This module finds the one failure that a log is about, among all that it shows."""
+"""Find the one failure that a log is about, among all that it shows."""
 
 import re
 import signal

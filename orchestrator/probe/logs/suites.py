@@ -15,7 +15,7 @@ _WHOLE_ERRORS = 300
 class FailedTest:
     name: str
     chain: list[Raised]
-    """This is empty if the report names the test but not its error."""
+    """Empty if the report names the test but not its error."""
 
 
 @dataclass(frozen=True)
@@ -24,14 +24,14 @@ class Suite:
     idle: str = ""
     """If no test ran, this sentence says why."""
     misuse: str = ""
-    """This is the runner's complaint about its command line."""
+    """The runner's complaint about its command line."""
     reached: int = 0
     """The run came to this many tests, whatever their results."""
     left_out: int = 0
-    """This many tests were skipped, deselected or expected to fail."""
+    """How many tests were skipped, deselected or expected to fail."""
     passed: tuple[str, ...] = ()
     names_passes: bool = False
-    """This is true if `passed` holds every test that passed."""
+    """Whether `passed` holds every test that passed."""
 
 
 def error_of(chain: list[Raised]) -> Signature:
@@ -51,7 +51,7 @@ class Tally:
     groups: set[str] = field(default_factory=set)
     crashed: set[str] = field(default_factory=set)
     unproven: set[str] = field(default_factory=set)
-    """These tests have not passed, whatever was reported: a subtest failed, or a rank never finished."""
+    """The tests that have not passed, whatever was reported: a subtest failed, or a rank never finished."""
     stopped_early: bool = False
     names_passes: bool = True
     implies_subtests: bool = False

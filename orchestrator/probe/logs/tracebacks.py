@@ -1,4 +1,4 @@
-"""This module reads Python's tracebacks from one process's lines, with or without their indentation."""
+"""Read Python's tracebacks from one process's lines, with or without their indentation."""
 
 import re
 from collections import Counter, deque
@@ -51,10 +51,10 @@ _OWED = 30
 
 @dataclass
 class Traceback:
-    """A traceback holds the exceptions that were printed together, in the order of the log."""
+    """The exceptions that were printed together, in the order of the log."""
 
     intro: str
-    """This is the line before, which may say that a logger or a thread printed it."""
+    """The line before, which may say that a logger or a thread printed it."""
     first: int
     last: int
     """It spans these lines, counting those that may be its message."""
@@ -75,13 +75,13 @@ class _Reader:
         self.lines = lines
         self.found: list[Traceback] = []
         self.calls: list[StackEntry] | None = None
-        """This is the stack being read, until its error line comes."""
+        """The stack being read, until its error line comes."""
         self.start = 0
         self.last_of_stack = 0
         self.headed = False
         self.link = Relation.NONE
         self.speaking: Raised | None = None
-        """This is the exception whose message the next line may continue."""
+        """The exception whose message the next line may continue."""
         self.gutter = False
         self.in_group = False
         self.awaited: Raised | None = None
@@ -232,15 +232,13 @@ def _margin(text: str) -> int:
     return len(text) - len(text.lstrip())
 
 
-# The tracebacks of ranks that wrote to one stream at once are untangled into one.
-#
-# Before Python 3.13 an indent, a source line, the exception's name, the colon and the message are separate
-# writes, so two ranks can give `KeyErrorKeyError: : 'x''x'` with pieces of a slower rank's stack in between.
-# The way in is that the fastest rank prints every source line before any rank prints the exception's name.
-
-
 def untangled(lines: list[LogLine]) -> list[LogLine]:
-    """Return the same lines, with each run of interleaved tracebacks replaced by one."""
+    """Return the same lines, with each run of interleaved tracebacks replaced by one.
+
+    Before Python 3.13 an indent, a source line, the exception's name, the colon and the message are separate
+    writes, so two ranks can give `KeyErrorKeyError: : 'x''x'` with pieces of a slower rank's stack in between.
+    The way in is that the fastest rank prints every source line before any rank prints the exception's name.
+    """
     clean: list[LogLine] = []
     at = 0
     while at < len(lines):
@@ -273,17 +271,17 @@ def _is_joined(lines: list[LogLine], start: int) -> bool:
 
 
 class _ChainPart:
-    """A stage is one exception of the chain that every rank prints."""
+    """One exception of the chain that every rank prints."""
 
     def __init__(self, marker: str = "") -> None:
         self.marker = marker
         self.name = ""
         self.named = 0
-        """This many ranks have printed the name."""
+        """How many ranks have printed the name."""
         self.stack: dict[str, str] = {}
-        """This holds each frame's line, with its source."""
+        """Each frame's line, with its source."""
         self.pieces: deque[str] = deque(maxlen=_OWED)
-        """These came before the name: source lines, and the exception's module."""
+        """What came before the name: source lines, and the exception's module."""
         self.after: list[str] = []
 
     def add(self, text: str) -> None:

@@ -1,4 +1,4 @@
-"""This module recognises failures that the host or the network is to blame for, and no version."""
+"""Recognise failures that the host or the network is to blame for, and no version."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -144,13 +144,11 @@ def _blame(error: str) -> str | None:
     return None
 
 
-# This module recognises a fault of the host that a program started by the reproducer has met.
-#
-# The reproducer then fails with only an exit code to show, and the cause is in the other program's own words.
-
-
 def child_trouble(signature: Signature, said: Sequence[str], expect: str | None) -> str | None:
-    """Return a sentence, if the lines before this failure show that it is the host's. `expect` overrides that."""
+    """Return a sentence, if the lines before this failure show that it is the host's. `expect` overrides that.
+
+    The reproducer then fails with only an exit code to show, and the cause is in the other program's own words.
+    """
     if signature.kind == "timeout" or (expect and signature.matches(expect)):
         return None
     starting = any(frame.function == "_execute_child" for frame in signature.frames[-1:])

@@ -1,4 +1,4 @@
-"""This module reads the report of `unittest`'s text runner."""
+"""Read the report of `unittest`'s text runner."""
 
 import re
 from collections.abc import Iterator

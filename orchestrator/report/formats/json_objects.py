@@ -58,7 +58,7 @@ def comparison_json(comparison: Comparison) -> dict[str, Any]:
 
 
 def finding_json(finding: Finding) -> dict[str, Any]:
-    """The keys of a bisection and of a blame are both always there."""
+    """Describe a finding. The keys of a bisection and of a blame are both always there."""
     return {
         "id": finding.id,
         "case": finding.case,

@@ -148,7 +148,10 @@ def _case(case: str, entries: Sequence[Entry], table: Table, legend: Legend) -> 
         yield f"With {_escape(describe(grid.fixed))}."
     yield _grid(grid, table, legend)
     ranges = bad_ranges(entries, table.run.axes, legend)
-    lines = [f"- {one.state.emoji} {_escape(one.sentence)}{_failure(one.failure)}" for one in ranges]
+    lines = [
+        f"- {bad_range.state.emoji} {_escape(bad_range.sentence)}{_failure(bad_range.failure)}"
+        for bad_range in ranges
+    ]
     yield "\n".join(lines) or without_failures(entries)
 
 

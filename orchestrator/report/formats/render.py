@@ -45,8 +45,8 @@ def _matrix_json(table: Table, publication: Publication) -> dict[str, Any]:
     }
     for name, entries in table.cases.items():
         cases.setdefault(name, {"summary": "", "source": None})["bad_ranges"] = [
-            {"mark": one.failure.mark if one.failure else None, "sentence": one.sentence}
-            for one in bad_ranges(entries, run.axes, publication.legend)
+            {"mark": bad_range.failure.mark if bad_range.failure else None, "sentence": bad_range.sentence}
+            for bad_range in bad_ranges(entries, run.axes, publication.legend)
         ]
     return {
         "name": run.matrix,

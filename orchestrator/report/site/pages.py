@@ -1,4 +1,4 @@
-"""This writes the static site: the answer, a grid for each case, and a page for each finding."""
+"""Write the static site: the answer, a grid for each case, and a page for each finding."""
 
 import base64
 import hashlib
@@ -55,7 +55,7 @@ BYTE_ORDER_MARK = "\ufeff"
 
 @dataclass(frozen=True)
 class Section:
-    """This is one case of one matrix."""
+    """One case of one matrix."""
 
     key: str
     name: str

@@ -32,7 +32,7 @@ class Plot:
     columns: tuple[Column, ...]
     ticks: tuple[tuple[float, str], ...]
     band: tuple[float, float] | None
-    """This has its top and its height. There is none if the runs of one version are all alike."""
+    """Its top and its height. There is none if the runs of one version are all alike."""
     edges: tuple[float, ...]
     """Each shift has a line."""
 
@@ -96,4 +96,7 @@ def _ticks(low: float, high: float) -> list[tuple[float, str]]:
     power = floor(log10((high - low) / 3))
     step = max(factor * 10.0**power for factor in (1, 2, 5) if factor * 10.0**power <= (high - low) / 3)
     numbers = [step * count for count in range(ceil(low / step), floor(high / step) + 1)]
-    return [(one, f"{one:,.{max(-power, 0)}f}" if -10 < power < 6 else f"{one:.10g}") for one in numbers]
+    return [
+        (number, f"{number:,.{max(-power, 0)}f}" if -10 < power < 6 else f"{number:.10g}")
+        for number in numbers
+    ]

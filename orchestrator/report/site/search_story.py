@@ -45,7 +45,7 @@ SHORTEST_GAP = 3
 class ShownSide:
     is_good: bool
     name: str
-    """This is how the user described it, or else the cell of a matrix that it was."""
+    """How the user described it, or else the cell of a matrix that it was."""
     details: str
 
 
@@ -126,16 +126,16 @@ def _result(step: Step, probe: Probe, finding: Finding) -> str:
 
 @dataclass(frozen=True)
 class Stop:
-    """This is one version, or a run of versions that were not probed."""
+    """One version, or a run of versions that were not probed."""
 
     values: tuple[str, ...]
     kind: str
-    """This is a `Mark`'s value, `mixed` for both good and bad, or `unprobed`."""
+    """A `Mark`'s value, `mixed` for both good and bad, or `unprobed`."""
     probes: tuple[int, ...] = ()
-    """These are their places in the search, from 1."""
+    """Their places in the search, from 1."""
     role: str = ""
     edge: bool = False
-    """This says whether the behaviour changes just before this version, or the range in which it does ends there."""
+    """Whether the behaviour changes just before this version, or the range in which it does ends there."""
 
 
 def probe_numbers(finding: Finding) -> dict[str, int]:

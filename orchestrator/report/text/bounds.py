@@ -1,4 +1,4 @@
-"""This puts a project's bounds into words and into JSON."""
+"""A project's bounds, in words and in JSON."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -14,7 +14,7 @@ BOUND_HEADINGS = ("package", "declared", "oldest passing", "newest passing", "no
 
 
 def bounds_headline(bounds: Sequence[Bound]) -> str:
-    untrue = [one.name for one in bounds if not one.holds]
+    untrue = [bound.name for bound in bounds if not bound.holds]
     if len(untrue) > 1:
         return f"The declared ranges of {listed(untrue)} are untrue."
     return (
@@ -25,14 +25,14 @@ def bounds_headline(bounds: Sequence[Bound]) -> str:
 def bound_rows(bounds: Sequence[Bound]) -> list[tuple[str, ...]]:
     return [
         (
-            one.name,
-            one.declared or "any",
-            one.oldest_passing or "",
-            one.newest_passing or "",
-            counted(len(one.not_run), "release") if one.not_run else "none",
-            "holds" if one.holds else f"untrue: should be {one.corrected}",
+            bound.name,
+            bound.declared or "any",
+            bound.oldest_passing or "",
+            bound.newest_passing or "",
+            counted(len(bound.not_run), "release") if bound.not_run else "none",
+            "holds" if bound.holds else f"untrue: should be {bound.corrected}",
         )
-        for one in bounds
+        for bound in bounds
     ]
 
 
@@ -42,22 +42,25 @@ def bound_facts(bounds: Sequence[Bound]) -> Iterator[tuple[str, str]]:
         oldest, newest = bound.passing[0], bound.passing[-1]
         below, above = _beside(bound)
         inside = [
-            one
-            for one in bound.failing
-            if Version(oldest.version) < Version(one.version) < Version(newest.version)
+            tested
+            for tested in bound.failing
+            if Version(oldest.version) < Version(tested.version) < Version(newest.version)
         ]
-        for one in filter(None, [*below, *inside, *above]):
-            yield "fails" if one in bound.failing else "not tested", f"{bound.name} {one.version}: {one.text}"
+        for tested in filter(None, [*below, *inside, *above]):
+            yield (
+                "fails" if tested in bound.failing else "not tested",
+                f"{bound.name} {tested.version}: {tested.text}",
+            )
         allowed = [
-            one.version
-            for one in bound.untested
-            if one.version in SpecifierSet(bound.declared) and one not in (*below, *above)
+            tested.version
+            for tested in bound.untested
+            if tested.version in SpecifierSet(bound.declared) and tested not in (*below, *above)
         ]
         if allowed:
             yield "not tested", f"{bound.name} {first_few(allowed)}, which the project allows"
-        for one in bound.passing:
-            if one.text and (one in (oldest, newest) or one.version in SpecifierSet(bound.declared)):
-                yield "passes", f"{bound.name} {one.version}, {one.text}"
+        for tested in bound.passing:
+            if tested.text and (tested in (oldest, newest) or tested.version in SpecifierSet(bound.declared)):
+                yield "passes", f"{bound.name} {tested.version}, {tested.text}"
 
 
 def bound_json(bound: Bound) -> dict[str, Any]:
@@ -71,11 +74,13 @@ def bound_json(bound: Bound) -> dict[str, Any]:
 
 def _beside(bound: Bound) -> tuple[list[Tested], list[Tested]]:
     """Return, for each side, the nearest release that did not pass and the nearest that failed."""
-    others = sorted((*bound.failing, *bound.untested), key=lambda one: Version(one.version))
-    below = [one for one in reversed(others) if Version(one.version) < Version(bound.passing[0].version)]
-    above = [one for one in others if Version(one.version) > Version(bound.passing[-1].version)]
+    others = sorted((*bound.failing, *bound.untested), key=lambda tested: Version(tested.version))
+    below = [
+        tested for tested in reversed(others) if Version(tested.version) < Version(bound.passing[0].version)
+    ]
+    above = [tested for tested in others if Version(tested.version) > Version(bound.passing[-1].version)]
     first, second = (
-        list(dict.fromkeys([*side[:1], *[one for one in side if one in bound.failing][:1]]))
+        list(dict.fromkeys([*side[:1], *[tested for tested in side if tested in bound.failing][:1]]))
         for side in (below, above)
     )
     return first, second

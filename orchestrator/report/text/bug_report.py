@@ -26,13 +26,12 @@ _SETTINGS = ("pyproject.toml", "setup.cfg", "pytest.ini", "tox.ini")
 _LANGUAGES = {".py": "python", ".sh": "sh", ".mk": "make"}
 
 
-# Choose the files that a bug report shows. It shows only code, as the user's other files may be private.
-
-
 @dataclass(frozen=True)
 class ReproducerFiles:
+    """The files that a bug report shows: only code, as the user's other files may be private."""
+
     shown: dict[str, str] = field(default_factory=dict)
-    """This has the text of each file, by its path."""
+    """The text of each file, by its path."""
     left_out: tuple[str, ...] = ()
 
 

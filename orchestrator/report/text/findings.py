@@ -122,7 +122,10 @@ def _release(cause: ExplainedFailure) -> str:
         return abbreviated(f"fixed in {cause.first_fixed}")
     if not cause.culprits:
         return abbreviated(f"{cause.last_good} -> {cause.first_bad}") if cause.first_bad else ""
-    spans = (one.first_bad or f"{one.good or 'absent'} -> {one.bad or 'absent'}" for one in cause.culprits)
+    spans = (
+        culprit.first_bad or f"{culprit.good or 'absent'} -> {culprit.bad or 'absent'}"
+        for culprit in cause.culprits
+    )
     return abbreviated(" with ".join(spans))
 
 
@@ -220,7 +223,7 @@ def _shift(finding: Finding, difference: Difference) -> str:
     if finding.result is not Verdict.FOUND:
         subject = f"Something in {name} after {before} and no later than {value}"
     if finding.culprit not in (None, finding.axis):
-        culprit = next((_culprit_name(one) for one in finding.culprits), finding.culprit)
+        culprit = next((_culprit_name(culprit) for culprit in finding.culprits), finding.culprit)
         return f"{culprit} {effect}. It comes in with {name} {value}."
     if finding.culprit is None and finding.axis not in SETTING_AXES:
         return f"{subject}, or a package that moved with it, {effect}."
@@ -263,7 +266,11 @@ def _boundary(finding: Finding) -> Iterator[tuple[str, str]]:
 
 
 def _culprits(finding: Finding) -> Iterator[tuple[str, str]]:
-    if finding.axis and finding.culprit not in (None, finding.axis, *(one.name for one in finding.culprits)):
+    if finding.axis and finding.culprit not in (
+        None,
+        finding.axis,
+        *(culprit.name for culprit in finding.culprits),
+    ):
         move = next((move for move in finding.moved if move.name == finding.culprit), None)
         yield "culprit", str(move or finding.culprit)
     for culprit in finding.culprits:
@@ -291,7 +298,12 @@ def _gaps(finding: Finding) -> Iterator[tuple[str, str]]:
 
 
 def _surroundings(finding: Finding) -> Iterator[tuple[str, str]]:
-    named = {finding.axis, finding.culprit, *finding.companions, *(one.name for one in finding.culprits)}
+    named = {
+        finding.axis,
+        finding.culprit,
+        *finding.companions,
+        *(culprit.name for culprit in finding.culprits),
+    }
     others = [str(move) for move in finding.moved if move.name not in named]
     compared = finding.axis and finding.good_probe and finding.bad_probe and not finding.pairs
     alone = compared and all(move.name == finding.axis for move in finding.moved)

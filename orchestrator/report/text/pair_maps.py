@@ -1,4 +1,4 @@
-"""This puts the map of two packages into words and into cells, for the terminal and the site alike."""
+"""The map of two packages in words and in cells, for the terminal and the site alike."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -90,9 +90,9 @@ def rules(pairs: PairMap, failure: int) -> list[str]:
     for row in range(len(pairs.seconds)):
         results = {column: pairs.at(row, column) for column in range(len(pairs.firsts))}
         fails = {
-            at: failure in one.fails
-            for at, one in results.items()
-            if one.outcome is not Outcome.UNINSTALLABLE
+            at: failure in result.fails
+            for at, result in results.items()
+            if result.outcome is not Outcome.UNINSTALLABLE
         }
         if groups and any(fails.values()) == any(groups[-1][1].values()) and _agree(groups[-1][1], fails):
             groups[-1][0].append(row)
@@ -103,8 +103,8 @@ def rules(pairs: PairMap, failure: int) -> list[str]:
     return [_rule(pairs, some, rows, fails) for some, fails in groups if any(fails.values())]
 
 
-def _agree(one: dict[int, bool], other: dict[int, bool]) -> bool:
-    return all(one.get(column, fails) == fails for column, fails in other.items())
+def _agree(first: dict[int, bool], other: dict[int, bool]) -> bool:
+    return all(first.get(column, fails) == fails for column, fails in other.items())
 
 
 def _rule(pairs: PairMap, rows: list[int], all_rows: list[int], fails: dict[int, bool]) -> str:

@@ -1,4 +1,4 @@
-"""This puts an upgrade into words, into JSON, and into the body of a pull request."""
+"""An upgrade in words, in JSON, and as the body of a pull request."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -22,7 +22,9 @@ def headline(upgrade: Upgrade) -> str:
         start = (
             "Nothing can be upgraded" if upgrade.held_back else "Everything is as new as the project allows"
         )
-    held = f", with {listed([one.name for one in upgrade.held_back])} held back" if upgrade.held_back else ""
+    held = (
+        f", with {listed([held.name for held in upgrade.held_back])} held back" if upgrade.held_back else ""
+    )
     return f"{start}{held}."
 
 
@@ -32,7 +34,7 @@ def proof(upgrade: Upgrade) -> str:
 
 
 def held_rows(upgrade: Upgrade) -> list[tuple[str, ...]]:
-    return [(one.name, one.to, one.newest, one.reason, one.error) for one in upgrade.held_back]
+    return [(held.name, held.to, held.newest, held.reason, held.error) for held in upgrade.held_back]
 
 
 def upgraded_rows(upgrade: Upgrade) -> list[tuple[str, ...]]:
@@ -40,9 +42,9 @@ def upgraded_rows(upgrade: Upgrade) -> list[tuple[str, ...]]:
 
 
 def notes(upgrade: Upgrade) -> Iterator[str]:
-    for one in upgrade.held_back:
-        if one.not_run:
-            yield f"{one.name} {first_few(one.not_run)} may work too, and were not tried."
+    for held in upgrade.held_back:
+        if held.not_run:
+            yield f"{held.name} {first_few(held.not_run)} may work too, and were not tried."
     yield from upgrade.notes
     if upgrade.obstacle:
         yield upgrade.obstacle
@@ -55,8 +57,8 @@ def upgrade_json(upgrade: Upgrade) -> dict[str, Any]:
         "reason": upgrade.reason or None,
         "incomplete": upgrade.incomplete,
         "python": upgrade.python,
-        "upgraded": [{"name": one.name, "from": one.before, "to": one.after} for one in upgrade.upgraded],
-        "held_back": [{**vars(one), "error": one.error or None} for one in upgrade.held_back],
+        "upgraded": [{"name": move.name, "from": move.before, "to": move.after} for move in upgrade.upgraded],
+        "held_back": [{**vars(held), "error": held.error or None} for held in upgrade.held_back],
         "constraints": list(upgrade.constraints),
         "written": list(map(str, upgrade.written)),
         "not_written": upgrade.obstacle or None,
@@ -82,10 +84,10 @@ def _parts(upgrade: Upgrade) -> Iterator[str]:
             [*map(markup.plain, row[:-1]), row[-1] and markup.code(row[-1])] for row in held_rows(upgrade)
         )
         yield markup.table(HELD_HEADINGS, rows)
-    for one in upgrade.held_back:
-        if len(one.tests) > 1:
-            yield f"<details><summary>Tests that a newer {one.name} breaks</summary>"
-            yield markup.fenced(first_few(one.tests, 50).replace(", ", "\n"))
+    for held in upgrade.held_back:
+        if len(held.tests) > 1:
+            yield f"<details><summary>Tests that a newer {held.name} breaks</summary>"
+            yield markup.fenced(first_few(held.tests, 50).replace(", ", "\n"))
             yield "</details>"
     if upgrade.upgraded:
         yield markup.table(UPGRADED_HEADINGS, ([*map(markup.plain, row)] for row in upgraded_rows(upgrade)))

@@ -1,1 +1,1 @@
-"""These modules say whether two measurements differ by more than their noise. They are imported only when needed."""
+"""Whether two measurements differ by more than their noise. These modules are imported only when needed."""

@@ -41,7 +41,7 @@ class Noisy:
     def likeliest(cls, source: Steady, good: Runs, bad: Runs) -> "Noisy | None":
         """Pick the varying number that parts the ends best. Among many, it has to part them clearly."""
         ratios = {}
-        runs = [source.values(one) for one in (*good, *bad)]
+        runs = [source.values(run) for run in (*good, *bad)]
         names = [name for name, wobble in source.wobbles.items() if np.any(wobble.ignored)]
         for name in list(runs[0].arrays) if source.quantity.is_cost else names:
             if all(
@@ -66,9 +66,11 @@ class Noisy:
 
     def numbers(self, runs: Runs) -> list[float]:
         """Return the number from each run that has it."""
-        arrays = (self.source.values(one).arrays.get(self.name) for one in runs)
+        arrays = (self.source.values(run).arrays.get(self.name) for run in runs)
         found = (
-            float(one.elements[self.position]) for one in arrays if one and one.elements.size > self.position
+            float(array.elements[self.position])
+            for array in arrays
+            if array and array.elements.size > self.position
         )
         return list(filter(isfinite, found))
 

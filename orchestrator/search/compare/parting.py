@@ -18,13 +18,13 @@ _ROUNDING_OF_FLOAT32 = 1e-5
 
 Summaries = Mapping[str, Mapping[str, Any]]
 Source = tuple[str, str]
-"""This is a class's module and its name."""
+"""A class's module and its name."""
 
 
 class Found(NamedTuple):
     parting: Parting
     sources: list[tuple[Source, Source]]
-    """These are the module's old and new class, and then those of its caller."""
+    """The module's old and new class, and then those of its caller."""
 
 
 def first_parting(before: str, after: str) -> Found | None:
@@ -39,7 +39,7 @@ def first_parting(before: str, after: str) -> Found | None:
     largest = max(distances, default=0.0)
     given_other_inputs = None
     for (a, b), distance in zip(pairs, distances, strict=True):
-        dtype = next((one["dtype"] for one in b["outputs"].values()), "")
+        dtype = next((output["dtype"] for output in b["outputs"].values()), "")
         rounding = min(largest / FAR_LESS, _ROUNDING.get(dtype, _ROUNDING_OF_FLOAT32))
         if distance <= rounding:
             continue
@@ -89,7 +89,7 @@ def _distance(old: Summaries, new: Summaries, *, of_outputs: bool = False) -> fl
 def _between(a: Mapping[str, Any], b: Mapping[str, Any]) -> float:
     if a["size"] != b["size"]:
         return inf
-    norm = max((one for one in (a["norm"], b["norm"]) if isfinite(one)), default=0.0)
+    norm = max((norm for norm in (a["norm"], b["norm"]) if isfinite(norm)), default=0.0)
     typical = norm / sqrt(a["size"] or 1)
     totals = zip([a["norm"], *a["parts"]], [b["norm"], *b["parts"]], strict=True)
     samples = zip(a["samples"], b["samples"], strict=True)

@@ -37,12 +37,9 @@ _SAFETENSORS = {"BOOL": "?", "C64": "<c8", "BF16": "<u2"} | {
 }
 
 
-# Read a file of arrays. Nothing is unpickled.
-
-
 class Array(NamedTuple):
     elements: NDArray[Any]
-    """These are flat. A complex number is two of them, and a record or a string is its bytes."""
+    """Flat. A complex number is two of them, and a record or a string is its bytes."""
     shape: tuple[int, ...]
     dtype: str = ""
 
@@ -126,7 +123,7 @@ class Wobble:
 class _Moved:
     name: str
     size: float
-    """This is the relative change. It is infinite for a NaN, a shape or a dtype."""
+    """The relative change. Infinite for a NaN, a shape or a dtype."""
     positions: Sequence[int] = ()
     """The first of these moved most. There are none if the arrays cannot be lined up."""
     other_name: str | None = None
@@ -154,9 +151,12 @@ class Steady:
                 lines = self.text.without(read_lines(measurement.text, self._suffix))
                 named = numbers_in(lines)
                 arrays = {
-                    name: Array(np.array([n for n, _ in one]), (len(one),)) for name, one in named.items()
+                    name: Array(np.array([n for n, _ in numbers]), (len(numbers),))
+                    for name, numbers in named.items()
                 }
-                found = Values(arrays, lines, {name: [row for _, row in one] for name, one in named.items()})
+                found = Values(
+                    arrays, lines, {name: [row for _, row in numbers] for name, numbers in named.items()}
+                )
             self._values[measurement] = found
         return self._values[measurement]
 
@@ -164,7 +164,7 @@ class Steady:
     def text(self) -> VaryingText:
         groups = () if self._suffix in ARRAY_FILES else self.groups
         return VaryingText.learnt(
-            [read_lines(one.text, self._suffix) for one in dict.fromkeys(runs)] for runs in groups
+            [read_lines(run.text, self._suffix) for run in dict.fromkeys(runs)] for runs in groups
         )
 
     @cached_property
@@ -231,7 +231,9 @@ class Steady:
         return (self.quantity.atol or 0) + (self.quantity.rtol or 0) * np.abs(np.nan_to_num(numbers))
 
     def _moved(self, old: Values, new: Values) -> Iterator[_Moved]:
-        unusable = {name for name, one in self.wobbles.items() if one.is_erratic and one.ignored is True}
+        unusable = {
+            name for name, wobble in self.wobbles.items() if wobble.is_erratic and wobble.ignored is True
+        }
         names = [name for name in old.arrays | new.arrays if name not in unusable]
         pairs = [(name, name) for name in names if name in old.arrays and name in new.arrays]
         gone, come = ([name for name in names if name not in side.arrays] for side in (new, old))
@@ -249,7 +251,7 @@ class Steady:
         if old.arrays[name][1:] != new.arrays[other][1:]:
             return _Moved(name, np.inf, other_name=other)
         a, b = old.numbers(name), new.numbers(other)
-        gap, wobble = _gap(a, b), _joined(*(self.wobbles.get(one, Wobble()) for one in (name, other)))
+        gap, wobble = _gap(a, b), _joined(*(self.wobbles.get(key, Wobble()) for key in (name, other)))
         if old.arrays[name].elements.dtype.kind in "iu":
             gap = np.maximum(gap, old.arrays[name].elements != new.arrays[other].elements)
         sizes = np.where(gap > 0, gap / np.maximum(_sizes(a, b), np.finfo(float).tiny), 0)
@@ -292,12 +294,12 @@ def _gap(a: Floats, b: Floats) -> Floats:
 
 def _sizes(a: Floats, b: Floats) -> Floats:
     """Return what each change is relative to. A number near zero has the rounding errors of its neighbours."""
-    sizes: Floats = np.maximum(*(np.abs(np.nan_to_num(one, posinf=0, neginf=0)) for one in (a, b)))
+    sizes: Floats = np.maximum(*(np.abs(np.nan_to_num(array, posinf=0, neginf=0)) for array in (a, b)))
     return np.maximum(sizes, np.median(sizes)) if sizes.size else sizes
 
 
 def _joined(a: Wobble, b: Wobble) -> Wobble:
-    shapes = {np.shape(one.ignored) for one in (a, b)} - {()}
+    shapes = {np.shape(wobble.ignored) for wobble in (a, b)} - {()}
     everything = a.ignored is True or b.ignored is True or len(shapes) > 1
     return Wobble(
         True if everything else a.ignored | b.ignored, max(a.slack, b.slack), a.is_erratic or b.is_erratic
@@ -316,8 +318,8 @@ def _in_order(values: Values) -> list[float]:
     return [
         n
         for line in values.lines
-        for one in numbers_in([TextLine(line.text, "all")]).values()
-        for n, _ in one
+        for numbers in numbers_in([TextLine(line.text, "all")]).values()
+        for n, _ in numbers
     ]
 
 
@@ -344,11 +346,11 @@ def _shown(lines: Sequence[Any]) -> str:
 
 
 def _of_values(moved: Sequence[_Moved], old: Values, new: Values) -> Difference:
-    names = [one.name for one in moved], [one.other_name or one.name for one in moved]
+    names = [change.name for change in moved], [change.other_name or change.name for change in moved]
     before, after = (_places(side, its, moved) for side, its in zip((old, new), names, strict=True))
     difference = Difference("values", _shown(before), _shown(after))
     # The first number that is printed is likelier than the largest change to be what the user watches.
-    first = next((one for one in moved if one.positions), None)
+    first = next((change for change in moved if change.positions), None)
     if not first:
         return difference
     at = first.positions[0]
@@ -360,24 +362,24 @@ def _of_values(moved: Sequence[_Moved], old: Values, new: Values) -> Difference:
 def _places(values: Values, names: Sequence[str], moved: Sequence[_Moved]) -> list[str]:
     """Describe each place that moved: by its line in a text, and else by its index in an array."""
     places = []
-    for name, one in zip(names, moved, strict=True):
+    for name, change in zip(names, moved, strict=True):
         if name not in values.arrays:
             places.append(f"{name or 'the number'}: absent")
             continue
         array, rows = values.arrays[name], values.rows.get(name, [])
-        is_listed = bool(rows and values.lines[rows[0]].place) and (len(rows) > 1 or not one.positions)
-        if rows and not is_listed and (one.positions or len(set(rows)) == 1):
-            places += [str(values.lines[rows[at]]) for at in one.positions or [0]]
-        elif not one.positions:
+        is_listed = bool(rows and values.lines[rows[0]].place) and (len(rows) > 1 or not change.positions)
+        if rows and not is_listed and (change.positions or len(set(rows)) == 1):
+            places += [str(values.lines[rows[at]]) for at in change.positions or [0]]
+        elif not change.positions:
             places.append(
                 f"{name}: shape {array.shape}, {array.dtype}"
                 if array.dtype
                 else f"{name}: {counted(len(rows), 'number')}"
             )
         else:
-            at, size = one.positions[0], int(np.prod(array.shape))
+            at, size = change.positions[0], int(np.prod(array.shape))
             index = np.unravel_index(at * size // array.elements.size, array.shape)
-            share = f"   ({len(one.positions):,} of {array.elements.size:,} differ)" if size > 1 else ""
+            share = f"   ({len(change.positions):,} of {array.elements.size:,} differ)" if size > 1 else ""
             where = f"[{', '.join(map(str, index))}]" if index else ""
             places.append(f"{name}{where}: {array.elements[at]!s}{share}")
     return list(dict.fromkeys(places))

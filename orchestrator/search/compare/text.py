@@ -25,7 +25,7 @@ _TOKEN = re.compile(
 )
 _DECIMAL_COMMA = re.compile(r"^(\s*[-+]?\d+),(\d+(?:[eE][-+]?\d+)?\s*)$")
 NUMBER = "\0"
-"""This takes the place of each number in a skeleton."""
+"""What takes the place of each number in a skeleton."""
 
 MOST_PATTERNS = 200
 ANY, MANY = "\1", "\2"
@@ -33,13 +33,13 @@ ANY, MANY = "\1", "\2"
 _WORDS = re.compile(r"[\w.:+/-]+|\s+|.")
 
 Pattern = tuple[str, ...]
-"""This is a line's place and then its words, with their numbers taken out."""
+"""A line's place and then its words, with their numbers taken out."""
 
 
 class TextLine(NamedTuple):
     text: str
     place: str = ""
-    """This is the key or the column that it comes from, in JSON or CSV."""
+    """The key or the column that it comes from, in JSON or CSV."""
 
     def __str__(self) -> str:
         return f"{self.place}: {self.text}" if self.place else self.text
@@ -111,7 +111,7 @@ def _table(text: str) -> Iterator[TextLine]:
 class VaryingText:
     patterns: tuple[Pattern, ...] = ()
     sometimes: frozenset[Pattern] = frozenset()
-    """These lines are there in some runs only, as with a first run's download."""
+    """The lines that are there in some runs only, as with a first run's download."""
     unordered: bool = False
     """Whether the same lines come in different orders, as from several processes."""
 
@@ -150,7 +150,9 @@ class VaryingText:
             own = _pattern(line)
             if own not in self.sometimes:
                 words = [line.place, *_WORDS.findall(line.text)]
-                masked = next(filter(None, (_applied(one, own, words) for one in self.patterns)), words)
+                masked = next(
+                    filter(None, (_applied(pattern, own, words) for pattern in self.patterns)), words
+                )
                 yield TextLine("".join(masked[1:]), line.place)
 
 

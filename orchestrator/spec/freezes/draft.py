@@ -129,9 +129,9 @@ class Draft:
     variables: dict[str, str] = field(default_factory=dict)
     not_understood: list[str] = field(default_factory=list)
     claims_complete: bool = False
-    """This is true if some part of the input claims to list every package."""
+    """Whether some part of the input claims to list every package."""
     has_gaps: bool = False
-    """This is true if some part of the input shows that packages are left out."""
+    """Whether some part of the input shows that packages are left out."""
     interpreter: Path | None = None
     is_requirements_file: bool = False
     """Whether the file's name says that every line is meant for pip."""

@@ -21,7 +21,7 @@ class Markers:
     python: str | None = None
     requires_python: str | None = None
     assumed: str | None = None
-    """This is set to the assumed Python if a marker needed one and none was given."""
+    """The Python that was assumed, if a marker needed one and none was given."""
 
     def holds(self, marker: str, extras: Collection[str] = ()) -> bool:
         def decide(clause: re.Match[str]) -> str:

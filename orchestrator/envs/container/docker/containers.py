@@ -28,12 +28,12 @@ if TYPE_CHECKING:
     from docker import APIClient
 
 _refused: set[int] = set()
-"""These are the positions in `limits.ULIMITS` that the engine has refused."""
+"""The positions in `ULIMITS` that the engine has refused."""
 
 _HEADER = struct.Struct(">BxxxL")
 
 ULIMITS: Sequence[Mapping[str, int]] = (NGC_ULIMITS, {"stack": NGC_ULIMITS["stack"]}, {})
-"""These are tried in order, because an engine that lacks the capability refuses to raise a limit."""
+"""Tried in order, because an engine that lacks the capability refuses to raise a limit."""
 PODMAN = "Podman"
 _TOOLKIT = "Install the NVIDIA Container Toolkit and restart Docker"
 _CDI = "Install the NVIDIA Container Toolkit, and run `sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`"
@@ -93,8 +93,8 @@ def _host_config(api: "APIClient", request: ContainerSpec) -> dict[str, Any]:
         # Else the engine would keep the output, secrets and all, and without a limit.
         log_config=LogConfig(type="none"),
         mounts=[
-            Mount(str(one.target), str(one.source.resolve()), "bind", read_only=one.read_only)
-            for one in request.mounts
+            Mount(str(mount.target), str(mount.source.resolve()), "bind", read_only=mount.read_only)
+            for mount in request.mounts
         ],
     )
     return {**common, **(gpu_access(api, request.command.gpus) if request.command.gpus else {})}
@@ -239,7 +239,8 @@ def gpu_access(api: "APIClient", gpus: Sequence[Gpu]) -> dict[str, Any]:
     if gpus[0].vendor == "AMD":
         # These need no runtime. They give every GPU, and ROCR_VISIBLE_DEVICES keeps the probe to its own.
         files = [
-            {"PathOnHost": one, "PathInContainer": one, "CgroupPermissions": "rw"} for one in _AMD_DEVICES
+            {"PathOnHost": device, "PathInContainer": device, "CgroupPermissions": "rw"}
+            for device in _AMD_DEVICES
         ]
         return {"Devices": files, **groups}
     info = describe(api)

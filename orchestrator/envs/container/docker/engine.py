@@ -1,4 +1,4 @@
-"""`Docker` is the engine whose images live in a daemon. The cache holds only a record of those that we build."""
+"""`Docker`, the engine whose images live in a daemon. The cache holds only a record of those that we build."""
 
 import json
 from collections.abc import Callable, Sequence

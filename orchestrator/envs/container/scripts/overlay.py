@@ -23,7 +23,7 @@ def hide(path):
     """Hide a path of the image, except for what the overlay has there. Return the paths that are now hidden."""
     above = UPPER + path
     if os.path.isdir(above) and os.path.isdir(path):
-        return [one for name in os.listdir(path) for one in hide(os.path.join(path, name))]
+        return [whiteout for name in os.listdir(path) for whiteout in hide(os.path.join(path, name))]
     if os.path.lexists(above):
         return []
     folder, name = os.path.split(above)
@@ -48,7 +48,7 @@ def arrange(plan):
                 os.rename(os.path.join(folder, name), os.path.join(to, name))
     layer.compile_all([UPPER + real(path) for path in plan["sources"]])
     outermost = [path for path in replaced if not replaced.intersection(parents(path))]
-    hidden = [one for path in outermost for one in hide(path)]
+    hidden = [whiteout for path in outermost for whiteout in hide(path)]
     with open("before.json", "w") as file:
         json.dump({"kept": before, "hidden": hidden}, file)
 

@@ -89,7 +89,9 @@ def set_limits(wanted):
 
 def run(order):
     path = search_path(order["variables"].get("PATH"))
-    path = os.pathsep.join([one for one in order["programs"] if one not in path.split(os.pathsep)] + [path])
+    path = os.pathsep.join(
+        [folder for folder in order["programs"] if folder not in path.split(os.pathsep)] + [path]
+    )
     variables = {**os.environ, **order["variables"], "PATH": path, "FIRSTBAD_PYTHON": sys.executable}
     variables.pop("PROMPT_COMMAND", None)  # Apptainer's would replace the prompt of `firstbad shell`
     if "FIRSTBAD_AGENT" in variables:
