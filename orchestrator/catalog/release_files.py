@@ -28,7 +28,7 @@ SMALL_WHEEL = 2 * MB
 LARGEST_FILE = 2 * MB
 _BLOCK = 32 * KB
 
-DEFAULT = ("setuptools", "wheel")
+DEFAULT_BUILD_REQUIREMENTS = ("setuptools", "wheel")
 """A source that names no tools is built with these."""
 _FILES = ("pyproject.toml", "setup.cfg", "setup.py")
 _AT_THE_TOP = re.compile(rf"[^/]+/({'|'.join(map(re.escape, _FILES))})")
@@ -121,10 +121,12 @@ def build_requirements(catalog: Catalog, name: str, version: str) -> tuple[str, 
     """Return the tools that a release asks for in order to be built. None of its code is run."""
     releases = (release for release in catalog.releases(name) if release.version == as_version(version))
     source = next((file for release in releases for file in release.files if not file.is_wheel), None)
-    return _requirements(_unpacked(catalog.pages.download(source.url))) if source else DEFAULT
+    return (
+        _requirements(_unpacked(catalog.pages.download(source.url))) if source else DEFAULT_BUILD_REQUIREMENTS
+    )
 
 
-def of_folder(folder: Path) -> tuple[str, ...]:
+def build_requirements_in(folder: Path) -> tuple[str, ...]:
     paths = (folder / name for name in _FILES)
     return _requirements({path.name: path.read_bytes() for path in paths if path.is_file()})
 
@@ -144,7 +146,7 @@ def _unpacked(data: bytes) -> dict[str, bytes]:
 
 def _requirements(files: Mapping[str, bytes]) -> tuple[str, ...]:
     pyproject, setup_cfg, setup_py = (files.get(name, b"").decode(errors="replace") for name in _FILES)
-    lines = list(DEFAULT)
+    lines = list(DEFAULT_BUILD_REQUIREMENTS)
     with suppress(tomllib.TOMLDecodeError, KeyError):
         lines = tomllib.loads(pyproject)["build-system"]["requires"]
     with suppress(configparser.Error):

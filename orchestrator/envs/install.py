@@ -187,7 +187,7 @@ def gpu_build_variables(build: Build, scratch: Path) -> dict[str, str]:
     return nvidia.with_driver({**inherit.inherited(*inherit.DEVICES), **build.env}, folder, scratch)
 
 
-def prefix_in_container(build: Build | None) -> list[str]:
+def gpu_build_prefix(build: Build | None) -> list[str]:
     """Return words to put before a build's command in a container, which has no GPU to look at.
 
     They name the architectures unless the image does. NGC's images list all that their torch supports.

@@ -13,7 +13,7 @@ from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Result
 from orchestrator.model.recipe import Launch
 from orchestrator.model.signature import Frame, Signature
-from orchestrator.probe.launchers import is_hidden_by_pipe, is_pytest, warning_of
+from orchestrator.probe.launchers import is_hidden_by_pipe, is_pytest, pipe_warning
 from orchestrator.probe.logs.checks import tally_log
 from orchestrator.probe.logs.cleaning import LogLine, clean
 from orchestrator.probe.logs.endings import child_status, crash_signature, read_crash, remarks, through_shell
@@ -96,7 +96,7 @@ def classify(
     if troubled and result.signature and not (launch.expect and result.signature.matches(launch.expect)):
         result = Result(Outcome.ERROR, reason=next(iter(troubled.values())))
     if (hidden or (result.outcome is Outcome.PASS and status == 0)) and (
-        warning := warning_of(launch, records)
+        warning := pipe_warning(launch, records)
     ):
         result = replace(result, warnings=(warning,))
     return replace(result, checks=replace(checks, failed=failed, troubled=troubled))

@@ -107,7 +107,7 @@ def is_hidden_by_pipe(launch: Launch, records: Records) -> bool:
     return records.processes[-1].failed and records.processes[-1].reader in FILTERS
 
 
-def warning_of(launch: Launch, records: Records) -> str | None:
+def pipe_warning(launch: Launch, records: Records) -> str | None:
     """Return a warning if a command's exit code of 0 may not be that of its Python."""
     if is_hidden_by_pipe(launch, records):
         return (
@@ -128,7 +128,7 @@ def warning_of(launch: Launch, records: Records) -> str | None:
     return None
 
 
-def warning_of_scripts(launch: Launch, work: Path) -> str | None:
+def pipe_warning_in_scripts(launch: Launch, work: Path) -> str | None:
     """Return a warning if a script or Makefile that the command runs has a pipe that hides Python's exit code."""
     words = re.findall(r"[\w./-]{1,200}", " ".join(launch.command))
     names = [word for word in words if word.endswith(".sh")] + ["Makefile"] * ("make" in words)

@@ -118,7 +118,7 @@ def _at_start(path: str, stamp: str) -> Listing:
     return listing(Path(path))
 
 
-def users_folders() -> dict[str, str]:
+def users_model_folders() -> dict[str, str]:
     """HOME is fresh, so the model caches have to be named."""
     caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     defaults = {"HF_HOME": caches / "huggingface", "TORCH_HOME": caches / "torch"}
@@ -128,7 +128,7 @@ def users_folders() -> dict[str, str]:
     }
 
 
-def with_own_home(
+def with_own_model_home(
     variables: Mapping[str, str], given: Mapping[str, str], home: Path, *, downloads: bool
 ) -> dict[str, str]:
     """Make the probe's own HF_HOME, and return the variables that lead to it.

@@ -63,7 +63,7 @@ def standing_of(
     if spoilt := spoilt or private_data.changed_original(order.launch):
         return Standing(escape=spoilt)
     standing = _witnessed(order, owners, records, work)
-    more = private_data.discarded(order.launch, work), launchers.warning_of_scripts(order.launch, work)
+    more = private_data.discarded(order.launch, work), launchers.pipe_warning_in_scripts(order.launch, work)
     return replace(standing, warnings=(*standing.warnings, *filter(None, more)))
 
 

@@ -68,7 +68,7 @@ def prepared(order: Order, share: Share, snapshots: Snapshots, jit: Path) -> Ite
         private_data.provide(launch, scratch / "work", read_only=bool(order.lock.image))
         variables = {
             **inherit.inherited(*inherit.NETWORK, *inherit.HUB),
-            **private_data.users_folders(),
+            **private_data.users_model_folders(),
             **{name: str(jit / name.lower()) for name in JIT_CACHES},
             **_fixed(scratch, share, port),
             "TMPDIR": str(temporary),
@@ -78,7 +78,7 @@ def prepared(order: Order, share: Share, snapshots: Snapshots, jit: Path) -> Ite
         }
         variables = nvidia.with_driver(variables, share.driver_folder, scratch)
         shared = Path(variables["HF_HOME"])
-        variables = private_data.with_own_home(
+        variables = private_data.with_own_model_home(
             variables,
             launch.variables,
             scratch / "huggingface",

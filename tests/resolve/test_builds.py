@@ -107,7 +107,7 @@ def test_a_build_gets_its_options_and_is_kept_apart_by_architecture(
 def test_a_build_that_sees_no_gpu_is_told_the_architectures(firstbad, tmp_path, images_own, used):
     build = Build(architectures=("8.0", "9.0"))
     assert install.gpu_build_variables(build, tmp_path) == {"TORCH_CUDA_ARCH_LIST": "8.0;9.0"}
-    command = [*install.prefix_in_container(build), "printenv", "TORCH_CUDA_ARCH_LIST"]
+    command = [*install.gpu_build_prefix(build), "printenv", "TORCH_CUDA_ARCH_LIST"]
     assert subprocess.check_output(command, env=images_own, text=True).strip() == used
 
 

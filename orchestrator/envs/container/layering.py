@@ -213,7 +213,7 @@ def build_source(
     def pip_install(*arguments: str, limit: float = uv.LIMIT) -> None:
         command = Command(
             [
-                *install.prefix_in_container(lock.builds.get(dist.name)),
+                *install.gpu_build_prefix(lock.builds.get(dist.name)),
                 uv.binary(),
                 "pip",
                 "install",

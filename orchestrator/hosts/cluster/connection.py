@@ -210,10 +210,10 @@ def tls_security(key: Key) -> Security:
     return Security(require_encryption=True, tls_ca_file=key[1], **roles)  # type: ignore[no-untyped-call]
 
 
-def to_line(key: Key) -> str:
+def key_to_line(key: Key) -> str:
     return json.dumps(key) + "\n"
 
 
-def from_line(line: str) -> Key:
+def key_from_line(line: str) -> Key:
     private, certificate = json.loads(line)
     return private, certificate

@@ -194,7 +194,7 @@ class Queue:
             text=True,
             start_new_session=True,
         )
-        (self._folder / "key").write_text(connection.to_line(self._scheduler.key))
+        (self._folder / "key").write_text(connection.key_to_line(self._scheduler.key))
 
     def _state(self, number: str) -> str | None:
         """Return a job's state, or None once it has left the queue.

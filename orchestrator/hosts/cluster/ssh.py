@@ -71,7 +71,7 @@ class SshHost:
         watch.say("starting the worker")
         ssh = SshProcess(self.table, shlex.join(words), tunnels)
         try:
-            ssh.write(connection.to_line(self._scheduler.key).encode(), watch)
+            ssh.write(connection.key_to_line(self._scheduler.key).encode(), watch)
             deadline = time.monotonic() + TIMEOUT
             while not (address := self._scheduler.address_of(name)):
                 if why := ssh.ended() or _refused_tunnel(ssh, tunnel_port):

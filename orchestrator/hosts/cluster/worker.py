@@ -51,10 +51,10 @@ def main() -> None:
 async def _serve(options: argparse.Namespace) -> None:
     loop, over = asyncio.get_running_loop(), asyncio.Event()
     if options.key == "-":
-        key = connection.from_line(sys.stdin.readline())
+        key = connection.key_from_line(sys.stdin.readline())
         threading.Thread(target=_when_input_ends, args=(loop, over), daemon=True).start()
     else:
-        key = connection.from_line(Path(options.key).read_text())
+        key = connection.key_from_line(Path(options.key).read_text())
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         loop.add_signal_handler(number, over.set)
     worker = _DaskWorker(

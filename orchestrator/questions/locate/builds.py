@@ -47,7 +47,7 @@ def tools_of(context: Context, cell: Cell, build: FailedBuild, as_of: datetime |
     else:
         folders = (Path(split_extras(line)[0]) for line in case.requirements if line.startswith("/"))
         own = next((folder for folder in folders if project_name(folder) == build.name), None)
-        lines = release_files.of_folder(own) if own else release_files.DEFAULT
+        lines = release_files.build_requirements_in(own) if own else release_files.DEFAULT_BUILD_REQUIREMENTS
     alone = replace(case, requirements=lines, constraints=(), builds={})
     values = {axis: value for axis, value in cell.values.items() if axis == "python"}
     lock = lab.resolve(Cell(alone, values, as_of=as_of)).lock
