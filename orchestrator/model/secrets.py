@@ -105,6 +105,15 @@ class Secrets:
         )
         return self.hide(replaced(text, whole))
 
+    def set_words_aside(self, text: str) -> str:
+        """Do the same for secrets that may be part of other words, only where they stand alone."""
+        whole = (
+            Replacement(*found.span(), f"[secret ${name}]")
+            for name, value in self.values.items()
+            for found in re.finditer(f"{_WORD_START}{re.escape(value)}{_WORD_END}", text)
+        )
+        return replaced(text, whole)
+
     def put_back(self, text: str) -> str:
         return SET_ASIDE.sub(lambda found: self.values.get(found[1], found[0]), text)
 

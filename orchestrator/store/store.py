@@ -76,7 +76,7 @@ class Store:
         self, folder: Path | None = None, *, create: bool = True, hidden: Secrets | None = None
     ) -> None:
         """Where a command or a variable holds one of the `hidden` secrets, it is stored without, and read with it."""
-        self._hidden = (hidden or Secrets()).distinct
+        self._hidden = hidden or Secrets()
         self.folder = Path(folder or default_folder()).absolute()
         self._path = self.folder / DATABASE
         self._mutex = threading.RLock()
@@ -110,7 +110,8 @@ class Store:
         measurement: Measurement | None = None,
     ) -> None:
         error = probe.signature and replace(probe.signature, printed=without_tokens(probe.signature.printed))
-        body = self._dump(replace(probe, signature=error, lock=None, reused=False))
+        hidden = probe.launch and self._without_words(probe.launch)
+        body = self._dump(replace(probe, signature=error, launch=hidden, lock=None, reused=False))
         lock = self._dump(probe.lock.without_tokens()) if probe.lock else None
         lock_id = digest(lock) if lock else None
         with self._guard(), self._db:
@@ -283,7 +284,17 @@ class Store:
 
     def _dump(self, value: object) -> str:
         body = to_json(value)
-        return in_json_strings(body, self._hidden.set_aside) if self._hidden.find(body) else body
+        distinct = self._hidden.distinct
+        return in_json_strings(body, distinct.set_aside) if distinct.find(body) else body
+
+    def _without_words(self, launch: Launch) -> Launch:
+        """Set aside the secrets that are ordinary words. In a program's name or another field, they are just words."""
+        hide = self._hidden.common.set_words_aside
+        return replace(
+            launch,
+            command=(*launch.command[:1], *map(hide, launch.command[1:])),
+            variables={name: hide(value) for name, value in launch.variables.items()},
+        )
 
     def _load(self, kind: type[T], body: str) -> T:
         return from_json(kind, in_json_strings(body, self._hidden.put_back) if "[secret $" in body else body)

@@ -1,5 +1,6 @@
 """List the only environment variables that probes and builds inherit from the user's shell."""
 
+import netrc
 import os
 import re
 from collections.abc import Mapping
@@ -7,8 +8,9 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from orchestrator.model.addresses import passwords_in
+from orchestrator.model.addresses import passwords_in, with_login
 from orchestrator.model.plain import digest
+from orchestrator.model.secrets import Secrets
 
 NETWORK = (
     *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"),
@@ -40,12 +42,25 @@ def inherited(*patterns: str) -> dict[str, str]:
 
 def secrets() -> dict[str, str]:
     """Return the tokens and passwords that a probe has without being given them."""
-    found = secrets_among(inherited(*HUB, *NETWORK))
+    found = secrets_among(inherited(*HUB, *NETWORK)) | Secrets(netrc_passwords()).distinct.values
     home = os.environ.get("HF_HOME") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "huggingface")
     with suppress(OSError, ValueError):
         saved = Path(os.environ.get("HF_TOKEN_PATH") or Path(home, "token")).expanduser()
         found["saved_hub_token"] = saved.read_text()
     return found
+
+
+def netrc_passwords() -> dict[str, str]:
+    try:
+        hosts = netrc.netrc(os.environ.get("NETRC") or Path.home() / ".netrc").hosts
+    except (OSError, ValueError, netrc.NetrcParseError):
+        return {}
+    return passwords_in(
+        {
+            f"netrc{number}": with_login("https://host", user, password or "")
+            for number, (user, _, password) in enumerate(hosts.values())
+        }
+    )
 
 
 def secrets_among(variables: Mapping[str, str]) -> dict[str, str]:

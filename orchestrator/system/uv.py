@@ -124,7 +124,7 @@ def _limit(moment: datetime | None) -> str | bool:
 
 def failure(printed: str, variables: Mapping[str, str]) -> Trouble | Uninstallable:
     """Return the error for uv's output, without the passwords in its `variables`, which a build may print."""
-    secrets = Secrets(inherit.secrets_among(variables))
+    secrets = Secrets(inherit.secrets_among(variables) | inherit.netrc_passwords())
     error = _error(secrets.distinct.hide(public(printed)))
     if isinstance(error, Uninstallable):
         return Uninstallable(secrets.common.hide(str(error)), secrets.common.hide(error.log))

@@ -11,6 +11,7 @@ from orchestrator.model.outcome import Outcome
 from orchestrator.model.quantity import Quantity
 from orchestrator.model.secrets import Secrets
 from orchestrator.probe import output
+from orchestrator.system import uv
 from tests.rigs.leaks import made_up, parts_in
 from tests.rigs.probing import errors, probe, run_in
 
@@ -63,6 +64,14 @@ def test_a_proxys_password_and_a_saved_hub_token_are_hidden_unasked(tmp_path, mo
     monkeypatch.setenv("ALL_PROXY", "http://me:Wq93%40kdTv71@127.0.0.1:9")
     log = probe(tmp_path, "echo $ALL_PROXY; cat $HF_HOME/token", {}).log
     assert log.split() == ["http://me:[secret]@127.0.0.1:9", "[secret]"]
+
+
+def test_a_password_from_netrc_is_hidden_in_a_probe_and_in_a_failed_build(tmp_path, monkeypatch):
+    (tmp_path / "netrc").write_text("machine a.invalid login ann password Wq93@kdTv71\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    assert probe(tmp_path, f"cat {tmp_path}/netrc", {}).log.endswith("password [secret]\n")
+    failure = uv.failure("error: The build backend returned an error\nValueError: Wq93@kdTv71", {})
+    assert "kdTv" not in f"{failure} {failure.log}"
 
 
 def test_arrays_that_hold_a_secret_are_not_measured(tmp_path):

@@ -165,6 +165,14 @@ def test_a_secret_that_the_shell_put_into_the_command_is_neither_stored_nor_prin
     assert parts_in(every_byte(firstbad.folder / ".firstbad") + repr(said), key) == []
 
 
+def test_a_secret_that_is_a_word_is_not_stored_with_the_command(firstbad, lib, monkeypatch):
+    monkeypatch.setenv("KEY", "swordfish")
+    search = "bisect -p lib --good 1.4 --bad 1.5 --no-fix --secret KEY --env LOGIN=ann:swordfish"
+    found = firstbad.json(search, "-- python repro.py --password swordfish")
+    assert found["first_bad"] == "1.5" and "swordfish" not in every_byte(firstbad.folder / ".firstbad")
+    assert "$KEY" in firstbad("show --markdown", found["id"]).out
+
+
 @pytest.mark.slow
 def test_the_command_that_a_published_cell_gives_runs_that_cell_again(firstbad, lib, browser):
     matrix(firstbad, 'lib = ["1.4", "1.5"]\nenv."two words" = {}', name="my matrix.toml")

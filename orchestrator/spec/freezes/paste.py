@@ -6,7 +6,11 @@ It may hold the tables of `pip list` and `conda list`, or the report of collect_
 import json
 import re
 import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
+
+from packaging.utils import canonicalize_name
 
 from orchestrator.model.errors import BadInput
 from orchestrator.model.requirement import name_of
@@ -184,14 +188,17 @@ def _read_listed(lines: list[str], draft: Draft, *, has_prose: bool) -> list[str
     is_for_pip = not has_prose and (
         draft.is_requirements_file or any(line.startswith("-r") for line in lines)
     )
-    is_list = not has_prose and all(_COMPARED.fullmatch(line) or line.lower() in WELL_KNOWN for line in lines)
+    is_list = not has_prose and all(
+        _COMPARED.fullmatch(line) or line.lower() in WELL_KNOWN or (_WORD.fullmatch(line) and line.islower())
+        for line in lines
+    )
     taken = []
     for line in lines:
-        pin = _UNMISTAKABLE.fullmatch(line)
+        is_clear = _UNMISTAKABLE.fullmatch(line) or (is_list and not _WORD.fullmatch(line))
         if (
             is_for_pip
             or INDEX_OPTION.match(line)
-            or ((pin or is_list) and not NOT_PACKAGES.fullmatch(name_of(line) or ""))
+            or (is_clear and not NOT_PACKAGES.fullmatch(name_of(line) or ""))
         ):
             is_taken = read_requirement(line, draft)
         else:
@@ -282,15 +289,17 @@ class TableReader:
     has_ended: bool = False
     column: int | None = None
     """Where the versions start, if the rows so far are aligned."""
-    headless: list[tuple[PackageEntry, str]] = field(default_factory=list)
+    headless: list[tuple[PackageEntry, re.Match[str]]] = field(default_factory=list)
 
     def finish(self, has_prose: bool) -> None:
         """Add the rows that had no header. Among other text, they may be a table of anything."""
-        for entry, line in self.headless:
-            if has_prose:
-                self.draft.add_doubtful(entry, line)
-            else:
-                self.draft.add(entry)
+        for _, group in groupby(self.headless, key=lambda found: found[1].start("version")):
+            entries, rows = zip(*group, strict=True)
+            for entry, row in zip(entries, rows, strict=True):
+                if has_prose and not _is_pip_list(rows):
+                    self.draft.add_doubtful(entry, row[0])
+                else:
+                    self.draft.add(entry)
 
     def read(self, line: str) -> bool:
         """Read a header or a row, and say whether it was one."""
@@ -321,7 +330,8 @@ class TableReader:
     def _read_pip_row(self, row: re.Match[str]) -> bool:
         name, version, rest = row["name"], row["version"], (row["rest"] or "").strip()
         # With no header, as after grep, only the alignment tells a row from "Ubuntu 22.04".
-        aligned = row["gap"] != " " and "." in version
+        columns = [above.start("version") for _, above in self.headless[-1:]]
+        aligned = "." in version and (row["gap"] != " " or row.start("version") in columns)
         if name.lower() == "python":
             self.draft.add(PackageEntry("python", version.removeprefix("v")))
             return True
@@ -334,7 +344,7 @@ class TableReader:
         is_editable = len(paths) > ("installer" in self.header)
         entry = editable(name, paths[0]) if is_editable else release(name, version)
         if not self.header:
-            self.headless.append((entry, row[0]))
+            self.headless.append((entry, row))
         elif row["gap"] != " ":
             self.column = row.start("version")
             self.draft.add(entry)
@@ -344,6 +354,13 @@ class TableReader:
             # A line such as "Step 2" that follows the table.
             self.draft.add_doubtful(entry, row[0])
         return True
+
+
+def _is_pip_list(rows: Sequence[re.Match[str]]) -> bool:
+    """Return whether aligned rows are sorted as pip sorts them, and mostly hold versions that are no mere numbers."""
+    names = [canonicalize_name(row["name"]) for row in rows]
+    versions = sum(row["version"].count(".") > 1 for row in rows)
+    return len(rows) > 2 and names == sorted(names) and 2 * versions > len(rows)
 
 
 def unflatten_tables(line: str) -> str:

@@ -246,6 +246,16 @@ def test_a_lone_word_is_a_package_only_in_a_requirements_file(tmp_path, name, lo
     assert (freeze.pins, freeze.loose) == ({"demo": "1.3"}, loose)
 
 
+def test_rows_that_were_cut_from_pip_list_count_but_a_table_of_scores_does_not():
+    listed = "boltons        23.0.0\ntext-unidecode 1.3\nzope.event     5.0.1"
+    freeze = parse(f"I have:\n```\n{listed}\n```\nScores:\n```\nacc   0.9\nloss  0.1\nrate  0.5\n```\nThanks")
+    assert freeze.pins == {"boltons": "23.0.0", "text-unidecode": "1.3", "zope-event": "5.0.1"}
+
+
+def test_a_lone_word_does_not_cast_doubt_on_the_ranges_beside_it():
+    assert parse("demo>=1.3\nother==2.0\nthanks").loose == ("demo>=1.3",)
+
+
 def test_a_doubtful_version_holds_for_a_package_that_is_named_elsewhere():
     freeze = parse("I have these:\ndemo   1.3\nStep   2.1\nnumpy = 1.26.4")
     assert freeze.pins == {"numpy": "1.26.4"}

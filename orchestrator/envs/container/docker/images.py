@@ -1,6 +1,7 @@
 """Bring an image into the engine: pull it by its digest, or build it from a shipped Dockerfile."""
 
 import os
+import platform
 import tarfile
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -139,6 +140,7 @@ def build(
                 fileobj=cast(IO[bytes], _archive({"Dockerfile": recipe(name), **context})),
                 custom_context=True,
                 tag=tag,
+                labels={leftovers.BUILT_ON: platform.node()},
                 buildargs={**arguments, "ITEM": tag, **(proxies if network else {})},
                 network_mode="host" if network else "none",
                 use_config_proxy=network,

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from docker import APIClient
 
 OWNER = "firstbad.owner"
+BUILT_ON = "firstbad.host"
 UNFINISHED = "firstbad.unfinished"
 
 
@@ -73,8 +74,10 @@ def sweep(cache: Path) -> None:
             return repository == tag(cache) and not (cache / "images" / item).exists()
 
         for image in api.images(tag(cache)):
-            for name in filter(is_gone, image["RepoTags"] or ()):
-                _remove(api, name)
+            # Another host that shares the engine may have a cache of its own at the same path.
+            if (image["Labels"] or {}).get(BUILT_ON, platform.node()) == platform.node():
+                for name in filter(is_gone, image["RepoTags"] or ()):
+                    _remove(api, name)
         for image in api.images(filters={"label": UNFINISHED, "dangling": True}):
             if is_gone(image["Labels"][UNFINISHED]):
                 _remove(api, image["Id"])
