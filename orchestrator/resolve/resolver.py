@@ -1,10 +1,11 @@
 """Ask uv for the lock of a recipe. Nothing is installed, and only metadata is downloaded."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from orchestrator.catalog.release import platform_options
 from orchestrator.catalog.releases import Catalog
 from orchestrator.catalog.torch_index import FAMILY
 from orchestrator.model.case import Build
-from orchestrator.model.errors import Uninstallable, Unmet
+from orchestrator.model.errors import Trouble, Uninstallable, Unmet
 from orchestrator.model.lock import Distribution, Lock
 from orchestrator.model.machine import Target
 from orchestrator.model.plain import digest
@@ -101,11 +102,14 @@ class Resolver:
                 let_in = date_exemptions(recipe, mirror, torch.pages)
                 bounds = [*recipe.constraints, *addresses, *mirror.bounds, *projects.constraints]
                 bounded = replace(recipe, constraints=(*bounds, *chain(*let_in.values())))
-                limits = date_arguments(recipe, mirror, let_in, relaxed.undated.union(torch.pages))
+                limits = list(date_arguments(recipe, mirror, let_in, relaxed.undated.union(torch.pages)))
+                attempt = partial(
+                    self._compile, wanted, bounded, target, torch, inside, relaxed, folder, watch
+                )
+                if (catalog.indexes.only or catalog.indexes.never) and _screen(attempt, limits, mirror):
+                    continue
                 try:
-                    packages, log = self._compile(
-                        wanted, bounded, target, torch, inside, relaxed, list(limits), folder, watch
-                    )
+                    packages, log = attempt(limits)
                     names = [package.name for package in packages if not package.is_direct]
                     if not (torch.widen(" ".join(names)) or mirror.correct(names)):
                         break
@@ -152,9 +156,9 @@ class Resolver:
         torch: TorchSource,
         inside: ImageContents,
         relaxed: _Relaxations,
-        limits: list[str],
         folder: Path,
         watch: Watch,
+        limits: list[str],
     ) -> tuple[list[Package], str]:
         wanted = [line for line in wanted if name_of(line) not in relaxed.unread]
         if not wanted:
@@ -206,6 +210,31 @@ class Resolver:
             f"--python={python.path}",
             *platform_options(target.interpreter.version, target.platforms[0]),
         ]
+
+
+def _screen(
+    attempt: Callable[[list[str]], tuple[list[Package], str]], limits: list[str], mirror: Mirror
+) -> bool:
+    """Find misplaced packages before uv runs their build code. Return whether the mirror has changed.
+
+    uv knows nothing of patterns of names, so it may only build a source once that has been checked.
+    """
+    checked: set[str] = set()
+    while True:
+        try:
+            builds = [f"--no-binary={name}" for name in sorted(checked)]
+            packages, _ = attempt([*limits, "--only-binary=:all:", *builds])
+            return mirror.correct(package.name for package in packages if not package.is_direct)
+        except (Uninstallable, Trouble) as error:
+            if isinstance(error, Uninstallable) and mirror.correct(in_conflict(error)):
+                return True
+            text = error.log if isinstance(error, Uninstallable) else str(error)
+            names = set(re.findall(r"(?:Wheels are required|source distributions) for `([\w.-]+)", text))
+            if mirror.correct(names):
+                return True
+            if names <= checked:
+                return False
+            checked |= names
 
 
 def _relax(

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from packaging.requirements import Requirement
 from packaging.version import Version
 
 from orchestrator.catalog import references, torch_index
@@ -13,11 +14,15 @@ from orchestrator.catalog.cut_off import kept_out_message
 from orchestrator.catalog.references import Reference
 from orchestrator.catalog.registry import Repository
 from orchestrator.catalog.release import Release, nightly_date
+from orchestrator.model.addresses import redacted
 from orchestrator.model.cell import ABSENT, TOOL, Cell
 from orchestrator.model.errors import BadInput, Trouble, Unmet, nearest
 from orchestrator.model.machine import is_image_file
+from orchestrator.model.requirement import name_of
 from orchestrator.model.versions import as_version
+from orchestrator.runner.recipes import requirement_lines, sources_in
 from orchestrator.runner.runner import Runner
+from orchestrator.spec.well_known import WELL_KNOWN
 from orchestrator.system import engine
 
 _COMMON = (
@@ -48,7 +53,27 @@ def axis_for(runner: Runner, base: Cell, name: str, ends: Sequence[str], *, pre:
         return replace(package_axis(runner, name.removeprefix(TOOL), pre=pre, keep=ends), name=name, eras={})
     if name in torch_index.CORE and any(map(_is_nightly, ends)):
         return nightly_axis(runner, base, name, [base.cuda])
+    refuse_namesake(runner, base, name)
     return package_axis(runner, name, [base.cuda], pre=pre, keep=ends)
+
+
+def refuse_namesake(runner: Runner, cell: Cell, name: str) -> None:
+    """Refuse to try the index's releases of a package that a cell takes from a repository or an address."""
+    if name in WELL_KNOWN or cell.frozen is not None:
+        return
+    lines = requirement_lines(cell)
+    sources = sources_in(cell, lines, runner.recipes.uv_settings(cell))
+    places = [
+        source.address
+        for source in sources
+        if source.name == name and source.kind in ("git", "url") and source.holds()
+    ]
+    places += filter(None, (Requirement(line).url for line in lines if name_of(line) == name))
+    if places:
+        raise BadInput(
+            f"{name} comes from {redacted(places[0])}, and the index's package of that name may be a stranger's. "
+            f"If it is the right one, add `--with {name}==VERSION`. `bisect --repo` searches commits."
+        )
 
 
 def package_axis(

@@ -289,7 +289,8 @@ class Store:
 
     def _without_words(self, launch: Launch) -> Launch:
         """Set aside the secrets that are ordinary words. In a program's name or another field, they are just words."""
-        hide = self._hidden.common.set_words_aside
+        words = self._hidden.common.values
+        hide = Secrets({name: words[name] for name in launch.secrets if name in words}).set_words_aside
         return replace(
             launch,
             command=(*launch.command[:1], *map(hide, launch.command[1:])),

@@ -13,6 +13,7 @@ from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput
 from orchestrator.questions.core.cells import frozen
 from orchestrator.questions.sides.locks import as_locked
+from orchestrator.runner.lab import HostLab
 from orchestrator.runner.runner import open_runner
 from orchestrator.runner.settings import Settings
 from orchestrator.spec.case import command_case, find_case
@@ -89,6 +90,10 @@ def project():
     return OwnProject(command_case("true"))
 
 
+def locked_cell(runner, case):
+    return as_locked(HostLab(runner, runner.fleet.machines()[0]), Cell(case, {}), project())
+
+
 def lock_of(plan):
     assert plan.lock, plan.refusal.reason
     return plan.lock
@@ -163,6 +168,17 @@ def test_the_default_index_does_not_stand_in_where_the_project_shuts_it_out(writ
         assert not runner.catalog.releases("lib")
 
 
+@pytest.mark.parametrize("source", [False, True])
+def test_a_strangers_source_under_a_private_pattern_is_never_built(write, index, source):
+    index.add("corp-tools", "1.0", source=True)
+    index.add("top", "1.0", requires=["corp-tools"], source=source)
+    write({"pyproject.toml": pyproject(["top"], f'{PDM_SOURCE}include_packages = ["corp*"]')})
+    case = project().case
+    with open_runner(Settings(), [case]) as runner:
+        assert "corp-tools" in runner.plan(Cell(case, {})).refusal.reason
+    assert not [name for name in index.downloads if name.startswith("corp")]
+
+
 @pytest.mark.parametrize("settings", [f'{POETRY_SOURCE}priority = "supplemental"', PDM_SOURCE])
 def test_a_stale_copy_on_another_index_does_not_hide_the_newer_releases(write, index, private, settings):
     private.add("lib", "1.0", FINE)
@@ -196,14 +212,14 @@ def test_the_source_that_only_the_lock_records_holds_with_and_without_its_versio
     case = project().case
     with open_runner(Settings(), [case]) as runner:
         check_corp(runner, Cell(case, {}), newest)
-        check_corp(runner, as_locked(runner, Cell(case, {}), project()), "1.0")
+        check_corp(runner, locked_cell(runner, case), "1.0")
 
 
 def test_the_index_of_a_lock_is_not_needed_if_ours_has_the_very_file(write, private):
     write({"pyproject.toml": pyproject(["corp"]), "uv.lock": lock_text("uv.lock", f"{private.root}/gone")})
     case = project().case
     with open_runner(Settings(index=[private.url]), [case]) as runner:
-        check_corp(runner, as_locked(runner, Cell(case, {}), project()), "1.0")
+        check_corp(runner, locked_cell(runner, case), "1.0")
 
 
 @pytest.mark.parametrize(

@@ -121,6 +121,13 @@ def test_a_repositorys_own_sources_are_followed(firstbad, project):
     assert origin(planned(firstbad, "./app"))[0] == "git"
 
 
+def test_a_package_from_a_repository_is_not_bisected_on_the_index_unasked(firstbad, project, index, lib):
+    project(".", "app", ["lib"], sources('lib = { git = "file:///nowhere" }'))
+    search = "bisect repro.py -p lib --good 1.4 --bad 1.5 --no-fix --with ."
+    assert "stranger's" in firstbad(search, code=2).err and not index.downloads
+    assert firstbad.json(search, "--with lib==1.4")["first_bad"] == "1.5"
+
+
 def test_a_release_that_is_asked_for_by_name_replaces_a_repository(firstbad, project):
     project(".", "app", ["common"], sources('common = { git = "file:///nowhere" }'))
     assert origin(planned(firstbad, ".", values={"common": "9.0"})) == ("wheel", "9.0")

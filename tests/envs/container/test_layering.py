@@ -1,6 +1,7 @@
 """What is layered on an image, and what never is."""
 
 import json
+import shutil
 import subprocess
 
 import pytest
@@ -108,6 +109,22 @@ def test_sources_are_built_in_the_image_and_no_credential_stays_in_it(
     for image in built:
         assert "hunter2" not in json.dumps([api.inspect_image(image), api.history(image)])
         assert b"hunter2" not in b"".join(api.get_image(image["Id"]))
+
+
+def test_a_sweep_leaves_the_images_of_another_hosts_cache_at_the_same_path(
+    firstbad, index, containers, monkeypatch
+):
+    containers.push("nvidia/pytorch:24.01-py3", images.ngc("24.01", TORCH, []))
+    index.add("lib", "1.0")
+    run_scripts(firstbad, {"repro": "import lib"}, 'with = ["lib"]\n[axes]\nimage = ["24.01"]', code=0)
+    api, cache = containers.engine.api, folders.cache_folder()
+    shutil.rmtree(cache / "images")
+    with monkeypatch.context() as patch:
+        patch.setattr("platform.node", lambda: "another-host")
+        leftovers.sweep(cache)
+    assert api.images(leftovers.tag(cache))
+    leftovers.sweep(cache)
+    assert not api.images(leftovers.tag(cache))
 
 
 def test_a_cuda_base_gets_a_python_and_the_cells_torch_within_the_disk_budget(
