@@ -49,6 +49,7 @@ class Request(Generic[T]):
 
     base: Cell
     prepare: Callable[["Job", Cell], Question[T]]
+    """Turns the base into the question, once there is a lab to look things up in."""
     axis: str = ""
     flaky: bool = False
     sides: tuple[str, ...] = ()
@@ -121,11 +122,13 @@ class Job:
 
 
 def answer(request: Request[Investigation], settings: Settings | None) -> Answer:
+    """Prepare the question, drive its search, and store what it finds."""
     with opened(request, settings) as (job, question):
         try:
-            return job.stored(job.drive(question.search()))
+            found = job.drive(question.search())
         except Cancelled:
             return job.so_far(request.base.case.name)
+        return job.stored(found)
 
 
 def dry_run(request: Request[Any], settings: Settings | None) -> Preview:
@@ -136,9 +139,27 @@ def dry_run(request: Request[Any], settings: Settings | None) -> Preview:
 
 @contextmanager
 def opened(request: Request[T], settings: Settings | None) -> Iterator[tuple[Job, Question[T]]]:
-    """Open a runner that keeps to one kind of host, and yield the question ready to start."""
-    settings, case, started = settings or Settings(), request.base.case, time.monotonic()
-    images = request.axis == "image" or request.base.image is not None
+    """Yield a job, and its question ready to start."""
+    settings, started = settings or Settings(), time.monotonic()
+    try:
+        with _new_job(request, settings) as job:
+            question = request.prepare(job, request.base)
+            if not (request.may_need_project and _lacks_project(job, question.ends[0], request.axis)):
+                yield job, question
+                return
+    except Cancelled:
+        raise Trouble("Time ran out before the search could start.") from None
+    # The project may name indexes of its own, so it needs a runner of its own.
+    if settings.max_time is not None:
+        settings = replace(settings, max_time=settings.max_time - (time.monotonic() - started))
+    with opened(_with_project(request), settings) as again:
+        yield again
+
+
+@contextmanager
+def _new_job(request: Request[Any], settings: Settings) -> Iterator[Job]:
+    """Open a runner that keeps to one kind of host, and a context whose answers so far are stored."""
+    case, images = request.base.case, request.axis == "image" or request.base.image is not None
     with (
         open_runner(settings, [case]) as runner,
         runner.time_limit(settings.max_time),
@@ -149,20 +170,7 @@ def opened(request: Request[T], settings: Settings | None) -> Iterator[tuple[Job
             runner.note(what_was_taken(case))
         identifier, context = new_id(), Context(HostLab(runner, machine), runner.tell, flaky=request.flaky)
         context = publishing(context, runner.settle, identifier, sides=request.sides)
-        job = Job(runner, machine, context, settings, scratch, identifier, request.sides)
-        try:
-            question = request.prepare(job, request.base)
-            lacks_project = request.may_need_project and _lacks_project(job, question.ends[0], request.axis)
-        except Cancelled:
-            raise Trouble("Time ran out before the search could start.") from None
-        if not lacks_project:
-            yield job, question
-            return
-    # The project may name indexes of its own, so it needs a runner of its own.
-    if settings.max_time is not None:
-        settings = replace(settings, max_time=settings.max_time - (time.monotonic() - started))
-    with opened(with_project(request), settings) as again:
-        yield again
+        yield Job(runner, machine, context, settings, scratch, identifier, request.sides)
 
 
 def in_project(request: Request[T], *, always: bool) -> Request[T]:
@@ -173,10 +181,10 @@ def in_project(request: Request[T], *, always: bool) -> Request[T]:
     )
     if is_chosen or not find_project(case.root):
         return request
-    return with_project(request) if always else replace(request, may_need_project=True)
+    return _with_project(request) if always else replace(request, may_need_project=True)
 
 
-def with_project(request: Request[T]) -> Request[T]:
+def _with_project(request: Request[T]) -> Request[T]:
     base = replace(request.base, case=OwnProject(request.base.case).case)
     return replace(request, base=base, may_need_project=False)
 

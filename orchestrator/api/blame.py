@@ -87,22 +87,20 @@ def blame_request(
     names = sides[0].text, sides[1].text
     if isinstance(subject, Case):
 
-        def between_environments(job: Job, base: Cell) -> Question[Investigation]:
+        def prepare(job: Job, base: Cell) -> Question[Investigation]:
             return blame_question(job.context, *rebuild(job.context, base, *sides))
 
-        return Request(Cell(subject, dict(held)), between_environments, flaky=flaky, sides=names)
+        return Request(Cell(subject, dict(held)), prepare, flaky=flaky, sides=names)
     project = replace(subject, required=False)
 
-    def between_revisions(job: Job, base: Cell) -> Question[Investigation]:
+    def prepare_revisions(job: Job, base: Cell) -> Question[Investigation]:
         context, runner, root = job.context, job.runner, project.folder or project.given.root
         if not (tree := WorkTree.around(root, runner.watch)):
             raise BadInput(f"{root} is not in a git repository, so it has no revisions.")
-        base, ours = (
-            on_its_python(context, base, project, project.locks),
-            [runner.store.folder.resolve(), runner.cache.folder],
-        )
+        base = on_its_python(context, base, project, project.locks)
+        ours = [runner.store.folder.resolve(), runner.cache.folder]
         checkouts = Checkouts(context, base, project, tree, job.scratch, ours)
         commits = sides[0].commit or sides[1].commit, sides[1].commit
         return blame_question(context, *checkouts.sides(*sides), CodeOrPackages(checkouts, commits, names))
 
-    return Request(Cell(project.unpinned, dict(held)), between_revisions, flaky=flaky, sides=names)
+    return Request(Cell(project.unpinned, dict(held)), prepare_revisions, flaky=flaky, sides=names)

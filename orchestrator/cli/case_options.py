@@ -68,6 +68,8 @@ def _as_given(given: Given) -> tuple[Case, dict[str, str]]:
     with _option("--compare"):
         quantity = case.compare if given.get("compare") is None else read_quantity(given["compare"])
     case = replace(case, compare=with_tolerance(quantity, given.get("rtol"), given.get("atol")))
+    if given.get("compare") and given["expect"] is None:
+        case = replace(case, expect=None)  # The case's own is about its failure, which is not what is asked.
     with _option("--data"):
         data = data_links(given["data"], Path.cwd())
     with _option("--env"):

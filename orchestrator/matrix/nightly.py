@@ -70,20 +70,16 @@ def _search(runner: Runner, run: Run, cell: Cell, start: _Start | None) -> tuple
     if not start:
         runner.note(f"{name} was not bisected, as no older cell has passed. Try `firstbad bisect`.")
         return [], False
-    earlier = set(runner.settled)
+    earlier, is_cut_short = set(runner.settled), False
     try:
         runner.note(f"Looking for what broke {name}.")
         _explain(runner, run, cell, start)
     except BadInput as error:
         runner.note(f"{name} could not be bisected. {error}")
-        is_cut_short = False
     except (Cancelled, Trouble) as error:
-        runner.note(
-            f"{name} is left for the next run to bisect. {'Time ran out.' if isinstance(error, Cancelled) else error}"
-        )
+        why = "Time ran out." if isinstance(error, Cancelled) else error
+        runner.note(f"{name} is left for the next run to bisect. {why}")
         is_cut_short = True
-    else:
-        is_cut_short = False
     found = [finding for identifier, finding in runner.settled.items() if identifier not in earlier]
     return found, is_cut_short or any(finding.incomplete for finding in found)
 

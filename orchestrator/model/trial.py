@@ -1,7 +1,7 @@
 """Requests and results that questions exchange with the driver.
 
 A question is a generator. It yields a `Wanted` for the runs that it wants, is sent the results that have come in,
-and returns its answer. It starts no process, so one question calls another with `yield from`.
+and returns its answer. It runs nothing itself, so one question calls another with `yield from`.
 """
 
 from collections.abc import Generator, Mapping, Sequence

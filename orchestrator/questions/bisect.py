@@ -77,7 +77,10 @@ def bisect_question(context: Context, base: Cell, span: Span, options: Search) -
 
 
 def along_axis(context: Context, row: Releases) -> Planning[Investigation]:
+    """Bisect the releases, and go on to the commits if that is wanted."""
     found = yield from until_consistent(lambda: _along_axis(context, row))
+    if row.options.commits:
+        context.finish_part(found)
     return (yield from with_commits(context, found, row.options))
 
 
@@ -89,16 +92,17 @@ def _along_axis(context: Context, row: Releases) -> Planning[Investigation]:
     if not found.lead.answered:
         found = yield from _with_failed_build(context, found, row.options)
     if found.lead.answered:
+        # The search for a fix is long and may be stopped, so the advice is given before it, and again after.
+        context.publish(with_search_notes(found))
         found = yield from advised(found)
         context.publish(with_search_notes(found))
         lead = yield from with_fix(following(context, found), found.lead, row.options)
         found = replace(found.with_lead(lead), workaround=Workaround(), changes=())
     if found.lead.answered:
-        return with_search_notes((yield from advised(found)))
-    is_explained = any(cause.answered and not cause.search for cause in found.causes)
-    return with_search_notes(
-        found if is_explained else (yield from _beyond_the_axis(context, found, row.options))
-    )
+        found = yield from advised(found)
+    elif not any(cause.answered and not cause.search for cause in found.causes):
+        found = yield from _beyond_the_axis(context, found, row.options)
+    return with_search_notes(found)
 
 
 def _between_commits(context: Context, commits: CommitRange) -> Planning[Investigation]:
@@ -239,11 +243,7 @@ def _beyond_the_axis(context: Context, found: Investigation, options: Search) ->
     bisection, conclusion = search.bisection, search.conclusion
     axis = bisection.axis
     if conclusion.result is Verdict.NO_GOOD_VERSION and conclusion.symptom.error and not options.scan:
-        inquiry = Inquiry(
-            context,
-            conclusion.symptom,
-            found.whole,
-        )
+        inquiry = Inquiry(context, conclusion.symptom, found.whole)
         failing = search.proof(bisection.bad)
         if conclusion.reason is Reason.DEPENDENCY:
             if blamed := (yield from _blame_dependencies(context, found)):

@@ -9,10 +9,10 @@ from orchestrator.model.cell import TOOL, Cell
 from orchestrator.model.events import Note
 from orchestrator.model.finding import Mark, Verdict
 from orchestrator.model.observation import Symptom
-from orchestrator.model.oracle import build_symptom, expected_symptoms, judge
+from orchestrator.model.oracle import expected_symptoms, judge
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.trial import Phase, Planning, Trial, TrialResult
-from orchestrator.questions.core.context import Context
+from orchestrator.questions.core.context import Context, until_consistent
 from orchestrator.questions.core.ends import hints, run_ends
 from orchestrator.questions.core.investigation import Cause, Ends, Investigation
 from orchestrator.questions.core.messages import Message
@@ -25,20 +25,35 @@ from orchestrator.questions.sides.rebuild import Between, Rebuilt, with_setuptoo
 _LACKS_SETUPTOOLS = r"No module named '(pkg_resources|setuptools)'"
 
 
+def blame_question(
+    context: Context, good: Rebuilt, bad: Rebuilt, between: Between | None = None
+) -> Question[Investigation]:
+    """Ask about the failures of the bad side; or, if the case compares a quantity, about how that has moved."""
+    between = between or between_environments
+    for side in (good, bad):
+        for note in side.assumptions(side.cell):
+            context.tell(note)
+    search = partial(between, context, good, bad)
+    if bad.cell.case.compare:
+        from orchestrator.questions.shifts import shifts_between_environments
+
+        search = partial(shifts_between_environments, context, good, bad, between)
+    return Question([good.cell, bad.cell], search)
+
+
 def between_environments(context: Context, good: Rebuilt, bad: Rebuilt) -> Planning[Investigation]:
-    """Explain each failure of the bad side. A failed build hides all others, so those are undone first."""
+    """Explain each failure of the bad side. A failed build hides all others, so it is undone to get at them."""
     builds: list[Cause] = []
     while True:
-        found = yield from _between(context, good, bad)
+        found = yield from _explain_failures(context, good, bad)
         if bad.original or found.causes:
             break
         before, after = yield from context.run([Trial(good.cell), Trial(bad.cell)], Phase.ENDS)
-        symptom = build_symptom(after.observation, bad.cell.case.expect)
-        causes = (yield from explain_build(context, symptom, before, after, good.era)) if symptom else []
+        causes = yield from until_consistent(partial(explain_build, context, before, after, good.era))
         if not causes or pin_of(causes[0]) in map(pin_of, builds):
             break
         builds += causes
-        context.prove(Investigation(found.case, tuple(causes)))
+        context.finish_part(Investigation(found.case, tuple(causes)))
         pins = dict(map(pin_of, causes))
         bad = bad.pinned(pins)
         # A list of versions has no date, so it is built with today's tools too.
@@ -47,41 +62,41 @@ def between_environments(context: Context, good: Rebuilt, bad: Rebuilt) -> Plann
     return with_builds(found, builds) if builds else found
 
 
-def _between(context: Context, good: Rebuilt, bad: Rebuilt) -> Planning[Investigation]:
+def _explain_failures(context: Context, good: Rebuilt, bad: Rebuilt) -> Planning[Investigation]:
+    """Run the ends, and search between them if they do as the user says."""
     case = bad.cell.case
     original = (yield from _run_original(context, bad)) if bad.original else None
     wanted = expected_symptoms(original.observation, case.expect) if original else []
     if original and not wanted:
-        return Investigation(
-            case.name,
-            overall=_did_not_fail(original, "bad environment itself").noted(*good.notes, *bad.notes),
-        )
-    first = (yield from context.run([Trial(good.cell), Trial(bad.cell)], Phase.ENDS))[0]
+        stopped = _did_not_fail(original, "bad environment itself")
+        return Investigation(case.name, overall=stopped.noted(*good.notes, *bad.notes))
+    first, _ = yield from context.run([Trial(good.cell), Trial(bad.cell)], Phase.ENDS)
     if expected_symptoms(first.observation, _LACKS_SETUPTOOLS):
         good, bad = with_setuptools(context.lab, good, bad) or (good, bad)
+
     ends = yield from _best_ends(context, good, bad, wanted)
     assert ends.good
     assumptions = (*good.assumptions(ends.good.cell), *bad.assumptions(ends.bad.cell))
-    shown = [
-        *ends.symptoms,
-        *expected_symptoms(ends.bad.observation, case.expect),
-        Symptom(expect=case.expect),
-    ]
+    shown = [*ends.symptoms, *expected_symptoms(ends.bad.observation, case.expect)]
     for label, end in (("good", ends.good), ("bad", ends.bad)):
-        context.record(label, end, shown[0], Phase.ENDS)
-    if not (ends.has_regression and _reproduces(ends, wanted)):
-        stopped = yield from _why_no_search(context, good, bad, ends, original)
-        old = ends.old_in(ends.bad.observation) if stopped.bad is ends.bad else ()
-        return Investigation(case.name, overall=stopped.noted(*assumptions), already_failing=tuple(old))
+        context.record(label, end, shown[0] if shown else Symptom(expect=case.expect), Phase.ENDS)
+    if ends.has_regression and _reproduces(ends, wanted):
+        return (yield from _among_packages(context, ends)).noted(*assumptions)
+    stopped = yield from _why_no_search(context, good, bad, ends, original)
+    old = ends.old_in(ends.bad.observation) if stopped.bad is ends.bad else ()
+    return Investigation(case.name, overall=stopped.noted(*assumptions), already_failing=tuple(old))
+
+
+def _among_packages(context: Context, ends: Ends) -> Planning[Investigation]:
+    """Hand the ends to the pipeline, to locate each cause among the differences between their locks."""
+    assert ends.good
     mixes = Mixes(context, ends.good, ends.bad)
     if not mixes.differences:
-        return Investigation(
-            case.name,
-            overall=Cause((), Verdict.INCONCLUSIVE, Message.NO_DIFFERENCE(), bad=ends.bad, notes=assumptions),
-        )
+        overall = Cause((), Verdict.INCONCLUSIVE, Message.NO_DIFFERENCE(), bad=ends.bad)
+        return Investigation(ends.bad.cell.case.name, overall=overall)
     context.tell(Message.DIFFERENCES(count=len(mixes.differences)))
-    found = (yield from investigate(context, ends, Packages(context, mixes))).noted(*assumptions)
-    if all(symptom.expect != case.expect for symptom in found.lead.symptoms):
+    found = yield from investigate(context, ends, Packages(context, mixes))
+    if all(symptom.expect != ends.expect for symptom in found.lead.symptoms):
         return replace(found, overall=Cause((), Verdict.INCONCLUSIVE, Message.NOT_AS_EXPECTED()))
     return found
 
@@ -172,19 +187,3 @@ def _run_original(context: Context, side: Rebuilt) -> Planning[TrialResult]:
     else:
         trial = Trial(Cell(replace(side.cell.case, requirements=()), {"image": str(side.original)}))
     return (yield from context.run([trial], Phase.ENDS))[0]
-
-
-def blame_question(
-    context: Context, good: Rebuilt, bad: Rebuilt, between: Between = between_environments
-) -> Question[Investigation]:
-    """Ask about the failures of the bad side; or, if the case compares a quantity, about how that has moved."""
-    for side in (good, bad):
-        for note in side.assumptions(side.cell):
-            context.tell(note)
-    if bad.cell.case.compare:
-        from orchestrator.questions.shifts import shifts_between_environments
-
-        return Question(
-            [good.cell, bad.cell], partial(shifts_between_environments, context, good, bad, between)
-        )
-    return Question([good.cell, bad.cell], partial(between, context, good, bad))

@@ -279,7 +279,7 @@ class _Search:
         ):
             return Lowest(floors, judged)
         # Its blame is a means to the pins, and no answer of its own.
-        quiet = replace(self._context, publish=lambda so_far: None)
+        quiet = replace(self._context, keep=lambda so_far: None)
         pinned = yield from fewest_pins(Pinning(quiet, cell, control), judged.result)
         return Lowest(floors, judged, pinned.pins if pinned.passing else None)
 

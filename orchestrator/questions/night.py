@@ -146,7 +146,7 @@ def _own_change(
 def _which_move(context: Context, failure: NewFailure, good: Cell) -> Planning[Investigation]:
     """Bisect the one axis that differs, if its older value still passes. Else blame between the two locks."""
     cell = failure.failed.cell
-    if row := _along_one_axis(context.lab, failure):
+    if row := _along_one_axis(context.lab, cell, failure.passed.probe):
         ends = yield from run_ends(context, *row.ends, again=False)
         if ends.has_regression and all(map(ends.passed_at_first, failure.symptoms)):
             return (yield from along_axis(context, row))
@@ -164,7 +164,9 @@ def _which_shift(context: Context, failure: NewFailure) -> Planning[Investigatio
     from orchestrator.questions.shifts import shifts_along_axis, shifts_between_environments
 
     passed, cell = failure.passed.probe, failure.failed.cell
-    if row := _along_one_axis(context.lab, failure):
+    # A case may have both, and its `expect` is about the nights on which it fails.
+    cell = replace(cell, case=replace(cell.case, expect=None))
+    if row := _along_one_axis(context.lab, cell, passed):
         found = yield from shifts_along_axis(context, row)
         if found.lead.result is not Verdict.NOT_REPRODUCED:
             return found
@@ -172,8 +174,8 @@ def _which_shift(context: Context, failure: NewFailure) -> Planning[Investigatio
     return (yield from shifts_between_environments(context, good, Rebuilt.of(cell), between_environments))
 
 
-def _along_one_axis(lab: Lab, failure: NewFailure) -> Releases | None:
-    cell, before = failure.failed.cell, failure.passed.probe.cell
+def _along_one_axis(lab: Lab, cell: Cell, passed: Probe) -> Releases | None:
+    before = passed.cell
     differing = [axis for axis, value in cell.values.items() if before.get(axis) != value]
     if len(differing) != 1 or differing[0] not in before:
         return None

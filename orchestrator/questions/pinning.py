@@ -105,7 +105,7 @@ def fewest_pins(pinning: Pinning, unpinned: TrialResult) -> Planning[Pinned]:
         def as_before(names: frozenset[str]) -> dict[str, str]:
             return {name: before[name] for name in order if name in names}
 
-        context.tell(Message.PUTTING_MORE_BACK())
+        context.tell(Message.PUTTING_MORE_BACK() if blame else Message.SEEKING_SKIPS())
         needed, result = yield from put_back(order, lambda names: pinning.passing(as_before(names)))
         pins = as_before(needed)
     for name in [name for name in pins if name not in culprits] if result else ():

@@ -27,6 +27,9 @@ from orchestrator.questions.locate.commits import ABOUT_BRANCHES, CommitRange, P
 from orchestrator.questions.locate.releases import AS_GIVEN
 from orchestrator.questions.sides.rebuild import Reading, Rebuilt
 
+_Crossed = Sequence[tuple[Symptom, Mark, Mark]]
+"""Each symptom, with its mark for the new code on the old packages, and for the old code on the new ones."""
+
 
 class Revisions(Protocol):
     """The user's project at each commit. None stands for the work tree."""
@@ -82,30 +85,24 @@ class CodeOrPackages:
         old_code = yield from self._crossed(context, ends, new, before, after, "old code, new packages")
         marks = [(symptom, _mark(symptom, new_code), _mark(symptom, old_code)) for symptom in new]
 
-        found = Investigation(after.cell.case.name)
-        if any(with_old is Mark.GOOD for _, with_old, _ in marks):
-            found = yield from between_environments(context, _with(good, new_code.cell), bad)
-        elif broken := {symptom.check for symptom, _, with_new in marks if with_new is Mark.BAD}:
-            # A way out for the old code says nothing about the new.
-            found = yield from between_environments(context, good, _with(bad, old_code.cell))
-            kept = tuple(
-                cause for cause in found.causes if any(symptom.check in broken for symptom in cause.symptoms)
-            )
-            found = replace(found, causes=kept or found.causes, workaround=Workaround(), mended=None)
-        context.proved[:] = [cause for cause in found.causes if cause.answered]
-
-        # Each search holds the packages still, at a set with which the old code passes and the new code fails.
+        # Each search of the history holds the packages at a set with which the old code passes and the new fails.
         old, newer, own = list[Symptom](), list[Symptom](), list[Symptom]()
         for symptom, with_old, with_new in marks:
             if with_old is Mark.BAD or with_new is Mark.GOOD:
                 (old if with_old is Mark.BAD else newer).append(symptom)
             elif with_old is with_new is Mark.UNKNOWN:
                 own.append(symptom)
+        context.later = [*old, *newer, *own]
+        found = yield from _which_packages(context, good, bad, marks, new_code.cell, old_code.cell)
+        context.earlier = ()  # Any failed builds are among these causes too.
+        context.finish_part(replace(found, ends=ends))
         code: list[Cause] = []
         for symptoms, lock in ((old, new_code.probe.lock), (newer, old_code.probe.lock), (own, None)):
             if symptoms:
-                code += (causes := (yield from self._which_commits(context, ends, symptoms, lock)))
-                context.proved += [cause for cause in causes if cause.answered]
+                context.later = context.later[len(symptoms) :]
+                causes = yield from self._which_commits(context, ends, symptoms, lock)
+                context.finish_part(Investigation(found.case, tuple(causes), ends=ends))
+                code += causes
         notes = (*_crossings(marks), *good.assumptions(good.cell), *bad.assumptions(bad.cell))
         return _joined(replace(found, ends=ends, notes=(*notes, *found.notes)), code)
 
@@ -188,6 +185,20 @@ class CodeOrPackages:
         return [*causes, unsearched(rest)] if rest else causes
 
 
+def _which_packages(
+    context: Context, good: Rebuilt, bad: Rebuilt, marks: _Crossed, new_code: Cell, old_code: Cell
+) -> Planning[Investigation]:
+    """Blame the packages under the new code if that passes with the old ones, and else under the old code."""
+    if any(with_old is Mark.GOOD for _, with_old, _ in marks):
+        return (yield from between_environments(context, _with(good, new_code), bad))
+    if not (broken := {symptom.check for symptom, _, with_new in marks if with_new is Mark.BAD}):
+        return Investigation(bad.cell.case.name)
+    found = yield from between_environments(context, good, _with(bad, old_code))
+    kept = (cause for cause in found.causes if any(symptom.check in broken for symptom in cause.symptoms))
+    # A way out for the old code says nothing about the new.
+    return replace(found, causes=tuple(kept) or found.causes, workaround=Workaround(), mended=None)
+
+
 def _joined(found: Investigation, code: Sequence[Cause]) -> Investigation:
     """Add what the code did to what the packages did."""
     assert found.ends
@@ -210,7 +221,7 @@ def _joined(found: Investigation, code: Sequence[Cause]) -> Investigation:
     )
 
 
-def _crossings(marks: Sequence[tuple[Symptom, Mark, Mark]]) -> list[Note]:
+def _crossings(marks: _Crossed) -> list[Note]:
     """Say what crossing the code with the packages showed, once for each way in which it came out."""
     checks: dict[Message, list[str]] = {}
     for symptom, with_old, with_new in marks:

@@ -247,14 +247,14 @@ def shifts_between_environments(
         labels = {before.cell: "good", after.cell: "bad"}
         if contrast and found:
             comparer.list_steps(contrast, labels)
-            found = yield from _with_shifts(comparer, contrast, found)
+            found = yield from with_shifts(comparer, contrast, found)
         comparer.list_steps(contrast, labels)
         return found or _unanswered(bad.cell, _compared(comparer), differ=contrast is not None)
 
     return _guarded(comparer, None, question)
 
 
-def _with_shifts(comparer: Comparer, contrast: Contrast, found: Investigation) -> Planning[Investigation]:
+def with_shifts(comparer: Comparer, contrast: Contrast, found: Investigation) -> Planning[Investigation]:
     """List each culprit's shifts. Whatever had to be undone for the way out changes the result too."""
     causes = (*found.causes, *(obstacle for obstacle in found.obstacles if obstacle.answered))
     found = replace(found, causes=causes, obstacles=(), compared=_compared(comparer))

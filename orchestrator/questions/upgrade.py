@@ -100,7 +100,7 @@ def newest_passing(
         return _without_a_set(upgrade, "The newest set", pinning.inquiry, newest), None
     best, pins, blame = yield from _highest(pinning, newest)
     if best and comparer:
-        best, more, shifts = yield from _with_the_same_result(comparer, pinning, best)
+        best, more, shifts = yield from _with_the_same_result(comparer, pinning, best, describe=not blame)
         pins, blame = _joined(pins, more), blame or shifts
     if not best:
         reason = f"The newest versions fail, and holding some back did not help. {(blame and blame.lead.reason) or ''}"
@@ -117,10 +117,11 @@ def newest_passing(
     notes = [*([Message.A_TEST_IS_FLAKY()] if is_flaky else []), *lock_file.notes(final.lock)]
     old, new, checks = before.lock, final.lock, final.observation.checks
     failing = {held.name: held.failing for held in pins}
+    held_back = _all_held_back(releases_in(new), newest.probe.lock, pins, lock_file)
     return replace(
         upgrade,
         upgraded=tuple(move for move in moves(old, new) if old.get(move.name) or new.get(move.name)),
-        held_back=_all_held_back(releases_in(new), newest.probe.lock, pins, lock_file),
+        held_back=tuple(_with_values(package, blame) for package in held_back),
         constraints=tuple(
             pin(name, version, failing.get(name, ())) for name, version in releases_in(new).items()
         ),
@@ -145,9 +146,15 @@ def _highest(pinning: Pinning, newest: TrialResult) -> Planning[_Highest]:
     return climb.best, list(climb.described()), pinned.blame
 
 
-def _with_the_same_result(comparer: "Comparer", pinning: Pinning, best: TrialResult) -> Planning[_Highest]:
-    """Ask again from a set that passes, with a moved value as the failure."""
+def _with_the_same_result(
+    comparer: "Comparer", pinning: Pinning, best: TrialResult, *, describe: bool
+) -> Planning[_Highest]:
+    """Ask again from a set that passes, with a moved value as the failure.
+
+    With `describe`, its blame is to be the finding, and so gets the values and the steps.
+    """
     from orchestrator.questions.core.comparer import Unmeasured
+    from orchestrator.questions.shifts import with_shifts
 
     ends = pinning.baseline.cell, best.cell
 
@@ -158,9 +165,15 @@ def _with_the_same_result(comparer: "Comparer", pinning: Pinning, best: TrialRes
     def question() -> Planning[_Highest]:
         if not (yield from comparer.learn(*ends)):
             return best, [], None
-        _, found = yield from comparer.explain(*ends, again)
-        unplaced = Cause((), Verdict.INCONCLUSIVE, Message.NO_STEP_STANDS_OUT())
-        return found or (None, [], Investigation(best.cell.case.name, overall=unplaced))
+        contrast, found = yield from comparer.explain(*ends, again)
+        if not (contrast and found):
+            unplaced = Cause((), Verdict.INCONCLUSIVE, Message.NO_STEP_STANDS_OUT())
+            return None, [], Investigation(best.cell.case.name, overall=unplaced)
+        same, pins, blame = found
+        if blame and describe:
+            blame = yield from with_shifts(comparer, contrast, blame)
+            comparer.list_steps(contrast, {})
+        return same, pins, blame
 
     try:
         return (yield from comparer.until_settled(question))
@@ -381,6 +394,17 @@ def _held_back(name: str, version: str, newest: str, pins: dict[str, Pin]) -> He
         error=lead.error.text if lead.error and not has_moved else "",
         reason=reason,
     )
+
+
+def _with_values(held: HeldBack, blame: Investigation | None) -> HeldBack:
+    """Give a release that changes the result the two values, in place of an error."""
+    for shift in blame.compared.shifts if blame and blame.compared else ():
+        if (shift.name, shift.first_bad) == (held.name, held.first_bad):
+            before, after = (
+                text.partition("\n")[0] for text in (shift.difference.before, shift.difference.after)
+            )
+            return replace(held, error=f"{before}  ->  {after}")
+    return held
 
 
 def _unbuilt(version: str, builds: Sequence[FailedBuild]) -> HeldBack:

@@ -219,8 +219,11 @@ def _past(run: Run, places: list[Place]) -> Past:
 
 
 def _distinct(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """Return the newest of each answer. The findings come newest first."""
     newest: dict[object, Finding] = {}
     for finding in findings:
+        if finding.unfinished and any(_resumes(newer, finding) for newer in newest.values()):
+            continue
         ends = (
             finding.last_good,
             finding.first_bad,
@@ -232,8 +235,26 @@ def _distinct(findings: Iterable[Finding]) -> tuple[Finding, ...]:
         others += (((str(finding.compared.quantity),), None),) if finding.compared else ()
         key = finding.axis, finding.result, ends, mark, finding.culprit, finding.culprits, windows, others
         # A newer table of supported versions replaces the older one.
-        newest.setdefault((finding.case, tuple(bound.name for bound in finding.bounds) or key), finding)
+        names = tuple(bound.name for bound in finding.bounds)
+        newest.setdefault((finding.case, finding.unfinished, names or key), finding)
     return tuple(newest.values())
+
+
+def _resumes(newer: Finding, stopped: Finding) -> bool:
+    """Return whether a search took a stopped one further: it names all that that did, or rests on all its runs."""
+
+    def named(finding: Finding) -> set[object]:
+        culprits = (culprit for failure in finding.failures for culprit in failure.culprits)
+        return {
+            *((culprit.name, culprit.first_bad) for culprit in culprits),
+            *(bound.name for bound in finding.bounds),
+        }
+
+    def runs(finding: Finding) -> set[str]:
+        return {step.probe for step in finding.steps}
+
+    is_alike = (newer.case, newer.sides) == (stopped.case, stopped.sides)
+    return is_alike and (named(stopped) <= named(newer) or set() < runs(stopped) <= runs(newer))
 
 
 def _cited(store: Store, findings: Iterable[Finding]) -> list[Probe]:

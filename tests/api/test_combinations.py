@@ -121,7 +121,7 @@ def test_each_question_answers_for_each_symptom_or_refuses(firstbad, index, ques
 @pytest.mark.usefixtures("project")
 @pytest.mark.parametrize("symptom", ["failure", "skip", "value"])
 def test_a_night_is_not_green_with_any_symptom(firstbad, index, symptom):
-    compare = 'compare = "output"\nbaseline = { lib = "1.0" }\n' * (symptom == "value")
+    compare = 'compare = "output"\nexpect = "the bug"\nbaseline = { lib = "1.0" }\n' * (symptom == "value")
     case = f'[[case]]\nname = "app"\ncommand = "python -m unittest"\n{compare}'
     firstbad.write("m.toml", f'{case}[axes]\nlib = ["latest"]\n')
     firstbad("run m.toml")
@@ -210,6 +210,13 @@ def test_each_flag_of_a_case_takes_effect(firstbad, index, monkeypatch, flag, is
 @pytest.mark.usefixtures("lib")
 def test_a_flag_that_could_have_no_effect_is_refused(firstbad, words, flag):
     assert flag in firstbad("bisect repro.py", words, code=2).err
+
+
+def test_compare_sets_aside_the_error_that_a_case_expects(firstbad, index):
+    index.series("lib", ["1.0", "1.1"], lambda version: f"LOSS = {2 + (version == '1.0')}")
+    header = '# /// script\n# [tool.firstbad]\n# expect = "the bug"\n# ///\n'
+    firstbad.write("case.py", f"{header}import lib\nprint('loss', lib.LOSS)\n")
+    assert firstbad.json("bisect case.py -p lib --good 1.0 --compare output")["first_bad"] == "1.1"
 
 
 @pytest.mark.parametrize("question", ["blame --good 2020-06-01", "upgrade", "bounds"])

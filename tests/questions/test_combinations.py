@@ -8,6 +8,7 @@ from benchmarks.world import CODE, SCRIPT, Bug, World
 from orchestrator.model.finding import PROJECT
 from orchestrator.model.quantity import Quantity
 from orchestrator.report.formats.json_objects import finding_json
+from orchestrator.report.text.findings import facts
 
 A, B = "x.py::a", "x.py::b"
 SIZES = {"lib": 9, "other": 7}
@@ -37,6 +38,48 @@ def test_a_failure_on_a_line_that_the_bad_end_got_past_is_no_culprit():
     found = World(SIZES, [SCRIPT], bugs).blame()
     assert (named(found), found.constraints) == ([("lib", "1.2")], ("lib==1.1", "other==1.2"))
     assert found.note_codes == ("another_problem",)
+
+
+def test_a_failure_inside_the_package_that_went_back_is_no_culprit():
+    class OldLibOnNewOther(Bug):
+        def is_in(self, releases):
+            return releases["other"] >= 3 and releases["lib"] < 2
+
+    bugs = [
+        Bug(SCRIPT, "lib", 2),
+        OldLibOnNewOther(SCRIPT, "lib", message="KeyError: 'gone'", line=5, on_stack=True),
+    ]
+    found = World(SIZES, [SCRIPT], bugs).blame()
+    assert (named(found), found.constraints) == ([("lib", "1.2")], ("lib==1.1", "other==1.2"))
+    assert found.note_codes == ("another_problem",)
+
+
+def test_a_culprit_is_taken_back_if_the_bad_end_passes_while_the_way_out_is_confirmed():
+    class PassesAgain(World):
+        def _observe(self, releases, scope, dice):
+            bugs = [] if self.settled and releases == {"lib": 8, "other": 6} else self.bugs
+            return World(self.packages, self.tests, bugs)._observe(releases, scope, dice)
+
+    world = PassesAgain(SIZES, [SCRIPT], [Bug(SCRIPT, "lib", 2)])
+    world.blame()
+    assert [named(finding) for finding in world.settled[:2]] == [[("lib", "1.2")], []]
+
+
+def test_what_the_code_broke_is_listed_as_unanswered_until_its_commit_is_found():
+    world = World({**SIZES, CODE: 8}, [A, B], [Bug(A, "lib", 2), Bug(B, CODE, 3)])
+    found = world.blame_revisions()
+    for so_far in world.settled:
+        assert [failure.tests for failure in so_far.failures] == [(A,), (B,)]
+    assert (named(world.settled[0]), named(world.settled[-1])) == ([("lib", "1.2")], named(found))
+
+
+def test_a_build_that_fails_only_at_first_names_no_culprit():
+    class BuildsNextTime(World):
+        def run(self, plan, repeat=0, cancelled=None):
+            self.bugs = [] if repeat else [Bug(SCRIPT, "lib", 4, builds=True)]
+            return super().run(plan, repeat)
+
+    assert named(BuildsNextTime(SIZES, [SCRIPT], []).blame()) == []
 
 
 def test_each_culprit_is_settled_as_it_is_proved_with_the_rest_unfinished():
@@ -100,6 +143,16 @@ def test_an_upgrade_holds_back_what_changes_the_result_and_what_fails():
     assert held == {"lib": ("1.5", "1.6"), "other": ("1.2", "1.3")}
 
 
+def test_an_upgrade_shows_the_values_between_which_the_result_moves():
+    def shows(releases, runs):
+        return f"loss {1 + (releases['lib'] >= 6)}"
+
+    world = World(SIZES, [SCRIPT], [], compare=Quantity("output"), shows=shows)
+    (held,) = world.upgrade().held_back
+    assert held.error == "loss 1  ->  loss 2"
+    assert world.settled[-1].compared.main.first_bad == "1.6"
+
+
 @pytest.mark.parametrize(("culprit", "name"), [("lib", "lib"), (CODE, PROJECT)])
 def test_a_moved_value_between_revisions_is_traced_to_the_package_or_the_commit(culprit, name):
     def shows(releases, runs):
@@ -120,6 +173,7 @@ def test_a_flaky_map_is_right(rates):
         found = World(SIZES, [SCRIPT], bugs, seed=seed).pairs("lib", "other", flaky=True)
         assert [edge.first_bad for edge in found.pairs.frontier()] == [None] * 3 + [f"1.{first}"] * 4
         assert found.result == "found" and found.confidence > 0.95
+        assert "confidence" in dict(facts(found))
 
 
 def test_a_flake_that_no_pair_causes_gets_no_rule():

@@ -6,7 +6,8 @@ import threading
 import pytest
 
 from orchestrator.model.errors import BadInput
-from orchestrator.model.finding import Verdict
+from orchestrator.model.finding import Culprit, ExplainedFailure, Verdict
+from orchestrator.model.signature import Signature
 from orchestrator.report.site.folder import MANIFEST, replace_site
 from orchestrator.report.site.pages import write_site
 from orchestrator.report.site.search_story import strip
@@ -128,6 +129,27 @@ def test_a_repeated_finding_shows_once_and_every_verdict_has_a_page(store, tmp_p
     index = write_site(store, tmp_path / "site")
     assert names(index.parent / "findings") == {f"{one.id}.html" for one in kept}
     assert all(f"findings/{one.id}.html" in index.read_text() for one in kept)
+
+
+def blamed(*packages, days, **parts):
+    error = Signature("exception", "ValueError: the bug")
+    culprits = tuple(Culprit(name, "1", "3", "2") for name in packages)
+    failures = tuple(ExplainedFailure((), error, Verdict.FOUND, culprits=(culprit,)) for culprit in culprits)
+    return finding(culprits=culprits, failures=failures, created=days_ago(days), **parts)
+
+
+def test_an_unfinished_finding_is_marked_and_gives_way_to_the_one_that_took_it_further(store, tmp_path):
+    finished, other = blamed("a", "b", days=2), blamed("c", days=3, unfinished=True)
+    stopped_again = blamed("a", "b", days=1, unfinished=True)
+    resumed = (
+        blamed(days=5, unfinished=True, result=Verdict.INCONCLUSIVE),
+        blamed("a", days=4, unfinished=True),
+    )
+    for stored in (*resumed, other, finished, stopped_again):
+        store.add_finding(stored)
+    pages = write_site(store, tmp_path / "site").parent / "findings"
+    marked = {page.stem: "This search is unfinished" in page.read_text() for page in pages.iterdir()}
+    assert marked == {finished.id: False, other.id: True, stopped_again.id: True}
 
 
 def test_the_strip_numbers_the_probes_and_folds_what_was_not_probed(store):

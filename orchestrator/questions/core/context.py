@@ -17,6 +17,7 @@ from orchestrator.model.probe import Probe
 from orchestrator.model.trial import Phase, Planning, Results, Trial, TrialResult, Wanted, whole_trial
 from orchestrator.questions.core.investigation import Cause, Investigation, Tried
 from orchestrator.questions.core.lab import Lab
+from orchestrator.questions.core.messages import Message
 from orchestrator.search.plan import Guess
 from orchestrator.search.repeats import AGREEING_RUNS, needs_another_try
 
@@ -44,11 +45,13 @@ def _to_the_driver(wanted: Wanted) -> Planning[Results]:
 
 @dataclass
 class Context:
+    """All the runs of one question, how far each check is trusted, and the answer so far."""
+
     lab: Lab
     tell: Callable[[Note], None]
     """Reports progress."""
-    publish: Callable[[Investigation], None] = lambda so_far: None
-    """Is given the answer each time that more of it is proved."""
+    keep: Callable[[Investigation], None] = lambda so_far: None
+    """Is given the answer so far, each time that it changes."""
     flaky: bool = False
     """Whether the user says that the failure comes and goes."""
     guess: Guess | None = None
@@ -56,13 +59,16 @@ class Context:
     ask: Callable[[Wanted], Planning[Results]] = _to_the_driver
     """Every run goes through this. Under `--compare`, a run whose value has moved comes back as a failure."""
     one_at_a_time: bool = False
-    proved: list[Cause] = field(default_factory=list)
-    """Causes from earlier parts of the question, which every later answer so far must include."""
+    earlier: tuple[Cause, ...] = ()
+    """What the finished parts of the question found."""
+    later: Sequence[Symptom] = ()
+    """What the parts after this one will search for. Every answer so far includes both."""
     steps: list[Tried] = field(default_factory=list)
     modes: dict[str, Mode] = field(default_factory=dict)
     scopes: list[Scope] = field(default_factory=list)
     """The selections of tests that have been used, in order."""
     by_environment: dict[object, dict[str, TrialResult]] = field(default_factory=lambda: defaultdict(dict))
+    _so_far: Investigation | None = None
     _files: dict[object, dict[str, str]] = field(default_factory=dict)
 
     @property
@@ -94,10 +100,36 @@ class Context:
         self.steps.append(Tried(label, result, judge(symptom, result.observation).mark, phase))
         return self.steps[-1].mark
 
-    def prove(self, so_far: Investigation) -> None:
-        """Publish an answer that later parts of the question will add to."""
-        self.proved += [cause for cause in so_far.causes if cause.answered]
-        self.publish(replace(so_far, causes=tuple(self.proved)))
+    def publish(self, so_far: Investigation, pending: Sequence[Symptom] = ()) -> None:
+        """Give out what this part of the question has proved, and the symptoms that it has not come to."""
+        answered = [cause for cause in self.earlier if cause.answered]
+        rest = [cause for cause in self.earlier if not cause.answered]
+        if waiting := (*pending, *self.later):
+            rest.append(_not_reached(waiting))
+        self._so_far = replace(so_far, causes=(*answered, *so_far.causes, *rest))
+        self.keep(self._so_far)
+
+    def finish_part(self, found: Investigation) -> None:
+        """Publish an answer that stands, whatever the later parts of the question meet."""
+        if any(cause.answered for cause in found.causes):
+            self.publish(found)
+        self.earlier += found.causes
+
+    def take_back(self, check: str) -> None:
+        """Withdraw the published causes of a check whose search is about to start again."""
+        if not (so_far := self._so_far):
+            return
+        kept, doubted = list[Cause](), list[Symptom]()
+        for cause in so_far.causes:
+            stands = not cause.answered or any(cause is other for other in self.earlier)
+            if stands or all(symptom.check != check for symptom in cause.symptoms):
+                kept.append(cause)
+            else:
+                doubted += cause.symptoms
+        if doubted:
+            self.tell(Message.STARTING_AGAIN())
+            self._so_far = Investigation(so_far.case, (*kept, _not_reached(doubted)), ends=so_far.ends)
+            self.keep(self._so_far)
 
     def result_of(self, observation: Observation) -> TrialResult | None:
         """Return the run that showed this, if it was part of this investigation."""
@@ -112,6 +144,10 @@ class Context:
         if key not in self._files:
             self._files[key] = self.lab.read(probe.lock, patterns)
         return self._files[key]
+
+
+def _not_reached(symptoms: Sequence[Symptom]) -> Cause:
+    return Cause(tuple(symptoms), Verdict.INCONCLUSIVE, Message.NOT_REACHED())
 
 
 def until_consistent(question: Callable[[], Planning[T]]) -> Planning[T]:
@@ -136,8 +172,9 @@ class Inquiry:
     results: list[TrialResult] = field(default_factory=list)
     """Every run that an answer may rest on. The copies of an inquiry share it."""
     prefix: str = ""
+    """Put before the label of each of its steps."""
     phase: Phase | None = None
-    """These two change how its steps are listed in the finding."""
+    """The phase of all its steps, in place of each run's own."""
 
     @property
     def mode(self) -> Mode:
@@ -237,6 +274,7 @@ class Inquiry:
         """Move the check to the next mode."""
         assert self.symptom and self.mode is not Mode.NOISY
         self.context.modes[self.symptom.check] = Mode(self.mode + 1)
+        self.context.take_back(self.symptom.check)
 
     def start_again(self) -> None:
         self.distrust()

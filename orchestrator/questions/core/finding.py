@@ -281,7 +281,7 @@ def publishing(context: Context, settle: Callable[[Finding], None], identifier: 
     """Return the context, set to make an unfinished finding of each answer so far. `asker` is as for `finding_of`."""
     return replace(
         context,
-        publish=lambda so_far: settle(
+        keep=lambda so_far: settle(
             finding_of(replace(so_far, unfinished=True), context.steps, identifier, **asker)
         ),
     )

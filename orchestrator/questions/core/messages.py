@@ -1,4 +1,4 @@
-"""Everything that a question can tell the user. A message's name, in lower case, is its code in JSON.
+"""Every note that a question can give. A message's name, in lower case, is its code in JSON.
 
 A field may end in one of the formats of `_Prose`, such as `{names:and}`.
 """
@@ -48,7 +48,7 @@ class Message(Enum):
     # Why another search has none
     FLAKY = "The same environment gave different results, so the failure is flaky. --flaky searches for its cause."
     NOT_AS_EXPECTED = "The bad environment fails, but not in the expected way."
-    OUT_OF_TIME = "Time ran out before anything was proved. The same command resumes."
+    OUT_OF_TIME = "Time ran out before anything was proved."
     NOT_REACHED = "The search was stopped before it had an answer for this."
     # About a bisection
     ERAS_USED = (
@@ -73,9 +73,7 @@ class Message(Enum):
     VARIANT_UNJUDGED = "With {conditions:and}, it could not be judged ({summary})."
     TRY_COMPARE = "Both ends pass, but they print different things. To find where, add: --compare output"
     # About any search
-    STARTING_AGAIN = (
-        "A check has both passed and failed in one environment, so what was found is checked again."
-    )
+    STARTING_AGAIN = "Later runs cast doubt on a culprit, so it is taken back and checked again."
     TEST_LEFT_OUT = "{check} was left out, and may be a regression too. {why}"
     UNDATED = (
         "The index gives no upload times for {names}, so the date could not be applied there, "
@@ -123,6 +121,7 @@ class Message(Enum):
     BISECTING_COMMITS = "Bisecting {name} from {old:.10} to {new:.10}: {count:#commit} in a line."
     BISECTING_NIGHTLIES = "Bisecting {count:#nightly build} of {name}."
     PUTTING_MORE_BACK = "Putting a culprit back is not enough. Looking for what else is in the way."
+    SEEKING_SKIPS = "Nothing fails, but tests that passed no longer run. Looking for what to put back."
     TRYING_PROJECT = "Your files changed too, so they are tried first, on the lock that passed."
     SEEKING_DEPENDENCY = "{name} {value} passes with the dependencies of its time. Which one changed?"
     TRYING_NEWEST = "No older version passes. Trying {name} {value}."

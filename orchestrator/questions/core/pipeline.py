@@ -20,7 +20,7 @@ from orchestrator.model.versions import as_version
 from orchestrator.questions.core.context import Context, Inquiry, Mode, StartAgain, until_consistent
 from orchestrator.questions.core.investigation import Cause, Ends, Investigation, Workaround
 from orchestrator.questions.core.messages import Message
-from orchestrator.questions.core.source import changes, compare_errors
+from orchestrator.questions.core.source import changes, compare_errors, names_in
 from orchestrator.questions.core.workaround import is_flaky, is_mended, left_over
 from orchestrator.search.repeats import AGREEING_RUNS, DOUBTED_RUNS
 
@@ -28,7 +28,6 @@ MOST_SELECTED = 2000
 """With more checks in question than this, the whole suite runs."""
 MOST_STEPS_BACK = 12
 """A way out is moved further back at most this often."""
-
 
 T = TypeVar("T")
 
@@ -77,7 +76,7 @@ class Locator(ABC):
 
 
 def investigate(context: Context, ends: Ends, locator: Locator) -> Planning[Investigation]:
-    """Go from the ends to the workaround."""
+    """Go from the ends to the causes of their symptoms, and on to the workaround."""
 
     def question() -> Planning[Investigation]:
         found = yield from find_causes(context, ends, locator)
@@ -131,6 +130,8 @@ def behave_alike(
 
 
 class _Explainer:
+    """One attempt at the stage from symptoms to causes. A contradiction ends it, and another begins."""
+
     def __init__(self, context: Context, ends: Ends, locator: Locator) -> None:
         self._context, self._ends, self._locator = context, ends, locator
         self._causes: list[Cause] = []
@@ -139,23 +140,15 @@ class _Explainer:
         """Both of those, in the order in which they were found."""
         self._views = [ends.bad.observation]
         """The bad end, and then what lay behind the failures that hid others."""
-        self._has_published = False
 
     def run(self) -> Planning[Investigation]:
         context, ends = self._context, self._ends
         if old := [*ends.left_out, *ends.old_in(ends.bad.observation)]:
             context.tell(Message.SETTING_ASIDE(checks=old))
-        try:
-            yield from self._explain(ends.symptoms, ends.bad)
-            yield from self._look_behind()
-            mended = (yield from self._way_out()) if self._locator.seeks_way_out(ends) else None
-            yield from self._check_all_runs()
-        except StartAgain:
-            if self._has_published:
-                context.tell(Message.STARTING_AGAIN())
-                self._causes.clear()
-                self._publish(ends.symptoms)
-            raise
+        yield from self._explain(ends.symptoms, ends.bad)
+        yield from self._look_behind()
+        mended = (yield from self._way_out()) if self._locator.seeks_way_out(ends) else None
+        yield from self._check_all_runs()
         return replace(self._so_far(), mended=mended)
 
     def _so_far(self) -> Investigation:
@@ -184,12 +177,6 @@ class _Explainer:
             already_failing=tuple(dict.fromkeys(old)),
         )
 
-    def _publish(self, pending: Sequence[Symptom]) -> None:
-        so_far = self._so_far()
-        rest = [Cause(tuple(pending), Verdict.INCONCLUSIVE, Message.NOT_REACHED())] if pending else []
-        self._context.publish(replace(so_far, causes=(*self._context.proved, *so_far.causes, *rest)))
-        self._has_published = True
-
     def _explain(self, symptoms: Sequence[Symptom], failing: TrialResult) -> Planning[list[Cause]]:
         """Locate the cause of each of a run's symptoms, and add it to what is known."""
         context, before = self._context, list(self._located)
@@ -210,13 +197,13 @@ class _Explainer:
             alike = behave_alike(context, lead, pending, [*ends, *inquiry.results])
             # A script's error is quoted as the first bad release words it.
             cause = replace(cause, symptoms=(lead if self._ends.is_suite else cause.symptoms[0], *alike))
-            is_obstacle = failing is not self._ends.bad and self._is_in_the_way(cause, before)
+            is_obstacle = failing is not self._ends.bad and self._is_in_the_way(cause, failing, before)
             (self._obstacles if is_obstacle else self._causes).append(cause)
             self._located.append(cause)
             done = {symptom.check for symptom in cause.symptoms}
             pending = [symptom for symptom in pending if symptom.check not in done]
             if cause.answered and not is_obstacle:
-                self._publish(pending)
+                context.publish(self._so_far(), pending)
         return self._located[len(before) :]
 
     def _inquiry(self, lead: Symptom, pending: Sequence[Symptom]) -> Inquiry:
@@ -307,13 +294,17 @@ class _Explainer:
         judgements = (judge(symptom, view) for view in self._views)
         return not any(seen.mark is Mark.GOOD or seen.doubt is Doubt.SKIPPED for seen in judgements)
 
-    def _is_in_the_way(self, cause: Cause, known: Sequence[Cause]) -> bool:
+    def _is_in_the_way(self, cause: Cause, failing: TrialResult, known: Sequence[Cause]) -> bool:
         """Return whether a failure that was met on the way back cannot be taken for one of the bad end's."""
         lead, failures = cause.symptoms[0], self._ends.bad.observation.failures
         if not self._was_hidden(lead):
             return True
         if cause.answered and self._locator.is_at_bad_end(cause):
-            return not self._ends.is_suite and _got_past(failures[WHOLE_RUN], lead)
+            if self._ends.is_suite:
+                return False
+            # A package that went back may itself be what cannot work with the rest of the bad end.
+            moved_back = {move.name for move in _moves(self._ends.bad, failing)}
+            return _got_past(failures[WHOLE_RUN], lead) or not moved_back.isdisjoint(_involved(lead))
         if not self._ends.is_suite or (lead.check in failures and not lead.hides_others):
             return True
         return _is_among(lead, known) or _passes_further_on(Inquiry(self._context, lead), cause)
@@ -343,6 +334,12 @@ def _got_past(error: Signature, symptom: Symptom) -> bool:
         if reached.line != other.line:
             return reached.line > other.line
     return False
+
+
+def _involved(symptom: Symptom) -> set[str | None]:
+    """Return the packages on an error's stack, and the words of its message, any of which may name one."""
+    error = symptom.error
+    return {*(frame.distribution for frame in error.frames), *names_in(error.text)} if error else set()
 
 
 def _joined(causes: Sequence[Cause]) -> list[Cause]:

@@ -208,3 +208,8 @@ def _texts(source: str) -> Iterator[str]:
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
             pieces = (piece.split() for piece in re.split(r"\{[^{}]*\}|%(?:\(\w+\))?[\d.]*[a-z]", node.value))
             yield from (" ".join(words) for words in pieces if len(words) > 1)
+
+
+def names_in(text: str) -> set[str]:
+    """Return the words of an error, each spelt as a package of that name would be."""
+    return {canonicalize_name(word) for word in re.findall(r"[A-Za-z][\w-]*", text)}

@@ -9,7 +9,7 @@ from orchestrator.catalog import release_files
 from orchestrator.model.cell import TOOL, Cell
 from orchestrator.model.errors import BadInput
 from orchestrator.model.finding import Culprit, Verdict
-from orchestrator.model.observation import FailedBuild, Symptom
+from orchestrator.model.observation import FailedBuild
 from orchestrator.model.oracle import build_symptom
 from orchestrator.model.phrases import listed
 from orchestrator.model.requirement import split_extras
@@ -25,11 +25,12 @@ from orchestrator.spec.files import project_name
 
 
 def explain_build(
-    context: Context, symptom: Symptom, good: TrialResult, bad: TrialResult, then: datetime | None
+    context: Context, good: TrialResult, bad: TrialResult, then: datetime | None
 ) -> Planning[list[Cause]]:
-    """Return the causes of the bad end's failed build. `then` is when the good environment was made."""
-    build = bad.observation.failed_build
-    assert build
+    """Return the causes of the bad end's failed build, if it has one. `then` is when the good end was made."""
+    build, symptom = bad.observation.failed_build, build_symptom(bad.observation, bad.cell.case.expect)
+    if not (build and symptom):
+        return []
     context.tell(Message.EXPLAINING_BUILD(name=build.name))
     if then and (found := (yield from _tools(Inquiry(context, symptom), bad.cell, build, then))):
         return found

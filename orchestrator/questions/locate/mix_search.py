@@ -1,10 +1,7 @@
 """The search among the differences between two locks, for one symptom."""
 
-import re
 from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, replace
-
-from packaging.utils import canonicalize_name
 
 from orchestrator.catalog.axis import Axis
 from orchestrator.model.cell import TOOL, VARIABLE, Cell
@@ -17,6 +14,7 @@ from orchestrator.questions.core.context import Inquiry, Mode
 from orchestrator.questions.core.investigation import Bisection, Cause, Traced
 from orchestrator.questions.core.messages import Message
 from orchestrator.questions.core.mixes import Mixes
+from orchestrator.questions.core.source import names_in
 from orchestrator.questions.locate.line import bisect_line
 from orchestrator.search.minimise import Minimal, minimise
 from orchestrator.search.plan import Conclusion, Problem
@@ -159,7 +157,7 @@ class MixSearch:
         return [*(name for name in self.suspects() if name in names), *self.mixes.topmost(names), *names][0]
 
     def _named_in(self, text: str) -> list[str]:
-        words = {canonicalize_name(word) for word in re.findall(r"[A-Za-z][\w-]*", text)}
+        words = names_in(text)
         return [name for name in self.mixes.differences if name in words]
 
     def _mark(self, mix: frozenset[str]) -> Mark:

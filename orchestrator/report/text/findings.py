@@ -80,7 +80,7 @@ def causes(finding: Finding) -> list[tuple[str, str, str, str]]:
 def facts(finding: Finding) -> list[tuple[str, str]]:
     """Return labelled lines. A label comes several times where there are several of its kind."""
     boundary = map_facts if finding.pairs else _boundary
-    parts = (boundary, _shifts, _culprits, _other_failures, _gaps, _surroundings, _advice)
+    parts = (boundary, _confidence, _shifts, _culprits, _other_failures, _gaps, _surroundings, _advice)
     return [*bound_facts(finding.bounds), *(fact for part in parts for fact in part(finding))]
 
 
@@ -236,8 +236,11 @@ def _shifts(finding: Finding) -> Iterator[tuple[str, str]]:
 
 
 def _boundary(finding: Finding) -> Iterator[tuple[str, str]]:
-    # The table of causes has the errors of a suite.
-    signature = finding.signature.text if finding.signature and not causes(finding) else ""
+    # The table of causes has the errors of a suite, and each of a script's several culprits has its own.
+    is_listed = causes(finding) or (
+        finding.axis is None and len(finding.failures) > 1 and finding.failures[0].culprits
+    )
+    signature = finding.signature.text if finding.signature and not is_listed else ""
     if finding.axis is None and not (finding.matrix or finding.compared):
         # The culprit's own line has its releases.
         finding = replace(finding, last_good=None, first_bad=None)
@@ -260,6 +263,9 @@ def _boundary(finding: Finding) -> Iterator[tuple[str, str]]:
         yield "commits", abbreviated("..".join(finding.commit_range))
     if finding.repository:
         yield "repository", finding.repository
+
+
+def _confidence(finding: Finding) -> Iterator[tuple[str, str]]:
     if finding.confidence is not None:
         # Rounded down, so that nothing short of certain reads as 100%.
         yield "confidence", f"{int(round(finding.confidence * 1000, 6)) / 10:g}% (from repeated runs)"

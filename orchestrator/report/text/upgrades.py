@@ -44,7 +44,8 @@ def upgraded_rows(upgrade: Upgrade) -> list[tuple[str, ...]]:
 def notes(upgrade: Upgrade) -> Iterator[str]:
     for held in upgrade.held_back:
         if held.not_run:
-            yield f"{held.name} {first_few(held.not_run)} may work too, and were not tried."
+            verb = "were" if len(held.not_run) > 1 else "was"
+            yield f"{held.name} {first_few(held.not_run)} may work too, and {verb} not tried."
     yield from upgrade.notes
     if upgrade.obstacle:
         yield upgrade.obstacle
