@@ -239,12 +239,16 @@ def shifts_between_environments(
             replace(side, readings=[reading], original=None)
             for side, reading in zip((good, bad), choices[chosen], strict=True)
         )
-        found = None
+        found, labels = None, {before.cell: "good", after.cell: "bad"}
+
+        def keep(so_far: Investigation) -> None:
+            comparer.list_steps(contrast, labels)
+            context.publish(replace(so_far, compared=_compared(comparer)))
+
         if contrast:
             contrast, found = yield from comparer.explain(
-                before.cell, after.cell, lambda inner: between(inner, before, after)
+                before.cell, after.cell, lambda inner: between(replace(inner, keep=keep), before, after)
             )
-        labels = {before.cell: "good", after.cell: "bad"}
         if contrast and found:
             comparer.list_steps(contrast, labels)
             found = yield from with_shifts(comparer, contrast, found)

@@ -26,6 +26,25 @@ def test_a_scripts_second_culprit_has_its_release_and_its_error():
     assert (found.result, found.first_bad, found.note_codes) == ("found", None, ())
 
 
+def test_a_scripts_second_failure_is_listed_while_it_has_no_answer():
+    bugs = [Bug(SCRIPT, "lib", 2), Bug(SCRIPT, "other", 3, message="KeyError: 'second'", line=2)]
+    world = World(SIZES, [SCRIPT], bugs)
+    world.blame()
+    so_far = world.settled[1]
+    assert (named(so_far), so_far.result) == ([("lib", "1.2")], "range")
+    assert dict(facts(so_far))["no answer"].startswith("KeyError: 'second'")
+
+
+def test_each_package_that_moves_a_value_is_settled_as_it_is_proved():
+    def shows(releases, runs):
+        return f"loss {1 + (releases['lib'] >= 6) + 2 * (releases['other'] >= 3)}"
+
+    world = World(SIZES, [SCRIPT], [], compare=Quantity("output"), shows=shows)
+    both = named(world.blame())
+    assert sorted(both) == [("lib", "1.6"), ("other", "1.3")] and named(world.settled[0]) == both[:1]
+    assert finding_json(world.settled[0])["headline"] == "The culprit is {} {}.".format(*both[0])
+
+
 def test_a_failure_on_a_line_that_the_bad_end_got_past_is_no_culprit():
     class NeedsNewLib(Bug):
         def is_in(self, releases):

@@ -185,6 +185,8 @@ class _Explainer:
         _check_for_contradictions(
             [self._inquiry(symptom, pending) for symptom in pending], [end.environment for end in ends]
         )
+        if pending:
+            self._publish(pending)
         while pending:
             lead = pending[0]
             inquiry = self._inquiry(lead, pending)
@@ -202,9 +204,13 @@ class _Explainer:
             self._located.append(cause)
             done = {symptom.check for symptom in cause.symptoms}
             pending = [symptom for symptom in pending if symptom.check not in done]
-            if cause.answered and not is_obstacle:
-                context.publish(self._so_far(), pending)
+            self._publish(pending)
         return self._located[len(before) :]
+
+    def _publish(self, pending: Sequence[Symptom]) -> None:
+        """Give out the answer so far, if there is one, with the symptoms that the bad end may have."""
+        if any(cause.answered for cause in self._causes):
+            self._context.publish(self._so_far(), list(filter(self._was_hidden, pending)))
 
     def _inquiry(self, lead: Symptom, pending: Sequence[Symptom]) -> Inquiry:
         checks, only = lead.seen_in.checks, tuple[str, ...]()
