@@ -342,7 +342,11 @@ class _Search:
         if python == self._start.lock.python:
             return self._baseline
         inquiry = Inquiry(self._context, any_failure())
-        result = yield from inquiry.run("another Python", self._companions.control(python), Phase.ENDS)
+        companions, baseline = self._companions, self._baseline
+        cell = (
+            companions.control(python) if baseline is self._start else companions.moved_to(python, baseline)
+        )
+        result = yield from inquiry.run("another Python", cell, Phase.ENDS)
         return result if inquiry.passes(result) else None
 
 

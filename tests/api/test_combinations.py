@@ -131,6 +131,15 @@ def test_a_night_is_not_green_with_any_symptom(firstbad, index, symptom):
     assert bool(done["changes"]["lost"]) == (symptom == "skip")
 
 
+def test_another_python_does_not_excuse_a_release_that_skips_a_test(firstbad, index):
+    for version in ("1.0", "1.1", "1.2"):
+        index.add("lib", version, WORKS if version == "1.0" else SYMPTOMS["skip"]["code"])
+    firstbad.write("pyproject.toml", pyproject(["lib>=1.0"]).replace(">=3.11", ">=3.10"))
+    firstbad.write("test_app.py", SUITE)
+    firstbad.write(".python-version", "3.11")
+    assert firstbad.json("bounds", COMMAND)["bounds"][0]["newest_passing"] == "1.0"
+
+
 BREAKS = "assert lib.WORKS"
 FLAGS = {
     "--with": ("--with helper", f"import helper; {BREAKS}"),

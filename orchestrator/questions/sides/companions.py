@@ -67,6 +67,10 @@ class Companions:
     def on(self, python: str) -> Cell:
         return self.base if python == self.start.python else self.base.at("python", minor_of(python))
 
+    def moved_to(self, python: str, run: TrialResult) -> Cell:
+        """Return the environment in which a release was tried, as nearly as it can be had on another Python."""
+        return self._cell(run.cell.packages, python, releases_in(run.lock))
+
     def _cell(self, pin: Mapping[str, str], python: str, prefer: Mapping[str, str]) -> Cell:
         case, base = self.base.case, self.on(python)
         own = [
