@@ -299,9 +299,16 @@ class _Search:
             value = next(
                 (value for value in (*beyond[:1], *claimed[:1], *inside) if value not in confirmed), None
             )
-            if not value or not (first := judged[value].result):
+            if not value:
                 return
             confirmed.add(value)
+            nearest_good = min(
+                (at for at, mark in marks.items() if mark is Mark.GOOD),
+                key=lambda at: abs(at - row.index(value)),
+            )
+            yield from self._judge_beside(found, value, row[nearest_good])
+            if judged[value].mark is Mark.GOOD or not (first := judged[value].result):
+                continue
             inquiry = Inquiry(self._context, judged[value].symptom)
             again = yield from inquiry.try_for(
                 Mark.GOOD, f"{found.need.name} {value}", first.cell, Phase.BOUNDS
@@ -325,6 +332,19 @@ class _Search:
             if not verdict.result or (judged.mark is Mark.BAD and verdict.mark is not Mark.BAD):
                 verdict = judged
         found.judged[value] = verdict
+
+    def _judge_beside(self, found: Range, value: str, passing: str) -> Planning[None]:
+        """Try a release that failed with the companions of one that passes, as its own may have been at fault."""
+        neighbour, name = found.judged[passing].result, found.need.name
+        if not neighbour or neighbour.lock == self._start.lock:
+            return
+        cell = self._companions.beside(name, value, neighbour.lock)
+        lock, fits = self._context.lab.resolve(cell).lock, found.axis.releases[value].wheels
+        if not (lock and fits(lock.python, self._context.lab.platforms)):
+            return
+        judged = yield from self._run(f"{name} {value}", cell, Phase.BOUNDS)
+        if judged.mark is not Mark.UNKNOWN:
+            found.judged[value] = replace(judged, needed_era=judged.mark is Mark.GOOD)
 
     def _run(self, label: str, cell: Cell, phase: Phase) -> Planning[Judged]:
         """Judge a cell by the tests that pass at the start, or on its own Python if that is another."""

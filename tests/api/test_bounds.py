@@ -35,6 +35,17 @@ def test_untrue_ranges_are_found_corrected_and_published(firstbad, index):
 
 
 @pytest.mark.slow
+def test_a_release_is_not_blamed_for_the_faults_of_its_own_times_companions(firstbad, index):
+    for minor, core in enumerate(["OLD = 1", "OLD = NEW = 1", "NEW = 1"]):
+        details = {"uploaded": f"202{minor}-01-01"}
+        index.add("core", f"1.{minor}", core, **details)
+        index.add("a", f"1.{minor}", "from core import OLD" * (minor < 2), requires=["core"], **details)
+    firstbad.write("pyproject.toml", pyproject(["a>=1.0"]))
+    done = firstbad.json("bounds -- python -c", ["import a; from core import NEW"])
+    assert table(done) == {"a": ("1.0", "1.2", True)}
+
+
+@pytest.mark.slow
 def test_an_old_release_gets_the_companions_of_its_time(firstbad, index):
     publish(index, "core", "OLD = 1", "")
     publish(index, "a", "from core import OLD\n" + FINE, FINE, requires=["core"])

@@ -60,6 +60,10 @@ class Companions:
             # A new release may need newer companions than those of the start, and not say so.
             yield self._cell(pin, pythons[-1] if self.start.python not in pythons else self.start.python, {})
 
+    def beside(self, name: str, version: str, passing: Lock) -> Cell:
+        """Return the environment in which another release passes, changed as little as this one allows."""
+        return self._cell({name: version}, passing.python, releases_in(passing))
+
     def control(self, python: str) -> Cell:
         """Return the set that passes, as nearly as it can be had on another Python."""
         return replace(self.on(python), prefer=releases_in(self.start))
