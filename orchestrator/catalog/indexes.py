@@ -49,7 +49,7 @@ def configured(
     # pip passes over a folder that is gone, and a setting of the machine must not stop every project.
     shared = [url for url in shared if url not in flat and not _is_gone(url)]
     # pip pools the releases of all its indexes. The main one goes first, as it has the upload times.
-    pooled = [*shared, default, *map(_address, extras if by_pip else ())]
+    pooled = [*shared, default, *map(_address, extras if by_pip and not given else ())]
     listed = [order for tool in tools if (order := actual(tool.urls)) != (default,)]
     ahead, behind = _around(default, listed)
     if given:

@@ -104,7 +104,11 @@ class Catalog:
         if urls:
             actual = (index for url in urls for index in (self.indexes.urls if url == USUAL else [url]))
             view.indexes = replace(
-                view.indexes, urls=tuple(dict.fromkeys(actual)), merge=False, pools_copies=True
+                view.indexes,
+                urls=tuple(dict.fromkeys(actual)),
+                merge=False,
+                pools_copies=True,
+                pooled=self.indexes.urls if self.indexes.merge else self.indexes.pooled,
             )
         if assigned is not None:
             view.indexes = replace(view.indexes, assigned=assigned)

@@ -7,6 +7,7 @@ import pytest
 from orchestrator.catalog.indexes import configured
 from orchestrator.catalog.releases import Catalog
 from orchestrator.model.errors import Trouble
+from orchestrator.model.recipe import USUAL
 from tests.rigs.index import CUT_OFF
 from tests.rigs.matrices import by_cell, run_scripts, shown
 
@@ -24,6 +25,10 @@ def test_settings_come_from_flags_then_uv_then_pip(firstbad, index, tmp_path, mo
     found = configured()
     assert found.urls == ("http://pip.invalid/simple", "http://more.invalid")
     assert (found.merge, found.ca_bundle) == (True, "/ca.pem")
+    assert Catalog(found).with_indexes(["http://side.invalid", USUAL]).indexes.pooled == found.urls
+    with monkeypatch.context() as patch:
+        patch.setenv("PIP_EXTRA_INDEX_URL", "no-such-folder")
+        assert configured(["http://given.invalid"]).urls == ("http://given.invalid",)
 
     firstbad.write(
         "pyproject.toml",
