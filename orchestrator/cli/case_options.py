@@ -47,7 +47,7 @@ def _as_given(given: Given) -> tuple[Case, dict[str, str]]:
         case = find_case(name)
         case = replace(case, command=(*case.command, *given["words"]))
     elif words := given["words"]:
-        case = command_case(words[0] if len(words) == 1 else words)
+        case = command_case(words[0] if len(words) == 1 else words, secrets=given["secrets"])
     else:
         raise BadInput("Say what to run: a script, --case NAME, or a command after `--`.")
     for path in given["requirements"]:
@@ -96,7 +96,7 @@ def _as_given(given: Given) -> tuple[Case, dict[str, str]]:
 
 def with_secrets(case: Case, names: Iterable[str]) -> Case:
     with _option("--secret"):
-        case = replace(case, secrets=(*case.secrets, *map(tables.variable_name, names)))
+        case = replace(case, secrets=tuple(dict.fromkeys([*case.secrets, *map(tables.variable_name, names)])))
     never_show(case.secrets)
     return case
 

@@ -16,6 +16,7 @@ from orchestrator.model.case import DEFAULT_TIMEOUT, Build, Case, Known, Launche
 from orchestrator.model.cell import SETTING_AXES
 from orchestrator.model.errors import BadInput, nearest
 from orchestrator.model.quantity import Quantity
+from orchestrator.model.secrets import Secrets
 from orchestrator.spec import tables, values
 from orchestrator.spec.header import read_header
 from orchestrator.spec.requirements import package_name, requirement
@@ -150,8 +151,16 @@ def _checked_header(data: dict[str, Any], where: str) -> _Header:
     return header
 
 
-def command_case(command: str | Sequence[str], root: Path | None = None, name: str | None = None) -> Case:
-    """Return a case that runs a command in a copy of the project, through a shell if it needs one."""
+def command_case(
+    command: str | Sequence[str],
+    root: Path | None = None,
+    name: str | None = None,
+    secrets: Sequence[str] = (),
+) -> Case:
+    """Return a case that runs a command in a copy of the project, through a shell if it needs one.
+
+    Without a `name`, it is called after its first words. Those that hold one of the `secrets` are passed over.
+    """
     if isinstance(command, str):
         try:
             words = shlex.split(command)
@@ -165,8 +174,10 @@ def command_case(command: str | Sequence[str], root: Path | None = None, name: s
         raise BadInput("The command is empty.")
     if _MANY_NODES.search(" ".join(label)):
         raise BadInput(_ONE_NODE)
-    short = [Path(word).stem for word in label if re.fullmatch(r"[\w./][\w./:-]*", word)][:2]
-    case = Case(name or "-".join(short) or "command", (root or Path.cwd()).resolve(), command=tuple(argv))
+    hidden = Secrets({variable: os.environ.get(variable, "") for variable in secrets})
+    plain = [word for word in label if re.fullmatch(r"[\w./][\w./:-]*", word) and not hidden.find(word)]
+    name = name or "-".join(Path(word).stem for word in plain[:2]) or "command"
+    case = Case(name, (root or Path.cwd()).resolve(), command=tuple(argv), secrets=tuple(secrets))
     return with_uv_requirements(case)
 
 

@@ -112,3 +112,9 @@ def test_a_command_gets_a_shell_only_if_it_needs_one():
     assert command_case("pytest -k 'a or $b'").command == ("pytest", "-k", "a or $b")
     assert command_case("make && ./check").command == ("sh", "-c", "make && ./check")
     assert command_case(["echo", "a && b"]).command == ("echo", "a && b")
+
+
+@pytest.mark.parametrize("word", ["hunter", "--password=hunter", "keys/hunter"])
+def test_a_command_is_not_called_after_a_secret(monkeypatch, word):
+    monkeypatch.setenv("PASSWORD", "hunter")
+    assert command_case(["./login.sh", word, "staging"], secrets=["PASSWORD"]).name == "login-staging"
