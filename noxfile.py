@@ -59,7 +59,7 @@ def heavy(session: nox.Session) -> None:
 
 @nox.session
 def soak(session: nox.Session) -> None:
-    """Fifty rounds of killing commands at random moments, and writes to sixty generated projects."""
+    """The hermetic tests that are too long for CI, such as fifty rounds of killing commands."""
     _pytest(session, "-m", "soak", PARALLEL)
 
 

@@ -48,6 +48,7 @@ def survivors(folder):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "seed", [*range(3), *(pytest.param(n, marks=pytest.mark.soak) for n in range(3, 53))]
 )
@@ -114,6 +115,7 @@ def fill(disk):
     return disk / "ballast"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("setting", ["FIRSTBAD_CACHE", "FIRSTBAD_STORE", "TMPDIR"])
 def test_a_full_disk_is_never_a_red_cell(firstbad, lib, small_disk, monkeypatch, setting):
     monkeypatch.setenv(setting, str(small_disk))

@@ -55,12 +55,14 @@ def test_two_packages_that_cannot_be_mixed_are_neither_of_them_named(bisect, ind
     assert done["constraints"] == ["core==1.0", "lib==1.0"]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_guess")
 def test_a_way_out_stops_short_of_a_release_that_was_seen_to_fail(bisect):
     done = bisect(["", OTHER, OTHER, "", "", BUG])
     assert done["ways_out"] == ["lib>=1.3,<1.5"]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_guess")
 def test_a_way_out_says_what_it_allows_that_never_ran(firstbad, index):
     firstbad.write("repro.py", "import lib")

@@ -9,6 +9,7 @@ def boundary(done):
     return done["result"], done["last_good"], done["first_bad"]
 
 
+@pytest.mark.slow
 def test_steps_round_another_failure_and_ignores_what_passing_runs_print(bisect):
     warns = "import sys; print('ValueError: the bug', file=sys.stderr)"
     done = bisect([warns, OTHER, OTHER, OTHER, warns, BUG, BUG])

@@ -27,7 +27,7 @@ def causes(done):
     return {(one["culprits"][0]["name"], one["first_bad"], *one["tests"]) for one in done["failures"]}
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_four_causes_among_eight_packages_are_found_from_a_date_in_45_probes(firstbad, index):
     index.add_installed("pytest")
     gone = {"pb": {"helper": 5}, "pe": {"early": 3, "late": 10}, "pg": {"value": 7}}
@@ -69,6 +69,7 @@ def test_four_causes_among_eight_packages_are_found_from_a_date_in_45_probes(fir
     assert '<th scope="row">pb</th><td><code>1.5</code></td><td>2</td>' in page
 
 
+@pytest.mark.slow
 def test_a_bisection_goes_past_an_old_failure_and_resumes_with_no_new_run(firstbad, index):
     releases(index, "lib", 5, a=2, b=4)
     suite(firstbad, "lib", a="lib.a", b="lib.b", old="1 / 0")

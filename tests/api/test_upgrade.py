@@ -177,6 +177,7 @@ def test_another_tools_lock_is_left_alone_and_the_constraints_are_printed(firstb
     assert done.out.endswith("\na==1.1\n") and "Nothing was written" in done.err and lock.read_text() == text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "options", "said"),
     [

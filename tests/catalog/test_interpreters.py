@@ -35,6 +35,7 @@ def test_looks_in_pyenvs_inactive_versions_conda_environments_and_a_runners_tool
     assert set(map(str, places)) <= set(interpreters.search_folders())
 
 
+@pytest.mark.slow
 def test_picks_a_python_that_the_range_has_wheels_for_and_says_which(firstbad, index, other):
     tag = f"py{other.minor.replace('.', '')}-none-any"
     for version, code in [("1.0", ""), ("1.1", "raise ValueError")]:

@@ -82,6 +82,7 @@ def test_no_child_outlives_its_probe(firstbad, index, tmp_path):
     assert len(pids(tmp_path / "pids")) == 4 and not any(map(alive, pids(tmp_path / "pids")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
 def test_no_child_outlives_firstbad(firstbad, lib, tmp_path, number, code):
     firstbad.write("repro.py", STUBBORN + "time.sleep(600)")

@@ -110,6 +110,7 @@ def test_each_culprit_is_settled_as_it_is_proved_with_the_rest_unfinished():
     assert named(second) == named(found) and not found.unfinished
 
 
+@pytest.mark.slow
 def test_a_culprit_that_turns_out_to_be_a_flake_is_taken_back():
     taken_back = 0
     for seed in range(150):

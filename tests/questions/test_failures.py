@@ -32,7 +32,7 @@ def test_four_causes_and_an_old_failure_take_at_most_45_probes(on_stack):
 
 
 @pytest.mark.parametrize("rates", blames.RATES)
-@pytest.mark.slow
+@pytest.mark.soak
 def test_a_flaky_blame_is_right_or_undecided(rates):
     grades = [blames.flaky_trial(rates, seed, flag=seed % 3 == 0)[0] for seed in range(12)]
     assert "wrong" not in grades

@@ -13,6 +13,7 @@ def held(upgrade):
     return {one.name: (one.to, one.first_bad) for one in upgrade.held_back}
 
 
+@pytest.mark.slow
 def test_three_culprits_among_a_hundred_packages_take_at_most_fifty_probes():
     world = crowded_world(0, 11, on_stack=False)
     assert is_best(world, world.upgrade()) and len(world.probes) <= 50

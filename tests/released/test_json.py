@@ -31,6 +31,7 @@ def assert_keys_kept(name, outputs):
     assert_kept(name, [fact for label, done in outputs.items() for fact in key_facts(done.json, label)])
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_guess")
 def test_bisect_blame_and_show_keep_their_keys(firstbad, index):
     sources = {"1": GOOD, "2": OTHER, "3": GOOD, "4": BAD}
@@ -55,6 +56,7 @@ def test_bisect_blame_and_show_keep_their_keys(firstbad, index):
     assert_keys_kept("json-searches", outputs)
 
 
+@pytest.mark.slow
 def test_run_diff_and_report_keep_their_keys(firstbad, index):
     index.add("lib", "1", GOOD)
     matrix(firstbad, 'lib = { pick = "minor" }')

@@ -129,7 +129,7 @@ def expectation(one, past, stayed):
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(12), pytest.param(range(12, 36), marks=pytest.mark.slow)], ids=["quick", "more"]
+    "seeds", [range(12), pytest.param(range(12, 36), marks=pytest.mark.soak)], ids=["quick", "more"]
 )
 def test_nothing_old_is_news_and_nothing_new_is_missed(seeds, tmp_path):
     checked = Counter()

@@ -59,6 +59,7 @@ def test_a_path_dependency_is_installed_from_its_folder(firstbad, project, lib):
     assert "stranger's" in firstbad("bisect repro.py -p common --with ./app", code=2).err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["path", "wheel", "workspace", "git", "url", "index"])
 def test_each_kind_of_source_holds_also_when_a_lock_is_frozen(
     firstbad, project, private, index, tmp_path, kind
