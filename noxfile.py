@@ -26,7 +26,7 @@ def tests(session: nox.Session) -> None:
 @nox.session
 def slow(session: nox.Session) -> None:
     """The hermetic tests that take several seconds each."""
-    _pytest(session, "-m", "slow", PARALLEL, "--dist=worksteal")
+    _pytest(session, "-m", "slow and not soak", PARALLEL, "--dist=worksteal")
 
 
 @nox.session

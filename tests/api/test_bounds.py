@@ -34,7 +34,7 @@ def test_untrue_ranges_are_found_corrected_and_published(firstbad, index):
     assert "&lt;b&gt;new" in (firstbad.folder / f"site/findings/{done['id']}.html").read_text()
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_a_release_is_not_blamed_for_the_faults_of_its_own_times_companions(firstbad, index):
     for minor, core in enumerate(["OLD = 1", "OLD = NEW = 1", "NEW = 1"]):
         details = {"uploaded": f"202{minor}-01-01"}
@@ -55,7 +55,7 @@ def test_an_old_release_gets_the_companions_of_its_time(firstbad, index):
     assert "a 1.0, with companions of its own time" in done.out
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_floors_that_fail_only_together_are_raised(firstbad, index):
     publish(index, "a", "import b\nassert hasattr(b, 'NEW')", "")
     publish(index, "b", "", "NEW = 1")

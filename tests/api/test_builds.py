@@ -40,7 +40,7 @@ def test_a_blame_names_the_build_tool_and_then_the_failure_that_the_build_hid(fi
     assert done["ways_out"] == ["build lib with tool==1.1 and base==1.0"]
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 @pytest.mark.usefixtures("tools")
 def test_a_bisection_of_the_package_or_of_the_tool_ends_at_the_tool(firstbad, index):
     for version in ("1.0", "1.1"):

@@ -174,7 +174,9 @@ def test_the_table_has_every_flag_of_a_case():
         assert flag in (Path(__file__).parents[1] / file).read_text()
 
 
-@pytest.mark.parametrize("is_suite", [False, True], ids=["script", "suite"])
+@pytest.mark.parametrize(
+    "is_suite", [pytest.param(False, marks=pytest.mark.soak), True], ids=["script", "suite"]
+)
 @pytest.mark.parametrize("flag", FLAGS)
 def test_each_flag_of_a_case_takes_effect(firstbad, index, monkeypatch, flag, is_suite):
     given, body = FLAGS[flag]

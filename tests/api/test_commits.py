@@ -25,7 +25,7 @@ def between(firstbad, repo, good, bad, code=0):
     return firstbad.json(options, repo.folder, code=code)
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 @pytest.mark.usefixtures("no_guess")
 def test_finds_the_commit_in_a_merged_branch_past_a_release_branch_and_a_broken_build(firstbad, index, repo):
     repo.start()

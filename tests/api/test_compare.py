@@ -141,7 +141,7 @@ def test_memory_is_that_of_all_the_processes_together(firstbad, index):
     assert 95 < shift["after"] - shift["before"] < 140
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_memory_includes_the_gpus(firstbad, index, tmp_path, monkeypatch):
     gpus.give(monkeypatch, tmp_path, 1)
     used = gpus.report_memory(tmp_path / "bin")
@@ -154,7 +154,7 @@ def test_memory_includes_the_gpus(firstbad, index, tmp_path, monkeypatch):
     assert done["headline"].endswith("1,000.0 MiB on the GPU -> 3,000.0 MiB on the GPU.")
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_commits_are_searched_from_releases_and_between_themselves(firstbad, index, tmp_path):
     repo = Repository(tmp_path / "repo")
     repo.start()

@@ -31,7 +31,7 @@ def test_with_nothing_older_that_passes_a_newer_release_is_found(bisect):
     assert (done["result"], done["first_fixed"], done["ways_out"]) == ("no-good-version", "1.3", ["lib>=1.3"])
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_with_no_release_that_passes_an_older_python_is_found(bisect, tmp_path):
     if "3.10" not in {one.minor for one in interpreters.installed(tmp_path / "uv")}:
         unavailable("needs Python 3.10")

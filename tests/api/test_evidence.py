@@ -34,7 +34,7 @@ def test_one_template_with_other_words_is_a_range_with_the_expect_that_joins_it(
     assert boundary(bisect([], ["--good", "1.0", "--expect", joining])) == ("found", "1.0", "1.1")
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_old_releases_get_the_dependencies_of_their_era_and_the_target_is_learnt_again(bisect, index):
     index.add("base", "1.0", "def old(): pass", uploaded="2009-01-01")
     index.add("base", "2.0", uploaded="2024-01-01")
@@ -168,7 +168,7 @@ def test_contradictory_results_switch_to_a_noisy_search(bisect, tmp_path, index)
     assert len(index.downloads) == len(set(index.downloads))
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_a_failure_that_comes_and_goes_on_every_version_has_no_culprit(bisect, tmp_path):
     done = bisect([two_runs_in_three(tmp_path / "runs")] * 2, "--good 1.0 --flaky", code=3)
     assert (done["first_bad"], done["culprit"]) == (None, None)

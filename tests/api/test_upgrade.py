@@ -56,7 +56,7 @@ def test_with_nothing_broken_it_takes_two_probes_and_only_write_writes(firstbad,
     uv_in(firstbad.folder, "lock", "--check")
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_a_workspace_is_upgraded_past_a_window_and_what_was_not_run_stays(firstbad, index):
     for name in ("a", "b", "core", "sphinx"):
         publish(index, name, {"requires": ["core==1.0"]} if name == "a" else FINE)
@@ -102,7 +102,7 @@ def test_of_a_pair_that_breaks_only_together_one_is_held_back(firstbad, index, l
     assert f"together with the new {moved}. | `AssertionError: a \\| b` |" in body
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 @pytest.mark.parametrize("when", ["resolving", "installing"])
 def test_a_release_that_does_not_build_is_held_back(firstbad, index, locked, when):
     # uv trusts a source's own metadata from version 2.2 of the format on, and builds it to read an older one.
@@ -129,7 +129,7 @@ def test_another_python_keeps_the_version_that_it_had(firstbad, index):
     assert locked_versions(firstbad.folder) == {"a": "1.0 1.2"}
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_the_set_is_checked_on_the_python_of_the_projects_venv(firstbad, index):
     python = pythons.installed("3.10")
     publish(index, "a", FINE)

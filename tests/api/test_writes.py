@@ -148,6 +148,7 @@ def test_a_group_that_was_not_run_is_not_moved_to_make_room(firstbad, index):
     assert lock.read_bytes().count(b"\n") == lock.read_bytes().count(b"\r\n") + 1
 
 
+@pytest.mark.soak
 @slow
 @pytest.mark.parametrize(("locked_at", "moved_to"), [(1, "1.1"), (4, "1.2")])
 def test_bounds_keeps_uv_lock_in_step_and_moves_only_what_it_must(firstbad, index, locked_at, moved_to):
