@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from orchestrator.questions.core.comparer import Comparer
 
 MOST_ABOVE = 12
-"""This many releases above a pin are tried. Of more, the last of each series goes first."""
+"""The most releases to try above a pin. Where there are more, the last of each series goes first."""
 
 
 class LockFile(Protocol):
