@@ -76,23 +76,21 @@ def test_two_freezes_give_the_release_the_change_a_way_out_and_a_report(firstbad
 
 
 @pytest.mark.slow
-def test_a_date_finds_a_dependency_that_is_tied_to_its_core(firstbad, index):
-    index.add("app", "1", "from lib import work", requires=["lib"])
+def test_after_a_date_the_way_out_moves_only_the_culprit_and_what_is_tied_to_it(firstbad, index):
+    index.add("app", "1", "from lib import work", requires=["lib", "other", "built"])
+    index.add("built", "1", source=True)
     for version, code in (("1", GOOD), ("2", GOOD), ("3", BAD)):
         when = f"202{version}-01-01"
         index.add("core", version, f"api{version} = 1", uploaded=when)
-        index.add(
-            "lib",
-            version,
-            f"from core import api{version}\n{code}",
-            requires=[f"core=={version}"],
-            uploaded=when,
-        )
+        index.add("other", version, uploaded=when)
+        index.add(f"only{version}", "1")
+        needs = [f"core=={version}", f"only{version}"]
+        index.add("lib", version, f"from core import api{version}\n{code}", requires=needs, uploaded=when)
     firstbad.write("repro.py", "import app\napp.work()\n")
 
     done = firstbad.json(f"blame repro.py --with app --good 2021-06-01 --python {sys.executable}")
     assert (culprits(done), done["companions"]) == ([("lib", "1", "3", "3")], ["core"])
-    assert done["constraints"] == ["core==2", "lib==2"]
+    assert (done["ways_out"], done["constraints"]) == (["lib==2"], ["core==2", "lib==2"])
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from packaging.version import Version
 from orchestrator.model.cell import TOOL, VARIABLE, Cell
 from orchestrator.model.events import Note
 from orchestrator.model.finding import Mark
-from orchestrator.model.lock import Lock, moves
+from orchestrator.model.lock import Lock, Move, moves
 from orchestrator.model.observation import Observation, Symptom, signature_of
 from orchestrator.model.oracle import judge
 from orchestrator.model.phrases import listed
@@ -19,7 +19,7 @@ from orchestrator.model.requirement import name_of
 from orchestrator.model.specifiers import admits, pin, specifier
 from orchestrator.model.trial import Phase, Planning, TrialResult
 from orchestrator.model.versions import as_version, is_version
-from orchestrator.questions.core.cells import loosened, value_of
+from orchestrator.questions.core.cells import loosened, releases_in, value_of
 from orchestrator.questions.core.context import Context, Inquiry, Mode
 from orchestrator.questions.core.investigation import Bisection, Cause, Investigation, Traced, Workaround
 from orchestrator.questions.core.messages import Message
@@ -240,7 +240,8 @@ def moved_back(context: Context, mixes: Mixes, causes: Sequence[Cause]) -> list[
     for choice in islice(product(*(cause.culprits for cause in causes)), MOST_CHOICES):
         passing = _farthest_back(choice)
         # The resolver may refuse the nearest releases, but the good environment's own are known to install.
-        for cell in (_with_values(mixes, passing), _with_values(mixes, dict.fromkeys(passing))):
+        mixed = _with_values(mixes, passing), _with_values(mixes, dict.fromkeys(passing))
+        for cell in filter(None, [_as_constrained(mixes, passing), *mixed]):
             resolved = context.lab.resolve(cell)
             if resolved.lock and not resolved.refusal:
                 # Of two that change as much, a constraints file can say the one that only pins.
@@ -277,7 +278,9 @@ def as_pins(
         if beyond := undone.difference(culprits):
             notes.append(Message.ANOTHER_PROBLEM(names=beyond))
     bad, case = mixes.locks[1], mixes.cells[1].case
-    constraints, pins, actions = _package_changes(bad, mended.lock)
+    moved, typed = _moves_to_make(mixes, mended)
+    constraints, _, _ = _package_changes(bad, mended.lock, moved)
+    _, pins, actions = _package_changes(bad, mended.lock, typed)
     for name, difference in mixes.differences.items():
         variable = name.removeprefix(VARIABLE)
         if variable != name and (value := mended.cell.variables.get(variable)) != difference.bad:
@@ -286,7 +289,7 @@ def as_pins(
     way = listed([*pins, *map(str, actions)])
     return Workaround(
         (way,) if way else (),
-        constraints[0] if len(constraints) == 1 and not actions else None,
+        pins[0] if len(pins) == 1 and not actions else None,
         tuple(constraints),
         notes=tuple(notes),
     )
@@ -319,14 +322,45 @@ def _farthest_back(choice: Iterable[Traced]) -> dict[str, str | None]:
     return passing
 
 
+def _is_open(cell: Cell) -> bool:
+    """Return whether a resolver chooses a cell's versions, as it does for a date, and no list of pins."""
+    return cell.frozen is None and not any("==" in line for line in cell.extra)
+
+
+def _as_constrained(mixes: Mixes, passing: Mapping[str, str | None]) -> Cell | None:
+    """Return what the user would install with a pin on each culprit, if the resolver can see to the rest."""
+    cell, good, bad = mixes.cells[1], *map(releases_in, mixes.locks)
+    pins = {name: value or good.get(name, "") for name, value in passing.items()}
+    are_releases = all(
+        name in good | bad and is_version(value) and value != bad.get(name) for name, value in pins.items()
+    )
+    return replace(cell, values=cell.values | pins) if are_releases and _is_open(cell) else None
+
+
+def _moves_to_make(mixes: Mixes, mended: TrialResult) -> tuple[Sequence[Move], Sequence[Move]]:
+    """Return the way out's moves for a constraints file, and those of them that a user has to ask for."""
+    bad, cell, moved = mixes.cells[1], mended.cell, moves(mixes.locks[1], mended.lock)
+    if not _is_open(cell) or cell.extra != bad.extra:
+        return moved, moved
+    pinned = {name for name, _ in cell.packages.items() - bad.packages.items()}
+    changed = [move.name for move in moved if move.before and move.after and mended.lock.get(move.name)]
+    # Dependencies follow by themselves. What demands a newer culprit does too, but pip may search for long.
+    typed = pinned.union(mixes.topmost(changed))
+    return (
+        [move for move in moved if move.name in pinned.union(changed)],
+        [move for move in moved if move.name in typed],
+    )
+
+
 def _with_values(mixes: Mixes, passing: Mapping[str, str | None]) -> Cell:
     everything = mixes.differences.keys()
     releases = {name: value for name, value in passing.items() if value and mixes.locks[1].get(name)}
     mix = everything - mixes.close_backwards(everything & (passing.keys() - releases.keys()))
-    cell = loosened(mixes.cell(mix), mixes.lock(mix)) if releases else mixes.cell(mix)
-    for name, value in releases.items():
-        cell = cell.at(name, value)
-    return cell
+    if not releases:
+        return mixes.cell(mix)
+    # A mix may have the good side's date for its source builds, which would hide the bad side's releases.
+    cell = loosened(replace(mixes.cell(mix), as_of=mixes.cells[1].as_of), mixes.lock(mix))
+    return replace(cell, values=cell.values | releases)
 
 
 def _forbidden(lines: Iterable[str], bad: Lock, mended: Lock) -> Iterator[Note]:
@@ -340,10 +374,12 @@ def _forbidden(lines: Iterable[str], bad: Lock, mended: Lock) -> Iterator[Note]:
                 yield Message.FORBIDDEN(line=line, name=name, version=after)
 
 
-def _package_changes(bad: Lock, mended: Lock) -> tuple[list[str], list[str], list[Note]]:
+def _package_changes(
+    bad: Lock, mended: Lock, moved: Iterable[Move]
+) -> tuple[list[str], list[str], list[Note]]:
     """Return all the pins; those of packages that the bad lock has; and what a constraints file cannot say."""
     constraints, pins, actions = [], [], []
-    for move in moves(bad, mended):
+    for move in moved:
         dist, before = mended.get(move.name), bad.get(move.name)
         if move.name in ("python", "image", "cuda"):
             actions += [Message.USE(name=move.name, value=move.after)] if move.after else []
