@@ -25,6 +25,9 @@ from orchestrator.system.watch import Watch
 
 BUILD_LIMIT = 6 * 3600.0
 
+_empty_venvs: dict[Interpreter, dict[Path, bytes | Path | None]] = {}
+"""What uv puts in a venv of each Python: a file's bytes, a link's target, or None for a folder."""
+
 
 def site_packages(python: str) -> str:
     """Return the path of site-packages, relative to a venv."""
@@ -41,9 +44,26 @@ class Installer:
     watch: Watch
 
     def create(self, venv: Path) -> Path:
-        # Relocatable, so that scripts find whichever Python they are linked beside.
+        """Make an empty venv. uv makes the first for each Python, and copying that is many times quicker."""
+        if entries := _empty_venvs.get(self.interpreter):
+            venv.mkdir(parents=True)
+            for path, content in entries.items():
+                if content is None:
+                    (venv / path).mkdir()
+                elif isinstance(content, Path):
+                    (venv / path).symlink_to(content)
+                else:
+                    (venv / path).write_bytes(content)
+            return venv
+        # Relocatable, so that no file names the venv, and scripts find whichever Python they are linked beside.
         arguments = ["venv", "--relocatable", "--no-project", f"--python={self.interpreter.path}", str(venv)]
         uv.run(arguments, folder=self.folder, cache=folders.resolver_folder(self.cache), watch=self.watch)
+        _empty_venvs[self.interpreter] = {
+            path.relative_to(venv): (
+                path.readlink() if path.is_symlink() else None if path.is_dir() else path.read_bytes()
+            )
+            for path in sorted(venv.glob("**/*"))
+        }
         return venv
 
     def install(self, dist: Distribution, lock: Lock, venv: Path) -> list[str]:
