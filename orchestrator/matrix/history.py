@@ -172,7 +172,8 @@ class History:
         if own and own.probe and own.probe.id == entry.probe.id:
             return own
         found = None
-        for symptom in map(_wherever_called_from, symptoms_of(self.observed(entry))):
+        # The user's own lines move from night to night, with every edit.
+        for symptom in (replace(shown, edited=True) for shown in symptoms_of(self.observed(entry))):
             found = self._in_same_cell(symptom, entry) if own else self._in_neighbour(symptom, entry)
             if not found:
                 return None
@@ -290,13 +291,6 @@ class History:
                     return
                 self._read.append(_Stored(run, {entry.place: entry for entry in run.entries}))
             yield age, self._read[self._skipped + age]
-
-
-def _wherever_called_from(symptom: Symptom) -> Symptom:
-    """Drop the user's own lines from a symptom's stack. They move from night to night, with every edit."""
-    assert symptom.error
-    frames = tuple(frame for frame in symptom.error.frames if frame.distribution)
-    return replace(symptom, error=replace(symptom.error, frames=frames))
 
 
 def _key(entry: Entry) -> str:

@@ -1,15 +1,16 @@
 """Are two errors one failure? That depends on their type, their message, and where they were raised and called from.
 
-A library rewords its messages and moves its code between releases. The user's own code stays as it is, so its lines
-are compared exactly.
+A library rewords its messages and moves its code between releases. The user's own lines are compared exactly: by
+their numbers while that code stays as it is, and else by their statements.
 """
 
 import re
+from dataclasses import replace
 from difflib import SequenceMatcher
 from enum import Enum, auto
 
 from orchestrator.model.normalise import normalise
-from orchestrator.model.signature import Frame, Signature, test_names
+from orchestrator.model.signature import Frame, Signature, Statement, test_names
 
 NEAREST_CALLS = 2
 """Within a library, a failure's place is the function that raised it and that function's caller."""
@@ -34,6 +35,8 @@ _STRIKES_ANYWHERE = re.compile(r"\w*(?:RecursionError|MemoryError|Timeout|Interr
 _ERROR_LINE = re.compile(r"^(?:[\w<>]+\.)*(\w*(?:Error|Exception))(?:: (.*))?$", re.MULTILINE)
 _DECIMAL = re.compile(r"(?<![\w.])\d+\.\d+(?:e[-+]?\d+)?(?!\.?\d)")
 
+_LINE_NUMBER = re.compile(r"(?<= at )(\S+\.py):\d+$")
+
 _QUOTED = re.compile(r"'[^']*'")
 _SPECIAL = re.compile(r"[\\.^$*+?{}\[\]|()]")
 _CLOSE_WORDING = 0.6
@@ -48,11 +51,18 @@ class Likeness(Enum):
 
 
 def likeness(a: Signature, b: Signature, *, edited: bool = False) -> Likeness:
-    """Set `edited` if the user's code may differ between the two. Its functions then stand in for its lines."""
-    if a.kind != "exception" or b.kind != "exception":
-        return Likeness.SAME if (a.text, a.tests) == (b.text, b.tests) else Likeness.DIFFERENT
+    """Set `edited` if the user's code may differ between the two, so that its lines may have moved."""
+    if edited and all(any(frame.statement for frame in error.frames) for error in (a, b)):
+        a, b = (replace(error, text=_LINE_NUMBER.sub(r"\1", error.text)) for error in (a, b))
     if a is b or (a.text == b.text and (_MISSING_NAME.match(a.text) or _STRIKES_ANYWHERE.match(a.text))):
         return Likeness.SAME
+    kinds = {a.kind, b.kind}
+    if kinds != {"exception"} and (a.text, a.tests) != (b.text, b.tests):
+        return Likeness.DIFFERENT
+    if _is_at_other_statement(a, b):
+        return Likeness.DIFFERENT
+    if not kinds <= {"exception", "exit"}:
+        return Likeness.SAME  # The rest of a crash's or a hang's stack changes from run to run.
     if _has_other_caller(a, b, edited) or _handles_another(a, b) or _is_of_other_size(a, b):
         return Likeness.DIFFERENT
     if not says_the_same(a, b):
@@ -103,17 +113,68 @@ def _is_inline(frame: Frame) -> bool:
 
 
 def _has_other_caller(a: Signature, b: Signature, edited: bool) -> bool:
-    ours, theirs = _own_lines(a, edited), _own_lines(b, edited)
-    return bool(ours - theirs and theirs - ours)
+    def is_shared(frame: Frame, other: Frame) -> bool:
+        if not edited:
+            return (frame.path, frame.line) == (other.path, other.line)
+        is_renamed = frame.statement is not None and frame.statement == other.statement
+        return is_renamed or _function(frame) == _function(other)
+
+    ours, theirs = _own_frames(a), _own_frames(b)
+    return all(
+        any(not any(is_shared(frame, other) for other in others) for frame in frames)
+        for frames, others in ((ours, theirs), (theirs, ours))
+    )
 
 
-def _own_lines(error: Signature, edited: bool) -> set[object]:
-    return {
-        _function(frame) if edited else (frame.path, frame.line)
+def _own_frames(error: Signature) -> list[Frame]:
+    return [
+        frame
         for depth, frame in enumerate(error.frames)
         if not (frame.distribution or _is_inline(frame) or frame.path.startswith("/"))
         and (frame.path.endswith(".py") or (depth == 0 and frame.path in ("<string>", "<stdin>")))
-    }
+    ]
+
+
+def _is_at_other_statement(a: Signature, b: Signature) -> bool:
+    """Return whether some function is on both stacks, and had come to another statement in each."""
+    ours, theirs = _statements(a), _statements(b)
+    innermost = {_function(frame) for error in (a, b) for frame in _with_statement(error)[-1:]}
+    for function in ours.keys() & theirs.keys():
+        found = {_corresponds(first, second) for first in ours[function] for second in theirs[function]}
+        # Where the failing statement was rewritten along with its neighbours, nothing says that it is the same.
+        if True not in found and (None not in found or innermost == {function}):
+            return True
+    return False
+
+
+def _with_statement(error: Signature) -> list[Frame]:
+    return [frame for frame in error.frames if frame.statement and not _is_inline(frame)]
+
+
+def _statements(error: Signature) -> dict[str, set[Statement]]:
+    found: dict[str, set[Statement]] = {}
+    for frame in _with_statement(error):
+        assert frame.statement
+        found.setdefault(_function(frame), set()).add(frame.statement)
+    return found
+
+
+def _corresponds(a: Statement, b: Statement) -> bool | None:
+    """Return whether two statements are one, as it was before and after an edit. None if the edit does not tell."""
+    ours, theirs = a.marks.split(), b.marks.split()
+    mark = ours[a.at]
+    if mark == theirs[b.at] and a.rows == b.rows and a.row != b.row:
+        return False
+    if ours == theirs:
+        return a.at == b.at
+    if mark == theirs[b.at] and ours.count(mark) == theirs.count(mark) == 1:
+        return True
+    # In one order only, as difflib may match the two differently the other way round.
+    (ours, at), (theirs, other_at) = sorted([(ours, a.at), (theirs, b.at)])
+    for _, start, end, other_start, other_end in SequenceMatcher(None, ours, theirs, False).get_opcodes():
+        if start <= at < end and other_start <= other_at < other_end:
+            return at - start == other_at - other_start if end - start == other_end - other_start else None
+    return False
 
 
 def _handles_another(a: Signature, b: Signature) -> bool:

@@ -2,13 +2,26 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from orchestrator.model.normalise import normalise, shorten
 from orchestrator.model.plain import digest
 
 _MOST_PRINTED = 200_000
+
+
+@dataclass(frozen=True)
+class Statement:
+    """A place in a function that can be found again in another revision of it."""
+
+    marks: str
+    """A hash of each of the function's statements, in order, with spaces between."""
+    at: int
+    """Which of those it is."""
+    row: int = 0
+    rows: int = 1
+    """How far down in the statement the line is, and how many lines the statement has."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +33,7 @@ class Frame:
     line: int
     function: str
     distribution: str | None = None
+    statement: Statement | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)

@@ -17,11 +17,11 @@ from orchestrator.probe.launchers import is_hidden_by_pipe, is_pytest, pipe_warn
 from orchestrator.probe.logs.checks import tally_log
 from orchestrator.probe.logs.cleaning import LogLine, clean
 from orchestrator.probe.logs.endings import child_status, crash_signature, read_crash, remarks, through_shell
-from orchestrator.probe.logs.exceptions import frames_of
+from orchestrator.probe.logs.exceptions import AGENT, frames_of
 from orchestrator.probe.logs.root import failure_at, failure_of, own_lines, read_suite
 from orchestrator.probe.logs.suites import Suite, suite_signature
 from orchestrator.probe.logs.trouble import child_trouble, trouble
-from orchestrator.probe.recorded import RecordedTests, uncaught
+from orchestrator.probe.recorded import RecordedTests, exit_frames, uncaught
 from orchestrator.probe.records import Records, RunnerRecord
 
 SKIP_CODE = 125
@@ -191,9 +191,12 @@ def _failure(status: int, lines: list[LogLine], records: Records) -> Signature:
     logged = failure_of(lines, status)
     recorded = uncaught(records.exits) if status == 1 else None
     if recorded is None:
+        if logged.kind != "exit":
+            return logged
         # unittest fails a run for an unexpected success, and lists no error for it.
-        by_tests = status > 0 and logged.kind == "exit" and _reported_failures(records)
-        return replace(logged, kind="tests") if by_tests else logged
+        if _reported_failures(records):
+            return replace(logged, kind="tests")
+        return replace(logged, frames=(*exit_frames(records, status), *logged.frames))
     # A log that shows the exception also shows what came of it, and stored marks were made from that.
     headline = recorded.printed.partition("\n")[0]
     shown = bool(logged.frames) and any(headline in line.text for line in lines)
@@ -237,7 +240,7 @@ def _crash(
 
 
 def with_owners(signature: Signature, owner: Callable[[str], str | None]) -> Signature:
-    frames = [frame for frame in signature.frames if "/_firstbad_agent/" not in frame.path]
+    frames = [frame for frame in signature.frames if AGENT not in frame.path]
     if signature.kind in ("signal", "timeout"):
         # A crash's stack starts at the top of the process, far above the test.
         frames = list(takewhile(lambda frame: not _RUNNER.search(frame.path), frames[::-1]))[::-1] or frames

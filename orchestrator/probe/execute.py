@@ -19,6 +19,7 @@ from orchestrator.probe.hiding import for_agent, hidden_in, secrets_of
 from orchestrator.probe.measuring import Meter
 from orchestrator.probe.output import Output
 from orchestrator.probe.records import install_agent, read_records
+from orchestrator.probe.statements import with_statements
 from orchestrator.probe.validity import standing_of, watched_modules
 from orchestrator.probe.workspace import Order, Share, jit_folder, prepared
 from orchestrator.system import folders
@@ -106,6 +107,7 @@ def execute(
     )
     result = standing.applied_to(classify(ending, log, launch, environment.owner, records))
     result = replace(result, seconds=round(seconds, 3), log=log, measurement=measurement)
+    result = with_statements(result, snapshots.folder / launch.snapshot, order.lock, environment)
     return hidden_in(proof.weigh(result) if proof else result, secrets.common)
 
 

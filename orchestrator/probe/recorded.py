@@ -4,14 +4,14 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 from functools import cache
 
-from orchestrator.model.signature import Signature
+from orchestrator.model.signature import Frame, Signature
 from orchestrator.probe.logs.cleaning import LogLine, clean
 from orchestrator.probe.logs.exceptions import Raised, signature_of
 from orchestrator.probe.logs.pytest_report import chain_of, paired, summary_entry
 from orchestrator.probe.logs.root import fatal_traceback
 from orchestrator.probe.logs.suites import FailedTest, Suite, Tally, error_of, folders_of, packages_of
 from orchestrator.probe.logs.unittest_report import chain_in
-from orchestrator.probe.records import ExitRecord, Recorded, RunnerRecord
+from orchestrator.probe.records import ExitRecord, Recorded, Records, RunnerRecord
 
 
 class RecordedTests:
@@ -142,6 +142,18 @@ def uncaught(exits: Sequence[ExitRecord], after: float = 0.0) -> Signature | Non
     if traceback.chain[-1].message and not traceback.chain[-1].in_group:
         traceback.chain[-1].message += rest
     return signature_of(traceback.chain)
+
+
+def exit_frames(records: Records, code: int) -> tuple[Frame, ...]:
+    """Return the stacks from which the run exited with this code: a parent's, and then its children's."""
+    calls = [call for call in records.exit_calls if call.code == code]
+    if not calls:
+        last = max((record.started for record in records.exits), default=0.0)
+        calls = [call for call in records.exit_calls if call.code is None and call.time > last][-1:]
+    # A launcher stops the other ranks once one has exited, so which of them get that far is a race.
+    ranks = sorted((call for call in calls if call.rank), key=lambda call: (len(call.rank), call.rank))
+    stacks = dict.fromkeys(call.frames for call in ranks[:1] or reversed(calls))
+    return tuple(frame for stack in stacks for frame in stack)
 
 
 def _survived(died: ExitRecord, other: ExitRecord) -> bool:

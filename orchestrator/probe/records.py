@@ -8,7 +8,9 @@ from itertools import chain, repeat
 from pathlib import Path
 
 from orchestrator.model.checks import Scope
+from orchestrator.model.normalise import frame_path
 from orchestrator.model.secrets import Secrets
+from orchestrator.model.signature import Frame
 from orchestrator.probe.agent.journal import CUT, END, FIELD, VARIABLE
 
 _SOURCE = Path(__file__).with_name("agent")
@@ -72,6 +74,17 @@ class ExitRecord:
 
 
 @dataclass(frozen=True)
+class ExitCall:
+    """The last place from which one process asked to exit with a failing code."""
+
+    time: float
+    code: int | None
+    """None if no call was seen, and the frames only tell where the script ended."""
+    rank: str
+    frames: tuple[Frame, ...]
+
+
+@dataclass(frozen=True)
 class GpuRecord:
     """The last that is known of which GPUs one process was told to use."""
 
@@ -108,6 +121,7 @@ class Records:
     gpus: tuple[GpuRecord, ...] = ()
     processes: tuple[ProcessRecord, ...] = ()
     """In the order in which they ended."""
+    exit_calls: tuple[ExitCall, ...] = ()
 
 
 def install_agent(
@@ -139,6 +153,7 @@ def read_records(scratch: Path, secrets: Secrets) -> Records:
     captured: dict[str, str] = {}
     processes: dict[str, ProcessRecord] = {}
     gpus: dict[Path, GpuRecord] = {}
+    exit_calls: dict[Path, ExitCall] = {}
     try:
         for file in sorted((scratch / "agent" / "records").iterdir()):
             process = processes.setdefault(file.name.partition("-")[0], ProcessRecord())
@@ -149,6 +164,8 @@ def read_records(scratch: Path, secrets: Secrets) -> Records:
                     return Records()
                 if kind == "exit":
                     exits.append(ExitRecord(time, float(fields[0]), fields[1], fields[2]))
+                elif kind == "exiting":
+                    exit_calls[file] = _exit_call(time, *fields)
                 elif kind == "captured":
                     captured[fields[0]] = fields[1]
                 elif kind == "gpus":
@@ -166,7 +183,16 @@ def read_records(scratch: Path, secrets: Secrets) -> Records:
         captured,
         tuple(gpus.values()),
         processes=in_order,
+        exit_calls=tuple(sorted(exit_calls.values(), key=lambda call: call.time)),
     )
+
+
+def _exit_call(time: float, code: str, rank: str, *calls: str) -> ExitCall:
+    places = (call.rsplit("\t", 2) for call in calls)
+    frames = (
+        Frame(frame_path(path), int(line) if line.isdigit() else 0, name) for path, line, name in places
+    )
+    return ExitCall(time, int(code) if code else None, rank, tuple(frames))
 
 
 def _events(file: Path, hide: Mapping[str, Callable[[str], str]]) -> Iterator[tuple[float, str, list[str]]]:

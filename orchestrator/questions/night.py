@@ -124,9 +124,7 @@ def _own_change(
         (result,) = yield from context.run(
             [Trial(first.cell, scopes=(scope,), replay=passed.probe)], Phase.PROJECT
         )
-        # The user's own lines are not where they were.
-        anywhere = replace(lead, error=lead.error and replace(lead.error, frames=()))
-        earlier = context.record("earlier project", result, anywhere, Phase.PROJECT)
+        earlier = context.record("earlier project", result, replace(lead, edited=True), Phase.PROJECT)
     if earlier is Mark.BAD:
         return replace(
             cause, result=Verdict.NO_GOOD_VERSION, reason=Message.EARLIER_PROJECT_FAILS(), commits=None

@@ -114,3 +114,16 @@ def test_an_unknown_revision_a_shallow_clone_and_a_stale_lock_say_what_to_do(
     repository.git("clone", "--depth=1", repository.folder.as_uri(), "../shallow")
     monkeypatch.chdir(firstbad.folder / "shallow")
     assert "git fetch --unshallow" in firstbad("blame --good HEAD~1", UNITTEST, code=2).err
+
+
+@pytest.mark.slow
+def test_one_error_on_two_lines_of_an_installed_project_is_two_failures(firstbad, index, monkeypatch):
+    repository = Repository(firstbad.folder / "app")
+    monkeypatch.chdir(repository.folder)
+    commits = []
+    for first, second in [("get", "get"), ("pop", "get"), ("pop", "get"), ("get", "pop")]:
+        code = "\n" * len(commits) + f"def work():\n    a = dict().{first}(1)\n    b = dict().{second}(1)\n"
+        write_package(firstbad, "app", "app", [], code=code)
+        commits.append(repository.commit("Edit"))
+    done = firstbad.json("blame --good HEAD~3 -- python -c", ["import app; app.work()"])
+    assert (done["result"], done["commit"]) == ("range", None)

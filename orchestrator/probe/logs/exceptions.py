@@ -12,6 +12,9 @@ NAME = r"[A-Za-z_][\w.<>]{0,200}"
 ERROR_NAME = r"(?:[A-Za-z_][\w.<>]{0,200}?)?(?:Error|Exception|ExceptionGroup|Interrupt|Exit)"
 """A name that can hardly be anything but an exception's."""
 
+AGENT = "/_firstbad_agent/"
+"""Frames with this in their path are ours, and no part of a failure."""
+
 _HEADLINE = re.compile(rf"({NAME})(?::(?: (.*))?)?")
 _MESSAGE_LINES = 60
 
@@ -128,7 +131,7 @@ def describe(raised: Raised) -> str:
     """Describe an exception in one normalised line."""
     name = _short_name(raised.name)
     message = normalise(_gist(raised.message))
-    last = raised.calls[-1] if raised.calls else None
+    last = next((call for call in reversed(raised.calls) if AGENT not in call.path), None)
     if not message:
         if last and last.source and not last.source.startswith("raise"):
             return f"{name}: {_code(last.source)}"
