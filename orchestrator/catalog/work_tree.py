@@ -36,8 +36,8 @@ class WorkTree:
         """Return the names of the branches and the tags."""
         return self._git("for-each-ref", "--format=%(refname:short)").split()
 
-    def untracked(self) -> list[Path]:
-        listed = self._git("ls-files", "-z", "--others", "--exclude-standard")
+    def tracked(self) -> list[Path]:
+        listed = self._git("ls-files", "-z", "--recurse-submodules")
         return [self.top / name for name in listed.split("\0") if name]
 
     def check_out(self, commit: str, copy: Path, keeping: Iterable[Path] = ()) -> None:

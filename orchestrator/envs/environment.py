@@ -19,7 +19,9 @@ class Invocation:
     argv: Sequence[str]
     """`python` here means the environment's own interpreter."""
     scratch: Path
-    """The folder that holds `work`, which is the working folder, and `home` and `tmp`."""
+    """The folder that holds `work`, which is the copy of the user's files, and `home` and `tmp`."""
+    folder: Path
+    """The working folder, which is `work` or lies in it."""
     variables: Mapping[str, str]
     gpus: Sequence[Gpu] = ()
     outside: Sequence[Path] = ()
@@ -36,6 +38,10 @@ class Environment(Protocol):
     @property
     def folder(self) -> Path:
         """Return a folder for JIT caches. It belongs to this lock, and only one probe uses it at a time."""
+
+    @property
+    def projects(self) -> Sequence[Path]:
+        """Return a folder like site-packages for each of the user's projects, with what its build made."""
 
     def run(self, invocation: Invocation, output: Callable[[bytes], None], stop: Stop) -> ExitStatus: ...
 

@@ -21,6 +21,7 @@ from orchestrator.model.requirement import SNAPSHOT, name_of, split_snapshot
 from orchestrator.model.versions import minor_of
 from orchestrator.system import folders, inherit, uv
 from orchestrator.system.snapshots import Snapshots
+from orchestrator.system.stand_in_repository import TAGS, write_version
 from orchestrator.system.watch import Watch
 
 BUILD_LIMIT = 6 * 3600.0
@@ -117,10 +118,12 @@ class Installer:
             lock.python, self.interpreter, venv, [installed_paths(wheel, lock, venv) for wheel in wheels]
         )
 
-    def source(self, dist: Distribution) -> list[str]:
+    def source(self, dist: Distribution, *, in_image: bool = False) -> list[str]:
         if dist.url.startswith(SNAPSHOT):
             snapshot, inside = split_snapshot(dist.url)
-            Snapshots(self.cache).copy(snapshot, self.folder / "source")
+            (snapshots := Snapshots(self.cache)).copy(snapshot, self.folder / "source")
+            if in_image and (tags := snapshots.path(snapshot) / TAGS).exists():
+                write_version(self.folder / "source" / inside, dist.name, tags.read_text())
             return ["--no-deps", f"./source/{inside}"]
         if dist.kind == "git":
             return ["--no-deps", f"{dist.name} @ {dist.url}"]
@@ -155,8 +158,13 @@ def installed_paths(dist: Distribution, lock: Lock, prefix: Path) -> list[str]:
                 _check_needs(dist, installed, lock)
             inside = site.relative_to(prefix)
             paths = {os.path.normpath(f"{inside}/{file}") for file in installed.files or ()}
+            # RECORD still lists a script that uv has replaced with an entry point of the same name.
             return sorted(
-                path for path in paths if not path.startswith(("..", "/")) and "/__pycache__/" not in path
+                path
+                for path in paths
+                if not path.startswith(("..", "/"))
+                and "/__pycache__/" not in path
+                and (prefix / path).is_file()
             )
     raise Trouble(f"uv reported success, but {dist.name} is not installed.")
 

@@ -182,6 +182,12 @@ class Pool:
         """Return the folder that holds an item's files, laid out as in a venv."""
         return self.cache.folder / name / "files"
 
+    def projects(self, lock: Lock) -> list[Path]:
+        """Return the site-packages of each item that was built from one of the user's folders."""
+        built = (dist for dist in lock.distributions if dist.kind == "project" and not dist.filename)
+        items = (self.folder(item_name(dist, lock)) for dist in built)
+        return [site for item in items for site in item.glob("lib*/python*/site-packages")]
+
     def manifest(self, name: str) -> Manifest:
         found: Manifest = json.loads((self.cache.folder / name / "manifest.json").read_text())
         return found

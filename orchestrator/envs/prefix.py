@@ -23,20 +23,17 @@ class Prefix:
     ) -> process.ExitStatus:
         variables = self._variables(invocation)
         self._refuse_outside_tool(invocation.argv[0], variables["PATH"])
-        scratch = invocation.scratch
         return process.run(
             [*invocation.through, *invocation.argv],
-            folder=scratch / "work",
+            folder=invocation.folder,
             variables=variables,
             output=output,
             stop=stop,
-            scratch=scratch,
+            scratch=invocation.scratch,
         )
 
     def enter(self, invocation: Invocation) -> int:
-        return subprocess.call(
-            invocation.argv, cwd=invocation.scratch / "work", env=self._variables(invocation)
-        )
+        return subprocess.call(invocation.argv, cwd=invocation.folder, env=self._variables(invocation))
 
     @cached_property
     def _host_path(self) -> str:
@@ -88,6 +85,7 @@ class Existing(Prefix):
     def __init__(self, python: Path, folder: Path) -> None:
         super().__init__(python)
         self.folder = folder
+        self.projects: Sequence[Path] = ()
 
     def owner(self, path: str) -> str | None:
         return None

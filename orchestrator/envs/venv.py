@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
 
 from orchestrator.catalog import interpreters
 from orchestrator.envs import links
@@ -73,6 +74,10 @@ class Venv(Prefix):
         self._files: Manifest = {}
         self._owners: dict[str, str] = {}
         self._linked_bytecode: set[str] = set()
+
+    @property
+    def projects(self) -> list[Path]:
+        return self._pool.projects(self._lock)
 
     def assemble(self, installer: Installer) -> bool:
         """Create the venv from the pool. Return False if a file in the pool turns out to have been edited."""

@@ -122,7 +122,7 @@ class LocalHost:
         share = self._claim(order).share(self.machine.gpus[: gpus_wanted(order.launch, self.machine)])
         with self._open(order.lock, watch) as environment:
             jit = jit_folder(environment.folder, order.launch)
-            with prepared(order, share, self._snapshots, jit) as invocation:
+            with prepared(order, share, self._snapshots, jit, environment.projects) as invocation:
                 invocation = with_stand_ins(invocation, environment, order, interactive=True)
                 code = environment.enter(
                     replace(invocation, argv=argv, variables={**invocation.variables, **variables})

@@ -85,7 +85,7 @@ class Local:
 
     snapshot: str
     path: str = ""
-    """The path within the snapshot. Empty for a project."""
+    """The path within the snapshot. Empty for a project that needs nothing above its folder."""
     extras: str = ""
 
 
@@ -176,6 +176,8 @@ class Launch:
     expect: str | None = None
     scope: Scope = field(default_factory=Scope)
     measure: Quantity | None = None
+    folder: str = ""
+    """The working folder's path within the snapshot."""
 
     @property
     def is_timed(self) -> bool:
@@ -187,8 +189,12 @@ class Launch:
         """Hash all that can change a run. Stored results are found by this, so no field may be renamed."""
         # `expect` only reads a run. The default scope is left out, as format-1 stores have none.
         parts = {
-            name: value for name, value in vars(self).items() if name not in ("expect", "scope", "measure")
+            name: value
+            for name, value in vars(self).items()
+            if name not in ("expect", "scope", "measure", "folder")
         }
+        if self.folder:
+            parts["folder"] = self.folder
         if self.measure:
             parts["measure"] = str(self.measure), self.measure.batch
         if self.scope != Scope():

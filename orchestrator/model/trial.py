@@ -116,7 +116,13 @@ class TrialResult:
         lock, launch = self.probe.lock, self.probe.launch
         if not lock or not launch:
             return self.probe.id
-        return lock.digest, launch.snapshot, launch.command, frozenset(launch.variables.items())
+        return (
+            lock.digest,
+            launch.snapshot,
+            launch.folder,
+            launch.command,
+            frozenset(launch.variables.items()),
+        )
 
 
 @dataclass(frozen=True)

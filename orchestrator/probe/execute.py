@@ -70,7 +70,7 @@ def execute(
             return signal.SIGABRT  # makes Python print where it hung
         return signal.SIGTERM if watch.cancelled.is_set() else None
 
-    with prepared(order, share, snapshots, jit) as invocation:
+    with prepared(order, share, snapshots, jit, environment.projects) as invocation:
         if proof:
             invocation = proof.before(environment, invocation)
         invocation = stand_ins.with_stand_ins(invocation, environment, order)
@@ -78,7 +78,7 @@ def execute(
         scope = for_agent(launch.scope, secrets)
         variables = install_agent(invocation.scratch, scope, invocation.variables, owners)
         started = replace(invocation, variables=variables)
-        meter = Meter(launch.measure, invocation.scratch) if launch.measure else None
+        meter = Meter(launch.measure, invocation) if launch.measure else None
         watch.say("running", Stage.RUNNING)
         with meter.watching(invocation.gpus) if meter else nullcontext():
             ended = environment.run(meter.prepare(started) if meter else started, output.feed, stop)

@@ -26,9 +26,9 @@ _NUMBER = re.compile(r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity
 
 
 class Meter:
-    def __init__(self, quantity: Quantity, scratch: Path) -> None:
-        self._quantity, self._scratch = quantity, scratch
-        self._folder, self._file = scratch / "meter", scratch / "work" / quantity.detail
+    def __init__(self, quantity: Quantity, invocation: Invocation) -> None:
+        self._quantity, self._scratch, self._work = quantity, invocation.scratch, invocation.folder
+        self._folder, self._file = self._scratch / "meter", self._work / quantity.detail
         self._on_gpus: list[int] = []
 
     def prepare(self, invocation: Invocation) -> Invocation:
@@ -119,7 +119,7 @@ class Meter:
         return self._file.resolve().is_relative_to(self._scratch.resolve())
 
     def _written(self) -> str:
-        work = self._scratch / "work"
+        work = self._work
         alike = sorted(
             str(path.relative_to(work)) for path in work.rglob("*") if path.suffix == self._file.suffix
         )

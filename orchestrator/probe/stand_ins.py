@@ -28,7 +28,7 @@ def with_stand_ins(
     leaves = re.search(r"\bpython[\d.]* -m (tox|nox)\b(?!.*(?:current-env|no-venv))", command)
     if leaves and leaves[1] not in order.subjects and not interactive:
         raise Trouble(stand_in.makes_environments(leaves[1]))
-    _point_scripts_at_python(command, invocation.scratch / "work")
+    _point_scripts_at_python(command, invocation.folder)
     (folder := invocation.scratch / "bin").mkdir()
     script = shutil.copy(stand_in.__file__, folder)
     for name in _names(environment, order, interactive=interactive):

@@ -63,7 +63,11 @@ def standing_of(
     if spoilt := spoilt or private_data.changed_original(order.launch):
         return Standing(escape=spoilt)
     standing = _witnessed(order, owners, records, work)
-    more = private_data.discarded(order.launch, work), launchers.pipe_warning_in_scripts(order.launch, work)
+    folder = invocation.folder
+    more = (
+        private_data.discarded(order.launch, folder),
+        launchers.pipe_warning_in_scripts(order.launch, folder),
+    )
     return replace(standing, warnings=(*standing.warnings, *filter(None, more)))
 
 
@@ -152,7 +156,7 @@ def _shadows(
 def _imports_in_scripts(order: Order, processes: list[ProcessRecord], work: Path) -> set[str]:
     scripts = {Path(process.main) for process in processes}
     if order.launch.script:
-        scripts.add(work / order.launch.script)
+        scripts.add(work / order.launch.folder / order.launch.script)
     return {name for script in scripts if script.is_relative_to(work) for name in imports_of(script)}
 
 

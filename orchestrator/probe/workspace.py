@@ -1,6 +1,7 @@
 """A probe's fresh folders and its own variables."""
 
 import os
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ from orchestrator.system.snapshots import Snapshots
 LONGEST_TMPDIR = 50
 SHORT_FOLDER = Path("/tmp")
 _PREFIX = "firstbad-probe-"
+_SOURCE_FOLDERS = ("", "src", "lib", "python")
 # By default these are shared between torch versions, and then run one version's code under another.
 JIT_CACHES = (
     *("TORCH_EXTENSIONS_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"),
@@ -55,7 +57,9 @@ def jit_folder(environment: Path, launch: Launch) -> Path:
 
 
 @contextmanager
-def prepared(order: Order, share: Share, snapshots: Snapshots, jit: Path) -> Iterator[Invocation]:
+def prepared(
+    order: Order, share: Share, snapshots: Snapshots, jit: Path, projects: Sequence[Path]
+) -> Iterator[Invocation]:
     launch = order.launch
     with (
         folders.scratch(_PREFIX) as scratch,
@@ -64,8 +68,11 @@ def prepared(order: Order, share: Share, snapshots: Snapshots, jit: Path) -> Ite
     ):
         for name in ("home", "tmp"):
             (scratch / name).mkdir()
-        snapshots.copy(launch.snapshot, scratch / "work")
-        private_data.provide(launch, scratch / "work", read_only=bool(order.lock.image))
+        snapshots.copy(launch.snapshot, scratch / "work", for_build=False)
+        (work := scratch / "work" / launch.folder).mkdir(parents=True, exist_ok=True)
+        for site in projects:
+            _add_generated(site, [work, *work.parents[: len(Path(launch.folder).parts)]])
+        private_data.provide(launch, work, read_only=bool(order.lock.image))
         variables = {
             **inherit.inherited(*inherit.NETWORK, *inherit.HUB),
             **private_data.users_model_folders(),
@@ -89,8 +96,21 @@ def prepared(order: Order, share: Share, snapshots: Snapshots, jit: Path) -> Ite
         if temporary.parent != scratch:
             outside.append(temporary.parent)
         yield Invocation(
-            argv, scratch, variables, share.gpus, outside, [shared] if shared.is_absolute() else []
+            argv, scratch, work, variables, share.gpus, outside, [shared] if shared.is_absolute() else []
         )
+
+
+def _add_generated(site: Path, places: Sequence[Path]) -> None:
+    """Complete each package of a project with what its build generated, as the copy may hide the installed one."""
+    for package in (path for path in site.iterdir() if path.is_dir() and path.name.isidentifier()):
+        names = [name for name, _ in folders.walk(package)]
+        for copy in (place / folder / package.name for place in places for folder in _SOURCE_FOLDERS):
+            missing = [name for name in names if not os.path.lexists(copy / name)]
+            # A link may lead to the user's own folder.
+            for name in missing if len(missing) < len(names) else ():
+                if (copy / name).resolve().is_relative_to(places[-1]):
+                    (copy / name).parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copy(package / name, copy / name)
 
 
 def has_long_tmpdir() -> bool:

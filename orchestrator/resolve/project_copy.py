@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator.spec import files
+from orchestrator.system import stand_in_repository
 
 
 @dataclass
@@ -23,13 +24,15 @@ class ProjectCopy:
         """Copy a project's folder or one file, and return where it went."""
         if place not in self._copied:
             self._copied.add(place)
-            found = files.project_files(place, self.without) if place.is_dir() else {"": place.resolve()}
-            for name, content in found.items():
-                copy = self._cleared(place / name)
+            found = files.project_files(place, self.without) if place.is_dir() else None
+            top, contents = (found.top, found.contents) if found else (place, {"": place.resolve()})
+            for name, content in contents.items():
+                copy = self._cleared(top / name)
                 if isinstance(content, str):
                     copy.write_text(content)
                 else:
                     shutil.copy(content, copy, follow_symlinks=False)
+            stand_in_repository.restore(self.path(top), for_build=True)
         return self.path(place)
 
     def put(self, contents: Mapping[Path, bytes]) -> None:

@@ -38,7 +38,7 @@ class Recipes:
         self._watch, self._note, self._origins = watch, note, origins
         self._snapshots = snapshots
         self._without = [path.resolve() for path in without]
-        self._cases: dict[object, tuple[str, dict[str, str], str]] = {}
+        self._cases: dict[object, tuple[str, files.Copy, str]] = {}
         self._stamps: dict[str, str] = {}
         self._local: dict[Path, Local] = {}
         self._settings: dict[object, UvSettings] = {}
@@ -46,7 +46,7 @@ class Recipes:
 
     def launch(self, cell: Cell) -> Launch:
         case = cell.case
-        snapshot, data, stamp = self._files(case, cell.subjects)
+        snapshot, copy, stamp = self._files(case, cell.subjects)
         command, variables = command_of(cell), variables_of(cell)
         return Launch(
             case=case.name,
@@ -59,13 +59,14 @@ class Recipes:
             timeout=float(case.timeout),
             variables=variables,
             secrets=tuple(sorted(set(case.secrets))),
-            data=data,
+            data=copy.links,
             data_stamp=stamp + self._named(command, variables),
             pass_on=case.pass_on,
             fail_on_text=case.fail_on_text,
             expect=case.expect,
             scope=cell.scope,
             measure=case.compare,
+            folder=copy.folder,
         )
 
     def recipe(self, cell: Cell) -> Recipe:
@@ -150,21 +151,21 @@ class Recipes:
                     self._stamps[word] = files.named_stamp(files.named_paths([word]))
             return "".join(self._stamps[word] for word in words)
 
-    def _files(self, case: Case, subjects: tuple[str, ...]) -> tuple[str, dict[str, str], str]:
+    def _files(self, case: Case, subjects: tuple[str, ...]) -> tuple[str, files.Copy, str]:
         key = case.root, case.script, case.command, case.files, tuple(case.data.items()), subjects
         with self._mutex:
             if key not in self._cases:
                 self._cases[key] = self._watch.wait_for(lambda: self._read(case, subjects))
             return self._cases[key]
 
-    def _read(self, case: Case, subjects: tuple[str, ...]) -> tuple[str, dict[str, str], str]:
+    def _read(self, case: Case, subjects: tuple[str, ...]) -> tuple[str, files.Copy, str]:
         for path in files.checkouts(case, subjects):
-            name = path.relative_to(case.root)
+            name = os.path.relpath(path, case.root)
             self._note(
                 f"Probes do not get your {name}, which would be imported in place of the version under test."
             )
-        copies, links = files.case_files(case, self._without, subjects)
-        return self._snapshots.add(copies, self._watch), links, files.data_stamp(links.values())
+        copy = files.case_files(case, self._without, subjects)
+        return self._snapshots.add(copy.contents, self._watch), copy, files.data_stamp(copy.links.values())
 
     def _snapshot(self, line: str, case: Case) -> Local:
         place, extras = split_extras(line)
@@ -178,8 +179,8 @@ class Recipes:
                     self._local[path] = Local(self._snapshots.add({path.name: path}, self._watch), path.name)
                 elif (path / "pyproject.toml").exists() or (path / "setup.py").exists():
                     without = [*self._without, *map(Path, case.data.values())]
-                    contents = self._watch.wait_for(lambda: files.project_files(path, without))
-                    self._local[path] = Local(self._snapshots.add(contents, self._watch))
+                    copy = self._watch.wait_for(lambda: files.project_files(path, without))
+                    self._local[path] = Local(self._snapshots.add(copy.contents, self._watch), copy.folder)
                 else:
                     raise BadInput(f"{path} cannot be installed: it has no pyproject.toml or setup.py.")
             return Local(self._local[path].snapshot, self._local[path].path, extras)

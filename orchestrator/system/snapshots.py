@@ -12,7 +12,7 @@ from typing import IO
 
 from orchestrator.model.errors import Trouble
 from orchestrator.model.plain import digest
-from orchestrator.system import folders
+from orchestrator.system import folders, stand_in_repository
 from orchestrator.system.watch import Watch
 
 Contents = Mapping[str, Path | str]
@@ -90,9 +90,10 @@ class Snapshots:
             raise Trouble("The copy of the case's files has left the cache. Run the command again.")
         return self.folder / name
 
-    def copy(self, name: str, to: Path) -> None:
+    def copy(self, name: str, to: Path, *, for_build: bool = True) -> None:
         """Copy a snapshot into a folder. Builds and reproducers write files, so they never get the original."""
         shutil.copytree(self.path(name), to, symlinks=True, dirs_exist_ok=True)
+        stand_in_repository.restore(to, for_build=for_build)
 
     def shared_copy(self, name: str, inside: Path) -> Path:
         """Return a copy that is kept, so that uv can reuse the metadata that it builds there."""

@@ -217,7 +217,7 @@ def test_writing_the_site_into_the_project_does_not_defeat_reuse(firstbad, lib):
 @pytest.mark.parametrize(
     ("file", "source", "hint"),
     [
-        ("cfg.txt", "open('cfg.txt')", "--data cfg.txt"),
+        ("cfg.txt", "open('CFG.TXT'.lower())", "--data cfg.txt"),
         ("src/mine/__init__.py", "import mine", "`--with .`"),
     ],
 )

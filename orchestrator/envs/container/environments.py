@@ -87,7 +87,12 @@ class Containers:
             ownership.claim(folder := self._cache.folder / lease.own)
             try:
                 yield Container(
-                    folder, start, Path(layering.survey.prefix, "bin"), layering.paths(lock), watch
+                    folder,
+                    start,
+                    Path(layering.survey.prefix, "bin"),
+                    layering.paths(lock),
+                    layering.pool.projects(lock),
+                    watch,
                 )
             finally:
                 self._cache.record(lease.own, folders.disk_use(folder))

@@ -71,6 +71,8 @@ class Layering:
                 self._build(lock, item, scratch)
             elif self.engine.keeps_images_in_cache:
                 self._base(lock)
+            # A probe takes generated files from its project's build, which the image may have outlasted.
+            self._build_sources(lock, scratch, only="project")
         return self.survey.start(self.engine, self.engine.name_of(item))
 
     def unpack_wheels(self, lock: Lock, scratch: Path) -> None:
@@ -113,9 +115,13 @@ class Layering:
             self.cache.discard(item)
         raise Trouble("Files in the cache keep changing under the image.")
 
-    def _build_sources(self, lock: Lock, scratch: Path) -> None:
+    def _build_sources(self, lock: Lock, scratch: Path, only: str | None = None) -> None:
         for dist in sorted(lock.distributions, key=lambda dist: dist.name in lock.builds):
-            if dist.kind != "wheel" and not self.cache.has(item_name(dist, lock)):
+            if (
+                dist.kind != "wheel"
+                and only in (None, dist.kind)
+                and not self.cache.has(item_name(dist, lock))
+            ):
                 beside = (
                     _without_builds(lock) if dist.name in lock.builds else replace(lock, distributions=())
                 )
@@ -230,7 +236,7 @@ def build_source(
         if code:
             raise uv.failure(printed, variables)
 
-    source = _checkout(dist, folder, watch) if dist.kind == "git" else installer.source(dist)
+    source = _checkout(dist, folder, watch) if dist.kind == "git" else installer.source(dist, in_image=True)
     arguments = ["--prefix=prefix", "--no-sources", *source]
     if settings := lock.builds.get(dist.name):
         if tools := install.build_tools(settings, lock):

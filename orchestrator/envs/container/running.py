@@ -198,6 +198,7 @@ class Container:
     start: ImagePython
     programs: Path
     paths: Mapping[str, Sequence[str]]
+    projects: Sequence[Path]
     watch: Watch
 
     def run(self, invocation: Invocation, output: Callable[[bytes], None], stop: Stop) -> ExitStatus:
@@ -236,11 +237,10 @@ class Container:
     def _command(self, invocation: Invocation) -> Command:
         # The image does not know our user, and torch.compile asks for a name.
         names = {"USER": "firstbad", **inherit.inherited(*inherit.IDENTITY, "TZ")}
-        scratch = invocation.scratch
         return Command(
             [*invocation.through, *invocation.argv],
-            scratch / "work",
-            scratch,
+            invocation.folder,
+            invocation.scratch,
             {**names, **invocation.variables},
             read=invocation.outside,
             write=[self.folder, *filter(Path.is_dir, invocation.shared)],

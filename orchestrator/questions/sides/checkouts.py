@@ -1,5 +1,6 @@
 """A revision of the user's project as a side: its code, with the packages of its lock or else of its date."""
 
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -114,11 +115,13 @@ class Checkouts:
     def _kept(self) -> list[Path]:
         """Return the files that every revision gets: the untracked ones, as in `git bisect`, and the reproducer."""
         case = self.today.given
-        copied, _ = case_files(case, self.ours)
+        copy = case_files(case, self.ours)
         words = {word.partition("::")[0] for word in (case.script or "", *" ".join(case.command).split())}
-        untracked = set(self.tree.untracked()).difference(self.today.locks)
+        tracked = {*self.tree.tracked(), *self.today.locks}
         return [
-            case.root / name
-            for name in (copied if case.root.is_relative_to(self.tree.top) else ())
-            if (name in words or case.root / name in untracked) and name not in LOCKS
+            file
+            for file in (copy.top / name for name in copy.contents if case.root.is_relative_to(self.tree.top))
+            if file.is_relative_to(self.tree.top)
+            and (os.path.relpath(file, case.root) in words or file not in tracked)
+            and file.name not in LOCKS
         ]

@@ -1,5 +1,6 @@
 """A bug report that is ready to paste into a project's tracker, and the files that it shows."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,6 +16,7 @@ from orchestrator.report.text.bounds import BOUND_HEADINGS, bound_rows
 from orchestrator.report.text.findings import CAUSE_HEADINGS, causes, facts, headline
 from orchestrator.report.text.plain_command import plain_command
 from orchestrator.system import folders
+from orchestrator.system.stand_in_repository import TAGS
 
 MOST_TESTS = 20
 
@@ -41,21 +43,27 @@ def language_of(path: str) -> str:
 
 def reproducer_files(probe: Probe, folder: Path) -> ReproducerFiles:
     """Return the files that the failure involves, and all the other code too if there is little of it."""
-    entries = dict(sorted(folders.walk(folder), key=lambda pair: pair[0]))
+    top, folder = folder, folder / (probe.launch.folder if probe.launch else "")
+    found = (
+        (os.path.relpath(top / name, folder), entry) for name, entry in folders.walk(top) if name != TAGS
+    )
+    entries = dict(sorted(found, key=lambda pair: pair[0]))
     sizes = {
         path: entry.stat().st_size
         for path, entry in entries.items()
         if _is_code(path) and not entry.is_symlink()
     }
     script = probe.launch.script if probe.launch else None
-    wanted = [path for path in _involved(probe) if path in sizes]
+    # A frame's path starts at the top of the copy.
+    involved = (name for path in _involved(probe) for name in (path, os.path.relpath(top / path, folder)))
+    wanted = [path for path in involved if path in sizes]
     if len(sizes) <= MOST_FILES:
         wanted += sizes
     shown = {script: (folder / script).read_text(errors="replace")} if script else {}
     room = MOST_BYTES
     for path in wanted:
         if path not in shown and len(shown) < MOST_FILES and sizes[path] <= room:
-            shown[path] = (folder / path).read_text(errors="replace")
+            shown[path] = Path(entries[path]).read_text(errors="replace")
             room -= sizes[path]
     return ReproducerFiles(shown, tuple(path for path in entries if path not in shown))
 
