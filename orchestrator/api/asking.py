@@ -113,7 +113,7 @@ class Job:
             log = re.sub(
                 r"(?m)^.*\w+Warning: .*\n(?:  .*\n)?|(?<![\w.])/\S+", "", self.runner.store.log(probe.id)
             )
-            printed.setdefault(step.label, []).append(Measurement(without_versions(log, probe.lock.versions)))
+            printed.setdefault(step.label, []).append(without_versions(log, probe.lock.versions))
         scale, firsts = (
             Steady(Quantity("output"), tuple(map(tuple, printed.values()))),
             [runs[0] for runs in printed.values()],

@@ -1,12 +1,14 @@
 """A search can compare a quantity in place of waiting for a failure. These types say which, and how it moved."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from orchestrator.model.size import MB
 
-MOST_TEXT, MOST_ARRAYS = 4 * MB, 16 * MB
-"""An output or a text file, and a file of arrays, may be at most this large."""
+MOST_MEASURED = 16 * MB
+"""An output or a file may be at most this large."""
+VERSION = "<version>"
+"""What takes the place of an installed package's version in a measurement."""
 ARRAY_FILES = (".npy", ".npz", ".safetensors")
 
 ShiftKind = Literal["values", "text", "time", "memory"]
@@ -45,6 +47,10 @@ class Measurement:
     """A file of arrays is in base64. Time and memory are lines that each have a name and a number."""
     problem: str = ""
     """If there is no measurement, this says why, in a sentence."""
+    versions: tuple[str, ...] = field(default=(), compare=False)
+    """What each `VERSION` in the text stands for."""
+    unit: str = field(default="", compare=False)
+    """The word after a metric's number."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +69,8 @@ class Difference:
     runs: int = 0
     noise: float = 0.0
     """The standard deviation of that number between runs of one environment."""
+    has_size: bool = True
+    """False if the two numbers are in different units, or may be parts of longer ones."""
 
     @property
     def rises(self) -> bool:
@@ -71,7 +79,14 @@ class Difference:
     @property
     def size(self) -> float | None:
         """Return the change as a share of the old number."""
-        return (self.new - self.old) / abs(self.old) if self.old and self.new is not None else None
+        if not (self.has_size and self.old) or self.new is None:
+            return None
+        return (self.new - self.old) / abs(self.old)
+
+    @property
+    def is_improvement(self) -> bool:
+        """Whether a cost falls. Nobody can tell which way is better for any other number."""
+        return self.kind in ("time", "memory") and not self.rises
 
     @property
     def is_median(self) -> bool:
@@ -88,7 +103,7 @@ class Difference:
     def amount(self) -> str:
         """Return the size of a change in a few characters, or nothing if it is not that of a number."""
         share = self.size
-        if self.old is None or self.new is None:
+        if self.old is None or self.new is None or not self.has_size:
             return ""
         if share is None or self.old * self.new < 0 or abs(share) > 1e4:
             return f"{self.new - self.old:+.3g}"

@@ -79,14 +79,20 @@ def execute(
         variables = install_agent(invocation.scratch, scope, invocation.variables, owners)
         started = replace(invocation, variables=variables)
         meter = Meter(launch.measure, invocation) if launch.measure else None
+
+        def feed(chunk: bytes) -> None:
+            output.feed(chunk)
+            if meter:
+                meter.feed(chunk)
+
         watch.say("running", Stage.RUNNING)
         with meter.watching(invocation.gpus) if meter else nullcontext():
-            ended = environment.run(meter.prepare(started) if meter else started, output.feed, stop)
+            ended = environment.run(meter.prepare(started) if meter else started, feed, stop)
         # Ending the command can take long, and is no sign of a suspension.
         suspended, seconds = clock.paused, clock.read()
         full = _full_disk([invocation.scratch, jit])
         log = output.text()
-        measurement = meter.read(log, secrets, environment.folder, order.lock.versions) if meter else None
+        measurement = meter.read(secrets, environment.folder, order.lock.versions) if meter else None
         records = read_records(invocation.scratch, secrets.distinct)
         standing = standing_of(order, environment, invocation, owners, records)
         if proof:

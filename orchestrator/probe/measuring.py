@@ -1,6 +1,7 @@
 """Measure the quantity that a probe's case compares."""
 
 import base64
+import codecs
 import io
 import re
 import threading
@@ -14,13 +15,16 @@ from pathlib import Path
 from orchestrator.catalog import nvidia
 from orchestrator.envs.environment import Invocation
 from orchestrator.model.machine import Gpu
-from orchestrator.model.quantity import ARRAY_FILES, MOST_ARRAYS, MOST_TEXT, Measurement, Quantity
+from orchestrator.model.quantity import ARRAY_FILES, MOST_MEASURED, VERSION, Measurement, Quantity
 from orchestrator.model.secrets import Secrets
 from orchestrator.model.size import show_size
 
 _MODULES = "FIRSTBAD_MODULES"
 _MEBIBYTE = 2**20
 _GPU_INTERVAL = 0.1
+_WINDOW = 1_000_000
+"""A match of a metric's pattern may be this many characters long."""
+_UNIT = re.compile(r" ?((?:[^\W\d]|[%°/]){1,12})")
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _NUMBER = re.compile(r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)", re.IGNORECASE)
 
@@ -30,6 +34,11 @@ class Meter:
         self._quantity, self._scratch, self._work = quantity, invocation.scratch, invocation.folder
         self._folder, self._file = self._scratch / "meter", self._work / quantity.detail
         self._on_gpus: list[int] = []
+        self._metric = Metric(quantity.detail) if quantity.kind == "metric" else None
+
+    def feed(self, chunk: bytes) -> None:
+        if self._metric:
+            self._metric.feed(chunk)
 
     def prepare(self, invocation: Invocation) -> Invocation:
         """Return an invocation that leaves behind what `read` needs."""
@@ -42,7 +51,7 @@ class Meter:
         if kind == "file" and self._is_inside() and self._file.is_file():
             self._file.unlink()  # The user's copy is from an earlier run.
         script = self._scratch / "agent" / "_firstbad_agent" / "meter.py"
-        meter = ("python", "-I", "-S", str(script), str(self._folder), kind, str(MOST_TEXT))
+        meter = ("python", "-I", "-S", str(script), str(self._folder), kind, str(MOST_MEASURED))
         is_metered = kind == "output" or self._quantity.is_cost
         return replace(invocation, variables=variables, through=meter if is_metered else ())
 
@@ -67,10 +76,10 @@ class Meter:
         finally:
             ended.set()
 
-    def read(self, log: str, secrets: Secrets, environment: Path, versions: Mapping[str, str]) -> Measurement:
+    def read(self, secrets: Secrets, environment: Path, versions: Mapping[str, str]) -> Measurement:
         quantity = self._quantity
-        if quantity.kind == "metric":
-            return _metric(quantity.detail, log)
+        if self._metric:
+            return self._metric.read(secrets)
         if quantity.kind == "modules":
             files = sorted(self._folder.iterdir(), key=lambda file: file.stat().st_size)
             return Measurement(files[-1].read_text() if files else "")
@@ -85,9 +94,9 @@ class Meter:
                 problem=f"{name} lies in linked data, which all runs share. Write it elsewhere."
             )
         has_arrays = path.suffix.lower() in ARRAY_FILES
-        if path.stat().st_size > (limit := MOST_ARRAYS if has_arrays else MOST_TEXT):
+        if path.stat().st_size > MOST_MEASURED:
             return Measurement(
-                problem=f"{name} is over the limit of {show_size(limit)}. Keep a part or a summary."
+                problem=f"{name} is over the limit of {show_size(MOST_MEASURED)}. Keep a part or a summary."
             )
         content = path.read_bytes()
         if has_arrays and _holds_secret(content, secrets):
@@ -102,7 +111,7 @@ class Meter:
         if is_file and "\0" in text:
             return Measurement(problem=f"{name} is neither text nor a .npy, .npz or .safetensors file.")
         text = text.replace(str(self._scratch), "<scratch>").replace(str(environment), "<environment>")
-        return Measurement(without_versions(secrets.hide(text), versions))
+        return without_versions(secrets.hide(text), versions)
 
     def _usage(self) -> Measurement:
         if not (file := self._folder / "usage").is_file():
@@ -126,15 +135,21 @@ class Meter:
         return f" The working folder has {', '.join(alike[:5])}." if alike and self._file.suffix else ""
 
 
-def without_versions(text: str, versions: Mapping[str, str]) -> str:
+def without_versions(text: str, versions: Mapping[str, str]) -> Measurement:
     """Hide the versions that a script prints. One that looks like a number needs a word before it that says so."""
+    patterns, hidden = [], []
     for name, version in versions.items():
         if version in text:
             word = re.escape(name).replace(r"\-", "[-_]")
             lead = "" if version.count(".") > 1 else rf"(?:\b{word}|version_*)[\s:=\"'(]*v?|\bv"
-            pattern = rf"({lead})(?<![\d.]){re.escape(version)}(?:\+[\w.]+)?(?!\.?\d)"
-            text = re.sub(pattern, r"\1<version>", text, flags=re.IGNORECASE)
-    return text
+            patterns.append(rf"(?:{lead})(?<![\d.])({re.escape(version)}(?:\+[\w.]+)?)(?!\.?\d)")
+
+    def hide(found: re.Match[str]) -> str:
+        hidden.append(found[found.lastindex or 0])
+        return found[0].removesuffix(hidden[-1]) + VERSION
+
+    text = re.sub("|".join(patterns), hide, text, flags=re.IGNORECASE) if patterns else text
+    return Measurement(text, versions=tuple(hidden))
 
 
 def _holds_secret(arrays: bytes, secrets: Secrets) -> bool:
@@ -151,16 +166,44 @@ def _holds_secret(arrays: bytes, secrets: Secrets) -> bool:
     return any(value in part for part in parts for value in wanted)
 
 
-def _metric(pattern: str, log: str) -> Measurement:
-    matches = list(re.finditer(pattern, _COLOUR.sub("", log).replace("\r", "\n"), re.MULTILINE))
-    if not matches:
-        last = log.strip().rpartition("\n")[2][:200]
-        ending = f"It ends with: {last}" if last else "It is empty."
-        return Measurement(problem=f"The pattern `{pattern}` matches nothing in the output. {ending}")
-    group = matches[-1][1] or ""
-    number = re.sub(r"(?<=\d)[,_](?=\d{3}\b)", "", group.strip().rstrip(".,;"))
-    if not _NUMBER.fullmatch(number):
-        return Measurement(
-            problem=f"The first group of `{pattern}` is {group[:80]!r}, which is not a number."
-        )
-    return Measurement(repr(float(number)))
+class Metric:
+    """The last match of a pattern in the whole output, of which the log keeps only the head and the tail."""
+
+    def __init__(self, pattern: str) -> None:
+        self._pattern = re.compile(pattern, re.MULTILINE)
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._text, self._start = "", 0
+        self._found: re.Match[str] | None = None
+
+    def feed(self, chunk: bytes) -> None:
+        self._text += self._decoder.decode(chunk)
+        if len(self._text) > 3 * _WINDOW:
+            # A character is kept before the start, so that `^` and `\b` mean what they did.
+            start = self._search(unfinished=_WINDOW)
+            self._text, self._start = self._text[max(start - 1, 0) :], min(start, 1)
+
+    def read(self, secrets: Secrets) -> Measurement:
+        self._search(unfinished=0)
+        pattern, found = self._pattern.pattern, self._found
+        if not found:
+            last = secrets.hide(self._text).strip().rpartition("\n")[2][:200]
+            ending = f"It ends with: {last}" if last else "It is empty."
+            return Measurement(problem=f"The pattern `{pattern}` matches nothing in the output. {ending}")
+        group = secrets.hide(found[1] or "")
+        number = re.sub(r"(?<=\d)[,_](?=\d{3}\b)", "", group.strip().rstrip(".,;"))
+        if not _NUMBER.fullmatch(number):
+            return Measurement(
+                problem=f"The first group of `{pattern}` is {group[:80]!r}, which is not a number."
+            )
+        unit = _UNIT.match(secrets.hide(found.string[found.end(1) :]))
+        return Measurement(repr(float(number)), unit=unit[1] if unit else "")
+
+    def _search(self, unfinished: int) -> int:
+        """Note the last match, except in so much of the end as may be cut short. Return where to go on from."""
+        self._text = _COLOUR.sub("", self._text).replace("\r", "\n")
+        start = end = max(len(self._text) - unfinished, self._start)
+        for found in self._pattern.finditer(self._text, self._start):
+            if found.start() > end:
+                break
+            self._found, start = found, max(end, found.end())
+        return start

@@ -51,7 +51,7 @@ def test_a_plain_bisection_suggests_it_and_it_sees_past_pids_paths_versions_and_
             "out.json was not written. The working folder has other.json",
         ),
         ("file:out", "open('out', 'wb').write(bytes(9))", "neither text nor"),
-        pytest.param("output", "print('x' * 5_000_000)", "over the limit of 4 MB", marks=pytest.mark.slow),
+        pytest.param("output", "print('x' * 17_000_000)", "over the limit of 16 MB", marks=pytest.mark.slow),
         pytest.param(
             "output", "import uuid; print(uuid.uuid4())", "differs on every run", marks=pytest.mark.slow
         ),

@@ -8,15 +8,18 @@ import random
 import numpy as np
 import pytest
 
-from orchestrator.model.quantity import MOST_ARRAYS, Measurement, Quantity
+from orchestrator.model.quantity import MOST_MEASURED, Measurement, Quantity
+from orchestrator.model.secrets import Secrets
+from orchestrator.probe import measuring
 from orchestrator.probe.measuring import without_versions
 from orchestrator.search.compare.noisy import deviation, p_value
-from orchestrator.search.compare.steady import Steady, Unreadable
+from orchestrator.search.compare.steady import Steady
+from orchestrator.search.compare.values import Unreadable
 
 
 def differ(before, after, file="", **tolerance):
     """Each side is one text, or a list with one for each run."""
-    sides = [tuple(map(Measurement, [one] if isinstance(one, str) else one)) for one in (before, after)]
+    sides = [tuple(map(Measurement, [side] if isinstance(side, str) else side)) for side in (before, after)]
     scale = Steady(Quantity("file" if file else "output", file, **tolerance), tuple(sides))
     return scale.between(sides[0][0], sides[1][0]).difference(sides[0][0], sides[1][0])
 
@@ -32,7 +35,7 @@ def saved(*array, **arrays):
     [
         ("loss: 5.4868946", "loss: 5.4869189", "values"),
         ("1.0", "nan", "values"),
-        ("x nan", "x nan\n", None),
+        ("x nan 1", "x nan 1", None),
         ("x inf", "x -inf", "values"),
         ("[1, 2]", "[1, 2, 3]", "values"),
         ("0.5\n0.25", "0.5", "values"),
@@ -53,10 +56,14 @@ def saved(*array, **arrays):
         ("dtype float32", "dtype float64", "text"),
         ("loss 1.5", "Using 2 threads\nloss 1.5", "text"),
         ("Using 2 threads\nloss 1.5", "loss 1.5", "text"),
-        ("loss 1.5 in 0.01s", "loss 1.5 in 2 s", None),
-        ("<A at 0x7f00aabbcc00> 1", "<A at 0x7f00aabbcd10> 1", None),
-        ("0%|\r100%|#| 4/4 [00:01<00:00, 3.2it/s]", "0%|\r50%|\r100%|#| 4/4 [00:09<00:00, 2.1s/it]", None),
-        ("\x1b[32mloss 1\x1b[0m\r\n", "loss 1\n", None),
+        ("speed 9.81 m/s", "speed 32.2 m/s", "values"),
+        ("half-life 20 min", "half-life 21 min", "values"),
+        ("crc 0x1a2b3c4d", "crc 0x5e6f7a8b", "text"),
+        ("pid 7 hash 12345678901234567890", "pid 7 hash 12345678901234567891", "text"),
+        ("due 2026-01-01 10:00:00", "due 2026-01-01 11:00:00", "text"),
+        ("\x1b[32mloss 1\x1b[0m\n", "\x1b[31mloss 1\x1b[0m\n", "text"),
+        ("\x1b[32mloss 1\x1b[0m\n", "\x1b[32mloss 2\x1b[0m\n", "values"),
+        ("a\r\n", "a\n", "text"),
     ],
 )
 def test_numbers_are_compared_as_numbers(before, after, kind):
@@ -75,6 +82,16 @@ def test_numbers_are_compared_as_numbers(before, after, kind):
         lambda dice: f"now {1.8e9 + dice.random()} ",
         lambda dice: f"wrote /tmp/tmp{dice.getrandbits(30):x}/a.txt\n",
         lambda dice: f"said {' '.join(dice.choices('abcdefgh', k=dice.randrange(2, 9)))} and stopped\n",
+        lambda dice: f"<A at {dice.getrandbits(48):#x}> took {dice.random():.3f}s ",
+        lambda dice: "0%|\r" * dice.randrange(9) + f"100%|#| 4/4 [00:01<00:00, {dice.random():.2f}it/s]\n",
+        lambda dice: f"id {dice.getrandbits(30):x} {dice.sample(range(99), dice.randrange(9))} ",
+        lambda dice: f"id {10**18 + dice.randrange(50)}\n",
+        lambda dice: "waiting\n" * dice.randrange(9),
+        lambda dice: "".join(f"{dice.getrandbits(40):x}z\n" for _ in range(dice.randrange(9))),
+        lambda dice: "".join(f"10:00:{dice.randrange(10, 60)} {name} up\n" for name in dice.sample("abc", 3)),
+        lambda dice: "".join(f"step {step}: {dice.choices((2, 3), (9, 1))[0]}ms\n" for step in range(200)),
+        lambda dice: "".join(dice.choices(["in 1ms\n", "in 990us\n"], (9, 1), k=200)),
+        lambda dice: "".join(dice.choices(["worker a\n", "worker b\n"], k=200)),
     ],
 )
 def test_what_varies_anyway_neither_counts_nor_hides_a_change(noise):
@@ -86,6 +103,93 @@ def test_what_varies_anyway_neither_counts_nor_hides_a_change(noise):
     assert differ(runs(0.8), runs(0.8)) is None
     found = differ(runs(0.8), runs(0.8001))
     assert (found.kind, found.name, found.old, found.new) == ("values", "loss", 0.8, 0.8001)
+
+
+@pytest.mark.parametrize(
+    ("form", "before", "after"),
+    [
+        ("/tmp/{word}\n{result}", "cat", "dog"),
+        ("{word}\n{result}\n{word}", "cat", "dog"),
+        ("{word}\n{result}", 1, 2),
+        ("id {word}\nid {result}", "cat", "dog"),
+        ("/tmp/{word}/{result}.txt", "cat", "dog"),
+        ("{words} label {result} tags {words}", "cat", "dog"),
+        ("{lines}{result}", "cat", "dog"),
+        ("{ranks}{result}", "cat\ndog", "dog\ncat"),
+        ("{first}{result}", 5, 6),
+        ("{number}\n" * 10 + "{result}", 0.5, 0.6),
+        ("{pid} {result}", 0.5, 0.6),
+        ("{uptime} {result}", 0.5, 0.6),
+    ],
+)
+def test_a_result_that_looks_like_the_noise_beside_it_still_counts(form, before, after):
+    dice = random.Random(0)
+
+    def runs(result):
+        return [
+            form.format(
+                result=result,
+                word=f"tmp{dice.getrandbits(30):x}",
+                words=" ".join(dice.choices("abcdefgh", k=run + 2)),
+                lines="".join(f"x{dice.getrandbits(30):x}\n" for _ in range(run)),
+                ranks="".join(f"rank {name}\n" for name in "abcab"[run : run + 3]),
+                first="" if run else "17\n",
+                number=dice.random(),
+                pid=3_000_000 + dice.randrange(99),
+                uptime=500_000 + dice.random(),
+            )
+            for run in range(3)
+        ]
+
+    assert differ(runs(before), runs(before)) is None
+    assert differ(runs(before), runs(after))
+
+
+def test_ranks_that_print_in_any_order_keep_their_values():
+    def runs(loss):
+        lines = [f"rank 0 loss {loss}\n", "rank 1 loss 0.7\n"]
+        return ["".join(lines), "".join(lines[::-1])]
+
+    assert differ(runs(0.5), runs(0.5)[::-1]) is None
+    assert differ(runs(0.5), runs(0.6)).after == "rank 0 loss 0.6"
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ([[1, 2], [3, 4]], [[1, 2, 3, 4]]),
+        ([[1], [2, 3]], [[1, 2], [3]]),
+        ([1], 1),
+        ([["a"]], ["a"]),
+        ([{"a": 1, "b": 2}, {"c": 3}], [{"a": 1}, {"b": 2, "c": 3}]),
+        ({"a": {"b": 1}}, {"a.b": 1}),
+    ],
+)
+def test_the_shape_of_json_is_a_result(before, after):
+    found = differ(json.dumps({"ids": before}), json.dumps({"ids": after}), "r.json")
+    assert found.before != found.after
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "amount"),
+    [
+        ("size 1 GB", "size 2 GB", "×2.0"),
+        ("size 1 GB", "size 2 MB", ""),
+        ("size_gb 1", "size_mb 2", ""),
+        ("share 0.5", "share 50%", ""),
+        ("cost $1", "cost €2", ""),
+        ("rows 1,200", "rows 1,300", ""),
+        ("x 1.0", "x np.float64(2.0)", "×2.0"),
+    ],
+)
+def test_a_change_has_a_size_only_if_its_numbers_are_in_one_unit(before, after, amount):
+    found = differ(before, after)
+    assert (found.kind, found.amount, found.size) == ("values", amount, 1 if amount else None)
+
+
+def test_a_long_line_is_shown_where_it_differs():
+    found = differ("a " * 500 + "1", "a " * 500 + "2")
+    assert (found.before[-3:], found.after[-3:]) == ("a 1", "a 2")
 
 
 def test_lines_of_a_first_run_and_the_order_of_ranks_are_left_out():
@@ -132,6 +236,7 @@ def test_json_and_csv_are_compared_by_key_and_column():
     assert differ("a,b\n1,2\n", '"a";"b"\r\n1;2\r\n', "r.csv") is None
     assert differ("a,b\n1,2\n3,4", "a,b\n1,2\n3,", "r.csv").after.startswith("b[1]: nan")
     assert differ("a,b\n1,2\n3,4", "a,b\n1,2", "r.csv").after == "a: 1 number\nb: 1 number"
+    assert differ("word\ncat", "word\n cat", "r.csv").kind == "text"
 
 
 @pytest.mark.parametrize(
@@ -175,7 +280,7 @@ def test_safetensors_are_read_with_bfloat16():
     [
         ("r.npy", lambda: saved(np.array([print], object)), "pickled"),
         ("r.npz", lambda: saved(x=np.array([print], object)), "pickled"),
-        ("r.npz", lambda: saved(x=np.zeros(MOST_ARRAYS, "u1")), "over the limit"),
+        ("r.npz", lambda: saved(x=np.zeros(MOST_MEASURED, "u1")), "over the limit"),
         ("r.npy", lambda: saved(np.zeros(99))[:200], "damaged"),
         ("r.safetensors", lambda: "", "damaged"),
     ],
@@ -188,7 +293,30 @@ def test_a_file_that_is_not_safe_to_read_is_refused(name, content, said):
 def test_a_printed_version_is_hidden_but_a_number_like_it_is_not():
     printed = "2.1.0+cpu my_lib 1.5 version: 1.5 loss 1.5 12.1.0"
     hidden = "<version> my_lib <version> version: <version> loss 1.5 12.1.0"
-    assert without_versions(printed, {"torch": "2.1.0", "my-lib": "1.5"}) == hidden
+    assert without_versions(printed, {"torch": "2.1.0", "my-lib": "1.5"}).text == hidden
+
+
+def test_a_constant_that_equals_an_installed_version_is_no_change():
+    def printed(version, schema):
+        return without_versions(f"lib {version} schema {schema}", {"lib": version})
+
+    scale = Steady(Quantity("output"))
+    assert scale.difference(printed("1.0.0", "1.0.0"), printed("1.0.1", "1.0.0")) is None
+    assert scale.difference(printed("1.0.0", "1.0.0"), printed("1.0.1", "2.0.0"))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "number"),
+    [(r"^loss (\S+)", "2.25"), (r"\Aloss (\S+)", "1.0"), (r"loss \S+ s\nx (\d+)", "7.0")],
+)
+def test_a_metric_is_read_from_the_whole_output(monkeypatch, pattern, number):
+    monkeypatch.setattr(measuring, "_WINDOW", 40)
+    for padding in range(130):
+        meter = measuring.Metric(pattern)
+        printed = "loss 1\n" + "é" * padding + "\nloss \x1b[1m2.25 s\nx 7\n" + "no loss 3\n" * 30
+        for byte in printed.encode():
+            meter.feed(bytes([byte]))
+        assert meter.read(Secrets()).text == number
 
 
 def test_the_statistics_agree_with_their_tables():

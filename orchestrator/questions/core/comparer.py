@@ -22,7 +22,8 @@ from orchestrator.model.trial import Phase, Planning, Results, Trial, TrialResul
 from orchestrator.questions.core.context import Context
 from orchestrator.questions.core.investigation import Tried
 from orchestrator.search.compare.noisy import LOOKS, NearerLevel, Noisy
-from orchestrator.search.compare.steady import LikeBefore, Steady, Unreadable
+from orchestrator.search.compare.steady import LikeBefore, Steady
+from orchestrator.search.compare.values import Unreadable
 from orchestrator.search.repeats import AGREEING_RUNS
 
 T = TypeVar("T")
@@ -31,7 +32,7 @@ MOST_RUNS_OF_ONE = 5
 """A candidate whose runs are unclear is run at most this often."""
 ATTEMPTS = 3
 """A noisy search starts afresh at most this often, if its pair does not stand the test."""
-MOST_LESSONS = 6
+MOST_LESSONS = 20
 """A question starts again at most this often because more of the output turns out to vary."""
 MOVED = Signature("drift", "The result is not that of the good end")
 
@@ -93,16 +94,15 @@ class Comparer:
         batch = self._batch(good, bad, 0) if self.quantity.is_cost else ""
         yield from self._by_turns(good, bad, batch, 1, Phase.ENDS)
         before, after = yield from self._by_turns(good, bad, batch, AGREEING_RUNS, Phase.ENDS)
-        groups = dict.fromkeys([*self.steady.groups, tuple(before), tuple(after)])
-        self.steady = Steady(self.quantity, tuple(groups)).between(before[0], after[0])
+        self.steady = self.steady.knowing(before, after).between(before[0], after[0])
         steady = None if batch else self.steady.difference(before[0], after[0])
-        if not steady or steady.kind == "text":
-            self.noisy = Noisy.likeliest(self.steady, before, after)
-        if self.noisy:
+        is_found = steady and steady.kind != "text"
+        for noisy in () if is_found else Noisy.likeliest(self.steady, before, after):
+            self.noisy = noisy
             found = yield from self.contrast(good, bad, phase=Phase.ENDS)
-            self.ends = self.noisy.difference(*map(self.measured, (good, bad)))
+            self.ends = noisy.difference(*map(self.measured, (good, bad)))
             if found:
-                self.noisy = self.noisy.between(found.difference)
+                self.noisy = noisy.between(found.difference)
             if found or self.quantity.kind not in ("output", "file"):
                 return found
             self.noisy = self.ends = None
@@ -127,7 +127,7 @@ class Comparer:
             if unsteady := [
                 runs for runs in groups if any(self.steady.difference(runs[0], run) for run in runs)
             ]:
-                self.steady = Steady(self.quantity, (*self.steady.groups, *map(tuple, unsteady)))
+                self.steady = self.steady.knowing(*unsteady)
                 raise _MoreNoise
             found = self.steady.difference(groups[0][0], groups[1][0])
             if not found:
@@ -317,7 +317,7 @@ class Comparer:
     def _too_varied(self) -> BadInput:
         what = self.quantity.detail if self.quantity.kind == "file" else "The output"
         if not (varying := self.steady.ignored()):
-            return BadInput(f"{what} is empty at both ends, or has only times. Print the values to compare.")
+            return BadInput(f"{what} is empty at both ends. Print the values to compare.")
         return BadInput(
             f"{what} differs on every run, even in one environment ({', '.join(varying[:3])}), and the ends differ "
             "by no more than that. Seed the random generators, or name one number with --compare metric:REGEX."

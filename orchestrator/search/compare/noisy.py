@@ -19,6 +19,8 @@ from orchestrator.search.compare.steady import Steady
 LOOKS = {3: 0.0, 5: 0.01, 8: 0.003, 12: 0.003}
 """After so many runs of each side, a two-sided p below this is a difference. The last look is the cap."""
 LEAST_DEVIATIONS = 2.0
+MOST_TESTED = 3
+"""So many varying numbers of an output are tested, as a clock can part runs of different days best."""
 LEAST = {"time": (0.05, 0.01), "memory": (0.03, 1.0)}
 """A cost has to change by this share, and by this many seconds or MiB."""
 MINOR, NEVER_MINOR = 0.2, 1.5
@@ -38,26 +40,27 @@ class Noisy:
     noise: float = 0.0
 
     @classmethod
-    def likeliest(cls, source: Steady, good: Runs, bad: Runs) -> "Noisy | None":
-        """Pick the varying number that parts the ends best. Among many, it has to part them clearly."""
-        ratios = {}
+    def likeliest(cls, source: Steady, good: Runs, bad: Runs) -> "list[Noisy]":
+        """Pick the varying numbers that part the ends best. Among many, they have to part them clearly."""
+        ratios, is_one_of_many = {}, source.quantity.kind in ("output", "file")
         runs = [source.values(run) for run in (*good, *bad)]
-        names = [name for name, wobble in source.wobbles.items() if np.any(wobble.ignored)]
-        for name in list(runs[0].arrays) if source.quantity.is_cost else names:
-            if all(
-                name in run.arrays and run.arrays[name].shape == runs[0].arrays[name].shape for run in runs
+        for name, array in runs[0].arrays.items():
+            varying = source.quantity.is_cost or source.wobble(runs[0], name).ignored
+            if varying is False or not all(
+                name in run.arrays and run.arrays[name].shape == array.shape for run in runs
             ):
-                numbers = np.nan_to_num([run.numbers(name) for run in runs], posinf=0, neginf=0)
-                sides = numbers[: len(good)], numbers[len(good) :]
-                gaps = [np.abs(a - b) for side in sides for a, b in combinations(side, 2)]
-                noise = np.median(gaps, axis=0) + 1e-3 * np.abs(numbers).max(axis=0) + np.finfo(float).tiny
-                ratio = np.abs(np.median(sides[0], axis=0) - np.median(sides[1], axis=0)) / noise
+                continue
+            numbers = np.nan_to_num([run.numbers(name) for run in runs], posinf=0, neginf=0)
+            sides = numbers[: len(good)], numbers[len(good) :]
+            gaps = [np.abs(a - b) for side in sides for a, b in combinations(side, 2)]
+            noise = np.median(gaps, axis=0) + 1e-3 * np.abs(numbers).max(axis=0) + np.finfo(float).tiny
+            ratio = np.abs(np.median(sides[0], axis=0) - np.median(sides[1], axis=0)) / noise
+            # How long something took is no result, once it has been seen to vary.
+            ratio = np.where(varying & np.logical_not(is_one_of_many and runs[0].durations(name)), ratio, -1)
+            if ratio.size and ratio.max() >= LEAST_DEVIATIONS * is_one_of_many:
                 ratios[name, int(ratio.argmax())] = float(ratio.max())
-        best = max(ratios, key=ratios.__getitem__, default=None)
-        is_one_of_many = source.quantity.kind in ("output", "file")
-        return (
-            cls(source, *best) if best and (ratios[best] > LEAST_DEVIATIONS or not is_one_of_many) else None
-        )
+        best = sorted(ratios, key=ratios.__getitem__, reverse=True)
+        return [cls(source, *place) for place in best[: MOST_TESTED if is_one_of_many else 1]]
 
     @property
     def kind(self) -> ShiftKind:

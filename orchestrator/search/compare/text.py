@@ -1,205 +1,135 @@
-"""Read an output as lines in which each number has a name, and take out the words and lines that vary between runs."""
+"""Read an output as lines, and each line as a skeleton and the numbers that fill it."""
 
 import csv
 import io
 import json
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+import sys
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import islice
+from functools import lru_cache
+from itertools import chain, takewhile
 from typing import Any, NamedTuple
 
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_TIMING = re.compile(
-    r"(?<![\w.])\d+(?:\.\d+)? ?(?:[nuµm]?s|secs?|(?:milli)?seconds?|min(?:utes?)?|[A-Za-z]{1,8}/s)\b(?:/\w+)?(?!')"
-    r"|\[[\d:]+<[\d:?]+|\b0x[0-9a-fA-F]{6,}\b"
-)
-_TOKEN = re.compile(
-    r"(?P<clock>\d{4}[-/]\d\d[-/]\d\d|\d\d?:\d\d:\d\d(?:[.,]\d+)?|\d+(?:\.\d+){2,})"
-    r"|(?<![\w.])(?P<number>[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?=[A-Za-z]{0,3}\b|(?<=\.))"
-    r"|(?:nan|NaN|inf|Inf|Infinity)\b))"
-    r"|\b(?:np\.)?(?P<truth>[Tt]rue|[Ff]alse)_?\b"
-    r"|(?P<word>[^\W\d]\w*(?:\.[^\W\d]\w*)*)(?P<call>\()?|\w+"
-)
-_DECIMAL_COMMA = re.compile(r"^(\s*[-+]?\d+),(\d+(?:[eE][-+]?\d+)?\s*)$")
+import numpy as np
+from numpy.typing import NDArray
+
 NUMBER = "\0"
 """What takes the place of each number in a skeleton."""
+PLACE = "\x1f"
+"""A line from JSON or CSV starts with its key or its column, and then this."""
+LENGTH = "len("
+"""The place of a line that gives the length of a list begins so."""
+COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
-MOST_PATTERNS = 200
-ANY, MANY = "\1", "\2"
-"""In a pattern, these stand for one word and for any number of them."""
-_WORDS = re.compile(r"[\w.:+/-]+|\s+|.")
+_BLOCK = 1000
+_TOKEN = re.compile(
+    rf"(?<![\w.])(?:(^[^\n{PLACE}]*+{PLACE}"
+    r"|(?:\d{4}[-/]\d\d[-/]\d\dT)?\d\d?:\d\d:\d\d(?:[.,]\d+)?|\d{4}[-/]\d\d[-/]\d\d|\d++(?:\.\d++){2,})"
+    r"|([-+]?(?:(?:\d++\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?=[A-Za-z]{0,3}\b|(?<=\.))|(?:nan|NaN|inf|Inf|Infinity)\b)"
+    r"|(?:np\.)?(?:[Tt]rue|[Ff]alse)_?\b))",
+    re.MULTILINE,
+)
+"""The first group has digits that are no number: a place, a time, a date or a version. The second is a number."""
+_TRUTHS = {
+    f"{module}{spell(word)}{end}": number
+    for word, number in (("true", "1"), ("false", "0"))
+    for module in ("", "np.")
+    for spell in (str.lower, str.title)
+    for end in ("", "_")
+}
+_DECIMAL_COMMA = re.compile(r"^(\s*[-+]?\d+),(\d+(?:[eE][-+]?\d+)?\s*)$")
 
-Pattern = tuple[str, ...]
-"""A line's place and then its words, with their numbers taken out."""
+
+class Scan(NamedTuple):
+    skeletons: list[str]
+    numbers: NDArray[np.float64]
+    """All of them, in the order in which they were printed."""
+    spellings: NDArray[np.int64]
+    """A hash of how each was written."""
 
 
-class TextLine(NamedTuple):
-    text: str
-    place: str = ""
-    """The key or the column that it comes from, in JSON or CSV."""
-
-    def __str__(self) -> str:
-        return f"{self.place}: {self.text}" if self.place else self.text
-
-
-def read_lines(text: str, suffix: str = "") -> list[TextLine]:
-    """A file that is not what its suffix says is read as plain text."""
+def read_lines(text: str, suffix: str | None = None) -> list[str]:
+    """Read standard output, or a file with this suffix. One that is not what its suffix says is plain text."""
     with suppress(ValueError, RecursionError, csv.Error):
         if suffix == ".json":
-            return list(_json(json.loads(text), ""))
+            return _placed(_json(json.loads(text), ""))
         if suffix in (".csv", ".tsv"):
-            return list(_table(text))
-    # A progress bar draws over its own line.
-    shown = (line.rstrip("\r").rpartition("\r")[2] for line in _COLOUR.sub("", text).split("\n"))
-    lines = [TextLine(_TIMING.sub("…", line)) for line in shown]
-    return lines if lines[-1].text else lines[:-1]
+            return _placed(_table(text))
+    text = _plain(COLOUR.sub("", text)).replace("\r\n", "\n")
+    lines = (text if suffix is None else text.replace("\r", "\n")).split("\n")
+    # A progress bar draws over its own line. Runs have most lines in common, so those are kept once.
+    lines = [sys.intern(line.rstrip("\r").rpartition("\r")[2]) for line in lines]
+    return lines if lines[-1] else lines[:-1]
 
 
-def skeleton(text: str) -> str:
-    """Return a text with its numbers taken out."""
-    text = text.replace("\N{MINUS SIGN}", "-")
-    return _TOKEN.sub(lambda token: NUMBER if token["number"] or token["truth"] else token[0], text)
+def scan(lines: Sequence[str]) -> Scan:
+    blocks = [_scan("\n".join(lines[at : at + _BLOCK])) for at in range(0, len(lines) or 1, _BLOCK)]
+    skeletons, numbers, spellings = zip(*blocks, strict=True)
+    return Scan(list(chain(*skeletons))[: len(lines)], np.concatenate(numbers), np.concatenate(spellings))
 
 
-def numbers_in(lines: Sequence[TextLine]) -> dict[str, list[tuple[float, int]]]:
-    """Return the numbers under each name, each with the index of its line.
-
-    The name is the nearest word before the number that is not a call, so `np.float64(` changes nothing.
-    """
-    found = defaultdict(list)
-    name = ""
-    for index, line in enumerate(lines):
-        # The rows of a printed array belong with its first one, but a bare number stands for itself.
-        name = name if line.text[:1] in " [(" else ""
-        for token in _TOKEN.finditer(line.text.replace("\N{MINUS SIGN}", "-")):
-            if token["word"] and not token["call"]:
-                name = token["word"]
-            elif token["number"] or token["truth"]:
-                number = float(token["number"] or token["truth"].lower() == "true")
-                found[line.place or name].append((number, index))
-    return found
+def shown(line: str) -> str:
+    return line.replace(PLACE, ": ")
 
 
-def _json(value: Any, place: str) -> Iterator[TextLine]:
+def shared_start(a: Sequence[str], b: Sequence[str]) -> int:
+    """Count the items with which both begin."""
+    return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(a, b, strict=False)))
+
+
+@lru_cache(maxsize=1000)
+def _scan(block: str) -> Scan:
+    """Scan some lines. The runs of a search repeat most blocks of a long output."""
+    parts = _TOKEN.split(block)
+    tokens = list(filter(None, parts[2::3]))
+    del parts[2::3]
+    parts[1::2] = [kept or NUMBER for kept in parts[1::2]]
+    return Scan(
+        list(map(sys.intern, "".join(parts).split("\n"))),
+        np.fromiter(map(float, map(_TRUTHS.get, tokens, tokens)), np.float64),
+        np.fromiter(map(hash, tokens), np.int64),
+    )
+
+
+def _plain(text: str) -> str:
+    text = text.replace(NUMBER, "\N{SYMBOL FOR NULL}").replace(PLACE, "\N{SYMBOL FOR UNIT SEPARATOR}")
+    return text.replace("\N{MINUS SIGN}", "-")
+
+
+def _placed(cells: Iterator[tuple[str, str]]) -> list[str]:
+    lines = (f"{_plain(place)}{PLACE}{_plain(text)}" if place else _plain(text) for place, text in cells)
+    return [sys.intern(line.replace("\n", "\\n")) for line in lines]
+
+
+def _json(value: Any, place: str, depth: int = 0) -> Iterator[tuple[str, str]]:
+    """Yield each value with its key. All the items of a list have its key, so lengths have to give the shape."""
+    if isinstance(value, list) or (depth and isinstance(value, dict)):
+        yield f"{LENGTH}{place}{'[]' * depth})", str(len(value))
     if isinstance(value, dict) and value:
         for key in sorted(value):
-            yield from _json(value[key], f"{place}.{key}" if place else key)
+            name = key if key and "." not in key else json.dumps(key, ensure_ascii=False)
+            yield from _json(value[key], f"{place}.{name}" if place else name)
     elif isinstance(value, list) and value:
         for item in value:
-            yield from _json(item, place)
+            yield from _json(item, place, depth + 1)
     else:
-        yield TextLine(json.dumps(value, ensure_ascii=False), place)
+        yield place, json.dumps(value, ensure_ascii=False)
 
 
-def _table(text: str) -> Iterator[TextLine]:
+def _table(text: str) -> Iterator[tuple[str, str]]:
     delimiter = max(",\t;", key=text.partition("\n")[0].count)
     rows = list(filter(None, csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)))
     if delimiter == ";":  # Semicolons separate the cells where the decimal mark is a comma.
         rows = [[_DECIMAL_COMMA.sub(r"\1.\2", cell) for cell in row] for row in rows]
-    has_header = bool(rows) and any(cell and skeleton(cell.strip()) != NUMBER for cell in rows[0])
+    has_header = len(rows) > 1 and any(cell and not _is_number(cell) for cell in rows[0])
     names = dict(enumerate(rows.pop(0))) if has_header else {}
     for row in rows:
         for column, cell in enumerate(row):
             # pandas writes NaN as nothing.
-            yield TextLine(cell.strip() or "nan", names.get(column, "").strip() or f"column {column + 1}")
+            cell = cell.strip() if _is_number(cell) else cell or "nan"
+            yield names.get(column, "").strip() or f"column {column + 1}", cell
 
 
-@dataclass(frozen=True)
-class VaryingText:
-    patterns: tuple[Pattern, ...] = ()
-    sometimes: frozenset[Pattern] = frozenset()
-    """The lines that are there in some runs only, as with a first run's download."""
-    unordered: bool = False
-    """Whether the same lines come in different orders, as from several processes."""
-
-    @classmethod
-    def learnt(cls, groups: Iterable[Sequence[Sequence[TextLine]]]) -> "VaryingText":
-        """Each group has the runs of one environment."""
-        patterns: dict[Pattern, None] = {}
-        sometimes: set[Pattern] = set()
-        unordered = False
-        for first, *others in groups:
-            for other in (other for other in others if other != first):
-                ours, theirs = ([_pattern(line) for line in lines] for lines in (first, other))
-                gone, come = _only_in(ours, theirs), _only_in(theirs, ours)
-                unordered |= ours != theirs and not gone and not come
-                if len(gone) == len(come):
-                    patterns |= dict.fromkeys(map(_common, gone, come))
-                else:
-                    found, left = _paired(gone[:MOST_PATTERNS], come[:MOST_PATTERNS])
-                    patterns |= dict.fromkeys(found)
-                    sometimes.update(left)
-        return cls(tuple(islice(patterns, MOST_PATTERNS)), frozenset(sometimes), unordered)
-
-    def without(self, lines: Sequence[TextLine]) -> list[TextLine]:
-        kept = list(self._masked(lines)) if self.patterns or self.sometimes else list(lines)
-        return sorted(kept) if self.unordered else kept
-
-    def examples(self) -> list[str]:
-        texts = (
-            str(TextLine("".join(words), place))
-            for place, *words in (*self.patterns, *sorted(self.sometimes))
-        )
-        return [re.sub(f"[{ANY}{MANY}{NUMBER}]", "…", text).strip() for text in texts]
-
-    def _masked(self, lines: Sequence[TextLine]) -> Iterator[TextLine]:
-        for line in lines:
-            own = _pattern(line)
-            if own not in self.sometimes:
-                words = [line.place, *_WORDS.findall(line.text)]
-                masked = next(
-                    filter(None, (_applied(pattern, own, words) for pattern in self.patterns)), words
-                )
-                yield TextLine("".join(masked[1:]), line.place)
-
-
-def _pattern(line: TextLine) -> Pattern:
-    return line.place, *map(skeleton, _WORDS.findall(line.text))
-
-
-def _only_in(ours: Sequence[Pattern], theirs: Sequence[Pattern]) -> list[Pattern]:
-    return list((Counter(ours) - Counter(theirs)).elements())
-
-
-def _paired(gone: list[Pattern], come: list[Pattern]) -> tuple[list[Pattern], list[Pattern]]:
-    """Match lines by how they begin. Return their patterns, and the lines that have no partner."""
-    found, left = [], []
-    for line in gone:
-        if partner := next((other for other in come if other[:2] == line[:2]), None):
-            come.remove(partner)
-            found.append(_common(line, partner))
-        else:
-            left.append(line)
-    return found, left + come
-
-
-def _common(a: Pattern, b: Pattern) -> Pattern:
-    if len(a) == len(b):
-        return tuple(ours if ours == theirs else ANY for ours, theirs in zip(a, b, strict=True))
-    start = _shared(a, b)
-    end = _shared(a[start:][::-1], b[start:][::-1])
-    return *a[:start], MANY, *a[len(a) - end :]
-
-
-def _shared(a: Pattern, b: Pattern) -> int:
-    """Count the words with which both begin."""
-    return next((at for at, word in enumerate(a) if b[at : at + 1] != (word,)), len(a))
-
-
-def _applied(pattern: Pattern, own: Pattern, words: list[str]) -> list[str] | None:
-    """Return a line's words with those that vary taken out, or None if it does not fit the pattern."""
-    if MANY in pattern:
-        start = pattern.index(MANY)
-        end = len(own) - (len(pattern) - start - 1)
-        is_anchored = len(pattern) > 2 or NUMBER not in own
-        fits = is_anchored and start <= end and (*own[:start], MANY, *own[end:]) == pattern
-        return [*words[:start], "…", *words[end:]] if fits else None
-    # A line that is one random word must not hide the lines that are one number.
-    if len(pattern) != len(own) or own == ("", NUMBER):
-        return None
-    if all(wanted in (ANY, word) for wanted, word in zip(pattern, own, strict=True)):
-        return ["…" if wanted == ANY else word for wanted, word in zip(pattern, words, strict=True)]
-    return None
+def _is_number(cell: str) -> bool:
+    return bool((token := _TOKEN.fullmatch(cell.strip())) and token[2])
