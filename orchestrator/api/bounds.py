@@ -80,7 +80,7 @@ def bounds_request(
 
     def prepare(job: Job, base: Cell) -> Question[Bounded]:
         newest = on_its_python(job.context, base, project).at("env", "newest")
-        lock = freeze_of(project.locks, newest.case.python).pins if project.locks else {}
+        lock = freeze_of(project.locks, newest.case).pins if project.locks else {}
         return Question(
             [newest], partial(declared_bounds, job.context, newest, project, lock, packages, scan=scan)
         )

@@ -16,7 +16,7 @@ from orchestrator.questions.core.pipeline import Question
 from orchestrator.questions.sides.locks import on_its_python
 from orchestrator.questions.upgrade import newest_passing
 from orchestrator.runner.settings import Settings
-from orchestrator.spec.own_project import LOCKS, OwnProject
+from orchestrator.spec.own_project import OwnProject, is_lock
 from orchestrator.spec.pyproject import FILE
 from orchestrator.system.user_files import UserFiles, why_not_writable
 
@@ -62,7 +62,7 @@ def upgrade_request(project: OwnProject, held: Mapping[str, str], *, write: bool
         )
     first, top = project.locks[0], project.project.workspace.root
     movable = [file for file in project.locks if not why_not_writable(file, top)]
-    if write and not movable and (first.name == "uv.lock" or first.name not in LOCKS):
+    if write and not movable and (first.name == "uv.lock" or not is_lock(first.name)):
         raise BadInput(
             f"{first} {why_not_writable(first, top)}, so nothing was written. "
             "Leave out --write to see what can be upgraded."
@@ -74,7 +74,7 @@ def upgrade_request(project: OwnProject, held: Mapping[str, str], *, write: bool
         lock: ForeignLock
         if first.name == "uv.lock":
             lock = UvLockFile(job, base, project, contents).open(job.scratch, job.settings)
-        elif first.name in LOCKS:
+        elif is_lock(first.name):
             lock = ForeignLock(job, base, project, contents)
         else:
             lock = PinnedRequirements(job, base, project, contents).open(job.scratch)

@@ -26,7 +26,7 @@ from orchestrator.runner.threads import Threads
 from orchestrator.spec.freezes import Freeze, Origin, read_freeze
 from orchestrator.spec.freezes.freeze import off_index
 from orchestrator.spec.freezes.locks import OWN_PROJECT
-from orchestrator.spec.own_project import LOCKS
+from orchestrator.spec.own_project import is_lock
 from orchestrator.spec.text import exists
 from orchestrator.spec.uv_settings import UvSettings
 from orchestrator.spec.well_known import WELL_KNOWN
@@ -52,10 +52,10 @@ class Origins:
         """Learn from a project's lock and requirements files, which hold even where their versions are not used."""
         for file in settings.locks:
             try:
-                freeze = read_freeze(file)
+                freeze = read_freeze(file, asked=settings.asked)
             except BadInput:
                 continue  # The commands that need its versions say what is wrong with it.
-            if file.name in LOCKS:
+            if is_lock(file.name):
                 # To check a release that the default index gave is to fetch a page that may never be needed.
                 pins = {
                     name: version
@@ -158,7 +158,7 @@ class Origins:
         """Return a cell's own indexes: its freeze's, or those of a revision that has no lock to record them."""
         if cell.frozen is not None:
             return ()
-        if cell.indexes or self._indexes_given or any(file.name in LOCKS for file in settings.locks):
+        if cell.indexes or self._indexes_given or any(is_lock(file.name) for file in settings.locks):
             return cell.indexes
         new = [url for url in indexes.named_by(settings) if not self._is_known(url)]
         return (*new, USUAL) if new else ()

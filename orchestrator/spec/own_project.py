@@ -38,6 +38,20 @@ def find_project(folder: Path) -> Path | None:
     return None
 
 
+def is_lock(name: str) -> bool:
+    return name in (*LOCKS, "Pipfile.lock", "pixi.lock") or bool(re.fullmatch(r"pylock\.[^.]+\.toml", name))
+
+
+def locks_in(*folders: Path) -> list[Path]:
+    """Return the locks in these folders. Those in LOCKS come first, and then a pylock.NAME.toml for the tests."""
+    usual = [folder / name for folder in folders for name in LOCKS]
+    others = sorted(
+        (file for folder in folders for file in folder.glob("*lock*") if is_lock(file.name)),
+        key=lambda file: ("test" not in file.name, "dev" not in file.name, file.name),
+    )
+    return list(filter(Path.is_file, dict.fromkeys([*usual, *others])))
+
+
 def runs_pytest(case: Case) -> bool:
     return bool(re.search(r"(?<![\w./-])py\.?test(?![\w./-])", " ".join(case.command)))
 
@@ -93,12 +107,14 @@ class OwnProject:
         assert self.case.project
         files = [*self.case.project.files, *(() if self.files else self._existing(MAIN_FILES)[:1])]
         read = dict.fromkeys(included for file in files for included in read_requirements(file).files)
-        return tuple(file for file in read if re.search(r"(?m)^[^#;\n]+==", read_text(file)))
+        pinned = tuple(file for file in read if re.search(r"(?m)^[^#;\n]+==", read_text(file)))
+        # Pinned files can be written, and the locks of the remaining kinds cannot.
+        return pinned or tuple(locks_in(*folders)[:1])
 
     @cached_property
     def unpinned(self) -> Case:
         """Return the case without the pins of its requirements files, which are a lock and not a wish."""
-        case, files = self.case, [file for file in self.locks if file.name not in LOCKS]
+        case, files = self.case, [file for file in self.locks if not is_lock(file.name)]
         listed = [read_requirements(file) for file in files]
         pinned = [
             line

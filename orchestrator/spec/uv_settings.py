@@ -25,8 +25,9 @@ from orchestrator.model.machine import TORCH_FAMILY
 from orchestrator.model.recipe import USUAL, PackageSource
 from orchestrator.model.requirement import name_of, split_extras
 from orchestrator.spec import declared, tool_sources, uv_run
+from orchestrator.spec.freezes import Asked
 from orchestrator.spec.header import read_header
-from orchestrator.spec.own_project import LOCKS, MAIN_FILES, find_project
+from orchestrator.spec.own_project import MAIN_FILES, find_project, locks_in
 from orchestrator.spec.pyproject import FILE, Project
 from orchestrator.spec.requirements import read_requirements, remote_requirement, requirement
 from orchestrator.spec.text import read_script
@@ -52,6 +53,7 @@ class UvSettings:
     """Sources that hold only if nothing else says where a package comes from, not even a pin."""
     locks: list[Path] = field(default_factory=list)
     """The project's lock and requirements files, which may record where packages came from."""
+    asked: Asked = field(default_factory=Asked)
 
 
 class _SourceTable(BaseModel):
@@ -88,7 +90,7 @@ class _Need:
 
 def read_uv_settings(lines: Collection[str], case: Case) -> UvSettings:
     """Return the settings of a case's project, of those among some requirements, and of those that they bring in."""
-    found, seen, taken = UvSettings(), set[tuple[Path, frozenset[str]]](), case.project
+    found, seen, taken = UvSettings(asked=Asked.by(case)), set[tuple[Path, frozenset[str]]](), case.project
     beside = [line for line in lines if name_of(line)]
     places = [
         (Path(place), _names(extras.strip("[]").split(","))) for place, extras in map(split_extras, lines)
@@ -178,8 +180,7 @@ def _read_indexes(project: Project, found: UvSettings) -> None:
     if "exclude-newer" in (resolution := project.table("tool", "pdm", "resolution")):
         found.index_settings.append({"exclude-newer": resolution["exclude-newer"]})
     found.tools += tool_sources.from_project(project)
-    locks = (folder / name for folder in (root.root, project.root) for name in LOCKS)
-    found.locks += [lock for lock in [next(filter(Path.is_file, locks), None)] if lock]
+    found.locks += locks_in(root.root, project.root)[:1]
     # A package of the index may need a member that the project itself does not name.
     found.nearby += [
         tool_sources.barred(name, f"{name} is needed, and is a member of the workspace, in {folder}")

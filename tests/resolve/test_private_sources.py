@@ -115,8 +115,9 @@ def lock_text(tool, url, sha256=HASH["1.0"]):
     corp = {"name": "corp", "version": "1.0", "description": "x" * 100}
     files = {"files": [{"file": name, "hash": f"sha256:{sha256}"}], "groups": ["main"]}
     wheel = {"wheels": [{"url": f"{url}/corp/{name}", "hashes": {"sha256": sha256}}]}
+    uv_wheel = {"wheels": [{"url": f"{url}/corp/{name}", "hash": f"sha256:{sha256}"}]}
     locks = {
-        "uv.lock": {"package": [corp | wheel | {"source": {"registry": url}}]},
+        "uv.lock": {"package": [corp | uv_wheel | {"source": {"registry": url}}]},
         "poetry.lock": {
             "package": [corp | files | {"source": {"type": "legacy", "url": url}}],
             "metadata": {},

@@ -103,6 +103,20 @@ def test_the_pins_of_a_requirements_file_are_a_lock_and_those_of_pyproject_are_n
     assert set(project.unpinned.constraints) == {"b<2", "e<3"}
 
 
+@pytest.mark.parametrize(
+    ("names", "lock"),
+    [
+        ("pylock.docs.toml pylock.tests.toml pixi.lock", "pylock.tests.toml"),
+        ("Pipfile.lock yarn.lock", "Pipfile.lock"),
+        ("Pipfile.lock requirements.txt", "requirements.txt"),
+        ("pylock.tests.toml requirements.txt pdm.lock", "pdm.lock"),
+    ],
+)
+def test_the_lock_is_chosen_among_several(tmp_path, names, lock):
+    project = own(tmp_path, {"pyproject.toml": APP} | dict.fromkeys(names.split(), "lib==1"), command="true")
+    assert [file.name for file in project.locks] == [lock]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_pins_change_and_nothing_else_does(encoding, end):

@@ -31,7 +31,7 @@ from orchestrator.questions.core.messages import Message
 from orchestrator.questions.sides.locks import as_locked, freeze_of, locked
 from orchestrator.resolve.uv_lock import versions_in
 from orchestrator.runner.settings import Settings
-from orchestrator.spec.freezes import Freeze, parse_freeze
+from orchestrator.spec.freezes import Asked, Freeze, parse_freeze
 from orchestrator.spec.own_project import OwnProject
 from orchestrator.spec.pythons import oldest_python
 
@@ -56,7 +56,7 @@ class ForeignLock:
 
     def before(self) -> Cell:
         """Return the project with its lock as it is."""
-        freeze, base = freeze_of(self._project.locks, self._python), self._base.at("env", "locked")
+        freeze, base = freeze_of(self._project.locks, self._base.case), self._base.at("env", "locked")
         cell = as_locked(self._job.context.lab, constrained(base, self._exact(freeze)), self._project)
         self._had = {**freeze.pins, **freeze.local}
         # A package from a repository stays at its commit.
@@ -246,7 +246,8 @@ class UvLockFile(ForeignLock):
                 terms = {
                     name: self._terms(name) for name in sorted(names | {build.name for build in self.unbuilt})
                 }
-                freeze = parse_freeze(self._uv.upgraded(terms).decode(), self._path.parent, self._python)
+                draft, asked = self._uv.upgraded(terms).decode(), Asked.by(self._base.case)
+                freeze = parse_freeze(draft, self._path.parent, self._python, asked=asked)
             cell = at_most(super()._newest(), {**freeze.pins, **freeze.local})
             # A new release may bring in a package that the lock had only for another group.
             found = self._runner.plan(cell).lock
@@ -267,7 +268,7 @@ class UvLockFile(ForeignLock):
 
 def cell_of_uv_lock(lab: Lab, base: Cell, path: Path, draft: bytes) -> Cell:
     """Return the project with exactly the versions of a uv.lock that is not yet written."""
-    freeze = parse_freeze(draft.decode(), path.parent, base.case.python)
+    freeze = parse_freeze(draft.decode(), path.parent, base.case.python, asked=Asked.by(base.case))
     written = locked(lab, constrained(base, _exact_versions(base, freeze)), freeze)
     if written.conflict:
         raise Trouble(f"What uv made of the versions that passed cannot be installed: {written.conflict}")

@@ -23,7 +23,7 @@ from orchestrator.questions.pinning import inquiry_since
 from orchestrator.questions.sides.locks import freeze_of
 from orchestrator.resolve.uv_lock import UvLock, versions_in
 from orchestrator.spec.includes import dependents
-from orchestrator.spec.own_project import LOCKS, OwnProject
+from orchestrator.spec.own_project import OwnProject, locks_in
 from orchestrator.spec.pyproject import FILE
 from orchestrator.spec.ranges import with_ranges
 from orchestrator.system import folders
@@ -36,8 +36,7 @@ _RELOCK = {"uv.lock": "uv lock", "poetry.lock": "poetry lock", "pdm.lock": "pdm 
 def locks_of(project: OwnProject) -> list[Path]:
     """Return all of a project's locks, whichever of them the command uses."""
     roots = dict.fromkeys([project.project.workspace.root, project.project.root])
-    found = (root / name for root in roots for name in LOCKS)
-    return list(dict.fromkeys([*filter(Path.is_file, found), *project.locks]))
+    return list(dict.fromkeys([*locks_in(*roots), *project.locks]))
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,7 @@ class RangeEdit:
         for lock in (lock for lock in locks if lock.name != "uv.lock"):
             if lock.name in _RELOCK:
                 raise BadInput(f"{lock.name} would be out of date, and it belongs to another tool.")
-            freeze = freeze_of([lock], self.start.lock.python)
+            freeze = freeze_of([lock], self.base.case, self.start.lock.python)
             for name, version in {**freeze.pins, **freeze.local}.items():
                 if not self._admits(name, version):
                     raise BadInput(

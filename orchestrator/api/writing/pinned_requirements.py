@@ -229,7 +229,9 @@ class PinnedRequirements(ForeignLock):
             terms |= RequirementsText(data).pins(self._python)
         pins = {name: Version(term.version).public for name, term in terms.items()}
         base = constrained(self._base.at("env", "upgraded"), list(self._exact_lines(terms)))
-        freeze = replace(freeze_of(self._project.locks, self._python), pins=pins, local={}, origins={})
+        freeze = replace(
+            freeze_of(self._project.locks, self._base.case, self._python), pins=pins, local={}, origins={}
+        )
         written = locked(self._job.context.lab, base, freeze)
         if written.conflict:
             raise Trouble(f"The versions that passed cannot be installed from the files: {written.conflict}")

@@ -17,7 +17,7 @@ from orchestrator.questions.sides.locks import as_locked, freeze_of, locked
 from orchestrator.questions.sides.rebuild import Rebuilt, rebuild
 from orchestrator.questions.sides.side import Side
 from orchestrator.spec.files import case_files
-from orchestrator.spec.own_project import LOCKS, OwnProject
+from orchestrator.spec.own_project import OwnProject, is_lock
 from orchestrator.spec.uv_settings import read_uv_settings
 
 
@@ -74,7 +74,7 @@ class Checkouts:
             return Rebuilt.of(
                 replace(cell, as_of=day), Message.REVISION_DATED(side=label, commit=commit, day=day), era=day
             )
-        found = locked(lab, cell, freeze_of(project.locks, cell.case.python), day)
+        found = locked(lab, cell, freeze_of(project.locks, cell.case), day)
         notes = [Message.REVISION_LOCKED(side=label, commit=commit, files=names)]
         if found.conflict:
             notes.append(Message.LOCK_WAS_STALE(conflict=found.conflict))
@@ -123,5 +123,5 @@ class Checkouts:
             for file in (copy.top / name for name in copy.contents if case.root.is_relative_to(self.tree.top))
             if file.is_relative_to(self.tree.top)
             and (os.path.relpath(file, case.root) in words or file not in tracked)
-            and file.name not in LOCKS
+            and not is_lock(file.name)
         ]

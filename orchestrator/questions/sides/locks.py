@@ -7,6 +7,7 @@ from datetime import datetime
 from pathlib import Path
 
 from orchestrator.catalog.release import Release, allows
+from orchestrator.model.case import Case
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput
 from orchestrator.model.phrases import listed
@@ -18,16 +19,17 @@ from orchestrator.questions.core.lab import Lab
 from orchestrator.questions.core.messages import Message
 from orchestrator.questions.sides.rebuild import releases_of, with_build
 from orchestrator.spec.declared import dependencies
-from orchestrator.spec.freezes import Freeze, read_freeze
+from orchestrator.spec.freezes import Asked, Freeze, read_freeze
 from orchestrator.spec.freezes.freeze import as_listed
-from orchestrator.spec.own_project import OwnProject
+from orchestrator.spec.own_project import LOCKS, OwnProject, is_lock
 from orchestrator.spec.pythons import compiled_python
 
 _RELOCK = {
     "uv.lock": "Run `uv lock` first",
     "poetry.lock": "Run `poetry lock` first",
     "pdm.lock": "Run `pdm lock` first",
-    "pylock.toml": "Make it again with the tool that wrote it",
+    "Pipfile.lock": "Run `pipenv lock` first",
+    "pixi.lock": "Run `pixi lock` first",
 }
 
 
@@ -63,19 +65,25 @@ def locked(lab: Lab, base: Cell, freeze: Freeze, as_of: datetime | None = None) 
 
 def as_locked(lab: Lab, base: Cell, project: OwnProject) -> Cell:
     """Return the project with the lock in its work tree. Refuse a lock that is out of date."""
-    found, file = locked(lab, base, freeze_of(project.locks, base.case.python)), project.locks[0]
-    cure = _RELOCK.get(file.name, "Compile it again, or mend its pins")
+    found, file = locked(lab, base, freeze_of(project.locks, base.case)), project.locks[0]
+    usual = (
+        "Make it again with the tool that wrote it"
+        if is_lock(file.name)
+        else "Compile it again, or mend its pins"
+    )
+    cure = _RELOCK.get(file.name, usual)
     if found.conflict:
         raise BadInput(f"{file} does not fit the project's requirements: {found.conflict} {cure}.")
-    declared = {name_of(line) for line in dependencies(project.project)} if file.name in _RELOCK else set()
+    declared = {name_of(line) for line in dependencies(project.project)} if file.name in LOCKS else set()
     if missing := [name for name in found.unpinned if name in declared]:
         raise BadInput(f"{file} is out of date, as it lacks {listed(missing)}. {cure}.")
     return found.cell
 
 
-def freeze_of(files: Sequence[Path], python: str | None) -> Freeze:
-    """Read a lock, or several requirements files as one."""
-    freezes = [read_freeze(file, python if as_version(python or "") else None) for file in files]
+def freeze_of(files: Sequence[Path], case: Case, python: str | None = None) -> Freeze:
+    """Read a project's lock, or several requirements files as one. By default, `python` is the case's."""
+    python, asked = python or case.python, Asked.by(case)
+    freezes = [read_freeze(file, python if as_version(python or "") else None, asked) for file in files]
     pins = {name: version for freeze in freezes for name, version in freeze.pins.items()}
     cuda = next(filter(None, (freeze.cuda for freeze in freezes)), None)
     local = {name: version for freeze in freezes for name, version in freeze.local.items()}
@@ -89,7 +97,7 @@ def on_its_python(context: Context, base: Cell, project: OwnProject, locks: Sequ
     if base.image:
         return base
     if not (python := case.python or _usual_python(context, project, locks)):
-        needed = releases_of(lab, freeze_of(locks, None).pins.items() if locks else ())
+        needed = releases_of(lab, freeze_of(locks, case).pins.items() if locks else ())
         # A lock also has packages for other platforms, which no Python here has a wheel for.
         python = lab.choose_python(case, [release for release in needed if _fits(release, context)])
         context.tell(Message.USING_PYTHON(python=python))
@@ -97,8 +105,8 @@ def on_its_python(context: Context, base: Cell, project: OwnProject, locks: Sequ
 
 
 def _usual_python(context: Context, project: OwnProject, locks: Sequence[Path]) -> str | None:
-    """Return the minor version of the lock's header or of `.venv`, if the project allows it and the host has it."""
-    named = [compiled_python(locks)]
+    """Return the minor version of the lock or of `.venv`, if the project allows it and the host has it."""
+    named = [compiled_python(locks), freeze_of(locks, project.case).python if locks else None]
     with suppress(BadInput):
         named.append(read_freeze(project.project.workspace.root / ".venv", None).python)
     for python in filter(None, named):

@@ -24,7 +24,7 @@ from orchestrator.questions.core.investigation import Investigation
 from orchestrator.questions.core.lab import Lab
 from orchestrator.questions.core.messages import Message
 from orchestrator.questions.sides.side import ImageName, Revision, Side
-from orchestrator.spec.freezes.freeze import Freeze, as_listed
+from orchestrator.spec.freezes.freeze import Asked, Freeze, as_listed
 from orchestrator.spec.freezes.reading import read_freeze
 
 FEW = 5
@@ -151,7 +151,8 @@ def _describe(lab: Lab, base: Cell, side: Side) -> Described:
     case, value = base.case, side.value
     assert not isinstance(value, Revision)
     if isinstance(value, Path):
-        return read_freeze(value, case.python if as_version(case.python or "") else None)
+        asked = replace(Asked.by(case), is_all=False)
+        return read_freeze(value, case.python if as_version(case.python or "") else None, asked)
     if isinstance(value, ImageName):
         target = lab.image(value.reference)
         assert target.image

@@ -14,7 +14,7 @@ from orchestrator.model.addresses import redacted
 from orchestrator.model.errors import BadInput
 from orchestrator.model.recipe import USUAL
 from orchestrator.model.versions import is_version
-from orchestrator.spec.freezes.freeze import Freeze, Origin
+from orchestrator.spec.freezes.freeze import Asked, Freeze, Origin
 from orchestrator.spec.freezes.markers import Markers
 from orchestrator.spec.requirements import package_name, remote_requirement
 from orchestrator.spec.tool_sources import from_pip_options
@@ -122,6 +122,7 @@ def from_address(name: str, url: str) -> PackageEntry:
 class Draft:
     base: Path
     markers: Markers
+    asked: Asked = field(default_factory=Asked)
     formats: list[str] = field(default_factory=list)
     entries: list[PackageEntry] = field(default_factory=list)
     pythons: list[tuple[Rank, str]] = field(default_factory=list)

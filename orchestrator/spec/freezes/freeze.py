@@ -1,14 +1,42 @@
 """Define the result of reading a description of an environment."""
 
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
+from orchestrator.model.case import Case, Taken
 from orchestrator.model.cell import Cell
 from orchestrator.model.recipe import PackageSource
-from orchestrator.model.requirement import name_of
+from orchestrator.model.requirement import name_of, split_extras
 from orchestrator.spec.tool_sources import barred
 from orchestrator.spec.well_known import WELL_KNOWN
+
+
+@dataclass(frozen=True)
+class Asked:
+    """The parts of a project that a case asks for. They decide among those of a lock that conflict."""
+
+    extras: frozenset[str] = frozenset()
+    groups: frozenset[str] = frozenset()
+    root: Path | None = None
+    is_all: bool = False
+    """If this is false, a conflict in which nothing was asked for goes to its first part."""
+
+    @classmethod
+    def by(cls, case: Case) -> "Asked":
+        taken = case.project or Taken(case.root)
+        named = (split_extras(line)[1] for line in case.requirements if not name_of(line))
+        extras = [*taken.extras, *re.findall(r"[\w.-]+", " ".join(named))]
+        groups = [*taken.groups, *taken.workspace_groups]
+        return cls(
+            frozenset(map(canonicalize_name, extras)),
+            frozenset(map(canonicalize_name, groups)),
+            taken.root,
+            True,
+        )
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,13 @@ from pathlib import Path
 from orchestrator.model.errors import BadInput
 from orchestrator.spec.freezes.draft import Draft
 from orchestrator.spec.freezes.folder import is_environment, read_folder
-from orchestrator.spec.freezes.freeze import Freeze
+from orchestrator.spec.freezes.freeze import Asked, Freeze
 from orchestrator.spec.freezes.markers import Markers
 from orchestrator.spec.freezes.paste import read_paste, uncommented
 from orchestrator.spec.text import read_text
 
 
-def read_freeze(path: Path, python: str | None = None) -> Freeze:
+def read_freeze(path: Path, python: str | None = None, asked: Asked | None = None) -> Freeze:
     """Read a file, a pipe, or a venv or conda environment, named by its folder or its interpreter.
 
     Markers are decided for this platform and for `python`, else for the Python that the file states.
@@ -33,7 +33,9 @@ def read_freeze(path: Path, python: str | None = None) -> Freeze:
         raise BadInput(f"{error.filename} cannot be read: {error.strerror}.") from None
     text = read_text(path)
     try:
-        return parse_freeze(text, path.parent if path.is_file() else Path.cwd(), python, _is_for_pip(path))
+        return parse_freeze(
+            text, path.parent if path.is_file() else Path.cwd(), python, _is_for_pip(path), asked
+        )
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
 
@@ -44,12 +46,14 @@ def _is_for_pip(path: Path) -> bool:
     return suffix == ".in" or (suffix == ".txt" and bool(is_named or path.parent.name == "requirements"))
 
 
-def parse_freeze(text: str, base: Path, python: str | None = None, for_pip: bool = False) -> Freeze:
+def parse_freeze(
+    text: str, base: Path, python: str | None = None, for_pip: bool = False, asked: Asked | None = None
+) -> Freeze:
     """Recognise a description by its content. Paths in it are relative to `base`.
 
     `for_pip` says that it is from a file with the name of a requirements file.
     """
-    draft = Draft(base, Markers(python), is_requirements_file=for_pip)
+    draft = Draft(base, Markers(python), asked or Asked(), is_requirements_file=for_pip)
     read_paste(text, draft)
     if not (draft.entries or draft.doubtful):
         # Only now, because a comment among live requirements is one that was taken out.
@@ -63,5 +67,5 @@ def parse_freeze(text: str, base: Path, python: str | None = None, for_pip: bool
         )
     freeze = draft.finish()
     if freeze.assumed_python and freeze.python and not python:
-        return parse_freeze(text, base, freeze.python, for_pip)
+        return parse_freeze(text, base, freeze.python, for_pip, asked)
     return freeze if freeze.format else replace(freeze, format="a list of versions")

@@ -1,20 +1,23 @@
+import json
+import platform
 from pathlib import Path
 
 import pytest
 import tomli_w
 
 from orchestrator.model.errors import BadInput
-from orchestrator.spec.freezes import parse_freeze, read_freeze
+from orchestrator.spec.freezes import Asked, parse_freeze, read_freeze
 
 SAMPLES = Path(__file__).parent / "samples"
 LOCKS = {"uv-lock.toml": "uv.lock", "pylock.toml": "pylock.toml", "poetry-lock.toml": "poetry.lock"}
+COMMIT = "0a1b2c3d4e" * 4
 INDEX = {"registry": "https://example.org/simple"}
 
 
-def parse(lock, python=None):
+def parse(lock, python=None, asked=None):
     # The padding makes tomli-w write `[[package]]` tables, as the real tools do.
     packages = [package | {"padding": "x" * 100} for package in lock["package"]]
-    return parse_freeze(tomli_w.dumps(lock | {"package": packages}), SAMPLES, python)
+    return parse_freeze(tomli_w.dumps(lock | {"package": packages}), SAMPLES, python, asked=asked)
 
 
 @pytest.mark.parametrize("name", LOCKS)
@@ -23,7 +26,7 @@ def test_a_lock_is_narrowed_to_one_python_and_this_platform(name, python, numpy)
     freeze = read_freeze(SAMPLES / name, python)
     assert (freeze.format, freeze.complete, freeze.assumed_python) == (LOCKS[name], True, None)
     assert freeze.pins == {"numpy": numpy, "six": "1.17.0"}
-    assert freeze.loose == ("lib @ git+https://example.org/lib@0a1b2c#subdirectory=py",)
+    assert freeze.loose == (f"lib @ git+https://example.org/lib@{COMMIT}#subdirectory=py",)
     assert freeze.unavailable == {"demo": "the lock's own project"}
 
 
@@ -34,27 +37,87 @@ def test_with_no_python_given_one_that_the_lock_allows_is_assumed(name):
     assert (freeze.assumed_python, freeze.python, freeze.pins["numpy"]) == ("3.10", None, "2.2.6")
 
 
-def test_of_conflicting_extras_the_first_is_taken_and_the_other_reported():
+def with_builds_of_torch(asked):
     def torch(build):
-        return {"name": "torch", "version": f"2.5.1+{build}", "source": INDEX}
+        return {"name": "torch", "version": f"2.5.1{build}", "source": INDEX}
 
-    builds = ["cpu", "cu124"]
+    def locked(build):
+        # With no hash, which uv must not go and work out.
+        return torch(build) | {
+            "wheels": [{"url": f"https://example.org/torch-2.5.1{build}-py3-none-any.whl"}]
+        }
+
     project = {
         "name": "demo",
+        "version": "1",
         "source": {"virtual": "."},
-        "dependencies": [torch("cpu") | {"marker": "extra == 'extra-4-demo-cpu'"}],
-        "optional-dependencies": {"cpu": [], "cu124": [torch("cu124")]},
+        "optional-dependencies": {"cpu": [torch("+cpu")], "cu124": [torch("+cu124")]},
+        "dev-dependencies": {"rocm": [torch("+rocm6.2")]},
     }
-    conflicts = [[{"package": "demo", "extra": build} for build in builds]]
-    freeze = parse({"version": 1, "conflicts": conflicts, "package": [project, *map(torch, builds)]})
-    assert (freeze.pins, freeze.cuda) == ({"torch": "2.5.1"}, "cpu")
-    assert freeze.not_understood == ("extra cu124 is left out, as it conflicts with extra cpu",)
+    parts = [{"extra": "cpu"}, {"extra": "cu124"}, {"group": "rocm"}]
+    lock = {
+        "version": 1,
+        "requires-python": ">=3.10",
+        "conflicts": [[{"package": "demo"} | p for p in parts]],
+    }
+    return parse(lock | {"package": [project, *map(locked, ["+cpu", "+cu124", "+rocm6.2"])]}, asked=asked)
 
 
-def test_a_lock_that_lost_its_end_is_not_complete():
-    freeze = parse_freeze((SAMPLES / "uv-lock.toml").read_text().rpartition("[[package]]")[0], SAMPLES)
-    assert not freeze.complete
-    assert freeze.not_understood == ("six is needed, but the lock has no entry for it",)
+@pytest.mark.parametrize(
+    ("asked", "build", "notes"),
+    [
+        (Asked(), "cpu", 2),
+        (Asked(extras={"cu124"}), "cu124", 0),
+        (Asked(groups={"rocm"}, is_all=True), "rocm6.2", 0),
+        (Asked(is_all=True), None, 0),
+    ],
+)
+def test_of_conflicting_parts_the_one_that_is_asked_for_is_taken(asked, build, notes):
+    freeze = with_builds_of_torch(asked)
+    assert (freeze.cuda, len(freeze.not_understood)) == (build, notes)
+
+
+def test_two_extras_that_conflict_cannot_both_be_asked_for():
+    with pytest.raises(BadInput, match=r"extra cpu and extra cu124 conflict.*only one"):
+        with_builds_of_torch(Asked(extras={"cpu", "cu124"}))
+
+
+def test_a_uv_lock_that_lost_its_end_is_refused():
+    with pytest.raises(BadInput, match=r"lock is damaged.*six"):
+        parse_freeze((SAMPLES / "uv-lock.toml").read_text().rpartition("[[package]]")[0], SAMPLES)
+
+
+def test_a_pipfile_lock_has_categories_sources_and_a_python():
+    sources = [{"name": name, "url": f"https://{name}.example.org/simple"} for name in ("main", "house")]
+    lock = {
+        "_meta": {"requires": {"python_version": "3.9"}, "sources": sources},
+        "default": {
+            "corp": {"version": "==1.0", "index": "house", "hashes": ["sha256:5d9a"]},
+            "fork": {"git": "https://example.org/fork", "ref": COMMIT},
+            "lib": {"version": "==2.1", "markers": "python_version < '3.10'"},
+            "winonly": {"version": "*", "markers": "sys_platform == 'win32'"},
+            "common": {"path": "../common"},
+        },
+        "develop": {"lib": {"version": "==2.2"}, "tool": {"version": "==3"}},
+    }
+    freeze = parse_freeze(json.dumps(lock, indent=4), SAMPLES)
+    assert (freeze.format, freeze.python, freeze.complete) == ("Pipfile.lock", "3.9", True)
+    assert (freeze.pins, list(freeze.private)) == ({"corp": "1.0", "lib": "2.1", "tool": "3"}, ["common"])
+    assert freeze.loose == (f"fork @ git+https://example.org/fork@{COMMIT}",)
+    assert [freeze.origins[name].index for name in ("lib", "corp")] == [source["url"] for source in sources]
+    assert freeze.origins["corp"].hashes == {"5d9a"}
+
+
+def test_a_pixi_lock_gives_its_test_environment_on_this_platform(monkeypatch):
+    monkeypatch.setattr(platform, "machine", lambda: "x86_64")
+    freeze = read_freeze(SAMPLES / "pixi-lock.yaml")
+    assert (freeze.format, freeze.python, list(freeze.private)) == ("pixi.lock", "3.11.17", ["common"])
+    assert freeze.pins == {"lib": "2.10", "six": "1.17.0", "tool": "1.0"}
+    assert freeze.loose == (f"fork @ git+https://example.org/fork@{COMMIT}",)
+    assert freeze.origins["lib"].hashes == {"9c4b"}
+    monkeypatch.setattr(platform, "machine", lambda: "aarch64")
+    with pytest.raises(BadInput, match="no packages for linux-aarch64"):
+        read_freeze(SAMPLES / "pixi-lock.yaml")
 
 
 def test_an_old_poetry_lock_is_narrowed_without_markers_on_packages():
@@ -73,7 +136,12 @@ def test_an_old_poetry_lock_is_narrowed_without_markers_on_packages():
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [('# lock\n[[package]]\nname = "a\n', "line 3"), ('[[packages]]\nname = "a"\nversion = 2.10\n', "shape")],
+    [
+        ('# lock\n[[package]]\nname = "a\n', "line 3"),
+        ('[[packages]]\nname = "a"\nversion = 2.10\n', "shape"),
+        ('{"_meta": {},\n"default": {', "line 2"),
+        ("version: 6\nenvironments: {}\n", "shape"),
+    ],
 )
 def test_a_damaged_lock_is_refused(text, message):
     with pytest.raises(BadInput, match=f"lock is damaged.*{message}"):
