@@ -181,7 +181,12 @@ def _read_uv(text: str, lock: TomlTable, draft: Draft) -> None:
         # An excerpt, which has no root to start from. Each package in it counts, without what it needs.
         packages = [{key: package[key] for key in package.keys() & _UV_FACTS} for package in lock["package"]]
         needs = [{"name": package["name"]} for package in packages]
-        lock = {"version": 1, "requires-python": ">=3", "manifest": {"requirements": needs}, "package": packages}
+        lock = {
+            "version": 1,
+            "requires-python": ">=3",
+            "manifest": {"requirements": needs},
+            "package": packages,
+        }
         text, draft.has_gaps = tomli_w.dumps(lock), True
     dropped = _dropped(lock.get("conflicts", ()), members, draft)
     options = [f"--no-{kind}={name}" for kind, name in dropped if kind != "package"]
