@@ -17,11 +17,13 @@ from orchestrator.model.addresses import without_credentials
 from orchestrator.model.errors import Unmet
 from orchestrator.model.events import Stage
 from orchestrator.model.machine import Interpreter
+from orchestrator.model.versions import as_version
 from orchestrator.system import folders, inherit, process, uv
 from orchestrator.system.watch import Watch
 
 INSIDE = Path(process.__file__).with_name("inside.py")
 OLDEST = Version("3.7")
+_UNUSUAL = re.compile("PyPy|Graal|free-threading")
 DOWNLOAD_SETTINGS = (
     "UV_PYTHON_DOWNLOADS",
     "UV_PYTHON_DOWNLOADS_JSON_URL",
@@ -40,20 +42,32 @@ def own() -> Interpreter:
 
 @cache
 def installed(cache_folder: Path) -> tuple[Interpreter, ...]:
-    """Return every CPython that uv can use: firstbad's own first, then the others from newest to oldest."""
+    """Return every usual CPython: firstbad's own first, then the others from newest to oldest.
+
+    uv is asked only for those that it manages. It would question each of the others once for every name that it has.
+    """
     listing = process.ask(
         *(uv.binary(), "python", "list", "--only-installed", "--all-versions", "--output-format=json"),
         *("--no-config", "--offline", f"--cache-dir={cache_folder}"),
-        variables={**os.environ, "UV_PYTHON_SEARCH_PATH": os.pathsep.join(search_folders())},
+        variables={**os.environ, "UV_PYTHON_SEARCH_PATH": os.devnull},
     )
-    paths = dict.fromkeys(
-        str(Path(entry["path"]).resolve())
-        for entry in json.loads(listing or "[]")
-        if (entry["implementation"], entry["variant"]) == ("cpython", "default")
-        and Version(entry["version"]) >= OLDEST
-    )
+    programs = [entry["path"] for entry in json.loads(listing or "[]") if entry["variant"] == "default"]
+    programs += [
+        str(program)
+        for folder in search_folders()
+        for program in _matching(Path(folder), "python*")
+        if re.fullmatch(r"python(3(\.\d+)?)?", program.name)
+    ]
+    paths = dict.fromkeys(map(os.path.realpath, programs))
     with ThreadPoolExecutor() as threads:
-        others = list(filter(None, threads.map(describe, [path for path in paths if path != own().path])))
+        found = filter(None, threads.map(describe, [path for path in paths if path != own().path]))
+        others = [
+            interpreter
+            for interpreter in found
+            if (version := as_version(interpreter.version))
+            and version >= OLDEST
+            and not _UNUSUAL.search(interpreter.build)
+        ]
     return own(), *sorted(others, key=lambda interpreter: Version(interpreter.version), reverse=True)
 
 
@@ -155,13 +169,18 @@ def search_folders() -> Iterator[str]:
     """
     yield from inherit.search_path().split(os.pathsep)
     home, env = Path.home(), os.environ.get
-    prefixes = sorted(Path(env("PYENV_ROOT") or home / ".pyenv").glob("versions/*"))
+    prefixes = _matching(Path(env("PYENV_ROOT") or home / ".pyenv"), "versions/*")
     if tools := env("RUNNER_TOOL_CACHE") or env("AGENT_TOOLSDIRECTORY"):
-        prefixes += sorted(Path(tools).glob("Python/*/*/"))
+        prefixes += _matching(Path(tools), "Python/*/*/")
     roots = [home / name for name in ("miniconda3", "anaconda3", "miniforge3", "micromamba", ".conda")]
     roots += [Path(root) for root in (env("MAMBA_ROOT_PREFIX"), env("CONDA_PREFIX"), "/opt/conda") if root]
     for root in roots:
-        prefixes += [root, *sorted(root.glob("envs/*"))]
+        prefixes += [root, *_matching(root, "envs/*")]
     if (listed := home / ".conda" / "environments.txt").is_file():
         prefixes += map(Path, listed.read_text(errors="replace").splitlines())
     yield from (str(prefix / "bin") for prefix in prefixes if os.access(prefix / "bin", os.R_OK))
+
+
+def _matching(folder: Path, pattern: str) -> list[Path]:
+    """Return the matches in order. There are none in a folder that is closed to us, such as another user's home."""
+    return sorted(folder.glob(pattern)) if os.access(folder, os.R_OK) else []

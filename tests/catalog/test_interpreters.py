@@ -35,6 +35,27 @@ def test_looks_in_pyenvs_inactive_versions_conda_environments_and_a_runners_tool
     assert set(map(str, places)) <= set(interpreters.search_folders())
 
 
+def test_each_usual_python_is_listed_once_whatever_its_names(tmp_path, monkeypatch):
+    builds = {
+        "python3.9": "3.9.1 (main) [GCC]",
+        "python3.6": "3.6.15 (default) [GCC]",
+        "python3.10": "3.10.14 (39dc8d3c) [PyPy 7.3.17]",
+        "python3.13": "3.13.0 experimental free-threading build (main) [GCC]",
+        "python3.8": "Load a module first",
+        "python3.9-config": "3.9.2",
+    }
+    for name, build in builds.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\necho '{build}'")
+        (tmp_path / name).chmod(0o755)
+    (tmp_path / "python3").symlink_to("python3.9")
+    (tmp_path / "python").symlink_to("gone")
+    monkeypatch.setenv("UV_PYTHON_INSTALL_DIR", str(tmp_path / "managed"))
+    monkeypatch.setattr(interpreters, "search_folders", lambda: [str(tmp_path)])
+    own, *others = interpreters.installed(tmp_path / "uv")
+    assert own == interpreters.own()
+    assert [(other.path, other.version) for other in others] == [(str(tmp_path / "python3.9"), "3.9.1")]
+
+
 @pytest.mark.slow
 def test_picks_a_python_that_the_range_has_wheels_for_and_says_which(firstbad, index, other):
     tag = f"py{other.minor.replace('.', '')}-none-any"
