@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -15,6 +16,12 @@ NOWHERE = "http://127.0.0.1:9"
 # firstbad lets uv fetch a missing Python. Here that is off, even for fixtures and for what the tests start.
 NO_PYTHON_DOWNLOADS = {"UV_PYTHON_DOWNLOADS": "never", "UV_PYTHON_INSTALL_MIRROR": NOWHERE}
 os.environ.update(NO_PYTHON_DOWNLOADS)
+# As the command does. What is collected lasts to the end, and looking for cycles in it takes a tenth of the time.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture

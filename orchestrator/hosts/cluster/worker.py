@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import faulthandler
 import fcntl
+import gc
 import logging
 import os
 import signal
@@ -12,6 +13,10 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+if __name__ == "__main__":
+    # Looking for cycles among freshly imported modules is a third of a worker's start.
+    gc.set_threshold(50_000)
 
 import dask
 from distributed import Worker
