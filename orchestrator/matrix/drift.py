@@ -82,7 +82,10 @@ def _verdict(runner: Runner, cell: Cell, baseline: Cell, ran: Probe) -> Probe:
         except BadInput as error:
             verdict = replace(verdict, outcome=Outcome.ERROR, reason=str(error))
         else:
-            if found:
+            if found and found.is_improvement:
+                change = f"{found.before} -> {found.after}"
+                runner.note(f"The {found.noun} with {cell.label} is below the baseline's: {change}.")
+            elif found:
                 verdict = replace(
                     verdict, outcome=Outcome.FAIL, signature=drift_signature(found, baseline.label)
                 )

@@ -304,6 +304,10 @@ class Finding:
         return replace(self, notes=(*self.notes, *map(str, notes)), note_codes=(*self.note_codes, *codes))
 
     @property
+    def is_improvement(self) -> bool:
+        return bool(self.compared and self.compared.main and self.compared.main.difference.is_improvement)
+
+    @property
     def explains(self) -> str | None:
         """Return the mark of the failing cells that this finding is about."""
         return self.cell_fingerprint or (self.signature.mark if self.signature else None)

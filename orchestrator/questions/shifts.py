@@ -21,7 +21,7 @@ from orchestrator.model.versions import as_version
 from orchestrator.questions.core.comparer import Comparer, Contrast, Unmeasured, comparer_for
 from orchestrator.questions.core.context import Context, Inquiry, until_consistent
 from orchestrator.questions.core.finding import strip_of
-from orchestrator.questions.core.investigation import Bisection, Cause, Investigation, Strip
+from orchestrator.questions.core.investigation import Bisection, Cause, Investigation, Strip, Workaround
 from orchestrator.questions.core.messages import Message
 from orchestrator.questions.core.source import class_changes
 from orchestrator.questions.core.workaround import as_range
@@ -74,11 +74,12 @@ class _Row:
     @property
     def main(self) -> _Found | None:
         """The oldest shift. It is not one of text, or one against the ends' own, if there is another."""
-        ends = self.comparer.ends
+        ends = self.comparer.noisy and self.comparer.noisy.ends
 
         def rank(found: _Found) -> tuple[bool, bool]:
             difference = found.shift.difference
-            return difference.kind == "text", ends is not None and ends.rises != difference.rises
+            is_against = (ends[1] > ends[0]) != difference.rises if ends else difference.is_improvement
+            return difference.kind == "text", is_against
 
         return min(self.in_order(), key=rank, default=None)
 
@@ -136,6 +137,17 @@ class _Row:
             except (Unmeasured, BadInput):
                 self.notes.append(Message.SHIFT_NOT_PLACED(name=self.name, ends=[good, bad]))
 
+    def explain_beside_the_noisy_number(self) -> Planning[None]:
+        """Search for changes of text too, if the search so far has followed one noisy number of an output."""
+        comparer, noisy = self.comparer, self.comparer.noisy
+        if noisy and not comparer.quantity.is_cost:
+            self._settled.clear()
+            comparer.noisy = None
+            try:
+                yield from self.explain_the_rest()
+            finally:
+                comparer.noisy = noisy
+
     def so_far(self) -> Investigation:
         comparer, main = self.comparer, self.main
         comparer.list_steps(
@@ -178,6 +190,7 @@ def shifts_along_axis(context: Context, row: Releases) -> Planning[Investigation
         if placed or options.scan:
             yield from comparer.look_at(list(map(row.cell, _spots(row, bisection, options))), Phase.SCAN)
             yield from row.explain_the_rest()
+        yield from row.explain_beside_the_noisy_number()
         if unseen := sum(not comparer.has_run(row.cell(value)) for value in row.values):
             row.notes.append(Message.MAY_SHIFT_BETWEEN(count=unseen))
         if not (main := row.main):
@@ -186,9 +199,11 @@ def shifts_along_axis(context: Context, row: Releases) -> Planning[Investigation
         assert lead.search
         whole = found.with_lead(replace(lead, search=replace(lead.search, bisection=bisection)))
         earlier = takewhile(lambda value: value != main.shift.first_bad, row.measured())
-        workaround = yield from comparer.ask(
-            main.contrast, partial(as_range, found=whole), list(map(row.cell, earlier))
-        )
+        workaround = Workaround()
+        if not main.shift.difference.is_improvement:
+            workaround = yield from comparer.ask(
+                main.contrast, partial(as_range, found=whole), list(map(row.cell, earlier))
+            )
         if options.commits:
             good, bad = (run.cell for run in lead.pairs[0])
             _, further = yield from comparer.explain(
@@ -262,6 +277,8 @@ def with_shifts(comparer: Comparer, contrast: Contrast, found: Investigation) ->
     """List each culprit's shifts. Whatever had to be undone for the way out changes the result too."""
     causes = (*found.causes, *(obstacle for obstacle in found.obstacles if obstacle.answered))
     found = replace(found, causes=causes, obstacles=(), compared=_compared(comparer))
+    if contrast.difference.is_improvement:
+        found = replace(found, workaround=Workaround())
     shifts = []
     for traced in (traced for cause in causes for traced in cause.named):
         culprit, name = traced.culprit, traced.culprit.name.removeprefix(VARIABLE)

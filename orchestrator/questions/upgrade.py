@@ -163,7 +163,7 @@ def _with_the_same_result(
         return (yield from _highest(Pinning(context, best.cell, before, pinning.fits), after))
 
     def question() -> Planning[_Highest]:
-        if not (yield from comparer.learn(*ends)):
+        if not (change := (yield from comparer.learn(*ends))) or change.difference.is_improvement:
             return best, [], None
         contrast, found = yield from comparer.explain(*ends, again)
         if not (contrast and found):

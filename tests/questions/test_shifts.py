@@ -1,14 +1,16 @@
 """`--compare` in made-up worlds. `benchmarks/shifts.py` plays a thousand of each noisy kind."""
 
 import random
+import re
 from collections import Counter
 
 import pytest
 
 from benchmarks.shifts import ROWS, measured, trial
+from benchmarks.world import World
 from orchestrator.model.errors import BadInput
 from orchestrator.model.quantity import Quantity
-from orchestrator.report.text.findings import headline
+from orchestrator.report.text.findings import facts, headline
 
 OUTPUT, TIME = Quantity("output"), Quantity("time")
 
@@ -25,7 +27,7 @@ def levels(*steps, count=20, **more):
 
 
 def shifts(finding):
-    return [(one.first_bad, one.difference.kind) for one in finding.compared.shifts]
+    return [(shift.first_bad, shift.difference.kind) for shift in finding.compared.shifts]
 
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
@@ -59,6 +61,33 @@ def test_equal_ends_are_no_difference_unless_a_scan_finds_one_between():
 def test_a_newer_good_end_gives_the_release_that_mends_it():
     found = levels((0, "time 3"), (12, "time 1")).bisect("lib", good=19, bad=0)
     assert (headline(found), found.constraint) == ("lib 1.12 makes it faster: 3 s -> 1 s.", "lib>=1.12")
+
+
+@pytest.mark.parametrize("ask", [lambda world: world.bisect("lib"), World.blame])
+def test_an_improvement_is_a_change_with_no_way_out(ask):
+    found = ask(levels((0, "time 3"), (12, "time 1")))
+    assert headline(found) == "lib 1.12 makes it faster: 3 s -> 1 s."
+    assert (found.constraint, found.constraints, found.ways_out) == (None, (), ())
+    assert not re.search("bad|culprit|way out", str(facts(found)))
+
+
+def test_an_upgrade_takes_a_speed_up():
+    assert not levels((0, "time 3"), (12, "time 1")).upgrade().held_back
+
+
+def test_a_slowdown_leads_if_the_ends_are_alike():
+    found = levels((0, "time 1"), (5, "time 3"), (9, "time 1")).bisect("lib", scan=True)
+    assert (found.first_bad, found.constraint) == ("1.5", "lib<1.5")
+
+
+def test_a_noisy_number_hides_no_change_of_text_and_a_varying_duration_is_no_result():
+    dice = random.Random(0)
+
+    def shows(at, runs):
+        loss, seconds = (dice.gauss(1 + (at["lib"] >= first), 0.02) for first in (12, 2))
+        return f"loss {loss}\ntook {seconds} s\nlabel {'dog' if at['lib'] >= 5 else 'cat'}"
+
+    assert shifts(measured({"lib": 20}, shows, OUTPUT).bisect("lib")) == [("1.5", "text"), ("1.12", "values")]
 
 
 def test_a_minor_cost_is_passed_over_and_two_large_ones_are_both_found():
@@ -116,7 +145,7 @@ def test_a_blame_names_each_package_that_changes_the_result_and_each_of_its_shif
     packages = dict.fromkeys("abcdef", 10)
     world = measured(packages, lambda at, _: f"x {(at['b'] >= 3) + (at['b'] >= 7)} y {at['e'] >= 5}", OUTPUT)
     found = world.blame()
-    assert [(one.name, one.first_bad) for one in found.compared.shifts] == [
+    assert [(shift.name, shift.first_bad) for shift in found.compared.shifts] == [
         ("b", "1.3"),
         ("b", "1.7"),
         ("e", "1.5"),

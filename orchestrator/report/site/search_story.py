@@ -9,6 +9,7 @@ from orchestrator.model.finding import Culprit, Finding, Mark, Step
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.phrases import abbreviated, counted, listed
 from orchestrator.model.probe import Probe
+from orchestrator.report.text.findings import label_in
 
 _PURPOSES = {
     "ends": "To check both ends",
@@ -72,7 +73,11 @@ def sides(finding: Finding, probes: Mapping[str, Probe]) -> list[ShownSide]:
 def culprit_rows(finding: Finding) -> list[tuple[Culprit, str | None]]:
     """Return each culprit of a blame, with its last good release if a search found that."""
     last_good = {cause.culprits[0]: cause.last_good for cause in finding.failures if cause.culprits}
-    return [] if finding.axis else [(culprit, last_good.get(culprit)) for culprit in finding.culprits]
+    return (
+        []
+        if finding.axis or finding.is_improvement
+        else [(culprit, last_good.get(culprit)) for culprit in finding.culprits]
+    )
 
 
 def probe_rows(finding: Finding, probes: Mapping[str, Probe]) -> list[ProbeRow]:
@@ -152,7 +157,7 @@ def strip(finding: Finding) -> list[Stop]:
         (finding.first_fixed, "fixed"),
     ]:
         if value and role:
-            roles[value] = role
+            roles[value] = label_in(finding, role)
     edges = {finding.first_bad, finding.first_fixed} if finding.result.answered else set()
     if edges and finding.untested:
         edges.add(finding.untested[0])

@@ -23,6 +23,13 @@ from orchestrator.report.text.bounds import bound_facts, bounds_headline
 from orchestrator.report.text.pair_maps import map_facts, map_headline
 
 _NOUNS = {"cuda": "build", "image": "image", "env": "set of variables"}
+_OF_IMPROVEMENTS = {
+    "last good": "last without",
+    "first bad": "first with",
+    "bad": "with",
+    "last bad": "last with",
+    "culprit": "comes from",
+}
 _UNANSWERED = {
     Verdict.NOT_REPRODUCED: "The failure was not reproduced",
     Verdict.NO_GOOD_VERSION: "No good version was found",
@@ -81,7 +88,13 @@ def facts(finding: Finding) -> list[tuple[str, str]]:
     """Return labelled lines. A label comes several times where there are several of its kind."""
     boundary = map_facts if finding.pairs else _boundary
     parts = (boundary, _confidence, _shifts, _culprits, _other_failures, _gaps, _surroundings, _advice)
-    return [*bound_facts(finding.bounds), *(fact for part in parts for fact in part(finding))]
+    found = [*bound_facts(finding.bounds), *(fact for part in parts for fact in part(finding))]
+    return [(label_in(finding, label), text) for label, text in found]
+
+
+def label_in(finding: Finding, label: str) -> str:
+    """Return a label as this finding words it. An improvement has no bad side, and no culprit."""
+    return _OF_IMPROVEMENTS.get(label, label) if finding.is_improvement else label
 
 
 def what_was_taken(case: Case) -> str:
@@ -208,6 +221,9 @@ def _bisection(finding: Finding, axis: str) -> str:
 def _shift(finding: Finding, difference: Difference) -> str:
     effect = _effect(difference)
     if finding.axis is None:
+        if len(finding.culprits) > 1 and finding.is_improvement:
+            first, *others = map(_culprit_name, finding.culprits)
+            return f"{first} {effect}. The change also comes from {listed(others)}."
         if len(finding.culprits) != 1:
             return f"{_blame(finding)} The first of them {effect}." if finding.culprits else _blame(finding)
         return f"{_culprit_name(finding.culprits[0])} {effect}."
@@ -282,7 +298,7 @@ def _culprits(finding: Finding) -> Iterator[tuple[str, str]]:
     for culprit in finding.culprits:
         if causes(finding) and not _is_downgrade(culprit):
             continue
-        label = "a downgrade; newest bad" if _is_downgrade(culprit) else "first bad"
+        label = "a downgrade; newest bad" if _is_downgrade(culprit) else label_in(finding, "first bad")
         first = f", {label} {culprit.first_bad}" if culprit.first_bad else ""
         change = f"{culprit.name} {culprit.good or 'absent'} -> {culprit.bad or 'absent'}{first}"
         errors = [failure.example for failure in finding.failures if culprit in failure.culprits]
