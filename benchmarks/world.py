@@ -156,7 +156,10 @@ class World:
     def upgrade(self) -> Upgrade:
         """Upgrade from the oldest release of everything."""
         locked = Cell(self._case(None), {"env": "locked"}, extra=self._oldest())
-        return drive(self, newest_passing(self._context(), locked, _LockFile(locked.case), ()))[0]
+        context = self._context()
+        upgrade, blame = drive(self, newest_passing(context, locked, _LockFile(locked.case), ()))
+        self.settled += [finding_of(blame, context.steps, "world")] if blame else []
+        return upgrade
 
     def pairs(self, first: str, second: str, **options: Any) -> Finding:
         """Map two packages, with the others at their oldest release."""

@@ -15,7 +15,9 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.events import Note
 from orchestrator.model.finding import PROJECT, Verdict
 from orchestrator.model.outcome import Outcome
+from orchestrator.model.phrases import listed
 from orchestrator.model.quantity import Compared, Difference, Quantity, ValueShift
+from orchestrator.model.requirement import name_of
 from orchestrator.model.trial import Phase, Planning, Trial, TrialResult
 from orchestrator.model.versions import as_version
 from orchestrator.questions.core.comparer import Comparer, Contrast, Unmeasured, comparer_for
@@ -139,14 +141,11 @@ class _Row:
 
     def explain_beside_the_noisy_number(self) -> Planning[None]:
         """Search for changes of text too, if the search so far has followed one noisy number of an output."""
-        comparer, noisy = self.comparer, self.comparer.noisy
-        if noisy and not comparer.quantity.is_cost:
-            self._settled.clear()
-            comparer.noisy = None
-            try:
+        noisy = self.comparer.noisy
+        with self.comparer.without_the_noisy_number():
+            if self.comparer.noisy is not noisy:
+                self._settled.clear()
                 yield from self.explain_the_rest()
-            finally:
-                comparer.noisy = noisy
 
     def so_far(self) -> Investigation:
         comparer, main = self.comparer, self.main
@@ -296,6 +295,23 @@ def with_shifts(comparer: Comparer, contrast: Contrast, found: Investigation) ->
         return found
     compared = replace(_compared(comparer), shifts=tuple(dict.fromkeys(shifts)), main=shifts[0])
     return (yield from _with_first_module(comparer, replace(found, compared=compared)))
+
+
+def joined_blames(first: Investigation, second: Investigation) -> Investigation:
+    """Join a blame with one for a shift that was left once its culprits had been pinned."""
+    assert second.compared
+    shifts = (*(first.compared.shifts if first.compared else ()), *second.compared.shifts)
+    pins = {name_of(line): line for found in (first, second) for line in found.workaround.constraints}
+    lines = tuple(pins.values()) if first.workaround.constraints and second.workaround.constraints else ()
+    return replace(
+        first,
+        causes=tuple(sorted((*first.causes, *second.causes), key=lambda cause: not cause.answered)),
+        overall=second.overall,
+        compared=replace(second.compared, shifts=shifts, main=next(iter(shifts), None)),
+        workaround=Workaround(
+            (listed(lines),) if lines else (), lines[0] if len(lines) == 1 else None, lines
+        ),
+    ).noted(*second.notes)
 
 
 def _later_shifts(comparer: Comparer, cell: Cell, name: str, ends: list[str]) -> Planning[list[ValueShift]]:

@@ -7,6 +7,7 @@ releases above each pin are tried, newest first. One run tries a release of each
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -100,8 +101,7 @@ def newest_passing(
         return _without_a_set(upgrade, "The newest set", pinning.inquiry, newest), None
     best, pins, blame = yield from _highest(pinning, newest)
     if best and comparer:
-        best, more, shifts = yield from _with_the_same_result(comparer, pinning, best, describe=not blame)
-        pins, blame = _joined(pins, more), blame or shifts
+        best, pins, blame = yield from _with_the_same_result(comparer, pinning, (best, pins, blame))
     if not best:
         reason = f"The newest versions fail, and holding some back did not help. {(blame and blame.lead.reason) or ''}"
         return replace(
@@ -146,34 +146,48 @@ def _highest(pinning: Pinning, newest: TrialResult) -> Planning[_Highest]:
     return climb.best, list(climb.described()), pinned.blame
 
 
-def _with_the_same_result(
-    comparer: "Comparer", pinning: Pinning, best: TrialResult, *, describe: bool
-) -> Planning[_Highest]:
-    """Ask again from a set that passes, with a moved value as the failure.
-
-    With `describe`, its blame is to be the finding, and so gets the values and the steps.
-    """
+def _with_the_same_result(comparer: "Comparer", pinning: Pinning, passing: _Highest) -> Planning[_Highest]:
+    """Ask again from a set that passes, with a moved value as the failure, and then with changed text."""
     from orchestrator.questions.core.comparer import Unmeasured
-    from orchestrator.questions.shifts import with_shifts
+    from orchestrator.questions.shifts import joined_blames, with_shifts
 
-    ends = pinning.baseline.cell, best.cell
+    context, locked, steps = comparer.context, pinning.baseline.cell, list(comparer.context.steps)
 
-    def again(context: Context) -> Planning[_Highest]:
-        before, after = yield from context.run(list(map(Trial, ends)), Phase.ENDS)
-        return (yield from _highest(Pinning(context, best.cell, before, pinning.fits), after))
+    def again(newest: Cell, inner: Context) -> Planning[_Highest]:
+        before, after = yield from inner.run([Trial(locked), Trial(newest)], Phase.ENDS)
+        return (yield from _highest(Pinning(inner, newest, before, pinning.fits), after))
 
-    def question() -> Planning[_Highest]:
-        if not (change := (yield from comparer.learn(*ends))) or change.difference.is_improvement:
-            return best, [], None
-        contrast, found = yield from comparer.explain(*ends, again)
+    def held_back(best: TrialResult, pins: list[Pin], blame: Investigation | None) -> Planning[_Highest]:
+        contrast, found = yield from comparer.explain(locked, best.cell, partial(again, best.cell))
         if not (contrast and found):
             unplaced = Cause((), Verdict.INCONCLUSIVE, Message.NO_STEP_STANDS_OUT())
-            return None, [], Investigation(best.cell.case.name, overall=unplaced)
-        same, pins, blame = found
-        if blame and describe:
-            blame = yield from with_shifts(comparer, contrast, blame)
+            return (
+                (None, [], Investigation(locked.case.name, overall=unplaced))
+                if contrast
+                else (best, pins, blame)
+            )
+        same, more, shifts = found
+        if shifts:
+            context.earlier = blame.causes if blame else ()
+            shifts = yield from with_shifts(comparer, contrast, shifts)
             comparer.list_steps(contrast, {})
-        return same, pins, blame
+            context.steps[:0] = steps
+        return (
+            same,
+            _joined(pins, more),
+            joined_blames(blame, shifts) if blame and shifts else blame or shifts,
+        )
+
+    def question() -> Planning[_Highest]:
+        best, pins, blame = passing
+        assert best
+        if not (change := (yield from comparer.learn(locked, best.cell))) or change.difference.is_improvement:
+            return passing
+        best, pins, blame = yield from held_back(best, pins, blame)
+        with comparer.without_the_noisy_number():
+            if best and not comparer.noisy and comparer.seems_to_differ(locked, best.cell):
+                return (yield from held_back(best, pins, blame))
+        return best, pins, blame
 
     try:
         return (yield from comparer.until_settled(question))

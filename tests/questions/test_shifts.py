@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from benchmarks.shifts import ROWS, measured, trial
-from benchmarks.world import World
+from benchmarks.world import SCRIPT, Bug, World
 from orchestrator.model.errors import BadInput
 from orchestrator.model.quantity import Quantity
 from orchestrator.report.text.findings import facts, headline
@@ -73,6 +73,19 @@ def test_an_improvement_is_a_change_with_no_way_out(ask):
 
 def test_an_upgrade_takes_a_speed_up():
     assert not levels((0, "time 3"), (12, "time 1")).upgrade().held_back
+
+
+@pytest.mark.parametrize("check", [SCRIPT, "x.py::a"])
+def test_an_upgrade_has_one_finding_for_a_failure_a_moved_value_and_changed_text(check):
+    def shows(at, runs):
+        return f"loss {1 + (at['b'] >= 6)}\nlabel {'dog' if at['c'] >= 4 else 'cat'}"
+
+    world = World(dict.fromkeys("abc", 8), [check], [Bug(check, "a", 3)], compare=OUTPUT, shows=shows)
+    errors = [package.error for package in world.upgrade().held_back]
+    assert errors == ["ValueError: the bug", "loss 1  ->  loss 2", "label cat  ->  label dog"]
+    found = world.settled[-1]
+    assert headline(found) == "The culprits are a 1.3, b 1.6 and c 1.4. b 1.6 changes the result."
+    assert (found.unfinished, found.constraints) == (False, ("a==1.2", "b==1.5", "c==1.3"))
 
 
 def test_a_slowdown_leads_if_the_ends_are_alike():

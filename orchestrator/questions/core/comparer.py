@@ -4,7 +4,8 @@ The comparer learns the noise, and gives the question a context in which the ora
 each run lies: one whose value has moved comes back as a failure. A pair that is confirmed is run by turns and tested.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
@@ -170,6 +171,16 @@ class Comparer:
             return (yield from question(context))
         finally:
             self.labels = {step.result.cell: step.label for step in context.steps} | self.labels
+
+    @contextmanager
+    def without_the_noisy_number(self) -> Iterator[None]:
+        """Compare all that is steady in an output or a file, in place of the one number."""
+        noisy = self.noisy
+        self.noisy = None if self.quantity.kind in ("output", "file") else noisy
+        try:
+            yield
+        finally:
+            self.noisy = noisy
 
     def look_at(self, cells: Sequence[Cell], phase: Phase) -> Planning[None]:
         batch = digest("look", *map(repr, cells))[:12] if self.noisy else ""

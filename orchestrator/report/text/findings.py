@@ -47,7 +47,7 @@ def headline(finding: Finding) -> str:
     if finding.compared and finding.result is Verdict.NOT_REPRODUCED:
         return no_difference(finding.compared)
     if finding.compared and finding.compared.main and finding.result.answered:
-        return abbreviated(_shift(finding, finding.compared.main.difference))
+        return abbreviated(_shift(finding, finding.compared.main))
     if finding.axis and finding.culprits and not finding.result.answered:
         return f"No version of {axis_title(finding.axis)} is to blame. {_blame(finding)}"
     if not finding.result.answered:
@@ -218,14 +218,16 @@ def _bisection(finding: Finding, axis: str) -> str:
     return f"The first {kind} {noun} of {name} is {span}."
 
 
-def _shift(finding: Finding, difference: Difference) -> str:
-    effect = _effect(difference)
+def _shift(finding: Finding, shift: ValueShift) -> str:
+    difference, effect = shift.difference, _effect(shift.difference)
     if finding.axis is None:
         if len(finding.culprits) > 1 and finding.is_improvement:
             first, *others = map(_culprit_name, finding.culprits)
             return f"{first} {effect}. The change also comes from {listed(others)}."
         if len(finding.culprits) != 1:
-            return f"{_blame(finding)} The first of them {effect}." if finding.culprits else _blame(finding)
+            is_first = finding.failures and finding.failures[0].signature.kind == "drift"
+            subject = "The first of them" if is_first else f"{shift.name} {shift.first_bad}"
+            return f"{_blame(finding)} {subject} {effect}." if finding.culprits else _blame(finding)
         return f"{_culprit_name(finding.culprits[0])} {effect}."
     if finding.first_bad is None:
         # The good end is the newer one, and a release is named for what it brings.
@@ -301,8 +303,9 @@ def _culprits(finding: Finding) -> Iterator[tuple[str, str]]:
         label = "a downgrade; newest bad" if _is_downgrade(culprit) else label_in(finding, "first bad")
         first = f", {label} {culprit.first_bad}" if culprit.first_bad else ""
         change = f"{culprit.name} {culprit.good or 'absent'} -> {culprit.bad or 'absent'}{first}"
-        errors = [failure.example for failure in finding.failures if culprit in failure.culprits]
-        is_one_of_several = len(finding.failures) > 1 and errors and not (causes(finding) or finding.compared)
+        failures = [failure for failure in finding.failures if culprit in failure.culprits]
+        errors = [failure.example for failure in failures if failure.signature.kind != "drift"]
+        is_one_of_several = len(finding.failures) > 1 and errors and not causes(finding)
         yield "culprit", abbreviated(change) + (f"   {errors[0]}" if is_one_of_several else "")
     if finding.companions:
         yield "companions", f"{', '.join(finding.companions)} (only had to move along)"
