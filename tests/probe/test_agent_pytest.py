@@ -231,3 +231,18 @@ def test_a_runner_that_the_agent_cannot_enter_is_read_from_the_log(tmp_path):
     result = probe(tmp_path, "python -I -m pytest tests/test_a.py", PROJECT)
     assert list(result.checks.failed) == ["tests/test_a.py::test_bad"]
     assert {"tests/test_a.py", "tests/test_a.py::test_fine"} < result.checks.passed
+
+
+def test_our_option_for_subtests_is_known_even_without_their_plugin(tmp_path):
+    result = probe(tmp_path, "python -m pytest -p no:subtests --strict-config", {"test_a.py": FINE})
+    assert result.outcome is Outcome.PASS
+
+
+def test_a_narrowed_run_is_not_failed_for_what_only_the_whole_suite_has(tmp_path):
+    plugin = "import pytest\n@pytest.hookimpl(wrapper=True)\ndef pytest_runtestloop(session):\n"
+    plugin += "    yield\n    session.testsfailed += len(session.items) < 3\n"
+    files = PROJECT | {"conftest.py": plugin}
+    for test, outcome in (("test_fine", Outcome.PASS), ("test_bad", Outcome.FAIL)):
+        (folder := tmp_path / test).mkdir()
+        scope = Scope(only=(f"tests/test_a.py::{test}",))
+        assert probe(folder, "python -m pytest", files, scope).outcome is outcome

@@ -60,6 +60,9 @@ class RecordingPlugin:
         # firstbad passes this option for the log's sake, and only the terminal plugin knows it.
         if manager.is_blocked("terminal") and "-rap" in args:
             args.remove("-rap")
+        # It passes this one too, which is unknown under `-p no:subtests`.
+        if "verbosity_subtests" not in self.config._parser._inidict:
+            self.config._parser.addini("verbosity_subtests", "Set by firstbad.")
         load, loaded = manager._importconftest, set()
 
         def import_conftest(path: Any, *arguments: Any, **options: Any) -> Any:

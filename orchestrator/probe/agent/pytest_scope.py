@@ -13,7 +13,7 @@ from .journal import attempt, guarded
 from .narrowing import Narrowing
 from .pytest_names import Namer
 
-_NO_TESTS = 5
+_TESTS_FAILED, _NO_TESTS = 1, 5
 
 
 def scope_plugin(narrowing: Narrowing, name: Namer) -> ScopePlugin:
@@ -24,6 +24,7 @@ def scope_plugin(narrowing: Narrowing, name: Namer) -> ScopePlugin:
 class ScopePlugin:
     def __init__(self, narrowing: Narrowing, name: Namer) -> None:
         self.narrowing, self.name = narrowing, name
+        self.failed = False
 
     @hookimpl(tryfirst=True)
     @guarded
@@ -68,8 +69,29 @@ class ScopePlugin:
             items[:] = [item for item in items if self.narrowing.runs(self.name(item.nodeid))]
 
     @guarded
+    def pytest_sessionstart(self) -> None:
+        # A part of the suite cannot cover what the whole does.
+        coverage = self.name.config.pluginmanager.get_plugin("_cov")
+        if coverage and self.narrowing.narrows:
+            coverage.options.cov_fail_under = 0
+
+    @hookimpl(trylast=True)
+    @guarded
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        self.failed |= report.failed
+
+    @guarded
+    def pytest_collectreport(self, report: Any) -> None:
+        self.failed |= report.failed
+
+    def pytest_keyboard_interrupt(self) -> None:
+        self.failed = True  # `pytest.exit` comes this way, and may choose any code.
+
+    @guarded
     def pytest_sessionfinish(self, session: Any) -> None:
-        if self.narrowing.narrows and session.exitstatus == _NO_TESTS:
+        # A plugin may fail a run for what it lacks as a whole, which says nothing of the tests that were asked for.
+        is_about_the_whole = self.narrowing.only and session.exitstatus == _TESTS_FAILED and not self.failed
+        if is_about_the_whole or (self.narrowing.narrows and session.exitstatus == _NO_TESTS):
             session.exitstatus = 0
 
 
