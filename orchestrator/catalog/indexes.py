@@ -20,6 +20,10 @@ from orchestrator.spec.uv_settings import UvSettings, read_uv_toml, uv_settings_
 from orchestrator.system import folders, process, uv
 
 TORCH_INDEX = "https://download.pytorch.org/whl"
+_SYSTEM_BUNDLES = (
+    *("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"),
+    *("/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"),
+)
 
 
 def configured(
@@ -76,11 +80,17 @@ def configured(
         if "ignore-error-codes" in table:
             ignored[_table_url(table)] = tuple(table["ignore-error-codes"])
     bundles = [os.environ.get("SSL_CERT_FILE"), pip.get("cert"), os.environ.get("REQUESTS_CA_BUNDLE")]
+    # pip trusts the system's certificates unasked.
+    if _wants_system_certs(from_uv) or (by_pip and pip.keys() & {"index-url", "extra-index-url"}):
+        bundles += [file for file in _SYSTEM_BUNDLES if Path(file).is_file()]
+    insecure = [*os.environ.get("UV_INSECURE_HOST", "").split(), *_listed(from_uv, "allow-insecure-host")]
     return Indexes(
         urls=tuple(urls),
         torch=torch,
         merge=merge,
         ca_bundle=next(filter(None, bundles), None),
+        insecure=(*insecure, *(pip.get("trusted-host", "").split() if by_pip else ())),
+        client_cert=os.environ.get("SSL_CLIENT_CERT") or pip.get("client-cert"),
         ignored=ignored,
         assigned={
             source.name: actual([source.address])[0]
@@ -124,6 +134,21 @@ def is_public(url: str, cache: Path | None = None) -> bool:
 def _links(files: Iterable[dict[str, Any]]) -> list[str]:
     tables = (table for file in files for table in (file, file.get("pip", {})))
     return [link for table in tables for link in table.get("find-links", ())]
+
+
+def _listed(files: Iterable[dict[str, Any]], key: str) -> list[str]:
+    lists = [file.get(key, []) for file in files]
+    if not all(isinstance(words, list) and all(isinstance(word, str) for word in words) for words in lists):
+        raise BadInput(f"In uv's settings, write `{key}` as a list of texts.")
+    return [word for words in lists for word in words]
+
+
+def _wants_system_certs(files: Sequence[dict[str, Any]]) -> bool:
+    keys = ("tls-ca-store", "system-certs", "native-tls")
+    variables = (os.environ.get(f"UV_{key.upper().replace('-', '_')}") or None for key in keys)
+    settings = (*variables, *(file.get(key) for file in files for key in keys))
+    chosen = next((str(setting).lower() for setting in settings if setting is not None), "")
+    return "system" in chosen or chosen in ("1", "true", "yes", "on")
 
 
 def _is_gone(url: str) -> bool:
@@ -257,7 +282,7 @@ def _pip_settings() -> dict[str, str]:
         if parser.has_section(section)
         for key, value in parser.items(section)
     }
-    for key in ("index-url", "extra-index-url", "find-links", "cert"):
+    for key in ("index-url", "extra-index-url", "find-links", "cert", "client-cert", "trusted-host"):
         if value := os.environ.get(f"PIP_{key.upper().replace('-', '_')}"):
             found[key] = value
     return found

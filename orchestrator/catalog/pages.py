@@ -6,14 +6,14 @@ import re
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote, urljoin, urlsplit
 
 from orchestrator.catalog.retries import with_retries
 from orchestrator.model.addresses import has_tokens, redacted, without_credentials
@@ -21,7 +21,7 @@ from orchestrator.model.errors import Trouble, root_cause
 from orchestrator.model.plain import digest
 from orchestrator.model.recipe import FLAT, Indexes
 from orchestrator.model.size import MB
-from orchestrator.system import folders
+from orchestrator.system import folders, process, uv
 from orchestrator.system.snapshots import file_hash
 from orchestrator.system.watch import Watch
 
@@ -33,6 +33,8 @@ CONNECTIONS = 6
 """The most connections to one host. Each loads the CA bundle, which takes longer than a page."""
 ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.01"
 NO_SUCH_PACKAGE = "firstbad-no-such-package"
+
+Signer = Callable[["requests.PreparedRequest"], "requests.PreparedRequest"]
 
 
 class Refused(Trouble):
@@ -70,6 +72,7 @@ class Pages:
         """Cancelling this ends every wait for an index."""
         self._indexes = indexes
         self._logins = indexes.known
+        self._stored: dict[str, Signer | None] = {}
         self._folder = folder
         self._pages: dict[str, Page] = {}
         self._ignored: dict[str, tuple[int, ...]] = dict(indexes.ignored)
@@ -208,6 +211,8 @@ class Pages:
                 way_on += " If it answers 403 for what it lacks, set `ignore-error-codes = [403]` for it in uv.toml."
             raise Refused(f"{refusal}{way_on}", refusal.status) from None
         except (OSError, ValueError) as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                way_on = f" Name the file with its authority's certificate in SSL_CERT_FILE.{way_on}"
             raise Trouble(f"Cannot list {url}: {redacted(root_cause(error))}.{way_on}") from error
 
     def _revalidate(self, url: str, lacking: tuple[int, ...], *, retry: bool) -> Page:
@@ -254,25 +259,34 @@ class Pages:
         return "", None
 
     def _request(self, method: str, url: str, headers: dict[str, str], timeout: float) -> "requests.Response":
-        return self._session().request(
-            method,
-            url,
-            headers=headers,
-            auth=self._login(url),
-            timeout=timeout,
-            stream=method == "GET",
-            verify=self._indexes.ca_bundle or True,
-        )
+        def send(auth: "tuple[str, str] | Signer | None") -> "requests.Response":
+            verify, stream = self._indexes.ca_bundle or True, method == "GET"
+            return self._session().request(
+                method, url, headers=headers, auth=auth, timeout=timeout, stream=stream, verify=verify
+            )
+
+        under = [index for index in map(without_credentials, self._logins) if url.startswith(f"{index}/")]
+        service = max(under, key=len, default=urljoin(url, "/"))
+        answer = send(login := self._login(url) or self._stored.get(service))
+        # As uv does, since a private index may say that it lacks what it hides.
+        if answer.status_code in (401, 403, 404) and not login:
+            with self._asking[f"login for {digest(service)}"]:
+                if service not in self._stored:
+                    self._stored[service] = _stored_login(url)
+            if stored := self._stored[service]:
+                answer.close()
+                return send(stored)
+        return answer
 
     def _session(self) -> "requests.Session":
         import requests
 
+        from orchestrator.catalog.tls import Adapter
+
         with self._asking["session"]:
             if not self._connected:
                 self._connected = requests.Session()
-                self._connected.mount(
-                    "https://", requests.adapters.HTTPAdapter(pool_maxsize=CONNECTIONS, pool_block=True)
-                )
+                self._connected.mount("https://", Adapter(self._indexes, CONNECTIONS))
             return self._connected
 
     def _login(self, url: str) -> tuple[str, str] | None:
@@ -286,3 +300,16 @@ class Pages:
             return None
         _, parts = max(logins, key=lambda login: login[0])
         return unquote(parts.username or ""), unquote(parts.password or "")
+
+
+def _stored_login(url: str) -> Signer | None:
+    """Return what adds the login that `uv auth login` has stored for a URL."""
+    question = (uv.binary(), "auth", "helper", "--no-config", "--protocol=bazel", "get")
+    answer = json.loads(process.ask(*question, given=json.dumps({"uri": url})) or "{}")
+    headers = {name: values[0] for name, values in answer.get("headers", {}).items()}
+
+    def sign(request: "requests.PreparedRequest") -> "requests.PreparedRequest":
+        request.headers.update(headers)
+        return request
+
+    return sign if headers else None

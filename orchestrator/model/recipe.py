@@ -60,6 +60,9 @@ class Indexes:
     """For a pattern of names, the only indexes that may serve them."""
     never: dict[str, tuple[str, ...]] = field(default_factory=dict, repr=False)
     cut_off: CutOff = field(default_factory=CutOff)
+    insecure: tuple[str, ...] = ()
+    """The hosts whose certificates the user has said not to check."""
+    client_cert: str | None = None
 
     def allowed(self, name: str) -> list[str]:
         """Return the indexes that may be searched for a package, in order."""

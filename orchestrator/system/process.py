@@ -109,11 +109,11 @@ def capture(
     return ended.code, printed.decode(errors="replace")
 
 
-def ask(*argv: str, variables: Mapping[str, str] | None = None) -> str | None:
+def ask(*argv: str, variables: Mapping[str, str] | None = None, given: str = "") -> str | None:
     """Return the output of a quick command such as `c++ --version`, or None if it is missing or fails."""
     try:
         done = subprocess.run(
-            argv, capture_output=True, stdin=subprocess.DEVNULL, env=variables, timeout=60, check=True
+            argv, capture_output=True, input=given.encode(), env=variables, timeout=60, check=True
         )
     except (OSError, subprocess.SubprocessError):
         return None

@@ -23,7 +23,14 @@ LIMIT = 3600.0
 _PASSED = (
     *("HOME", "TMPDIR", "NETRC", "SSH_AUTH_SOCK", "GIT_SSH*", "GIT_CONFIG*", "XDG_*"),
     *("MAX_JOBS", "UV_HTTP_*"),
-    *("UV_NATIVE_TLS", "UV_SYSTEM_CERTS", "UV_INSECURE_HOST", "UV_KEYRING_PROVIDER", "UV_CREDENTIALS_DIR"),
+    *(
+        "UV_NATIVE_TLS",
+        "UV_SYSTEM_CERTS",
+        "UV_TLS_CA_STORE",
+        "UV_INSECURE_HOST",
+        "UV_KEYRING_PROVIDER",
+        "UV_CREDENTIALS_DIR",
+    ),
 )
 # uv exits with 1 and says "No solution found" for several of these, just as for a real conflict.
 _INFRASTRUCTURE_ERROR = re.compile(
@@ -105,6 +112,10 @@ def index_variables(indexes: Indexes, folder: Path) -> dict[str, str]:
             if text:
                 found[f"UV_INDEX_INDEX{number}_{part}"] = unquote(text)
     contents: dict[str, object] = {"index": tables}
+    if indexes.insecure:
+        found["UV_INSECURE_HOST"] = " ".join(indexes.insecure)
+    if indexes.client_cert:
+        found["SSL_CLIENT_CERT"] = indexes.client_cert
     if cut_off := indexes.cut_off:
         # The tools that a build installs are held to it too.
         contents["exclude-newer"] = _limit(cut_off.moment)

@@ -36,7 +36,7 @@ class Upload:
 
 
 class Index:
-    def __init__(self, host="127.0.0.1"):
+    def __init__(self, host="127.0.0.1", tls=None):
         self.html_only = False
         self.login = None
         """`user:password`, which every request must then bring."""
@@ -58,7 +58,9 @@ class Index:
         self._closed = threading.Event()
         self._server = _Server((host, 0), _Handler)
         self._server.index = self
-        self.root = f"http://{host}:{self._server.server_port}"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.root = f"{'https' if tls else 'http'}://{host}:{self._server.server_port}"
         self.url, self.torch = f"{self.root}/simple", f"{self.root}/whl"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 

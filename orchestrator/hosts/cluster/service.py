@@ -282,4 +282,9 @@ def _usable(indexes: Indexes) -> Indexes:
                 f"The index {without_credentials(url)} is a folder that it does not have. "
                 "Copy it there, or choose other indexes with --index."
             )
-    return indexes if os.access(indexes.ca_bundle or "", os.R_OK) else replace(indexes, ca_bundle=None)
+
+    def here(file: str | None, variable: str) -> str | None:
+        return file if os.access(file or "", os.R_OK) else os.environ.get(variable)
+
+    bundle, client = here(indexes.ca_bundle, "SSL_CERT_FILE"), here(indexes.client_cert, "SSL_CLIENT_CERT")
+    return replace(indexes, ca_bundle=bundle, client_cert=client)
