@@ -47,7 +47,7 @@ class Ran:
 
     def failed(self, on: Literal["any", "new"] = "any") -> bool:
         """Return whether a cell fails that is not declared `known`. With `new`, its failure must be new too."""
-        if on == "new":
+        if on == "new" or self.comparison.newly_failing:
             return bool(self.comparison.newly_failing)
         return any(entry.outcome is Outcome.FAIL and not entry.known for entry in self.run.entries)
 

@@ -12,6 +12,8 @@ from orchestrator.model.probe import Probe
 from orchestrator.model.run import Entry, Place, Run
 from orchestrator.model.versions import oldest_first
 
+_UNMEASURED = (Outcome.SKIP, Outcome.UNINSTALLABLE)
+
 
 @dataclass(frozen=True)
 class Shift:
@@ -40,10 +42,11 @@ class Comparison:
     """The cells that changed, by kind. A cell is in at most one kind, not counting `unexpected_passes`."""
 
     newly_failing: tuple[Shift, ...] = ()
+    """Cells with a new failure, and those that passed and can no longer be installed."""
     newly_fixed: tuple[Shift, ...] = ()
     changed: tuple[Shift, ...] = ()
     lost: tuple[Shift, ...] = ()
-    """Cells that were measured last run, and that are now skipped, as a whole or in some of their tests."""
+    """Cells that were measured last run, and are not now, as a whole or in some of their tests."""
     unexpected_passes: tuple[Shift, ...] = ()
     """Cells that are declared to fail and pass, whether or not that is new."""
     already_seen: tuple[Shift, ...] = ()
@@ -65,11 +68,15 @@ def compare(history: History, after: Run) -> Comparison:
             unexpected.append(shift)
         is_failing = entry.outcome is Outcome.FAIL and not entry.known
         precedent = history.precedent(entry) if is_failing else None
+        # A night on which something went wrong on our side says nothing about the cell.
+        last = history.measurement(old.place) if old and old.outcome is Outcome.ERROR else old
         if is_failing and not precedent:
             own = history.measurement(entry.place)
             failing.append(Shift(own, entry) if own else Shift(same, entry, better.nearest(entry)))
-        elif old and history.skips_more(entry, old):
-            lost.append(shift)
+        elif broke := _no_longer_installs(entry, last, history, better):
+            failing.append(broke)
+        elif last and (history.skips_more(entry, last) or (last.measured and entry.outcome in _UNMEASURED)):
+            lost.append(Shift(last, entry))
         elif old and _result(old) == _result(entry):
             continue
         elif is_failing and not (same and same.measured) and not (old and old.failure):
@@ -78,8 +85,6 @@ def compare(history: History, after: Run) -> Comparison:
             continue
         elif mended := _mended(entry, old, history):
             fixed.append(Shift(mended, entry))
-        elif old.outcome.measured and entry.outcome is Outcome.SKIP:
-            lost.append(shift)
         else:
             changed.append(shift)
     return Comparison(*map(tuple, (failing, fixed, changed, lost, unexpected, seen)))
@@ -94,7 +99,11 @@ def incompleteness(run: Run, comparison: Comparison) -> str | None:
         return "nothing was measured"
     if untested := _untested_cases(run):
         return f"{untested[0]} tested nothing in any cell"
-    return "cells or tests that were measured last run were skipped" if comparison.lost else None
+    return (
+        "cells or tests that were measured last run were skipped or not installed"
+        if comparison.lost
+        else None
+    )
 
 
 class BetterCells:
@@ -134,6 +143,18 @@ def _untested_cases(run: Run) -> list[str]:
             or all(probe and probe.outcome is Outcome.UNINSTALLABLE for probe in found)
         )
     ]
+
+
+def _no_longer_installs(
+    entry: Entry, last: Entry | None, history: History, better: BetterCells
+) -> Shift | None:
+    """Return the shift of a cell that passed and cannot be installed, or of a new one that does not build."""
+    if entry.outcome is not Outcome.UNINSTALLABLE or entry.declared or not history.last:
+        return None
+    if last:
+        return Shift(last, entry) if last.outcome is Outcome.PASS else None
+    older = better.nearest(entry) if history.observed(entry).failed_build else None
+    return Shift(None, entry, older) if older else None
 
 
 def _mended(entry: Entry, old: Entry, history: History) -> Entry | None:

@@ -52,9 +52,9 @@ def _may_share_cause(entry: Entry, case: str, mark: str | None) -> bool:
     cases only an exception from inside an installed package counts.
     """
     failure = entry.failure
-    if not failure or failure.mark != mark:
+    if entry.mark != mark:
         return False
-    return entry.case == case or bool(failure.frames and failure.frames[-1].distribution)
+    return entry.case == case or not failure or bool(failure.frames and failure.frames[-1].distribution)
 
 
 def _blamed(finding: Finding) -> dict[Move, str | None]:

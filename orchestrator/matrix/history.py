@@ -12,7 +12,8 @@ from orchestrator.matrix.series import filled
 from orchestrator.model.cell import ABSENT
 from orchestrator.model.finding import Mark
 from orchestrator.model.observation import Observation, Symptom, any_failure
-from orchestrator.model.oracle import judge, symptoms_of
+from orchestrator.model.oracle import judge, symptoms_of, unproven_checks
+from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe
 from orchestrator.model.run import Entry, Place, Run
 from orchestrator.model.versions import is_version, minor_of, oldest_first
@@ -183,19 +184,32 @@ class History:
         self, entry: Entry, failing: Entry, which: Callable[[Iterable[bool]], bool] = all
     ) -> bool:
         """Return whether a cell ran and passed the checks that another fails. A skip is no pass."""
+        if failing.outcome is Outcome.UNINSTALLABLE:
+            return entry.measured
         seen = self.observed(entry)
         return which(
             judge(symptom, seen).mark is Mark.GOOD for symptom in symptoms_of(self.observed(failing))
         )
 
     def skips_more(self, entry: Entry, earlier: Entry) -> bool:
-        """Return whether a cell no longer runs tests that passed in the earlier one, though the case is the same."""
+        """Return whether a cell no longer runs tests that passed in the earlier one.
+
+        Once the case's files have changed, a test that is gone without being skipped may have been deleted.
+        """
         now, then = entry.probe, earlier.probe
         if not (now and then and now.launch and then.launch and entry.measured and earlier.measured):
             return False
-        if now.id == then.id or now.launch.digest != then.launch.digest or not self._store.checks(then.id):
+        if now.id == then.id or not self._store.checks(then.id):
             return False
-        return judge(any_failure(self.observed(earlier)), self.observed(entry)).mark is Mark.UNKNOWN
+        before, seen = self.observed(earlier), self.observed(entry)
+        if now.launch.digest == then.launch.digest:
+            return judge(any_failure(before), seen).mark is Mark.UNKNOWN
+        skipped = seen.checks.skipped
+        groups = tuple(group + joint for group in skipped & seen.checks.groups for joint in ("::", "/", "."))
+        groups += tuple(
+            group.removesuffix("setUpClass") for group in skipped if group.endswith(".setUpClass")
+        )
+        return any(name in skipped or name.startswith(groups) for name in unproven_checks(before, seen))
 
     def _in_same_cell(self, symptom: Symptom, entry: Entry) -> Entry | None:
         """Return where a cell last had this failure, unless it was seen to be mended since."""

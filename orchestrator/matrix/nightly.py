@@ -127,7 +127,7 @@ def _unexplained(runner: Runner, run: Run, history: History, comparison: Compari
     for shift in sorted(comparison.newly_failing, key=lambda shift: len(shift.moves) or float("inf")):
         if shift.after.flaky:
             runner.note(f"{shift.after.case} has passed and failed on one lock, so no version is to blame.")
-        else:
+        elif shift.after.failure or history.observed(shift.after).failed_build:
             chosen[shift.after.place] = shift
     for entry in run.entries:
         if history.last and _mark(entry) in history.last.postponed:
@@ -143,7 +143,7 @@ def _still_waiting(run: Run, before: Run | None) -> set[str]:
 
 
 def _mark(entry: Entry) -> str:
-    return entry.failure.mark if entry.failure and not entry.known else ""
+    return "" if entry.known else entry.mark
 
 
 def _start(run: Run, history: History, failing: Sequence[Entry]) -> _Start | None:

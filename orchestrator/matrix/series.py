@@ -69,7 +69,7 @@ def filled(runs: Iterator[Run]) -> Run | None:
             added = {place: entry for place, entry in older.items() if place not in entries}
             entries |= added
             wanted |= added.keys()
-            marks = {entry.failure.mark for entry in added.values() if entry.failure}
+            marks = {entry.mark for entry in added.values()}
             postponed.update(run.postponed if run is newest else marks.intersection(run.postponed))
         found = {place for place in wanted & older.keys() if _has_result(older[place])}
         entries.update({place: older[place] for place in found})

@@ -8,7 +8,7 @@ from typing import Literal
 from orchestrator.model.quantity import Quantity
 from orchestrator.model.requirement import merged
 
-Launcher = Literal["python", "torchrun", "deepspeed", "pytest"]
+Launcher = Literal["python", "torchrun", "deepspeed", "pytest", "unittest"]
 
 DEFAULT_TIMEOUT = 600.0
 BUILD_TOOLS = ("setuptools", "wheel", "packaging", "ninja")

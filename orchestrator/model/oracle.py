@@ -1,6 +1,7 @@
 """The oracle: whether a probe shows a symptom. Nothing else chooses between good and bad."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -73,9 +74,10 @@ def unproven_checks(baseline: Observation, observation: Observation) -> list[str
     gone = [name for name in before.passed - before.groups - now.failed.keys() if not now.has_passed(name)]
     if not gone or observation.passed_on or not now.names_passes:
         return sorted(now.skipped.intersection(gone))
-    # A test's parameters may come from the library, as when it runs once for each thing that the library lists.
-    functions = {_function_of(name) for name in now.passed}
-    return sorted(name for name in gone if name in now.skipped or _function_of(name) not in functions)
+    # A test's parameters may hold a version or an address, so one that is gone may only have another name.
+    missing = Counter(_function_of(name) for name in gone if name not in now.skipped)
+    missing.subtract(map(_function_of, {*now.passed, *now.failed} - before.passed - before.failed.keys()))
+    return sorted(name for name in gone if name in now.skipped or missing[_function_of(name)] > 0)
 
 
 def symptoms_of(observation: Observation, expect: str | None = None) -> list[Symptom]:

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from orchestrator.model.finding import Finding
 from orchestrator.model.outcome import Outcome
+from orchestrator.model.plain import digest
 from orchestrator.model.probe import Probe
 from orchestrator.model.signature import Signature
 
@@ -42,6 +43,13 @@ class Entry:
     @property
     def failure(self) -> Signature | None:
         return self.probe.failure if self.probe else None
+
+    @property
+    def mark(self) -> str:
+        """Return a name for its failure, or for the reason why it cannot be installed."""
+        if self.probe and self.probe.outcome is Outcome.UNINSTALLABLE:
+            return digest(self.probe.reason)[:8]
+        return self.failure.mark if self.failure else ""
 
     @property
     def place(self) -> Place:

@@ -12,8 +12,8 @@ from orchestrator.model.observation import WHOLE_RUN
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Result
 from orchestrator.model.recipe import Launch
-from orchestrator.model.signature import Frame, Signature
-from orchestrator.probe.launchers import is_hidden_by_pipe, is_pytest, pipe_warning
+from orchestrator.model.signature import Frame, Signature, of_tests
+from orchestrator.probe.launchers import hidden_failure, is_pytest, pipe_warning
 from orchestrator.probe.logs.checks import tally_log
 from orchestrator.probe.logs.cleaning import LogLine, clean
 from orchestrator.probe.logs.endings import child_status, crash_signature, read_crash, remarks, through_shell
@@ -49,6 +49,8 @@ class Ending:
     """Whether firstbad or the machine slept during the run."""
     full_disk: Path | None = None
     """The disk of this folder, in which the run could write, had no room left at its end."""
+    shell: str = ""
+    """The shell code that the command is or runs, if any."""
 
 
 def classify(
@@ -68,9 +70,9 @@ def classify(
     logged = read_suite(lines)
     suite = tests.suite(logged) if records.runs else logged
     status = _status(ending, lines, suite if suite.failures else logged)
-    hidden = status == 0 and is_hidden_by_pipe(launch, records)
+    hidden = hidden_failure(launch, ending.shell, records) if status == 0 else None
     if hidden:
-        status = 1
+        status = hidden.status
     # A runner that the agent could not enter has its failures only in the log.
     unrecorded = bool(status and logged.failures and not suite.failures and not tests.under_way)
     if unrecorded:
@@ -88,6 +90,10 @@ def classify(
         tally_log(lines, tally)
     checks = tally.checks()
     failed = {name: with_owners(error, owner) for name, error in checks.failed.items()}
+    if failed and status == 0 and not result.signature:
+        whole = suite_signature(suite) if suite.failures else of_tests(failed)
+        warning = f"{launch.case} exits with 0 though a test has failed. That counts as a failure."
+        result = Result(Outcome.FAIL, with_owners(whole, owner), warnings=(warning,))
     troubled = {
         name: why
         for name, error in failed.items()
@@ -95,10 +101,10 @@ def classify(
     }
     if troubled and result.signature and not (launch.expect and result.signature.matches(launch.expect)):
         result = Result(Outcome.ERROR, reason=next(iter(troubled.values())))
-    if (hidden or (result.outcome is Outcome.PASS and status == 0)) and (
-        warning := pipe_warning(launch, records)
-    ):
-        result = replace(result, warnings=(warning,))
+    if hidden:
+        result = replace(result, warnings=(hidden.warning,))
+    elif result.outcome is Outcome.PASS and status == 0 and (doubt := pipe_warning(launch, records)):
+        result = replace(result, warnings=(doubt,))
     return replace(result, checks=replace(checks, failed=failed, troubled=troubled))
 
 

@@ -16,6 +16,7 @@ from orchestrator.probe import stand_ins
 from orchestrator.probe.classify import Ending, classify
 from orchestrator.probe.gpu_proof import GpuProof
 from orchestrator.probe.hiding import for_agent, hidden_in, secrets_of
+from orchestrator.probe.launchers import shell_code
 from orchestrator.probe.measuring import Meter
 from orchestrator.probe.output import Output
 from orchestrator.probe.records import install_agent, read_records
@@ -110,6 +111,7 @@ def execute(
         out_of_memory=ended.out_of_memory,
         suspended=suspended,
         full_disk=full,
+        shell=shell_code(launch, snapshots.folder / launch.snapshot),
     )
     result = standing.applied_to(classify(ending, log, launch, environment.owner, records))
     result = replace(result, seconds=round(seconds, 3), log=log, measurement=measurement)

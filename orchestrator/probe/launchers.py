@@ -1,4 +1,4 @@
-"""The command line that starts a case, and the failures that a pipe in it would hide."""
+"""The command line that starts a case, and the failures that its shell would hide."""
 
 import base64
 import json
@@ -8,7 +8,8 @@ import socket
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from orchestrator.model.machine import Gpu
@@ -23,11 +24,16 @@ _mutex = threading.Lock()
 
 FILTERS = frozenset({"tee", "cat", "tail", "sed", "awk", "ts", "tr", "cut", "sort", "uniq", "nl", "gzip"})
 """Programs that read all their input, and whose exit code is not meant as a verdict on it."""
+_SHELLS = ("sh", "bash")
 _MAY_STOP_EARLY = frozenset({"head", "grep", "egrep", "rg", "less", "more"})
 """Programs that may close the pipe, which fails the one before them, or may be meant to judge its output."""
 _PYTHON_INTO_FILTER = re.compile(
     r"\b(?:python|pytest|torchrun|accelerate|deepspeed)[^|\n]*\|&? *(tee|tail|cat)\b"
 )
+_MAY_HANDLE = re.compile(
+    r"[|!`]|\$[?(]|(?<![&>])&(?![&>])|\b(?:if|while|until|make|xargs|(?:ba)?sh|source|trap)\b|\bset \+e"
+)
+"""Signs that shell code may look at an exit code, or may run other code that does."""
 # Debian's sh has no pipefail.
 _WITH_PIPEFAIL = 'command -v bash >/dev/null && exec bash -o pipefail -c "$0"; exec sh -o pipefail -c "$0"'
 
@@ -58,8 +64,8 @@ def command_line(launch: Launch, port: int, gpus: Sequence[Gpu] | None) -> list[
     match launch.launcher:
         case "python":
             return ["python", *script]
-        case "pytest":
-            return ["python", "-m", "pytest", *script]
+        case "pytest" | "unittest":
+            return ["python", "-m", launch.launcher, *script]
         case "torchrun":
             nodes = ["--nnodes=1", f"--nproc_per_node={launch.nproc}"]
             return ["python", "-m", "torch.distributed.run", *nodes, *meeting, *script]
@@ -100,30 +106,66 @@ def needs_pipefail(argv: Sequence[str]) -> bool:
     return bool(readers) and readers <= FILTERS
 
 
-def is_hidden_by_pipe(launch: Launch, records: Records) -> bool:
-    """Return whether the last Python failed behind a filter, in a script or a Makefile that the command runs."""
-    if _readers(launch.command) or launch.fail_on_text or not records.processes:
-        return False
-    return records.processes[-1].failed and records.processes[-1].reader in FILTERS
+def shell_code(launch: Launch, work: Path) -> str:
+    """Return the text of the shell command or the shell script that a case is, if it is one."""
+    words = list(launch.command) if launch.script is None else []
+    if len(words) > 2 and PurePosixPath(words[0]).name in _SHELLS and words[1] == "-c":
+        if not re.fullmatch(r"(?:(?:ba)?sh )?[\w./-]+\.sh", words[2]):
+            return words[2]
+        words = words[2].split()
+    is_named = len(words) > 1 and PurePosixPath(words[0]).name in _SHELLS
+    if is_named or (words and words[0].endswith(".sh")):
+        with suppress(OSError):
+            return (work / words[is_named]).read_text(errors="replace")
+    return ""
+
+
+@dataclass(frozen=True)
+class HiddenFailure:
+    status: int
+    warning: str
+
+
+def hidden_failure(launch: Launch, shell: str, records: Records) -> HiddenFailure | None:
+    """Return the failure of a Python whose exit code was dropped by a pipe, or by a shell that went on."""
+    if launch.fail_on_text or _readers(launch.command):
+        return None
+    # A Python that outlives another has started it, and may have expected the failure.
+    failed = [
+        process
+        for process in records.processes
+        if process.status
+        and not any(
+            other.started < process.started and other.last_event > process.last_event and not process.reader
+            for other in records.processes
+        )
+    ]
+    if failed and failed[-1] is records.processes[-1] and failed[-1].reader in FILTERS:
+        how = f"a pipe into {failed[-1].reader} hides the exit code"
+        status, cure = failed[-1].status, "Put `set -o pipefail` before the pipe."
+    elif failed and shell and not _MAY_HANDLE.search(re.sub(r"(?m)^\s*#.*", "", shell)):
+        how = "the shell goes on"
+        status, cure = failed[0].status, "Put `set -e` at its start, or `|| true` after a step that may fail."
+    else:
+        return None
+    return HiddenFailure(
+        status,
+        f"{launch.case} exits with 0 after its Python has failed, as {how}. That counts as a failure. {cure}",
+    )
 
 
 def pipe_warning(launch: Launch, records: Records) -> str | None:
     """Return a warning if a command's exit code of 0 may not be that of its Python."""
-    if is_hidden_by_pipe(launch, records):
-        return (
-            f"{launch.case} exits with 0 after its Python has failed, as a pipe into {records.processes[-1].reader} "
-            "hides the exit code. That counts as a failure. Put `set -o pipefail` before the pipe."
-        )
     hiding = _readers(launch.command) & (FILTERS | _MAY_STOP_EARLY)
     if hiding and not needs_pipefail(launch.command):
         return (
             f"{launch.case} pipes into {min(hiding)}, which hides the exit code of the program before it. "
             "If that code matters, write to a file and read it afterwards."
         )
-    if not launch.script and not launch.fail_on_text and records.processes and records.processes[-1].failed:
+    if not launch.script and not launch.fail_on_text and records.processes and records.processes[-1].status:
         return (
             f"{launch.case} passes though its last Python has failed. "
-            "Check that no `;` or `|| true` hides the exit code."
+            "Check that no `|| true` or the like hides the exit code."
         )
     return None
 
@@ -141,7 +183,7 @@ def pipe_warning_in_scripts(launch: Launch, work: Path) -> str | None:
 
 def _readers(argv: Sequence[str]) -> set[str]:
     """Return the programs that a shell command pipes into. There are none if it sees to pipefail itself."""
-    is_shell = len(argv) > 2 and PurePosixPath(argv[0]).name in ("sh", "bash")
+    is_shell = len(argv) > 2 and PurePosixPath(argv[0]).name in _SHELLS
     if not is_shell or not re.fullmatch(r"-\w*c", argv[1]) or "pipefail" in argv[2]:
         return set()
     lexer = shlex.shlex(argv[2], punctuation_chars=True)

@@ -105,10 +105,11 @@ class ProcessRecord:
     imports: dict[str, str] = field(default_factory=dict)
     """The lock's modules that it looked for. One that was found outside what is installed has its file."""
     ran_tests: bool = False
-    failed: bool = False
-    """Whether an exception ended it, or if it reported failing tests."""
+    status: int = 0
+    """Its failing exit code, if that is known. It is 1 after an exception, or if it reported failing tests."""
     reader: str = ""
     """If it failed with its output in a pipe, this program was reading that."""
+    started: float = 0.0
     last_event: float = 0.0
 
 
@@ -210,13 +211,13 @@ def _witnessed(process: ProcessRecord, time: float, kind: str, fields: list[str]
     process.last_event = max(process.last_event, time)
     match kind, fields:
         case "python", [foreign, executable]:
-            process.is_foreign, process.executable = foreign == "1", executable
+            process.is_foreign, process.executable, process.started = foreign == "1", executable, time
         case "main", [path]:
             process.main = path
         case "import", [module, file]:
             process.imports[module] = file
-        case "failed", [reader]:
-            process.failed, process.reader = True, reader
+        case "failed", [status, reader]:
+            process.status, process.reader = int(status), reader
         case _:
             process.ran_tests |= kind == "run"
             return False

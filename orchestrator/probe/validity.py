@@ -12,6 +12,7 @@ from orchestrator.probe import launchers, private_data, stand_ins
 from orchestrator.probe.records import ProcessRecord, Records
 from orchestrator.probe.workspace import Order
 from orchestrator.spec.files import imports_of
+from orchestrator.spec.unrun_tests import runner_needed
 
 STRAY_MODULES = frozenset({"test", "tests", "testing", "docs", "examples", "benchmarks", "scripts", "tools"})
 """Wheels ship these by mistake, and a project's own folder of that name hides nothing that matters."""
@@ -24,7 +25,7 @@ class Standing:
     escape: str | None = None
     """If this is set, the run is no evidence, and the sentence says why."""
     unreached: str | None = None
-    """If this is set, a pass is no evidence: the script stopped short of the package under test."""
+    """If this is set, a pass is no evidence: the script stopped short of its tests or the package under test."""
     unused: str | None = None
     """A warning that a pass may say nothing about the package under test."""
     shadowed: tuple[str, ...] = ()
@@ -104,6 +105,11 @@ def _witnessed(order: Order, owners: Mapping[str, set[str]], records: Records, w
         for name, place in shadows.items()
     ]
     standing = Standing(shadowed=tuple(shadows), warnings=tuple(warnings))
+    for script in (Path(process.main) for process in own if not process.ran_tests):
+        if script.is_relative_to(work) and (runner := runner_needed(script)):
+            name = _shown(script, work)
+            reason = f"{name} defines tests and ran none of them. Run it with `python -m {runner} {name}`."
+            return replace(standing, unreached=reason)
     if not subjects or any(subjects & process.imports.keys() for process in own):
         return standing
     names = " or ".join(sorted(set(order.subjects) & order.lock.versions.keys()))

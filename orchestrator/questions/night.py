@@ -64,6 +64,8 @@ def questions_about(failure: NewFailure) -> Iterator[Callable[[Context], Plannin
 
     if failure.has_drifted:
         yield partial(_which_shift, failure=failure)
+    elif failure.failed.observation.failed_build:
+        yield partial(_which_build, failure=failure)
     elif failure.symptoms:
         yield about_the_project
         yield from (partial(_which_move, failure=failure, good=cell) for cell in good)
@@ -155,6 +157,13 @@ def _which_move(context: Context, failure: NewFailure, good: Cell) -> Planning[I
             context, Rebuilt.of(good, era=failure.passed.probe.started), Rebuilt.of(cell)
         )
     )
+
+
+def _which_build(context: Context, failure: NewFailure) -> Planning[Investigation]:
+    """Find why a cell no longer builds."""
+    passed, cell = failure.passed.probe, failure.failed.cell
+    good = Rebuilt.of(as_stored(replace(cell, values={}), passed), era=passed.started)
+    return between_environments(context, good, Rebuilt.of(cell))
 
 
 def _which_shift(context: Context, failure: NewFailure) -> Planning[Investigation]:

@@ -86,7 +86,7 @@ def finding_of(shift: Shift, table: Table, publication: Publication, *, is_new: 
         for finding in publication.findings
         if finding.matrix == table.run.matrix and not (is_new and finding.created < table.run.started)
     )
-    return finding_for(shift, findings, is_new=is_new) if shift.after.failure else None
+    return finding_for(shift, findings, is_new=is_new) if shift.after.mark else None
 
 
 def _verb(kind: str, now: State) -> str:

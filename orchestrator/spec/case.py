@@ -16,12 +16,14 @@ from orchestrator.model.case import DEFAULT_TIMEOUT, Build, Case, Known, Launche
 from orchestrator.model.cell import SETTING_AXES
 from orchestrator.model.errors import BadInput, nearest
 from orchestrator.model.quantity import Quantity
+from orchestrator.model.requirement import name_of
 from orchestrator.model.secrets import Secrets
 from orchestrator.spec import tables, values
 from orchestrator.spec.header import read_header
 from orchestrator.spec.requirements import package_name, requirement
 from orchestrator.spec.tables import Name, Pattern, Seconds, SpecTable, Text, Texts, at, one_or_more
 from orchestrator.spec.text import exists, read_script, user_path
+from orchestrator.spec.unrun_tests import runner_needed
 from orchestrator.spec.uv_run import with_uv_requirements
 from orchestrator.system import folders
 
@@ -138,7 +140,12 @@ def read_case(path: Path) -> Case:
     script = path.resolve().name
     name = Path(script).stem if path.parent == Path("/dev") else path.stem
     case = Case(name, root, script, requirements=requirements, requires_python=pythons)
-    return declared(case, header.tool.firstbad, where)
+    table = header.tool.firstbad
+    if "launcher" not in table.model_fields_set and (runner := runner_needed(path.resolve())):
+        table = table.model_copy(update={"launcher": runner})
+        if runner == "pytest" and runner not in map(name_of, requirements):
+            case = replace(case, requirements=(*requirements, runner))
+    return declared(case, table, where)
 
 
 def _checked_header(data: dict[str, Any], where: str) -> _Header:

@@ -192,3 +192,36 @@ def test_shards_split_the_cells_and_their_stores_merge_into_one_run(firstbad, in
     assert [one["stale"] for one in firstbad("report --format json")["matrices"][0]["cells"]] == [0, 0, 1, 1]
     assert "| ✅ | ✅ | ❌A⏳ | ✅⏳ |" in firstbad("report --format markdown").out
     assert "is not a store" in firstbad("merge", tmp_path, code=2).err
+
+
+@pytest.mark.slow
+def test_a_cell_that_no_longer_builds_is_news_once_and_gets_its_culprit(firstbad, index):
+    index.add("lib", "1.0", GOOD, requires=["dep"])
+    index.add("dep", "1.0", source=True)
+    matrix(firstbad, 'lib = ["1.0"]')
+    with (firstbad.folder / "m.toml").open("a") as file:
+        file.write('other = ["none", "1"]\n')
+    index.add("other", "1", requires=["dep==1.0"])
+    firstbad(NIGHT)
+    index.add("dep", "2.0", source=True, before_build="raise RuntimeError('no')")
+    done = firstbad.json(NIGHT, "--bisect-new", code=1)
+    assert changed(done["changes"]) == {"newly_failing": ["1.0 none"]}
+    assert [(culprit["name"], culprit["first_bad"]) for culprit in done["findings"][0]["culprits"]] == [
+        ("dep", "2.0")
+    ]
+    news = firstbad("diff m.toml --markdown", code=1).out
+    assert "1 cell broke" in news and done["findings"][0]["headline"] in news
+    assert firstbad.json(NIGHT, "--bisect-new")["findings"] == []
+
+
+@pytest.mark.slow
+def test_a_test_file_is_run_as_tests_and_one_that_is_now_skipped_is_news_after_an_edit(firstbad, index):
+    index.add("lib", "1.0", "HAS = True")
+    tests = "import lib, unittest\nclass T(unittest.TestCase):\n    def test_a(self): pass\n"
+    skips = "    @unittest.skipUnless(lib.HAS, 'lacks it')\n    def test_b(self): pass\n"
+    firstbad.write("test_it.py", tests + skips)
+    matrix(firstbad, 'lib = "latest"', top='cases = ["test_it.py"]')
+    firstbad(NIGHT)
+    index.add("lib", "1.1", "HAS = False")
+    firstbad.write("test_it.py", f"# edited\n{tests}{skips}")
+    assert changed(firstbad.json(NIGHT, code=4)["changes"]) == {"lost": ["1.1"]}

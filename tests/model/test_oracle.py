@@ -2,7 +2,7 @@ import pytest
 
 from orchestrator.model.checks import Checks
 from orchestrator.model.observation import Observation
-from orchestrator.model.oracle import Doubt, expected_symptoms, judge, symptoms_of
+from orchestrator.model.oracle import Doubt, expected_symptoms, judge, symptoms_of, unproven_checks
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.signature import Signature, of_tests
 
@@ -54,3 +54,11 @@ def test_expect_describes_a_test_by_its_name_or_its_error_and_joins_wordings():
     assert [one.check for one in expected_symptoms(seen, "test_b: Key")] == ["test_b"]
     (symptom,) = expected_symptoms(seen, "bug")
     assert judge(symptom, run({"test_a": Signature("exception", "TypeError: a bug")})).mark == "bad"
+
+
+@pytest.mark.parametrize(("now", "lost"), [("a[1.1] a[csv]", []), ("a[csv]", ["a[1.0]"])])
+def test_a_parameter_may_be_renamed_but_not_dropped(now, lost):
+    before, after = (
+        Observation(Outcome.PASS, checks=Checks(frozenset(names.split()))) for names in ("a[1.0] a[csv]", now)
+    )
+    assert unproven_checks(before, after) == lost

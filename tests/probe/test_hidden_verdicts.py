@@ -45,9 +45,42 @@ def test_a_scripts_pipe_gets_a_warning_where_only_an_exit_code_would_tell(tmp_pa
     assert "run.sh pipes into tee" in probe(tmp_path, "sh run.sh", {**FILES, "run.sh": script}).warnings[0]
 
 
-def test_a_failure_that_the_command_goes_on_from_gets_a_warning(tmp_path):
-    assert "last Python has failed" in probe(tmp_path, "python bad.py; echo done", FILES).warnings[0]
-    assert probe(tmp_path, "python bad.py || python good.py", FILES).warnings == ()
+SUITE = "import os, unittest\nclass T(unittest.TestCase):\n    def test_a(self): {}\n"
+STEPS = FILES | {
+    "test_a.py": SUITE.format("raise KeyError('a')"),
+    "test_ends.py": SUITE.format("os._exit(0)"),
+    "drops.py": "import unittest\nunittest.main('test_a', exit=False)",
+    "calls.py": "import sys\nsys.exit(3)",
+    "catches.py": "import sys\ntry:\n    sys.exit(3)\nexcept SystemExit:\n    pass",
+    "expects.py": "import subprocess, sys\nsubprocess.run([sys.executable, 'bad.py'])",
+    "steps.sh": "#!/bin/sh\n# if it works\npython bad.py 2>&1\npython good.py\n",
+    "piped.sh": "python calls.py | tee log",
+}
+
+
+@pytest.mark.parametrize(
+    ("command", "failure"),
+    [
+        ("python drops.py", "test_a.T.test_a: KeyError: 'a'"),
+        ("python -m unittest test_a || true", "test_a.T.test_a: KeyError: 'a'"),
+        ("python -m unittest test_ends", "test_ends.T.test_a: the test runner's process ended"),
+        ("sh steps.sh", "KeyError: 'x'"),
+        ("python calls.py; true", "exit 3"),
+        ("sh piped.sh", "exit 3"),
+        ("python catches.py; python expects.py; true", None),
+        ("python bad.py || python good.py", None),
+        ("! python bad.py; true", None),
+    ],
+)
+def test_a_failure_counts_though_its_exit_code_is_dropped(tmp_path, command, failure):
+    result = probe(tmp_path, command, STEPS)
+    assert (result.signature and result.signature.text) == failure
+    assert ("counts as a failure" in " ".join(result.warnings)) == bool(failure)
+
+
+def test_a_command_that_runs_a_test_file_as_a_script_is_no_pass(tmp_path):
+    result = probe(tmp_path, "python test_a.py", STEPS)
+    assert result.outcome is Outcome.SKIP and result.idle and "-m unittest test_a.py" in result.reason
 
 
 FRAME = 'Traceback (most recent call last):\n  File "r.py", line 2, in <module>\n'

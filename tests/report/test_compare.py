@@ -31,7 +31,10 @@ def newest_changes(store):
         ("boom", "pass", "newly_fixed"),
         ("pass", "skip", "lost"),
         ("boom", "skip", "lost"),
-        ("pass", "uninstallable", "changed"),
+        ("pass", "uninstallable", "newly_failing"),
+        ("boom", "uninstallable", "lost"),
+        ("uninstallable", "uninstallable", None),
+        (None, "uninstallable", None),
         ("pass", "error", "changed"),
         ("skip", "pass", "changed"),
         ("boom", "boom", None),
@@ -67,6 +70,8 @@ def test_every_failure_of_a_first_run_is_new(store):
         (["boom", "bang", "boom"], "changed"),
         (["boom", "pass", "skip", "boom"], "newly_failing"),
         (["boom", "skip", "pass"], "newly_fixed"),
+        (["pass", "error", "uninstallable"], "newly_failing"),
+        (["pass", "error", "skip"], "lost"),
     ],
 )
 def test_a_cell_is_judged_by_the_last_result_that_says_whether_it_has_the_failure(store, results, kind):
@@ -166,7 +171,7 @@ def test_a_shift_has_what_moved_in_the_lock(store):
 def test_a_new_cell_is_compared_with_the_nearest_older_pass_by_version(store):
     night(store, 1, {"1.2": "pass", "1.9": "pass"})
     night(store, 0, {"1.2": "pass", "1.10": "uninstallable", "1.11": "boom", "2.0": "pass"})
-    (shift,) = newest_changes(store).newly_failing
+    _, shift = newest_changes(store).newly_failing
     assert (shift.before, list(map(str, shift.moves))) == (None, ["lib 1.9 -> 1.11"])
 
 

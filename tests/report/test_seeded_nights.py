@@ -93,7 +93,7 @@ def point(cell):
 
 
 def news(comparison):
-    return {point(shift.after.cell) for shift in comparison.newly_failing}
+    return {point(shift.after.cell) for shift in comparison.newly_failing if shift.after.failure}
 
 
 def adjacent(at, among):

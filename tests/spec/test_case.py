@@ -118,3 +118,20 @@ def test_a_command_gets_a_shell_only_if_it_needs_one():
 def test_a_command_is_not_called_after_a_secret(monkeypatch, word):
     monkeypatch.setenv("PASSWORD", "hunter")
     assert command_case(["./login.sh", word, "staging"], secrets=["PASSWORD"]).name == "login-staging"
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "launcher"),
+    [
+        ("test_a.py", "class T(unittest.TestCase):\n    def test_a(self): pass", "unittest"),
+        ("test_a.py", "log = getLogger(__name__)\nseed(1)\ndef test_a(): pass", "pytest"),
+        ("repro.py", "import lib\nclass TestA:\n    def test_a(self): pass", "pytest"),
+        ("test_a.py", "class T(TestCase):\n    def test_a(self): pass\nunittest.main()", "python"),
+        ("test_a.py", "def test_a(): pass\ndef go(): test_a()\ngo()", "python"),
+        ("repro.py", "def test_step(): pass\ntrain()", "python"),
+    ],
+)
+def test_a_file_that_only_defines_tests_gets_a_runner(tmp_path, name, source, launcher):
+    (tmp_path / name).write_text(source)
+    case = find_case(tmp_path / name)
+    assert (case.launcher, case.requirements) == (launcher, ("pytest",) if launcher == "pytest" else ())

@@ -59,6 +59,16 @@ def _exiting(status: object, frame: FrameType | None) -> None:
     code = status % 256 if isinstance(status, int) else int(status is not None)
     if code:
         _record(code, stack)
+    if code and stack and stack[-1].f_code.co_name == "<module>":
+        atexit.register(journal.attempt, _ended, code, stack[-1], stack[-1].f_lineno, journal.pid())
+
+
+def _ended(code: int, frame: FrameType, line: int, pid: int) -> None:
+    """Record the process as failed, unless it caught its own exit and went on."""
+    if frame.f_lineno == line and frame.f_globals.get("__name__") == "__main__" and journal.pid() == pid:
+        from .piping import record_failure
+
+        record_failure(code)
 
 
 def _record(code: object, stack: list[FrameType]) -> None:

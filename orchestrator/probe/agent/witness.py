@@ -31,6 +31,9 @@ class Witness:
         self._finder: Any = sys.modules["_frozen_importlib_external"].PathFinder
         self.is_foreign = not _is_own_python()
         self._main = ""
+        # Python takes `__file__` away from a script once it has ended.
+        script = getattr(sys, "argv", [""])[0]
+        self._script = os.path.abspath(script) if script.endswith(".py") else ""
         journal.write("python", int(self.is_foreign), sys.executable)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
@@ -43,7 +46,7 @@ class Witness:
             self._record(name, _file_of(sys.modules[name]))
 
     def record_main(self) -> None:
-        main = _file_of(sys.modules.get("__main__"))
+        main = _file_of(sys.modules.get("__main__")) or self._script
         if main and not self._main:
             self._main = os.path.abspath(main)
             journal.write("main", self._main)

@@ -54,8 +54,12 @@ def badge(publication: Publication) -> Badge:
     passing = f"{counts.get(State.PASS, 0):,} passing"
     if failing := sum(entry.outcome is Outcome.FAIL and not entry.known for entry in entries):
         return Badge(label, f"{passing}, {failing:,} failing", RED)
+    if broke := sum(len(table.comparison.newly_failing) for table in tables):
+        return Badge(label, f"{passing}, {broke:,} no longer installable", RED)
     if unmeasured := sum(counts.get(state, 0) for state in (State.ERROR, State.SKIP, State.NOT_RUN)):
         return Badge(label, f"{passing}, {unmeasured:,} unmeasured", AMBER)
+    if lost := sum(len(table.comparison.lost) for table in tables):
+        return Badge(label, f"{passing}, {lost:,} not measured in full", AMBER)
     if any(table.run.part for table in tables):
         return Badge(label, f"{passing}, partly run", AMBER)
     if any(table.run.shard for table in tables):

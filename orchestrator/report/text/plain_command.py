@@ -72,6 +72,7 @@ def _start(launch: Launch, on_gpus: bool) -> list[str]:
     starts = {
         "python": ["python"],
         "pytest": ["python", "-m", "pytest"],
+        "unittest": ["python", "-m", "unittest"],
         "torchrun": ["torchrun", "--standalone", f"--nproc_per_node={launch.nproc}"],
         "deepspeed": ["deepspeed"] if on_gpus else ["deepspeed", f"--num_gpus={launch.nproc}"],
     }
