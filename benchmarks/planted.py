@@ -2,12 +2,16 @@
 
 A world has a script or a suite, 2 to 5 packages of 6 to 16 releases, and 1 to 3 regressions. At random it also has
 windows, backports, decoys that look like a regression, reworded messages, renamed functions, releases that cannot
-be installed, packages that move along, a test that never passed, and guesses that lie.
+be installed, packages that move along, a test that never passed, and guesses that lie. `disturb` adds releases that
+skip a test, clocks in the messages, an outage, and the stored results of an earlier search whose inputs were different.
 """
 
 import argparse
 import random
+import sys
 from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count as count_from
@@ -16,9 +20,14 @@ from itertools import islice
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
+from benchmarks.simulation import at_most
 from benchmarks.upgrades import is_best, releases_of
-from benchmarks.world import CODE, SCRIPT, Bug, World
-from orchestrator.model.finding import PROJECT, Culprit, Finding, Tested
+from benchmarks.world import CODE, SCRIPT, Bug, Outage, World
+from orchestrator.model.errors import BadInput
+from orchestrator.model.finding import PROJECT, Bound, Culprit, Finding, Tested
+from orchestrator.model.probe import Probe
+from orchestrator.model.quantity import Quantity
+from orchestrator.model.upgrade import Upgrade
 from orchestrator.questions.core.investigation import Cause
 
 TESTS = [f"test_{file}.py::test_{number}" for file in "xy" for number in range(3)]
@@ -87,6 +96,44 @@ def plant(seed: object, *, flakes: bool = False) -> Planted:
     return Planted(world, axis, good)
 
 
+def disturb(world: World, ask: Callable[[], object]) -> None:
+    """Make a world less calm, before the question that `ask` puts to it."""
+    dice, real = random.Random(repr((world.seed, "disturb"))), [bug for bug in world.bugs if bug.package]
+    package, size = dice.choice(list(world.packages.items()))
+    if dice.random() < 0.25:
+        world.bugs = [replace(bug, clock=True) for bug in world.bugs]
+    if dice.random() < 0.25:
+        first = dice.randrange(1, size - 1)
+        world.bugs.append(
+            Bug(dice.choice(world.tests), package, first, dice.randrange(first + 1, size), skips=True)
+        )
+
+    def outage() -> Outage:
+        refused = Bug(dice.choice(world.tests), None, message="ConnectionRefusedError: the database", line=98)
+        # It may look exactly like a regression, as a time-out or a wrong result does.
+        bug = dice.choice([refused, refused, replace(refused, skips=True), *real[:2]])
+        start = len(world.probes) + dice.randrange(24)
+        return Outage(bug, range(start, start + dice.choice([1, 2, 3, 5, 8, 13, 10**6])))
+
+    if dice.random() < 0.2:
+        today = world.bugs
+        if dice.random() < 0.5:
+            world.outage = outage()
+        else:
+            # An input that no key covers, such as a service's data, has been edited since.
+            moved = [replace(bug, first=dice.randrange(1, size), fixed=None) for bug in real[:1]]
+            gone = Bug(
+                dice.choice(world.tests), package, dice.randrange(1, size), message="OSError: old data"
+            )
+            world.bugs = dice.choice([[*moved, *today], [gone, *today], [*moved, *today[1:]]])
+        with suppress(BadInput):
+            ask()
+        world.bugs, world.outage = today, None
+    world.asked_at = len(world.probes)
+    if dice.random() < 0.3:
+        world.outage = outage()
+
+
 def _any_guess(seed: object, indices: range, *_: object) -> tuple[int, int]:
     place = random.Random(repr((seed, indices))).randrange(1, len(indices))
     return indices[place - 1], indices[place]
@@ -136,12 +183,17 @@ def faults(planted: Planted, finding: Finding) -> list[str]:
 
 def _is_true(planted: Planted, cause: Cause, culprit: Culprit, test: str) -> bool:
     """Return whether the bad end has a bug in this check that the culprit brings, where the finding says."""
-    end, bugs = planted.releases(), [bug for bug in planted.world.bugs if bug.check == test and bug.package]
+    end, bugs = (
+        planted.releases(),
+        [bug for bug in planted.world.bugs if bug.check == test and bug.package and not bug.skips],
+    )
     hidden = any(
         bug.check == test.partition("::")[0] != test and bug.is_in(end) for bug in planted.world.bugs
     )
-    if planted.axis and test == SCRIPT:
-        bugs = [bug for bug in bugs if bug.is_in(end)][:1]  # A script shows only its first failure.
+    if planted.axis and test == SCRIPT and not planted.world.asked_at:
+        bugs = [bug for bug in bugs if bug.is_in(end)]
+        # A script shows only its first failure.
+        bugs = bugs[: next((place + 1 for place, bug in enumerate(bugs) if bug.rate == 1), None)]
     elif not hidden and "::" in test + "::" * (not test):
         bugs = [bug for bug in bugs if bug.is_in(end)]
     low, high = (_number(value) for value in (culprit.good, culprit.bad))
@@ -163,12 +215,19 @@ def _ranges(planted: Planted, finding: Finding) -> list[Requirement]:
 def _bad_advice(planted: Planted, way: Requirement) -> str | None:
     """Say so if a way out allows a release that was seen to fail, for a reason that comes with the release."""
     steady = {bug.check for bug in planted.world.bugs if not bug.package or bug.rate < 1}
+    steady |= {planted.world.outage.bug.check} if planted.world.outage else set()
     for probe, seen in planted.world.probes.values():
+        now = planted.world.failing(_releases_of(probe)) if probe.lock else set()
         on_axis = probe.cell.keys() == {way.name} and probe.lock
         as_resolved = on_axis and all(
             probe.lock.versions[name] == probe.cell[way.name] for name in planted.world.follows
         )
-        if as_resolved and seen.failures.keys() - steady and probe.cell[way.name] in way.specifier:
+        if (
+            as_resolved
+            and (seen.failures.keys() & now) - steady
+            and int(probe.id) >= planted.world.asked_at
+            and probe.cell[way.name] in way.specifier
+        ):
             return f"{way} allows {probe.cell[way.name]}"
     return None
 
@@ -185,52 +244,73 @@ def grade(planted: Planted, finding: Finding) -> str:
     return "partial" if finding.result.answered or any(named) else "none"
 
 
-def play_upgrade(seed: object) -> str | None:
-    """Grade the upgrade of a world. Each of these `play` functions gives None for a world that it does not suit."""
-    world = _with_a_skip(plant(seed), seed)
+def play_search(seed: object, *, flakes: bool = False, flag: bool = False) -> tuple[str, World] | None:
+    """Grade a bisection or a blame. Each of these `play` functions gives None for a world that it does not suit."""
+    planted = plant(seed, flakes=flakes)
+    disturb(planted.world, ask := partial(planted.ask, flaky=flag))
+    return grade(planted, ask()), planted.world
+
+
+def play_upgrade(seed: object, *, flakes: bool = False) -> tuple[str, World] | None:
+    world = _with_a_skip(plant(seed, flakes=flakes), seed)
     if not world:
         return None
-    upgrade = world.upgrade()
+    disturb(world, world.upgrade)
+    try:
+        return _grade_upgrade(world, world.upgrade()), world
+    except BadInput:
+        return "none", world
+
+
+def _grade_upgrade(world: World, upgrade: Upgrade) -> str:
     chosen = releases_of(upgrade)
     if not chosen:
         return "none"
     first_bad = {held.name: _number(held.first_bad) for held in upgrade.held_back if held.first_bad}
-    if world.failing(chosen) or not all(
-        world.failing(chosen | dict([release])) for release in first_bad.items()
-    ):
+    # A failure that comes and goes may stay away from the one run that a set needs.
+    steady = [bug for bug in world.bugs if bug.rate == 1 and bug.is_in(chosen)]
+    if steady or not all(world.failing(chosen | dict([release])) for release in first_bad.items()):
         return "wrong"
     return "exact" if is_best(world, upgrade) else "partial"
 
 
-def play_bounds(seed: object) -> str | None:
-    """A release that is said to pass, or to fail, must do so in the run that is cited. None may have skipped a test."""
-    world = _with_a_skip(plant(seed), seed)
+def play_bounds(seed: object, *, flakes: bool = False) -> tuple[str, World] | None:
+    world = _with_a_skip(plant(seed, flakes=flakes), seed)
     if not world:
         return None
-    bounds = world.bounds(*(f"{name}>=1.0" for name in world.packages)).bounds
-    ran = {probe.id: probe for probe, _ in world.probes.values()}
+    disturb(world, ask := partial(world.bounds, *(f"{name}>=1.0" for name in world.packages)))
+    try:
+        return _grade_bounds(world, ask().bounds), world
+    except BadInput:
+        return "none", world
+
+
+def _grade_bounds(world: World, bounds: Sequence[Bound]) -> str:
+    """A release that is said to pass, or to fail, must do so in the run that is cited. None may have skipped a test."""
 
     def bugs_in(tested: Tested) -> list[Bug]:
-        releases = {name: _number(version) for name, version in ran[tested.probe].lock.versions.items()}
-        return [bug for bug in world.bugs if bug.is_in(releases)]
+        releases = _releases_of(world.probes[tested.probe][0])
+        return [bug for bug in world.bugs if bug.package and bug.is_in(releases)]
 
     for bound in bounds:
-        if any(map(bugs_in, bound.passing)) or any(
-            all(bug.skips for bug in bugs_in(tested)) for tested in bound.failing
-        ):
+        # A stored pass is believed for as long as its key holds.
+        passing = [tested for tested in bound.passing if int(tested.probe) >= world.asked_at]
+        if any(
+            bug.rate == 1 and not (bug.skips and bug.fixed) for tested in passing for bug in bugs_in(tested)
+        ) or any(all(bug.skips for bug in bugs_in(tested)) for tested in bound.failing):
             return "wrong"
         allowed = SpecifierSet(bound.corrected or bound.declared)
         if any(tested.version in allowed for tested in bound.failing):
             return "wrong"
-    return "partial" if any(bound.untested for bound in bounds) else "exact"
+    return "partial" if any(bound.untested for bound in bounds) else "exact" if bounds else "none"
 
 
-def play_revisions(seed: object) -> str | None:
+def play_revisions(seed: object, *, flakes: bool = False) -> tuple[str, World] | None:
     """The releases of the first package become the commits of the user's project.
 
     Lines move from commit to commit, so there is no decoy that differs from a bug only in the user's line.
     """
-    planted = plant(seed)
+    planted = plant(seed, flakes=flakes)
     if planted.axis:
         return None
 
@@ -245,7 +325,7 @@ def play_revisions(seed: object) -> str | None:
             bug, package=own(bug.package), together=bug.together and (own(bug.together[0]), bug.together[1])
         )
         for bug in world.bugs
-        if not bug.line % 10
+        if bug.line % 10 != 1 or not bug.package
     ]
 
     def as_release(culprit: Culprit) -> Culprit:
@@ -259,23 +339,63 @@ def play_revisions(seed: object) -> str | None:
             ),
         )
 
+    disturb(world, world.blame_revisions)
     finding = world.blame_revisions()
     failures = (
         replace(failure, culprits=tuple(map(as_release, failure.culprits))) for failure in finding.failures
     )
-    return grade(planted, replace(finding, failures=tuple(failures)))
+    return grade(planted, replace(finding, failures=tuple(failures))), world
 
 
-def play_night(seed: object) -> str | None:
+def play_night(seed: object, *, flakes: bool = False) -> tuple[str, World] | None:
+    planted = plant(seed, flakes=flakes)
+    disturb(planted.world, ask := partial(planted.world.night, planted.axis))
+    grades = [grade(planted, finding) for finding in ask()]
+    return (min(grades, key=["wrong", "none", "partial", "exact"].index), planted.world) if grades else None
+
+
+def play_map(seed: object) -> tuple[str, World] | None:
+    """A failure that a map pins on its two packages must come with a release of one of them."""
     planted = plant(seed)
-    grades = [grade(planted, finding) for finding in planted.world.night(planted.axis)]
-    return min(grades, key=["wrong", "none", "partial", "exact"].index, default=None)
+    world = planted.world
+    if planted.axis or world.packages["pa"] > 9:
+        return None
+    disturb(world, ask := partial(world.pairs, "pa", "pb"))
+    finding = ask()
+    if not finding.result.answered:
+        return "none", world
+    good, bad = (
+        world.failing(_releases_of(world.probes[probe][0]))
+        for probe in (finding.good_probe, finding.bad_probe)
+    )
+    return "exact" if (bad - good) & set(finding.failures[0].tests or [SCRIPT]) else "wrong", world
+
+
+def play_compare(seed: object) -> tuple[str, World] | None:
+    """The output has a clock, whose minute turns now and then. In half of the worlds, a release changes a value."""
+    dice = random.Random(repr((seed, "compare")))
+    size, minute, start = dice.randint(6, 16), dice.randint(3, 40), dice.randrange(40)
+    first = dice.randrange(1, size) if dice.random() < 0.5 else None
+
+    def shows(releases: dict[str, int], runs: int) -> str:
+        return f"started at minute {(start + runs) // minute}\nloss {1 + (releases['pa'] >= (first or size))}"
+
+    world = World({"pa": size, "pb": size}, [SCRIPT], [], compare=Quantity("output"), shows=shows, seed=seed)
+    try:
+        finding = world.bisect("pa") if dice.random() < 0.5 else world.blame()
+    except BadInput:
+        return "none", world
+    named = (
+        {(shift.name, shift.first_bad) for shift in finding.compared.shifts} if finding.compared else set()
+    )
+    truth = {("pa", f"1.{first}")} if first else set()
+    return "exact" if named == truth else "wrong" if named - truth - {("pa", None)} else "none", world
 
 
 def _with_a_skip(planted: Planted, seed: object) -> World | None:
     """Return a world whose oldest releases pass. In half of the suites, some releases skip a test."""
     world, dice = planted.world, random.Random(repr((seed, "skip")))
-    if planted.axis or world.failing(dict.fromkeys(world.packages, 0)):
+    if planted.axis or any(not bug.package and bug.rate == 1 for bug in world.bugs):
         return None
     if world.tests is TESTS and dice.random() < 0.5:
         name = dice.choice(list(world.packages))
@@ -284,11 +404,23 @@ def _with_a_skip(planted: Planted, seed: object) -> World | None:
 
 
 PLAYS = {
+    "`bisect` and `blame`": play_search,
     "`upgrade`": play_upgrade,
     "`bounds`": play_bounds,
     "`blame` between revisions": play_revisions,
     "`run --bisect-new`": play_night,
+    "a map of two packages": play_map,
+    "`--compare output`, with a clock": play_compare,
 }
+FLAKY_PLAYS = {
+    "`bisect` and `blame`": partial(play_search, flakes=True),
+    "the same, with `--flaky`": partial(play_search, flakes=True, flag=True),
+    **{label: partial(play, flakes=True) for label, play in list(PLAYS.items())[1:5]},
+}
+
+
+def _releases_of(probe: Probe) -> dict[str, int]:
+    return {name: _number(version) for name, version in probe.lock.versions.items()}
 
 
 def _number(version: str | None) -> int:
@@ -297,36 +429,34 @@ def _number(version: str | None) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--worlds", type=int, default=10_000)
-    parser.add_argument("--flaky-worlds", type=int, default=1000)
-    parser.add_argument("--other-worlds", type=int, default=1000, help="for each of the other commands")
+    parser.add_argument("--worlds", type=int, default=10_000, help="bisections and blames without flakes")
+    parser.add_argument("--flaky-worlds", type=int, default=1000, help="for each row with flakes")
+    parser.add_argument("--other-worlds", type=int, default=1000, help="for each other row")
+    parser.add_argument("--only", default="", help="play the rows whose names have this in them")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
+    rows = [
+        (label, play, options.worlds if play is play_search else options.other_worlds)
+        for label, play in PLAYS.items()
+    ]
+    rows += [(f"flakes: {label}", play, options.flaky_worlds) for label, play in FLAKY_PLAYS.items()]
     print(
-        "| worlds | count | exact | a range, or some failures | no answer | wrong | mean probes |\n"
-        + "|---" * 7
+        "| question | worlds | exact | partial | no answer | wrong | at most | mean probes |\n"
+        + "|---" * 8
         + "|"
     )
-    rows = [("without flakes", options.worlds, False, False)]
-    rows += [
-        ("with flakes" + ", `--flaky`" * flag, options.flaky_worlds, True, flag) for flag in (False, True)
-    ]
-    for label, count, flakes, flag in (row for row in rows if row[1]):
+    for label, play, count in (row for row in rows if row[2] and options.only in row[0]):
         grades, probes = Counter[str](), 0
-        for number in range(count):
-            planted = plant((options.seed, number), flakes=flakes)
-            finding = planted.ask(flaky=flag)
-            grades[grade(planted, finding)] += 1
-            probes += len(planted.world.probes)
-            if not flakes and (untrue := faults(planted, finding)):
-                print(f"world {number}: {untrue}", flush=True)
-        shares = " | ".join(f"{grades[one] / count:.1%}" for one in ("exact", "partial", "none"))
-        print(f"| {label} | {count:,} | {shares} | {grades['wrong']} | {probes / count:.0f} |", flush=True)
-    for label, play in PLAYS.items() if options.other_worlds else ():
-        played = filter(None, (play((options.seed, number)) for number in count_from(0)))
-        grades = Counter(islice(played, options.other_worlds))
-        shares = " | ".join(f"{grades[kind] / grades.total():.1%}" for kind in ("exact", "partial", "none"))
-        print(f"| {label} | {grades.total():,} | {shares} | {grades['wrong']} | |", flush=True)
+        for kind, world in islice(
+            filter(None, (play((options.seed, number)) for number in count_from())), count
+        ):
+            grades[kind] += 1
+            probes += len(world.probes) - world.asked_at
+            if kind == "wrong":
+                print(f"{label} is wrong in world {world.seed}", file=sys.stderr)
+        shares = " | ".join(f"{grades[kind] / count:.1%}" for kind in ("exact", "partial", "none"))
+        wrong = f"{grades['wrong']} | {at_most(grades['wrong'], count):.2%}"
+        print(f"| {label} | {count:,} | {shares} | {wrong} | {probes / count:.0f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -5,8 +5,10 @@ Every trial has 64 versions, ends included, and a first bad version drawn at ran
 
 import argparse
 import random
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import exp, lgamma, log
 from statistics import fmean
 
 from orchestrator.model.finding import Verdict
@@ -76,6 +78,17 @@ ROWS = (
     unwarned_row(0.8, 0.2),
     Row(0.3, 0.3, "≤ 2% wrong", lambda score: score.wrong <= 0.02, flaky=True),
 )
+
+
+def at_most(wrong: int, trials: int) -> float:
+    """Return the highest rate that would give so few wrong answers one time in twenty (Clopper and Pearson's bound)."""
+
+    def chance(rate: float) -> float:
+        ways = (lgamma(trials + 1) - lgamma(k + 1) - lgamma(trials - k + 1) for k in range(wrong + 1))
+        return sum(exp(way + k * log(rate) + (trials - k) * log(1 - rate)) for k, way in enumerate(ways))
+
+    steps = 100_000
+    return bisect_left(range(1, steps), True, key=lambda step: chance(step / steps) < 0.05) / steps
 
 
 def trial(row: Row, dice: random.Random) -> Trial:

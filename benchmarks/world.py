@@ -8,7 +8,8 @@ from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import Future
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from orchestrator.model.events import Note
 from orchestrator.model.finding import Finding
 from orchestrator.model.lock import Distribution, Lock
 from orchestrator.model.machine import HostKind, Machine
+from orchestrator.model.normalise import normalise
 from orchestrator.model.observation import FailedBuild, Observation
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe, Result
@@ -38,7 +40,7 @@ from orchestrator.questions.bisect import bisect_question
 from orchestrator.questions.blame import blame_question
 from orchestrator.questions.bounds import start_for, which_bounds
 from orchestrator.questions.core.cells import frozen
-from orchestrator.questions.core.context import Context
+from orchestrator.questions.core.context import Context, WorldChanged, until_still
 from orchestrator.questions.core.finding import finding_of, publishing
 from orchestrator.questions.core.investigation import Investigation
 from orchestrator.questions.locate.releases import Search
@@ -84,6 +86,8 @@ class Bug:
     """It skips the test, and does not fail it."""
     builds: bool = False
     """It fails the package's build."""
+    clock: bool = False
+    """Its message ends with the time of the run."""
     line: int = 1
     function: str = "work"
     """The user's own line calls this function of the package, which raises the error if `on_stack`."""
@@ -105,12 +109,21 @@ class Bug:
             for change, before in ((self.renamed, self.function), (self.reworded, self.message))
         )
 
-    def error(self, releases: dict[str, int]) -> Signature:
+    def error(self, releases: dict[str, int], now: datetime) -> Signature:
         function, message = self.as_in(releases)
+        message += f" at {now:%Y-%m-%d %H:%M:%S}" * self.clock
         # A library's lines move with every release.
         inside = Frame(f"{self.package}.py", releases.get(self.package or "", 0), function, self.package)
         frames = (Frame("own.py", self.line, "test"), inside)
-        return Signature("exception", message, message, frames[: 1 + self.on_stack])
+        return Signature("exception", normalise(message), message, frames[: 1 + self.on_stack])
+
+
+@dataclass(frozen=True)
+class Outage:
+    """A bug that is there in every environment, for the runs with these numbers."""
+
+    bug: Bug
+    runs: range
 
 
 @dataclass
@@ -127,7 +140,13 @@ class World:
     slots: int = 1
     seed: object = 0
     guess: Guess = lambda indices, error, starts_with_a_pass: None
-    probes: dict[object, tuple[Probe, Observation]] = field(default_factory=dict)
+    outage: Outage | None = None
+    probes: dict[str, tuple[Probe, Observation]] = field(default_factory=dict)
+    """Every run so far. Each takes a second."""
+    store: dict[object, Probe] = field(default_factory=dict)
+    """The newest run for each key and repeat."""
+    asked_at: int = 0
+    """How many of the runs an earlier search made."""
     compare: Quantity | None = None
     shows: Callable[[dict[str, int], int], str] | None = None
     """What a passing run measures, from each package's release and from how many runs came before."""
@@ -136,13 +155,16 @@ class World:
     cancelled = False
     interruptible = nullcontext
 
+    def __post_init__(self) -> None:
+        self._dice = random.Random(repr((self.seed, "runs")))
+
     def blame(self, *, flaky: bool = False, expect: str | None = None) -> Finding:
         """Blame between the oldest and the newest release of everything."""
         case, context = self._case(expect), self._context(flaky)
         good = Cell(case, {"env": "good"}, frozen=self._oldest())
         return self._finding(
             context,
-            blame_question(context, Rebuilt.of(good), Rebuilt.of(Cell(case, {"env": "bad"}))).search(),
+            blame_question(context, Rebuilt.of(good), Rebuilt.of(Cell(case, {"env": "bad"}))).search,
         )
 
     def bisect(self, package: str, good: int | None = 0, bad: int | None = None, **options: Any) -> Finding:
@@ -151,7 +173,7 @@ class World:
         base = Cell(case, {}, frozen=self._oldest(self.follows))
         ends = (None if end is None else f"1.{end}" for end in (good, bad))
         context = self._context(search.flaky)
-        return self._finding(context, bisect_question(context, base, Span(package, *ends), search).search())
+        return self._finding(context, bisect_question(context, base, Span(package, *ends), search).search)
 
     def upgrade(self) -> Upgrade:
         """Upgrade from the oldest release of everything."""
@@ -166,7 +188,7 @@ class World:
         base, search = Cell(self._case(None), {}, frozen=self._oldest()), Search(**options)
         context = self._context(search.flaky)
         return self._finding(
-            context, pairs_question(context, base, [Requirement(first), Requirement(second)], search).search()
+            context, pairs_question(context, base, [Requirement(first), Requirement(second)], search).search
         )
 
     def bounds(self, *ranges: str, scan: bool = False) -> Finding:
@@ -180,7 +202,7 @@ class World:
                 yield from which_bounds(Companions(context, base, (), start.lock), start, needs, scan=scan)
             )
 
-        return self._finding(context, question())
+        return self._finding(context, question)
 
     def blame_revisions(self) -> Finding:
         """Blame between the first commit, locked to the oldest releases, and the last, locked to the newest."""
@@ -188,7 +210,7 @@ class World:
         commits = history.ids[0], history.ids[-1]
         sides = history.side(commits[0], "good"), history.side(commits[1], "bad")
         return self._finding(
-            context, blame_question(context, *sides, CodeOrPackages(history, commits, commits)).search()
+            context, blame_question(context, *sides, CodeOrPackages(history, commits, commits)).search
         )
 
     def night(self, axis: str | None = None) -> list[Finding]:
@@ -199,15 +221,15 @@ class World:
             then = Cell(case, {axis: "1.0"}, extra=self._oldest([axis, *self.follows]))
             now = then.at(axis, last)
         passed, failed = drive(self, self._context().run([Trial(then), Trial(now)], Phase.STORED))
-        findings = []
-        for question in questions_about(NewFailure(passed, failed)) if failed.probe.failure else ():
-            if found := drive(self, question(context := self._context())):
-                findings.append(finding_of(found, context.steps, "night"))
-        return findings
+        questions = questions_about(NewFailure(passed, failed)) if failed.probe.failure else ()
+        asked = (
+            self._finding(context := self._context(), partial(question, context)) for question in questions
+        )
+        return list(filter(None, asked))
 
     def failing(self, releases: dict[str, int]) -> set[str]:
-        """Return the checks that have a bug in these releases, whether or not a run would get to them."""
-        return {bug.check for bug in self.bugs if bug.is_in(releases)}
+        """Return the checks that have a bug in these releases, other than a flake, even if no run gets to them."""
+        return {bug.check for bug in self.bugs if bug.is_in(releases) and (bug.package or bug.rate == 1)}
 
     def _oldest(self, but: Collection[str] = ()) -> tuple[str, ...]:
         return tuple(f"{name}==1.0" for name in self.packages if name not in but and name != CODE)
@@ -220,12 +242,21 @@ class World:
         names = tuple(name for name in self.packages if name != CODE)
         return Case("world", Path(__file__).parent, requirements=names, expect=expect, compare=self.compare)
 
-    def _finding(self, context: Context, question: Planning[Investigation]) -> Finding:
-        return finding_of(drive(self, question), context.steps, "world")
+    def _finding(
+        self, context: Context, question: Callable[[], Planning[Investigation | None]]
+    ) -> Finding | None:
+        try:
+            found = drive(self, until_still(context, question))
+        except WorldChanged as change:
+            found = change.found
+        return found and finding_of(found, context.steps, "world")
 
     # The lab, as questions see it
 
     platforms = MACHINE.platforms
+
+    def now(self) -> datetime:
+        return NOW + timedelta(seconds=len(self.probes))
 
     def pythons(self) -> list[str]:
         return [PYTHON]
@@ -267,9 +298,7 @@ class World:
 
     def earlier(self, cell: Cell) -> list[Probe]:
         return [
-            probe
-            for probe, _ in self.probes.values()
-            if probe.launch.scope == cell.scope and not self.compare
+            probe for probe in self.store.values() if probe.launch.scope == cell.scope and not self.compare
         ]
 
     def each(self, work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
@@ -316,30 +345,35 @@ class World:
             return Plan(cell, launch, MACHINE, key, refusal=Result(Outcome.UNINSTALLABLE, reason="No wheel."))
         return Plan(cell, launch, MACHINE, key, Lock(PYTHON, "linux", files))
 
-    def stored(self, plan: Plan, repeat: int = 0) -> Probe | None:
-        return self.probes.get((plan.key, repeat), (None,))[0]
+    def stored(self, plan: Plan, repeat: int = 0, since: datetime | None = None) -> Probe | None:
+        probe = self.store.get((plan.key, repeat))
+        return probe if probe and probe.started >= (since or NOW) else None
 
-    def run(self, plan: Plan, repeat: int = 0, cancelled: object = None) -> Probe:
-        if not self.stored(plan, repeat):
-            seen = Observation(Outcome.UNINSTALLABLE, reason="No wheel.")
-            if plan.lock:
-                dice = random.Random(repr((self.seed, plan.key, repeat)))
-                releases = _numbers(plan.lock.versions)
-                seen = self._observe(releases, plan.cell.scope, dice)
-                if self.shows and seen.outcome is Outcome.PASS:
-                    seen = replace(seen, measurements=(Measurement(self.shows(releases, len(self.probes))),))
-            probe = Probe(
-                f"{len(self.probes):08}", "world", plan.cell.values, seen.outcome, NOW, seen.signature
-            )
-            probe = replace(probe, lock=plan.lock, launch=plan.launch, key=plan.key, repeat=repeat)
-            self.probes[plan.key, repeat] = probe, seen
-        return self.probes[plan.key, repeat][0]
+    def run(
+        self, plan: Plan, repeat: int = 0, cancelled: object = None, since: datetime | None = None
+    ) -> Probe:
+        if stored := self.stored(plan, repeat, since):
+            return stored
+        seen, number = Observation(Outcome.UNINSTALLABLE, reason="No wheel."), len(self.probes)
+        if plan.lock:
+            releases = _numbers(plan.lock.versions)
+            seen = self._observe(releases, plan.cell.scope, self._dice)
+            if self.shows and seen.outcome is Outcome.PASS:
+                seen = replace(seen, measurements=(Measurement(self.shows(releases, number)),))
+        made = {"lock": plan.lock, "launch": plan.launch, "key": plan.key, "repeat": repeat}
+        probe = Probe(
+            f"{number:08}", "world", plan.cell.values, seen.outcome, self.now(), seen.signature, **made
+        )
+        self.probes[probe.id], self.store[plan.key, repeat] = (probe, seen), probe
+        return probe
 
-    def probe(self, cell: Cell, repeat: int = 0, cancelled: object = None) -> Probe:
-        return self.run(self.plan(cell), repeat)
+    def probe(
+        self, cell: Cell, repeat: int = 0, cancelled: object = None, since: datetime | None = None
+    ) -> Probe:
+        return self.run(self.plan(cell), repeat, since=since)
 
     def observe(self, probe: Probe) -> Observation:
-        return self.probes[probe.key, probe.repeat][1]
+        return self.probes[probe.id][1]
 
     def submit(self, work: Callable[[], Any]) -> Future[Any]:
         future: Future[Any] = Future()
@@ -353,17 +387,21 @@ class World:
         """Nothing is downloaded."""
 
     def _observe(self, releases: dict[str, int], scope: Scope, dice: random.Random) -> Observation:
+        bugs = [bug for bug in self.bugs if bug.is_in(releases)]
+        if self.outage and len(self.probes) in self.outage.runs:
+            bugs.insert(0, self.outage.bug)
+
         def error(check: str, before: Iterable[str] = ()) -> Signature | None:
-            for bug in self.bugs:
-                reached = bug.check == check and bug.is_in(releases) and bug.after in (None, *before)
+            for bug in bugs:
+                reached = bug.check == check and bug.after in (None, *before)
                 if reached and not (bug.skips or bug.builds) and dice.random() < bug.rate:
-                    return bug.error(releases)
+                    return bug.error(releases, self.now())
             return None
 
-        for bug in (bug for bug in self.bugs if bug.builds and bug.is_in(releases)):
-            build = FailedBuild(bug.package, f"1.{releases[bug.package]}", bug.error(releases))
+        for bug in (bug for bug in bugs if bug.builds):
+            build = FailedBuild(bug.package, f"1.{releases[bug.package]}", bug.error(releases, self.now()))
             return Observation(Outcome.UNINSTALLABLE, failed_build=build)
-        skipped = {bug.check for bug in self.bugs if bug.skips and bug.is_in(releases)}
+        skipped = {bug.check for bug in bugs if bug.skips}
         if SCRIPT in skipped:
             return Observation(Outcome.SKIP)
         if self.tests == [SCRIPT]:

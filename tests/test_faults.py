@@ -76,7 +76,8 @@ def test_a_killed_command_resumes_to_the_same_answer(firstbad, files, tmp_path, 
     assert is_right(name, done)
     assert {probe["outcome"] for probe in done["probes"]} == {"pass", "fail"}
     with Store() as store:
-        assert not finished & {(one.key, one.repeat) for one in (store.probe(p["id"]) for p in done.fresh)}
+        again = [store.probe(probe["id"]) for probe in (done.fresh if name == "run" else done.searched)]
+        assert not finished & {(probe.key, probe.repeat) for probe in again}
 
 
 @pytest.mark.slow

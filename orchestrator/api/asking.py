@@ -16,7 +16,7 @@ from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe
 from orchestrator.model.quantity import Measurement, Quantity
 from orchestrator.model.trial import Phase, Planning, Trial
-from orchestrator.questions.core.context import Context
+from orchestrator.questions.core.context import Context, WorldChanged, until_still
 from orchestrator.questions.core.ends import lacks_a_module
 from orchestrator.questions.core.finding import finding_of, publishing
 from orchestrator.questions.core.investigation import Cause, Investigation
@@ -125,7 +125,9 @@ def answer(request: Request[Investigation], settings: Settings | None) -> Answer
     """Prepare the question, drive its search, and store what it finds."""
     with opened(request, settings) as (job, question):
         try:
-            found = job.drive(question.search())
+            found = job.drive(until_still(job.context, question.search))
+        except WorldChanged as change:
+            found = change.found
         except Cancelled:
             return job.so_far(request.base.case.name)
         return job.stored(found)

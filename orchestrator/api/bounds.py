@@ -10,6 +10,7 @@ from orchestrator.api.writing.narrowing import RangeEdit, locks_of
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput, Cancelled, Trouble
 from orchestrator.questions.bounds import Bounded, declared_bounds
+from orchestrator.questions.core.context import WorldChanged, until_still
 from orchestrator.questions.core.pipeline import Question
 from orchestrator.questions.sides.locks import freeze_of, on_its_python
 from orchestrator.runner.settings import Settings
@@ -47,7 +48,9 @@ def bounds(
     )
     with opened(request, settings) as (job, question):
         try:
-            found = job.drive(question.search())
+            found = job.drive(until_still(job.context, question.search))
+        except WorldChanged as change:
+            return Bounds(**vars(job.stored(change.found)))
         except Cancelled:
             return Bounds(**vars(job.so_far(request.base.case.name)))
         answer = job.stored(found.investigation)

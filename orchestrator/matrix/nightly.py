@@ -14,7 +14,7 @@ from orchestrator.model.finding import Finding
 from orchestrator.model.probe import Probe
 from orchestrator.model.run import Entry, Run
 from orchestrator.model.trial import Phase, Planning, TrialResult
-from orchestrator.questions.core.context import Context
+from orchestrator.questions.core.context import Context, WorldChanged, until_still
 from orchestrator.questions.core.finding import finding_of, publishing
 from orchestrator.questions.core.investigation import Investigation
 from orchestrator.questions.core.messages import Message
@@ -99,7 +99,11 @@ def _explain(runner: Runner, run: Run, cell: Cell, start: _Start) -> None:
         context = publishing(
             Context(HostLab(runner, machine), runner.tell), runner.settle, identifier, **asker
         )
-        if found := drive(runner, question(context)):
+        try:
+            found = drive(runner, until_still(context, lambda: question(context)))
+        except WorldChanged as change:
+            found = change.found
+        if found:
             if passed.probe.kind != failed.probe.kind and not found.lead.answered:
                 found = found.noted(Message.OTHER_HOST(passed=passed.probe.kind, failed=failed.probe.kind))
             runner.settle(finding_of(found, context.steps, identifier, **asker))

@@ -5,6 +5,7 @@ Whole numbers, names and quoted text stay: they are what tells one shape, attrib
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 
 from orchestrator.model.plain import digest
 
@@ -121,6 +122,7 @@ _RULES: tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...] = (
 _COMPILED = tuple((re.compile(pattern), replacement) for pattern, replacement in _RULES)
 
 
+@lru_cache(maxsize=1024)
 def normalise(message: str) -> str:
     """Return one line that is the same for each occurrence of a failure."""
     text = message[:_READ].strip()

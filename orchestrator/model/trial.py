@@ -6,6 +6,7 @@ and returns its answer. It runs nothing itself, so one question calls another wi
 
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
@@ -74,10 +75,19 @@ class Trial:
     """An interpreter of the user's to run with, in place of building an environment."""
     replay: Probe | None = None
     """An earlier probe whose files and lock are run afresh, in place of the cell's."""
+    since: datetime | None = None
+    """No run that started before this will do. The new one takes its place in the store."""
 
     @cached_property
     def _identity(self) -> object:
-        return self.cell, self.repeat, self.scopes[0], self.existing, self.replay and self.replay.id
+        return (
+            self.cell,
+            self.repeat,
+            self.scopes[0],
+            self.existing,
+            self.replay and self.replay.id,
+            self.since,
+        )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Trial) and self._identity == other._identity

@@ -46,7 +46,7 @@ from orchestrator.questions.locate.releases import (
 )
 from orchestrator.questions.sides.rebuild import Rebuilt
 from orchestrator.search.plan import Ask, Reason
-from orchestrator.search.repeats import tries
+from orchestrator.search.repeats import SHORT_PROOF
 from orchestrator.spec.dates import read_date
 from orchestrator.spec.values import axis_name, axis_value
 from orchestrator.system import inherit
@@ -367,8 +367,11 @@ def _with_variants(
         (result,) = yield from context.run([Trial(cell)], Phase.VARIANTS)
         symptom = next(iter(expected_symptoms(result.observation, cell.case.expect)), Symptom())
         mark = context.record(value, result, symptom, Phase.VARIANTS)
-        inquiry = Inquiry(context, any_failure(expect=cell.case.expect), phase=Phase.VARIANTS)
-        if mark is Mark.BAD and (yield from inquiry.confirm([(value, cell, Mark.BAD)], tries(flaky=False))):
+        inquiry = Inquiry(
+            context, any_failure(expect=cell.case.expect), phase=Phase.VARIANTS, one_pass_will_do=True
+        )
+        claims = [(value, cell, Mark.BAD), (value, passed.cell, Mark.GOOD)]
+        if mark is Mark.BAD and (yield from inquiry.confirm(claims, SHORT_PROOF)):
             flags = [
                 *(f"--env {name}" for name in variables),
                 *(f"--wheel {file}" for file in wheels.values()),

@@ -16,7 +16,7 @@ from orchestrator.model.errors import BadInput, Trouble, nearest
 from orchestrator.model.events import Note
 from orchestrator.model.finding import Bound, Mark, Tested, Verdict
 from orchestrator.model.observation import Symptom, any_failure
-from orchestrator.model.oracle import judge, unproven_checks
+from orchestrator.model.oracle import judge, symptoms_of, unproven_checks
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.phrases import listed
 from orchestrator.model.requirement import name_of, split_extras
@@ -27,9 +27,10 @@ from orchestrator.questions.core.cells import releases_in
 from orchestrator.questions.core.context import Context, Inquiry
 from orchestrator.questions.core.investigation import Cause, Investigation
 from orchestrator.questions.core.messages import Message, shown
-from orchestrator.questions.pinning import Pinning, fewest_pins, inquiry_since
+from orchestrator.questions.pinning import Pinning, fewest_pins, inquiry_since, proved
 from orchestrator.questions.sides.companions import Companions, applies, passing_start
 from orchestrator.search.boundary import next_towards_edge
+from orchestrator.search.repeats import AGREEING_RUNS
 from orchestrator.spec import declared
 from orchestrator.spec.own_project import OwnProject
 from orchestrator.spec.requirements import package_name, remote_requirement
@@ -272,11 +273,10 @@ class _Search:
         python = min(pythons, key=Version)
         cell = replace(companions.on(python).at("env", "lowest"), prefer=prefer | floors)
         judged = yield from self._run("all the lowest", cell, Phase.LOWEST)
-        if (
-            judged.mark is not Mark.BAD
-            or not judged.result
-            or not (control := (yield from self._control(python)))
-        ):
+        control = (yield from self._control(python)) if judged.mark is Mark.BAD else None
+        if control:
+            judged = yield from self._proved("all the lowest", judged, control)
+        if not (control and judged.result and judged.mark is Mark.BAD):
             return Lowest(floors, judged)
         # Its blame is a means to the pins, and no answer of its own.
         quiet = replace(self._context, keep=lambda so_far: None)
@@ -284,7 +284,7 @@ class _Search:
         return Lowest(floors, judged, pinned.pins if pinned.passing else None)
 
     def _to_the_edge(self, found: Range, row: Sequence[str]) -> Planning[None]:
-        judged, confirmed = found.judged, set[str]()
+        judged, confirmed, repeated = found.judged, set[str](), set[str]()
         while True:
             marks = {at: judged[value].mark for at, value in enumerate(row) if value in judged}
             if (at := next_towards_edge(len(row), marks)) is not None:
@@ -300,21 +300,45 @@ class _Search:
                 (value for value in (*beyond[:1], *claimed[:1], *inside) if value not in confirmed), None
             )
             if not value:
-                return
+                # The rest are only listed. Runs have passed since they failed, so no outage explains a second failure.
+                if not (
+                    value := next((value for value in failing if value not in confirmed | repeated), None)
+                ):
+                    return
+                repeated.add(value)
+                yield from self._repeat(found, value)
+                continue
             confirmed.add(value)
             nearest_good = min(
                 (at for at, mark in marks.items() if mark is Mark.GOOD),
                 key=lambda at: abs(at - row.index(value)),
             )
             yield from self._judge_beside(found, value, row[nearest_good])
-            if judged[value].mark is Mark.GOOD or not (first := judged[value].result):
-                continue
-            inquiry = Inquiry(self._context, judged[value].symptom)
-            again = yield from inquiry.try_for(
-                Mark.GOOD, f"{found.need.name} {value}", first.cell, Phase.BOUNDS
+            if judged[value].mark is Mark.BAD and (passing := judged[row[nearest_good]].result):
+                judged[value] = yield from self._proved(f"{found.need.name} {value}", judged[value], passing)
+
+    def _proved(self, label: str, judged: Judged, passing: TrialResult) -> Planning[Judged]:
+        assert judged.result
+        inquiry = Inquiry(self._context, judged.symptom)
+        if not (result := (yield from proved(inquiry, label, judged.result, passing))):
+            return replace(judged, mark=Mark.UNKNOWN, is_flaky=True)
+        return (
+            Judged(Mark.GOOD, result, is_flaky=True)
+            if inquiry.passes(result)
+            else replace(judged, result=result)
+        )
+
+    def _repeat(self, found: Range, value: str) -> Planning[None]:
+        judged = found.judged[value]
+        assert judged.result
+        inquiry = Inquiry(self._context, judged.symptom)
+        for repeat in range(1, AGREEING_RUNS):
+            again = yield from inquiry.run(
+                f"{found.need.name} {value}", judged.result.cell, Phase.CONFIRM, repeat
             )
             if inquiry.passes(again):
-                judged[value] = Judged(Mark.GOOD, again, is_flaky=True)
+                found.judged[value] = Judged(Mark.GOOD, again, is_flaky=True)
+                return
 
     def _judge(self, found: Range, value: str) -> Planning[None]:
         """A release passes if it does in any fair environment, and fails only if it is itself the change."""
@@ -329,7 +353,10 @@ class _Search:
             if judged.mark is Mark.GOOD:
                 verdict = replace(judged, needed_era=verdict.mark is Mark.BAD)
                 break
-            if not verdict.result or (judged.mark is Mark.BAD and verdict.mark is not Mark.BAD):
+            is_worse = (
+                judged.mark is Mark.BAD and verdict.mark is not Mark.BAD and not _clears(verdict, judged)
+            )
+            if not verdict.result or is_worse or _clears(judged, verdict):
                 verdict = judged
         found.judged[value] = verdict
 
@@ -343,7 +370,7 @@ class _Search:
         if not (lock and fits(lock.python, self._context.lab.platforms)):
             return
         judged = yield from self._run(f"{name} {value}", cell, Phase.BOUNDS)
-        if judged.mark is not Mark.UNKNOWN:
+        if judged.mark is not Mark.UNKNOWN or _clears(judged, found.judged[value]):
             found.judged[value] = replace(judged, needed_era=judged.mark is Mark.GOOD)
 
     def _run(self, label: str, cell: Cell, phase: Phase) -> Planning[Judged]:
@@ -368,6 +395,16 @@ class _Search:
         )
         result = yield from inquiry.run("another Python", cell, Phase.ENDS)
         return result if inquiry.passes(result) else None
+
+
+def _clears(unknown: Judged, failing: Judged) -> bool:
+    """Return whether a run that proves nothing as a whole has passed all that another run of its release failed."""
+    if not (unknown.result and failing.result and (unknown.mark, failing.mark) == (Mark.UNKNOWN, Mark.BAD)):
+        return False
+    marks = (
+        judge(symptom, unknown.result.observation).mark for symptom in symptoms_of(failing.result.observation)
+    )
+    return all(mark is Mark.GOOD for mark in marks)
 
 
 def _investigation(
@@ -443,6 +480,8 @@ def _tested(version: str, judged: Judged, usual: str) -> Tested:
         needs += ["with companions of its own time"] if judged.needed_era else []
         needs += ["on a second run, after a failure"] if judged.is_flaky else []
         text = ", ".join(needs)
+    elif judged.is_flaky:
+        text = Message.DIFFERENT_RESULTS().text
     elif judged.mark is Mark.UNKNOWN and judged.symptom.baseline:
         text = text or shown(judged.symptom, judged.result.observation)
     elif judged.mark is Mark.UNKNOWN:

@@ -20,7 +20,7 @@ from orchestrator.model.versions import as_version, minor_of
 from orchestrator.questions.bisect import along_axis
 from orchestrator.questions.blame import between_environments
 from orchestrator.questions.core.cells import frozen
-from orchestrator.questions.core.context import Context, Inquiry, until_consistent
+from orchestrator.questions.core.context import Context, Inquiry
 from orchestrator.questions.core.ends import run_ends
 from orchestrator.questions.core.investigation import Bisection, Cause, Commits, Investigation, Traced
 from orchestrator.questions.core.lab import Lab
@@ -118,9 +118,6 @@ def _own_change(
     old, new = ((commit or "").removesuffix("-dirty") for commit in failure.commits)
     span = f"{old}..{new}" if old and new and old != new else None
     cause = Cause(tuple(symptoms), Verdict.INCONCLUSIVE, good=passed, bad=first, commits=Commits(commit=span))
-    inquiry = Inquiry(context, lead, scope, phase=Phase.PROJECT)
-    if not (yield from until_consistent(partial(inquiry.confirm, [(_TODAYS_PROJECT, first.cell, Mark.BAD)]))):
-        return replace(cause, reason=Message.DIFFERENT_RESULTS())
     earlier = Mark.UNKNOWN
     if context.lab.has_files_of(passed.probe):
         (result,) = yield from context.run(
@@ -131,15 +128,22 @@ def _own_change(
         return replace(
             cause, result=Verdict.NO_GOOD_VERSION, reason=Message.EARLIER_PROJECT_FAILS(), commits=None
         )
-    notes = [Message.PROJECT_DID_IT()]
     if earlier is Mark.UNKNOWN:
         moved = {move.name for move in moves(passed.lock, first.lock)}
-        if first.probe.kind != passed.probe.kind or moved & {"python", "image"}:
-            return replace(cause, reason=Message.PROJECT_OR_HOST())
-        notes.append(Message.EARLIER_PROJECT_NOT_RUN())
+        is_elsewhere = first.probe.kind != passed.probe.kind or moved & {"python", "image"}
+        return replace(
+            cause, reason=Message.PROJECT_OR_HOST() if is_elsewhere else Message.EARLIER_PROJECT_NOT_RUN()
+        )
+    inquiry = Inquiry(context, lead, scope, phase=Phase.PROJECT, replay=passed.probe, one_pass_will_do=True)
+    claims = [(_TODAYS_PROJECT, first.cell, Mark.BAD), ("earlier project", first.cell, Mark.GOOD)]
+    if not (yield from inquiry.confirm(claims)):
+        return replace(cause, reason=Message.DIFFERENT_RESULTS())
     culprit = Culprit(PROJECT, *failure.commits) if span else Culprit(PROJECT, "last pass", "now")
     return replace(
-        cause, result=Verdict.RANGE, culprits=(Traced(culprit, None, (passed, first)),), notes=tuple(notes)
+        cause,
+        result=Verdict.RANGE,
+        culprits=(Traced(culprit, None, (passed, first)),),
+        notes=(Message.PROJECT_DID_IT(),),
     )
 
 

@@ -19,17 +19,16 @@ from orchestrator.model.oracle import Doubt, judge, symptoms_of
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.specifiers import pin, specifier
 from orchestrator.model.trial import Phase, Planning, Trial, TrialResult
-from orchestrator.questions.core.context import Context
+from orchestrator.questions.core.context import Context, Inquiry, Mode
 from orchestrator.questions.core.ends import with_python
 from orchestrator.questions.core.investigation import Cause, Investigation, Strip, Workaround
 from orchestrator.questions.core.lab import Lab
 from orchestrator.questions.core.messages import Message, shown
 from orchestrator.questions.core.pipeline import Question
 from orchestrator.questions.locate.line import HEAVY
-from orchestrator.questions.locate.mix_search import VERY_SURE
 from orchestrator.questions.locate.releases import Search
 from orchestrator.search.frontier import Grid, Point
-from orchestrator.search.plan import SURE
+from orchestrator.search.plan import SURE, SURE_OF_NONE
 from orchestrator.search.repeats import AGREEING_RUNS, FLAKY_TRIES, tries
 
 MOST_PAIRS = 20_000
@@ -92,7 +91,25 @@ def pairs_question(
 def which_pairs(context: Context, pairs: Pairs, *, scan: bool = False) -> Planning[Investigation]:
     mapped = _Map(pairs)
     yield from _Mapper(context, mapped).run(scan=scan)
+    yield from _prove(context, mapped)
     return _investigation(context, mapped)
+
+
+def _prove(context: Context, mapped: "_Map") -> Planning[None]:
+    """Run the nearest passing and failing pair of each failure by turns. If they do not differ, there is no map."""
+    for lead, *_ in () if mapped.contradicted else _grouped(mapped)[0]:
+        symptom = mapped.symptoms[lead]
+        good, bad = _nearest_points({point: marks[lead] for point, marks in mapped.marks.items()})
+        if not (good and bad):
+            continue
+        claims = [
+            (mapped.pairs.name(point), mapped.pairs.cell(point), mark)
+            for point, mark in ((good, Mark.GOOD), (bad, Mark.BAD))
+        ]
+        inquiry = Inquiry(context, symptom, one_pass_will_do=context.mode(symptom.check) is not Mode.NOISY)
+        if not (yield from inquiry.confirm(claims)):
+            mapped.contradicted = bad
+            return
 
 
 def _axis(lab: Lab, base: Cell, wanted: Requirement, options: Search) -> Axis:
@@ -239,6 +256,9 @@ class _Mapper:
             ]
             if again.probe.outcome.measured and failing[0] != failing[1]:
                 mapped.contradicted = point
+                yield from Inquiry(self._context, any_failure(mapped.runs[point][0].observation)).control(
+                    again
+                )
 
     def _weigh(self) -> list[Point]:
         """Mark each pair of a flaky case by all its runs, and return those that need another."""
@@ -260,13 +280,13 @@ class _Mapper:
             judged = [point for point, counts in tally.items() if counts[Mark.BAD] or counts[Mark.GOOD]]
             fails, passes = ([tally[point][mark] for point in judged] for mark in (Mark.BAD, Mark.GOOD))
             chances, all_alike = which_are_bad(fails, passes)
-            if all_alike >= SURE and any(passes):
+            if all_alike >= SURE_OF_NONE and any(passes):
                 mapped.flakes.add(place)
             for point, chance in zip(judged, chances, strict=True):
                 sure = max(chance, 1 - chance) * (1 - all_alike)
-                if all_alike >= SURE:
+                if all_alike >= SURE_OF_NONE:
                     mapped.marks[point][place] = Mark.GOOD if any(passes) else Mark.BAD
-                elif sure >= VERY_SURE:
+                elif sure >= SURE:
                     mapped.marks[point][place] = Mark.BAD if chance > 0.5 else Mark.GOOD
                     mapped.confidence *= sure
                 else:
@@ -325,9 +345,13 @@ def _investigation(context: Context, mapped: _Map) -> Investigation:
     groups, old = _grouped(mapped)
     leads = [group[0] for group in groups]
     main = mapped.symptoms[leads[0]] if leads else any_failure()
+    proofs = list(context.steps)
+    context.steps.clear()
     for point, runs in mapped.runs.items():
         for run in runs:
             context.record(pairs.name(point), run, main, run.phase)
+    for step in proofs:
+        context.record(step.label, step.result, main, step.phase)
     marks = {point: marks[leads[0]] for point, marks in mapped.marks.items()} if leads else {}
     result, reason = _verdict(mapped, leads, set(marks.values()))
     good, bad = _nearest_pair(mapped, main, marks)
@@ -415,6 +439,11 @@ def _nearest_pair(
         runs = mapped.runs[point]
         return next((run for run in runs if judge(symptom, run.observation).mark is marks[point]), runs[0])
 
+    good, bad = _nearest_points(marks)
+    return showing(good) if good else None, showing(bad) if bad else None
+
+
+def _nearest_points(marks: Mapping[Point, Mark]) -> tuple[Point | None, Point | None]:
     good, bad = (
         [point for point, mark in marks.items() if mark is wanted] for wanted in (Mark.GOOD, Mark.BAD)
     )
@@ -424,8 +453,8 @@ def _nearest_pair(
         for fails in bad
     )
     if closest := min(apart, default=None):
-        return showing(closest[2]), showing(closest[1])
-    return None, showing(bad[0]) if bad else None
+        return closest[2], closest[1]
+    return None, bad[0] if bad else None
 
 
 def _verdict(mapped: _Map, leads: Sequence[int], marks: set[Mark]) -> tuple[Verdict, Note | None]:

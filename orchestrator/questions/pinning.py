@@ -10,8 +10,10 @@ from functools import cached_property
 
 from orchestrator.model.cell import Cell
 from orchestrator.model.checks import Scope
+from orchestrator.model.finding import Mark
 from orchestrator.model.lock import Lock
 from orchestrator.model.observation import any_failure
+from orchestrator.model.oracle import build_symptom, judge, symptoms_of
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.trial import Phase, Planning, TrialResult
 from orchestrator.questions.blame import between_environments
@@ -22,6 +24,7 @@ from orchestrator.questions.core.messages import Message
 from orchestrator.questions.core.workaround import put_back
 from orchestrator.questions.locate.builds import pin_of
 from orchestrator.questions.sides.rebuild import Rebuilt
+from orchestrator.search.repeats import PROOF
 
 
 @dataclass(frozen=True)
@@ -53,10 +56,15 @@ class Pinning:
         resolved = self.context.lab.resolve(self.cell(pins))
         return resolved.lock is not None and not resolved.refusal and self.fits(resolved.lock)
 
-    def passing(self, pins: Mapping[str, str]) -> Planning[TrialResult | None]:
+    def passing(
+        self, pins: Mapping[str, str], beside: TrialResult | None = None
+    ) -> Planning[TrialResult | None]:
+        """Return a run with these pins, if it passes. A failure has to be proved `beside` a run that passed."""
         if not self.resolves(pins):
             return None
         result = yield from self.inquiry.run(label_of(pins), self.cell(pins), Phase.WAY_OUT)
+        if beside and self.inquiry.mark(result) is Mark.BAD:
+            result = (yield from proved(self.inquiry, label_of(pins), result, beside)) or result
         return result if self.inquiry.passes(result) else None
 
 
@@ -72,6 +80,42 @@ class Pinned:
 def inquiry_since(context: Context, baseline: TrialResult, whole: Scope) -> Inquiry:
     """Return an inquiry in which a run is good only if it passes all that the baseline did."""
     return Inquiry(context, any_failure(baseline.observation, baseline.cell.case.expect), whole)
+
+
+def proved(
+    inquiry: Inquiry, label: str, failing: TrialResult, passing: TrialResult
+) -> Planning[TrialResult | None]:
+    """Run a cell that has failed by turns with one that passes, for an inquiry about any failure.
+
+    Return a run of it that passes after all, or one whose failure is proved, or else None.
+    """
+    context, seen = inquiry.context, failing.observation
+    build, claims = (
+        build_symptom(seen),
+        [(label, failing.cell, Mark.BAD), ("control", passing.cell, Mark.GOOD)],
+    )
+    shown = [build] if build else symptoms_of(seen, failing.cell.case.expect)
+    new = [symptom for symptom in shown if judge(symptom, passing.observation).mark is Mark.GOOD]
+    # One test is quicker to run, and the whole suite decides if that one does not fail again.
+    for symptom in (*new[:1], inquiry.symptom):
+        assert symptom
+        only = (symptom.check,) if symptom.check else ()
+        about = Inquiry(context, symptom, inquiry.whole, only, one_pass_will_do=True)
+        is_flaky = any(
+            {Mark.GOOD, Mark.BAD} <= set(map(about.mark, runs.values()))
+            for runs in context.by_environment.values()
+        )
+        holds = yield from about.confirm(claims, PROOF * (2 if is_flaky else 1))
+        runs = [run for run in about.results if run.cell == failing.cell and run.is_whole]
+        if passed := next(filter(inquiry.passes, runs), None):
+            return passed
+        if holds:
+            return (
+                failing
+                if new and symptom is new[0]
+                else next(run for run in runs if about.mark(run) is Mark.BAD)
+            )
+    return None
 
 
 def label_of(pins: Mapping[str, str]) -> str:
@@ -110,6 +154,6 @@ def fewest_pins(pinning: Pinning, unpinned: TrialResult) -> Planning[Pinned]:
         pins = as_before(needed)
     for name in [name for name in pins if name not in culprits] if result else ():
         fewer = {other: version for other, version in pins.items() if other != name}
-        if also := (yield from pinning.passing(fewer)):
+        if also := (yield from pinning.passing(fewer, beside=result)):
             pins, result = fewer, also
     return Pinned(pins, result, blame)

@@ -18,7 +18,7 @@ from orchestrator.model.oracle import Doubt, judge
 from orchestrator.model.requirement import SNAPSHOT
 from orchestrator.model.trial import Phase, Planning, TrialResult, whole_trial
 from orchestrator.questions.blame import between_environments
-from orchestrator.questions.core.context import Context, Inquiry, until_consistent
+from orchestrator.questions.core.context import Context, Inquiry, Mode, until_consistent
 from orchestrator.questions.core.ends import run_ends
 from orchestrator.questions.core.investigation import Cause, Ends, Investigation, Traced, Workaround
 from orchestrator.questions.core.messages import Message
@@ -26,6 +26,7 @@ from orchestrator.questions.core.pipeline import find_causes
 from orchestrator.questions.locate.commits import ABOUT_BRANCHES, CommitRange, PackageRepository
 from orchestrator.questions.locate.releases import AS_GIVEN
 from orchestrator.questions.sides.rebuild import Reading, Rebuilt
+from orchestrator.search.repeats import PROOF
 
 _Crossed = Sequence[tuple[Symptom, Mark, Mark]]
 """Each symptom, with its mark for the new code on the old packages, and for the old code on the new ones."""
@@ -103,6 +104,8 @@ class CodeOrPackages:
                 causes = yield from self._which_commits(context, ends, symptoms, lock)
                 context.finish_part(Investigation(found.case, tuple(causes), ends=ends))
                 code += causes
+        # Each crossing ran once, which says nothing about a check that comes and goes.
+        marks = [crossed for crossed in marks if context.modes.get(crossed[0].check) is not Mode.NOISY]
         notes = (*_crossings(marks), *good.assumptions(good.cell), *bad.assumptions(bad.cell))
         return _joined(replace(found, ends=ends, notes=(*notes, *found.notes)), code)
 
@@ -140,34 +143,47 @@ class CodeOrPackages:
             [whole_trial(history.at(commit), ends.whole) for commit in (good, tip)], Phase.COMMITS
         )
 
-        def unsearched(some: Sequence[Symptom], note: Note | None = None) -> Cause:
-            """Blame the code as a whole, if the old has passed and the new has failed with one set of packages."""
-            if lock and all(_mark(symptom, first) is Mark.GOOD for symptom in some):
+        newest = last.cell if self.commits[1] else ends.bad.cell
+        if not self.commits[1] and history.packages is not None:
+            newest = revisions.mixed(revisions.code(None, "work tree"), history.packages, "work tree")
+
+        def differ(symptom: Symptom, before: TrialResult, after: Cell) -> Planning[TrialResult | None]:
+            """Return a failing run of the later code, if fresh runs show that only that fails."""
+            if _mark(symptom, before) is not Mark.GOOD:
+                return None
+            inquiry = Inquiry(context, symptom, ends.whole, (symptom.check,) if symptom.check else ())
+            claims = [
+                (before.cell.values["env"], before.cell, Mark.GOOD),
+                (after.values["env"], after, Mark.BAD),
+            ]
+            # Nothing has weighed how flaky it is, so even a flaky check gets the full proof.
+            if not (yield from until_consistent(partial(inquiry.confirm, claims, PROOF))):
+                return None
+            return next(run for run in inquiry.results if inquiry.mark(run) is Mark.BAD)
+
+        def unsearched(some: Sequence[Symptom], note: Note | None = None) -> Planning[Cause]:
+            """Blame the code as a whole, if the old passes and the new fails with one set of packages."""
+            passed = all(_mark(symptom, first) is Mark.GOOD for symptom in some)
+            if lock and passed and (yield from differ(some[0], first, newest)):
                 traced = Traced(span, None, (first, ends.bad))
                 return Cause(tuple(some), Verdict.RANGE, culprits=(traced,), notes=(note,) if note else ())
-            return Cause(tuple(some), Verdict.INCONCLUSIVE, note or Message.NEVER_PASSED())
+            reason = Message.DIFFERENT_RESULTS() if lock and passed else Message.NEVER_PASSED()
+            return Cause(tuple(some), Verdict.INCONCLUSIVE, note or reason)
 
         causes = []
         if uncommitted := [
             symptom for symptom in symptoms if not self.commits[1] and _mark(symptom, last) is not Mark.BAD
         ]:
-            inquiry, tree = Inquiry(context, uncommitted[0], ends.whole), ends.bad.cell
-            if history.packages is not None:
-                tree = revisions.mixed(revisions.code(None, "work tree"), history.packages, "work tree")
-            if (
-                yield from until_consistent(
-                    partial(inquiry.confirm, [("HEAD", last.cell, Mark.GOOD), ("work tree", tree, Mark.BAD)])
-                )
-            ):
-                traced = Traced(replace(span, first_bad=UNCOMMITTED), None, (last, inquiry.results[-1]))
+            if failing := (yield from differ(uncommitted[0], last, newest)):
+                traced = Traced(replace(span, first_bad=UNCOMMITTED), None, (last, failing))
                 causes.append(Cause(tuple(uncommitted), Verdict.FOUND, culprits=(traced,)))
             else:
-                causes.append(unsearched(uncommitted))
+                causes.append((yield from unsearched(uncommitted)))
         if not (left := [symptom for symptom in symptoms if symptom not in uncommitted]):
             return causes
         if clone.fork(good, tip) in (None, tip):
             message = Message.HISTORY_SHALLOW if revisions.is_shallow else Message.NOT_AN_ANCESTOR
-            return [*causes, unsearched(left, message(good=good, tip=tip, cure=DEEPEN))]
+            return [*causes, (yield from unsearched(left, message(good=good, tip=tip, cure=DEEPEN)))]
         others = frozenset(last.observation.failures.keys() - {symptom.check for symptom in left})
         commits = _OwnCommits(history, revisions.base, AS_GIVEN, good, tip, span)
         for cause in (
@@ -182,7 +198,7 @@ class CodeOrPackages:
             )
         explained = {symptom.check for cause in causes for symptom in cause.symptoms}
         rest = [symptom for symptom in left if symptom.check not in explained]
-        return [*causes, unsearched(rest)] if rest else causes
+        return [*causes, (yield from unsearched(rest))] if rest else causes
 
 
 def _which_packages(

@@ -29,10 +29,10 @@ from orchestrator.model.trial import Phase, Planning, Trial, TrialResult
 from orchestrator.model.upgrade import HeldBack, Upgrade
 from orchestrator.model.versions import as_version
 from orchestrator.questions.core.cells import releases_in
-from orchestrator.questions.core.context import Context, Inquiry
+from orchestrator.questions.core.context import Context, Inquiry, WorldChanged, until_still
 from orchestrator.questions.core.investigation import Cause, Investigation
 from orchestrator.questions.core.messages import Message, shown
-from orchestrator.questions.pinning import Pinning, fewest_pins, label_of
+from orchestrator.questions.pinning import Pinning, fewest_pins, label_of, proved
 
 if TYPE_CHECKING:
     from orchestrator.questions.core.comparer import Comparer
@@ -82,6 +82,18 @@ def newest_passing(
 ) -> Planning[tuple[Upgrade, Investigation | None]]:
     """Return the upgrade, and the blame of the newest versions if they fail."""
     case = locked.case
+    command = shlex.join([*filter(None, [case.script]), *case.command])
+    upgrade = Upgrade(case.name, command, case.python or "", tuple(files))
+    try:
+        return (yield from until_still(context, lambda: _newest_passing(context, locked, lock_file, upgrade)))
+    except WorldChanged as change:
+        return replace(upgrade, reason=str(change.found.lead.reason), incomplete=True), change.found
+
+
+def _newest_passing(
+    context: Context, locked: Cell, lock_file: LockFile, upgrade: Upgrade
+) -> Planning[tuple[Upgrade, Investigation | None]]:
+    case = locked.case
     comparer = None
     if case.compare:
         from orchestrator.questions.core.comparer import comparer_for  # It imports numpy.
@@ -90,9 +102,8 @@ def newest_passing(
     as_it_is = Inquiry(context, any_failure())
     before = yield from as_it_is.try_for(Mark.GOOD, "locked", locked, Phase.ENDS)
     if before.probe.outcome in (Outcome.FAIL, Outcome.UNINSTALLABLE):
-        raise BadInput(_failing_already(before, files))
-    command = shlex.join([*filter(None, [case.script]), *case.command])
-    upgrade = Upgrade(case.name, command, before.probe.lock.python if before.probe.lock else "", tuple(files))
+        raise BadInput(_failing_already(before, upgrade.files))
+    upgrade = replace(upgrade, python=before.probe.lock.python if before.probe.lock else "")
     if not as_it_is.passes(before):
         return _without_a_set(upgrade, "The lock", as_it_is, before), None
     pinning = Pinning(context, lock_file.newest(before.lock), before, lock_file.fits)
@@ -107,7 +118,10 @@ def newest_passing(
         return replace(
             upgrade, reason=reason.strip(), incomplete=bool(blame and blame.lead.incomplete)
         ), blame
-    final = yield from pinning.inquiry.try_for(Mark.GOOD, "final", lock_file.as_written(best), Phase.ENDS)
+    # What is written has to pass today, and not only in the store.
+    today = replace(pinning.inquiry, since=context.fresh)
+    final = yield from today.try_for(Mark.GOOD, "final", lock_file.as_written(best), Phase.ENDS)
+    yield from today.control(final)
     if not pinning.inquiry.passes(final):
         return _without_a_set(upgrade, "The final set", pinning.inquiry, final), blame
     is_other = final.lock.digest != best.lock.digest
@@ -223,16 +237,23 @@ class _Climb:
         self._causes = [cause for cause in causes if not cause.symptoms[0].build]
         self._tried: dict[tuple[str, str], Sequence[Symptom]] = {}
         """Releases that were tried as the only change. One that could not be installed or judged has no symptoms."""
+        self._unproved: set[tuple[str, str]] = set()
+        """Releases that failed, and did not do so clearly when they ran again."""
         self._skips: dict[str, str] = {}
         self._allowed = {name: _likeliest(self._above(name)) for name in pins}
 
-    def _try(self, step: Mapping[str, str]) -> Planning[None]:
+    def _try(self, step: Mapping[str, str], *, prove: bool = False) -> Planning[None]:
         pins, symptoms, inquiry = {**self._pins, **step}, list[Symptom](), self._pinning.inquiry
         if self._pinning.resolves(pins):
             label, cell = label_of(pins), self._pinning.cell(pins)
             result = yield from inquiry.run(label, cell, Phase.NEWER)
             is_new = len(step) == 1 and not any(self._symptoms(*release) for release in step.items())
-            if is_new and inquiry.mark(result) is Mark.BAD:
+            if prove and (inquiry.mark(result) is Mark.BAD or result.observation.failed_build):
+                if not (again := (yield from proved(inquiry, label, result, self.best))):
+                    self._unproved.update(step.items())
+                    return
+                result = again
+            elif is_new and inquiry.mark(result) is Mark.BAD:
                 result = yield from inquiry.try_for(Mark.GOOD, label, cell, Phase.NEWER)
             if inquiry.passes(result):
                 self._pins, self.best = pins, result
@@ -248,6 +269,21 @@ class _Climb:
             self._tried[next(iter(step.items()))] = symptoms
 
     def run(self) -> Planning[None]:
+        """Climb, and prove each release that is to be called the first bad one, unless the blame has."""
+        done = {
+            (traced.culprit.name, traced.culprit.first_bad)
+            for cause in self._causes
+            for traced in cause.named
+        }
+        while True:
+            yield from self._climb()
+            firsts = ((held.name, next(iter(held.failing))) for held in self.described() if held.failing)
+            if not (release := next((first for first in firsts if first not in done), None)):
+                return
+            done.add(release)
+            yield from self._try(dict([release]), prove=True)
+
+    def _climb(self) -> Planning[None]:
         alone = False
         while waiting := {name: left[0] for name in self._pins if (left := self._left(name))}:
             apart = {name: version for name, version in waiting.items() if self._has_own_tests(name)}
@@ -301,6 +337,8 @@ class _Climb:
 
     def _symptoms(self, name: str, version: str) -> Sequence[Symptom]:
         """Return the failures that a release has been seen to cause, in any run so far."""
+        if (name, version) in self._unproved:
+            return ()
         found = {
             symptom.check: symptom
             for run in self._pinning.context.results

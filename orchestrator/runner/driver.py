@@ -96,17 +96,19 @@ class _Driver:
         if trial.replay:
             return self._result(trial, runner.replay(cell, trial.replay), phase)
         stored = self._look_up(trial, phase, cancelled) if len(trial.scopes) > 1 else None
-        return stored or self._result(trial, runner.probe(cell, trial.repeat, cancelled), phase)
+        return stored or self._result(trial, runner.probe(cell, trial.repeat, cancelled, trial.since), phase)
 
     def _look_up(
         self, trial: Trial, phase: Phase = Phase.STORED, cancelled: threading.Event | None = None
     ) -> TrialResult | None:
         for scope in trial.scopes:
             plan = self._runner.plan(replace(trial.cell, scope=scope), cancelled)
-            if probe := self._runner.stored(plan, trial.repeat):
+            if probe := self._runner.stored(plan, trial.repeat, trial.since):
                 checks = self._runner.observe(probe).checks
                 if scope == trial.scopes[0] or not (checks.stopped_early or checks.crashed):
-                    return self._result(trial, self._runner.run(plan, trial.repeat, cancelled), phase)
+                    return self._result(
+                        trial, self._runner.run(plan, trial.repeat, cancelled, trial.since), phase
+                    )
         return None
 
     def _result(self, trial: Trial, probe: Probe, phase: Phase) -> TrialResult:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import TypeVar
 
 from orchestrator.catalog import git, release_files
@@ -51,6 +52,9 @@ class HostLab:
     @property
     def platforms(self) -> tuple[str, ...]:
         return self.machine.platforms
+
+    def now(self) -> datetime:
+        return datetime.now(UTC)
 
     def pythons(self) -> Sequence[str]:
         return [interpreter.version for interpreter in self.runner.fleet.interpreters(self.machine)]

@@ -112,8 +112,14 @@ class Runner(Threads):
     def set_aside(self) -> dict[str, str]:
         return self.fleet.set_aside() if isinstance(self.fleet, MultiHostFleet) else {}
 
-    def probe(self, cell: Cell, repeat: int = 0, cancelled: threading.Event | None = None) -> Probe:
-        return self.run(self.plan(cell, cancelled), repeat, cancelled)
+    def probe(
+        self,
+        cell: Cell,
+        repeat: int = 0,
+        cancelled: threading.Event | None = None,
+        since: datetime | None = None,
+    ) -> Probe:
+        return self.run(self.plan(cell, cancelled), repeat, cancelled, since)
 
     def on_one_kind(
         self, case: Case, kind: HostKind | None = None, *, images: bool = False
@@ -135,14 +141,15 @@ class Runner(Threads):
         """Return the CUDA build of the newest torch release. Nightlies use it, as they have no default of their own."""
         return self._placer.default_build(cell)
 
-    def stored(self, plan: Plan, repeat: int = 0) -> Probe | None:
+    def stored(self, plan: Plan, repeat: int = 0, since: datetime | None = None) -> Probe | None:
+        since = max(filter(None, [since, self.since]), default=None)
         peers = [
             machine
             for machine in self._fleet_for(plan, repeat).machines()
             if machine.kind == plan.machine.kind
         ]
         for key in dict.fromkeys([plan.key, *map(plan.key_on, peers)]):
-            found = self.store.reusable(key, repeat, self.since)
+            found = self.store.reusable(key, repeat, since)
             if found and (found.started >= self.began or still_holds(found, plan, self.store)):
                 return replace(found, cell=plan.cell.values, lock=plan.lock, reused=True)
         return None
@@ -155,6 +162,7 @@ class Runner(Threads):
         plan: Plan,
         repeat: int = 0,
         cancelled: threading.Event | None = None,
+        since: datetime | None = None,
         *,
         for_each_cell: bool = False,
     ) -> Probe:
@@ -164,7 +172,7 @@ class Runner(Threads):
                 self.downloads.announce(self.fleet.missing(plan.machine, plan.lock), plan.cell.label)
             plan = self.plan(plan.cell, cancelled, pull=True)
         with self._busy[plan.key, repeat]:
-            probe = self.stored(plan, repeat) or self._run(plan, repeat, cancelled)
+            probe = self.stored(plan, repeat, since) or self._run(plan, repeat, cancelled)
             if probe.id in self._reused and not for_each_cell:
                 return replace(probe, reused=self._reused[probe.id])
             return self.record(probe)

@@ -31,7 +31,7 @@ from orchestrator.search.narrow import (
     try_the_guess,
 )
 from orchestrator.search.plan import Ask, Conclusion, Policy, Problem, Reason, Window
-from orchestrator.search.repeats import needs_another_try
+from orchestrator.search.repeats import SHORT_PROOF, needs_another_try
 
 ERA_MAY_HELP = {
     Reason.BAD_END_DIFFERS,
@@ -276,8 +276,7 @@ def add_fix(problem: Problem, evidence: Evidence, conclusion: Conclusion) -> Wan
     if 0 not in line.marks:
         return Want(Phase.FIX, line.more(0), rounds(line.last, problem.slots) + 2)
 
-    # The boundary has shown that this failure is steady, so one run is enough to show that it is still there.
-    step = settle(line, problem, FULL, noisy=conclusion.confidence is not None, failing_runs=1)
+    step = settle(line, problem, FULL, noisy=conclusion.confidence is not None, turns=SHORT_PROOF)
     if isinstance(step, Want):
         return replace(step, phase=Phase.FIX)
     beyond = tuple(span for span in line.stretches() if span.last > newer_end)

@@ -1,15 +1,17 @@
 """Choose where to probe, close in on the boundary of one line, and confirm it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from math import ceil, log2
 from statistics import fmean
 
 from orchestrator.model.finding import Mark
+from orchestrator.model.outcome import Outcome
 from orchestrator.model.trial import Phase
 from orchestrator.search.evidence import Line, Want
 from orchestrator.search.plan import Ask, Problem, Reason
-from orchestrator.search.repeats import AGREEING_RUNS, SPARE_RUNS, runs_owed
+from orchestrator.search.repeats import AGREEING_RUNS, PROOF, SPARE_RUNS, numbered
 
 MOST_WITHOUT_A_PASS = 20
 """With no good end, a search gives up once it has tried this many candidates and none has passed."""
@@ -49,12 +51,9 @@ def settle(
     patience: Patience,
     noisy: bool,
     hint: range = range(0),
-    failing_runs: int = AGREEING_RUNS,
+    turns: Sequence[Mark] = PROOF,
 ) -> Want | Boundary | Impasse:
-    """Find the boundary nearest to the failing end. Indices in `hint` are tried first.
-
-    The failing side of the boundary is confirmed by `failing_runs` runs.
-    """
+    """Find the boundary nearest to the failing end. Indices in `hint` are tried first."""
     if noisy or line.contradicted:
         # Deferred, because it imports numpy and most searches never need it.
         from orchestrator.search.noisy import weigh
@@ -74,7 +73,7 @@ def settle(
         return _narrow(line, low, high, slots, hint)
     if low < 0:
         return Impasse(Reason.ERROR if any(map(line.errored, unknown)) else Reason.NONE_PASSES)
-    return _confirm(line, low, high, failing_runs)
+    return _second_look(line, low, high) or _confirm(line, low, high, turns)
 
 
 def _narrow(line: Line, low: int, high: int, slots: int, hint: range) -> Want:
@@ -103,21 +102,31 @@ def try_the_guess(line: Line, low: int, high: int, slots: int) -> Want | None:
     return Want(Phase.NARROW, asks[:slots], 2, lambda ask: line.holds(ask, low, high), lambda: asks[slots:])
 
 
-def _confirm(line: Line, low: int, high: int, failing_runs: int) -> Want | Boundary | Impasse:
+def _second_look(line: Line, low: int, high: int) -> Want | None:
+    """Repeat the failures near a boundary that a flake or an outage would explain."""
     # A failure before the pass is an earlier window if it repeats, and a flake if it does not.
-    earlier = [place for place in line.places(Mark.BAD) if place < low][-1:]
-    asks: list[Ask] = []
-    for place in (low, high, *earlier):
-        agreeing = failing_runs if place == high else AGREEING_RUNS
-        missing = runs_owed(line.history[place], line.marks[place], agreeing)
-        if missing and line.count(place, Mark.UNKNOWN) > SPARE_RUNS:
-            if place in earlier:
-                continue
+    for place in [place for place in line.places(Mark.BAD) if place < low][-1:]:
+        if (missing := AGREEING_RUNS - len(line.runs(place))) > 0:
+            return Want(Phase.CONFIRM, line.more(place, missing), 2)
+    others = [
+        place for place in line.marks if low < place < high and line.runs(place)[0].outcome is Outcome.FAIL
+    ]
+    for place in (*others[:1], *others[-1:]):
+        if len(line.runs(place)) == 1:
+            return Want(Phase.NARROW, line.more(place), 2)
+    return None
+
+
+def _confirm(line: Line, low: int, high: int, turns: Sequence[Mark]) -> Want | Boundary | Impasse:
+    order = {turn: position for position, turn in enumerate(numbered(turns))}
+    asks: dict[Ask, int] = {}
+    for place, side in ((high, Mark.BAD), (low, Mark.GOOD)):
+        if (missing := 1 + turns.count(side) - line.count(place, side)) <= 0:
+            continue
+        if line.count(place, Mark.UNKNOWN) >= SPARE_RUNS + line.count(place, side):
             return Impasse(Reason.ERROR if line.errored(place) else Reason.UNCONFIRMED)
-        asks += line.more(place, missing)
-    if asks:
-        return Want(Phase.CONFIRM, tuple(sorted(asks, key=lambda ask: ask.repeat)), 1)
-    return Boundary(low, high)
+        asks |= {ask: order.get((side, ask.repeat), len(order)) for ask in line.more(place, missing)}
+    return Want(Phase.CONFIRM, tuple(sorted(asks, key=asks.__getitem__)), 1) if asks else Boundary(low, high)
 
 
 def rounds(width: int, slots: int) -> int:

@@ -17,7 +17,7 @@ from orchestrator.model.finding import Mark
 from orchestrator.model.trial import Phase
 from orchestrator.search.evidence import MOST_RUNS, Line, Want
 from orchestrator.search.narrow import Boundary, Impasse, Patience
-from orchestrator.search.plan import SURE, Ask, Problem, Reason
+from orchestrator.search.plan import SURE, SURE_OF_NONE, Ask, Problem, Reason
 from orchestrator.search.repeats import AGREEING_RUNS, SPARE_RUNS
 
 Floats = NDArray[np.float64]
@@ -87,12 +87,12 @@ def weigh(line: Line, problem: Problem, patience: Patience) -> Want | Boundary |
     bad_by = np.concatenate([[0], np.cumsum(belief.boundary)])
     gaps = np.diff(bad_by[usable])
     everywhere = float(1 - gaps.sum())
-    if everywhere >= SURE or len(usable) < 2:
+    if everywhere >= SURE_OF_NONE or len(usable) < 2:
         return _no_boundary(line, bool(passes.any()), everywhere)
     best = int(gaps.argmax())
     low, high, confidence = int(usable[best]), int(usable[best + 1]), float(gaps[best])
 
-    owed = _owed(line, low, Mark.GOOD) + _owed(line, high, Mark.BAD) if confidence >= problem.sure else None
+    owed = _owed(line, low, Mark.GOOD) + _owed(line, high, Mark.BAD) if confidence >= SURE else None
     if owed == ():
         return Boundary(low, high, confidence)
     runs_left = MOST_RUNS - sum(len(marks) - 1 for marks in line.history.values())

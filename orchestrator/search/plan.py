@@ -34,8 +34,10 @@ Guess = Callable[[range, Signature, bool], tuple[int, int] | None]
 It is given candidates that end at a failing one, that one's error, and whether the first of them passes.
 """
 
-SURE = 0.988
-"""A noisy search names a boundary, or says that there is none, once it believes that this strongly."""
+SURE = 0.999
+"""A noisy search names a boundary once it believes in it this strongly."""
+SURE_OF_NONE = 0.988
+"""It takes less to say that there is none, as that convicts nobody."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,6 @@ class Problem:
     flaky: bool = False
     scan: bool = False
     slots: int = 1
-    sure: float = SURE
 
 
 class Reason(Enum):

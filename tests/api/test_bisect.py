@@ -24,11 +24,11 @@ def test_names_the_first_bad_version_and_then_reuses_every_probe(firstbad, lib):
     tried = [probe["cell"]["lib"] for probe in done["probes"]]
     assert set(tried[:2]) == {"1.0", "1.7"}
     assert len(set(tried)) <= math.ceil(math.log2(8)) + 2
-    assert tried.count("1.4") == tried.count("1.5") == 3
+    assert (tried.count("1.4"), tried.count("1.5")) == (5, 4)
     assert "steps left" in done.err and "lib 1.7: running" in done.err and "\x1b" not in done.err
 
     again = firstbad.json(f"bisect repro.py {RANGE} --jobs 2")
-    assert (again["first_bad"], again.fresh) == ("1.5", [])
+    assert (again["first_bad"], again.searched, len(again.fresh)) == ("1.5", [], 7)
     assert firstbad(f"bisect repro.py {RANGE}").out.startswith("lib 1.5 is the first bad version.\n")
     assert not any(probe["reused"] for probe in firstbad.json(f"bisect repro.py {PAIR} --rerun")["probes"])
 
@@ -109,7 +109,7 @@ def test_bisects_a_command_in_a_project_of_many_files(firstbad, lib, index, tmp_
 
     monkeypatch.setenv("TOKEN", "another token")
     firstbad.write("ignored.log", "more")
-    assert firstbad.json(f"bisect {options} {command}").fresh == []
+    assert firstbad.json(f"bisect {options} {command}").searched == []
     firstbad.write("src/mine/__init__.py", "import lib\nlib.work = print\n")
     assert firstbad.json(f"bisect {options} {command}", code=3)["result"] == "not-reproduced"
 
@@ -211,7 +211,7 @@ def test_files_that_are_named_but_not_declared_count_too(firstbad, lib, tmp_path
 def test_writing_the_site_into_the_project_does_not_defeat_reuse(firstbad, lib):
     firstbad(f"bisect {PAIR} -- python repro.py")
     firstbad("report")
-    assert firstbad.json(f"bisect {PAIR} -- python repro.py").fresh == []
+    assert firstbad.json(f"bisect {PAIR} -- python repro.py").searched == []
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,16 @@ def test_untrue_ranges_are_found_corrected_and_published(firstbad, index):
     assert "&lt;b&gt;new" in (firstbad.folder / f"site/findings/{done['id']}.html").read_text()
 
 
+@pytest.mark.slow
+def test_nothing_is_written_once_what_had_passed_fails(firstbad, index, tmp_path):
+    publish(index, "a", FINE, FINE)
+    firstbad.write("pyproject.toml", before := pyproject(["a>=1.0"]))
+    only_once = f"import a, os; os.mkdir({str(tmp_path / 'used')!r})"
+    done = firstbad.json("bounds --write -- python -c", [only_once], code=4)
+    assert done["reason"].startswith("The world changed") and (done["bounds"], done["written"]) == ([], [])
+    assert (firstbad.folder / "pyproject.toml").read_text() == before
+
+
 @pytest.mark.soak
 def test_a_release_is_not_blamed_for_the_faults_of_its_own_times_companions(firstbad, index):
     for minor, core in enumerate(["OLD = 1", "OLD = NEW = 1", "NEW = 1"]):

@@ -105,14 +105,14 @@ def test_a_commit_is_not_blamed_for_what_broke_outside(firstbad, index, tmp_path
     assert (finding["result"], finding["culprits"], finding["commit"]) == ("no-good-version", [], None)
 
 
-def test_without_the_earlier_files_the_project_is_named_with_a_caveat(firstbad, index, tmp_path):
+def test_without_the_earlier_files_the_project_is_not_convicted(firstbad, index, tmp_path):
     firstbad.write("repro.py", "")
     matrix(firstbad, "")
     firstbad(NIGHT)
     shutil.rmtree(tmp_path / "cache")
     firstbad.write("repro.py", "1/0")
     shown = firstbad(NIGHT, code=1).out
-    assert "The culprit is your project" in shown and "not ruled out" in shown
+    assert "The culprit is" not in shown and "could not be run again" in " ".join(shown.split())
 
 
 def test_a_set_of_variables_can_be_the_culprit(firstbad, index):

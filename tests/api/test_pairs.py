@@ -31,7 +31,7 @@ def test_the_map_is_printed_stored_and_published_and_stays_out_of_the_matrices(f
     assert [(row["with"], row["last_good"], row["first_bad"]) for row in done["frontier"]] == [
         ({"app": f"1.{minor}"}, *(("1.1", "1.2") if minor >= 3 else ("1.3", None))) for minor in range(1, 7)
     ]
-    assert all(probe["reused"] and probe["outcome"] != "uninstallable" for probe in done["probes"])
+    assert done.searched == [] and all(probe["outcome"] != "uninstallable" for probe in done["probes"])
     assert firstbad("show", done["id"]).out.startswith(shown.partition("  failure")[0])
     assert "and later" in firstbad("show --markdown", done["id"]).out
     firstbad("report --out site")

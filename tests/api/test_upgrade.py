@@ -51,7 +51,7 @@ def test_with_nothing_broken_it_takes_two_probes_and_only_write_writes(firstbad,
     ]
     assert (len(done.fresh), done["written"], locked.read_bytes()) == (2, [], before)
     done = firstbad.json("upgrade --write", UNITTEST)
-    assert (done.fresh, done["written"]) == ([], [str(locked)])
+    assert (len(done.fresh), done["written"]) == (1, [str(locked)])
     assert locked_versions(firstbad.folder) == {"a": "1.2", "b": "1.0", "new": "1.0"}
     uv_in(firstbad.folder, "lock", "--check")
 

@@ -94,9 +94,9 @@ def test_what_the_code_broke_is_listed_as_unanswered_until_its_commit_is_found()
 
 def test_a_build_that_fails_only_at_first_names_no_culprit():
     class BuildsNextTime(World):
-        def run(self, plan, repeat=0, cancelled=None):
+        def run(self, plan, repeat=0, cancelled=None, since=None):
             self.bugs = [] if repeat else [Bug(SCRIPT, "lib", 4, builds=True)]
-            return super().run(plan, repeat)
+            return super().run(plan, repeat, since=since)
 
     assert named(BuildsNextTime(SIZES, [SCRIPT], []).blame()) == []
 

@@ -12,4 +12,4 @@ def test_finds_the_transformers_release_and_then_reuses_every_probe(firstbad):
     assert "GPT2Model.forward" in [change["function"] for change in done["changes"]]
 
     again = firstbad.json(command)
-    assert (again["first_bad"], again.fresh) == ("4.54.1", [])
+    assert (again["first_bad"], again.searched) == ("4.54.1", [])

@@ -98,7 +98,7 @@ def test_the_copied_formula_gives_the_keys_that_the_release_stored(database):
 def test_a_bisection_is_answered_from_the_released_store(firstbad, stored):
     done = firstbad.json("bisect repro.py -p lib --good 1.1 --bad 1.2")
     assert (done["last_good"], done["first_bad"], done["signature"]) == ("1.1", "1.2", "ValueError: the bug")
-    assert done.fresh == [] and {probe["id"] for probe in done["probes"]} <= stored
+    assert done.searched == [] and len({probe["id"] for probe in done["probes"]} & stored) == 2
 
 
 def test_a_matrix_is_answered_from_the_released_store(firstbad, stored):

@@ -30,6 +30,12 @@ class Done:
         """The probes that ran, as opposed to those that came from the store."""
         return [probe for probe in self.json["probes"] if not probe["reused"]]
 
+    @property
+    def searched(self):
+        """The probes that ran, other than the repeats that every search ends with."""
+        repeats = {step["probe"] for step in self.json["steps"] if step["phase"] == "confirm"}
+        return [probe for probe in self.fresh if probe["id"] not in repeats]
+
     def note(self, code):
         """The text of the one note with this code, for a test of the names and versions in it."""
         (text,) = [text for text, its in zip(self["notes"], self["note_codes"], strict=True) if its == code]

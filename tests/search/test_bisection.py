@@ -51,7 +51,10 @@ def test_no_prices_push_a_clean_search_past_its_environments(play, size, dice):
 def test_the_ends_come_first_and_only_the_final_pair_is_repeated(play):
     search = play(".....XXXX")
     assert {ask.index for ask in search.ran[:2]} == {0, 8}
-    assert [ask for ask in search.ran if ask.repeat] == [Ask(i, repeat=r) for r in (1, 2) for i in (4, 5)]
+    assert [ask for ask in search.ran if ask.repeat] == [
+        Ask(index, repeat=repeat)
+        for index, repeat in ((5, 1), (4, 1), (4, 2), (5, 2), (5, 3), (4, 3), (4, 4))
+    ]
     assert list(trail(search.problem, search.evidence, search.conclusion).values())[:3] == [
         "bad",
         "good",
@@ -119,7 +122,7 @@ def test_an_end_that_cannot_be_installed_is_not_built_twice(play):
 def test_a_lost_repeat_is_made_up_for(play):
     search = play("...XXX", scripts={3: "XeX"})
     assert search.answer == ("found", 2, 3)
-    assert (search.runs_of(3), search.conclusion.confidence) == (4, None)
+    assert (search.runs_of(3), search.conclusion.confidence) == (5, None)
 
 
 @pytest.mark.parametrize(("script", "reason"), [("Xe", Reason.ERROR), ("XA", Reason.UNCONFIRMED)])

@@ -10,7 +10,7 @@ def windows(search):
 def test_one_bad_release_is_found_between_passing_ends(play):
     search = play("....X...", scan=True)
     assert (search.answer, search.fix) == (("found", 3, 4), (4, 5))
-    assert [search.runs_of(index) for index in range(8)] == [1, 1, 1, 3, 3, 3, 1, 1]
+    assert [search.runs_of(index) for index in range(8)] == [1, 1, 1, 5, 4, 5, 1, 1]
 
 
 def test_each_failure_has_its_own_window(play):

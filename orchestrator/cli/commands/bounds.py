@@ -53,6 +53,6 @@ def command(packages: tuple[str, ...], scan: bool, write: bool, **given: Any) ->
         click.echo(f"Corrected {' and '.join(written)}.", err=True)
     elif answer.obstacle:
         click.echo(f"Nothing was written. {answer.obstacle}", err=True)
-    if is_untrue or not (finding.result is Verdict.FOUND or finding.unfinished):
+    if is_untrue or finding.result is Verdict.RANGE:
         return Exit.FAILING
     return Exit.INCOMPLETE if finding.incomplete or finding.unfinished else Exit.OK

@@ -1,9 +1,11 @@
 """How a question runs things: a context holds all its runs, and an inquiry judges and repeats one symptom's."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from enum import IntEnum
+from itertools import cycle, groupby, islice, product
 from typing import TypeVar
 
 from orchestrator.model.cell import Cell
@@ -11,7 +13,7 @@ from orchestrator.model.checks import Scope
 from orchestrator.model.events import Note
 from orchestrator.model.finding import Mark, Verdict
 from orchestrator.model.observation import WHOLE_RUN, Observation, Symptom
-from orchestrator.model.oracle import judge
+from orchestrator.model.oracle import Doubt, judge, symptoms_of
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe
 from orchestrator.model.trial import Phase, Planning, Results, Trial, TrialResult, Wanted, whole_trial
@@ -19,16 +21,26 @@ from orchestrator.questions.core.investigation import Cause, Investigation, Trie
 from orchestrator.questions.core.lab import Lab
 from orchestrator.questions.core.messages import Message
 from orchestrator.search.plan import Guess
-from orchestrator.search.repeats import AGREEING_RUNS, needs_another_try
+from orchestrator.search.repeats import (
+    CONTROL_RUNS,
+    FLAKY_TRIES,
+    PROOF,
+    SHORT_PROOF,
+    is_proved,
+    needs_another_try,
+    numbered,
+)
 
 T = TypeVar("T")
+Claim = tuple[str, Cell, Mark]
+"""A cell, with the label of its steps and the mark that an answer says it has."""
 
 
 class Mode(IntEnum):
     """How far a single run of a check is trusted. Each contradiction moves it to the next mode."""
 
     SELECTED = 0
-    """A first run has only the tests in question. The runs that confirm an answer have the whole suite."""
+    """A run has only the tests in question. The first repeat, which confirms it, has the whole suite."""
     WHOLE = 1
     """Every run has the whole suite, as the check may depend on the tests before it."""
     NOISY = 2
@@ -37,6 +49,17 @@ class Mode(IntEnum):
 
 class StartAgain(Exception):
     """A check has moved to a more careful mode, so what was concluded about it no longer stands."""
+
+
+class StartOver(Exception):
+    """The runs so far were made in a world that has changed since, so none of them stands."""
+
+
+class WorldChanged(Exception):
+    """What had passed no longer does, so no answer can stand."""
+
+    def __init__(self, case: str, reason: Note) -> None:
+        self.found = Investigation(case, overall=Cause((), Verdict.INCONCLUSIVE, reason, incomplete=True))
 
 
 def _to_the_driver(wanted: Wanted) -> Planning[Results]:
@@ -68,8 +91,28 @@ class Context:
     scopes: list[Scope] = field(default_factory=list)
     """The selections of tests that have been used, in order."""
     by_environment: dict[object, dict[str, TrialResult]] = field(default_factory=lambda: defaultdict(dict))
+    asked: dict[str, Trial] = field(default_factory=dict)
+    """What gave each run, by its probe's id."""
+    began: datetime = field(init=False)
+    _since: datetime | None = None
+    """When the question last started over."""
+    _may_start_over: bool = True
+    _proofs: dict[object, tuple[datetime, int]] = field(default_factory=dict)
     _so_far: Investigation | None = None
     _files: dict[object, dict[str, str]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.began = self.lab.now()
+
+    @property
+    def compares(self) -> bool:
+        """Whether a comparer serves the runs. It makes the repeats, and sees to it that the world holds still."""
+        return self.ask is not _to_the_driver
+
+    @property
+    def fresh(self) -> datetime:
+        """The time from which runs count as this search's own."""
+        return self._since or self.began
 
     @property
     def slots(self) -> int:
@@ -86,14 +129,69 @@ class Context:
         """Run all of these, side by side where there are slots, and return their results in order."""
         done: dict[Trial, TrialResult] = {}
         while waiting := [trial for trial in trials if trial not in done]:
-            results = yield from self.ask(Wanted(waiting, phase))
+            results = yield from self.request(Wanted(waiting, phase))
             done.update((trial, result) for trial, result in results.items() if result)
-        self.remember(done.values())
         return [done[trial] for trial in trials]
+
+    def request(self, wanted: Wanted) -> Planning[Results]:
+        """Return at least one of the results that are wanted."""
+        dated = {trial: self._dated(trial) for trial in (*wanted.trials, *wanted.if_stored)}
+        trials, if_stored = ([dated[trial] for trial in some] for some in (wanted.trials, wanted.if_stored))
+        results = yield from self.ask(replace(wanted, trials=trials, if_stored=if_stored))
+        self.asked.update((result.probe.id, trial) for trial, result in results.items() if result)
+        self.remember(filter(None, results.values()))
+        return {trial: results[sent] for trial, sent in dated.items() if sent in results}
+
+    def _dated(self, trial: Trial) -> Trial:
+        """A repeat checks an earlier run, so no other job's will do. A flaky case needs too many to discard them."""
+        is_check = trial.repeat and not self.flaky
+        since = trial.since or self._since or (self.began if is_check else None)
+        return replace(trial, since=since) if since != trial.since else trial
 
     def remember(self, results: Iterable[TrialResult]) -> None:
         for result in results:
-            self.by_environment[result.environment][result.probe.id] = result
+            same = self.by_environment[result.environment]
+            if any(
+                self._is_outdated(*pair) for run in same.values() for pair in ((run, result), (result, run))
+            ):
+                self.tell(Message.STORE_CONTRADICTED())
+                raise StartOver
+            same[result.probe.id] = result
+
+    def _is_outdated(self, stored: TrialResult, new: TrialResult) -> bool:
+        """Return whether an earlier job's run is contradicted by one of this job, in the same environment."""
+        if self.flaky or self.compares or not stored.probe.started < self.began <= new.probe.started:
+            return False
+        judgements = (
+            judge(symptom, other.observation)
+            for run, other in ((stored, new), (new, stored))
+            for symptom in symptoms_of(run.observation, run.cell.case.expect)
+        )
+        return any(seen.mark is Mark.GOOD or seen.doubt is Doubt.OTHER_FAILURE for seen in judgements)
+
+    def start_over(self) -> None:
+        """Drop every run so far, as an outage may have spoilt them. A question does that only once."""
+        if self._may_start_over and not self.compares:
+            self._may_start_over = False
+            self.tell(Message.STARTING_OVER())
+            raise StartOver
+
+    def forget(self) -> None:
+        """Withdraw all answers, and take no run from before now."""
+        if self._so_far:
+            self.keep(Investigation(self._so_far.case, overall=_not_reached(())))
+        self._since, self._so_far, self.earlier, self.later = self.lab.now(), None, (), ()
+        for known in (self.steps, self.modes, self.scopes, self.by_environment, self.asked, self._proofs):
+            known.clear()
+
+    def proof_of(self, cells: Iterable[Cell], *, noisy: bool) -> tuple[datetime, int]:
+        """Return when these cells began to run by turns, and how many of their repeats came before that.
+
+        It stays the same when a question starts again, so that each pair is proved once.
+        """
+        key = frozenset(cells), noisy
+        repeats = (trial.repeat for trial in self.asked.values() if noisy and trial.cell in key[0])
+        return self._proofs.setdefault(key, (self.lab.now(), max(repeats, default=0)))
 
     def record(self, label: str, result: TrialResult, symptom: Symptom, phase: Phase) -> Mark:
         """List a run among the steps of the finding, and return its mark."""
@@ -159,6 +257,15 @@ def until_consistent(question: Callable[[], Planning[T]]) -> Planning[T]:
             continue
 
 
+def until_still(context: Context, question: Callable[[], Planning[T]]) -> Planning[T]:
+    """Ask a whole question, and start it over if its runs turn out to be from a world that has changed."""
+    while True:
+        try:
+            return (yield from question())
+        except StartOver:
+            context.forget()
+
+
 @dataclass(frozen=True)
 class Inquiry:
     """The runs for one symptom. It picks their tests, repeats them, and notices contradictions."""
@@ -175,6 +282,12 @@ class Inquiry:
     """Put before the label of each of its steps."""
     phase: Phase | None = None
     """The phase of all its steps, in place of each run's own."""
+    since: datetime | None = None
+    """Its runs are no older than this."""
+    replay: Probe | None = None
+    """An earlier probe, whose files and lock stand for the good side of a proof."""
+    one_pass_will_do: bool = False
+    """Whether a cell that both passes and fails counts as passing, so that nothing starts again."""
 
     @property
     def mode(self) -> Mode:
@@ -186,14 +299,14 @@ class Inquiry:
         return any(result.observation.outcome is Outcome.ERROR for result in self.results)
 
     def trial(self, cell: Cell, repeat: int = 0) -> Trial:
-        whole = whole_trial(cell, self.whole, repeat)
-        if repeat or self.mode is not Mode.SELECTED:
+        whole = replace(whole_trial(cell, self.whole, repeat), since=self.since)
+        if repeat == 1 or self.mode is not Mode.SELECTED:
             return whole
         selected = replace(self.whole, only=self.only)
         if selected not in self.context.scopes:
             self.context.scopes.append(selected)
         wider = [scope for scope in self.context.scopes if set(scope.only) > set(self.only)]
-        return Trial(cell, repeat, (selected, *wider, *whole.scopes))
+        return Trial(cell, repeat, (selected, *wider, *whole.scopes), since=self.since)
 
     def mark(self, result: TrialResult) -> Mark:
         assert self.symptom
@@ -225,12 +338,77 @@ class Inquiry:
             )
         return runs[-1]
 
-    def confirm(self, claims: Sequence[tuple[str, Cell, Mark]], runs: int = AGREEING_RUNS) -> Planning[bool]:
-        """Repeat cells that have run once, with the whole suite, and return whether every run gave its mark."""
-        repeats = [(claim, repeat) for repeat in range(1, runs) for claim in claims]
-        trials = [(label, self.trial(cell, repeat)) for (label, cell, _), repeat in repeats]
-        results = yield from self.run_all(trials, Phase.CONFIRM)
-        return [self.mark(result) for result in results] == [mark for (_, _, mark), _ in repeats]
+    def confirm(self, claims: Sequence[Claim], turns: Sequence[Mark] | None = None) -> Planning[bool]:
+        """Run good and bad cells afresh and by turns, and return whether they still differ as is claimed."""
+        noisy = self.mode is Mode.NOISY
+        turns = turns or (SHORT_PROOF if noisy else PROOF)
+        since, before = self.context.proof_of((cell for _, cell, _ in claims), noisy=noisy)
+        fresh, order = replace(self, since=since), numbered(cycle(turns))
+        marks: list[list[Mark]] = [[] for _ in claims]
+        while True:
+            runs = [
+                (side, (place, fresh._trial_for(side, cell, before + repeat)))
+                for side, repeat in islice(order, len(turns))
+                for place, (_, cell, claimed) in enumerate(claims)
+                if claimed is side
+            ]
+            for turn in self.in_turns(runs):
+                results = yield from self.context.run([trial for _, trial in turn], Phase.CONFIRM)
+                for (place, _), result in zip(turn, results, strict=True):
+                    self.record(claims[place][0], result, self.mark(result))
+                    marks[place].append(self.mark(result))
+                yield from self.control(results[-1])
+                self.check(results)
+                failing, passing = (
+                    [seen for seen, claim in zip(marks, claims, strict=True) if claim[2] is side]
+                    for side in (Mark.BAD, Mark.GOOD)
+                )
+                if self.one_pass_will_do and any(Mark.GOOD in seen for seen in failing):
+                    return False
+            verdicts = {is_proved(turns, *pair) for pair in product(failing, passing)}
+            if False in verdicts or None not in verdicts:
+                return False not in verdicts
+
+    def _trial_for(self, side: Mark, cell: Cell, repeat: int) -> Trial:
+        trial = self.trial(cell, repeat)
+        return replace(trial, replay=self.replay) if self.replay and side is Mark.GOOD else trial
+
+    def in_turns(self, runs: Sequence[tuple[object, T]]) -> Iterator[list[T]]:
+        """Group runs by their side. Those of one turn may overlap, and a turn starts once the last has ended."""
+        for _, turn in groupby(runs, lambda run: self.context.compares or run[0]):
+            yield [run for _, run in turn]
+
+    def control(self, result: TrialResult) -> Planning[None]:
+        """Stop the question if this environment no longer passes, and nor does any other that did."""
+        context = self.context
+        if context.compares or self.passes(result) or result.probe.outcome is Outcome.ERROR:
+            return
+        if not any(map(self.passes, context.by_environment[result.environment].values())):
+            return
+        passed = {
+            run.environment: run
+            for run in context.results
+            if self.passes(run) and run.probe.id in context.asked
+        }
+        # One that passed by luck is a poor control, so those with the fewest failures go first.
+        controls = sorted(
+            passed.values(),
+            key=lambda run: sum(
+                not self.passes(other) for other in context.by_environment[run.environment].values()
+            ),
+        )
+        most = FLAKY_TRIES if self.mode is Mode.NOISY else CONTROL_RUNS
+        for failures, earlier in zip(range(most), cycle(controls)):
+            repeat = 1 + max(run.probe.repeat for run in context.by_environment[earlier.environment].values())
+            trial = replace(context.asked[earlier.probe.id], repeat=repeat, since=context.lab.now())
+            (result,) = yield from context.run([trial], Phase.CONFIRM)
+            self.record("control", result, self.mark(result))
+            if self.passes(result) or result.probe.outcome is Outcome.ERROR:
+                if failures >= most // 2:
+                    context.start_over()
+                return
+        reason = Message.WORLD_CHANGED(count=most, seen=(self.symptom, result.observation))
+        raise WorldChanged(result.cell.case.name, reason)
 
     def record(self, label: str, result: TrialResult, mark: Mark) -> None:
         self.results.append(result)
@@ -261,7 +439,7 @@ class Inquiry:
 
     def contradicts(self, environments: Iterable[object]) -> bool:
         # Whoever asks whether everything passes takes one pass for an answer.
-        if self.symptom is None or self.symptom.baseline or self.mode is Mode.NOISY:
+        if self.symptom is None or self.symptom.baseline or self.one_pass_will_do or self.mode is Mode.NOISY:
             return False
         selected = self.mode is Mode.SELECTED
         for environment in environments:

@@ -4,6 +4,7 @@ Nothing here runs a reproducer. A question asks for that by yielding a `Wanted`.
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
 from typing import Protocol, TypeVar
 
 from orchestrator.catalog.axis import Axis
@@ -33,6 +34,9 @@ class Lab(Protocol):
     @property
     def platforms(self) -> tuple[str, ...]:
         """The wheel tags that the host can install."""
+
+    def now(self) -> datetime:
+        """Return the time, by the clock that dates the probes."""
 
     def pythons(self) -> Sequence[str]:
         """Return the version of each interpreter that is installed."""

@@ -37,7 +37,7 @@ class Message(Enum):
         "No version that was tried passes with today's dependencies, but {bad} passes with those "
         "of its own era: a dependency changed."
     )
-    UNCONFIRMED = "The versions at the boundary could not be judged when they were run again."
+    UNCONFIRMED = "The versions at the boundary did not behave as before when they were run again."
     NO_CULPRIT = "The failure comes and goes about as often on every version."
     TOO_NOISY = "The failure comes and goes, and no version stood out within the limit on runs."
     NONE_FAILS = "No version that could be tested fails."
@@ -74,6 +74,15 @@ class Message(Enum):
     TRY_COMPARE = "Both ends pass, but they print different things. To find where, add: --compare output"
     # About any search
     STARTING_AGAIN = "Later runs cast doubt on a culprit, so it is taken back and checked again."
+    STORE_CONTRADICTED = (
+        "A new run contradicts a stored one, so the search starts over without the stored results."
+    )
+    STARTING_OVER = "The results changed while the search ran, so it starts over."
+    WORLD_CHANGED = (
+        "The world changed during the search, so no version is to blame. "
+        "What had passed did not in the last {count} runs: {seen:aside}. "
+        "Look at the data, the host or a service, and run this again."
+    )
     TEST_LEFT_OUT = "{check} was left out, and may be a regression too. {why}"
     UNDATED = (
         "The index gives no upload times for {names}, so the date could not be applied there, "
@@ -343,7 +352,8 @@ class Message(Enum):
         "Look at the data, the host or a service."
     )
     EARLIER_PROJECT_NOT_RUN = (
-        "The earlier project could not be run again, so a change in data or a service is not ruled out."
+        "Your project did it, or else a change in data or a service: no package is needed, "
+        "and the earlier project could not be run again to tell."
     )
 
 

@@ -22,7 +22,7 @@ from orchestrator.questions.core.investigation import Cause, Ends, Investigation
 from orchestrator.questions.core.messages import Message
 from orchestrator.questions.core.source import changes, compare_errors, names_in
 from orchestrator.questions.core.workaround import is_flaky, is_mended, left_over
-from orchestrator.search.repeats import AGREEING_RUNS, DOUBTED_RUNS
+from orchestrator.search.repeats import AGREEING_RUNS
 
 MOST_SELECTED = 2000
 """With more checks in question than this, the whole suite runs."""
@@ -148,7 +148,7 @@ class _Explainer:
         yield from self._explain(ends.symptoms, ends.bad)
         yield from self._look_behind()
         mended = (yield from self._way_out()) if self._locator.seeks_way_out(ends) else None
-        yield from self._check_all_runs()
+        self._check_all_runs()
         return replace(self._so_far(), mended=mended)
 
     def _so_far(self) -> Investigation:
@@ -315,16 +315,13 @@ class _Explainer:
             return True
         return _is_among(lead, known) or _passes_further_on(Inquiry(self._context, lead), cause)
 
-    def _check_all_runs(self) -> Planning[None]:
+    def _check_all_runs(self) -> None:
         """Hold each answer against the runs that were made for the others. They catch a flake that got past."""
         context, ends = self._context, self._ends
         answered = [symptom for cause in self._answers for symptom in cause.symptoms]
         _check_for_contradictions(
             [Inquiry(context, symptom, ends.whole) for symptom in answered], list(context.by_environment)
         )
-        # A script's one bisection has seen every run already.
-        for cause in (cause for cause in self._answers if ends.is_suite or not cause.good):
-            yield from _confirm_if_surprising(Inquiry(context, cause.symptoms[0], ends.whole), cause)
 
 
 def _is_among(symptom: Symptom, causes: Iterable[Cause]) -> bool:
@@ -367,25 +364,6 @@ def _check_for_contradictions(inquiries: Sequence[Inquiry], environments: Sequen
             inquiry.distrust()
     if doubtful:
         raise StartAgain
-
-
-def _confirm_if_surprising(inquiry: Inquiry, cause: Cause) -> Planning[None]:
-    """Run a boundary twice as often if there is a sign of flakiness.
-
-    One sign is that the check needed the whole suite. The other is that it failed on the boundary's passing side.
-    """
-    context = inquiry.context
-    assert inquiry.symptom
-    runs = context.results
-    failing = [run.probe.lock.versions for run in runs if run.probe.lock and inquiry.mark(run) is Mark.BAD]
-    for good, bad in cause.pairs if inquiry.mode is not Mode.NOISY else ():
-        moved = _moves(good, bad)
-        too_early = any(
-            all(_is_before(versions.get(move.name), move) for move in moved) for versions in failing
-        )
-        if (moved and too_early) or context.mode(inquiry.symptom.check) is Mode.WHOLE:
-            claims = [(good.cell.label, good.cell, Mark.GOOD), (bad.cell.label, bad.cell, Mark.BAD)]
-            yield from inquiry.confirm(claims, DOUBTED_RUNS)
 
 
 def _passes_further_on(inquiry: Inquiry, cause: Cause) -> bool:

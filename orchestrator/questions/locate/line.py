@@ -11,12 +11,12 @@ from orchestrator.model.outcome import Outcome
 from orchestrator.model.size import MB
 from orchestrator.model.trial import Phase, Planning, TrialResult, Wanted
 from orchestrator.model.versions import same_version
-from orchestrator.questions.core.context import Inquiry
+from orchestrator.questions.core.context import Inquiry, Mode
 from orchestrator.questions.core.investigation import Bisected, Bisection
 from orchestrator.questions.core.messages import Message
 from orchestrator.questions.core.source import compare_errors
 from orchestrator.search.boundary import Round, find_boundary, trail
-from orchestrator.search.evidence import Evidence
+from orchestrator.search.evidence import Evidence, learn_symptom
 from orchestrator.search.plan import Ask, Conclusion, Guess, Problem
 
 HEAVY = 100 * MB
@@ -58,7 +58,8 @@ class _Line:
         listed_before, conclusion = len(self.evidence.told), None
         try:
             while True:
-                yield from self._run(next(rounds))
+                wanted = next(rounds)
+                yield from (self._confirm if wanted.phase is Phase.CONFIRM else self._run)(wanted)
         except StopIteration as end:
             conclusion = cast(Conclusion, end.value)
             return conclusion
@@ -72,7 +73,7 @@ class _Line:
             context.tell(Message.TRYING_ERAS())
         trials = {ask: self.inquiry.trial(self.bisection.cell(ask), ask.repeat) for ask in wanted.asks}
         free = [ask for ask in trials if costs and not costs.cost(ask)]
-        results = yield from context.ask(
+        results = yield from context.request(
             Wanted(
                 [trial for ask, trial in trials.items() if ask not in free],
                 wanted.phase,
@@ -85,11 +86,27 @@ class _Line:
             if costs:
                 costs.update(ask, found=result is not None)
             if result:
-                self.results[ask] = result
-                self.evidence.add(ask, result.observation)
-                context.remember([result])
-                self._compare_errors(result)
+                self._add(ask, result)
                 self.inquiry.check([result])
+
+    def _confirm(self, wanted: Round) -> Planning[None]:
+        """Make the repeats that the search wants afresh, and in its order."""
+        context, cells = self.inquiry.context, {ask: self.bisection.cell(ask) for ask in wanted.asks}
+        symptom = self.inquiry.symptom or learn_symptom(self.problem, self.evidence, wanted.asks[0].policy)
+        fresh = replace(self.inquiry, since=context.proof_of(cells.values(), noisy=False)[0])
+        for turn in fresh.in_turns([(ask.index, ask) for ask in cells]):
+            results = yield from context.run(
+                [fresh.trial(cells[ask], ask.repeat) for ask in turn], Phase.CONFIRM
+            )
+            for ask, result in zip(turn, results, strict=True):
+                self._add(ask, result)
+            yield from replace(fresh, symptom=symptom).control(results[-1])
+            fresh.check(results)
+
+    def _add(self, ask: Ask, result: TrialResult) -> None:
+        self.results[ask] = result
+        self.evidence.add(ask, result.observation)
+        self._compare_errors(result)
 
     def _compare_errors(self, result: TrialResult) -> None:
         context, symptom = self.inquiry.context, self.inquiry.symptom
@@ -169,4 +186,5 @@ class Costs:
                     same_version(values.get(axis, value), value) for axis, value in others.items()
                 ):
                     likely.add((positions[values[name]], probe.repeat))
-        return likely
+        # The repeats of a steady search are its proof, which has to be fresh.
+        return {(index, repeat) for index, repeat in likely if not repeat or inquiry.mode is Mode.NOISY}

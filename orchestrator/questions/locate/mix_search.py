@@ -18,9 +18,8 @@ from orchestrator.questions.core.source import names_in
 from orchestrator.questions.locate.line import bisect_line
 from orchestrator.search.minimise import Minimal, minimise
 from orchestrator.search.plan import Conclusion, Problem
+from orchestrator.search.repeats import SHORT_PROOF
 
-VERY_SURE = 0.999
-"""A blame chains noisy searches, so each has to be surer than a bisection on its own."""
 FEW = 3
 MANY = 48
 """With this many differences and no suspect, several failing tests are first sought together."""
@@ -75,9 +74,12 @@ class MixSearch:
             yield from self._run_bad_end_again()
         return marks
 
-    def confirm(self, claims: Sequence[tuple[Set[str], Mark]]) -> Planning[bool]:
-        cells = [(_label(mix), self.mixes.cell(mix), mark) for mix, mark in claims]
-        holds = yield from self.inquiry.confirm(cells)
+    def confirm(
+        self, failing: Set[str], passing: Iterable[Set[str]], turns: Sequence[Mark] | None = None
+    ) -> Planning[bool]:
+        sides = [(failing, Mark.BAD), *((mix, Mark.GOOD) for mix in passing)]
+        claims = [(_label(mix), self.mixes.results[frozenset(mix)].cell, mark) for mix, mark in sides]
+        holds = yield from self.inquiry.confirm(claims, turns)
         self.errored |= not holds and self.inquiry.errored
         return holds
 
@@ -95,7 +97,6 @@ class MixSearch:
             policies=("today",),
             flaky=True,
             slots=self.inquiry.context.slots,
-            sure=VERY_SURE,
         )
         axis = _Chain("mixes", tuple(map(_label, chain)), cells=cells)
         line = yield from bisect_line(
@@ -207,11 +208,13 @@ def isolate_culprit(inquiry: Inquiry, cause: Cause) -> Planning[Cause]:
     others = [name for name in dict.fromkeys([*search.suspects(), *mixes.differences]) if name != suspect]
     if inquiry.mode is Mode.NOISY:
         # With the suspect last, a change before it is one that does not need it.
-        minimal = (yield from search.weigh([*others, suspect], mixes.bundle)).minimal
+        weighed = yield from search.weigh([*others, suspect], mixes.bundle)
+        minimal, mix = weighed.minimal, weighed.mix
     elif (yield from search.test([{suspect}]))[0] is Mark.BAD:
-        return the_axis(Message.SUSPECT_ALONE(suspect=suspect), alone=True)
+        minimal, mix = Minimal(((suspect,),), (), ()), frozenset([suspect])
     else:
         minimal = yield from minimise([suspect, *others], search.test, mixes.bundle, search.slots)
+        mix = minimal.items
     # Nobody can choose torch's CUDA libraries apart from torch, so such parts count as the suspect.
     parts = {name for name in mixes.bundle({suspect}) if all(lock.get(name) for lock in mixes.locks)}
     leaders = [
@@ -222,19 +225,21 @@ def isolate_culprit(inquiry: Inquiry, cause: Cause) -> Planning[Cause]:
     if not set(tied) <= mixes.bundle({suspect}):
         # A bound that is checked at import keeps the two from being mixed, so it could be either.
         return cause.noted(Message.CROSSING_TIED(names=tied))
-    if suspect in leaders:
+    is_clear = suspect in leaders or (leaders and suspect not in minimal.unclear)
+    group = minimal.culprits[leaders.index(suspect) if suspect in leaders else 0] if is_clear else ()
+    if group and (yield from search.confirm(mix, [mix.difference(group)], SHORT_PROOF)):
         company = sorted(minimal.items - {suspect})
-        return the_axis(
-            (Message.SUSPECT_NEEDED_WITH if company else Message.SUSPECT_NEEDED)(
-                suspect=suspect, others=company
-            )
-        )
-    if leaders and suspect not in minimal.unclear:
-        claim = minimal.items, Mark.BAD
-        if inquiry.mode is Mode.NOISY or (yield from search.confirm([claim])):
+        if suspect not in leaders:
             other, note = (
                 mixes.differences[leaders[0]],
                 Message.SUSPECT_CLEARED(suspect=suspect, culprits=leaders),
             )
             return replace(cause, culprits=(Traced(other, other.good, pair),), notes=(note,))
+        if mix == {suspect} and inquiry.mode is not Mode.NOISY:
+            return the_axis(Message.SUSPECT_ALONE(suspect=suspect), alone=True)
+        return the_axis(
+            (Message.SUSPECT_NEEDED_WITH if company else Message.SUSPECT_NEEDED)(
+                suspect=suspect, others=company
+            )
+        )
     return replace(cause, incomplete=cause.incomplete or search.errored).noted(Message.CROSSING_UNCLEAR())

@@ -7,7 +7,7 @@ from orchestrator.model.cell import VARIABLE
 from orchestrator.model.errors import BadInput
 from orchestrator.model.events import Note
 from orchestrator.model.finding import Culprit, Mark, Verdict
-from orchestrator.model.trial import Planning, Trial, TrialResult
+from orchestrator.model.trial import Phase, Planning, Trial, TrialResult
 from orchestrator.model.versions import as_version
 from orchestrator.questions.core.cells import loosened
 from orchestrator.questions.core.context import Context, Inquiry, Mode
@@ -17,11 +17,10 @@ from orchestrator.questions.core.mixes import Mixes
 from orchestrator.questions.core.pipeline import Locator
 from orchestrator.questions.core.workaround import as_pins, moved_back
 from orchestrator.questions.locate.line import Costs
-from orchestrator.questions.locate.mix_search import VERY_SURE, MixSearch
+from orchestrator.questions.locate.mix_search import MixSearch
 from orchestrator.questions.locate.releases import AS_GIVEN, Search, first_bad_value
 from orchestrator.search.minimise import Minimal, minimise
 from orchestrator.search.plan import Reason
-from orchestrator.search.repeats import tries
 
 
 @dataclass
@@ -57,10 +56,9 @@ class Packages(Locator):
         inquiry = Inquiry(context, found.answers[0].symptoms[0], found.whole)
         if len(found.causes) == 1:
             # A lone failure has had the fewest runs, so a flake has had the best chance to pass for a cause.
-            again = [("bad", found.ends.bad, Mark.BAD), ("way out", found.mended, Mark.GOOD)]
-            yield from inquiry.confirm(
-                [(label, run.cell, mark) for label, run, mark in again if run], tries(flaky=False)
-            )
+            again = {"bad": found.ends.bad, "way out": found.mended}
+            trials = [(label, inquiry.trial(run.cell, 1)) for label, run in again.items() if run]
+            yield from inquiry.run_all(trials, Phase.CONFIRM)
         return (
             yield from as_pins(context, found, self.mixes, lambda: MixSearch(inquiry, self.mixes).guessed())
         )
@@ -86,8 +84,9 @@ def which_packages(inquiry: Inquiry, mixes: Mixes) -> Planning[Cause]:
         parts.append((yield from _trace(search, mix, group, others)))
     # A bisection has confirmed its own pair. The other culprits rest on single runs so far.
     unproven = [group for group, part in zip(groups, parts, strict=True) if not part.culprits[0].alone]
-    claims = [(mix, Mark.BAD), *((mix.difference(group), Mark.GOOD) for group in unproven)]
-    if unproven and not (yield from search.confirm(claims)):
+    if unproven and not (yield from search.confirm(mix, map(mix.difference, unproven))):
+        if not search.errored:
+            inquiry.context.start_over()
         reason = Message.ERROR() if search.errored else Message.DIFFERENT_RESULTS()
         return _no_answer(search, reason, incomplete=search.errored)
     return _joined(search, minimal, parts)
@@ -115,9 +114,13 @@ def _weighed(search: MixSearch) -> Planning[Cause]:
     if not weighed.minimal.culprits:
         reason = Message.ERROR() if conclusion.reason is Reason.ERROR else Message.FLAKY_WITHOUT_CULPRIT()
         return _no_answer(search, reason, incomplete=conclusion.incomplete)
-    part = yield from _trace(search, weighed.mix, weighed.minimal.culprits[0], ())
-    if not part.answered:
-        # The runs of its releases are new evidence, and they do not bear the package out.
+    mix, group = weighed.mix, weighed.minimal.culprits[0]
+    part = yield from _trace(search, mix, group, ())
+    if not (
+        part.answered
+        and (part.culprits[0].alone or (yield from search.confirm(mix, [mix.difference(group)])))
+    ):
+        # Those runs are new evidence, and they do not bear the package out.
         return _no_answer(search, Message.FLAKY_WITHOUT_CULPRIT(), incomplete=part.incomplete)
     assert conclusion.confidence is not None
     return replace(
@@ -241,7 +244,7 @@ def _bisect(
         slots = 1
     found = []
     for bisection, options in reversed(attempts) if tied or mixes.is_pinned(name) else attempts:
-        found.append((yield from first_bad_value(inquiry, bisection, options, slots=slots, sure=VERY_SURE)))
+        found.append((yield from first_bad_value(inquiry, bisection, options, slots=slots)))
         if found[-1].result is Verdict.FOUND and found[-1].culprits:
             return found[-1]
     return max(reversed(found), key=lambda cause: (cause.answered, -len(cause.untested)))

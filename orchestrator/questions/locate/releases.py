@@ -12,7 +12,7 @@ from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput
 from orchestrator.model.events import Note
 from orchestrator.model.failure_identity import alike, joining_expect
-from orchestrator.model.finding import Verdict
+from orchestrator.model.finding import Mark, Verdict
 from orchestrator.model.observation import signature_of
 from orchestrator.model.oracle import judge, symptoms_of
 from orchestrator.model.phrases import abbreviated, listed
@@ -35,7 +35,7 @@ from orchestrator.questions.locate.line import Costs, bisect_line, go_on_to_fix
 from orchestrator.questions.locate.mix_search import isolate_culprit
 from orchestrator.search.boundary import failing_throughout
 from orchestrator.search.narrow import MOST_WITHOUT_A_PASS
-from orchestrator.search.plan import SURE, Ask, Policy, Problem, Reason
+from orchestrator.search.plan import Ask, Conclusion, Policy, Problem, Reason
 from orchestrator.spec.dates import read_date
 
 
@@ -90,7 +90,7 @@ AS_GIVEN = Search(as_of="today", fix=False)
 
 
 def first_bad_value(
-    inquiry: Inquiry, bisection: Bisection, options: Search, *, slots: int | None = None, sure: float = SURE
+    inquiry: Inquiry, bisection: Bisection, options: Search, *, slots: int | None = None
 ) -> Planning[Cause]:
     """Find the boundary, and then the package that did it if more than the axis differs there."""
     problem = Problem(
@@ -103,10 +103,10 @@ def first_bad_value(
         flaky=inquiry.mode is Mode.NOISY,
         scan=options.scan,
         slots=slots or inquiry.context.slots,
-        sure=sure,
     )
     costs, guess = Costs(inquiry, bisection), guess_for(inquiry.context, bisection)
     found = yield from bisect_line(inquiry, bisection, problem, costs, guess)
+    found = yield from _proved(inquiry, found)
     return (yield from _with_culprit(inquiry, _cause_of(found)))
 
 
@@ -121,7 +121,7 @@ def with_fix(inquiry: Inquiry, cause: Cause, options: Search) -> Planning[Cause]
     if not options.fix and (not axis.releases or any(map(costs.is_heavy, later))):
         return cause.noted(Message.FIX_NOT_SOUGHT())
     inquiry.context.tell(Message.SEEKING_FIX(name=axis.name, value=cause.first_bad))
-    found = yield from go_on_to_fix(inquiry, cause.search, costs)
+    found = yield from _proved(inquiry, (yield from go_on_to_fix(inquiry, cause.search, costs)))
     fixed = replace(_cause_of(found), symptoms=cause.symptoms)
     # Those runs may have shown the case to be flaky, and so changed the answer.
     if (found.conclusion.pair, found.conclusion.confidence) != (before.pair, before.confidence):
@@ -129,14 +129,33 @@ def with_fix(inquiry: Inquiry, cause: Cause, options: Search) -> Planning[Cause]
     return replace(cause, search=found, last_bad=fixed.last_bad, first_fixed=fixed.first_fixed)
 
 
+def _proved(inquiry: Inquiry, found: Bisected) -> Planning[Bisected]:
+    """Hold a noisy search's boundary against fresh runs. A steady search has ended with those already."""
+    context, conclusion = inquiry.context, found.conclusion
+    if conclusion.pair and conclusion.confidence is not None:
+        context.modes[conclusion.symptom.check] = Mode.NOISY
+        claims = [
+            (found.bisection.value(index), found.proof(index).cell, mark)
+            for index, mark in zip(conclusion.pair, (Mark.GOOD, Mark.BAD), strict=True)
+        ]
+        if not (yield from replace(inquiry, symptom=conclusion.symptom).confirm(claims)):
+            conclusion = Conclusion(
+                Verdict.INCONCLUSIVE,
+                conclusion.policy,
+                Reason.UNCONFIRMED,
+                conclusion.symptom,
+                proofs=conclusion.proofs,
+            )
+    if conclusion.reason is Reason.UNCONFIRMED:
+        context.start_over()
+    return replace(found, conclusion=conclusion)
+
+
 def _with_culprit(inquiry: Inquiry, cause: Cause) -> Planning[Cause]:
     assert cause.search
-    symptom = cause.search.conclusion.symptom
     if not cause.answered:
         return cause
-    if cause.confidence is not None:
-        inquiry.context.modes[symptom.check] = Mode.NOISY
-    return (yield from isolate_culprit(replace(inquiry, symptom=symptom), cause))
+    return (yield from isolate_culprit(replace(inquiry, symptom=cause.search.conclusion.symptom), cause))
 
 
 def _cause_of(found: Bisected) -> Cause:

@@ -36,14 +36,10 @@ def test_bisecting_tags_names_the_first_bad_one_and_what_changed_inside(firstbad
     assert "work in torch/__init__.py" in done.out
     assert not containers.left
 
-    api = containers.engine.api
-    for pulled in api.images(f"{containers.registry.address}/{containers.prefix}/nvidia/pytorch"):
-        api.remove_image(pulled, force=True)
-    firstbad("cache clear")
     before = containers.registry.downloads(containers.prefix)
     again = firstbad.json(command)
     assert (again["last_good"], again["first_bad"], again["culprit"]) == ("23.11", "23.12", "image")
-    assert not again.fresh
+    assert not again.searched
     assert containers.registry.downloads(containers.prefix) == before
 
 
