@@ -447,6 +447,12 @@ class _LockFile:
     def held_back(self, newest: Lock) -> list:
         return []
 
+    def refusals(self, name: str) -> dict:
+        return {}
+
+    def kept_out(self, final: Lock) -> list:
+        return []
+
     def notes(self, final: Lock) -> list:
         return []
 

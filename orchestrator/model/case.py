@@ -66,6 +66,8 @@ class Taken:
     """The groups that belong to the root of its workspace."""
     files: tuple[Path, ...] = ()
     """Requirements files."""
+    replaced: tuple[tuple[Path, str], ...] = field(default=(), kw_only=True)
+    """Files of the project, each with the text that its build gets in place of the user's."""
     added: tuple[str, ...] = ()
     """The command needs these, though the project does not declare them."""
 

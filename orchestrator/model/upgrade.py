@@ -24,6 +24,18 @@ class HeldBack:
 
 
 @dataclass(frozen=True)
+class KeptOut:
+    """A newer release that was not tried, as one of the project's own ranges rules it out."""
+
+    name: str
+    to: str
+    """The release that the package gets."""
+    newest: str
+    requirement: str
+    declared_in: str
+
+
+@dataclass(frozen=True)
 class Upgrade:
     case: str
     command: str
@@ -49,3 +61,4 @@ class Upgrade:
     """False if the lock belongs to a tool other than uv or pip."""
     obstacle: str = ""
     """Why the set cannot be written, although it passed."""
+    kept_out: tuple[KeptOut, ...] = ()

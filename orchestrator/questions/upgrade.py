@@ -26,7 +26,7 @@ from orchestrator.model.phrases import first_few, listed
 from orchestrator.model.requirement import name_of
 from orchestrator.model.specifiers import pin
 from orchestrator.model.trial import Phase, Planning, Trial, TrialResult
-from orchestrator.model.upgrade import HeldBack, Upgrade
+from orchestrator.model.upgrade import HeldBack, KeptOut, Upgrade
 from orchestrator.model.versions import as_version
 from orchestrator.questions.core.cells import releases_in
 from orchestrator.questions.core.context import Context, Inquiry, WorldChanged, until_still
@@ -55,6 +55,12 @@ class LockFile(Protocol):
 
     def fits(self, lock: Lock) -> bool:
         """Return whether a set could be written."""
+
+    def refusals(self, name: str) -> Mapping[str, str]:
+        """Return the releases of a package that did not fit, each with the project's file that could not have it."""
+
+    def kept_out(self, final: Lock) -> Iterable[KeptOut]:
+        """Return the newest releases that the project's own ranges rule out."""
 
     def as_written(self, best: TrialResult) -> Cell:
         """Return the project as it would be once this set was written."""
@@ -139,6 +145,7 @@ def _newest_passing(
         constraints=tuple(
             pin(name, version, failing.get(name, ())) for name, version in releases_in(new).items()
         ),
+        kept_out=tuple(lock_file.kept_out(new)),
         tests=len(checks.passed - checks.groups),
         notes=tuple(note.text for note in notes),
         note_codes=tuple(note.code for note in notes),
@@ -405,7 +412,7 @@ def _all_held_back(
     """Return the packages that stay below their newest release, which `lock` has, the culprits first."""
     newest, by_name = releases_in(lock) if lock else {}, {held.name: held for held in pins}
     behind = [name for name in final if name in newest and _is_older(final[name], newest[name])]
-    held = [_held_back(name, final[name], newest[name], by_name) for name in behind]
+    held = [_held_back(name, final[name], newest[name], by_name, lock_file) for name in behind]
     for name in sorted({build.name for build in lock_file.unbuilt}.intersection(final).difference(behind)):
         newer = [
             build
@@ -413,19 +420,29 @@ def _all_held_back(
             if build.name == name and _is_older(final[name], build.version or "")
         ]
         held += [_unbuilt(final[name], newer)] if newer else []
-    unnamed = final.keys() - {package.name for package in held}
-    held += [package for package in (lock_file.held_back(lock) if lock else ()) if package.name in unnamed]
-    return tuple(sorted(held, key=lambda package: package.first_bad is None))
+    named = {package.name: package for package in held}
+    for limit in (limit for limit in (lock_file.held_back(lock) if lock else ()) if limit.name in final):
+        if limit.name in behind:
+            reason = f"{named[limit.name].reason} Beyond {limit.to}: {limit.reason}"
+            named[limit.name] = replace(named[limit.name], newest=limit.newest, reason=reason)
+        named.setdefault(limit.name, limit)
+    return tuple(sorted(named.values(), key=lambda package: package.first_bad is None))
 
 
-def _held_back(name: str, version: str, newest: str, pins: dict[str, Pin]) -> HeldBack:
+def _held_back(name: str, version: str, newest: str, pins: dict[str, Pin], lock_file: LockFile) -> HeldBack:
     held, pinned = HeldBack(name, version, newest), pins.get(name)
     if not pinned:
         return replace(held, reason=f"It has to fit {listed(list(pins)) or 'the rest of the lock'}.")
     held = replace(held, not_run=pinned.not_run)
+    refused = {newer: file for newer, file in lock_file.refusals(name).items() if _is_older(version, newer)}
+    unfit = [
+        f"{file} cannot have {listed(sorted((newer for newer in refused if refused[newer] == file), key=Version))}."
+        for file in dict.fromkeys(refused.values())
+    ]
     if not pinned.failing:
+        reason = " ".join([pinned.skips, *unfit]).strip()
         return replace(
-            held, reason=pinned.skips or "No newer release that was tried can be installed with the rest."
+            held, reason=reason or "No newer release that was tried can be installed with the rest."
         )
     first_bad, (lead, *_) = next(iter(pinned.failing.items()))
     tests = tuple(
@@ -444,7 +461,7 @@ def _held_back(name: str, version: str, newest: str, pins: dict[str, Pin]) -> He
         first_bad=first_bad,
         tests=tests,
         error=lead.error.text if lead.error and not has_moved else "",
-        reason=reason,
+        reason=" ".join([reason, *unfit]),
     )
 
 

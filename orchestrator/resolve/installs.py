@@ -56,6 +56,7 @@ class Installs:
     unresolved: dict[Path, str] = field(default_factory=dict)
     """The files that do not resolve even as they are, each with the reason."""
     _own: set[Path] = field(default_factory=set)
+    _drafted: set[Path] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self._mirror = Mirror(self.catalog, self.copy.scratch / "firstbad-index")
@@ -78,13 +79,17 @@ class Installs:
 
     def obstacle(self, drafts: Drafts) -> str:
         """Say what would no longer install with these drafts, if anything."""
+        return " ".join(self.broken_by(drafts) or ())
+
+    def broken_by(self, drafts: Drafts) -> tuple[str, str] | None:
+        """Return what would no longer install with these drafts, and the rest of a sentence that says why."""
         for install in self.found:
             try:
                 if lacking := self._lacking(install, self._compile(install, drafts), drafts):
-                    return f"{self.describe(install)} would lack the hashes of {', '.join(sorted(lacking))}."
+                    return self.describe(install), f"would lack the hashes of {', '.join(sorted(lacking))}."
             except Uninstallable as refusal:
-                return f"{self.describe(install)} would no longer resolve: {refusal}"
-        return ""
+                return self.describe(install), f"would no longer resolve: {refusal}"
+        return None
 
     def unchecked(self, drafts: Drafts, files: Iterable[Path]) -> str:
         """Say which of these files resolves neither as it is nor with the drafts, if any."""
@@ -226,8 +231,10 @@ class Installs:
     def _copied(self, place: Path, drafts: Drafts) -> Path:
         for folder in (self.project.workspace.root, *self.neighbours, place):
             self.copy.add(folder)
-        if (own := self.project.root / FILE).is_file():
-            self.copy.put({own: drafts.get(own) or own.read_bytes()})
+        # A build may read any of the drafts. uv builds again only if one of the first two files is new.
+        self._drafted.update(drafts)
+        files = [self.project.root / FILE, self.project.root / "setup.py", *self._drafted]
+        self.copy.put({file: drafts.get(file) or file.read_bytes() for file in files if file.is_file()})
         return self.copy.path(place)
 
 

@@ -4,9 +4,11 @@ import os
 import re
 import tomllib
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 
+from packaging.requirements import Requirement
 from packaging.version import Version
 
 from orchestrator.catalog.releases import Catalog
@@ -150,3 +152,14 @@ def versions_in(lock: bytes) -> defaultdict[str, set[str]]:
         if "registry" in package["source"]:
             found[package["name"]].add(without_build(package["name"], package["version"]))
     return found
+
+
+def ranges_in(lock: bytes) -> Iterator[tuple[Requirement, str]]:
+    """Yield what each of a uv.lock's own projects requires, with that project's folder."""
+    for package in tomllib.loads(lock.decode()).get("package", ()):
+        source, metadata = package["source"], package.get("metadata", {})
+        needs = chain(metadata.get("requires-dist", ()), *metadata.get("requires-dev", {}).values())
+        folder = source.get("editable") or source.get("virtual") or source.get("directory")
+        for need in needs if folder else ():
+            marker = f" ; {need['marker']}" if "marker" in need else ""
+            yield Requirement(need["name"] + need.get("specifier", "") + marker), folder

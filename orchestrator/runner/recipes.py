@@ -40,7 +40,7 @@ class Recipes:
         self._without = [path.resolve() for path in without]
         self._cases: dict[object, tuple[str, files.Copy, str]] = {}
         self._stamps: dict[str, str] = {}
-        self._local: dict[Path, Local] = {}
+        self._local: dict[object, Local] = {}
         self._settings: dict[object, UvSettings] = {}
         self._mutex = threading.Lock()
 
@@ -172,18 +172,21 @@ class Recipes:
         if place.startswith(SNAPSHOT):
             snapshot, inside = split_snapshot(place)
             return Local(snapshot, inside, extras)
-        path = Path(place).resolve()
+        path, replaced = Path(place).resolve(), case.project.replaced if case.project else ()
+        key = path, replaced
         with self._mutex:
-            if path not in self._local:
+            if key not in self._local:
                 if path.is_file():
-                    self._local[path] = Local(self._snapshots.add({path.name: path}, self._watch), path.name)
+                    self._local[key] = Local(self._snapshots.add({path.name: path}, self._watch), path.name)
                 elif (path / "pyproject.toml").exists() or (path / "setup.py").exists():
                     without = [*self._without, *map(Path, case.data.values())]
                     copy = self._watch.wait_for(lambda: files.project_files(path, without))
-                    self._local[path] = Local(self._snapshots.add(copy.contents, self._watch), copy.folder)
+                    texts = {os.path.relpath(file, copy.top): text for file, text in replaced}
+                    contents = {name: texts.get(name, content) for name, content in copy.contents.items()}
+                    self._local[key] = Local(self._snapshots.add(contents, self._watch), copy.folder)
                 else:
                     raise BadInput(f"{path} cannot be installed: it has no pyproject.toml or setup.py.")
-            return Local(self._local[path].snapshot, self._local[path].path, extras)
+            return Local(self._local[key].snapshot, self._local[key].path, extras)
 
 
 def command_of(cell: Cell) -> tuple[str, ...]:

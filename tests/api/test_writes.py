@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.rigs import pythons
+from tests.rigs import pythons, wheels
 from tests.rigs.projects import FINE, broken, locked_versions, publish, pyproject, uv_in
 
 slow = pytest.mark.slow
@@ -91,14 +91,42 @@ def test_an_upgrade_stays_within_the_files_that_include_it(firstbad, index):
     firstbad.write("deploy/base.in", "-c ../requirements.txt\n")
     firstbad.write("deploy/eu/prod.txt", "-r ../base.in\nserver==1.0\n")
     firstbad.write("README.txt", "Start a file with\n-r requirements.txt\nto build on ours.\n")
-    firstbad("upgrade --write", USE_A)
+    done = firstbad.json("upgrade --write", USE_A)
     assert file.read_text() == "a==1.2\n"
+    assert reasons(done)["a"] == (
+        "1.4 breaks the command. deploy/eu/prod.txt cannot have 1.3. "
+        "Beyond 1.4: deploy/eu/prod.txt cannot have a newer one."
+    )
 
     file.write_text("a==1.0\n")
     firstbad.write("deploy/eu/prod.txt", "-r ../../requirements.txt\nprivate==1.0\n")
     done = firstbad.json("upgrade --write", USE_A, code=2)
     assert "deploy/eu/prod.txt" in done["not_written"] and "a==1.5" in done["not_written"]
     assert file.read_text() == "a==1.0\n"
+
+
+@slow
+def test_pins_move_though_the_project_is_built_from_them_and_its_ranges_are_named(firstbad, index):
+    for name in "abc":
+        publish(index, name, FINE, FINE, FINE)
+    reading = (
+        "import pathlib\nlines = [*open('requirements.txt').read().split(), 'b<1.2']\n"
+        "pathlib.Path('PKG-INFO').write_text(open('HEAD').read() + ''.join(f'Requires-Dist: {l}\\n' for l in lines))"
+    )
+    files = wheels.project("app", "1.0", before_build=reading)
+    files["HEAD"] = files.pop("PKG-INFO")
+    files["pyproject.toml"] += '[project]\nname = "app"\nversion = "1.0"\ndynamic = ["dependencies"]\n'
+    for name, text in files.items():
+        firstbad.write(name, text)
+    file = firstbad.write("requirements.txt", "a==1.0\nb==1.0\nc==1.0\n")
+    firstbad.write("requirements.in", "c<1.1\n")
+    firstbad.write("deploy/prod.txt", "-r ../requirements.txt\n.\n")
+    done = firstbad.json("upgrade --write", USE_A)
+    assert file.read_text() == "a==1.2\nb==1.1\nc==1.0\n"
+    assert [tuple(kept.values()) for kept in done["kept_out"]] == [
+        ("b", "1.1", "1.2", "b<1.2", "the metadata of app"),
+        ("c", "1.0", "1.2", "c<1.1", "requirements.in"),
+    ]
 
 
 @slow
@@ -137,13 +165,15 @@ def test_the_set_still_installs_on_the_declared_python(firstbad, index, declared
 def test_a_group_that_was_not_run_is_not_moved_to_make_room(firstbad, index):
     publish(index, "a", FINE)
     index.add("sphinx", "1.0", requires=["a<1.2"])
-    firstbad.write("pyproject.toml", pyproject(["a"], '[dependency-groups]\ndocs = ["sphinx"]'))
+    groups = '[dependency-groups]\ndocs = ["sphinx"]\n[tool.uv.workspace]\nmembers = ["site"]'
+    firstbad.write("pyproject.toml", pyproject(["a"], groups))
+    firstbad.write("site/pyproject.toml", pyproject(["a!=1.2"], name="site"))
     uv_in(firstbad.folder, "lock")
     lock = firstbad.folder / "uv.lock"
     lock.write_bytes(lock.read_bytes().replace(b"\n", b"\r\n").replace(b"\r\n", b"\n", 1))
     publish(index, "a", FINE, FINE, first=1)
     index.add("sphinx", "2.0")
-    firstbad("upgrade --write", USE_A)
+    assert "a 1.1 1.2 a!=1.2 site/pyproject.toml" in " ".join(firstbad("upgrade --write", USE_A).out.split())
     assert locked_versions(firstbad.folder) == {"a": "1.1", "sphinx": "1.0"}
     assert lock.read_bytes().count(b"\n") == lock.read_bytes().count(b"\r\n") + 1
 

@@ -1,11 +1,15 @@
 """Say how far a project's lock may be upgraded, and for a uv.lock what would be written."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from email.parser import HeaderParser
 from pathlib import Path
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from orchestrator.api.asking import Job
@@ -20,19 +24,24 @@ from orchestrator.model.lock import Lock
 from orchestrator.model.observation import FailedBuild
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.phrases import first_few, listed
-from orchestrator.model.specifiers import admits, specifier
+from orchestrator.model.requirement import name_of
+from orchestrator.model.specifiers import admits, ordered, specifier
 from orchestrator.model.trial import TrialResult
-from orchestrator.model.upgrade import HeldBack
+from orchestrator.model.upgrade import HeldBack, KeptOut
 from orchestrator.model.versions import as_version, minor_of
 from orchestrator.probe.logs.builds import failed_build
 from orchestrator.questions.core.cells import at_most, releases_in
 from orchestrator.questions.core.lab import Lab
 from orchestrator.questions.core.messages import Message
 from orchestrator.questions.sides.locks import as_locked, freeze_of, locked
-from orchestrator.resolve.uv_lock import versions_in
+from orchestrator.resolve.uv_lock import ranges_in, versions_in
 from orchestrator.runner.settings import Settings
 from orchestrator.spec.freezes import Asked, Freeze, parse_freeze
-from orchestrator.spec.own_project import OwnProject
+from orchestrator.spec.freezes.markers import Markers
+from orchestrator.spec.includes import included
+from orchestrator.spec.own_project import OwnProject, is_lock
+from orchestrator.spec.pins import exact_term
+from orchestrator.spec.pyproject import FILE
 from orchestrator.spec.pythons import oldest_python
 
 
@@ -98,8 +107,62 @@ class ForeignLock:
             if Version(version) < Version(free.get(name, version)):
                 yield HeldBack(name, version, free[name], reason=self._reasons.get(name, usual))
 
+    def refusals(self, name: str) -> Mapping[str, str]:
+        return {}
+
+    def kept_out(self, final: Lock) -> Iterator[KeptOut]:
+        got, markers, ranges = releases_in(final), Markers(final.python), dict[str, dict[str, str]]()
+        for need, place in self._ranges(final):
+            if need.specifier and markers.holds_for_some_extra(str(need.marker or "")):
+                ranges.setdefault(canonicalize_name(need.name), {}).setdefault(
+                    ordered(map(str, need.specifier)), place
+                )
+        for name in sorted(ranges.keys() & got.keys()):
+            highest = max(got[name], self._unlimited.get(name, got[name]), key=Version)
+            offered = [
+                without_build(name, str(release.version))
+                for release in self._releases(name)
+                if release.supports(final.python) and not (release.yanked or release.version.is_prerelease)
+            ]
+            newest = max(highest, *offered, key=Version) if offered else highest
+            for terms, place in ranges[name].items():
+                # A range that rules out the release in use is for another extra, or has been overridden.
+                if admits(terms, highest) and not admits(terms, newest):
+                    yield KeptOut(name, got[name], newest, name + terms, place)
+
     def notes(self, final: Lock) -> list[Note]:
         return []
+
+    def _ranges(self, final: Lock) -> Iterator[tuple[Requirement, str]]:
+        """Yield the project's own requirements, each with the name of its place, the most exact places first."""
+        project, case = self._project.project, self._base.case
+        files = [*self._project.locks, *(case.project.files if case.project else ())]
+        for file in (file for file in files if not is_lock(file.name)):
+            for line in (*included(file.with_suffix(".in"), {}), *included(file, {})):
+                if line.entry.need and not (line.file in self._project.locks and exact_term(line.entry.need)):
+                    yield line.entry.need, self._name(line.file)
+        yield from (
+            (Requirement(line), "--with") for line in self._project.given.requirements if name_of(line)
+        )
+        own = [
+            f"{dist.name.replace('-', '?')}-*.dist-info/METADATA"
+            for dist in final.distributions
+            if dist.kind == "project"
+        ]
+        for text in self._job.context.lab.read(final, own).values() if own else ():
+            fields = HeaderParser().parsestr(text)
+            is_in_file = canonicalize_name(fields["Name"]) == project.name and project.is_static(
+                "dependencies"
+            )
+            place = self._name(project.root / FILE) if is_in_file else f"the metadata of {fields['Name']}"
+            yield from ((Requirement(line), place) for line in fields.get_all("Requires-Dist", []))
+        settings = self._runner.recipes.uv_settings(self._base)
+        lines = (*case.requirements, *case.constraints, *settings.constraints, *settings.overrides)
+        place = self._name(project.root / FILE) if (project.root / FILE).is_file() else "the project"
+        yield from ((Requirement(line), place) for line in lines if name_of(line))
+
+    def _name(self, file: Path) -> str:
+        return os.path.relpath(file, self._project.project.root)
 
     def _exact(self, freeze: Freeze) -> list[str]:
         return _exact_versions(self._base, freeze)
@@ -229,6 +292,12 @@ class UvLockFile(ForeignLock):
         if added := [name for name in others if not old[name]]:
             notes.append(Message.ADDED_TO_LOCK(names=added))
         return notes
+
+    def _ranges(self, final: Lock) -> Iterator[tuple[Requirement, str]]:
+        """The lock also holds the members, extras and groups that did not run, and records their ranges."""
+        for need, folder in ranges_in(self._files[self._path]):
+            yield need, self._name(self._path.parent / folder / FILE)
+        yield from super()._ranges(final)
 
     def _oldest_python(self) -> None:
         return None

@@ -1,6 +1,7 @@
 """Upgrade the pins of requirements files, within what the project's other files and Pythons allow."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -23,6 +24,7 @@ from orchestrator.questions.sides.locks import freeze_of, locked
 from orchestrator.spec.freezes import Freeze
 from orchestrator.spec.includes import dependents, included
 from orchestrator.spec.pins import Hashes, RequirementsText, with_pins
+from orchestrator.spec.text import read_text
 from orchestrator.system.user_files import why_not_writable
 
 Added = Mapping[Path, Sequence[str]]
@@ -33,6 +35,7 @@ class PinnedRequirements(ForeignLock):
     def open(self, scratch: Path) -> "PinnedRequirements":
         self._scratch, self._top = scratch, self._project.project.workspace.root
         self._fitting: dict[str, bool] = {}
+        self._refusals: defaultdict[str, dict[str, str]] = defaultdict(dict)
         self._complete: dict[Path, bool] = {}
         return self
 
@@ -42,6 +45,7 @@ class PinnedRequirements(ForeignLock):
             # The default index's torch may be for the same CUDA, but it is another file, with other releases.
             if self._is_torch_build(name, version) and "cuda" not in self._base.values:
                 self._base = self._base.at("cuda", version.partition("+")[2])
+        self._base = self._with_open_build(self._base)
         return super().before()
 
     def newest(self, lock: Lock) -> Cell:
@@ -55,9 +59,16 @@ class PinnedRequirements(ForeignLock):
 
     def fits(self, lock: Lock) -> bool:
         if lock.digest not in self._fitting:
-            fits = super().fits(lock) and not self._installs.obstacle(self._drafted(lock))
-            self._fitting[lock.digest] = fits
+            is_allowed = super().fits(lock)
+            broken = self._installs.broken_by(self._drafted(lock)) if is_allowed else None
+            self._fitting[lock.digest] = is_allowed and not broken
+            if broken:
+                for name in releases_in(lock).keys() & re.findall(r"[\w.-]*\w", broken[1]):
+                    self._refusals[name][lock.versions[name]] = broken[0]
         return self._fitting[lock.digest]
+
+    def refusals(self, name: str) -> Mapping[str, str]:
+        return self._refusals[name]
 
     def as_written(self, best: TrialResult) -> Cell:
         assert best.probe.lock
@@ -75,6 +86,18 @@ class PinnedRequirements(ForeignLock):
             self.obstacle = self._installs.obstacle(self.drafts)
             self.obstacle = self.obstacle or self._installs.unchecked(self.drafts, self._not_run)
         return cell
+
+    def _with_open_build(self, base: Cell) -> Cell:
+        """Show the project's build floors in place of the pins, as it may take its dependencies from those files."""
+        project, taken = self._project.project, base.case.project
+        if not taken or all(map(project.is_static, ("dependencies", "optional-dependencies"))):
+            return base
+        floors = {name: f">={Version(version).public}" for name, version in self._pins.items()}
+        replaced = tuple(
+            (file, with_pins(read_text(file).encode(), floors, (), self._python, lambda _: ()).decode())
+            for file in self._files
+        )
+        return replace(base, case=replace(base.case, project=replace(taken, replaced=replaced)))
 
     def _read_pins(self) -> None:
         self._terms = {

@@ -65,6 +65,7 @@ def _say(result: "Upgrade") -> None:
     tables: dict[Sequence[str], Sequence[Sequence[str]]] = {
         upgrades.UPGRADED_HEADINGS: upgrades.upgraded_rows(result),
         upgrades.HELD_HEADINGS[:-1]: held,
+        upgrades.KEPT_OUT_HEADINGS: upgrades.kept_out_rows(result),
     }
     for headings, rows in tables.items():
         if rows:

@@ -1,6 +1,7 @@
 """An upgrade in words, in JSON, and as the body of a pull request."""
 
 from collections.abc import Iterator
+from dataclasses import astuple
 from typing import Any
 
 from orchestrator.model.phrases import counted, first_few, listed
@@ -9,6 +10,7 @@ from orchestrator.report.scrub import Scrubber
 from orchestrator.report.text import markup
 
 HELD_HEADINGS = ("held back", "at", "newest", "why", "error")
+KEPT_OUT_HEADINGS = ("kept out", "at", "newest", "by", "in")
 UPGRADED_HEADINGS = ("upgraded", "from", "to")
 
 
@@ -25,7 +27,12 @@ def headline(upgrade: Upgrade) -> str:
     held = (
         f", with {listed([held.name for held in upgrade.held_back])} held back" if upgrade.held_back else ""
     )
-    return f"{start}{held}."
+    newer = list(dict.fromkeys(f"{kept.name} {kept.newest}" for kept in upgrade.kept_out))
+    return f"{start}{held}." + (
+        f" Its own ranges keep out {first_few(newer, 3)}."
+        if newer and not upgrade.upgraded and not held
+        else ""
+    )
 
 
 def proof(upgrade: Upgrade) -> str:
@@ -35,6 +42,10 @@ def proof(upgrade: Upgrade) -> str:
 
 def held_rows(upgrade: Upgrade) -> list[tuple[str, ...]]:
     return [(held.name, held.to, held.newest, held.reason, held.error) for held in upgrade.held_back]
+
+
+def kept_out_rows(upgrade: Upgrade) -> list[tuple[str, ...]]:
+    return list(map(astuple, upgrade.kept_out))
 
 
 def upgraded_rows(upgrade: Upgrade) -> list[tuple[str, ...]]:
@@ -60,6 +71,7 @@ def upgrade_json(upgrade: Upgrade) -> dict[str, Any]:
         "python": upgrade.python,
         "upgraded": [{"name": move.name, "from": move.before, "to": move.after} for move in upgrade.upgraded],
         "held_back": [{**vars(held), "error": held.error or None} for held in upgrade.held_back],
+        "kept_out": list(map(vars, upgrade.kept_out)),
         "constraints": list(upgrade.constraints),
         "written": list(map(str, upgrade.written)),
         "not_written": upgrade.obstacle or None,
@@ -90,6 +102,10 @@ def _parts(upgrade: Upgrade) -> Iterator[str]:
             yield f"<details><summary>Tests that a newer {held.name} breaks</summary>"
             yield markup.fenced(first_few(held.tests, 50).replace(", ", "\n"))
             yield "</details>"
-    if upgrade.upgraded:
-        yield markup.table(UPGRADED_HEADINGS, ([*map(markup.plain, row)] for row in upgraded_rows(upgrade)))
+    for headings, others in (
+        (UPGRADED_HEADINGS, upgraded_rows(upgrade)),
+        (KEPT_OUT_HEADINGS, kept_out_rows(upgrade)),
+    ):
+        if others:
+            yield markup.table(headings, ([*map(markup.plain, row)] for row in others))
     yield from map(markup.plain, notes(upgrade))
