@@ -5,9 +5,11 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from orchestrator.api.needs import Needs, described
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import Cancelled, Trouble
 from orchestrator.model.finding import Finding, Verdict
@@ -15,9 +17,9 @@ from orchestrator.model.machine import Machine
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe
 from orchestrator.model.quantity import Measurement, Quantity
-from orchestrator.model.trial import Phase, Planning, Trial
+from orchestrator.model.requirement import name_of
+from orchestrator.model.trial import Phase, Planning
 from orchestrator.questions.core.context import Context, WorldChanged, until_still
-from orchestrator.questions.core.ends import lacks_a_module
 from orchestrator.questions.core.finding import finding_of, publishing
 from orchestrator.questions.core.investigation import Cause, Investigation
 from orchestrator.questions.core.messages import Message
@@ -28,11 +30,14 @@ from orchestrator.runner.lab import HostLab
 from orchestrator.runner.preview import Preview, preview
 from orchestrator.runner.runner import Runner, open_runner
 from orchestrator.runner.settings import Settings
-from orchestrator.spec.own_project import OwnProject, find_project
+from orchestrator.spec.own_project import OwnProject, find_project, runs_pytest
 from orchestrator.store.store import new_id
 from orchestrator.system import folders
 
 T = TypeVar("T")
+
+MOST_ROUNDS = 16
+"""The first end is run at most this often to find what it lacks."""
 
 
 @dataclass(frozen=True)
@@ -53,8 +58,25 @@ class Request(Generic[T]):
     axis: str = ""
     flaky: bool = False
     sides: tuple[str, ...] = ()
-    may_need_project: bool = False
-    """Whether to add the project around the case, if the end that should pass cannot run without it."""
+    should_pass: bool = False
+    """Whether the user says that the first end works."""
+    own: "Own[T] | None" = None
+
+
+@dataclass(frozen=True)
+class Own(Generic[T]):
+    """The project from which a request may take what its first end lacks."""
+
+    project: OwnProject
+    ask: Callable[[OwnProject], Request[T]]
+    """Makes the request again, once more is known of the project."""
+    is_taken: bool = True
+    """False while the request goes without the project."""
+    is_exact: bool = False
+    """Whether the question is about the project's dependencies, so that none may be left out."""
+
+    def request(self, project: OwnProject) -> Request[T]:
+        return replace(self.ask(project), own=replace(self, project=project, is_taken=True))
 
 
 @dataclass(frozen=True)
@@ -135,62 +157,94 @@ def answer(request: Request[Investigation], settings: Settings | None) -> Answer
 
 def dry_run(request: Request[Any], settings: Settings | None) -> Preview:
     """Resolve the ends, and install nothing."""
-    with opened(replace(request, may_need_project=False), settings) as (job, question):
+    with opened(request, settings, may_run=False) as (job, question):
         return preview(job.runner, [*question.ends, *question.more_ends()])
 
 
 @contextmanager
-def opened(request: Request[T], settings: Settings | None) -> Iterator[tuple[Job, Question[T]]]:
-    """Yield a job, and its question ready to start."""
+def opened(
+    request: Request[T], settings: Settings | None, *, may_run: bool = True
+) -> Iterator[tuple[Job, Question[T]]]:
+    """Yield a job, and its question ready to start. With `may_run`, its first end has what the project can give it."""
     settings, started = settings or Settings(), time.monotonic()
+    if not request.own and (taken := request.base.case.project):
+        project = OwnProject(request.base.case, folder=taken.root, required=False)
+        request = replace(request, own=Own(project, partial(_with_project, request), is_exact=True))
     try:
-        with _new_job(request, settings) as job:
-            question = request.prepare(job, request.base)
-            if not (request.may_need_project and _lacks_project(job, question.ends[0], request.axis)):
-                yield job, question
-                return
+        with _open_lab(request, settings) as lab:
+            for left in reversed(range(MOST_ROUNDS)):
+                if (
+                    (own := request.own)
+                    and own.is_taken
+                    and (known := described(lab, own.project)) != own.project
+                ):
+                    request = own.request(known)
+                with _new_job(request, lab, settings) as job:
+                    question = request.prepare(job, request.base)
+                    better = _completed(request, lab, question, may_run=may_run) if left else None
+                    if not better:
+                        if request.base.case.project:
+                            lab.runner.note(what_was_taken(request.base.case))
+                        yield job, question
+                        return
+                if not lab.runner.adopt((request := better).base.case):
+                    break
     except Cancelled:
         raise Trouble("Time ran out before the search could start.") from None
-    # The project may name indexes of its own, so it needs a runner of its own.
+    # The project names indexes of its own, so it needs a runner of its own.
     if settings.max_time is not None:
         settings = replace(settings, max_time=settings.max_time - (time.monotonic() - started))
-    with opened(_with_project(request), settings) as again:
+    with opened(request, settings, may_run=may_run) as again:
         yield again
 
 
+def _completed(
+    request: Request[T], lab: HostLab, question: Question[T], *, may_run: bool
+) -> Request[T] | None:
+    """Return the request with more of its project, if its first end needs that."""
+    if not (own := request.own):
+        return None
+    project = described(lab, own.project, question.ends[0]) if own.is_taken else own.project
+    if project != own.project:
+        return own.request(project)
+    needs = Needs(lab, project, question.ends, own.is_taken, request.should_pass, own.is_exact)
+    completed = needs.completed() if may_run else None
+    return own.request(completed) if completed else None
+
+
 @contextmanager
-def _new_job(request: Request[Any], settings: Settings) -> Iterator[Job]:
-    """Open a runner that keeps to one kind of host, and a context whose answers so far are stored."""
+def _open_lab(request: Request[Any], settings: Settings) -> Iterator[HostLab]:
+    """Open a runner that keeps to one kind of host."""
     case, images = request.base.case, request.axis == "image" or request.base.image is not None
     with (
         open_runner(settings, [case]) as runner,
         runner.time_limit(settings.max_time),
         runner.on_one_kind(case, images=images) as machine,
-        folders.scratch() as scratch,
     ):
-        if case.project:
-            runner.note(what_was_taken(case))
-        identifier, context = new_id(), Context(HostLab(runner, machine), runner.tell, flaky=request.flaky)
-        context = publishing(context, runner.settle, identifier, sides=request.sides)
-        yield Job(runner, machine, context, settings, scratch, identifier, request.sides)
+        yield HostLab(runner, machine)
+
+
+@contextmanager
+def _new_job(request: Request[Any], lab: HostLab, settings: Settings) -> Iterator[Job]:
+    """Yield a job with a context whose answers so far are stored."""
+    runner, identifier = lab.runner, new_id()
+    context = Context(lab, runner.tell, flaky=request.flaky)
+    context = publishing(context, runner.settle, identifier, sides=request.sides)
+    with folders.scratch() as scratch:
+        yield Job(runner, lab.machine, context, settings, scratch, identifier, request.sides)
 
 
 def in_project(request: Request[T], *, always: bool) -> Request[T]:
-    """Give a bare command the project that it is run in: `always`, or only if it cannot run without."""
+    """Give a case the project that it is run in: `always` if it names too few packages, or else if it needs it."""
     case = request.base.case
-    is_chosen = (
-        case.script or case.requirements or case.project or "image" in (request.axis, *request.base.values)
-    )
-    if is_chosen or not find_project(case.root):
+    folder = next(filter(find_project, (case.root, Path.cwd())), None)
+    if case.shipped or case.project or not folder or "image" in (request.axis, *request.base.values):
         return request
-    return _with_project(request) if always else replace(request, may_need_project=True)
+    own = Own(OwnProject(case, folder=folder), partial(_with_project, request), is_taken=False)
+    may_have_pytest = any(name_of(line) is None or "pytest" in line for line in case.requirements)
+    is_short = not case.requirements or (runs_pytest(case) and not may_have_pytest)
+    return own.request(own.project) if always and is_short else replace(request, own=own)
 
 
-def _with_project(request: Request[T]) -> Request[T]:
-    base = replace(request.base, case=OwnProject(request.base.case).case)
-    return replace(request, base=base, may_need_project=False)
-
-
-def _lacks_project(job: Job, end: Cell, package: str) -> bool:
-    (result,) = job.drive(job.context.run([Trial(end)], Phase.ENDS))
-    return lacks_a_module(end.case, package or None, result)
+def _with_project(request: Request[T], project: OwnProject) -> Request[T]:
+    return replace(request, base=replace(request.base, case=project.case))

@@ -66,7 +66,11 @@ def bisect_request(
         locate(options.repo, Watch())
     base = Cell(case, dict(held))
     return Request(
-        base, lambda job, base: bisect_question(job.context, base, span, options), span.axis, options.flaky
+        base,
+        lambda job, base: bisect_question(job.context, base, span, options),
+        span.axis,
+        options.flaky,
+        should_pass=bool(span.good) and not options.fix,
     )
 
 

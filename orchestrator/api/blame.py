@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.api.asking import Answer, Job, Request, answer
+from orchestrator.api.asking import Answer, Job, Own, Request, answer
 from orchestrator.catalog.work_tree import WorkTree
 from orchestrator.model.case import Case
 from orchestrator.model.cell import Cell
@@ -90,7 +90,7 @@ def blame_request(
         def prepare(job: Job, base: Cell) -> Question[Investigation]:
             return blame_question(job.context, *rebuild(job.context, base, *sides))
 
-        return Request(Cell(subject, dict(held)), prepare, flaky=flaky, sides=names)
+        return Request(Cell(subject, dict(held)), prepare, flaky=flaky, sides=names, should_pass=True)
     project = replace(subject, required=False)
 
     def prepare_revisions(job: Job, base: Cell) -> Question[Investigation]:
@@ -103,4 +103,6 @@ def blame_request(
         commits = sides[0].commit or sides[1].commit, sides[1].commit
         return blame_question(context, *checkouts.sides(*sides), CodeOrPackages(checkouts, commits, names))
 
-    return Request(Cell(project.unpinned, dict(held)), prepare_revisions, flaky=flaky, sides=names)
+    own = Own(project, lambda project: blame_request(project, sides, held, flaky), is_exact=True)
+    base = Cell(project.unpinned, dict(held))
+    return Request(base, prepare_revisions, flaky=flaky, sides=names, should_pass=True, own=own)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from orchestrator.api.asking import Answer, Job, Request, opened
+from orchestrator.api.asking import Answer, Job, Own, Request, opened
 from orchestrator.api.writing.narrowing import RangeEdit, locks_of
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput, Cancelled, Trouble
@@ -88,4 +88,5 @@ def bounds_request(
             [newest], partial(declared_bounds, job.context, newest, project, lock, packages, scan=scan)
         )
 
-    return Request(Cell(project.unpinned, dict(held)), prepare)
+    own = Own(project, lambda project: bounds_request(project, packages, held, scan=scan), is_exact=True)
+    return Request(Cell(project.unpinned, dict(held)), prepare, own=own)

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Mapping
 from dataclasses import replace
 
-from orchestrator.api.asking import Job, Request, opened
+from orchestrator.api.asking import Job, Own, Request, opened
 from orchestrator.api.writing.lock_files import ForeignLock, UvLockFile
 from orchestrator.api.writing.pinned_requirements import PinnedRequirements
 from orchestrator.model.cell import Cell
@@ -88,4 +88,5 @@ def upgrade_request(project: OwnProject, held: Mapping[str, str], *, write: bool
             [locked], search, lambda: list(map(lock.newest, filter(None, [job.runner.plan(locked).lock])))
         )
 
-    return Request(Cell(project.unpinned, dict(held)), prepare)
+    own = Own(project, lambda project: upgrade_request(project, held, write=write), is_exact=True)
+    return Request(Cell(project.unpinned, dict(held)), prepare, should_pass=True, own=own)

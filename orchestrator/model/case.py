@@ -70,6 +70,12 @@ class Taken:
     """Files of the project, each with the text that its build gets in place of the user's."""
     added: tuple[str, ...] = ()
     """The command needs these, though the project does not declare them."""
+    others: tuple[str, ...] = ()
+    """What to call the lists of other kinds, such as tox's."""
+    left_out: tuple[str, ...] = ()
+    """The packages of those lists that cannot be installed."""
+    name: str | None = None
+    """The project's own, if it is a package."""
 
 
 @dataclass(frozen=True)

@@ -23,10 +23,11 @@ from orchestrator.model.trial import Phase, Planning, Trial, TrialResult
 from orchestrator.model.versions import as_version, minor_of
 from orchestrator.questions.blame import between_environments
 from orchestrator.questions.core.context import Context, Inquiry, until_consistent
-from orchestrator.questions.core.ends import hints, with_python
+from orchestrator.questions.core.ends import with_python
 from orchestrator.questions.core.finding import strip_of
 from orchestrator.questions.core.investigation import Bisection, Investigation, Workaround
 from orchestrator.questions.core.lab import Lab
+from orchestrator.questions.core.lacks import hints
 from orchestrator.questions.core.messages import Message
 from orchestrator.questions.core.pipeline import Question, with_workaround
 from orchestrator.questions.core.workaround import as_range

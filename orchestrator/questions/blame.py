@@ -13,8 +13,9 @@ from orchestrator.model.oracle import expected_symptoms, judge
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.trial import Phase, Planning, Trial, TrialResult
 from orchestrator.questions.core.context import Context, until_consistent
-from orchestrator.questions.core.ends import hints, run_ends
+from orchestrator.questions.core.ends import run_ends
 from orchestrator.questions.core.investigation import Cause, Ends, Investigation
+from orchestrator.questions.core.lacks import hints, lacks_of
 from orchestrator.questions.core.messages import Message
 from orchestrator.questions.core.mixes import Mixes
 from orchestrator.questions.core.pipeline import Question, investigate
@@ -154,6 +155,8 @@ def _why_no_search(
             )
     if judgement.mark is not Mark.BAD:
         return stopped
+    if judgement.error and any("." not in lack.name for lack in lacks_of([judgement.error])):
+        return replace(stopped, reason=Message.GOOD_SIDE_LACKS(seen=(symptom, passing.observation)))
     message = Message.REBUILT_IN_PART if good.unavailable or len(good.readings) > 1 else Message.BOTH_FAIL
     return replace(
         stopped,

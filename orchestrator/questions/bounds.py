@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from email.parser import HeaderParser
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -33,7 +32,7 @@ from orchestrator.search.boundary import next_towards_edge
 from orchestrator.search.repeats import AGREEING_RUNS
 from orchestrator.spec import declared
 from orchestrator.spec.own_project import OwnProject
-from orchestrator.spec.requirements import package_name, remote_requirement
+from orchestrator.spec.requirements import package_name
 
 
 @dataclass(frozen=True)
@@ -98,10 +97,8 @@ def declared_bounds(
 ) -> Planning[Bounded]:
     """Read what the project declares, find a set that passes, and search from it. `lock` has the locked versions."""
     chosen = list(map(canonicalize_name, project.extras))
-    if project.project.is_static("dependencies"):
-        _chosen(
-            declared.dependencies(project.project, chosen), packages
-        )  # Refuse a slip before anything runs.
+    is_known = not declared.needs_backend(project.described)
+    own = _chosen(declared.dependencies(project.described, chosen), packages) if is_known else []
     (newest,) = yield from context.run([Trial(base)], Phase.ENDS)
     if not newest.probe.lock and lock:
         # A newest release that does not build leaves nothing to read the versions from.
@@ -113,10 +110,11 @@ def declared_bounds(
         raise BadInput(f"The command tests nothing here: {probe.summary}")
     if not probe.lock:
         raise BadInput(f"The project cannot be installed: {probe.summary}")
-    own, versions = (
-        _chosen(_requirements(context, project, newest, chosen), packages),
-        releases_in(probe.lock),
-    )
+    if not is_known:
+        raise BadInput(
+            "The project's build backend does not tell its dependencies. Check that `uv build` works."
+        )
+    versions = releases_in(probe.lock)
     needs = [
         need for need in own if applies(need, probe.lock.python) and need.name in versions and not need.url
     ]
@@ -130,7 +128,7 @@ def declared_bounds(
         if place == str(project.project.root)
         for name in filter(None, extras.strip("[]").split(","))
     }
-    lines = _requirements(context, project, start, installed)
+    lines = declared.dependencies(project.described, sorted(installed))
     companions = Companions(context, base, lines, start.lock, other_pythons=not project.given.python)
     found = yield from which_bounds(companions, start, needs, scan=scan)
     if start is not newest:
@@ -175,34 +173,6 @@ def _chosen(lines: Sequence[str], packages: Collection[str]) -> list[Requirement
     if not needs:
         raise BadInput("The project declares no dependencies. To test those of an extra, give --extra.")
     return [need for need in needs if need.name in (wanted or names)]
-
-
-def _requirements(
-    context: Context, project: OwnProject, run: TrialResult, extras: Collection[str]
-) -> list[str]:
-    """Return what the project depends on. If only its build can tell, that is read from an environment."""
-    own = project.project
-    is_static = own.is_static("dependencies") and (not extras or own.is_static("optional-dependencies"))
-    if is_static or not declared.is_package(own):
-        return declared.dependencies(own, sorted(extras))
-    names = context.lab.own_distributions(run.cell, run.lock)
-    lines = []
-    for text in context.read(run.probe, ["*.dist-info/METADATA"]).values():
-        fields = HeaderParser().parsestr(text)
-        if (name := canonicalize_name(fields.get("Name", ""))) in names:
-            for need in map(Requirement, map(remote_requirement, fields.get_all("Requires-Dist", []))):
-                if need.name != name and (line := _with_extras(need, extras, run.lock.python)):
-                    lines.append(line)
-    return lines
-
-
-def _with_extras(need: Requirement, extras: Collection[str], python: str) -> str | None:
-    """Return a line of built metadata as a plain requirement, or None if it is for another extra."""
-    if not need.marker or "extra" not in str(need.marker):
-        return str(need)
-    setting = {"python_full_version": python, "python_version": python.rpartition(".")[0]}
-    wanted = any(need.marker.evaluate({**setting, "extra": extra}) for extra in extras)
-    return str(need).partition(";")[0].strip() if wanted else None
 
 
 def which_bounds(

@@ -118,10 +118,6 @@ class HostLab:
     def launch(self, cell: Cell) -> Launch:
         return self.runner.recipes.launch(cell)
 
-    def own_distributions(self, cell: Cell, lock: Lock) -> set[str]:
-        urls = {f"{local.snapshot}/{local.path}" for local in self.runner.recipes.recipe(cell).local}
-        return {dist.name for dist in lock.distributions if dist.url.partition(":")[2] in urls}
-
     def has_files_of(self, probe: Probe) -> bool:
         assert probe.lock and probe.launch
         local = [dist.url for dist in probe.lock.distributions if dist.url.startswith(SNAPSHOT)]

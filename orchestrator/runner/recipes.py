@@ -87,7 +87,7 @@ class Recipes:
         return Recipe(
             requirements=tuple(line for line in lines if not _is_local(line)),
             pins=pins,
-            local=tuple(self._snapshot(line, case) for line in lines if _is_local(line)),
+            local=tuple(self.local(line, case) for line in lines if _is_local(line)),
             constraints=()
             if cell.frozen is not None
             else tuple(
@@ -136,7 +136,7 @@ class Recipes:
     def _portable(self, source: PackageSource, case: Case) -> PackageSource:
         if source.kind != "path":
             return source
-        local = self._snapshot(source.address, case)
+        local = self.local(source.address, case)
         return replace(source, address=f"{SNAPSHOT}{local.snapshot}/{local.path}")
 
     def _named(self, command: tuple[str, ...], variables: dict[str, str]) -> str:
@@ -167,7 +167,8 @@ class Recipes:
         copy = files.case_files(case, self._without, subjects)
         return self._snapshots.add(copy.contents, self._watch), copy, files.data_stamp(copy.links.values())
 
-    def _snapshot(self, line: str, case: Case) -> Local:
+    def local(self, line: str, case: Case) -> Local:
+        """Return the snapshot of a requirement that is a path."""
         place, extras = split_extras(line)
         if place.startswith(SNAPSHOT):
             snapshot, inside = split_snapshot(place)
@@ -226,7 +227,7 @@ def _has_address(lines: Collection[str], name: str, value: str) -> bool:
 def _requirements(case: Case, axes: Collection[str]) -> list[str]:
     """Return the case's requirements. A project that is on an axis is named, so that the axis chooses it."""
     path, extras = split_extras(case.implied_project or "")
-    name = files.project_name(Path(path)) if path else None
+    name = (case.project and case.project.name) or (files.project_name(Path(path)) if path else None)
     return [
         f"{name}{extras}" if line == case.implied_project and name in axes else line
         for line in case.requirements

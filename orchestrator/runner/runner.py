@@ -9,8 +9,9 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import count
 from pathlib import Path
+from typing import Any
 
-from orchestrator.catalog import indexes
+from orchestrator.catalog import indexes, interpreters
 from orchestrator.catalog.releases import Catalog
 from orchestrator.envs.cache import Cache
 from orchestrator.hosts.fleet import Fleet, MultiHostFleet, among
@@ -79,6 +80,7 @@ class Runner(Threads):
     ) -> None:
         super().__init__(settings.listener, catalog.pages.watch)
         self.store, self.catalog, self.cache = store, catalog, cache
+        self._settings, self._indexes = settings, catalog.indexes
         self.origins = Origins(catalog, self, indexes_given=bool(settings.index))
         self.recipes = Recipes(
             Snapshots(cache.folder), [store.folder, cache.folder], self.watch, self.note, self.origins
@@ -92,6 +94,7 @@ class Runner(Threads):
         self._probes: dict[object, Probe] = {}
         self.settled: dict[str, Finding] = {}
         """The newest state of each finding that has been announced."""
+        self._tables: dict[object, dict[str, Any] | None] = {}
         self._reused: dict[str, bool] = {}
         self._busy: defaultdict[object, threading.Lock] = defaultdict(threading.Lock)
 
@@ -136,6 +139,26 @@ class Runner(Threads):
         if plan.lock and cell.frozen is None:
             self.origins.learn_plan(cell, self.recipes.recipe(cell), plan.lock)
         return plan
+
+    def project_table(self, root: Path, cell: Cell) -> dict[str, Any] | None:
+        """Ask a project's build backend what it declares, on this machine, with the cell's Python and date."""
+        from orchestrator.resolve.metadata import project_table
+
+        local = self.recipes.local(str(root), cell.case)
+        wanted = cell.values.get("python") or cell.case.python
+        with self.watching("your project") as watch:
+            key = local, interpreters.find_or_fetch(wanted, self.cache.folder, watch).path, cell.as_of
+            if key not in self._tables:
+                self._tables[key] = project_table(*key, self.catalog.for_uv(), self.cache.folder, watch)
+        return self._tables[key]
+
+    def adopt(self, case: Case) -> bool:
+        """Take on a case with more of its project. Return False if it names indexes that this runner lacks."""
+        project, given = read_uv_settings(case.requirements, case), self._settings
+        wanted = indexes.configured(given.index, given.torch_index, self.cache.folder, [project])
+        if suits := wanted == self._indexes:
+            self.origins.learn_project(project)
+        return suits
 
     def default_build(self, cell: Cell) -> str:
         """Return the CUDA build of the newest torch release. Nightlies use it, as they have no default of their own."""

@@ -1,7 +1,5 @@
 """Read the lists of dependencies that a project declares: its own, its extras and its groups."""
 
-import configparser
-import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -14,7 +12,6 @@ from orchestrator.model.requirement import name_of
 from orchestrator.model.versions import minor_of
 from orchestrator.spec.pyproject import FILE, Project
 from orchestrator.spec.requirements import requirement
-from orchestrator.spec.text import read_text
 
 
 def is_package(project: Project) -> bool:
@@ -39,8 +36,7 @@ def project_lines(project: Project, extras: Collection[str] = (), groups: Collec
 
 def dependencies(project: Project, extras: Collection[str] = ()) -> list[str]:
     """Return what a project says that it depends on, with these extras and those that they bring in."""
-    optional = _by_name(project.table("project", "optional-dependencies"))
-    poetry = _from_poetry(project.table("tool", "poetry", "dependencies"))
+    optional, poetry = _extras(project), _from_poetry(project.table("tool", "poetry", "dependencies"))
     lines = _checked(project, project.table("project").get("dependencies") or list(poetry))
     wanted = list(extras)
     for extra in wanted:
@@ -57,7 +53,7 @@ def dependencies(project: Project, extras: Collection[str] = ()) -> list[str]:
 def declared_range(project: Project, name: str, python: str | None = None) -> str:
     """Return the range that a project declares for a package: in its dependencies, else an extra, else a group."""
     setting = {"python_version": minor_of(python), "python_full_version": python} if python else {}
-    extras = list(_by_name(project.table("project", "optional-dependencies")))
+    extras = extra_names(project)
     for lines in (
         dependencies(project),
         dependencies(project, extras),
@@ -69,22 +65,24 @@ def declared_range(project: Project, name: str, python: str | None = None) -> st
     raise BadInput(f"{project.root / FILE} does not declare {name}. Write its range out, as in '>=2.6'.")
 
 
+def needs_backend(project: Project) -> bool:
+    """Return whether only its build backend can tell what a project is called, or what it needs."""
+    is_poetry = "dependencies" in project.table("tool", "poetry")
+    keys = ("dependencies", "optional-dependencies", "requires-python")
+    return is_package(project) and not is_poetry and not all(map(project.is_static, keys))
+
+
 def extra_names(project: Project) -> list[str]:
-    """Return the project's extras. Those of a setup.py are sought in its text, since it is not run here."""
-    names = [*project.table("project", "optional-dependencies"), *project.table("tool", "poetry", "extras")]
-    if (file := project.root / "setup.cfg").is_file():
-        settings = configparser.RawConfigParser(strict=False)
-        try:
-            settings.read_string(read_text(file))
-        except configparser.Error as error:
-            raise BadInput(f"Cannot read {file}: {error}") from None
-        names += (
-            settings.options(section) if settings.has_section(section := "options.extras_require") else ()
-        )
-    if (file := project.root / "setup.py").is_file():
-        table = re.search(r"extras_require\s*=\s*\{([^{}]*)", read_text(file))
-        names += re.findall(r"""["']([\w-]+)["']\s*:""", table[1]) if table else ()
-    return list(map(canonicalize_name, names))
+    return list(_extras(project))
+
+
+def _extras(project: Project) -> dict[str, Any]:
+    table = project.table("tool", "poetry", "dependencies")
+    poetry = {
+        extra: list(_from_poetry(table, optional=set(map(canonicalize_name, names))))
+        for extra, names in project.table("tool", "poetry", "extras").items()
+    }
+    return _by_name(poetry | project.table("project", "optional-dependencies"))
 
 
 def group_names(project: Project) -> list[str]:
@@ -144,11 +142,16 @@ def poetry_entries(project: Project) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def poetry_marker(details: dict[str, Any]) -> str:
-    pythons = re.findall(r"([<>=!]+)([\d.*]+)", poetry_range(details.get("python", "*")))
-    markers = [f"python_full_version {sign} '{version}'" for sign, version in pythons]
-    markers += [f"sys_platform == '{details['platform']}'"] if "platform" in details else []
-    markers += [f"({details['markers']})"] if "markers" in details else []
-    return " and ".join(markers)
+    """Return the marker for the conditions of one of Poetry's dependencies."""
+    from poetry.core.factory import Factory
+
+    conditions: dict[str, Any] = {
+        key: details[key] for key in ("python", "platform", "markers") if key in details
+    }
+    try:
+        return str(Factory.create_dependency("any", {"version": "*", **conditions}).marker)
+    except ValueError as error:
+        raise BadInput(f"Poetry cannot read the conditions {conditions} in {FILE}: {error}") from None
 
 
 def _poetry_entries(table: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -158,26 +161,27 @@ def _poetry_entries(table: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]
                 yield canonicalize_name(name), details if isinstance(details, dict) else {"version": details}
 
 
-def _from_poetry(table: dict[str, Any]) -> Iterator[str]:
-    """Yield the requirements. Where each comes from is read with the project's other sources."""
+def _from_poetry(table: dict[str, Any], optional: Collection[str] | None = None) -> Iterator[str]:
+    """Yield the requirements, or else the `optional` ones. Their sources are read with the project's others."""
     for name, details in _poetry_entries(table):
-        if not details.get("optional"):
+        if not details.get("optional") if optional is None else name in optional:
             extras = f"[{','.join(details['extras'])}]" if details.get("extras") else ""
             line = f"{name}{extras}{poetry_range(details.get('version', '*'))}"
             yield f"{line}; {marker}" if (marker := poetry_marker(details)) else line
 
 
 def poetry_range(text: str) -> str:
-    """Return a range such as `^1.2` in the standard form. Alternatives have none, and are left open."""
-    text = text.strip()
-    if found := re.fullmatch(r"([~^])\s*((\d+(?:\.\d+)*).*)", text):
-        digits = list(map(int, found[3].split(".")))
-        leading = next((at for at, digit in enumerate(digits) if digit), len(digits) - 1)
-        at = leading if found[1] == "^" else min(1, len(digits) - 1)
-        return f">={found[2]},<{'.'.join(map(str, [*digits[:at], digits[at] + 1]))}"
-    if text == "*" or "|" in text:
-        return ""
-    return f"=={text}" if text[:1].isdigit() else text.replace(" ", "")
+    """Return a range such as `^1.2` in the standard form. That has no alternatives, so it spans them."""
+    from poetry.core.constraints.version import VersionRange, parse_constraint
+
+    try:
+        allowed = parse_constraint(text)
+    except (ValueError, TypeError):
+        raise BadInput(f"Poetry cannot read the range {text!r} in {FILE}.") from None
+    if "||" in str(allowed):
+        first, *_, last = allowed.flatten()
+        allowed = VersionRange(first.min, last.max, first.include_min, last.include_max)
+    return "" if allowed.is_any() else f"=={allowed}" if str(allowed)[0].isdigit() else str(allowed)
 
 
 def _by_name(table: dict[str, Any]) -> dict[str, Any]:

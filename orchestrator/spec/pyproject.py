@@ -43,7 +43,7 @@ class Project:
 
     @property
     def name(self) -> str | None:
-        name = self.table("project").get("name")
+        name = self.table("project").get("name") or self.table("tool", "poetry").get("name")
         return canonicalize_name(name) if isinstance(name, str) else None
 
     def is_static(self, key: str) -> bool:

@@ -20,10 +20,8 @@ def required_python(project: Project) -> str | None:
     poetry = project.table("tool", "poetry", "dependencies").get("python")
     if not isinstance(poetry, str):
         return None
-    # A range cannot hold alternatives, but it can start where the first does.
-    first, *others = (re.sub(r"(?<=[\d*])\s+(?=[<>=!])", ",", part) for part in re.split(r"\|+", poetry))
-    lowest = _lowest(poetry_range(first))
-    return (lowest and f">={lowest}") if others else poetry_range(first) or None
+    # Poetry takes "3.11" for any 3.11.x.
+    return poetry_range(re.sub(r"^\s*(\d+\.\d+)\s*$", r"\1.*", poetry)) or None
 
 
 def oldest_python(project: Project) -> str | None:

@@ -27,7 +27,8 @@ from orchestrator.model.requirement import name_of, split_extras
 from orchestrator.spec import declared, tool_sources, uv_run
 from orchestrator.spec.freezes import Asked
 from orchestrator.spec.header import read_header
-from orchestrator.spec.own_project import MAIN_FILES, find_project, locks_in
+from orchestrator.spec.lists import MAIN_FILES
+from orchestrator.spec.own_project import find_project, locks_in
 from orchestrator.spec.pyproject import FILE, Project
 from orchestrator.spec.requirements import read_requirements, remote_requirement, requirement
 from orchestrator.spec.text import read_script

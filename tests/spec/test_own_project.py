@@ -68,12 +68,11 @@ def lines(folder, case):
             {"inside": "libs/app"},
             ["./libs/app", "pytest<9"],
         ),
-        ({"setup.py": "setup(extras_require={'docs': [], 'tests': TESTS})"}, {}, [".[tests]"]),
         ({"requirements.txt": "lib==1", "requirements-dev.txt": "pytest==8"}, {}, ["lib==1", "pytest==8"]),
         (
             {"pyproject.toml": POETRY},
             {},
-            ["lib<0.5,>=0.4.1", 'old<1.3,>=1.2; python_full_version < "3.10"', "pytest"],
+            ["lib<0.5.0,>=0.4.1", 'old<1.3,>=1.2; python_full_version < "3.10"', "pytest"],
         ),
     ],
 )
@@ -186,9 +185,9 @@ def test_the_pins_that_a_source_file_includes_are_still_a_lock(tmp_path):
     [
         ({".python-version": "cpython@3.9"}, "3.9", None),
         ({".python-version": "# ours\ncpython-3.10.4-linux-x86_64-gnu"}, "3.10", None),
-        ({"pyproject.toml": "[tool.poetry.dependencies]\npython = '^3.9'"}, None, ">=3.9,<4"),
+        ({"pyproject.toml": "[tool.poetry.dependencies]\npython = '^3.9'"}, None, ">=3.9,<4.0"),
         ({"pyproject.toml": "[tool.poetry.dependencies]\npython = '>=3.9 <3.11'"}, None, ">=3.9,<3.11"),
-        ({"pyproject.toml": "[tool.poetry.dependencies]\npython = '~3.8 || ^3.10'"}, None, ">=3.8.0"),
+        ({"pyproject.toml": "[tool.poetry.dependencies]\npython = '~3.8 || ^3.10'"}, None, ">=3.8,<4.0"),
     ],
 )
 def test_the_declared_python_is_read_in_each_of_its_forms(tmp_path, files, python, allowed):

@@ -1,23 +1,16 @@
 """The first stage: run the two ends, far enough to see every failure of the bad one."""
 
-import re
-import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from orchestrator.catalog.release import Release
-from orchestrator.model.case import Case
 from orchestrator.model.cell import Cell
 from orchestrator.model.checks import Scope
-from orchestrator.model.events import Note
 from orchestrator.model.oracle import expected_symptoms
-from orchestrator.model.outcome import Outcome
 from orchestrator.model.trial import Phase, Planning, Trial, TrialResult, whole_trial
 from orchestrator.questions.core.context import Context
 from orchestrator.questions.core.investigation import Ends
 from orchestrator.questions.core.lab import Lab
-from orchestrator.questions.core.messages import Message
 from orchestrator.search.repeats import tries
 
 MOST_LEFT_OUT_ROUNDS = 8
@@ -75,28 +68,3 @@ def _survey(context: Context, good: Cell | None, bad: Cell, repeats: tuple[int, 
         ends = ends_of((yield from context.run(trials, Phase.ENDS)), whole)
     # If nothing else is new, then what spoilt the run is all that there is to report.
     return replace(ends, left_out=tuple(left_out), troubled=troubled) if ends.has_regression else first
-
-
-def hints(case: Case, package: str | None, results: Iterable[TrialResult]) -> Iterator[Note]:
-    """Guess at slips in how a case was given, for when a search has no answer."""
-    errors = (error for result in results for error in result.observation.failures.values())
-    texts = "\n".join(dict.fromkeys(error.text for error in errors))
-    for name in dict.fromkeys(re.findall(r"No such file or directory: '([^'/][^']*)'", texts)):
-        if (case.root / name).exists() or Path(name).exists():
-            yield Message.ADD_DATA(name=name, quoted=shlex.quote(name))
-    for name in list(dict.fromkeys(re.findall(r"No module named '(\w+)'", texts)))[:2]:
-        if _holds(case.root, name) or _holds(case.root / "src", name):
-            yield Message.ADD_PROJECT(name=name)
-        elif name.lower().replace("_", "-") != package:
-            yield Message.ADD_PACKAGE(name=name)
-
-
-def _holds(folder: Path, module: str) -> bool:
-    return (folder / module / "__init__.py").exists() or (folder / f"{module}.py").exists()
-
-
-def lacks_a_module(case: Case, package: str | None, result: TrialResult) -> bool:
-    """Return whether a run got nowhere, for want of something other than the package under test."""
-    codes, checks = {hint.code for hint in hints(case, package, [result])}, result.observation.checks
-    lacks = codes & {Message.ADD_PROJECT.code, Message.ADD_PACKAGE.code}
-    return result.probe.outcome is Outcome.ERROR or bool(lacks and not checks.passed - checks.groups)

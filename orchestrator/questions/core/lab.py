@@ -90,9 +90,6 @@ class Lab(Protocol):
     def launch(self, cell: Cell) -> Launch:
         """Return how a cell's reproducer is started, with a digest of the user's files."""
 
-    def own_distributions(self, cell: Cell, lock: Lock) -> set[str]:
-        """Return the names of those in a cell's lock that its case installs from the user's own files."""
-
     def has_files_of(self, probe: Probe) -> bool:
         """Return whether the user's files, as a probe had them, are still at hand."""
 

@@ -154,6 +154,7 @@ class Message(Enum):
         "{name} is your own, and is not installed. Add `--with .`, or `--env PYTHONPATH=.` if it cannot be."
     )
     ADD_PACKAGE = "If the case needs {name}, add its package with --with."
+    ADD_PLUGIN = "If {name} comes from a plugin of pytest, add its package with --with."
     TRY_BLAME = (
         "If it used to work, a dependency has changed. To find it, run the same case with "
         "`firstbad blame --with {name}=={value} --good DATE`, where DATE is a day on which it worked."
@@ -169,6 +170,12 @@ class Message(Enum):
     LEFT_OUT = "{name} cannot be installed ({why}); it is left out."
     ON_NO_INDEX = "{version} is on no index"
     PYTHON_STANDS_IN = "Python {python} is not installed here; {stand_in} stands in."
+    LIST_ADDED = "The tests lack {names:few}, so they get {titles:and}."
+    LIST_TRIED = "No test passes, so they also get {title}."
+    GOING_WITHOUT = "The tests go without {part}, which cannot be installed: {why}"
+    LATER_PYTHON = (
+        "The bad side passes on Python {earlier}, so it gets {python}, the newest here of its date."
+    )
     SETUPTOOLS_ADDED = "{line} was added to the {side} environment, as the case needs it."
     NOT_UNDERSTOOD = "Not understood in the {side} environment: {line}"
     MORE_NOT_UNDERSTOOD = "In the {side} environment, {count:#more line} could not be understood."
@@ -179,6 +186,7 @@ class Message(Enum):
     END_DIFFERS = "The {end} fails in another way: {seen:seen}"
     END_UNJUDGED = "The {end} could not be tested: {seen:seen}"
     SIDES_SWAPPED = "The good one fails: they may be the wrong way round."
+    GOOD_SIDE_LACKS = "The good environment is not complete, so it says nothing: {seen:seen}"
     BOTH_FAIL = (
         "The good environment fails in the same way today, so no package did it. "
         "Look at the data, the driver or a service."

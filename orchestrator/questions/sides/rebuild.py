@@ -7,9 +7,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 
+from packaging.version import Version
+
 from orchestrator.catalog.axis import ERA
-from orchestrator.catalog.release import Release
-from orchestrator.model.case import PARAM_PREFIX
+from orchestrator.catalog.release import Release, allows
+from orchestrator.model.case import PARAM_PREFIX, Case
 from orchestrator.model.cell import TOOL, Cell
 from orchestrator.model.errors import BadInput
 from orchestrator.model.events import Note
@@ -95,6 +97,7 @@ def rebuild(context: Context, base: Cell, good: Side, bad: Side) -> tuple[Rebuil
     if not python:
         python = _choose_python(lab, base, described)
         context.tell(Message.USING_PYTHON(python=python))
+    is_free = not base.case.python and base.image is None
     base = with_python(lab, replace(base, case=replace(base.case, python=python)), ())
 
     def rebuilt(name: str, side: Side, found: Described, other: Freeze | None) -> Rebuilt:
@@ -105,7 +108,11 @@ def rebuild(context: Context, base: Cell, good: Side, bad: Side) -> tuple[Rebuil
         if isinstance(found, Probe):
             return Rebuilt.of(as_stored(cell, found), era=(found.lock and found.lock.as_of) or found.started)
         as_of = found if found < datetime.now(UTC) else None
-        return Rebuilt([Reading(replace(cell, as_of=as_of))], is_date=True, era=as_of)
+        readings = [Reading(cell := replace(cell, as_of=as_of))]
+        if name == "bad" and is_free and (later := _later_python(lab, cell, found)):
+            note = Message.LATER_PYTHON(earlier=python, python=later)
+            readings.append(Reading(cell.at("python", later), note))
+        return Rebuilt(readings, is_date=True, era=as_of)
 
     return rebuilt("good", good, described[0], freezes[1]), rebuilt("bad", bad, described[1], freezes[0])
 
@@ -193,11 +200,26 @@ def _choose_python(lab: Lab, base: Cell, described: Sequence[Described]) -> str:
         [*releases_of(lab, pins), *lab.pinned_releases(base, [name for name, _ in pins])],
     )
     if dates := [found for found in described if isinstance(found, datetime)]:
-        # Python 3.N has come out in October of 2011 + N since 3.8, and wheels follow within months.
-        bounds = ",".join(filter(None, [case.requires_python, f"<3.{min(dates).year - 2011}"]))
         with suppress(BadInput):
-            return lab.choose_python(replace(case, requires_python=bounds), needed)
+            return lab.choose_python(replace(case, requires_python=_pythons_of(case, min(dates))), needed)
+        # None is that old, so the oldest comes nearest.
+        allowed = [python for python in lab.pythons() if allows(case.requires_python, python)]
+        if allowed:
+            return minor_of(min(allowed, key=Version))
     return lab.choose_python(case, needed)
+
+
+def _pythons_of(case: Case, day: datetime) -> str:
+    """Return the range of those that a case could use on a day."""
+    # Python 3.N has come out in October of 2011 + N since 3.8, and wheels follow within months.
+    return ",".join(filter(None, [case.requires_python, f"<3.{day.year - 2011}"]))
+
+
+def _later_python(lab: Lab, cell: Cell, day: datetime) -> str | None:
+    """Return the newest Python of a day, if it is newer than the cell's. Whoever installs then may well have it."""
+    pythons = [minor_of(python) for python in lab.pythons() if allows(_pythons_of(cell.case, day), python)]
+    newest, own = max(pythons, key=Version, default=None), as_version(cell.case.python or "")
+    return newest if newest and own and Version(newest) > own else None
 
 
 def releases_of(lab: Lab, pins: Collection[tuple[str, str]]) -> list[Release]:

@@ -106,8 +106,9 @@ def what_was_taken(case: Case) -> str:
     for noun, names in [("extra", taken.extras), ("group", (*taken.groups, *taken.workspace_groups))]:
         if names := tuple(dict.fromkeys(names)):
             parts.append(f"the {noun}{'s' if len(names) > 1 else ''} {listed(names)}")
-    parts += [os.path.relpath(file, taken.root) for file in taken.files]
+    parts += [*(os.path.relpath(file, taken.root) for file in taken.files), *taken.others]
     added = f" It does not declare {listed(taken.added)}, which is added." if taken.added else ""
+    added += f" They go without {listed(taken.left_out)}." if taken.left_out else ""
     return f"From the project in {taken.root}, probes get: {'; '.join(parts)}.{added}"
 
 
