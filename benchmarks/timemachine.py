@@ -34,10 +34,10 @@ def check_out(row: dict, clone: Path, to: Path) -> None:
     subprocess.run(["patch", "-p0", "--silent", "--force"], input=row["patch"].encode(), cwd=to, check=True)
 
 
-def blame(row: dict, folder: Path, options: list[str]) -> dict:
+def blame(row: dict, folder: Path, options: list[str], limit: str) -> dict:
     dates = ["--good", row["reproduction_target_date"], "--bad", row["migration_target_date"]]
     runner = ["pytest"] if row["test_type"] == "pytest" else ["python", "-m", "unittest"]
-    command = [sys.executable, "-m", "orchestrator", "blame", *dates, "--json", *options]
+    command = ["timeout", limit, sys.executable, "-m", "orchestrator", "blame", *dates, "--json", *options]
     with (folder.parent / "progress.txt").open("a") as progress:
         done = subprocess.run(
             [*command, "--", *runner, *row["test_files"].split(", ")],
@@ -66,11 +66,11 @@ def measure(number: int, row: dict, arguments: argparse.Namespace) -> tuple[bool
     place = arguments.keep / str(number)
     place.mkdir(parents=True)
     check_out(row, arguments.clones / row["repo_name"], folder := place / row["repo_name"].partition("/")[2])
-    options = [f"--store={place / 'store'}", f"--max-time={arguments.max_time}", f"--jobs={arguments.jobs}"]
+    options = [f"--jobs={arguments.jobs}", "--yes"]
     python, started = row["reproduction_target_version"].rpartition(".")[0], time.monotonic()
-    answer = blame(row, folder, [*options, f"--python={python}"])
+    answer = blame(row, folder, [*options, f"--python={python}"], arguments.max_time)
     if answer.get("result") == "not-reproduced":
-        answer = blame(row, folder, options)
+        answer = blame(row, folder, options, arguments.max_time)
     failures = [answer, *answer.get("failures", ())]
     named = {(one["name"], one["first_bad"]) for failure in failures for one in failure.get("culprits", ())}
     labels = [canonicalize_name(label) for label in row["related_modules"].split(", ")]
@@ -79,7 +79,7 @@ def measure(number: int, row: dict, arguments: argparse.Namespace) -> tuple[bool
         release and any(label in (name, name.partition("-")[0]) or name == "python" for label in labels)
         for name, release in named
     )
-    ran = good_side_ran(answer, place / "store")
+    ran = good_side_ran(answer, folder / ".firstbad")
     found = ", ".join(f"{name} {release}" for name, release in sorted(named, key=str))
     said = found or answer.get("reason") or answer.get("error")
     cells = [
@@ -103,7 +103,7 @@ def main() -> None:
     parser.add_argument(
         "--keep", type=Path, help="a new folder in which to leave each checkout and its store"
     )
-    parser.add_argument("--max-time", default="900", help="for each blame")
+    parser.add_argument("--max-time", default="900", help="in seconds, for each blame")
     parser.add_argument("--jobs", type=int, default=1, help="probes at a time, in each blame")
     parser.add_argument("--at-once", type=int, default=1, help="blames at a time")
     arguments = parser.parse_args()
