@@ -303,7 +303,8 @@ class Needs:
         return None
 
     def _told(self, part: str, run: TrialResult, project: OwnProject) -> OwnProject:
-        self.lab.runner.tell(Message.GOING_WITHOUT(part=part, why=run.probe.summary))
+        why = re.sub(r"`/[^`]*`", "it", run.probe.summary)
+        self.lab.runner.tell(Message.GOING_WITHOUT(part=part, why=why))
         return project
 
     def _lock_of(self, project: OwnProject, run: TrialResult) -> Lock | None:

@@ -90,7 +90,7 @@ class Installer:
             variables["PATH"] = f"{venv}/bin:{build.env.get('PATH') or inherit.search_path()}"
             limit = BUILD_LIMIT
         elif dist.kind in ("sdist", "git") and lock.as_of:
-            arguments.append(f"--exclude-newer={lock.as_of.isoformat()}")
+            arguments += uv.as_of(lock.as_of)
         if lock.image:
             arguments += release.platform_options(lock.python, lock.platform)
         uv.run(

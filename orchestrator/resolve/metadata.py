@@ -2,6 +2,7 @@
 
 import json
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -54,7 +55,8 @@ def project_table(
     )
     if not (kept / "table.json").is_file():
         watch.say("asking your project's build backend")
-        with folders.scratch() as folder:
+        # The library repeats the backend's warnings as its own.
+        with folders.scratch() as folder, warnings.catch_warnings(action="ignore"):
             Snapshots(cache).copy(project.snapshot, folder / "source")
             try:
                 table = _ask(
@@ -85,7 +87,7 @@ def _ask(
 
     def install(lines: set[str]) -> None:
         if lines:
-            dated = [f"--exclude-newer={as_of.isoformat()}"] if as_of else []
+            dated = uv.as_of(as_of) if as_of else []
             arguments = ["pip", "install", f"--python={venv}", *dated, "--", *sorted(lines)]
             uv.run(arguments, folder=folder, cache=cache, watch=watch, indexes=indexes)
 

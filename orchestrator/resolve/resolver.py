@@ -29,7 +29,7 @@ from orchestrator.resolve import pylock, recall, sources
 from orchestrator.resolve.in_image import ImageContents
 from orchestrator.resolve.mirror import Mirror, TorchSource, build_of, in_conflict
 from orchestrator.resolve.sources import Projects
-from orchestrator.system import folders, inherit
+from orchestrator.system import folders, inherit, uv
 from orchestrator.system.snapshots import Snapshots
 from orchestrator.system.watch import Watch
 
@@ -287,9 +287,10 @@ def date_arguments(
 ) -> Iterator[str]:
     """Yield uv's options. The cell's date does not apply to the packages in `undated`."""
     cut_off = mirror.catalog.indexes.cut_off
+    names = sorted({*exempt, *undated, *cut_off.packages, *mirror.listings})
     if general := earliest_date(recipe.as_of, cut_off.moment):
-        yield f"--exclude-newer={general.isoformat()}"
-    for name in sorted({*exempt, *undated, *cut_off.packages, *mirror.listings}):
+        yield from uv.as_of(general)[: 1 if "setuptools" in names else None]
+    for name in names:
         moment = earliest_date(
             None if name in undated else recipe.as_of,
             None if name in exempt else mirror.catalog.cut_off(name),

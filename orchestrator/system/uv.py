@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -20,6 +20,8 @@ from orchestrator.system.python_libraries import with_libraries
 from orchestrator.system.watch import Watch
 
 LIMIT = 3600.0
+FIRST_BACKEND = datetime(2019, 2, 7, tzinfo=UTC)
+"""By then setuptools 40.8 was out, which uv asks for to build a bare setup.py."""
 _PASSED = (
     *("HOME", "TMPDIR", "NETRC", "SSH_AUTH_SOCK", "GIT_SSH*", "GIT_CONFIG*", "XDG_*"),
     *("MAX_JOBS", "UV_HTTP_*"),
@@ -86,6 +88,12 @@ def run(
     if code:
         raise failure(re.sub(r"(?m)^DEBUG .*\n", "", printed), settings)
     return printed
+
+
+def as_of(day: datetime) -> list[str]:
+    """Return the options that keep out later releases, but for the oldest setuptools that uv will build with."""
+    early = [f"--exclude-newer-package=setuptools={FIRST_BACKEND.isoformat()}"] if day < FIRST_BACKEND else []
+    return [f"--exclude-newer={day.isoformat()}", *early]
 
 
 def index_variables(indexes: Indexes, folder: Path) -> dict[str, str]:

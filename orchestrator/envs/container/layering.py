@@ -244,7 +244,7 @@ def build_source(
         variables |= {"PYTHONPATH": str(folder / "tools"), **settings.env}
         pip_install(*arguments, "--no-build-isolation", *settings.arguments, limit=install.BUILD_LIMIT)
     elif lock.as_of:
-        pip_install(*arguments, f"--exclude-newer={lock.as_of.isoformat()}")
+        pip_install(*arguments, *uv.as_of(lock.as_of))
     else:
         pip_install(*arguments)
     return folder / "prefix", install.installed_paths(dist, lock, folder / "prefix")
