@@ -28,7 +28,7 @@ from orchestrator.runner.lab import HostLab
 from orchestrator.spec import declared
 from orchestrator.spec.freezes.reading import read_freeze
 from orchestrator.spec.lists import PackageList, Rank
-from orchestrator.spec.own_project import OwnProject
+from orchestrator.spec.own_project import OwnProject, runs_pytest
 from orchestrator.spec.text import read_script
 
 _ANY_PLUGIN = Lack("plugin", "")
@@ -88,7 +88,7 @@ class Needs:
         lacks = self._lacks(run, others)
         if not self.is_taken:
             return self._taken_for(lacks, run)
-        return self._with_own_modules(lacks) or self._with_lists(lacks, run) or self._with_next_list(run)
+        return self._with_own_modules(lacks) or self._with_lists(lacks, run) or self._unstuck(run)
 
     def _run_ends(self) -> Planning[list[TrialResult]]:
         """Run the first end. The search needs the second too, so that is cancelled only if the first looks wrong."""
@@ -165,18 +165,36 @@ class Needs:
         self.lab.runner.tell(Message.LIST_ADDED(names=names, titles=[listed.title for listed in added]))
         return project.knowing(added=(*project.learned.added, *added))
 
-    def _with_next_list(self, run: TrialResult) -> OwnProject | None:
-        """Try another list for tests, if a suite gets nowhere for a reason that names nothing."""
-        project, seen = self.project, run.observation
-        is_stuck = (
-            seen.outcome is Outcome.FAIL and seen.ran_tests and not seen.checks.passed - seen.checks.groups
-        )
-        for listed in project.lists if is_stuck and self.should_pass else ():
+    def _unstuck(self, run: TrialResult) -> OwnProject | None:
+        """Take one list fewer or one more, if no test passes for a reason that names nothing."""
+        project, seen, say = self.project, run.observation, self.lab.runner.tell
+        is_suite = seen.ran_tests or runs_pytest(project.given)
+        if not (self.should_pass and is_suite and seen.failures) or seen.checks.passed - seen.checks.groups:
+            return None
+        # A plugin that a list brought along may keep pytest from starting.
+        on_stack = {frame.distribution for error in seen.failures.values() for frame in error.frames}
+        plugins = {name for name in on_stack if name and name.startswith("pytest-") and not seen.ran_tests}
+        for listed in self._guessed():
+            if listed.rank < Rank.LOOSE and (broken := plugins & set(map(name_of, project.contents(listed)))):
+                say(Message.PLUGIN_FAILS(title=listed.title, names=sorted(broken)))
+                return _without(project, listed)
+        for listed in project.lists:
             is_new = listed not in project.taken and listed.title not in project.learned.refused
             if is_new and listed.rank <= Rank.MAIN and self._new_lines(listed, run):
-                self.lab.runner.tell(Message.LIST_TRIED(title=listed.title))
+                say(Message.LIST_TRIED(title=listed.title))
                 return project.knowing(added=(*project.learned.added, listed))
         return None
+
+    def _guessed(self) -> list[PackageList]:
+        """Return the lists that are taken and may be done without: the latest first, and the main one last."""
+        project = self.project
+        chosen, *guessed = project.taken
+        if self.is_exact:
+            guessed = [listed for listed in guessed if not set(listed.files) & set(project.locks)]
+        elif project.may_guess and not (chosen.extras or chosen.files):
+            guessed.insert(0, chosen)
+        guessed.reverse()
+        return sorted(guessed, key=lambda listed: listed.rank is Rank.MAIN)
 
     # What provides what
 
@@ -273,11 +291,7 @@ class Needs:
         unreadable = declared.needs_backend(project.described) and project.may_guess
         if unreadable and self.should_pass and not (self.is_exact or learned.is_broken):
             return self._told("the project itself", run, project.knowing(is_broken=True))
-        chosen, *guessed = project.taken
-        if self.is_exact:
-            guessed = [listed for listed in guessed if not set(listed.files) & set(project.locks)]
-        elif project.may_guess and not (chosen.extras or chosen.files):
-            guessed.insert(0, chosen)
+        guessed = self._guessed()
         words = (
             {build.name}
             if build
@@ -290,13 +304,10 @@ class Needs:
             named -= set(
                 map(name_of, [*declared.dependencies(project.described, extras), *project.given.requirements])
             )
-        if len(named := named - learned.left_out - run.cell.packages.keys()) == 1:
+        if len(named := named - {"pytest", *learned.left_out, *run.cell.packages}) == 1:
             return self._told(min(named), run, project.knowing(left_out=learned.left_out | named))
-        # The project's main list goes last. From then on, a list gives only what is found to be lacking.
-        guessed.sort(key=lambda listed: listed.rank is not Rank.MAIN)
-        for listed in reversed(guessed):
-            added = tuple(other for other in learned.added if other != listed)
-            without = project.knowing(added=added, refused=learned.refused | {listed.title})
+        for listed in guessed:
+            without = _without(project, listed)
             lock = self._lock_of(without, run) if listed.rank < Rank.LOOSE else None
             if lock and not (lock.get(build.name) if build else run.probe.lock):
                 return self._told(listed.title, run, without)
@@ -311,6 +322,12 @@ class Needs:
         """Resolve the project in place of a run's case."""
         case = replace(project.case, python=run.cell.case.python)
         return self.lab.resolve(Cell(case, run.cell.values, as_of=run.cell.as_of)).lock
+
+
+def _without(project: OwnProject, listed: PackageList) -> OwnProject:
+    """Return the project without a list, which from then on gives only what is found to be lacking."""
+    added = tuple(other for other in project.learned.added if other != listed)
+    return project.knowing(added=added, refused=project.learned.refused | {listed.title})
 
 
 def _key(lack: Lack) -> Lack:

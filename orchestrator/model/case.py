@@ -72,6 +72,8 @@ class Taken:
     """The command needs these, though the project does not declare them."""
     others: tuple[str, ...] = ()
     """What to call the lists of other kinds, such as tox's."""
+    guessed: tuple[str, ...] = ()
+    """The requirements that come from lists which the user did not ask for."""
     left_out: tuple[str, ...] = ()
     """The packages of those lists that cannot be installed."""
     name: str | None = None

@@ -74,6 +74,8 @@ def check_requirements(
             local = pins and any(release.version.local for release in axis.releases.values())
             return axis.releases[axis.values[axis.index(pins[0])]] if pins and not local else None
         except BadInput as error:
+            if case.project and line in case.project.guessed:
+                return None  # The case may well do without it.
             raise BadInput(f"{case.name} requires {line}: {error}") from None
 
     return list(filter(None, runner.each(check, [line for line in case.requirements if name_of(line)])))

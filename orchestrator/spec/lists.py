@@ -204,11 +204,11 @@ def _pipfile(project: Project) -> Iterator[PackageList]:
 def _scripts(project: Project) -> Iterator[PackageList]:
     """Yield the packages that the project's CI and its noxfile install by name."""
     for file in (file for pattern in _CI_FILES for file in sorted(project.root.glob(pattern))):
-        words = []
-        for command in re.findall(r"\bpip3? install ([^\n;&|#]+)", read_text(file).replace("\\\n", " ")):
+        text, words = re.sub(r"\$\{\{.*?\}\}", "$", read_text(file).replace("\\\n", " ")), []
+        for command in re.findall(r"\bpip3? install ([^\n;&|#]+)", text):
             with suppress(ValueError):
-                words += shlex.split(command)
-        yield _typed(str(file.relative_to(project.root)), Rank.LOOSE, project, _named(words))
+                words += _named(shlex.split(command))
+        yield _typed(str(file.relative_to(project.root)), Rank.LOOSE, project, words)
     if (file := project.root / "noxfile.py").is_file():
         calls = (node for node in ast.walk(ast.parse(read_text(file))) if isinstance(node, ast.Call))
         installs = (call for call in calls if getattr(call.func, "attr", "") == "install")

@@ -132,6 +132,7 @@ class OwnProject:
             files=tuple(dict.fromkeys(file for listed in lists for file in listed.files)),
             added=("pytest",) if runs_pytest(given) and not self._has_pytest(lists) else (),
             others=tuple(listed.title for listed in lists if listed.lines),
+            guessed=tuple(line for listed in lists[1:] for line in self.contents(listed)),
             left_out=tuple(sorted(learned.left_out)),
             name=project.name,
         )

@@ -30,7 +30,7 @@ def test_a_command_that_works_without_the_project_does_not_get_it(firstbad, lib)
     [
         (BISECT, "the group test."),
         ("blame --good 2020-01-01", "the group test."),
-        (f"{BISECT} --with lib", None),
+        (f"{BISECT} --with lib", "the group test."),
         (f"{BISECT} --with lib --group docs", "the group docs."),
     ],
 )
@@ -44,7 +44,7 @@ def test_pytest_gets_the_test_group_with_its_sources_unless_the_user_chooses(
     firstbad.write("pyproject.toml", pyproject(["lib"], more))
     done = firstbad.json(command, "--dry-run -- pytest")
     assert [cell["outcome"] for cell in done["cells"]] == [None, None]
-    assert f"its dependencies; {said}" in done.err if said else "From the project" not in done.err
+    assert f"its dependencies; {said}" in done.err
 
 
 def test_the_index_that_a_requirements_file_names_is_used(firstbad, private, lib):

@@ -72,7 +72,7 @@ def lines(folder, case):
         (
             {"pyproject.toml": POETRY},
             {},
-            ["lib<0.5.0,>=0.4.1", 'old<1.3,>=1.2; python_full_version < "3.10"', "pytest"],
+            ["lib<0.5.0,>=0.4.1", 'old<1.3,>=1.2; python_version < "3.10"', "pytest"],
         ),
     ],
 )

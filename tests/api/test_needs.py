@@ -1,0 +1,130 @@
+"""The side that should pass gets what it lacks, from the lists that the project keeps."""
+
+import platform
+import sys
+
+import pytest
+
+from orchestrator.api.asking import in_project, opened
+from orchestrator.api.blame import blame_request, read_sides
+from orchestrator.model.events import Note
+from orchestrator.model.requirement import name_of
+from orchestrator.runner.settings import Settings
+from orchestrator.spec.case import command_case
+from tests.rigs.projects import FINE, broken, publish, pyproject, suite_of, uv_in
+
+UNITTEST = "python -m unittest"
+SETUP = """from setuptools import setup
+EXTRAS = {}
+EXTRAS["docs"] = ["on-no-index"]
+EXTRAS["tests"] = ["helper; python_version > '3'"]
+setup(name="app", version="1.0", py_modules=[], install_requires=["lib>=1.0"],
+      extras_require=EXTRAS, tests_require=["other"])
+"""
+
+
+@pytest.fixture
+def packages(firstbad, index):
+    publish(index, "lib", FINE, {"code": broken(), "uploaded": "2022-01-01"})
+    publish(index, "helper", FINE)
+    publish(index, "other", FINE)
+    firstbad.write(".python-version", platform.python_version())
+    firstbad.write("test_it.py", "import helper\n" + suite_of("lib"))
+
+
+def settled(firstbad, files, command=UNITTEST):
+    """The names that a blame's probes would be given, and what it says on the way."""
+    for name, text in files.items():
+        firstbad.write(name, text)
+    case, events = command_case(command), []
+    request = in_project(
+        blame_request(case, read_sides("2021-01-01", "today", case.root), {}, False), always=True
+    )
+    with opened(request, Settings(listener=events.append)) as (_, question):
+        names = {name_of(line) for line in question.ends[0].case.requirements}
+    return names, "\n".join(event.text for event in events if isinstance(event, Note))
+
+
+def test_the_list_is_found_by_what_its_packages_hold_and_not_by_their_names(firstbad, index, packages):
+    index.add("unlike", "1.0", files={"yaml/__init__.py": ""})
+    index.add("yaml", "1.0", "raise SystemExit('a stranger')")
+    index.add("bundle", "1.0", requires=["helper"])
+    extras = '[project.optional-dependencies]\na = ["other"]\nb = ["unlike"]\nc = ["bundle"]'
+    files = {"pyproject.toml": pyproject(["lib"], extras), "test_more.py": "import yaml"}
+    names, said = settled(firstbad, files)
+    assert names == {"lib", "unlike", "bundle"}
+    assert "probes get: its dependencies; the extras c and b." in said
+
+
+def test_a_list_that_cannot_be_installed_gives_only_what_is_lacking(firstbad, packages):
+    extras = '[project.optional-dependencies]\ntest = ["on-no-index", "helper", "other"]'
+    names, said = settled(firstbad, {"pyproject.toml": pyproject(["lib"], extras)})
+    assert names == {"lib", "helper"} and "helper from the extra test" in said
+
+
+def test_a_line_that_cannot_be_installed_is_left_out_and_own_modules_are_found(firstbad, packages):
+    files = {"requirements.txt": "lib\nhelper\non-no-index", "src/app.py": "", "test_more.py": "import app"}
+    for name, text in files.items():
+        firstbad.write(name, text)
+    done = firstbad.json(f"blame --good 2021-01-01 -- {UNITTEST}")
+    assert (done["first_bad"], done["already_failing"]) == ("1.1", [])
+    assert "They go without on-no-index." in done.err
+
+
+def test_the_users_own_environment_names_a_package_only_if_the_index_has_that_release(
+    firstbad, index, packages
+):
+    uv_in(".", "venv", f"--python={sys.executable}", ".venv")
+    uv_in(".", "pip", "install", "--python=.venv", "helper", "other")
+    site = f".venv/lib/python3.{sys.version_info.minor}/site-packages"
+    firstbad.write(f"{site}/private-9.dist-info/METADATA", "Name: private\nVersion: 9\n")
+    firstbad.write(f"{site}/private-9.dist-info/RECORD", "private/__init__.py,,\n")
+    index.add("private", "1.0")
+    names, _ = settled(firstbad, {"requirements.txt": "lib", "test_more.py": "import private"})
+    assert names == {"lib", "helper"}
+
+
+def test_a_name_is_never_guessed_from_an_import_and_the_hint_works(firstbad, packages):
+    firstbad.write("pyproject.toml", pyproject(["lib"]))
+    done = firstbad.json(f"blame --good 2021-01-01 -- {UNITTEST}", code=3)
+    assert done["result"] == "inconclusive" and "add_package" in done["note_codes"]
+    assert firstbad.json(f"blame --good 2021-01-01 --with helper -- {UNITTEST}")["first_bad"] == "1.1"
+
+
+@pytest.mark.slow
+def test_a_plugin_of_pytest_is_added_and_one_that_stops_pytest_is_not(firstbad, index, packages):
+    index.add_installed("pytest")
+    for name, code in {"nice": "import pytest\n@pytest.fixture\ndef gift(): pass", "nasty": "1 / 0"}.items():
+        entry = {f"pytest_{name}-1.0.dist-info/entry_points.txt": f"[pytest11]\n{name} = pytest_{name}\n"}
+        index.add(f"pytest-{name}", "1.0", code, files=entry)
+    files = {
+        "requirements.txt": "lib\nhelper",
+        "requirements-test.txt": "pytest\npytest-nasty",
+        "requirements-dev.txt": "pytest-nice",
+        "test_more.py": "def test_it(gift): pass",
+    }
+    names, _ = settled(firstbad, files, "pytest")
+    assert names == {"lib", "helper", "pytest", "pytest-nice"}
+
+
+@pytest.mark.slow
+def test_the_build_backend_tells_what_a_setup_py_declares(firstbad, index, packages):
+    index.add_installed("setuptools")
+    firstbad.write("setup.py", SETUP)
+    firstbad.write("test_more.py", "import other")
+    done = firstbad.json(f"bounds -- {UNITTEST}", code=1)
+    assert [(bound["name"], bound["holds"]) for bound in done["bounds"]] == [("lib", False)]
+    assert "the project itself; the extra tests; tests_require." in done.err
+
+
+@pytest.mark.slow
+def test_a_project_that_never_builds_runs_from_its_folder(firstbad, packages):
+    backend = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]'
+    files = {
+        "pyproject.toml": backend,
+        "setup.cfg": "",
+        "backend.py": "1 / 0",
+        "requirements.txt": "lib\nhelper",
+    }
+    names, said = settled(firstbad, files)
+    assert names == {"lib", "helper"} and "go without the project itself" in said
