@@ -172,8 +172,8 @@ class Needs:
         if not (self.should_pass and is_suite and seen.failures) or seen.checks.passed - seen.checks.groups:
             return None
         # A plugin that a list brought along may keep pytest from starting.
-        on_stack = {frame.distribution for error in seen.failures.values() for frame in error.frames}
-        plugins = {name for name in on_stack if name and name.startswith("pytest-") and not seen.ran_tests}
+        log = "" if seen.ran_tests else self.lab.runner.store.log(run.probe.id)
+        plugins = set(map(canonicalize_name, re.findall(r"\bpytest_\w+", log)))
         for listed in self._guessed():
             if listed.rank < Rank.LOOSE and (broken := plugins & set(map(name_of, project.contents(listed)))):
                 say(Message.PLUGIN_FAILS(title=listed.title, names=sorted(broken)))
