@@ -9,7 +9,7 @@ from orchestrator.model.secrets import Replacement, replaced
 
 HIDDEN = "***"
 
-_BODY = r"""(?P<quote>\"\"\"|'''|"|')(?P<body>(?:\\.|(?!(?P=quote))[^\\])*+)(?P=quote)"""
+_BODY = r"""(?P<quote>\"\"\"|'''|"|')(?P<body>(?>\\.|(?!(?P=quote))[^\\])*+)(?P=quote)"""
 _PYTHON = re.compile(
     rf"#(?P<comment>[^\n]*)|(?P<prefix>\b[rRbBuUfFtT]{{1,2}})?{_BODY}|(?<![\w.])(?P<number>\d+)(?![\w.])",
     re.DOTALL,
@@ -20,7 +20,7 @@ _TOML = re.compile(
 _ESCAPE = re.compile(r"\\(?:x\w\w|u\w{4}|U\w{8}|N\{[^}\n]*\}|[0-7]{1,3}|.)|\{\{|\}\}", re.DOTALL)
 _EXPANSION = r"\$+\{\w*\}?|\$+\(\w+\)|\$+\w+|\$+|`"
 _SHELL = re.compile(
-    rf"""(?<!\S)#(?P<comment>[^\n]*)|'(?P<single>[^']*)'|"(?P<double>(?:\\.|{_EXPANSION}|[^"\\])*+)"|{_EXPANSION}"""
+    rf"""(?<!\S)#(?P<comment>[^\n]*)|'(?P<single>[^']*)'|"(?P<double>(?>\\.|{_EXPANSION}|[^"\\])*+)"|{_EXPANSION}"""
     r"""|(?P<bare>(?:\\[^\n]|[^\s'"\\$`;&|<>()])+)""",
     re.DOTALL,
 )

@@ -26,12 +26,13 @@ from orchestrator.system import folders
 
 T = TypeVar("T")
 
+# A group under `*+` is also atomic, `(?>...)`. Before Python 3.11.5, a plain one can end its match in the wrong place.
 _INVISIBLE = re.compile(
     r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)"
     r"|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
 _URL = re.compile(
-    r"(?P<scheme>[a-z][a-z0-9+]{1,15}://)(?P<user>[^\s/]*@|[^\s/:@]+:(?!\d+/)(?:(?!://)[^\s@\"<>])*+@)?"
+    r"(?P<scheme>[a-z][a-z0-9+]{1,15}://)(?P<user>[^\s/]*@|[^\s/:@]+:(?!\d+/)(?>(?!://)[^\s@\"<>])*+@)?"
     r"(?P<rest>[^\s\"'`<>()]*(?<![.,:;]))",
     re.IGNORECASE,
 )
@@ -51,13 +52,13 @@ _SECRET_WORD = re.compile(
 )
 _NO_SECRET = frozenset({"", "true", "false", "none", "null"})
 _TOKEN = re.compile(
-    r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?:(?:(?!-----)[\s\S])*+-----END [A-Z ]*PRIVATE KEY-----|(?:\s+[\w+/=]{16,})+)"
+    r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?:(?>(?!-----)[\s\S])*+-----END [A-Z ]*PRIVATE KEY-----|(?:\s+[\w+/=]{16,})+)"
     r"|(?<![\w-])(?:(?:hf|gh[pousr]|npm)_[A-Za-z0-9]{20,}|github_pat_\w{20,}"
     r"|(?:glpat|nvapi|sk|xox[a-z])-[\w-]{20,}|pypi-Ag[\w-]{20,}|AIza[\w-]{30,}|A[KS]IA[A-Z0-9]{16}"
     r"|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"
 )
 _HEADER = re.compile(
-    r"""(?i)(?:\bauthorization["']?\]?\s*[:=]\s*(?:[bf]?["'])?(?:\w+ )?+|\bbearer (?=\S{16}))"""
+    r"""(?i)(?:\bauthorization["']?\]?\s*[:=]\s*(?:[bf]?["'])?(?>\w+ )?+|\bbearer (?=\S{16}))"""
     r"""([\w.~+/=-]++)(?![{(\["']\w)"""
 )
 _NAMED = re.compile(
@@ -66,28 +67,28 @@ _NAMED = re.compile(
 )
 _VALUE = re.compile(
     r"""(?:\(\s{0,80})?(?:[rRbBuUfF]{1,2}(?=["']))?(?P<quote>\"\"\"|'''|\\?["'])"""
-    r"""(?P<quoted>(?:(?!(?P=quote))(?:\\.|[^\n\\]))*+)(?P=quote)"""
+    r"""(?P<quoted>(?>(?!(?P=quote))(?:\\.|[^\n\\]))*+)(?P=quote)"""
     r"""|["']?(?P<bare>[^\s"'=]\S{0,4000})"""
 )
 _CODE = re.compile(r"[a-z_][a-z_.]+[(\[]|\$[({]|\$(?:[A-Z_]+|[a-z_]+)\b|%[s(]|\{[a-z_.A-Z]*[}(\[]|\[secret\b")
 _NO_VALUE = re.compile(r"[A-Z]+(_[A-Z]+)+|<.*>|\[.*\]|\{\w*\}|%(\(\w+\))?s|\$\w+|\$[({].*|--?[a-z][a-z-]*")
-_WORDS = re.compile(r"(?:[A-Za-z][a-z]*+\d{0,3}+(?![^\W_])|[\W_]|\d{1,4}+(?![^\W_]))*+")
-_LOGIN = re.compile(r"""://(?:[^\s/:@"']*:(?!\d+/)((?:(?!://)[^\s@"<>])++(?:@[^\s@/"']+)*)|([\w-]{20,}))@""")
+_WORDS = re.compile(r"(?>[A-Za-z][a-z]*+\d{0,3}+(?![^\W_])|[\W_]|\d{1,4}+(?![^\W_]))*+")
+_LOGIN = re.compile(r"""://(?:[^\s/:@"']*:(?!\d+/)((?>(?!://)[^\s@"<>])++(?:@[^\s@/"']+)*)|([\w-]{20,}))@""")
 _PARAMETER = re.compile(
     r"""(?i)[?&](?:[\w-]*(?:token|signature|credential|password|secret)|sig|(?:api_?)?key)=([^\s&#"'\\]+)"""
 )
 
 ELIDED = "…/"
 
-_LETTER = r"""(?:[^\s/\\"'`:;,()<>\[\]{}|*?&$]|<(?:hash|version|uuid)>)"""
+_LETTER = r"""(?>[^\s/\\"'`:;,()<>\[\]{}|*?&$]|<(?:hash|version|uuid)>)"""
 _START = r"(?:(?<![\w/.~<>)\]}*…$-])|(?<=-[IL])|(?<=\\[nt])|(?<=[\s\d]>)|(?<=>>)|(?<=file://))"
 _ROOT = rf"(?:{_START}(?:(?:\.\./)+\.\.)?|<(?:path|tmp)>(?=/[^/\n:]{{1,80}}/))/"
 _OURS = r"(?:site-packages|dist-packages|firstbad-probe-[\w-]+|envs/[\w<>]+-\d+|resolver(?=/\w+-v\d))"
 _PATH = re.compile(
     # A folder's name may have spaces, if quotes or one of our own folders show how far the path goes.
-    rf"(?<=[\"'`]){_ROOT}(?:{_LETTER}{{1,255}}+(?: \(?{_LETTER}{{1,80}}+\)?){{0,5}}/)++{_LETTER}*"
-    rf"|{_ROOT}(?:{_LETTER}{{1,255}}+(?: {_LETTER}{{1,80}}+){{0,3}}/){{1,30}}?{_OURS}(?:/{_LETTER}*)*+"
-    rf"|{_ROOT}{_LETTER}+(?:/{_LETTER}*)*+"
+    rf"(?<=[\"'`]){_ROOT}(?>{_LETTER}{{1,255}}+(?: \(?{_LETTER}{{1,80}}+\)?){{0,5}}/)++{_LETTER}*"
+    rf"|{_ROOT}(?:{_LETTER}{{1,255}}+(?: {_LETTER}{{1,80}}+){{0,3}}/){{1,30}}?{_OURS}(?>/{_LETTER}*)*+"
+    rf"|{_ROOT}{_LETTER}+(?>/{_LETTER}*)*+"
 )
 _WINDOWS_HOME = re.compile(rf"[A-Za-z]:\\+Users\\+{_LETTER}+")
 HOME = re.compile(r"(?:(?:/[^/]+){0,4}?/(?:home\d*|homes|Users)/(?:[a-z]/)?[^/]+|(?:/var)?/root)(?=/|$)")

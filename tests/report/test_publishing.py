@@ -139,9 +139,9 @@ def test_no_byte_of_the_store_the_cache_or_a_report_holds_a_secret(
     firstbad("report --with-logs --out site")
     published = every_byte(firstbad.folder / "site") + said[2].out
     published += "".join(firstbad("report --format", kind).out for kind in FORMATS)
-    assert [
-        word for word in (str(tmp_path), "far away", "away/", sys.base_prefix + "/") if word in published
-    ] == []
+    # A Python in /usr gives nothing away.
+    private = {str(tmp_path), "far away", "away/", sys.base_prefix + "/"} - {"/usr/"}
+    assert [word for word in private if word in published] == []
 
     everything = published + every_byte(firstbad.folder / ".firstbad", tmp_path / "far away/cache/resolver")
     everything += "".join(done.out + done.err for done in said)

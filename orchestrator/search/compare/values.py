@@ -18,7 +18,7 @@ from orchestrator.model.quantity import MOST_MEASURED
 from orchestrator.model.size import show_size
 from orchestrator.search.compare.text import NUMBER, PLACE, Scan, scan
 
-_NAME = re.compile(rf"{NUMBER}|([^\W\d]\w*+(?:\.[^\W\d]\w*+)*+)(?!\()|[\w.]+")
+_NAME = re.compile(rf"{NUMBER}|([^\W\d]\w*+(?>\.[^\W\d]\w*+)*+)(?!\()|[\w.]+")
 _UNIT = re.compile(rf"([$€£¥]?){NUMBER} ?((?:[^\W\d]|[%°/])*)")
 _DURATION = re.compile(
     rf"(?<={NUMBER}:){NUMBER}|{NUMBER}"
