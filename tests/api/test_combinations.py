@@ -163,7 +163,7 @@ FLAGS = {
     "--param": ("--param size=large", f"assert os.environ['FIRSTBAD_PARAM_SIZE'] == 'large'; {BREAKS}"),
 }
 """Each has a case that passes on `lib` 1.0, and fails on 1.1, only if the flag takes effect."""
-ELSEWHERE = {"--image": "envs/container/test_searches.py", "--case": "real/test_vmap_mask.py"}
+ELSEWHERE = {"--image": "envs/container/test_searches.py", "--case": "real/test_installation.py"}
 
 
 def test_the_table_has_every_flag_of_a_case():
