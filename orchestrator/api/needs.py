@@ -175,9 +175,13 @@ class Needs:
         log = "" if seen.ran_tests else self.lab.runner.store.log(run.probe.id)
         plugins = set(map(canonicalize_name, re.findall(r"\bpytest_\w+", log)))
         for listed in self._guessed():
-            if listed.rank < Rank.LOOSE and (broken := plugins & set(map(name_of, project.contents(listed)))):
-                say(Message.PLUGIN_FAILS(title=listed.title, names=sorted(broken)))
-                return _without(project, listed)
+            if (
+                broken := plugins.intersection(map(name_of, project.contents(listed)))
+                - project.learned.left_out
+            ):
+                say(Message.PLUGIN_FAILS(names=sorted(broken)))
+                project = project.knowing(left_out=project.learned.left_out | broken)
+                return _without(project, listed) if listed.extras else project
         for listed in project.lists:
             is_new = listed not in project.taken and listed.title not in project.learned.refused
             if is_new and listed.rank <= Rank.MAIN and self._new_lines(listed, run):

@@ -172,7 +172,7 @@ class Message(Enum):
     PYTHON_STANDS_IN = "Python {python} is not installed here; {stand_in} stands in."
     LIST_ADDED = "The tests lack {names:few}, so they get {titles:and}."
     LIST_TRIED = "No test passes, so they also get {title}."
-    PLUGIN_FAILS = "The tests go without {title}, as pytest does not start with {names:and}."
+    PLUGIN_FAILS = "The tests go without {names:and}, as pytest does not start otherwise."
     GOING_WITHOUT = "The tests go without {part}, which cannot be installed: {why}"
     LATER_PYTHON = (
         "The bad side passes on Python {earlier}, so it gets {python}, the newest here of its date."
