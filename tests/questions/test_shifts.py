@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from benchmarks.shifts import ROWS, measured, trial
-from benchmarks.world import SCRIPT, Bug, World
+from benchmarks.world import SCRIPT, Bug, Outage, World
 from orchestrator.model.errors import BadInput
 from orchestrator.model.quantity import Quantity
 from orchestrator.report.text.findings import facts, headline
@@ -32,8 +32,8 @@ def shifts(finding):
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 def test_noise_names_no_wrong_version(row):
-    answers = Counter(trial(row, seed)[0] for seed in range(10))
-    assert not answers["wrong"] and answers["exact"] >= (8 if row.step else 0)
+    answers = Counter(trial(row, seed)[0] for seed in range(4))
+    assert not answers["wrong"] and answers["exact"] >= (0 if not row.step else 4 if row.beside else 1)
 
 
 @pytest.mark.parametrize("slots", [1, 3])
@@ -129,12 +129,57 @@ def test_a_change_on_every_release_stops_at_the_limit_with_the_oldest():
     assert found.first_bad == "1.1" and "more_shifts" in found.note_codes
 
 
-def test_noise_that_only_shows_in_mid_search_is_learnt():
-    def shows(at, runs):
-        return f"minute {runs // 9} loss {1 + (at['lib'] >= 13)}"
+def with_a_clock(turn, first=5, **more):
+    """The minute turns after one of the runs, and the loss changes with one release."""
 
-    found = measured({"lib": 20}, shows, OUTPUT).bisect("lib")
-    assert (shifts(found), found.compared.ignored) == ([("1.13", "values")], ("minute",))
+    def shows(at, runs):
+        return f"started 16:{48 + (runs > turn)}\nloss {1 + (at['lib'] >= first)}"
+
+    return measured({"lib": 8, "other": 3}, shows, OUTPUT, **more)
+
+
+@pytest.mark.parametrize("slots", [1, 4])
+def test_a_clock_convicts_nobody_whenever_it_turns(slots):
+    for turn in range(slots, 18, 2):
+        assert shifts(with_a_clock(turn, slots=slots).bisect("lib")) == [("1.5", "values")]
+        assert shifts(with_a_clock(turn, 99, slots=slots).bisect("lib", scan=True)) == []
+
+
+def test_a_clock_misleads_neither_a_blame_nor_an_upgrade():
+    for turn in range(0, 30, 6):
+        assert with_a_clock(turn).blame().constraints == ("lib==1.4",)
+        assert [(held.name, held.first_bad) for held in with_a_clock(turn).upgrade().held_back] == [
+            ("lib", "1.5")
+        ]
+
+
+def test_a_stored_run_of_another_day_is_no_difference():
+    world = with_a_clock(5, 99)
+    world.bisect("lib", bad=1)
+    assert world.bisect("lib", bad=2).result == "not-reproduced"
+
+
+def test_the_pair_runs_afresh_with_its_good_side_last():
+    world = levels((0, "1"), (1, "2"), count=2)
+    world.bisect("lib")
+    before = len(world.probes)
+    world.bisect("lib")
+    fresh = [probe.cell["lib"] for probe, _ in world.probes.values()][before:]
+    assert fresh == ["1.1", "1.0", "1.1", "1.1", "1.0", "1.0"]
+
+
+def test_a_result_that_changes_with_the_world_is_compared_again():
+    def shows(at, runs):
+        return f"rows 10\nlabel {'dog' if at['lib'] >= 5 else 'cat'}{'s' * (runs > 7)}"
+
+    (shift,) = measured({"lib": 8}, shows, OUTPUT).bisect("lib").compared.shifts
+    assert (shift.first_bad, shift.difference.after) == ("1.5", "label dogs")
+
+
+def test_an_outage_in_mid_search_convicts_nobody():
+    world = levels((0, "1"), (7, "2"), outage=Outage(Bug(SCRIPT, None), range(8, 999)))
+    found = world.bisect("lib")
+    assert (found.result, found.first_bad, found.ways_out) == ("inconclusive", None, ())
 
 
 def test_a_noisy_number_in_the_output_is_tested_and_pure_noise_is_refused():

@@ -1,12 +1,13 @@
 """A change in a quantity, as a symptom that any question can search for.
 
 The comparer learns the noise, and gives the question a context in which the oracle says on which side of the change
-each run lies: one whose value has moved comes back as a failure. A pair that is confirmed is run by turns and tested.
+each run lies: one whose value has moved comes back as a failure. A pair that is confirmed runs afresh, by turns.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import partial
 from typing import TypeVar
 
@@ -35,6 +36,13 @@ ATTEMPTS = 3
 """A noisy search starts afresh at most this often, if its pair does not stand the test."""
 MOST_LESSONS = 20
 """A question starts again at most this often because more of the output turns out to vary."""
+GOOD, BAD = 0, 1
+PROOF = (((BAD, 0), (GOOD, 0)), ((BAD, 1), (BAD, 2), (GOOD, 1)), ((GOOD, 2),))
+"""The rounds in which a steady pair runs afresh: each side, with the number of its repeat.
+
+A bad run lies between two good ones however many slots there are, so a clock that moves on shows as noise.
+The order has no period, so a counter that goes round does too.
+"""
 MOVED = Signature("drift", "The result is not that of the good end")
 
 
@@ -77,6 +85,14 @@ class Comparer:
     """All the runs so far, in order, by their probes' ids."""
     labels: dict[Cell, str] = field(default_factory=dict)
     _latest: dict[Cell, list[TrialResult]] = field(default_factory=dict)
+    _proofs: dict[str, datetime] = field(default_factory=dict)
+    """When each pair began to run afresh. A question that starts again finds those runs."""
+    _since: datetime | None = None
+    """When all runs were dropped. That happens only once."""
+    _has_outdated_runs: bool = False
+    _last_moved: datetime | None = None
+    """When the newest run that was called bad started."""
+    _proved_at: datetime | None = None
 
     def __post_init__(self) -> None:
         self.steady = Steady(self.quantity)
@@ -91,10 +107,25 @@ class Comparer:
 
     def learn(self, good: Cell, bad: Cell) -> Planning[Contrast | None]:
         """Learn the noise from the two ends, choose what to compare, and return how they differ."""
+        found = yield from self._learn(good, bad)
+        if not found and self._has_outdated_runs and not self._since:
+            # What was left out may be the result itself, which changed along with the world.
+            self._since, self.steady = self.context.lab.now(), Steady(self.quantity)
+            self._latest.clear()
+            self._proofs.clear()
+            found = yield from self._learn(good, bad)
+        if not (found or self.noisy or self.steady.has_steady_part(self.measured(good)[0])):
+            raise self._too_varied()
+        return found
+
+    def _learn(self, good: Cell, bad: Cell) -> Planning[Contrast | None]:
         self.noisy = self.ends = None
         batch = self._batch(good, bad, 0) if self.quantity.is_cost else ""
         yield from self._by_turns(good, bad, batch, 1, Phase.ENDS)
         before, after = yield from self._by_turns(good, bad, batch, AGREEING_RUNS, Phase.ENDS)
+        for cell, runs in ((good, before), (bad, after)):
+            ages = {run.probe.started < self.context.began for run in self._latest[cell]}
+            self._has_outdated_runs |= len(ages) > 1 and len(set(runs)) > 1 and not batch
         self.steady = self.steady.knowing(before, after).between(before[0], after[0])
         steady = None if batch else self.steady.difference(before[0], after[0])
         is_found = steady and steady.kind != "text"
@@ -107,8 +138,6 @@ class Comparer:
             if found or self.quantity.kind not in ("output", "file"):
                 return found
             self.noisy = self.ends = None
-        if not steady and not self.steady.has_steady_part(before[0]):
-            raise self._too_varied()
         return (yield from self.contrast(good, bad, phase=Phase.ENDS))
 
     def differs(self, good: Cell, bad: Cell, *, is_same: bool) -> Planning[Difference | None]:
@@ -116,28 +145,34 @@ class Comparer:
         if not self.quantity.is_cost:
             before, after = yield from self._by_turns(good, bad, "", 1, Phase.ENDS)
             is_same |= before == after
-        found = None if is_same else (yield from self.until_settled(lambda: self.learn(good, bad)))
+
+        def question() -> Planning[Contrast | None]:
+            return (yield from self.contrast(good, bad)) if (yield from self.learn(good, bad)) else None
+
+        found = None if is_same else (yield from self.until_settled(question))
         return found.difference if found else None
 
     def contrast(
         self, good: Cell, bad: Cell, attempt: int = 0, phase: Phase = Phase.CONFIRM
     ) -> Planning[Contrast | None]:
-        """Run two cells by turns until it is clear whether they differ."""
+        """Run two cells by turns until it is clear whether they differ. To confirm that, the runs are fresh."""
         if not self.noisy:
-            groups = yield from self._by_turns(good, bad, "", AGREEING_RUNS, phase)
-            if unsteady := [
-                runs for runs in groups if any(self.steady.difference(runs[0], run) for run in runs)
-            ]:
-                self.steady = self.steady.knowing(*unsteady)
-                raise _MoreNoise
+            is_proof = phase is Phase.CONFIRM
+            groups = (
+                yield from self._afresh(good, bad)
+                if is_proof
+                else self._by_turns(good, bad, "", AGREEING_RUNS, phase)
+            )
+            self._hold_steady(*groups)
             found = self.steady.difference(groups[0][0], groups[1][0])
-            if not found:
+            # Runs can each be within a tolerance of their first, and yet overlap with the other side's.
+            if not (found and self.steady.difference(groups[0][-1], groups[1][-1])):
                 return None
             symptom = Symptom(yardstick=LikeBefore(self.steady, groups[0][0], found.kind == "text"))
             return Contrast((good, bad), replace(found, runs=AGREEING_RUNS), symptom)
-        batch = self._batch(good, bad, attempt)
+        batch, since = self._batch(good, bad, attempt), self.context.began if phase is Phase.CONFIRM else None
         for count in LOOKS:
-            before, after = yield from self._by_turns(good, bad, batch, count, phase)
+            before, after = yield from self._by_turns(good, bad, batch, count, phase, since)
             if (differ := self.noisy.differ(before, after)) is not None:
                 break
         found = self.noisy.difference(before, after)
@@ -156,7 +191,7 @@ class Comparer:
                 return contrast, (yield from self.ask(contrast, question))
             except _Unconfirmed:
                 continue
-        return contrast, None
+        return contrast and (yield from self.contrast(good, bad, contrast.attempt)), None
 
     def ask(
         self, contrast: Contrast, question: Callable[[Context], Planning[T]], alike: Sequence[Cell] = ()
@@ -168,7 +203,9 @@ class Comparer:
             replace(self._latest[cell][0], observation=Observation(Outcome.PASS)) for cell in alike
         )
         try:
-            return (yield from question(context))
+            answer = yield from question(context)
+            yield from self._check_good_side(contrast.cells[0])
+            return answer
         finally:
             self.labels = {step.result.cell: step.label for step in context.steps} | self.labels
 
@@ -222,7 +259,7 @@ class Comparer:
         if request.if_stored:
             return dict.fromkeys(request.if_stored)
         # Repeats are made here, so each of the question's own gets the same answer.
-        firsts = {trial: Trial(trial.cell) for trial in request.trials}
+        firsts = {trial: Trial(trial.cell, since=self._since) for trial in request.trials}
         if request.phase is Phase.CONFIRM:
             results = {}
             for trial, first in firsts.items():
@@ -263,6 +300,8 @@ class Comparer:
     def _as_outcome(self, contrast: Contrast, runs: Sequence[TrialResult]) -> TrialResult:
         seen = _pooled(runs)
         mark = judge(contrast.symptom, seen).mark
+        if mark is Mark.BAD:
+            self._last_moved = max(filter(None, [self._last_moved, runs[0].probe.started]))
         if mark is not Mark.UNKNOWN:
             seen = Observation(Outcome.FAIL, MOVED) if mark is Mark.BAD else Observation(Outcome.PASS)
         elif seen.outcome is Outcome.PASS:
@@ -271,24 +310,62 @@ class Comparer:
             seen = Observation(seen.outcome, seen.signature)
         return replace(runs[0], observation=seen)
 
+    def _afresh(self, good: Cell, bad: Cell) -> Planning[tuple[list[Measurement], list[Measurement]]]:
+        """Return what each side showed in the search, and then in its runs of the proof."""
+        groups = yield from self._by_turns(good, bad, "", 1, Phase.CONFIRM)
+        since = self._proofs.setdefault(self._batch(good, bad, 0), self.context.lab.now())
+        for turn in PROOF:
+            trials = [Trial((good, bad)[side], AGREEING_RUNS + repeat, since=since) for side, repeat in turn]
+            for (side, _), value in zip(
+                turn, (yield from self._measure(trials, "", Phase.CONFIRM)), strict=True
+            ):
+                groups[side].append(value)
+            self._hold_steady(*groups)
+        self._proved_at = max(filter(None, [self._proved_at, since]))
+        return groups
+
+    def _check_good_side(self, good: Cell) -> Planning[None]:
+        """Run it once more if anything was called bad after the last proof, as a way out or a later release is."""
+        if not self.noisy and self._last_moved and self._proved_at and self._last_moved >= self._proved_at:
+            self._proved_at = self.context.lab.now()
+            trials = [Trial(good), Trial(good, AGREEING_RUNS, since=self._proved_at)]
+            self._hold_steady((yield from self._measure(trials, "", Phase.CONFIRM)))
+
+    def _hold_steady(self, *groups: Sequence[Measurement]) -> None:
+        """Learn from runs of one environment that differ, and start the question again."""
+        if unsteady := [runs for runs in groups if any(self.steady.difference(runs[0], run) for run in runs)]:
+            self.steady, self._has_outdated_runs = self.steady.knowing(*unsteady), True
+            raise _MoreNoise
+
     def _by_turns(
-        self, good: Cell, bad: Cell, batch: str, count: int, phase: Phase
+        self, good: Cell, bad: Cell, batch: str, count: int, phase: Phase, since: datetime | None = None
     ) -> Planning[tuple[list[Measurement], list[Measurement]]]:
-        """The order is A, B, B, A and so on, so that a steady drift of the host favours neither."""
+        """Each pair of runs is in the other order, so that a steady drift favours neither. The good side is last."""
         trials = [
-            Trial(cell, repeat) for repeat in range(count) for cell in (good, bad)[:: -1 if repeat % 2 else 1]
+            Trial(cell, repeat, since=since)
+            for repeat in range(count)
+            for cell in (good, bad)[:: -1 if repeat and (count - repeat) % 2 else 1]
         ]
-        for result in (yield from self._run(trials, batch, phase)):
+        yield from self._measure(trials, batch, phase)
+        return self.measured(good), self.measured(bad)
+
+    def _measure(self, trials: Sequence[Trial], batch: str, phase: Phase) -> Planning[list[Measurement]]:
+        results = yield from self._run(trials, batch, phase)
+        for result in results:
             if not result.observation.measurements:
                 raise Unmeasured(result)
-        return self.measured(good), self.measured(bad)
+        return [result.observation.measurements[0] for result in results]
 
     def _run(
         self, trials: Sequence[Trial], batch: str, phase: Phase, steps_left: int | None = None
     ) -> Planning[list[TrialResult]]:
         quantity = replace(self.quantity, batch=batch)
         real = [
-            replace(trial, cell=replace(trial.cell, case=replace(trial.cell.case, compare=quantity)))
+            replace(
+                trial,
+                cell=replace(trial.cell, case=replace(trial.cell.case, compare=quantity)),
+                since=max(filter(None, [trial.since, self._since]), default=None),
+            )
             for trial in trials
         ]
         done: dict[Trial, TrialResult] = {}
