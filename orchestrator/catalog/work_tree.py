@@ -36,8 +36,9 @@ class WorkTree:
         """Return the names of the branches and the tags."""
         return self._git("for-each-ref", "--format=%(refname:short)").split()
 
-    def tracked(self) -> list[Path]:
-        listed = self._git("ls-files", "-z", "--recurse-submodules")
+    def untracked(self) -> list[Path]:
+        """Return the files and whole folders that git does not track, whether or not it ignores them."""
+        listed = self._git("ls-files", "-z", "--others", "--directory")
         return [self.top / name for name in listed.split("\0") if name]
 
     def check_out(self, commit: str, copy: Path, keeping: Iterable[Path] = ()) -> None:

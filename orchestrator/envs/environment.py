@@ -12,6 +12,8 @@ AGENT = "FIRSTBAD_AGENT"
 """The variable that names a folder which the environment puts first on its Python's path, for its `sitecustomize`."""
 PYTHON = "FIRSTBAD_PYTHON"
 """The environment sets this variable to the path of its interpreter."""
+STRAY_MODULES = frozenset({"test", "tests", "testing", "docs", "examples", "benchmarks", "scripts", "tools"})
+"""Wheels ship these by mistake, and a project's own folder of that name hides nothing that matters."""
 
 
 @dataclass(frozen=True)

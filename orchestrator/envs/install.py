@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from importlib import metadata
+from itertools import chain
 from pathlib import Path
 
 import tomli_w
@@ -105,18 +106,24 @@ class Installer:
         return _move_to_python(lock.python, self.interpreter, venv, [installed_paths(dist, lock, venv)])[0]
 
     def install_wheels(self, wheels: Sequence[Distribution], lock: Lock, venv: Path) -> list[list[str]]:
-        """Install wheels with one run of uv, and return the paths of each one's files."""
+        """Install wheels with one run of uv, and return the paths of each one's files and empty folders."""
         cache, mode = self.folder / "uv", "hardlink"
         if shared := os.environ.get("FIRSTBAD_UV_CACHE"):
             # Copied, so that no reproducer can edit the user's own cache through a link.
             cache, mode = Path(shared).expanduser().absolute(), "copy"
         arguments = ["pip", "install", f"--python={venv}", f"--link-mode={mode}", "--no-sources"]
         arguments += release.platform_options(lock.python, lock.platform) if lock.image else []
-        arguments += self.source(wheels[0]) if len(wheels) == 1 else self._listed(wheels)
-        uv.run(arguments, folder=self.folder, cache=cache, watch=self.watch, indexes=self.indexes)
-        return _move_to_python(
-            lock.python, self.interpreter, venv, [installed_paths(wheel, lock, venv) for wheel in wheels]
-        )
+        hashed, others = ([wheel for wheel in wheels if bool(wheel.hash) is has] for has in (True, False))
+        for some in filter(None, (hashed, others)):
+            source = self.source(some[0]) if len(some) == 1 else self._listed(some)
+            uv.run(
+                [*arguments, *source], folder=self.folder, cache=cache, watch=self.watch, indexes=self.indexes
+            )
+        paths = [installed_paths(wheel, lock, venv) for wheel in wheels]
+        known = {*map(str, _empty_venvs[self.interpreter]), ".lock", *chain.from_iterable(paths)}
+        for path in _unlisted(venv, known):
+            paths[_owner(path, wheels, paths)].append(path)
+        return _move_to_python(lock.python, self.interpreter, venv, paths)
 
     def source(self, dist: Distribution, *, in_image: bool = False) -> list[str]:
         if dist.url.startswith(SNAPSHOT):
@@ -130,13 +137,13 @@ class Installer:
         return self._listed([dist])
 
     def _listed(self, dists: Sequence[Distribution]) -> list[str]:
+        if not all(dist.hash for dist in dists):
+            # A pylock.toml must give a hash for each file, and an index need not have one.
+            (self.folder / "files.txt").write_text("".join(f"{dist.name} @ {dist.url}\n" for dist in dists))
+            return ["--no-deps", "--requirements=files.txt"]
         packages = []
         for dist in dists:
-            file = {
-                "name": dist.filename,
-                "url": dist.url,
-                "hashes": {"sha256": dist.hash} if dist.hash else {},
-            }
+            file = {"name": dist.filename, "url": dist.url, "hashes": {"sha256": dist.hash}}
             listed = {"wheels": [file]} if dist.kind == "wheel" else {"sdist": file}
             packages.append({"name": dist.name, "version": dist.version, **listed})
         pylock = {"lock-version": "1.0", "created-by": "firstbad", "packages": packages}
@@ -156,6 +163,12 @@ def installed_paths(dist: Distribution, lock: Lock, prefix: Path) -> list[str]:
         for installed in metadata.distributions(name=dist.name, path=[str(site)]):
             if dist.name in lock.builds:
                 _check_needs(dist, installed, lock)
+            if not dist.hash:
+                # It was named by its address, which may hold a token, but it is a release like any other.
+                for file in (
+                    file for file in installed.files or () if file.match("*.dist-info/direct_url.json")
+                ):
+                    (site / file).unlink()
             inside = site.relative_to(prefix)
             paths = {os.path.normpath(f"{inside}/{file}") for file in installed.files or ()}
             # RECORD still lists a script that uv has replaced with an entry point of the same name.
@@ -167,6 +180,28 @@ def installed_paths(dist: Distribution, lock: Lock, prefix: Path) -> list[str]:
                 and (prefix / path).is_file()
             )
     raise Trouble(f"uv reported success, but {dist.name} is not installed.")
+
+
+def _unlisted(venv: Path, known: Container[str]) -> Iterator[str]:
+    """Yield what uv installs and no RECORD lists: a signature, or an empty folder, which gets a closing slash."""
+    for folder, inner, files in os.walk(venv):
+        place = os.path.relpath(folder, venv)
+        if "__pycache__" not in place:
+            yield from (path for name in files if (path := os.path.normpath(f"{place}/{name}")) not in known)
+            if not (inner or files or place in known):
+                yield f"{place}/"
+
+
+def _owner(path: str, wheels: Sequence[Distribution], paths: Sequence[Sequence[str]]) -> int:
+    """Return which wheel an unlisted path came from: that of the files around it, or that of its name."""
+    around = "/".join(path.rstrip("/").split("/")[:-1]) + "/"
+    owners = [at for at, own in enumerate(paths) if any(file.startswith(around) for file in own)]
+    if len(owners) != 1:
+        name = canonicalize_name(Path(path).stem)
+        owners = [at for at, wheel in enumerate(wheels) if wheel.name == name or len(wheels) == 1]
+    if not owners:
+        raise Uninstallable(f"{path} may be any wheel's, so each has to be installed alone.")
+    return owners[0]
 
 
 def _move_to_python(

@@ -174,6 +174,9 @@ class Pool:
 
     def _keep(self, name: str, prefix: Path, paths: list[str]) -> None:
         folder = self.cache.make(name)
+        if empty := [path for path in paths if path.endswith("/")]:
+            folders.replace_file(folder / "empty.json", json.dumps(empty).encode())
+            paths = [path for path in paths if not path.endswith("/")]
         links.place(prefix, paths, folder / "files")
         folders.replace_file(folder / "manifest.json", json.dumps(links.describe(prefix, paths)).encode())
         self.cache.record(name, folders.disk_use(folder))
@@ -197,6 +200,9 @@ class Pool:
         for name in names:
             manifests[name] = self.manifest(name)
             links.place(self.folder(name), manifests[name], venv, copy=copy)
+            if (empty := self.cache.folder / name / "empty.json").exists():
+                for path in json.loads(empty.read_text()):
+                    (venv / path).mkdir(parents=True, exist_ok=True)
         return manifests
 
     def link_bytecode(self, name: str, venv: Path, present: Container[str]) -> None:

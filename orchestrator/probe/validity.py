@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orchestrator.envs.environment import Environment, Invocation
+from orchestrator.envs.environment import STRAY_MODULES, Environment, Invocation
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Result
 from orchestrator.probe import launchers, private_data, stand_ins
@@ -13,9 +13,6 @@ from orchestrator.probe.records import ProcessRecord, Records
 from orchestrator.probe.workspace import Order
 from orchestrator.spec.files import imports_of
 from orchestrator.spec.unrun_tests import runner_needed
-
-STRAY_MODULES = frozenset({"test", "tests", "testing", "docs", "examples", "benchmarks", "scripts", "tools"})
-"""Wheels ship these by mistake, and a project's own folder of that name hides nothing that matters."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator.catalog import nvidia
-from orchestrator.envs.environment import Invocation
+from orchestrator.envs.environment import STRAY_MODULES, Invocation
 from orchestrator.model.lock import Lock
 from orchestrator.model.machine import Gpu, Vendor
 from orchestrator.model.plain import digest
@@ -102,7 +102,9 @@ def prepared(
 
 def _add_generated(site: Path, places: Sequence[Path]) -> None:
     """Complete each package of a project with what its build generated, as the copy may hide the installed one."""
-    for package in (path for path in site.iterdir() if path.is_dir() and path.name.isidentifier()):
+    for package in site.iterdir():
+        if not package.name.isidentifier() or package.name in STRAY_MODULES:
+            continue
         names = [name for name, _ in folders.walk(package)]
         for copy in (place / folder / package.name for place in places for folder in _SOURCE_FOLDERS):
             missing = [name for name in names if not os.path.lexists(copy / name)]

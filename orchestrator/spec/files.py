@@ -34,30 +34,10 @@ _SETTINGS = (
     *(FILE, "setup.cfg", "tox.ini", "conftest.py", ".coveragerc"),
     *("pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml"),
 )
-_OUTPUT_FOLDERS = (
-    "build",
-    "dist",
-    "node_modules",
-    "checkpoints",
-    "logs",
-    "outputs",
-    "runs",
-    "wandb",
-    "cache",
-)
+_OUTPUT_FOLDERS = ("build", "dist", "node_modules", "checkpoints", "logs", "outputs", "runs", "wandb")
 _NOT_PORTABLE = (
-    ".so",
-    ".pyd",
-    ".dylib",
-    ".o",
-    ".pyc",
-    ".pkl",
-    ".pickle",
-    ".pt",
-    ".pth",
-    ".ckpt",
-    ".safetensors",
-    ".log",
+    *(".so", ".pyd", ".dylib", ".o", ".pyc", ".log"),
+    *(".pkl", ".pickle", ".pt", ".pth", ".ckpt", ".safetensors"),
 )
 """These were made by the user's own versions, and may work with no others."""
 _SECRET_NAME = re.compile(
@@ -261,7 +241,9 @@ def _surroundings(root: Path, without: Collection[Path]) -> tuple[Path, Listing]
         more = _with_generated(folder, [*without, inner]) if is_whole else {}
         # A linked folder counts as data, which is watched and has to be on every host.
         more = {
-            path: status for path, status in more.items() if is_own or not _leads_out(path, status, line[-1])
+            path: status
+            for path, status in more.items()
+            if is_own or (os.access(path, os.R_OK) and not _leads_out(path, status, line[-1]))
         }
         size = sum(status.st_size for status in more.values())
         is_whole &= size <= MAX_BYTES // 2 if is_own else (size <= NEAR_BYTES and len(more) <= NEAR_FILES)

@@ -90,8 +90,16 @@ class _Reader:
     def _visit(self, node: ast.AST, into: set[str]) -> None:
         written = self._names.written
         match node:
+            # A docstring, a key or a word to compare with is no path, though a folder may have that name.
             case ast.Expr(ast.Constant()):
                 pass
+            case ast.Subscript(inner, ast.Constant()) | ast.Compare(inner, _, [ast.Constant()]) if (
+                not self._path(node)
+            ):
+                self._visit(inner, into)
+            case ast.Dict(_, values):
+                for value in values:
+                    self._visit(value, into)
             case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(
                 ast.Name(name), _, ast.expr() as value
             ) if (path := self._path(value)) is not None:

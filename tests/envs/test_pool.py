@@ -2,12 +2,17 @@
 
 from dataclasses import replace
 
+import pytest
+
+from benchmarks.wheels import differences
 from orchestrator.catalog import interpreters
 from orchestrator.catalog.indexes import configured
 from orchestrator.catalog.releases import Catalog
 from orchestrator.envs.cache import Cache
 from orchestrator.envs.pool import Pool, item_name, single
+from orchestrator.model.lock import Lock
 from orchestrator.model.machine import Image
+from orchestrator.system import uv
 from orchestrator.system.watch import Watch
 
 
@@ -29,3 +34,39 @@ def test_a_wheel_for_an_images_python_is_laid_out_as_a_venv_of_that_python_needs
         "bin/tool",
     ):
         assert (tmp_path / "venv" / path).is_file()
+
+
+@pytest.mark.parametrize("empty", ["odd.libs/", "nobodys/"])
+def test_odd_wheels_are_installed_as_uv_installs_them(index, tmp_path, empty):
+    odd = {
+        empty: "",
+        "odd/deep/er/": "",
+        "odd-1.data/scripts/tool": "#!python\n",
+        "odd-1.dist-info/RECORD.jws": "",
+    }
+    index.add("odd", "1", files=odd, scripts={"tool": "odd:main"})
+    index.add("plain", "1")
+
+    found = {dist.name: paths for dist, paths in differences(["odd", "plain"], "highest", tmp_path)}
+
+    assert found == {"odd": [], "plain": []}
+
+
+def test_a_file_without_a_hash_is_installed_without_a_warning_or_its_address(index, tmp_path, monkeypatch):
+    index.token, printed, run = "s3cret", [], uv.run
+    monkeypatch.setattr(uv, "run", lambda *words, **options: printed.append(run(*words, **options)))
+    for name in ("one", "two", "hashed", "built"):
+        index.add(name, "1", source=name == "built")
+    catalog, python = Catalog(configured()), interpreters.own()
+    dists = [
+        catalog.releases(name)[0].files[0].as_distribution(name, "1")
+        for name in ("hashed", "one", "two", "built")
+    ]
+    lock = Lock(python.version, "", (dists[0], *(replace(dist, hash="") for dist in dists[1:])))
+    pool = Pool(Cache(), catalog)
+
+    pool.fill(lock, python, tmp_path, Watch())
+
+    assert pool.missing(lock) == {}
+    assert "hash" not in "".join(printed).replace("hashed", "").replace(str(tmp_path), "")
+    assert not list(pool.cache.folder.glob("wheels/**/direct_url.json"))

@@ -10,6 +10,7 @@ from orchestrator.spec import files
 from orchestrator.spec.case import command_case, read_case
 from orchestrator.system.snapshots import Snapshots
 from orchestrator.system.stand_in_repository import TAGS
+from tests.rigs import docker_images as images
 from tests.rigs import wheels
 from tests.rigs.repositories import Repository
 
@@ -76,6 +77,7 @@ def test_an_unpacked_sdist_keeps_what_came_with_it(tmp_path):
             "load_dotenv('.env'); os.listdir('.'); os.listdir('..'); print(f'{n}.csv'); get(f'{n}.json')",
             set(),
         ),
+        ("row = {'data': batch['data'], 'x': mode == 'data', 'y': 'rows.csv'}", {"rows.csv"}),
         ("open('too_large.bin'); open('x' * 300); glob('**[')", set()),
     ],
 )
@@ -155,13 +157,22 @@ def test_only_a_command_that_may_ask_git_pays_for_a_repository(tmp_path):
     assert TAGS in seen("pytest", repository.folder).contents
 
 
-@pytest.mark.slow
+@pytest.mark.parametrize(
+    "in_image", [pytest.param(False, marks=pytest.mark.slow), pytest.param(True, marks=pytest.mark.rigs)]
+)
 def test_tests_in_a_subfolder_of_a_fresh_clone_see_its_settings_and_what_its_build_generates(
-    firstbad, lib, monkeypatch
+    firstbad, lib, monkeypatch, request, in_image
 ):
+    # The image has no git.
+    image = (
+        f"--image {request.getfixturevalue('containers').push('app:1', images.plain())}" if in_image else ""
+    )
     build = """\
-import pathlib, subprocess
-version = subprocess.check_output(["git", "describe"], text=True).strip()[1:]
+import pathlib, shutil, subprocess
+if shutil.which("git"):
+    version = subprocess.check_output(["git", "describe"], text=True).strip()[1:]
+else:
+    version = pathlib.Path("PKG-INFO").read_text().split()[-1]
 pathlib.Path("src/app/_version.py").write_text(f"VERSION = {version!r}")
 pathlib.Path("PKG-INFO").write_text(f"Metadata-Version: 2.1\\nName: app\\nVersion: {version}\\n")
 """
@@ -176,7 +187,7 @@ pathlib.Path("PKG-INFO").write_text(f"Metadata-Version: 2.1\\nName: app\\nVersio
     repository.commit("Start", files=project | {".gitignore": "_version.py\n.firstbad\n"}, tag="v1.2.3")
     monkeypatch.chdir(repository.folder / "tests")
 
-    done = firstbad.json("bisect -p lib --good 1.4 --bad 1.5 --no-fix --with .. -- python check.py")
+    done = firstbad.json(f"bisect -p lib --good 1.4 --bad 1.5 --no-fix --with .. {image} -- python check.py")
 
     assert (done["first_bad"], done["signature"]) == ("1.5", "ValueError: the bug")
     assert not (repository.folder / "src/app/_version.py").exists()

@@ -117,11 +117,14 @@ class Checkouts:
         case = self.today.given
         copy = case_files(case, self.ours)
         words = {word.partition("::")[0] for word in (case.script or "", *" ".join(case.command).split())}
-        tracked = {*self.tree.tracked(), *self.today.locks}
+        untracked = set(self.tree.untracked())
         return [
             file
             for file in (copy.top / name for name in copy.contents if case.root.is_relative_to(self.tree.top))
             if file.is_relative_to(self.tree.top)
-            and (os.path.relpath(file, case.root) in words or file not in tracked)
+            and (os.path.relpath(file, case.root) in words or self._is_loose(file, untracked))
             and not is_lock(file.name)
         ]
+
+    def _is_loose(self, file: Path, untracked: set[Path]) -> bool:
+        return not untracked.isdisjoint((file, *file.parents)) and file not in self.today.locks
