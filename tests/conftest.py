@@ -52,7 +52,7 @@ def index(firstbad, monkeypatch):
     """An empty index on loopback, and the only one that firstbad is set up to use."""
     for name in list(os.environ):
         if (
-            name.startswith(("UV_", "PIP_")) or name.lower().endswith("_proxy")
+            name.startswith(("UV_", "PIP_", "SSL_CERT_")) or name.lower().endswith("_proxy")
         ) and name not in NO_PYTHON_DOWNLOADS:
             monkeypatch.delenv(name)
     server = Index()

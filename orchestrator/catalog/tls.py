@@ -2,6 +2,7 @@
 
 import os
 import ssl
+import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -31,15 +32,9 @@ class Adapter(requests.adapters.HTTPAdapter):
 
     def __init__(self, indexes: Indexes, connections: int) -> None:
         super().__init__(pool_maxsize=connections, pool_block=True)
-        self._indexes, self._context = indexes, None
-        if listed := os.environ.get("SSL_CERT_DIR"):
-            # uv reads every file there, where OpenSSL would read only those that are named by their hash.
-            self._context = urllib3.util.create_urllib3_context()
-            for file in (
-                file for folder in listed.split(os.pathsep) if folder for file in Path(folder).glob("*")
-            ):
-                with suppress(OSError, ssl.SSLError):
-                    self._context.load_verify_locations(file)
+        self._indexes = indexes
+        self._context: ssl.SSLContext | None = None
+        self._loading = threading.Lock()
         if indexes.insecure:
             urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
 
@@ -51,4 +46,19 @@ class Adapter(requests.adapters.HTTPAdapter):
 
     def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
         host, pool = super().build_connection_pool_key_attributes(request, verify, cert)
-        return host, {**pool, "ssl_context": self._context} if verify and self._context else pool
+        if not (verify and (listed := os.environ.get("SSL_CERT_DIR"))):
+            return host, pool
+        with self._loading:
+            self._context = self._context or _trusting(listed)
+        return host, {**pool, "ssl_context": self._context}
+
+
+def _trusting(listed: str) -> ssl.SSLContext:
+    """Trust every file in these folders, as uv does. OpenSSL would read only those that are named by their hash."""
+    context = urllib3.util.create_urllib3_context()
+    files = (file for folder in listed.split(os.pathsep) if folder for file in Path(folder).glob("*"))
+    # Most have two names, and the system's folder takes a tenth of a second even so.
+    for file in set(map(os.path.realpath, files)):
+        with suppress(OSError, ssl.SSLError):
+            context.load_verify_locations(file)
+    return context

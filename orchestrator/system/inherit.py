@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from fnmatch import fnmatchcase
+from fnmatch import translate
 from pathlib import Path
 
 from orchestrator.model.addresses import passwords_in, with_login
@@ -33,11 +33,8 @@ _SECRET = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|KEY)$")
 
 
 def inherited(*patterns: str) -> dict[str, str]:
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if any(fnmatchcase(name, pattern) for pattern in patterns)
-    }
+    wanted = re.compile("|".join(map(translate, patterns)))
+    return {name: os.environ[name] for name in os.environ if wanted.fullmatch(name)}
 
 
 def secrets() -> dict[str, str]:
