@@ -15,7 +15,7 @@ from orchestrator.model.trial import Phase, Planning, Trial, TrialResult
 from orchestrator.questions.core.context import Context, until_consistent
 from orchestrator.questions.core.ends import run_ends
 from orchestrator.questions.core.investigation import Cause, Ends, Investigation
-from orchestrator.questions.core.lacks import hints, lacks_of
+from orchestrator.questions.core.lacks import hints, is_incomplete
 from orchestrator.questions.core.messages import Message
 from orchestrator.questions.core.mixes import Mixes
 from orchestrator.questions.core.pipeline import Question, investigate
@@ -84,6 +84,9 @@ def _explain_failures(context: Context, good: Rebuilt, bad: Rebuilt) -> Planning
     if ends.has_regression and _reproduces(ends, wanted):
         return (yield from _among_packages(context, ends)).noted(*assumptions)
     stopped = yield from _why_no_search(context, good, bad, ends, original)
+    later = [run for run in context.results if bad.is_date and run.cell == bad.readings[-1].cell != bad.cell]
+    if stopped.result is Verdict.NOT_REPRODUCED and later and later[0].probe.outcome is Outcome.PASS:
+        stopped = stopped.noted(Message.PASSES_ON_LATER(python=later[0].lock.python))
     old = ends.old_in(ends.bad.observation) if stopped.bad is ends.bad else ()
     return Investigation(case.name, overall=stopped.noted(*assumptions), already_failing=tuple(old))
 
@@ -106,6 +109,8 @@ def _best_ends(context: Context, good: Rebuilt, bad: Rebuilt, wanted: Sequence[S
     """Return the first readings of the two sides that do as the user says, or else the likeliest, run again."""
     for after in bad.readings:
         for before in good.readings:
+            if good.is_date and not _is_as_easy(context, before.cell, good.cell):
+                break
             ends = yield from run_ends(context, before.cell, after.cell, again=False)
             errored = any(end and end.probe.outcome is Outcome.ERROR for end in (ends.good, ends.bad))
             if errored or (ends.has_regression and _reproduces(ends, wanted)):
@@ -113,6 +118,17 @@ def _best_ends(context: Context, good: Rebuilt, bad: Rebuilt, wanted: Sequence[S
             if not _reproduces(ends, wanted):
                 break
     return (yield from run_ends(context, good.cell, bad.cell))
+
+
+def _is_as_easy(context: Context, earlier: Cell, given: Cell) -> bool:
+    """Return whether an earlier date needs no build of a compiled package that the given date has a wheel for."""
+    then, now = (context.lab.resolve(cell).lock for cell in (earlier, given))
+    if earlier == given or not (then and now):
+        return earlier == given
+    compiled = {
+        dist.name for dist in now.distributions if dist.kind == "wheel" and "-any." not in dist.filename
+    }
+    return not any(dist.kind == "sdist" and dist.name in compiled for dist in then.distributions)
 
 
 def _reproduces(ends: Ends, wanted: Sequence[Symptom]) -> bool:
@@ -155,7 +171,7 @@ def _why_no_search(
             )
     if judgement.mark is not Mark.BAD:
         return stopped
-    if judgement.error and any("." not in lack.name for lack in lacks_of([judgement.error])):
+    if judgement.error and is_incomplete([judgement.error]):
         return replace(stopped, reason=Message.GOOD_SIDE_LACKS(seen=(symptom, passing.observation)))
     message = Message.REBUILT_IN_PART if good.unavailable or len(good.readings) > 1 else Message.BOTH_FAIL
     return replace(

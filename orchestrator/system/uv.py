@@ -45,6 +45,7 @@ _INFRASTRUCTURE_ERROR = re.compile(
 _PACKAGE_ERROR = re.compile(
     r"No solution found|build backend returned an error|Failed to (download and )?build|is invalid"
     r"|does not appear to be a Python project|metadata (name|version)|requires Python|incompatible with"
+    r"|Failed to parse metadata"
 )
 
 
@@ -153,7 +154,8 @@ def failure(printed: str, variables: Mapping[str, str]) -> Trouble | Uninstallab
 def _error(printed: str) -> Trouble | Uninstallable:
     start = re.search(r"^error: ", printed, re.MULTILINE)
     report = printed[start.start() :] if start else printed
-    if ours := _INFRASTRUCTURE_ERROR.search(report):
+    # An archive that uv refuses is the package's fault, and one that it cannot read may have been cut short.
+    if (ours := _INFRASTRUCTURE_ERROR.search(report)) and "extraction policy rejected" not in report:
         line = next(line for line in report.splitlines() if ours[0] in line)
         return Trouble(_sentence(dict.fromkeys([report.splitlines()[0], line])))
     if not _PACKAGE_ERROR.search(report):

@@ -128,3 +128,9 @@ def test_a_project_that_never_builds_runs_from_its_folder(firstbad, packages):
     }
     names, said = settled(firstbad, files)
     assert names == {"lib", "helper"} and "go without the project itself" in said
+
+
+def test_a_good_date_that_is_too_late_is_taken_back(firstbad, packages):
+    firstbad.write("requirements.txt", "lib\nhelper")
+    done = firstbad.json(f"blame --good 2022-05-01 -- {UNITTEST}")
+    assert done["first_bad"] == "1.1" and "earlier_date" in done["note_codes"]

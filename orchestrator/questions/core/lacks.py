@@ -49,6 +49,11 @@ def lacks_of(errors: Iterable[Signature]) -> list[Lack]:
     )
 
 
+def is_incomplete(errors: Iterable[Signature]) -> bool:
+    """Return whether a whole package is missing. A module that is missing within one may have been moved."""
+    return any("." not in lack.name for lack in lacks_of(errors))
+
+
 def folder_of(module: str, root: Path) -> Path | None:
     """Return the folder from which one of a project's own modules is imported, if it is one."""
     path = module.replace(".", "/")

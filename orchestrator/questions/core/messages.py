@@ -170,12 +170,16 @@ class Message(Enum):
     LEFT_OUT = "{name} cannot be installed ({why}); it is left out."
     ON_NO_INDEX = "{version} is on no index"
     PYTHON_STANDS_IN = "Python {python} is not installed here; {stand_in} stands in."
+    EARLIER_DATE = (
+        "It also fails with the versions of the good date, so the good side has those of {day:%Y-%m-%d}."
+    )
+    PASSES_ON_LATER = "It passes on Python {python} too."
     LIST_ADDED = "The tests lack {names:few}, so they get {titles:and}."
     LIST_TRIED = "No test passes, so they also get {title}."
     PLUGIN_FAILS = "The tests go without {names:and}, as pytest does not start otherwise."
     GOING_WITHOUT = "The tests go without {part}, which cannot be installed: {why}"
     LATER_PYTHON = (
-        "The bad side passes on Python {earlier}, so it gets {python}, the newest here of its date."
+        "Nothing breaks on Python {earlier}, so the bad side has {python}, the newest here of its date."
     )
     SETUPTOOLS_ADDED = "{line} was added to the {side} environment, as the case needs it."
     NOT_UNDERSTOOD = "Not understood in the {side} environment: {line}"

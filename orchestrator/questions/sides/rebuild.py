@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Self
 
@@ -30,6 +30,8 @@ from orchestrator.spec.freezes.freeze import Asked, Freeze, as_listed
 from orchestrator.spec.freezes.reading import read_freeze
 
 FEW = 5
+AGES = tuple(timedelta(days) for days in (60, 240, 730))
+"""An environment that worked on a day may have been installed this long before."""
 
 Described = Freeze | Probe | datetime
 
@@ -112,6 +114,9 @@ def rebuild(context: Context, base: Cell, good: Side, bad: Side) -> tuple[Rebuil
         if name == "bad" and is_free and (later := _later_python(lab, cell, found)):
             note = Message.LATER_PYTHON(earlier=python, python=later)
             readings.append(Reading(cell.at("python", later), note))
+        if name == "good":
+            for day in (found - age for age in AGES):
+                readings.append(Reading(replace(cell, as_of=day), Message.EARLIER_DATE(day=day)))
         return Rebuilt(readings, is_date=True, era=as_of)
 
     return rebuilt("good", good, described[0], freezes[1]), rebuilt("bad", bad, described[1], freezes[0])
