@@ -121,13 +121,20 @@ def build_requirements(catalog: Catalog, name: str, version: str) -> tuple[str, 
     """Return the tools that a release asks for in order to be built. None of its code is run."""
     releases = (release for release in catalog.releases(name) if release.version == as_version(version))
     source = next((file for release in releases for file in release.files if not file.is_wheel), None)
-    return (
-        _requirements(_unpacked(catalog.pages.download(source.url))) if source else DEFAULT_BUILD_REQUIREMENTS
-    )
+    return build_requirements_of(catalog.pages.download(source.url)) if source else DEFAULT_BUILD_REQUIREMENTS
 
 
-def build_requirements_in(folder: Path) -> tuple[str, ...]:
-    paths = (folder / name for name in _FILES)
+def build_requirements_of(archive: bytes) -> tuple[str, ...]:
+    with suppress(tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error):
+        return _requirements(_unpacked(archive))
+    return DEFAULT_BUILD_REQUIREMENTS
+
+
+def build_requirements_in(source: Path) -> tuple[str, ...]:
+    """`source` is a project's folder, or an archive of one."""
+    if source.is_file():
+        return build_requirements_of(source.read_bytes())
+    paths = (source / name for name in _FILES)
     return _requirements({path.name: path.read_bytes() for path in paths if path.is_file()})
 
 

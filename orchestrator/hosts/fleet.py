@@ -40,6 +40,9 @@ class Fleet(Protocol):
     def read(self, machine: Machine, lock: Lock, patterns: Sequence[str], watch: Watch) -> dict[str, str]:
         """Return the text of the files in the lock's site-packages that match these glob patterns."""
 
+    def stamps(self, machine: Machine, inputs: Sequence[str], watch: Watch) -> dict[str, str]:
+        """Return the stamp that each of a probe's inputs has now, on this very machine."""
+
     def close(self) -> None: ...
 
 

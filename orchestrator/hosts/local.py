@@ -117,6 +117,11 @@ class LocalHost:
         with self._open(lock, watch) as environment:
             return environment.read(patterns)
 
+    def stamps(self, machine: Machine, inputs: Sequence[str], watch: Watch) -> dict[str, str]:
+        from orchestrator.probe.inputs import stamp
+
+        return watch.wait_for(lambda: {name: stamp(name) for name in inputs})
+
     def enter(self, order: Order, argv: Sequence[str], variables: dict[str, str], watch: Watch) -> int:
         """Run a command on the user's terminal, set up just as the probe was."""
         share = self._claim(order).share(self.machine.gpus[: gpus_wanted(order.launch, self.machine)])

@@ -12,7 +12,6 @@ from orchestrator.model.events import Remaining
 from orchestrator.model.finding import Mark
 from orchestrator.model.observation import Observation, any_failure
 from orchestrator.model.oracle import expected_symptoms
-from orchestrator.model.outcome import Outcome
 from orchestrator.model.phrases import counted
 from orchestrator.model.probe import Probe
 from orchestrator.model.run import Entry, Place, Run
@@ -62,7 +61,7 @@ def run_cells(
 
     def entry(cell: Cell) -> Entry:
         probe = probes.get(place_of(cell))
-        flaky = probe is not None and {Outcome.PASS, Outcome.FAIL} <= runner.store.outcomes(probe.key)
+        flaky = probe is not None and runner.store.is_flaky(probe)
         return entry_of(cell, probe, runner.observe, flaky=flaky)
 
     with suppress(Cancelled):

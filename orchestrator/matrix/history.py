@@ -213,18 +213,17 @@ class History:
 
     def _in_same_cell(self, symptom: Symptom, entry: Entry) -> Entry | None:
         """Return where a cell last had this failure, unless it was seen to be mended since."""
-        mended, passed_on = False, set()
+        mended = passed = False
         for earlier in self._results(entry.place, 0):
             mark = judge(symptom, self.observed(earlier)).mark
             if mark is Mark.GOOD:
-                passed_on.add(_key(earlier))
-                mended = passed_on != {_key(entry)}
+                mended, passed = mended or not _repeats(entry, earlier), True
                 if mended and not entry.flaky:
                     break
             elif mark is Mark.BAD:
                 # A failure that comes and goes on one lock was never mended.
-                same_lock = not mended and _key(earlier) == _key(entry)
-                if not passed_on or same_lock or (entry.flaky and earlier.flaky):
+                same_lock = not mended and _repeats(entry, earlier)
+                if not passed or same_lock or (entry.flaky and earlier.flaky):
                     return earlier
         return None
 
@@ -307,7 +306,6 @@ class History:
             yield age, self._read[self._skipped + age]
 
 
-def _key(entry: Entry) -> str:
-    """Return what two probes share if they ran the same files on the same lock and kind of host."""
-    assert entry.probe
-    return entry.probe.key or entry.probe.id
+def _repeats(entry: Entry, earlier: Entry) -> bool:
+    assert entry.probe and earlier.probe
+    return entry.probe.repeats(earlier.probe)

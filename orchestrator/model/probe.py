@@ -30,6 +30,8 @@ class Result:
     shadowed: tuple[str, ...] = ()
     """The run imported other files in place of these distributions."""
     measurement: Measurement | None = None
+    inputs: dict[str, str] = field(default_factory=dict)
+    """A stamp of each file or folder that it used, outside its own."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,13 @@ class Probe:
     """The run imported other files in place of these distributions."""
     rules: int = 0
     """The number of the rules by which it was judged. The first release had 0."""
+    inputs: dict[str, str] = field(default_factory=dict, repr=False)
+    """A stamp of what it used and its key does not cover: files by their paths, and secrets as `$NAME`."""
+
+    def repeats(self, other: "Probe") -> bool:
+        """Return whether two probes ran the same files, lock and inputs on one kind of host."""
+        is_alike = all(other.inputs.get(name, stamp) == stamp for name, stamp in self.inputs.items())
+        return is_alike and (self.key or self.id) == (other.key or other.id)
 
     @property
     def failure(self) -> Signature | None:

@@ -16,6 +16,7 @@ from orchestrator.probe import stand_ins
 from orchestrator.probe.classify import Ending, classify
 from orchestrator.probe.gpu_proof import GpuProof
 from orchestrator.probe.hiding import for_agent, hidden_in, secrets_of
+from orchestrator.probe.inputs import inputs_of
 from orchestrator.probe.launchers import shell_code
 from orchestrator.probe.measuring import Meter
 from orchestrator.probe.output import Output
@@ -52,6 +53,7 @@ def execute(
         folders.remove(jit)
     jit.mkdir(parents=True, exist_ok=True)
     unfinished.touch()
+    files = snapshots.folder / launch.snapshot
     timed_out = False
     clock = Clock()
     failed_at: float | None = None
@@ -87,6 +89,7 @@ def execute(
                 meter.feed(chunk)
 
         watch.say("running", Stage.RUNNING)
+        began = time.time()
         with meter.watching(invocation.gpus) if meter else nullcontext():
             ended = environment.run(meter.prepare(started) if meter else started, feed, stop)
         # Ending the command can take long, and is no sign of a suspension.
@@ -96,6 +99,9 @@ def execute(
         measurement = meter.read(secrets, environment.folder, order.lock.versions) if meter else None
         records = read_records(invocation.scratch, secrets.distinct)
         standing = standing_of(order, environment, invocation, owners, records)
+        # A container sees none of the host's other files.
+        cache = snapshots.folder.parent
+        inputs = {} if order.lock.image else inputs_of(launch, invocation, records, files, cache, began)
         if proof:
             proof.after(environment, invocation, records)
     if ended.stopped:
@@ -111,12 +117,13 @@ def execute(
         out_of_memory=ended.out_of_memory,
         suspended=suspended,
         full_disk=full,
-        shell=shell_code(launch, snapshots.folder / launch.snapshot),
+        shell=shell_code(launch, files),
     )
     result = standing.applied_to(classify(ending, log, launch, environment.owner, records))
     result = replace(result, seconds=round(seconds, 3), log=log, measurement=measurement)
-    result = with_statements(result, snapshots.folder / launch.snapshot, order.lock, environment)
-    return hidden_in(proof.weigh(result) if proof else result, secrets.common)
+    result = with_statements(result, files, order.lock, environment)
+    result = replace(proof.weigh(result) if proof else result, inputs=inputs)
+    return hidden_in(result, secrets.common)
 
 
 def _full_disk(places: Iterable[Path]) -> Path | None:

@@ -123,6 +123,8 @@ class Records:
     processes: tuple[ProcessRecord, ...] = ()
     """In the order in which they ended."""
     exit_calls: tuple[ExitCall, ...] = ()
+    uses: tuple[tuple[str, str], ...] = ()
+    """In order, each path that a process `reads`, `writes` or `lists`, and each word of a command that it `runs`."""
 
 
 def install_agent(
@@ -155,10 +157,14 @@ def read_records(scratch: Path, secrets: Secrets) -> Records:
     processes: dict[str, ProcessRecord] = {}
     gpus: dict[Path, GpuRecord] = {}
     exit_calls: dict[Path, ExitCall] = {}
+    uses: list[tuple[float, str, str]] = []
     try:
         for file in sorted((scratch / "agent" / "records").iterdir()):
             process = processes.setdefault(file.name.partition("-")[0], ProcessRecord())
             for time, kind, fields in _events(file, hide):
+                if kind == "uses":
+                    uses.append((time, fields[0], fields[1]))
+                    continue
                 if _witnessed(process, time, kind, fields):
                     continue
                 if kind == "broken":
@@ -185,6 +191,7 @@ def read_records(scratch: Path, secrets: Secrets) -> Records:
         tuple(gpus.values()),
         processes=in_order,
         exit_calls=tuple(sorted(exit_calls.values(), key=lambda call: call.time)),
+        uses=tuple((use, text) for _, use, text in sorted(uses)),
     )
 
 

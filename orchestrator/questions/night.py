@@ -220,4 +220,4 @@ def _as_it_was(cell: Cell, passed: Probe, failed: Probe) -> Cell:
 def _own(lock: Lock, cell: Cell) -> dict[str, Distribution]:
     """Return the user's own distributions. A local wheel on an axis is a candidate, and not the project."""
     local = (dist for dist in lock.distributions if dist.url.startswith(SNAPSHOT))
-    return {dist.name: dist for dist in local if dist.name not in cell.values}
+    return {dist.name: replace(dist, build="") for dist in local if dist.name not in cell.values}

@@ -1,7 +1,9 @@
 """Ask uv for the lock of a recipe. Nothing is installed, and only metadata is downloaded."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -17,7 +19,7 @@ from orchestrator.catalog.cut_off import kept_out_message
 from orchestrator.catalog.release import platform_options
 from orchestrator.catalog.releases import Catalog
 from orchestrator.catalog.torch_index import FAMILY
-from orchestrator.model.case import Build
+from orchestrator.model.case import BUILD_TOOLS, Build
 from orchestrator.model.errors import Trouble, Uninstallable, Unmet
 from orchestrator.model.lock import Distribution, Lock
 from orchestrator.model.machine import Target
@@ -26,6 +28,7 @@ from orchestrator.model.recipe import Recipe
 from orchestrator.model.requirement import name_of
 from orchestrator.model.versions import as_version
 from orchestrator.resolve import pylock, recall, sources
+from orchestrator.resolve.build_tools import build_requirements
 from orchestrator.resolve.in_image import ImageContents
 from orchestrator.resolve.mirror import Mirror, TorchSource, build_of, in_conflict
 from orchestrator.resolve.sources import Projects
@@ -50,6 +53,8 @@ class Resolver:
         self._catalog = catalog
         self._cache = folders.resolver_folder(cache)
         self._snapshots = Snapshots(cache)
+        self._known_tools: dict[str, str] = {}
+        self._busy: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def resolve(self, recipe: Recipe, target: Target, watch: Watch) -> Lock:
         """Return the lock. Raise Uninstallable for a conflict, and Trouble if an index cannot be reached."""
@@ -67,7 +72,32 @@ class Resolver:
             if dist and self._shadows_pin(dist.version, name, pin, recipe, catalog):
                 constraints = (*recipe.constraints, f"{name}!={dist.version}")
                 return self.resolve(replace(recipe, constraints=constraints), target, watch)
-        return lock
+        built = (dist for dist in lock.distributions if dist.kind != "wheel")
+        tools = {dist.name: self._tools(dist, lock, recipe, target, catalog, watch) for dist in built}
+        return stamp_builds(lock, recipe, tools)
+
+    def _tools(
+        self, dist: Distribution, lock: Lock, recipe: Recipe, target: Target, catalog: Catalog, watch: Watch
+    ) -> str:
+        """Say which tools a source would be built with now. What built with others may not build with these."""
+        if build := recipe.builds.get(dist.name):
+            lines = [line for line in (*BUILD_TOOLS, *build.requires) if name_of(line) not in lock.versions]
+        elif lock.as_of and dist.kind != "project":
+            return f"tools as of {lock.as_of.isoformat()}"
+        else:
+            lines = build_requirements(dist, catalog, self._snapshots, self._cache)
+        # A build has an environment of its own, without the image's packages.
+        bare = replace(target, image=target.image and replace(target.image, contents={}), needs={})
+        wanted = Recipe(tuple(lines), constraints=recipe.tools, indexes=recipe.indexes)
+        key = digest(lines, recipe.tools, recipe.indexes, target.interpreter.build, target.platforms[0])
+        with self._busy[key]:
+            if lines and key not in self._known_tools:
+                try:
+                    found = self._resolve(wanted, bare, catalog, watch).versions
+                    self._known_tools[key] = " ".join(f"{name}=={version}" for name, version in found.items())
+                except Uninstallable:
+                    self._known_tools[key] = "no tools that fit"
+        return self._known_tools.get(key, "")
 
     def _shadows_pin(self, found: str, name: str, pin: str, recipe: Recipe, catalog: Catalog) -> bool:
         """Return whether uv chose a local version, such as 1.1+corp for `==1.1`, though 1.1 itself exists."""
@@ -130,7 +160,7 @@ class Resolver:
             raise Uninstallable(f"{present[0]} is set to none, but another package requires it.")
         torch.check(found)
         sources.check(recipe, mirror, found)
-        lock = Lock(
+        return Lock(
             python=target.interpreter.version,
             python_build=target.interpreter.build,
             platform=target.platforms[0],
@@ -146,7 +176,6 @@ class Resolver:
                 if package.name in relaxed.undated - exempt and not pylock.is_dated(package)
             ),
         )
-        return stamp_builds(lock, recipe)
 
     def _compile(
         self,
@@ -310,11 +339,11 @@ def explained_by_dates(refusal: Uninstallable, mirror: Mirror, exempt: dict[str,
     return refusal
 
 
-def stamp_builds(lock: Lock, recipe: Recipe) -> Lock:
+def stamp_builds(lock: Lock, recipe: Recipe, tools: Mapping[str, str]) -> Lock:
     """Return the lock with `build` filled in for every distribution that is not a wheel."""
     if all(dist.kind == "wheel" for dist in lock.distributions):
         return lock
-    tools = inherit.inherited(*inherit.TOOLS)
+    inherited = inherit.inherited(*inherit.TOOLS)
     builds = {
         dist.name: _as_built(build, recipe)
         for dist in lock.distributions
@@ -325,7 +354,7 @@ def stamp_builds(lock: Lock, recipe: Recipe) -> Lock:
         if dist.kind == "wheel":
             return dist
         build = builds.get(dist.name)
-        variables = tools | (build.env if build else {})
+        variables = inherited | (build.env if build else {})
         parts = [None if lock.image else machine.compiler(variables)]
         parts += [] if build else inherit.inherited(*inherit.ARCHITECTURES).values()
         if build:
@@ -339,10 +368,7 @@ def stamp_builds(lock: Lock, recipe: Recipe) -> Lock:
                 *build.options,
                 f"for {';'.join(build.architectures)}" if build.architectures else None,
             ]
-        elif lock.as_of and dist.kind != "project":
-            # What builds with the Cython of its day may not build with today's.
-            parts.append(f"tools as of {lock.as_of.isoformat()}")
-        return replace(dist, build=", ".join(filter(None, [*parts, *recipe.tools])))
+        return replace(dist, build=", ".join(filter(None, [*parts, tools[dist.name], *recipe.tools])))
 
     return replace(
         lock, distributions=tuple(map(stamped, lock.distributions)), builds=builds, tools=recipe.tools

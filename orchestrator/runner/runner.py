@@ -36,7 +36,7 @@ from orchestrator.runner.observing import observation_of
 from orchestrator.runner.origins import Origins
 from orchestrator.runner.placing import REFUSALS, Placer, Plan, refusal_of, task_of
 from orchestrator.runner.recipes import Recipes
-from orchestrator.runner.reuse import RULES, still_holds
+from orchestrator.runner.reuse import RULES, Reuse, secret_stamps
 from orchestrator.runner.settings import Settings
 from orchestrator.runner.threads import Threads
 from orchestrator.spec.uv_settings import read_uv_settings
@@ -90,6 +90,7 @@ class Runner(Threads):
         self.began = datetime.now(UTC)
         self.since = None if age is None else self.began - timedelta(seconds=age)
         self._placer = Placer(fleet, self.recipes, self)
+        self._reuse = Reuse(store, Snapshots(cache.folder), self.watch)
         self._logins = Secrets(catalog.indexes.passwords).distinct
         self._probes: dict[object, Probe] = {}
         self.settled: dict[str, Finding] = {}
@@ -173,7 +174,7 @@ class Runner(Threads):
         ]
         for key in dict.fromkeys([plan.key, *map(plan.key_on, peers)]):
             found = self.store.reusable(key, repeat, since)
-            if found and (found.started >= self.began or still_holds(found, plan, self.store)):
+            if found and (found.started >= self.began or self._reuse.holds(found, plan, self.fleet)):
                 return replace(found, cell=plan.cell.values, lock=plan.lock, reused=True)
         return None
 
@@ -305,6 +306,7 @@ class Runner(Threads):
             idle=result.idle,
             shadowed=result.shadowed,
             rules=RULES,
+            inputs=result.inputs | secret_stamps(plan.launch),
         )
         self.store.add_probe(probe, result.log, result.checks, result.measurement)
         return probe

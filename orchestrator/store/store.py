@@ -162,9 +162,12 @@ class Store:
         )
         return found[0] if found else None
 
-    def outcomes(self, key: str) -> set[Outcome]:
-        """Return every outcome that runs with this key have had."""
-        return {Outcome(row[0]) for row in self._rows("SELECT outcome FROM probes WHERE key = ?", key)}
+    def is_flaky(self, probe: Probe) -> bool:
+        """Return whether a probe and its repeats have both passed and failed."""
+        both = {Outcome.PASS, Outcome.FAIL}
+        if not both <= {row[0] for row in self._rows("SELECT outcome FROM probes WHERE key = ?", probe.key)}:
+            return False
+        return both <= {other.outcome for other in self._probes("key = ?", probe.key) if probe.repeats(other)}
 
     def of_launch(self, launch: Launch, since: datetime | None = None, limit: int = 5000) -> list[Probe]:
         """Return the newest evidence about one reproducer, in whatever environments."""

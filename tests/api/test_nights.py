@@ -225,3 +225,34 @@ def test_a_test_file_is_run_as_tests_and_one_that_is_now_skipped_is_news_after_a
     index.add("lib", "1.1", "HAS = False")
     firstbad.write("test_it.py", f"# edited\n{tests}{skips}")
     assert changed(firstbad.json(NIGHT, code=4)["changes"]) == {"lost": ["1.1"]}
+
+
+@pytest.mark.slow
+def test_a_cell_runs_again_when_an_outside_file_or_a_secret_changes(firstbad, index, tmp_path, monkeypatch):
+    index.add("lib", "1.0")
+    (limit := tmp_path / "limit.txt").write_text("5")
+    firstbad.write("repro.py", f"import lib, os\nassert len(os.environ['KEY']) > int(open('{limit}').read())")
+    matrix(firstbad, 'lib = ["1.0"]')
+    monkeypatch.setenv("KEY", "first-key")
+    night = f"{NIGHT} --secret KEY"
+    firstbad(night)
+    limit.write_text("5")
+    assert firstbad.json(night).fresh == []
+    limit.write_text("9")
+    assert not firstbad.json(night, code=1)["cells"][0]["flaky"]
+    monkeypatch.setenv("KEY", "the-second-key")
+    assert changed(firstbad.json(night)["changes"]) == {"newly_fixed": ["1.0"]}
+
+
+@pytest.mark.slow
+def test_a_build_is_not_reused_once_its_tool_has_a_new_release(firstbad, index):
+    index.add("tool", "1.0", "def compile(): pass")
+    needs = '[build-system]\nrequires = ["tool"]\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    step = "import tool\ntool.compile()"
+    index.add("lib", "1.0", GOOD, source=True, before_build=step, files={"pyproject.toml": needs})
+    matrix(firstbad, 'lib = ["1.0"]')
+    firstbad(NIGHT)
+    assert firstbad.json(NIGHT).fresh == []
+    index.add("tool", "2.0", uploaded="2999-01-01")
+    (finding,) = firstbad.json(NIGHT, "--bisect-new", code=1)["findings"]
+    assert [(culprit["name"], culprit["first_bad"]) for culprit in finding["culprits"]] == [("tool", "2.0")]

@@ -180,6 +180,11 @@ class Cluster:
             watch,
         )
 
+    def stamps(self, machine: Machine, inputs: Sequence[str], watch: Watch) -> dict[str, str]:
+        file_system, request = _file_system(*self._find(machine)), Call("stamps", names=tuple(inputs))
+        need = Need(lambda site, info: _file_system(site, info) == file_system)
+        return self._dispatch(need, lambda worker: worker.host.ask(request, watch), watch).texts
+
     def close(self) -> None:
         self.worker_table.close()
 

@@ -16,7 +16,7 @@ from orchestrator.model.recipe import Indexes, Recipe
 from orchestrator.probe.workspace import Order
 
 Verb = Literal[
-    "open", "close", "ping", "cancel", "receive", "inspect", "fingerprint",
+    "open", "close", "ping", "cancel", "receive", "inspect", "fingerprint", "stamps",
     "target", "resolve", "missing", "fetch", "probe", "read"
 ]  # fmt: skip
 

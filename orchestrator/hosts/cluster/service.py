@@ -210,6 +210,8 @@ class Session:
                 return Reply(health=self._health(request.names))
             case Call("fingerprint"):
                 return Reply(texts={path: file_sync.fingerprint(path) for path in request.names})
+            case Call("stamps"):
+                return Reply(texts=host.stamps(machine, request.names, watch))
             case Call("target"):
                 return Reply(target=host.target(machine, request.python, request.image, watch))
             case Call("resolve", recipe=recipe, target=target) if recipe and target:

@@ -6,7 +6,7 @@ import atexit
 import os
 import sys
 
-from . import devices, exits, journal, uncaught
+from . import devices, exits, journal, reads, uncaught
 from .witness import Witness
 
 TYPE_CHECKING = False
@@ -61,6 +61,7 @@ if os.environ.get(journal.VARIABLE):
     sys.meta_path.insert(0, ImportWatcher())
     atexit.register(journal.attempt, uncaught.record_exit)
     journal.attempt(exits.watch)
+    journal.attempt(reads.watch)
     journal.attempt(devices.record_gpus, False)
     atexit.register(journal.attempt, devices.record_gpus, True)
     for imported in HOOKS.keys() & sys.modules.keys():
