@@ -2,14 +2,15 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from orchestrator.model.checks import Checks
+from orchestrator.model.checks import Checks, Scope
 from orchestrator.model.failure_identity import Likeness, identity, likeness
 from orchestrator.model.finding import Mark
 from orchestrator.model.normalise import normalise
 from orchestrator.model.observation import WHOLE_RUN, Observation, Symptom, Yardstick
+from orchestrator.model.outcome import Outcome
 from orchestrator.model.signature import Signature, of_tests
 
 
@@ -38,6 +39,7 @@ class Judgement:
 
 
 _GOOD = Judgement(Mark.GOOD)
+LOST = Signature("text", "passed before, and is now skipped or not collected")
 
 
 def judge(symptom: Symptom, observation: Observation) -> Judgement:
@@ -78,6 +80,23 @@ def unproven_checks(baseline: Observation, observation: Observation) -> list[str
     missing = Counter(_function_of(name) for name in gone if name not in now.skipped)
     missing.subtract(map(_function_of, {*now.passed, *now.failed} - before.passed - before.failed.keys()))
     return sorted(name for name in gone if name in now.skipped or missing[_function_of(name)] > 0)
+
+
+def with_lost_checks(baseline: Observation, observation: Observation, scope: Scope) -> Observation:
+    """Return a run in which each test fails that passed in the baseline, and was skipped or not collected."""
+    checks, asked = observation.checks, set(map(_function_of, scope.only))
+    seen = observation if observation.outcome.measured else replace(observation, outcome=Outcome.PASS)
+    lost = {
+        name: LOST
+        for name in unproven_checks(baseline, seen)
+        if (not asked or _function_of(name) in asked)
+        and not name.startswith(scope.without)
+        and judge(Symptom(name, seen_in=baseline), seen).doubt in (Doubt.SKIPPED, Doubt.ABSENT)
+    }
+    if not lost or WHOLE_RUN in observation.failures:
+        return observation
+    checks = replace(checks, skipped=checks.skipped.difference(lost), failed=checks.failed | lost)
+    return replace(observation, outcome=Outcome.FAIL, signature=of_tests(checks.failed), checks=checks)
 
 
 def symptoms_of(observation: Observation, expect: str | None = None) -> list[Symptom]:

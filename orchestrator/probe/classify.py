@@ -70,7 +70,12 @@ def classify(
     logged = read_suite(lines)
     suite = tests.suite(logged) if records.runs else logged
     status = _status(ending, lines, suite if suite.failures else logged)
-    hidden = hidden_failure(launch, ending.shell, records) if status == 0 else None
+    crash = read_crash(lines) if ending.shell and status == 0 else None
+    hidden = (
+        hidden_failure(launch, ending.shell, records, crash.signal if crash else None)
+        if status == 0
+        else None
+    )
     if hidden:
         status = hidden.status
     # A runner that the agent could not enter has its failures only in the log.

@@ -117,11 +117,11 @@ def execute(
         out_of_memory=ended.out_of_memory,
         suspended=suspended,
         full_disk=full,
-        shell=shell_code(launch, files),
+        shell=shell_code(launch, files / launch.folder),
     )
     result = standing.applied_to(classify(ending, log, launch, environment.owner, records))
     result = replace(result, seconds=round(seconds, 3), log=log, measurement=measurement)
-    result = with_statements(result, files, order.lock, environment)
+    result = with_statements(result, [files, files / launch.folder], order.lock, environment)
     result = replace(proof.weigh(result) if proof else result, inputs=inputs)
     return hidden_in(result, secrets.common)
 

@@ -54,7 +54,7 @@ def inputs_of(
     work = f"{invocation.scratch}/work/"
     # Data is in the key already, and the model caches only stand for the network.
     covered = [invocation.scratch, cache, *invocation.outside, *invocation.shared]
-    covered += filter(None, map(invocation.variables.get, _DOWNLOADS))
+    covered += [Path(folder) for name in _DOWNLOADS if (folder := invocation.variables.get(name))]
     inside = tuple(f"{folder}/" for folder in covered)
 
     def counts(path: str) -> bool:
@@ -71,10 +71,10 @@ def inputs_of(
             named.update(paths_in(text))
             own.update([] if text.startswith("/") else [text])
         elif (path := os.path.normpath(_BYTECODE.sub(r"/\1.py", text))).startswith(work):
-            own.add(path.removeprefix(work))
+            own.add(str(files / path.removeprefix(work)))
         elif counts(path):
             first.setdefault(path, use)
-    named.update(path for name in own for path in paths_in_file(files / name))
+    named.update(path for name in own for path in paths_in_file(files / launch.folder / name))
 
     found = {path + NAMES: stamp(path + NAMES) for path, use in first.items() if use == "lists"}
     read = [path for path, use in first.items() if use == "reads"]
@@ -87,7 +87,7 @@ def inputs_of(
         elif name not in found:
             found[name] = stamp(name)
     for path in filter(counts, named):
-        name = as_input(path)
+        name = as_input(path) or ""
         # What is only named, and changed during the run, is where the case puts its output.
         if name and name not in found and first.get(path) != "writes" and not is_newer(name, started):
             found[name] = stamp(name)

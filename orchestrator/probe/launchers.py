@@ -34,6 +34,11 @@ _MAY_HANDLE = re.compile(
     r"[|!`]|\$[?(]|(?<![&>])&(?![&>])|\b(?:if|while|until|make|xargs|(?:ba)?sh|source|trap)\b|\bset \+e"
 )
 """Signs that shell code may look at an exit code, or may run other code that does."""
+_COMMENT_OR_FILTER = re.compile(rf"^\s*#.*|(?<!\|)\|&? *(?:{'|'.join(FILTERS)}|head)\b", re.MULTILINE)
+_HIDDEN = (
+    "{case} exits with 0 after its Python has failed. That counts as a failure. "
+    "Start the shell code with `set -e` and `set -o pipefail`, or put `|| true` after a step that may fail."
+)
 # Debian's sh has no pipefail.
 _WITH_PIPEFAIL = 'command -v bash >/dev/null && exec bash -o pipefail -c "$0"; exec sh -o pipefail -c "$0"'
 
@@ -126,32 +131,28 @@ class HiddenFailure:
     warning: str
 
 
-def hidden_failure(launch: Launch, shell: str, records: Records) -> HiddenFailure | None:
-    """Return the failure of a Python whose exit code was dropped by a pipe, or by a shell that went on."""
-    if launch.fail_on_text or _readers(launch.command):
+def hidden_failure(launch: Launch, shell: str, records: Records, crash: int | None) -> HiddenFailure | None:
+    """Return the failure of a Python whose exit code was dropped by a pipe, or by a shell that went on.
+
+    `crash` is the signal of a Python that died, if the log shows one.
+    """
+    if launch.fail_on_text or not records.processes:
         return None
-    # A Python that outlives another has started it, and may have expected the failure.
-    failed = [
-        process
-        for process in records.processes
-        if process.status
-        and not any(
-            other.started < process.started and other.last_event > process.last_event and not process.reader
+    last = records.processes[-1]
+    if last.status and last.reader in FILTERS and not _readers(launch.command):
+        return HiddenFailure(last.status, _HIDDEN.format(case=launch.case))
+    if not shell or _MAY_HANDLE.search(_COMMENT_OR_FILTER.sub("", shell)):
+        return None
+    for process in records.processes:
+        # A Python that outlives another may have started it, and expected the failure.
+        is_child = any(
+            other.started < process.started and other.last_event > process.last_event
             for other in records.processes
         )
-    ]
-    if failed and failed[-1] is records.processes[-1] and failed[-1].reader in FILTERS:
-        how = f"a pipe into {failed[-1].reader} hides the exit code"
-        status, cure = failed[-1].status, "Put `set -o pipefail` before the pipe."
-    elif failed and shell and not _MAY_HANDLE.search(re.sub(r"(?m)^\s*#.*", "", shell)):
-        how = "the shell goes on"
-        status, cure = failed[0].status, "Put `set -e` at its start, or `|| true` after a step that may fail."
-    else:
-        return None
-    return HiddenFailure(
-        status,
-        f"{launch.case} exits with 0 after its Python has failed, as {how}. That counts as a failure. {cure}",
-    )
+        status = process.status or (-crash if crash and not process.exited else 0)
+        if status and not is_child and not process.lost_its_reader:
+            return HiddenFailure(status, _HIDDEN.format(case=launch.case))
+    return None
 
 
 def pipe_warning(launch: Launch, records: Records) -> str | None:

@@ -109,6 +109,10 @@ class ProcessRecord:
     """Its failing exit code, if that is known. It is 1 after an exception, or if it reported failing tests."""
     reader: str = ""
     """If it failed with its output in a pipe, this program was reading that."""
+    exited: bool = False
+    """Whether it came to its end, and was not killed."""
+    lost_its_reader: bool = False
+    """Whether it ended because a program such as `head` had read enough."""
     started: float = 0.0
     last_event: float = 0.0
 
@@ -225,6 +229,9 @@ def _witnessed(process: ProcessRecord, time: float, kind: str, fields: list[str]
             process.imports[module] = file
         case "failed", [status, reader]:
             process.status, process.reader = int(status), reader
+        case "exit", [_, _, traceback]:
+            process.exited, process.lost_its_reader = True, "\nBrokenPipeError" in traceback
+            return False
         case _:
             process.ran_tests |= kind == "run"
             return False

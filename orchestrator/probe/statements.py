@@ -3,7 +3,7 @@
 import ast
 import copy
 import glob
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -21,10 +21,10 @@ _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
 
 
-def with_statements(result: Result, files: Path, lock: Lock, environment: Environment) -> Result:
+def with_statements(result: Result, folders: Sequence[Path], lock: Lock, environment: Environment) -> Result:
     """Add their statements to the frames in the user's code, and to a library's if the error has no message.
 
-    `files` holds what the working folder started with.
+    The path of a frame in the case's files is relative to one of the `folders`.
     """
     projects = {dist.name for dist in lock.distributions if dist.kind == "project"}
     # The dumps of several processes run into one another, and which of them comes last is a race.
@@ -41,9 +41,9 @@ def with_statements(result: Result, files: Path, lock: Lock, environment: Enviro
     frames = {frame for error in errors for frame in chosen(error) if frame.path.endswith(".py")}
     sources: dict[str, str | bytes] = {}
     for path in {frame.path for frame in frames if not frame.distribution}:
-        with suppress(OSError):
-            if not path.startswith(("/", "..")):
-                sources[path] = (files / path).read_bytes()
+        for folder in () if path.startswith("/") else reversed(folders):
+            with suppress(OSError):
+                sources[path] = (folder / path).read_bytes()
     sources |= environment.read(sorted({glob.escape(frame.path) for frame in frames if frame.distribution}))
     finder = _Finder(sources)
 

@@ -228,7 +228,11 @@ def _with_failed_build(context: Context, found: Investigation, options: Search) 
         return blamed
     context.tell(Message.EXPLAINING_BUILD(name=symptom.build))
     build = symptom.seen_in.failed_build
-    if build and axis.releases and axis.name in tools_of(context, bisection.base, build, None):
+    if (
+        build
+        and axis.releases
+        and axis.name in tools_of(context, bisection.base, build.name, build.version, None)
+    ):
         # Installing the package beside the build would not change the one that the build gets.
         bisection = replace(bisection, axis=replace(axis, name=TOOL + axis.name, eras={}))
     options = replace(options, scan=False, as_of=options.as_of if bisection.axis.eras else "today")

@@ -19,7 +19,7 @@ from orchestrator.questions.core.lacks import hints, is_incomplete
 from orchestrator.questions.core.messages import Message
 from orchestrator.questions.core.mixes import Mixes
 from orchestrator.questions.core.pipeline import Question, investigate
-from orchestrator.questions.locate.builds import explain_build, pin_of, with_builds
+from orchestrator.questions.locate.builds import explain_build, explain_by_tools, pin_of, with_builds
 from orchestrator.questions.locate.packages import Packages
 from orchestrator.questions.sides.rebuild import Between, Rebuilt, with_setuptools
 
@@ -30,27 +30,34 @@ def blame_question(
     context: Context, good: Rebuilt, bad: Rebuilt, between: Between | None = None
 ) -> Question[Investigation]:
     """Ask about the failures of the bad side; or, if the case compares a quantity, about how that has moved."""
-    between = between or between_environments
     for side in (good, bad):
         for note in side.assumptions(side.cell):
             context.tell(note)
-    search = partial(between, context, good, bad)
+    search = partial(between or partial(between_environments, lost_tests=True), context, good, bad)
     if bad.cell.case.compare:
         from orchestrator.questions.shifts import shifts_between_environments
 
-        search = partial(shifts_between_environments, context, good, bad, between)
+        search = partial(shifts_between_environments, context, good, bad, between or between_environments)
     return Question([good.cell, bad.cell], search)
 
 
-def between_environments(context: Context, good: Rebuilt, bad: Rebuilt) -> Planning[Investigation]:
-    """Explain each failure of the bad side. A failed build hides all others, so it is undone to get at them."""
+def between_environments(
+    context: Context, good: Rebuilt, bad: Rebuilt, *, lost_tests: bool = False
+) -> Planning[Investigation]:
+    """Explain each failure of the bad side. A failed build hides all others, so it is undone to get at them.
+
+    With `lost_tests`, a test that passes on the good side fails wherever it is skipped or not collected.
+    """
     builds: list[Cause] = []
     while True:
-        found = yield from _explain_failures(context, good, bad)
-        if bad.original or found.causes:
+        found = yield from _explain_failures(context, good, bad, lost_tests)
+        by_tools = any(traced.culprit.builds for cause in found.causes for traced in cause.culprits)
+        if not by_tools and (bad.original or found.causes):
             break
         before, after = yield from context.run([Trial(good.cell), Trial(bad.cell)], Phase.ENDS)
-        causes = yield from until_consistent(partial(explain_build, context, before, after, good.era))
+        causes = list(found.causes) or (
+            yield from until_consistent(partial(explain_build, context, before, after, good.era))
+        )
         if not causes or pin_of(causes[0]) in map(pin_of, builds):
             break
         builds += causes
@@ -63,7 +70,9 @@ def between_environments(context: Context, good: Rebuilt, bad: Rebuilt) -> Plann
     return with_builds(found, builds) if builds else found
 
 
-def _explain_failures(context: Context, good: Rebuilt, bad: Rebuilt) -> Planning[Investigation]:
+def _explain_failures(
+    context: Context, good: Rebuilt, bad: Rebuilt, lost_tests: bool
+) -> Planning[Investigation]:
     """Run the ends, and search between them if they do as the user says."""
     case = bad.cell.case
     original = (yield from _run_original(context, bad)) if bad.original else None
@@ -72,6 +81,8 @@ def _explain_failures(context: Context, good: Rebuilt, bad: Rebuilt) -> Planning
         stopped = _did_not_fail(original, "bad environment itself")
         return Investigation(case.name, overall=stopped.noted(*good.notes, *bad.notes))
     first, _ = yield from context.run([Trial(good.cell), Trial(bad.cell)], Phase.ENDS)
+    if lost_tests:
+        context.set_baseline(first)
     if expected_symptoms(first.observation, _LACKS_SETUPTOOLS):
         good, bad = with_setuptools(context.lab, good, bad) or (good, bad)
 
@@ -82,6 +93,8 @@ def _explain_failures(context: Context, good: Rebuilt, bad: Rebuilt) -> Planning
     for label, end in (("good", ends.good), ("bad", ends.bad)):
         context.record(label, end, shown[0] if shown else Symptom(expect=case.expect), Phase.ENDS)
     if ends.has_regression and _reproduces(ends, wanted):
+        if tools := (yield from until_consistent(partial(explain_by_tools, context, ends))):
+            return Investigation(case.name, tuple(tools))
         return (yield from _among_packages(context, ends)).noted(*assumptions)
     stopped = yield from _why_no_search(context, good, bad, ends, original)
     later = [run for run in context.results if bad.is_date and run.cell == bad.readings[-1].cell != bad.cell]

@@ -85,7 +85,11 @@ class Reuse:
         files = self._snapshots.folder / launch.snapshot
         if probe.outcome is Outcome.PASS:
             checks, script = self._store.checks(probe.id), "".join(launch.command[1:2])
-            if checks.failed if checks else script.endswith(".py") and runner_needed(files / script):
+            if (
+                checks.failed
+                if checks
+                else script.endswith(".py") and runner_needed(files / launch.folder / script)
+            ):
                 return False
         return not any(is_newer(name, probe.started.timestamp()) for name in self._named(files))
 

@@ -63,3 +63,20 @@ def test_a_release_that_never_built_is_blamed_and_not_the_tools_that_moved(first
     assert (culprits(done), done["constraints"]) == ([("lib", "1.2", None)], ["lib==1.1"])
     done = firstbad.json(f"bisect repro.py -p lib --good 1.0 {PYTHON}")
     assert (done["first_bad"], done["culprit"]) == ("1.2", "lib") and "README.md" in done["signature"]
+
+
+@pytest.mark.slow
+def test_a_tool_that_builds_a_broken_package_is_blamed_and_not_what_moved_beside_it(firstbad, index):
+    for minor, (code, day) in enumerate([("", "2020-01-01"), ("1/0", "2022-01-01")]):
+        index.add("tool", f"1.{minor}", f"CODE = {code!r}", uploaded=day)
+        index.add("other", f"1.{minor}", uploaded=day)
+    needs = '[build-system]\nrequires = ["tool"]\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    step = "import pathlib, tool\npathlib.Path('src/made/__init__.py').write_text(tool.CODE)"
+    index.add("made", "1.0", source=True, before_build=step, files={"pyproject.toml": needs})
+    firstbad.write("r.py", "import other, made")
+    done = firstbad.json("blame r.py --with made --with other --good 2021-01-01")
+    assert [(found["name"], found["first_bad"], found["builds"]) for found in done["culprits"]] == [
+        ("tool", "1.1", "made")
+    ]
+    done = firstbad.json("bisect r.py --with made -p other --good 1.0 --as-of era", code=3)
+    assert done["first_bad"] is None and "with the tools of 2020-01-02" in done["reason"]

@@ -85,8 +85,8 @@ def test_expired_results_run_again_and_a_failure_that_does_not_repeat_is_flaky(f
     )
     matrix(firstbad, "")
     firstbad("run m.toml")
-    (tmp_path / "x").touch()
     assert firstbad.json("run m.toml --max-age 7d").fresh == []
+    (tmp_path / "x").touch()
     done = firstbad.json("run m.toml --max-age 0.001s --bisect-new", code=1)
     assert [one["outcome"] for one in done.fresh] == ["fail", "pass"]
     assert (done["cells"][0]["flaky"], done["findings"]) == (True, [])

@@ -156,3 +156,16 @@ def test_the_api_takes_a_date_as_text(firstbad, index):
     assert Search(as_of=datetime(2024, 1, 1)).as_of == datetime(2024, 1, 1, tzinfo=UTC)
     with pytest.raises(BadInput, match="as_of: 'someday'"):
         Search(as_of="someday")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "guard", ["@unittest.skipUnless(lib.HAS, 'lacks it')\n    ", "if lib.HAS:\n        "]
+)
+def test_a_blame_names_the_release_with_which_a_test_no_longer_runs(firstbad, index, guard):
+    index.series("lib", ["1.0", "1.1", "1.2", "1.3"], lambda version: f"HAS = {version < '1.2'}")
+    start = "import lib, unittest\nclass T(unittest.TestCase):\n    def test_a(self): pass\n    "
+    firstbad.write("test_it.py", f"{start}{guard}def test_b(self): pass\n")
+    done = firstbad.json("blame --with lib --good 2020-01-15 -- python -m unittest")
+    assert (done["first_bad"], done["constraints"]) == ("1.2", ["lib==1.1"])
+    assert done["failures"][0]["tests"] == ["test_it.T.test_b"]

@@ -29,9 +29,8 @@ def test_a_pipe_that_passes_output_on_fails_with_its_first_program(tmp_path, com
     assert (result.signature and result.signature.text, result.warnings) == (failure, ())
 
 
-@pytest.mark.parametrize("reader", ["grep -q a", "head -n 1"])
-def test_a_pipe_that_may_be_meant_to_judge_is_left_alone_with_a_warning(tmp_path, reader):
-    result = probe(tmp_path, f"python bad.py | {reader}", FILES)
+def test_a_pipe_that_may_be_meant_to_judge_is_left_alone_with_a_warning(tmp_path):
+    result = probe(tmp_path, "python bad.py | grep -q a", FILES)
     assert result.outcome is Outcome.PASS and "hides the exit code" in result.warnings[0]
 
 
@@ -42,7 +41,8 @@ def test_a_pipe_inside_a_script_is_seen_by_the_agent(tmp_path):
 
 def test_a_scripts_pipe_gets_a_warning_where_only_an_exit_code_would_tell(tmp_path):
     script = "python exits.py \\\n  --flag | tee log"
-    assert "run.sh pipes into tee" in probe(tmp_path, "sh run.sh", {**FILES, "run.sh": script}).warnings[0]
+    files = {"exits.py": "import os\nos._exit(3)", "run.sh": script}
+    assert "run.sh pipes into tee" in probe(tmp_path, "sh run.sh", files).warnings[0]
 
 
 SUITE = "import os, unittest\nclass T(unittest.TestCase):\n    def test_a(self): {}\n"
@@ -54,6 +54,8 @@ STEPS = FILES | {
     "catches.py": "import sys\ntry:\n    sys.exit(3)\nexcept SystemExit:\n    pass",
     "expects.py": "import subprocess, sys\nsubprocess.run([sys.executable, 'bad.py'])",
     "steps.sh": "#!/bin/sh\n# if it works\npython bad.py 2>&1\npython good.py\n",
+    "aborts.py": "import os\nos.abort()",
+    "talks.py": "while True:\n    print(1)",
     "piped.sh": "python calls.py | tee log",
 }
 
@@ -67,6 +69,10 @@ STEPS = FILES | {
         ("sh steps.sh", "KeyError: 'x'"),
         ("python calls.py; true", "exit 3"),
         ("sh piped.sh", "exit 3"),
+        ("python exits.py; true", "exit 3"),
+        ("python bad.py | head -n 1", "KeyError: 'x'"),
+        ("python aborts.py; true", "killed by SIGABRT (aborted) at aborts.py:2"),
+        ("python talks.py | head -n 1", None),
         ("python catches.py; python expects.py; true", None),
         ("python bad.py || python good.py", None),
         ("! python bad.py; true", None),

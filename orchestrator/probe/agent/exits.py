@@ -100,9 +100,14 @@ def _hold_frames(source: bytes) -> None:
             if len(_held) > bool(called):
                 sys.settrace(None)
 
+    pid = journal.pid()
+
     def record_held() -> None:
         if _held:
             _record("", _held)
+            code = lines[_held[0].f_lineno - 1].strip().replace(b"raise SystemExit(", b"").rstrip(b")")
+            if code.isdigit() and int(code):
+                _ended(int(code), _held[0], _held[0].f_lineno, pid)
         del _held[:]
 
     atexit.register(journal.attempt, record_held)

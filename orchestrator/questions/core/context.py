@@ -13,7 +13,7 @@ from orchestrator.model.checks import Scope
 from orchestrator.model.events import Note
 from orchestrator.model.finding import Mark, Verdict
 from orchestrator.model.observation import WHOLE_RUN, Observation, Symptom
-from orchestrator.model.oracle import Doubt, judge, symptoms_of
+from orchestrator.model.oracle import Doubt, judge, symptoms_of, with_lost_checks
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe
 from orchestrator.model.trial import Phase, Planning, Results, Trial, TrialResult, Wanted, whole_trial
@@ -81,6 +81,8 @@ class Context:
     """A guess to use in place of reading the candidates' source."""
     ask: Callable[[Wanted], Planning[Results]] = _to_the_driver
     """Every run goes through this. Under `--compare`, a run whose value has moved comes back as a failure."""
+    baseline: Observation | None = None
+    """If this is set, a test that passed in it and no longer runs comes back as a failure."""
     one_at_a_time: bool = False
     earlier: tuple[Cause, ...] = ()
     """What the finished parts of the question found."""
@@ -138,9 +140,25 @@ class Context:
         dated = {trial: self._dated(trial) for trial in (*wanted.trials, *wanted.if_stored)}
         trials, if_stored = ([dated[trial] for trial in some] for some in (wanted.trials, wanted.if_stored))
         results = yield from self.ask(replace(wanted, trials=trials, if_stored=if_stored))
+        results = {trial: result and self._since_baseline(result) for trial, result in results.items()}
         self.asked.update((result.probe.id, trial) for trial, result in results.items() if result)
         self.remember(filter(None, results.values()))
         return {trial: results[sent] for trial, sent in dated.items() if sent in results}
+
+    def set_baseline(self, good: TrialResult) -> None:
+        """From now on, require every run to run the tests that passed in this one."""
+        self.baseline = good.observation
+        for same in self.by_environment.values():
+            same.update({name: self._since_baseline(result) for name, result in same.items()})
+
+    def _since_baseline(self, result: TrialResult) -> TrialResult:
+        probe = result.probe
+        if not (self.baseline and probe.launch and (probe.outcome.measured or probe.idle)):
+            return result
+        seen = with_lost_checks(self.baseline, result.observation, probe.launch.scope)
+        return replace(
+            result, probe=replace(probe, outcome=seen.outcome, signature=seen.signature), observation=seen
+        )
 
     def _dated(self, trial: Trial) -> Trial:
         """A repeat checks an earlier run, so no other job's will do. A flaky case needs too many to discard them."""
@@ -181,6 +199,7 @@ class Context:
         if self._so_far:
             self.keep(Investigation(self._so_far.case, overall=_not_reached(())))
         self._since, self._so_far, self.earlier, self.later = self.lab.now(), None, (), ()
+        self.baseline = None
         for known in (self.steps, self.modes, self.scopes, self.by_environment, self.asked, self._proofs):
             known.clear()
 

@@ -262,6 +262,10 @@ class Message(Enum):
     SERIES_NOT_RUN = "{way} also allows the {series:few} series, of which no release was run."
     BUILD_WITH = "build {package} with {pin}"
     BUILDS_BUT_FAILS = "With {label} it builds, but the case then fails: {error}"
+    TOOLS_DID_IT = (
+        "{name} {value} passes when its sources are built with the tools of {day}. "
+        "`firstbad blame --good {day}` names the tool."
+    )
     AFTER_THE_BUILD = "Once it builds, the case does not pass. {reason}"
     HOW_TO_PIN_TOOLS = (
         "A build tool is pinned by a build constraint. Put {pins:and} in a file, and give that file to "

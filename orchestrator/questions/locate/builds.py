@@ -1,4 +1,4 @@
-"""Locating the cause of a failed build: one of its tools, the package's own release, or the Python."""
+"""Locating the cause of a build that fails, or gives a broken package: a tool, the release, or the Python."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -8,16 +8,23 @@ from pathlib import Path
 from orchestrator.catalog import release_files
 from orchestrator.model.cell import TOOL, Cell
 from orchestrator.model.errors import BadInput
-from orchestrator.model.finding import Culprit, Verdict
-from orchestrator.model.observation import FailedBuild
-from orchestrator.model.oracle import build_symptom
+from orchestrator.model.finding import Culprit, Mark, Verdict
+from orchestrator.model.observation import FailedBuild, Symptom
+from orchestrator.model.oracle import build_symptom, judge
 from orchestrator.model.phrases import listed
 from orchestrator.model.requirement import split_extras
 from orchestrator.model.specifiers import pin
 from orchestrator.model.trial import Phase, Planning, TrialResult
 from orchestrator.model.versions import minor_of
 from orchestrator.questions.core.context import Context, Inquiry
-from orchestrator.questions.core.investigation import Bisection, Cause, Investigation, Traced, Workaround
+from orchestrator.questions.core.investigation import (
+    Bisection,
+    Cause,
+    Ends,
+    Investigation,
+    Traced,
+    Workaround,
+)
 from orchestrator.questions.core.messages import Message
 from orchestrator.questions.locate.releases import AS_GIVEN, first_bad_value
 from orchestrator.search.minimise import grow
@@ -32,7 +39,7 @@ def explain_build(
     if not (build and symptom):
         return []
     context.tell(Message.EXPLAINING_BUILD(name=build.name))
-    if then and (found := (yield from _tools(Inquiry(context, symptom), bad.cell, build, then))):
+    if then and (found := (yield from _tools(context, [symptom], bad.cell, build.name, build.version, then))):
         return found
     for axis, before, after in _other_changes(good, bad, build):
         if cause := (yield from _bisect(Inquiry(context, symptom), bad.cell, axis, before, after)):
@@ -40,14 +47,29 @@ def explain_build(
     return []
 
 
-def tools_of(context: Context, cell: Cell, build: FailedBuild, as_of: datetime | None) -> dict[str, str]:
+def explain_by_tools(context: Context, ends: Ends) -> Planning[list[Cause]]:
+    """Return the tools with which a source builds, and then fails. Else the packages that moved would be blamed."""
+    if not (ends.good and ends.has_regression) or ends.good.lock.as_of == ends.bad.lock.as_of:
+        return []
+    symptoms = [symptom for symptom in ends.symptoms if symptom.expect == ends.expect]
+    for dist in ends.bad.lock.distributions:
+        if dist.kind == "sdist" and dist.name not in ends.bad.lock.builds and symptoms:
+            cell, then = ends.bad.cell, ends.good.lock.as_of
+            if found := (yield from _tools(context, symptoms, cell, dist.name, dist.version, then)):
+                return found
+    return []
+
+
+def tools_of(
+    context: Context, cell: Cell, name: str, version: str | None, as_of: datetime | None
+) -> dict[str, str]:
     """Return the version of each tool that this build gets on a day, the tools' own dependencies included."""
     lab, case = context.lab, cell.case
-    if build.version:
-        lines = lab.build_requirements(build.name, build.version)
+    if version:
+        lines = lab.build_requirements(name, version)
     else:
         folders = (Path(split_extras(line)[0]) for line in case.requirements if line.startswith("/"))
-        own = next((folder for folder in folders if project_name(folder) == build.name), None)
+        own = next((folder for folder in folders if project_name(folder) == name), None)
         lines = release_files.build_requirements_in(own) if own else release_files.DEFAULT_BUILD_REQUIREMENTS
     alone = replace(case, requirements=lines, constraints=(), builds={})
     values = {axis: value for axis, value in cell.values.items() if axis == "python"}
@@ -55,11 +77,20 @@ def tools_of(context: Context, cell: Cell, build: FailedBuild, as_of: datetime |
     return lock.versions if lock else {}
 
 
-def _tools(inquiry: Inquiry, cell: Cell, build: FailedBuild, then: datetime) -> Planning[list[Cause]]:
-    """Put the fewest tools back that make it build, and bisect each while the others stay back."""
-    old, new = (tools_of(inquiry.context, cell, build, day) for day in (then, cell.as_of))
+def _tools(
+    context: Context,
+    symptoms: Sequence[Symptom],
+    cell: Cell,
+    package: str,
+    version: str | None,
+    then: datetime | None,
+) -> Planning[list[Cause]]:
+    """Put back the fewest of a package's tools that mend a symptom, and bisect each while the others stay back."""
+    old, new = (tools_of(context, cell, package, version, day) for day in (then, cell.as_of))
     moved = [name for name in new if old.get(name, new[name]) != new[name] and TOOL + name not in cell.values]
-    moved.sort(key=lambda name: (name not in build.error.printed.lower(), name != "setuptools"))
+    said = symptoms[0].error.printed.lower() if symptoms[0].error else ""
+    moved.sort(key=lambda name: (name not in said, name != "setuptools"))
+    inquiry = Inquiry(context, symptoms[0])
 
     def with_old(names: Collection[str]) -> Cell:
         return replace(cell, values=cell.values | {TOOL + name: old[name] for name in sorted(names)})
@@ -68,17 +99,24 @@ def _tools(inquiry: Inquiry, cell: Cell, build: FailedBuild, then: datetime) -> 
         label = f"built with the old {', '.join(sorted(names))}" if names else "bad"
         return (yield from inquiry.run(label, with_old(names), Phase.CROSS))
 
-    def builds(batch: Sequence[frozenset[str]]) -> Planning[list[bool]]:
+    def mends(batch: Sequence[frozenset[str]]) -> Planning[list[bool]]:
         return [inquiry.passes((yield from run(batch[0])))]
 
-    if not moved or not inquiry.passes((yield from run(moved))):
+    if not moved:
         return []
-    needed, found = (yield from grow(moved, builds)), []
+    seen = (yield from run(moved)).observation
+    if not (mended := [symptom for symptom in symptoms if judge(symptom, seen).mark is Mark.GOOD]):
+        return []
+    inquiry = Inquiry(context, mended[0])
+    needed, found = (yield from grow(moved, mends)), []
     for name in (name for name in moved if name in needed):
         failing = yield from run(needed - {name})
-        if symptom := build_symptom(failing.observation, cell.case.expect):
-            about = Inquiry(inquiry.context, symptom)
-            found.append((yield from _bisect(about, failing.cell, TOOL + name, old[name], new[name])))
+        symptom = build_symptom(failing.observation, cell.case.expect) if mended[0].build else mended[0]
+        if symptom:
+            about = Inquiry(context, symptom)
+            found.append(
+                (yield from _bisect(about, failing.cell, TOOL + name, old[name], new[name], package))
+            )
     return list(filter(None, found))
 
 
@@ -92,8 +130,9 @@ def _other_changes(good: TrialResult, bad: TrialResult, build: FailedBuild) -> I
         yield "python", minor_of(lock.python), minor_of(python)
 
 
-def _bisect(inquiry: Inquiry, cell: Cell, name: str, good: str, bad: str) -> Planning[Cause | None]:
-    assert inquiry.symptom
+def _bisect(
+    inquiry: Inquiry, cell: Cell, name: str, good: str, bad: str, builds: str | None = None
+) -> Planning[Cause | None]:
     context, package = inquiry.context, name.removeprefix(TOOL)
     try:
         axis = context.lab.axis(cell, name, [good, bad])
@@ -106,7 +145,7 @@ def _bisect(inquiry: Inquiry, cell: Cell, name: str, good: str, bad: str) -> Pla
         return None
     passing, failing = (run.cell.values[name] for run in found.pairs[0])
     first_bad = None if found.untested else failing
-    culprit = Culprit(package, good, bad, first_bad, inquiry.symptom.build if name != package else None)
+    culprit = Culprit(package, good, bad, first_bad, builds)
     return Cause(
         found.symptoms,
         found.result,

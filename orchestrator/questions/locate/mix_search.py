@@ -10,6 +10,7 @@ from orchestrator.model.finding import Culprit, Mark, Verdict
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.requirement import name_of
 from orchestrator.model.trial import Phase, Planning, TrialResult
+from orchestrator.questions.core.cells import frozen
 from orchestrator.questions.core.context import Inquiry, Mode
 from orchestrator.questions.core.investigation import Bisection, Cause, Traced
 from orchestrator.questions.core.messages import Message
@@ -201,6 +202,19 @@ def isolate_culprit(inquiry: Inquiry, cause: Cause) -> Planning[Cause]:
         return the_axis(alone=True)
     if not all(run.probe.lock for run in pair):
         return cause.noted(Message.CROSSING_UNCLEAR())
+    passing, failing = (run.lock for run in pair)
+    if passing.as_of != failing.as_of and any(
+        dist.kind in ("sdist", "git") for dist in failing.distributions
+    ):
+        # The two were built with the tools of different days.
+        cell = replace(frozen(cause.bad.cell, failing.distributions), as_of=passing.as_of)
+        if inquiry.passes(
+            (yield from inquiry.try_for(Mark.BAD, "built with earlier tools", cell, Phase.CROSS))
+        ):
+            reason = Message.TOOLS_DID_IT(
+                name=axis, value=bad, day=f"{passing.as_of or inquiry.context.began:%Y-%m-%d}"
+            )
+            return replace(cause, result=Verdict.INCONCLUSIVE, reason=reason, last_good=None, first_bad=None)
     mixes, suspect = Mixes(inquiry.context, *pair), "torch" if axis == "cuda" else axis
     if mixes.differences.keys() <= {suspect} or suspect not in mixes.differences:
         return the_axis(alone=mixes.differences.keys() <= {suspect})
