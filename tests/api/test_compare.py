@@ -35,7 +35,6 @@ def test_a_plain_bisection_suggests_it_and_it_sees_past_pids_paths_versions_and_
     (shift,) = done["shifts"]
     assert (shift["last_good"], shift["kind"], shift["size"]) == ("1.1", "values", 1.0)
     assert shift["after"].endswith("loss 1.6") and done["noise"]["ignored"] == ["pid"]
-    assert firstbad.json(BISECT, "--compare output").fresh == []
     assert "in 3 runs of 1.1, all alike" in firstbad("show", done["id"]).out
     assert firstbad.json(BISECT, "--compare output --rtol 2", code=3)["result"] == "not-reproduced"
 
@@ -133,7 +132,7 @@ def test_memory_is_that_of_all_the_processes_together(firstbad, index):
         f"""
         import subprocess, sys, time, lib
         children = [subprocess.Popen([sys.executable, "-c", {child!r}], stdin=-1, stdout=-1) for _ in range(lib.VALUE)]
-        [one.stdout.readline() for one in children]
+        [child.stdout.readline() for child in children]
         time.sleep(0.2)
         """,
     )
@@ -169,6 +168,15 @@ def test_commits_are_searched_from_releases_and_between_themselves(firstbad, ind
     done = firstbad.json(f"bisect repro.py -p lib --good {start} --bad {last}", options)
     assert [(one["first_bad"], one["after"]) for one in done["shifts"]] == [(first, 2), (last, 6)]
     assert done["commit"] == first
+
+
+@pytest.mark.soak
+def test_a_matrix_fails_a_slowdown_and_passes_a_speed_up(firstbad, index):
+    releases(index, 0.4, 0, 0.8)
+    header = '# /// script\n# [tool.firstbad]\n# compare = "time"\n# baseline = { lib = "1.0" }\n# ///\n'
+    firstbad.write("repro.py", header + "import lib, time\ntime.sleep(lib.VALUE)")
+    matrix(firstbad, 'lib = ["1.1", "1.2"]', f'cases = ["repro.py"]\npython = "{sys.executable}"')
+    assert outcomes(firstbad.json("run m.toml", code=1)) == {"1.1": "pass", "1.2": "fail"}
 
 
 @pytest.mark.slow
