@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -118,13 +118,13 @@ def fetch(wanted: str, cache_folder: Path, watch: Watch) -> Interpreter:
         variables = {name: value for name, value in os.environ.items() if not name.startswith("UV_VENV_")}
         variables |= {"UV_PYTHON_SEARCH_PATH": str(scratch), "UV_NO_WRAP": "1", "NO_COLOR": "1"}
         arguments = ["venv", "--quiet", "--no-project", f"--python=cpython@{wanted}", str(scratch / "venv")]
-        code, printed = process.capture(
-            [uv.binary(), *arguments, f"--cache-dir={cache_folder}"],
-            folder=Path.cwd(),
-            variables=variables,
-            watch=watch,
-            limit=uv.LIMIT,
-        )
+        arguments.append(f"--cache-dir={cache_folder}")
+        run = partial(process.capture, folder=Path.cwd(), variables=variables, watch=watch, limit=uv.LIMIT)
+        code, printed = run([uv.binary(), *arguments])
+        if (wanted_uv := re.search(r"Required uv version `(.+?)`", printed)) and (
+            theirs := uv.within(wanted_uv[1])
+        ):
+            code, printed = run([theirs, *arguments])
         if not code and (found := describe(str((scratch / "venv" / "bin" / "python").resolve()))):
             installed.cache_clear()
             return found

@@ -100,6 +100,7 @@ class Installer:
             cache=cache,
             watch=self.watch,
             indexes=self.indexes,
+            builds=lock.build_settings.get(dist.name),
             variables=variables,
             limit=limit,
         )

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 from orchestrator.model.addresses import public, without_query
 from orchestrator.model.case import Build
@@ -64,6 +64,8 @@ class Lock:
     """`as_of` could not be applied to these packages, because their index gives no upload times."""
     tools: tuple[str, ...] = ()
     """Constraints on the tools of every source build."""
+    build_settings: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """For a package that is built, what the user's project tells uv about that."""
 
     @cached_property
     def digest(self) -> str:

@@ -9,6 +9,7 @@ from typing import Literal
 from packaging.markers import Marker
 
 from orchestrator.model.addresses import passwords_in
+from orchestrator.model.build_settings import BuildSettings
 from orchestrator.model.case import DEFAULT_TIMEOUT, Build, Launcher
 from orchestrator.model.checks import Scope
 from orchestrator.model.plain import digest
@@ -141,6 +142,9 @@ class Recipe:
     """For `name==version`, the SHA-256 of each file that a lock allows."""
     named: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """The versions that the user named, which a cut-off does not keep out."""
+    build_settings: BuildSettings = field(default_factory=BuildSettings)
+    architectures: tuple[str, ...] = ()
+    """Those of the host's GPUs, for the builds."""
 
     @property
     def neighbours(self) -> dict[str, Local]:

@@ -132,6 +132,8 @@ class Scrubber:
             for build in lock.builds.values():
                 variables.update(build.env.items())
                 urls.add(build.source or "")
+            for name, settings in lock.build_settings.items():
+                variables.update(settings.get("extra-build-variables", {}).get(name, {}).items())
 
         self._declared = declared
         self._secrets = _secrets_among(variables, declared)

@@ -52,6 +52,7 @@ class Installs:
     watch: Watch
     neighbours: Sequence[Path] = ()
     """Other projects that this one takes by their paths."""
+    builds: Mapping[str, object] = field(default_factory=dict)
     found: list[Install] = field(default_factory=list)
     unresolved: dict[Path, str] = field(default_factory=dict)
     """The files that do not resolve even as they are, each with the reason."""
@@ -204,7 +205,14 @@ class Installs:
             indexes, cut_off=replace(indexes.cut_off, packages=indexes.cut_off.packages | exempt)
         )
         try:
-            uv.run(arguments, folder=folder, cache=self.cache, watch=self.watch, indexes=indexes)
+            uv.run(
+                arguments,
+                folder=folder,
+                cache=self.cache,
+                watch=self.watch,
+                indexes=indexes,
+                builds=self.builds,
+            )
         except Uninstallable as refusal:
             if self._mirror.correct(in_conflict(refusal)):
                 return self._compile(install, drafts, banned, refresh=refresh)

@@ -7,10 +7,10 @@ so it never misses a new release. It saves time by fetching them once for all it
 import json
 import re
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -61,6 +61,7 @@ class CachingCompiler:
     indexes: Indexes
     cache: Path
     watch: Watch
+    builds: Mapping[str, object] = field(default_factory=dict)
 
     def compile(self, arguments: Sequence[str], folder: Path, target: object) -> tuple[str, str]:
         """Return the lock's text, and uv's log if it ran.
@@ -81,6 +82,7 @@ class CachingCompiler:
                 cache=self.cache,
                 watch=self.watch,
                 indexes=self.indexes,
+                builds=self.builds,
                 variables=LOG_VARIABLES,
             )
             lock = (folder / OUTPUT).read_text()
@@ -107,7 +109,16 @@ class CachingCompiler:
         inputs = {file.name: file.read_text() for file in folder.iterdir() if file.is_file()}
         urls = [without_credentials(url).removeprefix(folder.as_uri()) for url in self.indexes.urls]
         program = Path(uv.binary()).stat()
-        return digest(arguments, inputs, urls, self.indexes.merge, target, program.st_size, program.st_mtime)
+        return digest(
+            arguments,
+            inputs,
+            urls,
+            self.indexes.merge,
+            self.builds,
+            target,
+            program.st_size,
+            program.st_mtime,
+        )
 
     def _listings(self, names: Iterable[str]) -> dict[str, list[Page]]:
         def listing(name: str) -> list[Page]:

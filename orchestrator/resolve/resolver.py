@@ -72,7 +72,12 @@ class Resolver:
             if dist and self._shadows_pin(dist.version, name, pin, recipe, catalog):
                 constraints = (*recipe.constraints, f"{name}!={dist.version}")
                 return self.resolve(replace(recipe, constraints=constraints), target, watch)
-        built = (dist for dist in lock.distributions if dist.kind != "wheel")
+        built, settings = [dist for dist in lock.distributions if dist.kind != "wheel"], recipe.build_settings
+        for dist in built:
+            if settings.needs_environment(dist.name) and dist.name not in recipe.builds:
+                own = build_requirements(dist, catalog, self._snapshots, self._cache)
+                build = Build(requires=(*own, *settings.extra_requirements(dist.name, lock.versions)))
+                recipe = replace(recipe, builds=recipe.builds | {dist.name: build})
         tools = {dist.name: self._tools(dist, lock, recipe, target, catalog, watch) for dist in built}
         return stamp_builds(lock, recipe, tools)
 
@@ -86,6 +91,7 @@ class Resolver:
             return f"tools as of {lock.as_of.isoformat()}"
         else:
             lines = build_requirements(dist, catalog, self._snapshots, self._cache)
+            lines += recipe.build_settings.extra_requirements(dist.name, lock.versions)
         # A build has an environment of its own, without the image's packages.
         bare = replace(target, image=target.image and replace(target.image, contents={}), needs={})
         wanted = Recipe(tuple(lines), constraints=recipe.tools, indexes=recipe.indexes)
@@ -223,7 +229,9 @@ class Resolver:
             arguments.append("--no-deps")
         arguments += limits
         (folder / "pylock.toml").write_text(pylock.preferring(recipe.prefer | inside.versions))
-        compiler = recall.CachingCompiler(self._catalog.pages, torch.mirror.indexes, self._cache, watch)
+        compiler = recall.CachingCompiler(
+            self._catalog.pages, torch.mirror.indexes, self._cache, watch, recipe.build_settings.for_resolving
+        )
         identity = [target.interpreter.build, target.platforms[0], inside.versions, target.needs]
         lock, log = compiler.compile(arguments, folder, identity)
         return pylock.read(lock), log
@@ -273,7 +281,9 @@ def _relax(
     if failed := re.search(r"Failed to (?:download and )?build `([\w.-]+)", refusal.log):
         # Without its metadata, a source can be found only on an index or in a repository.
         files = {source.name for source in recipe.sources if source.kind in ("path", "url")}
-        return replace(relaxed, unread=relaxed.unread | ({failed[1]} & recipe.builds.keys() - files))
+        is_later = failed[1] in recipe.builds or recipe.build_settings.needs_environment(failed[1])
+        can_wait = is_later and failed[1] not in files and f"`{failed[1]} @ file:" not in refusal.log
+        return replace(relaxed, unread=relaxed.unread | {failed[1]}) if can_wait else relaxed
     hidden = re.findall(r"`([\w.-]+)` was filtered by `exclude-newer`", refusal.log)
     if undated := re.findall(r"([\w.]+)-\d\S* is missing an upload date", refusal.log):
         hidden += filter(None, map(name_of, undated))
@@ -350,6 +360,12 @@ def stamp_builds(lock: Lock, recipe: Recipe, tools: Mapping[str, str]) -> Lock:
         if dist.kind != "wheel" and (build := recipe.builds.get(dist.name))
     }
 
+    settings = {
+        dist.name: own
+        for dist in lock.distributions
+        if dist.kind != "wheel" and (own := recipe.build_settings.for_building(dist.name))
+    }
+
     def stamped(dist: Distribution) -> Distribution:
         if dist.kind == "wheel":
             return dist
@@ -368,10 +384,15 @@ def stamp_builds(lock: Lock, recipe: Recipe, tools: Mapping[str, str]) -> Lock:
                 *build.options,
                 f"for {';'.join(build.architectures)}" if build.architectures else None,
             ]
+        parts += [f"settings {digest(settings[dist.name])[:12]}"] if dist.name in settings else []
         return replace(dist, build=", ".join(filter(None, [*parts, tools[dist.name], *recipe.tools])))
 
     return replace(
-        lock, distributions=tuple(map(stamped, lock.distributions)), builds=builds, tools=recipe.tools
+        lock,
+        distributions=tuple(map(stamped, lock.distributions)),
+        builds=builds,
+        tools=recipe.tools,
+        build_settings=settings,
     )
 
 
@@ -379,7 +400,7 @@ def _as_built(build: Build, recipe: Recipe) -> Build:
     """Return the build with all its variables. Where those list the architectures, the host's cards play no part."""
     env = inherit.inherited(*inherit.ARCHITECTURES) | recipe.variables | build.env
     listed = any(env.get(name, "") not in ("", "native") for name in inherit.ARCHITECTURES)
-    return replace(build, env=env, architectures=() if listed else build.architectures)
+    return replace(build, env=env, architectures=() if listed else recipe.architectures)
 
 
 def source_without_metadata(name: str, recipe: Recipe, catalog: Catalog, watch: Watch) -> Distribution:
@@ -387,7 +408,9 @@ def source_without_metadata(name: str, recipe: Recipe, catalog: Catalog, watch: 
 
     Its requirements are checked after the build.
     """
-    wanted = [Requirement(line) for line in recipe.requirements if name_of(line) == name]
+    wanted = [
+        Requirement(line) for line in (*recipe.requirements, *recipe.constraints) if name_of(line) == name
+    ]
     sourced = (source.address for source in recipe.sources if source.name == name and source.kind == "git")
     if url := next((requirement.url for requirement in wanted if requirement.url), next(sourced, None)):
         repository, reference, fragment = git.split(url)
@@ -395,7 +418,11 @@ def source_without_metadata(name: str, recipe: Recipe, catalog: Catalog, watch: 
         label = reference if reference and not re.fullmatch(r"[0-9a-f]{13,}", reference) else commit[:12]
         return Distribution(name, label, "git", f"git+{repository}@{commit}{fragment}", commit)
     for release in reversed(catalog.releases(name)):
-        unusual = (release.yanked or release.version.is_prerelease) and name not in recipe.pins
+        is_late = recipe.as_of and release.uploaded and release.uploaded > recipe.as_of
+        is_pinned = any(need.specifier == f"=={release.version}" for need in wanted)
+        unusual = (release.yanked or release.version.is_prerelease or is_late) and not (
+            name in recipe.pins or is_pinned
+        )
         source = next((file for file in release.files if not file.is_wheel), None)
         if (
             source

@@ -152,6 +152,7 @@ class Projects:
 
     def __init__(self, recipe: Recipe, snapshots: Snapshots, cache: Path) -> None:
         self._snapshots, self._cache = snapshots, cache
+        self._builds = recipe.build_settings.for_resolving
         self._required = {self._place(project): project for project in recipe.local}
         # A project that the user names outright replaces the source of that name.
         named = set(map(_name, self._required))
@@ -218,7 +219,14 @@ class Projects:
                     "--out-dir=out",
                     f"source/{project.path}",
                 ]
-                uv.run(arguments, folder=folder, cache=self._cache, watch=watch, indexes=indexes)
+                uv.run(
+                    arguments,
+                    folder=folder,
+                    cache=self._cache,
+                    watch=watch,
+                    indexes=indexes,
+                    builds=self._builds,
+                )
                 built = next(folder.glob("out/*.whl"))
                 folders.replace_file(kept / built.name, built.read_bytes())
         return min(kept.glob("*.whl"))

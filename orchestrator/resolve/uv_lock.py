@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 
+import tomlkit
 from packaging.requirements import Requirement
 from packaging.version import Version
 
@@ -17,6 +18,7 @@ from orchestrator.model.errors import BadInput, Uninstallable
 from orchestrator.model.phrases import listed
 from orchestrator.model.specifiers import specifier
 from orchestrator.resolve.project_copy import ProjectCopy
+from orchestrator.spec.pyproject import FILE
 from orchestrator.system import process, uv
 from orchestrator.system.watch import Watch
 
@@ -38,9 +40,10 @@ class UvLock:
             "GIT_TERMINAL_PROMPT": "0",
             **variables,
         }
-        settings = filter(Path.is_file, (folder / "uv.toml" for folder in path.parents))
+        settings = list(filter(Path.is_file, (folder / "uv.toml" for folder in path.parents)))
         for place in (path.parent, *self._neighbours(), *settings):
             copy.add(place)
+        self._settings = [copy.path(file) for file in (*settings, path.parent / FILE)]
 
     def check(self) -> None:
         """Refuse a lock that uv would change before it ran anything."""
@@ -110,7 +113,7 @@ class UvLock:
         inside = f'"{self.path.parent.as_uri()}/'.encode()
         self.copy.put({self.path: self._text.replace(inside, inside.replace(real, copied))})
         code, printed = process.capture(
-            [uv.binary(), "lock", *(f"--upgrade-package={line}" for line in upgrades)],
+            [self._program(), "lock", *(f"--upgrade-package={line}" for line in upgrades)],
             folder=self.copy.path(self.path.parent),
             variables=self._variables,
             watch=self._watch,
@@ -119,6 +122,22 @@ class UvLock:
         if code:
             raise uv.failure(printed, self._variables)
         return _with_line_ends(self.copy.path(self.path).read_bytes().replace(copied, real), self._text)
+
+    def _program(self) -> str:
+        """Return the uv to lock with. If the project's `required-version` rules ours out, that is the user's own.
+
+        Failing that, ours is not shown the setting. Each uv reads the locks that later ones write.
+        """
+        for file in filter(Path.is_file, self._settings):
+            document = tomlkit.parse(file.read_bytes())
+            table = document.get("tool", {}).get("uv", {}) if file.name == FILE else document
+            if "required-version" not in table:
+                continue
+            if program := uv.within(str(table["required-version"])):
+                return program
+            del table["required-version"]
+            file.write_text(tomlkit.dumps(document), encoding="utf-8")
+        return uv.binary()
 
     def _neighbours(self) -> Sequence[Path]:
         """Return the folders and files outside the project's own that the lock refers to."""

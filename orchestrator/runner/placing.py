@@ -159,9 +159,9 @@ class Placer:
                 raise Unmet(f"It needs Python {cell.case.requires_python}, not {target.interpreter.minor}.")
             if recipe.cuda == "default" and wants_nightly(recipe):
                 recipe = replace(recipe, cuda=self.default_build(cell))
-            cards = architectures(machine.gpus)
-            builds = {name: replace(build, architectures=cards) for name, build in recipe.builds.items()}
-            lock = self._resolve(machine, replace(recipe, builds=builds), target, watch)
+            lock = self._resolve(
+                machine, replace(recipe, architectures=architectures(machine.gpus)), target, watch
+            )
             if gpus_wanted(launch, machine) and (unfit := gpus.unmet(lock, machine, launch)):
                 hint = " If the case needs no GPU, say so with --gpus 0." if launch.gpus is None else ""
                 raise Unmet(unfit + hint)

@@ -11,6 +11,7 @@ from urllib.parse import unquote, urlsplit
 from packaging.requirements import Requirement
 
 from orchestrator.model.addresses import public
+from orchestrator.model.build_settings import BuildSettings
 from orchestrator.model.case import PARAM_PREFIX, Build, Case
 from orchestrator.model.cell import ABSENT, TOOL, Cell
 from orchestrator.model.errors import BadInput
@@ -103,12 +104,16 @@ class Recipes:
             prefer=cell.prefer,
             wheels=cell.wheels,
             builds=builds,
-            variables={**case.env, **cell.variables} if builds else {},
+            variables={**case.env, **cell.variables} if builds or settings.builds else {},
             sources=tuple(sources),
             overrides=() if cell.frozen is not None else tuple(overrides_in(lines, settings)),
             excludes=tuple(sorted(set(settings.excludes) - set(map(name_of, lines)))),
             sourced=tuple(sorted(settings.declared)) if sources else (),
-            tools=tuple(f"{axis.removeprefix(TOOL)}=={value}" for axis, value in sorted(cell.tools.items())),
+            tools=(
+                *(f"{axis.removeprefix(TOOL)}=={value}" for axis, value in sorted(cell.tools.items())),
+                *(line for line in settings.build_constraints if f"{TOOL}{name_of(line)}" not in cell.tools),
+            ),
+            build_settings=BuildSettings(settings.builds),
             indexes=self._origins.indexes_of(cell, settings),
             hashes=self._origins.hashes(),
             named=self._origins.named([*case.constraints, *lines]),

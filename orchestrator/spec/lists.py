@@ -13,6 +13,7 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any
 
+from packaging.markers import default_environment
 from packaging.utils import canonicalize_name
 
 from orchestrator.model.errors import BadInput
@@ -194,11 +195,18 @@ def _pipfile(project: Project) -> Iterator[PackageList]:
             texts = (
                 f"{entry.get('path', name)}[{','.join(entry.get('extras', ()))}]"
                 + entry.get("version", "").removeprefix("*")
-                + (f"; {entry['markers']}" if "markers" in entry else "")
+                + _pipfile_marker(entry)
                 for name, entry in entries.items()
             )
             rank = Rank.MAIN if category == "packages" else _rank(category.removesuffix("-packages"))
             yield _typed(f"the Pipfile's {category}", rank, project, texts)
+
+
+def _pipfile_marker(entry: dict[str, Any]) -> str:
+    """Return an entry's marker, of which Pipenv also takes each variable as a key of its own."""
+    parts = [f"{key} {entry[key]}" for key in default_environment() if key in entry]
+    marker = " and ".join(f"({part})" for part in (entry.get("markers"), *parts) if part)
+    return marker and f"; {marker}"
 
 
 def _scripts(project: Project) -> Iterator[PackageList]:

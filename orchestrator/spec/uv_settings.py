@@ -18,6 +18,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from orchestrator.model import build_settings
 from orchestrator.model.addresses import without_credentials
 from orchestrator.model.case import Case
 from orchestrator.model.errors import BadInput, nearest
@@ -55,6 +56,9 @@ class UvSettings:
     locks: list[Path] = field(default_factory=list)
     """The project's lock and requirements files, which may record where packages came from."""
     asked: Asked = field(default_factory=Asked)
+    builds: dict[str, Any] = field(default_factory=dict)
+    """The settings for source builds, in the form of a uv.toml."""
+    build_constraints: list[str] = field(default_factory=list)
 
 
 class _SourceTable(BaseModel):
@@ -75,6 +79,22 @@ class _SourceTable(BaseModel):
     marker: str = ""
     extra: str | None = None
     group: str | None = None
+
+
+class _BuildNeed(BaseModel):
+    requirement: str
+
+
+class _BuildTables(BaseModel):
+    """The shape of the build settings that we look into. uv checks the rest."""
+
+    model_config = ConfigDict(strict=True, alias_generator=lambda name: name.replace("_", "-"))
+
+    build_constraint_dependencies: list[str | _BuildNeed] = []
+    extra_build_dependencies: dict[str, list[str | _BuildNeed]] = {}
+    extra_build_variables: dict[str, dict[str, str]] = {}
+    config_settings_package: dict[str, dict[str, Any]] = {}
+    no_build_isolation_package: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -111,6 +131,7 @@ def read_uv_settings(lines: Collection[str], case: Case) -> UvSettings:
             found.overrides += (overrides := _listed(root, "override-dependencies"))
             found.excludes += filter(None, map(name_of, _listed(root, "exclude-dependencies")))
             _read_indexes(project, found)
+            _read_builds(root.table("tool", "uv") | uv_settings_above(root.root), root.root, found)
             also = [_Need(Requirement(line)) for line in (*beside, *overrides)]
             _visit(project, extras, also, found, seen)
     around = None if case.shipped or taken else _project_around(case)
@@ -190,6 +211,23 @@ def _read_indexes(project: Project, found: UvSettings) -> None:
     ]
 
 
+def _read_builds(settings: dict[str, Any], place: Path, found: UvSettings) -> None:
+    try:
+        constraints = _BuildTables.model_validate(settings).build_constraint_dependencies
+        lines = (need if isinstance(need, str) else need.requirement for need in constraints)
+        found.build_constraints += map(remote_requirement, lines)
+    except ValueError as error:
+        key = (
+            error.errors()[0]["loc"][0]
+            if isinstance(error, ValidationError)
+            else "build-constraint-dependencies"
+        )
+        raise BadInput(
+            f"{place}: uv's setting `{key}` has the wrong form. `uv lock` says what it expects."
+        ) from None
+    found.builds = {key: settings[key] for key in build_settings.KEYS if key in settings} | found.builds
+
+
 def _read_named_files(case: Case, beside: list[str], found: UvSettings) -> None:
     """Add what the case's requirements files, its `uv run` and the headers of its scripts say."""
     options, files, scripts = uv_run.places(case)
@@ -207,6 +245,7 @@ def _read_named_files(case: Case, beside: list[str], found: UvSettings) -> None:
         project = _Script(script.parent, {"project": {}, "tool": header.get("tool", {})})
         if project.table("tool", "uv"):
             found.index_settings.append(_own_settings(project))
+            _read_builds(project.table("tool", "uv"), script, found)
             _visit(project, frozenset(), [_Need(Requirement(line)) for line in beside], found, set())
 
 

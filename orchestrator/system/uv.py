@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cache
@@ -15,6 +16,7 @@ from orchestrator.model.addresses import public, without_credentials
 from orchestrator.model.errors import Trouble, Uninstallable
 from orchestrator.model.recipe import FLAT, Indexes
 from orchestrator.model.secrets import Secrets
+from orchestrator.model.versions import satisfies
 from orchestrator.system import folders, inherit, process
 from orchestrator.system.python_libraries import with_libraries
 from orchestrator.system.watch import Watch
@@ -54,6 +56,18 @@ def binary() -> str:
     return find_uv_bin()
 
 
+def within(terms: str) -> str | None:
+    """Return a uv that a `required-version` allows: ours, or else one of the user's."""
+    terms = re.sub(r"^(?=\d)", "==", terms.strip())
+    programs = filter(None, [binary(), *(shutil.which("uv", path=folder) for folder in os.get_exec_path())])
+    return next((program for program in programs if satisfies(_version(program), terms)), None)
+
+
+@cache
+def _version(program: str) -> str:
+    return "".join(re.findall(r"^uv (\S+)", process.ask(program, "--version") or ""))
+
+
 def run(
     arguments: Sequence[str],
     *,
@@ -61,15 +75,19 @@ def run(
     cache: Path,
     watch: Watch,
     indexes: Indexes | None = None,
+    builds: Mapping[str, object] | None = None,
     variables: Mapping[str, str] | None = None,
     limit: float = LIMIT,
 ) -> str:
-    """Run uv and return its output. Raise Uninstallable if the packages are at fault, and Trouble otherwise."""
+    """Run uv and return its output. Raise Uninstallable if the packages are at fault, and Trouble otherwise.
+
+    `builds` are a project's settings for source builds. They count only along with `indexes`.
+    """
     settings = {
         **inherit.inherited(*inherit.NETWORK, *inherit.TOOLS, *inherit.IDENTITY, *_PASSED),
         "PATH": inherit.search_path(),
         **(variables or {}),
-        **(index_variables(indexes, folder) if indexes else {}),
+        **(index_variables(indexes, folder, builds) if indexes else {}),
         "UV_CACHE_DIR": str(cache),
         "UV_NO_CONFIG": "1",
         "UV_NO_PROGRESS": "1",
@@ -97,8 +115,10 @@ def as_of(day: datetime) -> list[str]:
     return [f"--exclude-newer={day.isoformat()}", *early]
 
 
-def index_variables(indexes: Indexes, folder: Path) -> dict[str, str]:
-    """Write uv's index settings into a scratch folder, and return the variables that point uv at them.
+def index_variables(
+    indexes: Indexes, folder: Path, builds: Mapping[str, object] | None = None
+) -> dict[str, str]:
+    """Write uv's index and build settings into a scratch folder, and return the variables that point uv at them.
 
     Logins go only into variables, because other users can read an argument, and a file may be left behind.
     """
@@ -120,7 +140,7 @@ def index_variables(indexes: Indexes, folder: Path) -> dict[str, str]:
         for part, text in (("USERNAME", login.username), ("PASSWORD", login.password)):
             if text:
                 found[f"UV_INDEX_INDEX{number}_{part}"] = unquote(text)
-    contents: dict[str, object] = {"index": tables}
+    contents: dict[str, object] = {**(builds or {}), "index": tables}
     if indexes.insecure:
         found["UV_INSECURE_HOST"] = " ".join(indexes.insecure)
     if indexes.client_cert:

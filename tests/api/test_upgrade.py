@@ -40,6 +40,20 @@ def held(done):
     return {one["name"]: (one["to"], one["first_bad"]) for one in done["held_back"]}
 
 
+@pytest.mark.slow
+def test_the_extra_that_is_asked_for_runs_even_if_the_project_wants_another_uv(firstbad, index, monkeypatch):
+    publish(index, "a", "", "", "NEW = 1")
+    settings = 'optional-dependencies = { x = ["a<1.1"], y = ["a>=1.2"] }\n[tool.uv]\n'
+    text = pyproject([], f'{settings}conflicts = [[{{ extra = "x" }}, {{ extra = "y" }}]]')
+    firstbad.write("pyproject.toml", text)
+    uv_in(firstbad.folder, "lock")
+    firstbad.write("pyproject.toml", f'{text}required-version = "<0.1"')
+    monkeypatch.delenv("UV_NO_CONFIG")
+    publish(index, "a", "NEW = 1", first=3)
+    firstbad("upgrade --write --extra y -- python -c", ["from a import NEW"])
+    assert locked_versions(firstbad.folder) == {"a": "1.0 1.3"}
+
+
 def test_with_nothing_broken_it_takes_two_probes_and_only_write_writes(firstbad, index, locked):
     publish(index, "a", FINE, {"requires": ["new"]}, first=1)
     publish(index, "new", FINE)

@@ -5,6 +5,8 @@ import os
 import pytest
 
 from orchestrator.catalog import interpreters
+from orchestrator.system import uv
+from orchestrator.system.watch import Watch
 from tests.rigs import pythons
 from tests.rigs.matrices import by_cell, run_scripts
 
@@ -45,6 +47,16 @@ def test_a_cell_gets_its_python_once_through_the_mirror_in_uvs_file(
 
     assert by_cell(done) == {"a 3.9": "pass", "b 3.9": "pass"}
     assert mirror.downloads == 1
+
+
+@pytest.mark.slow
+def test_the_users_uv_fetches_a_python_if_the_project_rules_ours_out(firstbad, mirror, tmp_path, monkeypatch):
+    firstbad.write("uv.toml", 'required-version = "0.0.1"')
+    script = f'#!/bin/sh\n[ "$1" = --version ] && echo uv 0.0.1 || exec {uv.binary()} --no-config "$@"'
+    (theirs := firstbad.write("../bin/uv", script)).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{theirs.parent}:{os.environ['PATH']}")
+    monkeypatch.delenv("UV_NO_CONFIG")
+    assert interpreters.fetch("3.9", tmp_path / "uv", Watch()).minor == "3.9"
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.spec import case as cases
 from tests.rigs import gpus, wheels
 from tests.rigs.matrices import by_cell, run_scripts
+from tests.rigs.projects import pyproject
 
 BUILD = """
 import os, pathlib, torch
@@ -131,3 +132,46 @@ def test_reads_a_build_option_as_people_write_it(tmp_path, option, setting):
     else:
         with pytest.raises(BadInput, match="m.toml: build.ops.*--cpp_ext"):
             cases.builds(table, tmp_path, "m.toml")
+
+
+NOTES_ITS_BUILD = """
+import os, pathlib, torch
+seen = torch.ABI, os.environ.get("FLAG"), SETTINGS.get("mode")
+pathlib.Path("src/ops/__init__.py").write_text(f"SEEN = {seen!r}")
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("settings", "seen"),
+    [
+        (
+            'extra-build-dependencies.ops = ["torch"]\nextra-build-variables.ops.FLAG = "on"\n'
+            'config-settings-package.ops.mode = "fast"',
+            (2, "on", "fast"),
+        ),
+        pytest.param(
+            'extra-build-dependencies.ops = ["torch"]\nbuild-constraint-dependencies = ["torch<2.2"]',
+            (1, None, None),
+            marks=pytest.mark.soak,
+        ),
+        (
+            'extra-build-dependencies.ops = [{ requirement = "torch", match-runtime = true }]\n'
+            'dependency-metadata = [{ name = "ops", version = "1.0", requires-dist = ["torch"] }]',
+            (1, None, None),
+        ),
+        ('no-build-isolation-package = ["ops"]\nconfig-settings.mode = "slow"', (1, None, "slow")),
+    ],
+    ids=["isolated", "constrained", "match-runtime", "unisolated"],
+)
+def test_a_source_is_built_as_the_projects_uv_settings_say(firstbad, index, builds, settings, seen):
+    index.add("ops", "1.0", source=True, before_build=NOTES_ITS_BUILD)
+    firstbad.write("pyproject.toml", pyproject(["ops", "torch==2.1"], f"[tool.uv]\n{settings}"))
+    firstbad.write("requirements.txt", "ops==1.0\n")
+    firstbad("upgrade -- python -c", [f"import ops; assert ops.SEEN == {seen!r}, ops.SEEN"])
+
+
+def test_a_build_setting_of_the_wrong_form_is_refused(firstbad):
+    firstbad.write("pyproject.toml", pyproject(["ops"], '[tool.uv]\nextra-build-dependencies = ["torch"]'))
+    said = firstbad("blame --good 2020-01-01 --with . -- python -c pass", code=2).err
+    assert "`extra-build-dependencies` has the wrong form" in " ".join(said.split())

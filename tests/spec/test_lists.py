@@ -55,6 +55,10 @@ CI = """steps:
             [(Rank.DEVELOPMENT, ["b[x]>=1"]), (Rank.MAIN, ["a"])],
         ),
         (
+            {"Pipfile": """[packages]\na = {version = "*", os_name = "== 'nt'"}"""},
+            [(Rank.MAIN, ['a; os_name == "nt"'])],
+        ),
+        (
             {
                 "requirements.txt": "main",
                 "docs/requirements.txt": "sphinx",

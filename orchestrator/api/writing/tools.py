@@ -10,6 +10,7 @@ from orchestrator.catalog.release import nightly_date
 from orchestrator.catalog.releases import Catalog
 from orchestrator.hosts.local import LocalHost
 from orchestrator.model.addresses import without_credentials
+from orchestrator.model.build_settings import BuildSettings
 from orchestrator.model.case import Case
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput, Trouble
@@ -54,11 +55,12 @@ def write_constraints(file: Path, lines: Sequence[str], case: Case, python: str,
 
 
 def installs_for(runner: Runner, base: Cell, project: Project, python: str, scratch: Path) -> Installs:
-    sources = runner.recipes.uv_settings(base).sources
+    settings = runner.recipes.uv_settings(base)
+    sources, builds = settings.sources, BuildSettings(settings.builds).for_resolving
     neighbours = [Path(source.address) for source in sources if source.kind == "path"]
     cache = runner.cache.resolver
     return Installs(
-        project, python, runner.catalog, _copy(runner, base, scratch), cache, runner.watch, neighbours
+        project, python, runner.catalog, _copy(runner, base, scratch), cache, runner.watch, neighbours, builds
     )
 
 

@@ -208,7 +208,7 @@ def build_source(
         "NETRC": str(Path.home() / ".netrc"),
         **inherit.inherited(*inherit.NETWORK, *inherit.IDENTITY, "NETRC", "MAX_JOBS", "UV_HTTP_*"),
         **inherit.inherited("UV_NATIVE_TLS", "UV_SYSTEM_CERTS", "UV_INSECURE_HOST"),
-        **uv.index_variables(indexes, folder),
+        **uv.index_variables(indexes, folder, lock.build_settings.get(dist.name)),
         **dict.fromkeys(("UV_NO_CONFIG", "UV_NO_PROGRESS", "UV_NO_WRAP", "NO_COLOR"), "1"),
         "UV_PYTHON": builder.python,
         "UV_CACHE_DIR": str(folder / "uv"),
