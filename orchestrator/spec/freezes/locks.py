@@ -45,7 +45,7 @@ _Part = tuple[str, str]
 _PACKAGE_TABLE = re.compile(r"^[ \t]*\[\[[ \t]*packages?[ \t]*\]\]", re.MULTILINE)
 _FIRST_LINE = re.compile(r"^[ \t]*(?:[\w\"'-]+[ \t]*=[^=]|\[)", re.MULTILINE)
 _PIPENV_START = re.compile(r'\{\s*"_meta"\s*:')
-_PIXI_START = re.compile(r"^version: \d+\n(?=environments:|platforms:)", re.MULTILINE)
+_PIXI_START = re.compile(r"^version: \d+\s*\n(?=environments:|platforms:)", re.MULTILINE)
 _UV_FACTS = {"name", "version", "source", "sdist", "wheels"}
 _CONDA_PLATFORMS = {"x86_64": "linux-64", "aarch64": "linux-aarch64", "ppc64le": "linux-ppc64le"}
 # A base loader keeps a version such as 3.10 as it was written, and Python's takes seconds for a large lock.
