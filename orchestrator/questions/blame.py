@@ -21,7 +21,7 @@ from orchestrator.questions.core.mixes import Mixes
 from orchestrator.questions.core.pipeline import Question, investigate
 from orchestrator.questions.locate.builds import explain_build, explain_by_tools, pin_of, with_builds
 from orchestrator.questions.locate.packages import Packages
-from orchestrator.questions.sides.rebuild import Between, Rebuilt, with_setuptools
+from orchestrator.questions.sides.rebuild import Between, Rebuilt, compiles, with_setuptools
 
 _LACKS_SETUPTOOLS = r"No module named '(pkg_resources|setuptools)'"
 
@@ -89,6 +89,9 @@ def _explain_failures(
     ends = yield from _best_ends(context, good, bad, wanted)
     assert ends.good
     assumptions = (*good.assumptions(ends.good.cell), *bad.assumptions(ends.bad.cell))
+    if not ends.has_regression and ends.good.probe.outcome.measured and ends.bad.probe.outcome.measured:
+        ends, notes = yield from _on_later_pythons(context, ends, bad)
+        assumptions += tuple(notes)
     shown = [*ends.symptoms, *expected_symptoms(ends.bad.observation, case.expect)]
     for label, end in (("good", ends.good), ("bad", ends.bad)):
         context.record(label, end, shown[0] if shown else Symptom(expect=case.expect), Phase.ENDS)
@@ -97,9 +100,6 @@ def _explain_failures(
             return Investigation(case.name, tuple(tools))
         return (yield from _among_packages(context, ends)).noted(*assumptions)
     stopped = yield from _why_no_search(context, good, bad, ends, original)
-    later = [run for run in context.results if bad.is_date and run.cell == bad.readings[-1].cell != bad.cell]
-    if stopped.result is Verdict.NOT_REPRODUCED and later and later[0].probe.outcome is Outcome.PASS:
-        stopped = stopped.noted(Message.PASSES_ON_LATER(python=later[0].lock.python))
     old = ends.old_in(ends.bad.observation) if stopped.bad is ends.bad else ()
     return Investigation(case.name, overall=stopped.noted(*assumptions), already_failing=tuple(old))
 
@@ -134,14 +134,41 @@ def _best_ends(context: Context, good: Rebuilt, bad: Rebuilt, wanted: Sequence[S
 
 
 def _is_as_easy(context: Context, earlier: Cell, given: Cell) -> bool:
-    """Return whether an earlier date needs no build of a compiled package that the given date has a wheel for."""
+    """Return whether an earlier date can be installed, and with no long build that the given one is spared."""
+    if earlier == given:
+        return True
     then, now = (context.lab.resolve(cell).lock for cell in (earlier, given))
-    if earlier == given or not (then and now):
-        return earlier == given
-    compiled = {
-        dist.name for dist in now.distributions if dist.kind == "wheel" and "-any." not in dist.filename
-    }
-    return not any(dist.kind == "sdist" and dist.name in compiled for dist in then.distributions)
+    return bool(then and now and not compiles(then, now))
+
+
+def _on_later_pythons(context: Context, ends: Ends, bad: Rebuilt) -> Planning[tuple[Ends, list[Note]]]:
+    """Seek the first Python on which the bad date breaks, as whoever installs then may well have a newer one.
+
+    The ends become that Python and the one before it, each with its packages of that date. These differ little,
+    whereas the good date's packages would not even install on the new Python.
+    """
+    if bad.cell.case.compare:
+        return ends, []
+    if not bad.later_pythons:
+        return ends, [
+            Message.TRY_WITHOUT_PYTHON()
+        ] if bad.is_date and not ends.bad.observation.failures else []
+    pythons, passing, broken = bad.later_pythons(), bad.cell.at("env", "good"), None
+    notes = []
+    while pythons:
+        at = len(pythons) // 2 if broken else len(pythons) - 1
+        tried = yield from run_ends(context, passing, bad.cell.at("python", pythons[at]), again=False)
+        if tried.has_regression:
+            pythons, broken = pythons[:at], tried.bad.cell
+        elif tried.bad.probe.outcome.measured:
+            notes = [Message.PASSES_ON_LATER(python=pythons[at])] * (not tried.bad.observation.failures)
+            pythons, passing = pythons[at + 1 :], tried.bad.cell.at("env", "good")
+        else:
+            del pythons[at]
+    if not broken or not (found := (yield from run_ends(context, passing, broken))).has_regression:
+        return ends, notes
+    assert found.good
+    return found, [Message.LATER_PYTHON(good=found.good.lock.python, bad=found.bad.lock.python)]
 
 
 def _reproduces(ends: Ends, wanted: Sequence[Symptom]) -> bool:

@@ -7,6 +7,7 @@ import pytest
 
 from orchestrator.api.asking import in_project, opened
 from orchestrator.api.blame import blame_request, read_sides
+from orchestrator.catalog import interpreters
 from orchestrator.model.events import Note
 from orchestrator.model.requirement import name_of
 from orchestrator.runner.settings import Settings
@@ -134,3 +135,15 @@ def test_a_good_date_that_is_too_late_is_taken_back(firstbad, packages):
     firstbad.write("requirements.txt", "lib\nhelper")
     done = firstbad.json(f"blame --good 2022-05-01 -- {UNITTEST}")
     assert done["first_bad"] == "1.1" and "earlier_date" in done["note_codes"]
+
+
+@pytest.mark.slow
+def test_a_release_that_only_a_newer_python_gets_is_found(firstbad, index):
+    if not any(found.minor == "3.10" for found in interpreters.installed(firstbad.folder / "uv")):
+        pytest.skip("Python 3.10 is not installed")
+    publish(index, "lib", FINE, FINE, {"code": broken(), "uploaded": "2023-01-01", "python": ">=3.11"})
+    firstbad.write("requirements.txt", "lib")
+    firstbad.write("test_it.py", suite_of("lib"))
+    done = firstbad.json(f"blame --good 2022-06-01 --bad 2023-06-01 -- {UNITTEST}")
+    assert ("lib", "1.2") in [(culprit["name"], culprit["first_bad"]) for culprit in done["culprits"]]
+    assert "later_python" in done["note_codes"]

@@ -179,8 +179,10 @@ class Message(Enum):
     PLUGIN_FAILS = "The tests go without {names:and}, as pytest does not start otherwise."
     GOING_WITHOUT = "The tests go without {part}, which cannot be installed: {why}"
     LATER_PYTHON = (
-        "Nothing breaks on Python {earlier}, so the bad side has {python}, the newest here of its date."
+        "It breaks only on a newer Python. So the good side is the bad date on Python {good}, "
+        "and the bad side is that date on {bad}."
     )
+    TRY_WITHOUT_PYTHON = "If it may take a newer Python to break it, leave the Python open."
     SETUPTOOLS_ADDED = "{line} was added to the {side} environment, as the case needs it."
     NOT_UNDERSTOOD = "Not understood in the {side} environment: {line}"
     MORE_NOT_UNDERSTOOD = "In the {side} environment, {count:#more line} could not be understood."

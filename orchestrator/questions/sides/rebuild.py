@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -15,6 +16,7 @@ from orchestrator.model.case import PARAM_PREFIX, Case
 from orchestrator.model.cell import TOOL, Cell
 from orchestrator.model.errors import BadInput
 from orchestrator.model.events import Note
+from orchestrator.model.lock import Lock
 from orchestrator.model.probe import Probe
 from orchestrator.model.requirement import merged, name_of
 from orchestrator.model.trial import Planning
@@ -60,6 +62,8 @@ class Rebuilt:
     """Before Python 3.12, every venv had it and `pip freeze` left it out."""
     era: datetime | None = None
     """When it was installed, as far as that can be told."""
+    later_pythons: Callable[[], list[str]] | None = None
+    """Lists the newer Pythons that a date could have had, oldest first. None if the user has chosen the Python."""
 
     @classmethod
     def of(cls, cell: Cell, *notes: Note, era: datetime | None = None) -> Self:
@@ -111,13 +115,11 @@ def rebuild(context: Context, base: Cell, good: Side, bad: Side) -> tuple[Rebuil
             return Rebuilt.of(as_stored(cell, found), era=(found.lock and found.lock.as_of) or found.started)
         as_of = found if found < datetime.now(UTC) else None
         readings = [Reading(cell := replace(cell, as_of=as_of))]
-        if name == "bad" and is_free and (later := _later_python(lab, cell, found)):
-            note = Message.LATER_PYTHON(earlier=python, python=later)
-            readings.append(Reading(cell.at("python", later), note))
         if name == "good":
             for day in (found - age for age in AGES):
                 readings.append(Reading(replace(cell, as_of=day), Message.EARLIER_DATE(day=day)))
-        return Rebuilt(readings, is_date=True, era=as_of)
+        pythons = partial(_later_pythons, lab, cell, found) if is_free else None
+        return Rebuilt(readings, is_date=True, era=as_of, later_pythons=pythons)
 
     return rebuilt("good", good, described[0], freezes[1]), rebuilt("bad", bad, described[1], freezes[0])
 
@@ -206,7 +208,8 @@ def _choose_python(lab: Lab, base: Cell, described: Sequence[Described]) -> str:
     )
     if dates := [found for found in described if isinstance(found, datetime)]:
         with suppress(BadInput):
-            return lab.choose_python(replace(case, requires_python=_pythons_of(case, min(dates))), needed)
+            chosen = lab.choose_python(replace(case, requires_python=_pythons_of(case, min(dates))), needed)
+            return chosen if pins else _with_wheels(lab, replace(base, as_of=min(dates)), chosen)
         # None is that old, so the oldest comes nearest.
         allowed = [python for python in lab.pythons() if allows(case.requires_python, python)]
         if allowed:
@@ -220,11 +223,36 @@ def _pythons_of(case: Case, day: datetime) -> str:
     return ",".join(filter(None, [case.requires_python, f"<3.{day.year - 2011}"]))
 
 
-def _later_python(lab: Lab, cell: Cell, day: datetime) -> str | None:
-    """Return the newest Python of a day, if it is newer than the cell's. Whoever installs then may well have it."""
-    pythons = [minor_of(python) for python in lab.pythons() if allows(_pythons_of(cell.case, day), python)]
-    newest, own = max(pythons, key=Version, default=None), as_version(cell.case.python or "")
-    return newest if newest and own and Version(newest) > own else None
+def _with_wheels(lab: Lab, dated: Cell, python: str) -> str:
+    """Return this Python, or the one before it if only that has wheels for the compiled packages of a date."""
+
+    def on(python: str) -> Cell:
+        return replace(dated, case=replace(dated.case, python=python))
+
+    lock = lab.resolve(on(python)).lock
+    if lock and all(dist.kind != "sdist" for dist in lock.distributions):
+        return python
+    before = f"3.{Version(python).minor - 1}"
+    if not any(
+        minor_of(found) == before and allows(dated.case.requires_python, found) for found in lab.pythons()
+    ):
+        return python
+    older = lab.resolve(on(before)).lock
+    return before if older and (not lock or compiles(lock, older)) else python
+
+
+def compiles(lock: Lock, other: Lock) -> bool:
+    """Return whether a lock builds a compiled package from source, for which the other has a wheel."""
+    wheels = {
+        dist.name for dist in other.distributions if dist.kind == "wheel" and "-any." not in dist.filename
+    }
+    return any(dist.kind == "sdist" and dist.name in wheels for dist in lock.distributions)
+
+
+def _later_pythons(lab: Lab, cell: Cell, day: datetime) -> list[str]:
+    pythons = {minor_of(python) for python in lab.pythons() if allows(_pythons_of(cell.case, day), python)}
+    own = Version(minor_of(cell.case.python or ""))
+    return sorted((python for python in pythons if Version(python) > own), key=Version)
 
 
 def releases_of(lab: Lab, pins: Collection[tuple[str, str]]) -> list[Release]:
