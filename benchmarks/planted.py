@@ -7,6 +7,7 @@ skip a test, clocks in the messages, an outage, and the stored results of an ear
 """
 
 import argparse
+import gc
 import random
 import sys
 from collections import Counter
@@ -85,7 +86,7 @@ def plant(seed: object, *, flakes: bool = False) -> Planted:
         bugs.append(Bug(tests[0], None))
     if flakes:
         bugs.append(
-            Bug(dice.choice(tests), None, message="OSError: a flake", rate=dice.uniform(0, 0.3), line=99)
+            Bug(dice.choice(tests), None, message="OSError: a flake", rate=dice.uniform(0, 0.3), line=31)
         )
     broken = {(name, at) for name in moving for at in range(1, size - 1) if dice.random() < 0.06}
     options = {"exit_first": dice.random() < 0.3, "slots": dice.choice([1, 1, 2, 4]), "seed": seed}
@@ -109,7 +110,7 @@ def disturb(world: World, ask: Callable[[], object]) -> None:
         )
 
     def outage() -> Outage:
-        refused = Bug(dice.choice(world.tests), None, message="ConnectionRefusedError: the database", line=98)
+        refused = Bug(dice.choice(world.tests), None, message="ConnectionRefusedError: the database", line=30)
         # It may look exactly like a regression, as a time-out or a wrong result does.
         bug = dice.choice([refused, refused, replace(refused, skips=True), *real[:2]])
         start = len(world.probes) + dice.randrange(24)
@@ -306,10 +307,7 @@ def _grade_bounds(world: World, bounds: Sequence[Bound]) -> str:
 
 
 def play_revisions(seed: object, *, flakes: bool = False) -> tuple[str, World] | None:
-    """The releases of the first package become the commits of the user's project.
-
-    Lines move from commit to commit, so there is no decoy that differs from a bug only in the user's line.
-    """
+    """The releases of the first package become the commits of the user's project, each of which moves its lines."""
     planted = plant(seed, flakes=flakes)
     if planted.axis:
         return None
@@ -325,7 +323,6 @@ def play_revisions(seed: object, *, flakes: bool = False) -> tuple[str, World] |
             bug, package=own(bug.package), together=bug.together and (own(bug.together[0]), bug.together[1])
         )
         for bug in world.bugs
-        if bug.line % 10 != 1 or not bug.package
     ]
 
     def as_release(culprit: Culprit) -> Culprit:
@@ -435,6 +432,7 @@ def main() -> None:
     parser.add_argument("--only", default="", help="play the rows whose names have this in them")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
+    gc.set_threshold(100_000)
     rows = [
         (label, play, options.worlds if play is play_search else options.other_worlds)
         for label, play in PLAYS.items()

@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +33,7 @@ from orchestrator.model.probe import Probe, Result
 from orchestrator.model.quantity import Measurement, Quantity
 from orchestrator.model.recipe import Launch
 from orchestrator.model.requirement import SNAPSHOT
-from orchestrator.model.signature import Frame, Signature, of_tests
+from orchestrator.model.signature import Frame, Signature, Statement, of_tests
 from orchestrator.model.trial import Phase, Planning, Resolved, Trial, TrialResult
 from orchestrator.model.upgrade import Upgrade
 from orchestrator.questions.bisect import bisect_question
@@ -91,6 +91,8 @@ class Bug:
     line: int = 1
     function: str = "work"
     """The user's own line calls this function of the package, which raises the error if `on_stack`."""
+    is_given_a_result: bool = False
+    """That line passes on what an earlier one made."""
     renamed: tuple[int, str] | None = None
     reworded: tuple[int, str] | None = None
     """From this release on, the function has this name, or the error this message."""
@@ -114,7 +116,14 @@ class Bug:
         message += f" at {now:%Y-%m-%d %H:%M:%S}" * self.clock
         # A library's lines move with every release.
         inside = Frame(f"{self.package}.py", releases.get(self.package or "", 0), function, self.package)
-        frames = (Frame("own.py", self.line, "test"), inside)
+        # So do the user's own, with every commit.
+        added = releases.get(CODE, 0)
+        statement = (
+            Statement(" ".join(map(str, range(-added, _OWN_LINES))), added + self.line)
+            if CODE in releases
+            else None
+        )
+        frames = (Frame("own.py", added + self.line + 1, "test", statement=statement), inside)
         return Signature("exception", normalise(message), message, frames[: 1 + self.on_stack])
 
 
@@ -268,7 +277,7 @@ class World:
         return PYTHON
 
     def releases(self, name: str) -> list[Release]:
-        return [Release(Version(f"1.{minor}"), (_FILE,)) for minor in range(self.packages[name])]
+        return _RELEASES[: self.packages[name]]
 
     def package_axis(self, name: str, builds: object = (), *, pre: bool = False, keep: object = ()) -> Axis:
         releases = {str(release.version): release for release in self.releases(name)}
@@ -304,6 +313,14 @@ class World:
     def each(self, work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
         return list(map(work, items))
 
+    def own_source(self, probe: Probe, path: str) -> str:
+        """Return the user's script, in which the line of each bug calls its package."""
+        lines = ["pass"] * _OWN_LINES
+        for bug in (bug for bug in self.bugs if bug.package):
+            lines[bug.line] = f"{bug.package}.{bug.function}({'result' * bug.is_given_a_result})"
+        added = ["pass"] * _numbers(probe.lock.versions).get(CODE, 0)
+        return "\n".join([*added, *lines, f"import {', '.join(self.packages)}"])
+
     def read(self, lock: Lock, patterns: object) -> dict[str, str]:
         """Return each package's source. Its functions are there whether or not they have their bugs yet."""
         if patterns == ["*.dist-info/METADATA"]:
@@ -332,18 +349,12 @@ class World:
             | cell.packages
             | ({CODE: cell.case.env[CODE]} if CODE in cell.case.env else {})
         )
-        files = tuple(
-            Distribution(
-                name, version, "project" if name == CODE else "wheel", SNAPSHOT * (name == CODE), version
-            )
-            for name, version in versions.items()
-        )
         launch, key = Launch("world", "", scope=cell.scope), (tuple(versions.values()), cell.scope)
         if cell.case.compare:
             key = key[0], cell.case.compare.batch
         if self.uninstallable & set(_numbers(versions).items()):
             return Plan(cell, launch, MACHINE, key, refusal=Result(Outcome.UNINSTALLABLE, reason="No wheel."))
-        return Plan(cell, launch, MACHINE, key, Lock(PYTHON, "linux", files))
+        return Plan(cell, launch, MACHINE, key, _lock_of(tuple(versions.items())))
 
     def stored(self, plan: Plan, repeat: int = 0, since: datetime | None = None) -> Probe | None:
         probe = self.store.get((plan.key, repeat))
@@ -495,7 +506,20 @@ class _History:
         ]
 
 
+_OWN_LINES = 32
 _FILE = File("any-1-py3-none-any.whl", "", size=1)
+_RELEASES = [Release(Version(f"1.{minor}"), (_FILE,)) for minor in range(256)]
+
+
+@lru_cache(maxsize=4096)
+def _lock_of(versions: tuple[tuple[str, str], ...]) -> Lock:
+    files = (
+        Distribution(
+            name, version, "project" if name == CODE else "wheel", SNAPSHOT * (name == CODE), version
+        )
+        for name, version in versions
+    )
+    return Lock(PYTHON, "linux", tuple(files))
 
 
 def _file(test: str) -> str:

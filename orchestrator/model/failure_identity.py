@@ -8,6 +8,7 @@ import re
 from dataclasses import replace
 from difflib import SequenceMatcher
 from enum import Enum, auto
+from functools import lru_cache
 
 from orchestrator.model.normalise import normalise
 from orchestrator.model.signature import Frame, Signature, Statement, test_names
@@ -52,6 +53,12 @@ class Likeness(Enum):
 
 def likeness(a: Signature, b: Signature, *, edited: bool = False) -> Likeness:
     """Set `edited` if the user's code may differ between the two, so that its lines may have moved."""
+    # A search asks this of the same few errors thousands of times. Frames are equal whatever their statements.
+    return _likeness(a, b, edited, tuple(frame.statement for frame in a.frames + b.frames), a is b)
+
+
+@lru_cache(maxsize=1024)
+def _likeness(a: Signature, b: Signature, edited: bool, *_: object) -> Likeness:
     if edited and all(any(frame.statement for frame in error.frames) for error in (a, b)):
         a, b = (replace(error, text=_LINE_NUMBER.sub(r"\1", error.text)) for error in (a, b))
     if a is b or (a.text == b.text and (_MISSING_NAME.match(a.text) or _STRIKES_ANYWHERE.match(a.text))):

@@ -118,6 +118,11 @@ class HostLab:
     def launch(self, cell: Cell) -> Launch:
         return self.runner.recipes.launch(cell)
 
+    def own_source(self, probe: Probe, path: str) -> str:
+        assert probe.launch
+        file = Snapshots(self.runner.cache.folder).folder / probe.launch.snapshot / probe.launch.folder / path
+        return file.read_text(errors="replace") if file.is_file() else ""
+
     def has_files_of(self, probe: Probe) -> bool:
         assert probe.lock and probe.launch
         local = [dist.url for dist in probe.lock.distributions if dist.url.startswith(SNAPSHOT)]

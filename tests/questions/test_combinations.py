@@ -59,15 +59,15 @@ def test_a_failure_on_a_line_that_the_bad_end_got_past_is_no_culprit():
     assert found.note_codes == ("another_problem",)
 
 
-def test_a_failure_inside_the_package_that_went_back_is_no_culprit():
+@pytest.mark.parametrize(
+    "where", [{"package": "lib", "on_stack": True}, {"package": "other", "is_given_a_result": True}]
+)
+def test_a_failure_that_the_package_which_went_back_may_have_caused_is_no_culprit(where):
     class OldLibOnNewOther(Bug):
         def is_in(self, releases):
             return releases["other"] >= 3 and releases["lib"] < 2
 
-    bugs = [
-        Bug(SCRIPT, "lib", 2),
-        OldLibOnNewOther(SCRIPT, "lib", message="KeyError: 'gone'", line=5, on_stack=True),
-    ]
+    bugs = [Bug(SCRIPT, "lib", 2), OldLibOnNewOther(SCRIPT, message="KeyError: 'gone'", line=5, **where)]
     found = World(SIZES, [SCRIPT], bugs).blame()
     assert (named(found), found.constraints) == ([("lib", "1.2")], ("lib==1.1", "other==1.2"))
     assert found.note_codes == ("another_problem",)

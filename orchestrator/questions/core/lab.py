@@ -98,6 +98,9 @@ class Lab(Protocol):
     def read(self, lock: Lock, patterns: Sequence[str]) -> dict[str, str]:
         """Return the files in a lock's site-packages that match. Those that cannot be read are left out."""
 
+    def own_source(self, probe: Probe, path: str) -> str:
+        """Return a file of the user's as a probe had it in its working folder, or nothing if it is not at hand."""
+
     def files_of(self, name: str, release: Release, python: str) -> ReleaseFiles:
         """Open a release's wheel without installing it."""
 

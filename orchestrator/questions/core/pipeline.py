@@ -20,7 +20,8 @@ from orchestrator.model.versions import as_version
 from orchestrator.questions.core.context import Context, Inquiry, Mode, StartAgain, until_consistent
 from orchestrator.questions.core.investigation import Cause, Ends, Investigation, Workaround
 from orchestrator.questions.core.messages import Message
-from orchestrator.questions.core.source import changes, compare_errors, names_in
+from orchestrator.questions.core.mixes import Mixes
+from orchestrator.questions.core.source import calls_only, changes, compare_errors, names_in
 from orchestrator.questions.core.workaround import is_flaky, is_mended, left_over
 from orchestrator.search.repeats import AGREEING_RUNS
 
@@ -308,12 +309,31 @@ class _Explainer:
         if cause.answered and self._locator.is_at_bad_end(cause):
             if self._ends.is_suite:
                 return False
-            # A package that went back may itself be what cannot work with the rest of the bad end.
-            moved_back = {move.name for move in _moves(self._ends.bad, failing)}
-            return _got_past(failures[WHOLE_RUN], lead) or not moved_back.isdisjoint(_involved(lead))
+            return not self._would_show_anyway(cause, failing)
         if not self._ends.is_suite or (lead.check in failures and not lead.hides_others):
             return True
         return _is_among(lead, known) or _passes_further_on(Inquiry(self._context, lead), cause)
+
+    def _would_show_anyway(self, cause: Cause, failing: TrialResult) -> bool:
+        """Return whether a script's later failure owes nothing to the packages that went back.
+
+        No run can tell, as the script gets that far only with them back. So it has to be apart from them.
+        """
+        lead, bad = cause.symptoms[0], self._ends.bad
+        assert lead.error
+        if judge(lead, bad.observation).mark is Mark.BAD:
+            return True
+        culprits, undone = (
+            [traced.culprit.name for traced in cause.culprits],
+            Mixes(self._context, failing, bad),
+        )
+        on_stack = filter(None, (frame.distribution for frame in lead.error.frames))
+        involved = {*undone.outwards([*culprits, *on_stack]), *names_in(lead.error.text)}
+        return (
+            involved.isdisjoint(undone.differences)
+            and not _got_past(bad.observation.failures[WHOLE_RUN], lead)
+            and calls_only(self._context, failing, lead.error, culprits)
+        )
 
     def _check_all_runs(self) -> None:
         """Hold each answer against the runs that were made for the others. They catch a flake that got past."""
@@ -337,12 +357,6 @@ def _got_past(error: Signature, symptom: Symptom) -> bool:
         if reached.line != other.line:
             return reached.line > other.line
     return False
-
-
-def _involved(symptom: Symptom) -> set[str | None]:
-    """Return the packages on an error's stack, and the words of its message, any of which may name one."""
-    error = symptom.error
-    return {*(frame.distribution for frame in error.frames), *names_in(error.text)} if error else set()
 
 
 def _joined(causes: Sequence[Cause]) -> list[Cause]:

@@ -1,10 +1,12 @@
 """What a library's source says of a failure: which functions changed, and whether two errors are one."""
 
 import ast
+import builtins
 import difflib
 import glob
 import re
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Collection, Iterable, Iterator
 from itertools import combinations
 
 from packaging.utils import canonicalize_name
@@ -208,6 +210,40 @@ def _texts(source: str) -> Iterator[str]:
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
             pieces = (piece.split() for piece in re.split(r"\{[^{}]*\}|%(?:\(\w+\))?[\d.]*[a-z]", node.value))
             yield from (" ".join(words) for words in pieces if len(words) > 1)
+
+
+def calls_only(context: Context, result: TrialResult, error: Signature, packages: Collection[str]) -> bool:
+    """Return whether the user's statements that led to an error use nothing but these packages and Python itself.
+
+    A variable may hold what another package made, so a statement with one does not count.
+    """
+    own = [
+        frame
+        for frame in error.frames
+        if not frame.distribution and not frame.path.startswith(("/", "<frozen"))
+    ]
+    inside = (frame.path for frame in error.frames if frame.distribution in packages)
+    modules = {*(re.split(r"[/.]", path)[0] for path in inside), *sys.stdlib_module_names}
+    modules.update(name.replace("-", "_") for name in packages)
+
+    def is_apart(frame: Frame) -> bool:
+        tree = syntax_tree(context.lab.own_source(result.probe, frame.path))
+        nodes = list(ast.walk(tree)) if tree else []
+        known = {*dir(builtins), *(other.function for other in own)}
+        for node in (node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)):
+            for alias in node.names:
+                module = node.module or "" if isinstance(node, ast.ImportFrom) else alias.name
+                if module.partition(".")[0] in modules:
+                    known.add(alias.asname or alias.name.partition(".")[0])
+        around = [
+            node
+            for node in nodes
+            if isinstance(node, ast.stmt) and node.lineno <= frame.line <= (node.end_lineno or 0)
+        ]
+        used = (name for node in around[-1:] for name in ast.walk(node) if isinstance(name, ast.Name))
+        return bool(around) and all(name.id in known or isinstance(name.ctx, ast.Store) for name in used)
+
+    return bool(own) and all(map(is_apart, own))
 
 
 def names_in(text: str) -> set[str]:
