@@ -4,10 +4,12 @@ Every trial has 8 packages of 12 releases each, and bugs that are planted at ran
 """
 
 import argparse
+import gc
 import random
 from collections import Counter
 from statistics import fmean
 
+from benchmarks.simulation import at_most
 from benchmarks.world import SCRIPT, Bug, World
 from orchestrator.model.finding import Finding
 
@@ -63,14 +65,19 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
+    gc.set_threshold(100_000)
     seeds = [(options.seed, trial) for trial in range(options.trials)]
 
     def row(label: str, trials: list[tuple[str, int]]) -> None:
         grades, probes = Counter(one for one, _ in trials), [count for _, count in trials]
         shares = (f"{grades[one] / len(trials):.1%}" for one in ("right", "undecided", "wrong"))
-        print(f"| {label} | {' | '.join(shares)} | {fmean(probes):.0f} | {max(probes)} |", flush=True)
+        bound = at_most(grades["wrong"], len(trials))
+        print(
+            f"| {label} | {' | '.join(shares)} | {bound:.2%} | {fmean(probes):.0f} | {max(probes)} |",
+            flush=True,
+        )
 
-    print("| world | right | undecided | wrong | mean probes | most |\n" + "|---" * 6 + "|")
+    print("| world | right | undecided | wrong | at most | mean probes | most |\n" + "|---" * 7 + "|")
     for on_stack, label in ((True, "each on its test's stack"), (False, "with no hint")):
         row(f"4 causes, {label}", [suite_trial(seed, on_stack=on_stack) for seed in seeds])
     for flag in (False, True):

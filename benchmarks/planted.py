@@ -209,7 +209,8 @@ def _is_true(planted: Planted, cause: Cause, culprit: Culprit, test: str) -> boo
 
 
 def _ranges(planted: Planted, finding: Finding) -> list[Requirement]:
-    ways = map(Requirement, finding.ways_out if planted.axis and finding.result.answered else ())
+    # A night may end in a blame, whose pins are no range.
+    ways = map(Requirement, finding.ways_out if finding.axis and finding.result.answered else ())
     return [way for way in ways if way.name == planted.axis]
 
 

@@ -39,6 +39,7 @@ class Trial:
 class Score:
     right: float
     wrong: float
+    at_most: float
     mean_runs: float
     most_environments: int
     most_rounds: int
@@ -58,25 +59,17 @@ def steady_row(slots: int, target: str, met: Callable[[Score], bool]) -> Row:
     return Row(1, 0, f"100% right, {target}", lambda score: score.right == 1 and met(score), slots=slots)
 
 
-def flaky_row(bad_rate: float, good_rate: float, runs: int) -> Row:
-    target = f"≥ 97% right, ≤ {runs} runs"
-    return Row(bad_rate, good_rate, target, lambda s: s.right >= 0.97 and s.mean_runs <= runs, flaky=True)
+def flaky_row(bad_rate: float, good_rate: float, *, flag: bool) -> Row:
+    right = 0 if bad_rate == good_rate else 0.97 if flag else 0.8
+    target = f"≥ {right:.0%} right, under 0.5% wrong"
+    return Row(bad_rate, good_rate, target, lambda s: s.right >= right and s.at_most < 0.005, flaky=flag)
 
 
-def unwarned_row(bad_rate: float, good_rate: float) -> Row:
-    return Row(bad_rate, good_rate, "≥ 80% right, ≤ 5% wrong", lambda s: s.right >= 0.8 and s.wrong <= 0.05)
-
-
+RATES = ((1.0, 0.1), (0.7, 0.0), (0.8, 0.2), (0.3, 0.3))
 ROWS = (
     steady_row(1, "≤ 8 environments", lambda score: score.most_environments <= 8),
     steady_row(7, "≤ 2 rounds", lambda score: score.most_rounds <= 2),
-    flaky_row(1.0, 0.1, runs=20),
-    flaky_row(0.7, 0.0, runs=35),
-    flaky_row(0.8, 0.2, runs=62),
-    unwarned_row(1.0, 0.1),
-    unwarned_row(0.7, 0.0),
-    unwarned_row(0.8, 0.2),
-    Row(0.3, 0.3, "≤ 2% wrong", lambda score: score.wrong <= 0.02, flaky=True),
+    *(flaky_row(*rates, flag=flag) for flag in (False, True) for rates in RATES),
 )
 
 
@@ -117,6 +110,7 @@ def score(row: Row, trials: int, seed: int) -> Score:
     return Score(
         right=fmean(one.right for one in played),
         wrong=fmean(one.named and not one.right for one in played),
+        at_most=at_most(sum(one.named and not one.right for one in played), trials),
         mean_runs=fmean(one.runs for one in played),
         most_environments=max(one.environments for one in played),
         most_rounds=max(one.rounds for one in played),
@@ -125,15 +119,15 @@ def score(row: Row, trials: int, seed: int) -> Score:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=1000)
+    parser.add_argument("--trials", type=int, default=3000)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
 
     print(
-        "| bad / good fails | options | right | wrong | mean runs | most environments | most rounds "
+        "| bad / good fails | options | right | wrong | at most | mean runs | most environments | most rounds "
         "| target | met |"
     )
-    print("|---" * 9 + "|")
+    print("|---" * 10 + "|")
     missed = False
     for row in ROWS:
         result = score(row, options.trials, options.seed)
@@ -142,7 +136,8 @@ def main() -> int:
             f"{row.bad_rate:.1f} / {row.good_rate:.1f}",
             f"`--jobs {row.slots}{' --flaky' * row.flaky}`",
             f"{result.right:.1%}",
-            f"{result.wrong:.1%}",
+            f"{result.wrong:.2%}",
+            f"{result.at_most:.2%}",
             f"{result.mean_runs:.1f}",
             str(result.most_environments),
             "" if row.flaky else str(result.most_rounds),

@@ -32,6 +32,7 @@ from orchestrator.questions.core.cells import releases_in
 from orchestrator.questions.core.context import Context, Inquiry, WorldChanged, until_still
 from orchestrator.questions.core.investigation import Cause, Investigation
 from orchestrator.questions.core.messages import Message, shown
+from orchestrator.questions.core.workaround import is_flaky
 from orchestrator.questions.pinning import Pinning, fewest_pins, label_of, proved
 
 if TYPE_CHECKING:
@@ -133,8 +134,8 @@ def _newest_passing(
     is_other = final.lock.digest != best.lock.digest
     if comparer and is_other and (yield from comparer.differs(locked, final.cell, is_same=False)):
         return replace(upgrade, reason="The final set changes the result."), blame
-    is_flaky = before.probe.repeat or final.probe.repeat or (blame and not pins)
-    notes = [*([Message.A_TEST_IS_FLAKY()] if is_flaky else []), *lock_file.notes(final.lock)]
+    has_flaked = before.probe.repeat or final.probe.repeat or (blame and not pins)
+    notes = [*([Message.A_TEST_IS_FLAKY()] if has_flaked else []), *lock_file.notes(final.lock)]
     old, new, checks = before.lock, final.lock, final.observation.checks
     failing = {held.name: held.failing for held in pins}
     held_back = _all_held_back(releases_in(new), newest.probe.lock, pins, lock_file)
@@ -262,6 +263,17 @@ class _Climb:
                 result = again
             elif is_new and inquiry.mark(result) is Mark.BAD:
                 result = yield from inquiry.try_for(Mark.GOOD, label, cell, Phase.NEWER)
+            # A failure that comes and goes may have stayed away by chance.
+            for cause in self._causes:
+                lead = cause.symptoms[0]
+                if (
+                    inquiry.passes(result)
+                    and is_flaky(inquiry.context, lead)
+                    and step.keys() & set(_names(cause))
+                ):
+                    about = replace(inquiry, symptom=lead)
+                    again = yield from about.try_for(Mark.BAD, label, cell, Phase.NEWER, flaky=True)
+                    result = again if about.mark(again) is Mark.BAD else result
             if inquiry.passes(result):
                 self._pins, self.best = pins, result
                 return

@@ -72,7 +72,7 @@ def test_a_flaky_case_that_never_fails_is_not_reproduced(play):
 
 
 def test_the_simulation_is_mostly_right_on_a_flaky_row():
-    assert simulation.score(simulation.flaky_row(1.0, 0.1, runs=20), trials=20, seed=0).right >= 0.95
+    assert simulation.score(simulation.flaky_row(1.0, 0.1, flag=True), trials=20, seed=0).right >= 0.95
 
 
 @st.composite

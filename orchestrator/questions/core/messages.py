@@ -248,9 +248,8 @@ class Message(Enum):
     INSTALL = "install {what}"
     SET = "set {name}={value}"
     UNSET = "unset {name}"
-    ANOTHER_PROBLEM = (
-        "The bad environment has another problem: it passes only with {names:names} put back too."
-    )
+    ANOTHER_PROBLEM = "It passes only with {names:names} put back too.{why}"
+    FAILS_ONCE_BACK = " With only the culprits back, {releases:and} fails: {error}"
     FORBIDDEN = "Your own {line} does not allow {name} {version}. Loosen it to take the way out."
     NO_COMMON_WAY_OUT = "No version of {name} was found on which all of these tests pass."
     NEEDS_ITS_ERA = (

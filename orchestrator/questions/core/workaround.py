@@ -276,7 +276,7 @@ def as_pins(
         if not mended:
             return Workaround(notes=(Message.NO_WAY_OUT(),))
         if beyond := undone.difference(culprits):
-            notes.append(Message.ANOTHER_PROBLEM(names=beyond))
+            notes.append(Message.ANOTHER_PROBLEM(names=beyond, why=None))
     bad, case = mixes.locks[1], mixes.cells[1].case
     moved, typed = _moves_to_make(mixes, mended)
     constraints, _, _ = _package_changes(bad, mended.lock, moved)
@@ -299,12 +299,12 @@ def _about_obstacles(found: Investigation) -> Iterator[Note]:
     blamed = {traced.culprit.name for cause in found.causes for traced in cause.culprits}
     for obstacle in found.obstacles:
         culprits = [traced.culprit for traced in obstacle.culprits]
+        releases = [f"{culprit.name} {culprit.first_bad or culprit.bad}" for culprit in culprits]
         if others := frozenset(culprit.name for culprit in culprits) - blamed:
-            yield Message.ANOTHER_PROBLEM(names=others)
+            why = Message.FAILS_ONCE_BACK(releases=releases, error=signature_of(obstacle.symptoms).text)
+            yield Message.ANOTHER_PROBLEM(names=others, why=why)
         elif culprits:
-            yield _also_avoids(
-                [f"{culprit.name} {culprit.first_bad or culprit.bad}" for culprit in culprits], obstacle
-            )
+            yield _also_avoids(releases, obstacle)
 
 
 def _farthest_back(choice: Iterable[Traced]) -> dict[str, str | None]:
