@@ -105,8 +105,7 @@ def trial(row: Row, dice: random.Random) -> Trial:
 
 
 def score(row: Row, trials: int, seed: int) -> Score:
-    dice = random.Random(seed)
-    played = [trial(row, dice) for _ in range(trials)]
+    played = [trial(row, random.Random(repr((seed, number)))) for number in range(trials)]
     return Score(
         right=fmean(one.right for one in played),
         wrong=fmean(one.named and not one.right for one in played),

@@ -247,6 +247,7 @@ class _Climb:
         """Releases that were tried as the only change. One that could not be installed or judged has no symptoms."""
         self._unproved: set[tuple[str, str]] = set()
         """Releases that failed, and did not do so clearly when they ran again."""
+        self._releases: dict[object, dict[str, str]] = {}
         self._skips: dict[str, str] = {}
         self._allowed = {name: _likeliest(self._above(name)) for name in pins}
 
@@ -361,10 +362,15 @@ class _Climb:
         found = {
             symptom.check: symptom
             for run in self._pinning.context.results
-            if run.probe.lock and releases_in(run.probe.lock).get(name) == version
+            if run.probe.lock and self._releases_of(run).get(name) == version
             for symptom in self._caused_by(name, run)
         }
         return list(found.values()) or self._tried.get((name, version), ())
+
+    def _releases_of(self, run: TrialResult) -> dict[str, str]:
+        if run.environment not in self._releases:
+            self._releases[run.environment] = releases_in(run.lock)
+        return self._releases[run.environment]
 
     def _caused_by(self, name: str, run: TrialResult) -> list[Symptom]:
         """Return a run's known failures that only this package, of all the culprits, can have brought."""

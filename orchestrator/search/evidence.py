@@ -38,6 +38,7 @@ class Evidence:
         self.told: dict[Ask, Observation] = {}
         self.comparisons: dict[frozenset[object], bool] = {}
         self._runs: dict[Policy, dict[int, list[Observation]]] = defaultdict(dict)
+        self._marks: dict[object, dict[int, list[Mark]]] = defaultdict(dict)
 
     def add(self, ask: Ask, seen: Observation) -> None:
         self.told.setdefault(ask, seen)
@@ -53,6 +54,14 @@ class Evidence:
 
     def runs(self, policy: Policy) -> Mapping[int, Sequence[Observation]]:
         return self._runs[policy]
+
+    def marks(self, symptom: Symptom, policy: Policy) -> Mapping[int, list[Mark]]:
+        """Return the mark of each run. A noisy search asks after every run, so none is judged twice."""
+        known = self._marks[symptom, id(symptom.seen_in), frozenset(symptom.comparisons.items()), policy]
+        for index, runs in self._runs[policy].items():
+            if len(marks := known.get(index, [])) < len(runs):
+                known[index] = marks + [judge(symptom, seen).mark for seen in runs[len(marks) :]]
+        return known
 
     def following(self, index: int, policy: Policy) -> Ask:
         return Ask(index, policy, len(self._runs[policy].get(index, ())))
@@ -120,8 +129,10 @@ class Line:
     @cached_property
     def history(self) -> dict[int, list[Mark]]:
         """Return the mark of every run, for each place that was tried, in order of place."""
-        tried = sorted(self.indices.index(i) for i in self.evidence.runs(self.policy) if i in self.indices)
-        return {place: [judge(self.symptom, seen).mark for seen in self.runs(place)] for place in tried}
+        marks = self.evidence.marks(self.symptom, self.policy)
+        return dict(
+            sorted((self.indices.index(index), marks[index]) for index in marks if index in self.indices)
+        )
 
     @cached_property
     def marks(self) -> dict[int, Mark]:

@@ -77,3 +77,9 @@ def test_a_repeated_search_runs_only_its_pair_and_the_good_side_last():
     made.bisect("lib")
     again = [probe.cell["lib"] for probe, _ in made.probes.values()][before:]
     assert again == ["1.4", "1.3", "1.3", "1.4", "1.4", "1.3", "1.3"]
+
+
+def test_an_upgrade_does_not_take_a_lucky_pass_of_a_flaky_release():
+    for seed in range(3):
+        made = World(SIZES, [SCRIPT], [Bug(SCRIPT, "lib", 3, rate=0.8)], seed=seed)
+        assert QUESTIONS["upgrade"](made) == [("lib", "1.3")], seed

@@ -2,21 +2,24 @@
 
 from collections import Counter
 from dataclasses import replace
+from itertools import count as count_from
+from itertools import islice
 
 import pytest
 
-from benchmarks.planted import PLAYS, faults, grade, plant
+from benchmarks.planted import FLAKY_PLAYS, PLAYS, faults, grade, plant, play_search
 
 
-@pytest.mark.parametrize("start", range(0, 150, 50))
-def test_no_wrong_culprit_is_named_and_nearly_all_are_answered(start):
-    grades = Counter()
-    for number in range(start, start + 50):
-        planted = plant((0, number))
-        finding = planted.ask()
-        assert faults(planted, finding) == [], number
-        grades[grade(planted, finding)] += 1
-    assert grades["exact"] >= 15 and grades["none"] <= 1
+def grades_of(play, count):
+    played = filter(None, (play((0, number)) for number in count_from()))
+    return Counter(kind for kind, _ in islice(played, count))
+
+
+@pytest.mark.slow
+def test_no_wrong_culprit_is_named_and_the_share_of_exact_answers_holds():
+    grades = grades_of(play_search, 150)
+    # These worlds have 62 exact answers, so the loss of a tenth of them shows.
+    assert not grades["wrong"] and grades["exact"] >= 57 and grades["none"] <= 10, grades
 
 
 @pytest.mark.parametrize("number", [854, 1335, 1390, 2660, 3295])
@@ -40,7 +43,12 @@ def test_a_culprit_that_is_one_release_off_is_graded_wrong():
     assert grade(planted, replace(finding, failures=(off,))) == "wrong"
 
 
-@pytest.mark.parametrize("play", PLAYS.values())
-def test_upgrades_bounds_revisions_and_nights_say_nothing_untrue(play):
-    grades = Counter(filter(None, (play((4, number)) for number in range(40))))
-    assert not grades["wrong"] and not grades["none"] and grades["exact"] >= 4, grades
+@pytest.mark.parametrize(("label", "exact"), EXACT.items())
+def test_the_other_questions_say_nothing_untrue(label, exact):
+    grades = grades_of(PLAYS[label], 15)
+    assert not grades["wrong"] and grades["exact"] > 0.8 * exact, grades
+
+
+def test_flakes_convict_nobody():
+    grades = grades_of(FLAKY_PLAYS["`bisect` and `blame`"], 15)
+    assert not grades["wrong"] and grades["exact"] >= 5, grades

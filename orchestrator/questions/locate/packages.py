@@ -10,7 +10,7 @@ from orchestrator.model.finding import Culprit, Mark, Verdict
 from orchestrator.model.trial import Phase, Planning, Trial, TrialResult
 from orchestrator.model.versions import as_version
 from orchestrator.questions.core.cells import loosened
-from orchestrator.questions.core.context import Context, Inquiry, Mode
+from orchestrator.questions.core.context import Context, Inquiry, Mode, StartAgain
 from orchestrator.questions.core.investigation import Bisection, Cause, Investigation, Traced, Workaround
 from orchestrator.questions.core.messages import Message
 from orchestrator.questions.core.mixes import Mixes
@@ -82,6 +82,8 @@ def which_packages(inquiry: Inquiry, mixes: Mixes) -> Planning[Cause]:
     for group in groups:
         others = [name for other in groups if other != group for name in other]
         parts.append((yield from _trace(search, mix, group, others)))
+    if inquiry.context.mode(search.symptom.check) is Mode.NOISY:
+        raise StartAgain  # A bisection has found the check flaky, so the single runs of the mixes show nothing.
     # A bisection has confirmed its own pair. The other culprits rest on single runs so far.
     unproven = [group for group, part in zip(groups, parts, strict=True) if not part.culprits[0].alone]
     if unproven and not (yield from search.confirm(mix, map(mix.difference, unproven))):
