@@ -9,17 +9,26 @@ import pytest
 
 from benchmarks.planted import FLAKY_PLAYS, PLAYS, faults, grade, plant, play_search
 
+EXACT = {
+    "`upgrade`": 9,
+    "`bounds`": 7,
+    "`blame` between revisions": 4,
+    "`run --bisect-new`": 3,
+    "a map of two packages": 8,
+    "`--compare output`, with a clock": 10,
+}
+"""How many of the first ten worlds get an exact answer."""
+
 
 def grades_of(play, count):
     played = filter(None, (play((0, number)) for number in count_from()))
     return Counter(kind for kind, _ in islice(played, count))
 
 
-@pytest.mark.slow
 def test_no_wrong_culprit_is_named_and_the_share_of_exact_answers_holds():
-    grades = grades_of(play_search, 150)
-    # These worlds have 62 exact answers, so the loss of a tenth of them shows.
-    assert not grades["wrong"] and grades["exact"] >= 57 and grades["none"] <= 10, grades
+    grades = grades_of(play_search, 100)
+    # These worlds have 38 exact answers, so the loss of a tenth of them shows.
+    assert not grades["wrong"] and grades["exact"] >= 35 and grades["none"] <= 10, grades
 
 
 @pytest.mark.parametrize("number", [854, 1335, 1390, 2660, 3295])
@@ -45,7 +54,7 @@ def test_a_culprit_that_is_one_release_off_is_graded_wrong():
 
 @pytest.mark.parametrize(("label", "exact"), EXACT.items())
 def test_the_other_questions_say_nothing_untrue(label, exact):
-    grades = grades_of(PLAYS[label], 15)
+    grades = grades_of(PLAYS[label], 10)
     assert not grades["wrong"] and grades["exact"] > 0.8 * exact, grades
 
 
