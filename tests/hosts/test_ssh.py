@@ -29,8 +29,9 @@ def matrix(firstbad, source, versions, more=""):
     firstbad.write("matrix.toml", f'cases = ["case.py"]\n{more}\n[axes]\nlib = {json.dumps(versions)}\n')
 
 
-def test_a_matrix_over_two_hosts_gives_the_local_grid(firstbad, lib, sshd, monkeypatch):
-    matrix(firstbad, "import beside, lib\nlib.work()\n", [f"1.{n}" for n in range(2, 8)])
+def test_a_matrix_over_two_hosts_gives_the_local_grid(firstbad, lib, sshd, monkeypatch, tmp_path):
+    (outside := tmp_path / "outside.txt").touch()
+    matrix(firstbad, f"import beside, lib\nopen('{outside}')\nlib.work()\n", [f"1.{n}" for n in range(2, 8)])
     firstbad.write("beside.py", "")
     there = firstbad.json("run matrix.toml", HOSTS, code=1)
     assert "the bug" in shown(firstbad, there, -1)["log"]

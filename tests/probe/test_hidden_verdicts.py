@@ -50,7 +50,7 @@ STEPS = FILES | {
     "test_a.py": SUITE.format("raise KeyError('a')"),
     "test_ends.py": SUITE.format("os._exit(0)"),
     "drops.py": "import unittest\nunittest.main('test_a', exit=False)",
-    "calls.py": "import sys\nsys.exit(3)",
+    "calls.py": "import sys\ndef main():\n    return 3\nsys.exit(main())",
     "catches.py": "import sys\ntry:\n    sys.exit(3)\nexcept SystemExit:\n    pass",
     "expects.py": "import subprocess, sys\nsubprocess.run([sys.executable, 'bad.py'])",
     "steps.sh": "#!/bin/sh\n# if it works\npython bad.py 2>&1\npython good.py\n",

@@ -53,12 +53,11 @@ def _exiting(status: object, frame: FrameType | None) -> None:
     while frame is not None:
         stack.insert(0, frame)
         frame = frame.f_back
-    if stack == _held[:1]:
-        stack = list(_held)
+    whole = list(_held) if stack == _held[:1] else stack
     del _held[:]
     code = status % 256 if isinstance(status, int) else int(status is not None)
     if code:
-        _record(code, stack)
+        _record(code, whole)
     if code and stack and stack[-1].f_code.co_name == "<module>":
         atexit.register(journal.attempt, _ended, code, stack[-1], stack[-1].f_lineno, journal.pid())
 
