@@ -92,7 +92,7 @@ def _explain_failures(
     if not ends.has_regression and ends.good.probe.outcome.measured and ends.bad.probe.outcome.measured:
         ends, notes = yield from _on_later_pythons(context, ends, bad)
         assumptions += tuple(notes)
-        assert ends.good
+    assert ends.good
     shown = [*ends.symptoms, *expected_symptoms(ends.bad.observation, case.expect)]
     for label, end in (("good", ends.good), ("bad", ends.bad)):
         context.record(label, end, shown[0] if shown else Symptom(expect=case.expect), Phase.ENDS)
