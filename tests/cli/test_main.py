@@ -39,7 +39,7 @@ def test_help_and_version_load_no_heavy_library(firstbad):
 def test_progress_is_live_on_a_terminal_and_no_color_is_obeyed(firstbad, lib, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.delenv("NO_COLOR", raising=False)
-    code, screen = on_terminal(firstbad, PAIR)
+    code, screen = on_terminal(firstbad, PAIR.replace("1.4", "1.3"))
     assert code == 0 and "\x1b[2K" in screen and "left" in screen and "\x1b[32m" in screen
     monkeypatch.setenv("NO_COLOR", "1")
     assert not re.search(r"\x1b\[(\d;)?3\dm", on_terminal(firstbad, PAIR)[1])
