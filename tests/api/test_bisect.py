@@ -194,6 +194,7 @@ def test_bad_input_gets_one_message_before_any_download(firstbad, lib, index, ar
     assert (done.out, index.downloads) == ("", [])
 
 
+@pytest.mark.slow
 def test_files_that_are_named_but_not_declared_count_too(firstbad, lib, tmp_path):
     firstbad.write("repro.py", "import sys, lib, shared\n[open(name) for name in sys.argv[1:]]\nlib.work()")
     named = [firstbad.write(name, "") for name in ("near.txt", "../far.txt", "../modules/shared.py")]

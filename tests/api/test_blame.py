@@ -114,6 +114,7 @@ def test_a_date_holds_back_a_projects_dependencies_but_not_its_build_tools(first
     assert versions == {"lib": "1", "mine": "local", "tool": "1"}
 
 
+@pytest.mark.slow
 def test_a_way_out_that_the_users_own_bounds_forbid_says_so(firstbad, pair):
     lists(firstbad, "lib==1 other==1", "lib==2 other==2")
     done = firstbad.json(LISTS, "--with lib>=2 --with other")
@@ -121,6 +122,7 @@ def test_a_way_out_that_the_users_own_bounds_forbid_says_so(firstbad, pair):
     assert "lib>=2" in done.note("forbidden")
 
 
+@pytest.mark.slow
 def test_an_addition_and_a_downgrade_that_only_fail_together(firstbad, index):
     index.add("lib", "1", "import importlib.util as u\nassert not u.find_spec('plugin')")
     index.add("lib", "2")
@@ -177,6 +179,7 @@ def test_stored_probes_that_differ_in_a_variable(firstbad, pair):
     assert (culprits(done), done["ways_out"]) == ([("MODE", None, "fast", None)], ["unset MODE"])
 
 
+@pytest.mark.slow
 def test_no_culprit_is_named_unless_one_end_passes_and_the_other_fails(firstbad, pair):
     lists(firstbad, "lib==2 other==1", "lib==2 other==2")
     done = firstbad.json(LISTS, code=3)
@@ -189,6 +192,7 @@ def test_no_culprit_is_named_unless_one_end_passes_and_the_other_fails(firstbad,
     assert done["reason"].startswith("The bad environment passes, on Python 3.")
 
 
+@pytest.mark.slow
 def test_a_good_date_that_is_too_late_does_not_clear_the_packages(firstbad, pair):
     firstbad.write("repro.py", "import other\nraise ValueError('always')\n")
     done = firstbad.json("blame repro.py --good 2021-06-01 --with other", code=3)
@@ -196,6 +200,7 @@ def test_a_good_date_that_is_too_late_does_not_clear_the_packages(firstbad, pair
     assert "give an earlier one" in done["reason"] and "no package did it" not in done["reason"]
 
 
+@pytest.mark.slow
 def test_a_flaky_failure_names_no_culprit(firstbad, pair, tmp_path):
     once = tmp_path / "once"
     firstbad.write(
@@ -233,6 +238,7 @@ def test_an_existing_venv_is_run_first_and_left_as_it_is(firstbad, pair, tmp_pat
     assert before == {path: path.lstat().st_mtime_ns for path in venv.rglob("*")}
 
 
+@pytest.mark.slow
 def test_a_partial_report_is_filled_in_and_says_what_it_could_not_rebuild(firstbad, pair, index):
     index.add("transformers", "4.0.0", requires=["lib"], uploaded="2021-06-01")
     report = "- `transformers` version: {}\n- Python version: 3.5.2\n"

@@ -19,6 +19,7 @@ def test_a_command_that_lacks_the_project_gets_it(firstbad, lib):
     assert done["first_bad"] == "1.1" and "probes get: the project itself." in done.err
 
 
+@pytest.mark.slow
 def test_a_command_that_works_without_the_project_does_not_get_it(firstbad, lib):
     firstbad.write("pyproject.toml", pyproject(["lib==1.0", "on-no-index"]))
     done = firstbad.json(BISECT, "-- python -c", ["import lib; lib.work()"])

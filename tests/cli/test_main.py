@@ -36,6 +36,7 @@ def test_help_and_version_load_no_heavy_library(firstbad):
     assert firstbad("--version").out == f"firstbad {metadata.version('firstbad')}\n"
 
 
+@pytest.mark.slow
 def test_progress_is_live_on_a_terminal_and_no_color_is_obeyed(firstbad, lib, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.delenv("NO_COLOR", raising=False)

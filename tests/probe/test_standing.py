@@ -110,6 +110,7 @@ def test_a_checkout_of_the_package_is_left_out_through_a_whole_search(firstbad, 
     assert done["first_bad"] == "1.5" and "Probes do not get your lib" in done.err
 
 
+@pytest.mark.slow
 def test_a_folder_that_hides_a_package_is_refused_only_if_that_is_under_test(firstbad, index):
     index.add("py-thing", "1.0", files={"thing/__init__.py": "", "tests/__init__.py": ""})
     for path in ("thing/__init__.py", "tests/__init__.py"):
@@ -125,6 +126,7 @@ def test_a_folder_that_hides_a_package_is_refused_only_if_that_is_under_test(fir
     assert "thing/ was imported in place of the py-thing under test" in tested["cells"][0]["reason"]
 
 
+@pytest.mark.slow
 def test_the_projects_own_checkout_may_stand_for_its_installed_copy(firstbad, lib):
     for path, text in wheels.project("mine", "1", "import lib").items():
         firstbad.write(path, text)

@@ -45,6 +45,7 @@ def is_inert(html):
     )
 
 
+@pytest.mark.slow
 def test_nothing_private_is_published_and_hostile_text_stays_text(firstbad, index, monkeypatch, tmp_path):
     home = tmp_path / "people" / "carol"
     firstbad.folder = home / "project"
@@ -152,6 +153,7 @@ def test_no_byte_of_the_store_the_cache_or_a_report_holds_a_secret(
     assert [part for key in keys.values() for part in parts_in(everything, key.encode().hex(), 16)] == []
 
 
+@pytest.mark.slow
 def test_a_secret_that_the_shell_put_into_the_command_is_neither_stored_nor_printed(
     firstbad, lib, monkeypatch
 ):
@@ -165,6 +167,7 @@ def test_a_secret_that_the_shell_put_into_the_command_is_neither_stored_nor_prin
     assert parts_in(every_byte(firstbad.folder / ".firstbad") + repr(said), key) == []
 
 
+@pytest.mark.slow
 def test_a_secret_that_is_a_word_is_not_stored_with_the_command(firstbad, lib, monkeypatch):
     monkeypatch.setenv("KEY", "swordfish")
     search = "bisect -p lib --good 1.4 --bad 1.5 --no-fix --secret KEY --env LOGIN=ann:swordfish"

@@ -169,6 +169,7 @@ def test_the_default_index_does_not_stand_in_where_the_project_shuts_it_out(writ
         assert not runner.catalog.releases("lib")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", [False, True])
 def test_a_strangers_source_under_a_private_pattern_is_never_built(write, index, source):
     index.add("corp-tools", "1.0", source=True)
@@ -203,6 +204,7 @@ def test_a_poetry_path_is_followed_and_a_missing_one_is_refused_only_if_needed(f
             runner.plan(Cell(case.needing(["theme"]), {}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tool", "newest"), [("uv.lock", "1.1"), ("poetry.lock", "1.1"), ("pylock.toml", "1.0")]
 )
@@ -223,6 +225,7 @@ def test_the_index_of_a_lock_is_not_needed_if_ours_has_the_very_file(write, priv
         check_corp(runner, locked_cell(runner, case), "1.0")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "files",
     [
@@ -257,6 +260,7 @@ def bad_side(text, write, needs=("corp",)):
         return lock
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text",
     [
@@ -272,6 +276,7 @@ def test_a_side_gets_a_package_from_where_it_says(firstbad, write, text):
     assert bad_side(text.replace("FOLDER", firstbad.folder.as_uri()), write).get("corp").hash == HASH["1.0"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line",
     [

@@ -33,6 +33,7 @@ def test_only_the_torch_family_comes_from_the_builds_index_and_nothing_falls_bac
     assert shown(firstbad, done, 6)["lock"]["cuda"] == "rocm6.4"
 
 
+@pytest.mark.slow
 def test_a_torch_that_only_a_dependency_asks_for_never_falls_back_either(firstbad, index):
     index.add("torch", "2.9.0")
     index.add("torch", "2.8.0+cpu", at="cpu")
@@ -115,6 +116,7 @@ def test_a_login_in_the_torch_index_serves_for_installing_and_is_kept_nowhere(
     assert not [file for file in tmp_path.rglob("*") if file.is_file() and b"s3cret" in file.read_bytes()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("front_pages", [True, False])
 def test_the_rocm_sdk_comes_from_the_builds_index(firstbad, index, front_pages):
     index.front_pages = front_pages

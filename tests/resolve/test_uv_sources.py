@@ -48,6 +48,7 @@ def commit_all(folder):
         )
 
 
+@pytest.mark.slow
 def test_a_path_dependency_is_installed_from_its_folder(firstbad, project, lib):
     project("app", "app", ["common"], sources('common = { path = "../libs/common", editable = true }'))
     project("libs/common", "common")
@@ -122,6 +123,7 @@ def test_a_repositorys_own_sources_are_followed(firstbad, project):
     assert origin(planned(firstbad, "./app"))[0] == "git"
 
 
+@pytest.mark.slow
 def test_a_package_from_a_repository_is_not_bisected_on_the_index_unasked(firstbad, project, index, lib):
     project(".", "app", ["lib"], sources('lib = { git = "file:///nowhere" }'))
     search = "bisect repro.py -p lib --good 1.4 --bad 1.5 --no-fix --with ."
@@ -134,6 +136,7 @@ def test_a_release_that_is_asked_for_by_name_replaces_a_repository(firstbad, pro
     assert origin(planned(firstbad, ".", values={"common": "9.0"})) == ("wheel", "9.0")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["first-index", "unsafe-best-match"])
 def test_an_assigned_index_lists_and_serves_its_package_with_its_login(
     firstbad, project, private, monkeypatch, strategy
