@@ -54,7 +54,7 @@ class Drift:
         verdict = None
         if entry.place in self._keys:
             key = digest(
-                "drift", ran.key, self._keys[entry.place], cell.case.baseline, quantity.rtol, quantity.atol
+                "drift", ran.id, self._keys[entry.place], cell.case.baseline, quantity.rtol, quantity.atol
             )
             if stored := runner.store.reusable(key, 0, runner.since):
                 verdict = runner.record(replace(stored, cell=cell.values, reused=True))
@@ -65,7 +65,7 @@ class Drift:
 
 
 def _verdict(runner: Runner, cell: Cell, baseline: Cell, ran: Probe) -> Probe:
-    """Return a probe whose outcome is that of the comparison. It is stored, and stands until either lock moves."""
+    """Return a probe whose outcome is that of the comparison. It stands as long as the run and the baseline."""
     quantity = cell.case.compare
     assert quantity
     with runner.on_one_kind(cell.case, ran.kind, images=cell.image is not None) as machine:

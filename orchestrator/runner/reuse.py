@@ -82,6 +82,8 @@ class Reuse:
             )
         if probe.signature and probe.signature.kind in ("exit", "timeout"):
             return False
+        if launch.measure and " bytes left out]" in self._store.log(probe.id):
+            return False  # A metric was read from the shortened log.
         files = self._snapshots.folder / launch.snapshot
         if probe.outcome is Outcome.PASS:
             checks, script = self._store.checks(probe.id), "".join(launch.command[1:2])
