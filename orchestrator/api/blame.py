@@ -36,7 +36,7 @@ def blame(
 ) -> Answer:
     """Name the culprits of each failure that the bad side has and the good side does not.
 
-    Each side is a date, the path of a freeze, a lock or an environment, an image, or a probe's id.
+    Each side is a date, pins, the path of a freeze, a lock or an environment, an image, or a probe's id.
     """
     sides = read_sides(good, bad, case.root, settings)
     return answer(

@@ -252,9 +252,17 @@ def test_a_partial_report_is_filled_in_and_says_what_it_could_not_rebuild(firstb
     assert all(fact in notes for fact in ("2021-06-02", "4.0.0", "3.5.2"))
 
 
+def test_typed_pins_are_a_side_and_today_gets_their_packages(firstbad, pair, index):
+    done = firstbad.json("blame repro.py --good lib==1 --good other<2")
+    assert culprits(done) == [("lib", "1", "2", "2")]
+    assert {"other-1-py3-none-any.whl", "other-2-py3-none-any.whl"} <= set(index.downloads)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
+        ("--good lib==3", "No index has lib 3."),
+        ("--good lib==1 --good 2021-06-01", "Pins cannot be added"),
         ("--good god.txt", "There is no file or folder called god.txt"),
         ("--good 2021-06-01", "has no requirements to resolve"),
         ("--good repro.py", "No package is listed"),

@@ -11,10 +11,34 @@ from orchestrator.cli.options import form_of
 from orchestrator.model.errors import BadInput, Trouble
 
 
+class _SideOption(click.Option):
+    """An option whose pins add up if it is repeated. Of any other values, the last one holds."""
+
+    def add_to_parser(self, parser: Any, ctx: click.Context) -> None:
+        parser.add_option(obj=self, opts=self.opts, dest=self.name, action="append")
+
+    def type_cast_value(self, ctx: click.Context, value: Any) -> Any:
+        from orchestrator.spec.freezes.pip_lines import are_pins
+
+        if not isinstance(value, list):
+            return value
+        pins = list(filter(are_pins, value))
+        if pins and len(pins) < len(value):
+            raise click.BadParameter("Pins cannot be added to another kind of environment.", ctx, self)
+        return " ".join(pins) or value[-1]
+
+
 @click.command("blame", cls=options.WithCommand)
-@click.option("--good", required=True, metavar="ENV", help="The environment in which it worked.")
 @click.option(
-    "--bad", default="today", show_default=True, metavar="ENV", help="The environment in which it fails."
+    "--good", cls=_SideOption, required=True, metavar="ENV", help="The environment in which it worked."
+)
+@click.option(
+    "--bad",
+    cls=_SideOption,
+    default="today",
+    show_default=True,
+    metavar="ENV",
+    help="The environment in which it fails.",
 )
 @click.option(
     "--constraints",
@@ -33,9 +57,10 @@ def command(good: str, bad: str, constraints: Path | None, **given: Any) -> int:
     \b
       firstbad blame repro.py --good good.txt --bad bad.txt
       firstbad blame repro.py --with flask==2.2.2 --good 2023-01-01
+      firstbad blame repro.py --good transformers==4.51.3
       firstbad blame --good origin/main -- pytest
 
-    An ENV is a date; a git revision of your project; a freeze, a lock file or a pasted environment report; the
+    An ENV is a date; pins; a git revision of your project; a freeze, a lock file or a pasted log or report; the
     folder of a venv or a conda environment; an image; or the id of a stored probe.
     """
     from orchestrator.api.asking import answer, in_project
@@ -44,6 +69,7 @@ def command(good: str, bad: str, constraints: Path | None, **given: Any) -> int:
     from orchestrator.cli.answers import keeping_answer, say_answer, say_dry_run
     from orchestrator.cli.case_options import case_of, project_of
     from orchestrator.cli.progress import open_settings
+    from orchestrator.spec.freezes.pip_lines import are_pins
     from orchestrator.system.user_files import why_not_writable
 
     form = form_of(given)
@@ -53,6 +79,8 @@ def command(good: str, bad: str, constraints: Path | None, **given: Any) -> int:
         )
     if constraints and (reason := why_not_writable(constraints)):
         raise BadInput(f"--constraints: {constraints} {reason}. Name another file.")
+    if are_pins(stray := str(given["script"] or "")) and not Path(stray).exists():
+        raise BadInput(f"Put {stray} in one pair of quotes with the other pins of its side.")
     sides = read_sides(good, bad, Path.cwd())
     if has_revision(sides):
         project, held = project_of(given)

@@ -14,7 +14,7 @@ from orchestrator.catalog.axis import ERA
 from orchestrator.catalog.release import Release, allows
 from orchestrator.model.case import PARAM_PREFIX, Case
 from orchestrator.model.cell import TOOL, Cell
-from orchestrator.model.errors import BadInput
+from orchestrator.model.errors import BadInput, nearest
 from orchestrator.model.events import Note
 from orchestrator.model.lock import Lock
 from orchestrator.model.probe import Probe
@@ -28,7 +28,7 @@ from orchestrator.questions.core.investigation import Investigation
 from orchestrator.questions.core.lab import Lab
 from orchestrator.questions.core.messages import Message
 from orchestrator.questions.sides.side import ImageName, Revision, Side
-from orchestrator.spec.freezes.freeze import Asked, Freeze, as_listed
+from orchestrator.spec.freezes.freeze import TYPED, Asked, Freeze, as_listed
 from orchestrator.spec.freezes.reading import read_freeze
 
 FEW = 5
@@ -94,7 +94,7 @@ Between = Callable[[Context, Rebuilt, Rebuilt], Planning[Investigation]]
 
 def rebuild(context: Context, base: Cell, good: Side, bad: Side) -> tuple[Rebuilt, Rebuilt]:
     """Rebuild two sides, neither of which is a revision, on a Python that suits both."""
-    lab = context.lab
+    lab, base = context.lab, _needing_typed(base, good, bad)
     described = [_describe(lab, base, side) for side in (good, bad)]
     described = [_followed(lab, base, side, other) for side, other in (described, described[::-1])]
     freezes = [found if isinstance(found, Freeze) else None for found in described]
@@ -159,6 +159,16 @@ def as_stored(cell: Cell, probe: Probe) -> Cell:
     variables = {name: value for name, value in given.items() if not name.startswith(PARAM_PREFIX)}
     cell = replace(cell, values=values, variables=variables, as_of=probe.lock.as_of)
     return frozen(cell, probe.lock.distributions)
+
+
+def _needing_typed(base: Cell, *sides: Side) -> Cell:
+    """Have a date and typed pins share their packages, since neither says that one is absent."""
+    if not all(isinstance(side.value, Freeze | datetime) for side in sides):
+        return base
+    typed = [side.value for side in sides if isinstance(side.value, Freeze)]
+    names = {name_of(line) for freeze in typed for line in (*freeze.pins, *freeze.loose)}
+    names -= {*map(name_of, base.case.requirements), base.case.project and base.case.project.name}
+    return replace(base, case=base.case.needing(sorted(filter(None, names))))
 
 
 def _describe(lab: Lab, base: Cell, side: Side) -> Described:
@@ -337,6 +347,9 @@ def _available(lab: Lab, freeze: Freeze, other: Freeze | None) -> tuple[dict[str
         if listed and (as_version(listed) in offered or (name.startswith("torch") and ".dev" in listed)):
             pins[name] = listed
             continue
+        if freeze.format == TYPED:
+            near = nearest(listed or "", map(str, offered))
+            raise BadInput(f"No index has {name} {listed or freeze.local.get(name, '')}.{near}")
         stand_in = next(
             (near for near in _stand_ins(name, listed, other) if as_version(near) in offered), None
         )

@@ -12,6 +12,9 @@ from orchestrator.model.finding import Finding
 from orchestrator.model.machine import is_image_file
 from orchestrator.model.probe import Probe
 from orchestrator.spec.dates import read_date
+from orchestrator.spec.freezes.freeze import Freeze
+from orchestrator.spec.freezes.pip_lines import are_pins, read_pins
+from orchestrator.spec.text import exists
 from orchestrator.spec.values import image_value
 
 _LONGEST = 255
@@ -30,8 +33,8 @@ class ImageName:
 @dataclass(frozen=True)
 class Side:
     text: str
-    value: datetime | Path | Revision | ImageName | Probe
-    """A path is that of a freeze, a lock, a pasted report or an environment."""
+    value: datetime | Path | Revision | ImageName | Probe | Freeze
+    """A path is that of a freeze, a lock, a pasted report or an environment. A freeze holds typed pins."""
 
     @property
     def commit(self) -> str | None:
@@ -47,12 +50,16 @@ def read_side(text: str, tree: WorkTree | None, find: Callable[[str], Probe | Fi
 
     `find` looks the start of an id up in the store.
     """
-    if not text.strip() or not text.isprintable() or len(text) > _LONGEST:
+    if not text.strip() or not text.isprintable() or (len(text) > _LONGEST and not are_pins(text)):
         raise BadInput(
-            "Give each environment as a date, a path, an image or an id. Put pasted text in a file."
+            "Give each environment as a date, pins, a path, an image or an id. Put pasted text in a file."
         )
-    if Path(text).exists() and not is_image_file(text):
+    if exists(Path(text)) and not is_image_file(text):
         return Side(text, Path(text))
+    if are_pins(text):
+        # Some repositories tag their releases as `name==1.0`.
+        commit = tree and tree.history.resolve(text)
+        return Side(text, Revision(commit) if commit else read_pins(text))
     refusal = None
     try:
         if day := read_date(text):
@@ -80,5 +87,5 @@ def read_side(text: str, tree: WorkTree | None, find: Callable[[str], Probe | Fi
         )
     raise refusal or BadInput(
         f"There is no file or folder called {text}, and it is not {revision}a date such as 2025-06-01, "
-        f"an image with its tag, or a probe's id.{advice}"
+        f"pins such as numpy==1.26.4, an image with its tag, or a probe's id.{advice}"
     )

@@ -14,6 +14,9 @@ from orchestrator.model.requirement import name_of, split_extras
 from orchestrator.spec.tool_sources import barred
 from orchestrator.spec.well_known import WELL_KNOWN
 
+TYPED = "typed pins"
+"""The format of pins that were given on the command line."""
+
 
 @dataclass(frozen=True)
 class Asked:

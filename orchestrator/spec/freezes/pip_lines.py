@@ -1,10 +1,10 @@
-"""Read the lines of `pip freeze` output and of requirements files."""
+"""Read the lines of `pip freeze` output and of requirements files, and pins that were typed."""
 
 import os
 import re
 from dataclasses import replace
 from itertools import pairwise
-from pathlib import PureWindowsPath
+from pathlib import Path, PureWindowsPath
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -19,6 +19,8 @@ from orchestrator.spec.freezes.draft import (
     release,
     unavailable,
 )
+from orchestrator.spec.freezes.freeze import TYPED, Freeze
+from orchestrator.spec.freezes.markers import Markers
 from orchestrator.spec.requirements import (
     EDITABLE,
     INCLUDE,
@@ -34,6 +36,20 @@ from orchestrator.spec.text import exists
 _PIN = re.compile(rf"(?P<name>{NAME})(?:==|===)(?P<version>[0-9][\w.+!-]*)")
 _FROM_FILE = re.compile(rf"(?P<name>{NAME})(?:\[[^]]*\])? *@ *(?P<url>file:.*?)(?: +; *(?P<marker>.+))?")
 _EDITABLE_COMMENT = re.compile(rf"^# Editable .*\((?P<name>{NAME})==.*\)\n(?:#.*\n)*-e (?P<path>.+)", re.M)
+
+
+def are_pins(text: str) -> bool:
+    return bool(re.match(rf"\s*{NAME}(?:\[[^]]*\])? *(?:[<>=]|[!~]=)[^/]*$", text))
+
+
+def read_pins(text: str) -> Freeze:
+    """Read pins or ranges with spaces or commas between them, as in `numpy==1.26.4 scipy<1.12`."""
+    draft = Draft(Path.cwd(), Markers(), formats=[TYPED])
+    tight = re.sub(r" *([<>=!~]+) *", r"\1", text)
+    for word in re.split(r"[\s,]+(?=\w)(?![^[]*\])", tight.strip(" ,")):
+        if not (are_pins(word) and _read_remote(word, draft)) or draft.not_understood:
+            raise BadInput(f"{word!r} is not a pin. Write them as in 'numpy==1.26.4 scipy<1.12'.")
+    return draft.finish()
 
 
 def name_editables(text: str) -> str:

@@ -10,6 +10,7 @@ from packaging.version import Version
 
 from orchestrator.model.errors import BadInput
 from orchestrator.spec.freezes import parse_freeze, read_freeze
+from orchestrator.spec.freezes.pip_lines import read_pins
 
 SAMPLES = Path(__file__).parent / "samples"
 TEXTS = {path.name: path.read_text(encoding="utf-8") for path in sorted(SAMPLES.iterdir())}
@@ -276,6 +277,21 @@ def test_a_doubtful_version_holds_for_a_package_that_is_named_elsewhere():
 def test_a_conda_name_is_not_taken_for_its_namesake_without_evidence(text):
     freeze = parse(text)
     assert (freeze.pins, freeze.loose) == ({"six": "1.17.0"}, ())
+
+
+def test_typed_pins_may_have_ranges_extras_and_a_python():
+    freeze = read_pins("Demo == 1.3, a[x,y]=2.0 b>=1,<2,torch==2.2.2+cpu python==3.10")
+    assert (freeze.pins, freeze.loose) == (
+        {"a": "2.0", "demo": "1.3", "torch": "2.2.2"},
+        ("a[x,y]", "b<2,>=1"),
+    )
+    assert (freeze.python, freeze.cuda, freeze.complete) == ("3.10", "cpu", False)
+
+
+@pytest.mark.parametrize("text", ["demo==1.3 thanks", "demo==", "demo==latest", "python>=3.10"])
+def test_a_typed_word_that_is_no_pin_is_refused(text):
+    with pytest.raises(BadInput, match="is not a pin"):
+        read_pins(text)
 
 
 def rows(form, header=""):
