@@ -101,11 +101,7 @@ def proved(
         assert symptom
         only = (symptom.check,) if symptom.check else ()
         about = Inquiry(context, symptom, inquiry.whole, only, one_pass_will_do=True)
-        is_flaky = any(
-            {Mark.GOOD, Mark.BAD} <= set(map(about.mark, runs.values()))
-            for runs in context.by_environment.values()
-        )
-        holds = yield from about.confirm(claims, PROOF * (2 if is_flaky else 1))
+        holds = yield from about.confirm(claims, PROOF * (2 if context.comes_and_goes(symptom) else 1))
         runs = [run for run in about.results if run.cell == failing.cell and run.is_whole]
         if passed := next(filter(inquiry.passes, runs), None):
             return passed

@@ -28,7 +28,7 @@ def test_names_the_first_bad_version_and_then_reuses_every_probe(firstbad, lib):
     assert "steps left" in done.err and "lib 1.7: running" in done.err and "\x1b" not in done.err
 
     again = firstbad.json(f"bisect repro.py {RANGE} --jobs 2")
-    assert (again["first_bad"], again.searched, len(again.fresh)) == ("1.5", [], 7)
+    assert (again["first_bad"], again.searched, len(again.fresh)) == ("1.5", [], 8)
     assert firstbad(f"bisect repro.py {RANGE}").out.startswith("lib 1.5 is the first bad version.\n")
     assert not any(probe["reused"] for probe in firstbad.json(f"bisect repro.py {PAIR} --rerun")["probes"])
 

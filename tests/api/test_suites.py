@@ -58,7 +58,7 @@ def test_four_causes_among_eight_packages_are_found_from_a_date_in_45_probes(fir
     }
     assert (done["result"], done["already_failing"]) == ("found", ["test_b.py::test_old"])
     assert done["constraints"] == ["pb==1.4", "pe==1.2", "pg==1.6"]
-    assert len(done["probes"]) <= 57
+    assert len(done["probes"]) <= 59
     assert len(done.fresh) == len(done["probes"]) and "stored" not in {one["phase"] for one in done["steps"]}
 
     row = "pb 1.5 2 test_a.py: ImportError: cannot import name 'helper' from 'pb'"

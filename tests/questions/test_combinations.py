@@ -110,18 +110,6 @@ def test_each_culprit_is_settled_as_it_is_proved_with_the_rest_unfinished():
     assert named(second) == named(found) and not found.unfinished
 
 
-@pytest.mark.slow
-def test_a_culprit_that_turns_out_to_be_a_flake_is_taken_back():
-    taken_back = 0
-    for seed in range(150):
-        world = World(SIZES, [A, B], [Bug(A, None, rate=0.5), Bug(B, "other", 3)], seed=seed)
-        world.blame()
-        if "starting_again" in (note.code for note in world.told):
-            taken_back += 1
-            assert any(not named(finding) for finding in world.settled[1:])
-    assert taken_back
-
-
 @pytest.mark.parametrize("job", ["bisect", "blame"])
 def test_a_test_that_fails_without_an_earlier_one_still_gets_its_release(job):
     class Dependent(World):

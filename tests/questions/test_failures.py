@@ -25,10 +25,10 @@ def causes(finding):
 
 @pytest.mark.parametrize("on_stack", [True, False])
 @pytest.mark.slow
-def test_four_causes_and_an_old_failure_take_at_most_57_probes(on_stack):
+def test_four_causes_and_an_old_failure_take_at_most_59_probes(on_stack):
     trials = [blames.suite_trial(seed, on_stack=on_stack) for seed in range(15)]
     assert {grade for grade, _ in trials} == {"right"}
-    assert max(probes for _, probes in trials) <= 57
+    assert max(probes for _, probes in trials) <= 59
 
 
 @pytest.mark.parametrize("rates", blames.RATES)
@@ -49,14 +49,13 @@ def test_tests_are_grouped_by_cause_and_not_by_error(slots, exit_first):
     assert headline(found) == "The culprits are one 1.3 and two 1.7. They break 3 tests."
 
 
-def test_after_the_ends_only_one_confirming_run_of_each_side_has_the_whole_suite():
+def test_after_the_ends_only_the_first_repeats_have_the_whole_suite():
     made = world(ALWAYS, Bug(A, "two", 5))
     made.bisect("two")
     first_runs = [probe for probe, _ in made.probes.values() if not probe.repeat]
     assert {probe.launch.scope.only for probe in first_runs[2:]} == {(A,)}
-    assert [probe.launch.scope.only for probe, _ in made.probes.values() if probe.repeat] == [()] * 2 + [
-        (A,)
-    ] * 5
+    repeats = [probe.launch.scope.only for probe, _ in made.probes.values() if probe.repeat]
+    assert repeats == [()] * 2 + [(A,)] * 5 + [()]
 
 
 @pytest.mark.parametrize("job", ["blame", "bisect"])

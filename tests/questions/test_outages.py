@@ -70,13 +70,25 @@ def test_a_release_that_ran_only_in_an_outage_runs_again_and_is_judged():
     assert (found.result, found.first_bad) == ("found", "1.4")
 
 
-def test_a_repeated_search_runs_only_its_pair_and_the_good_side_last():
+def test_a_repeated_search_runs_only_its_pair_by_turns_and_its_bad_end():
     made = world(Bug(A, "lib", 4))
     made.bisect("lib")
     before = len(made.probes)
     made.bisect("lib")
     again = [probe.cell["lib"] for probe, _ in made.probes.values()][before:]
-    assert again == ["1.4", "1.3", "1.3", "1.4", "1.4", "1.3", "1.3"]
+    assert again == ["1.4", "1.3", "1.3", "1.4", "1.4", "1.3", "1.3", "1.8"]
+
+
+def test_a_failure_that_the_bad_end_no_longer_has_is_not_explained():
+    made = world(Bug(A, "lib", 3))
+    made.bisect("lib")
+    made.bugs = [Bug(A, "lib", 3, fixed=6)]
+    assert made.bisect("lib").result == "not-reproduced"
+
+
+def test_the_way_out_of_a_flaky_search_avoids_a_steady_failure():
+    found = world(Bug(A, "lib", 6), Bug(B, "lib", 0, fixed=1)).bisect("lib", flaky=True)
+    assert (found.first_bad, found.ways_out) == ("1.6", ("lib>=1.4,<1.6",))
 
 
 def test_an_upgrade_does_not_take_a_lucky_pass_of_a_flaky_release():

@@ -14,9 +14,9 @@ def held(upgrade):
 
 
 @pytest.mark.slow
-def test_three_culprits_among_a_hundred_packages_take_at_most_fifty_probes():
+def test_three_culprits_among_a_hundred_packages_take_at_most_sixty_probes():
     world = crowded_world(0, 11, on_stack=False)
-    assert is_best(world, world.upgrade()) and len(world.probes) <= 50
+    assert is_best(world, world.upgrade()) and len(world.probes) <= 60
 
 
 @pytest.mark.parametrize("tests", [TESTS, [SCRIPT]])

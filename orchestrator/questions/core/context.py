@@ -187,6 +187,14 @@ class Context:
         )
         return any(seen.mark is Mark.GOOD or seen.doubt is Doubt.OTHER_FAILURE for seen in judgements)
 
+    def comes_and_goes(self, symptom: Symptom) -> bool:
+        """Return whether any environment has both shown this and passed."""
+        marks = (
+            {judge(symptom, run.observation).mark for run in runs.values()}
+            for runs in self.by_environment.values()
+        )
+        return any({Mark.GOOD, Mark.BAD} <= seen for seen in marks)
+
     def start_over(self) -> None:
         """Drop every run so far, as an outage may have spoilt them. A question does that only once."""
         if self._may_start_over and not self.compares:

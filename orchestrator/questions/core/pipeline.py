@@ -206,7 +206,26 @@ class _Explainer:
             done = {symptom.check for symptom in cause.symptoms}
             pending = [symptom for symptom in pending if symptom.check not in done]
             self._publish(pending)
+        yield from self._see_again(failing, self._located[len(before) :])
         return self._located[len(before) :]
+
+    def _see_again(self, failing: TrialResult, causes: Sequence[Cause]) -> Planning[None]:
+        """Repeat the run that these searches set out from. A pair can be true of a failure that it does not have."""
+        context = self._context
+        for cause in (cause for cause in causes if cause.answered and not context.compares):
+            if all(bad.environment != failing.environment for _, bad in cause.pairs):
+                since = context.proof_of([failing.cell], noisy=False)[0]
+                inquiry = Inquiry(context, cause.symptoms[0], self._ends.whole, since=since)
+                label = (
+                    failing.cell.values.get(cause.search.bisection.axis.name, "bad")
+                    if cause.search
+                    else "bad"
+                )
+                again = yield from inquiry.try_for(
+                    Mark.BAD, label, failing.cell, Phase.CONFIRM, repeat=failing.probe.repeat + 1, flaky=True
+                )
+                if again.probe.outcome.measured and inquiry.mark(again) is not Mark.BAD:
+                    context.start_over()
 
     def _publish(self, pending: Sequence[Symptom]) -> None:
         """Give out the answer so far, if there is one, with the symptoms that the bad end may have."""

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import islice, product
 
 from packaging.requirements import Requirement
@@ -13,7 +14,7 @@ from orchestrator.model.events import Note
 from orchestrator.model.finding import Mark
 from orchestrator.model.lock import Lock, Move, moves
 from orchestrator.model.observation import Observation, Symptom, signature_of
-from orchestrator.model.oracle import judge
+from orchestrator.model.oracle import judge, symptoms_of
 from orchestrator.model.phrases import listed
 from orchestrator.model.requirement import name_of
 from orchestrator.model.specifiers import admits, pin, specifier
@@ -198,16 +199,15 @@ def _passes(context: Context, bisection: Bisection, passing: TrialResult, needs_
     """Return whether each release that ran did as well as the passing one. The advised dependencies count first."""
     name, runs_there = bisection.axis.name, context.by_environment[passing.environment].values()
     excused = {check for result in runs_there for check in result.observation.failures}
-    base = replace(bisection.base, as_of=None)
+    base, comes_and_goes = replace(bisection.base, as_of=None), cache(context.comes_and_goes)
     runs: dict[bool, dict[str, bool]] = defaultdict(dict)
     for result in context.results:
         value, seen = result.cell.values.get(name, ""), result.observation
         if (seen.outcome.measured or seen.failed_build) and replace(result.cell, as_of=None) == base.at(
             name, value
         ):
-            failed = [
-                check for check in seen.failures.keys() - excused if context.mode(check) is not Mode.NOISY
-            ]
+            shown = (symptom for symptom in symptoms_of(seen) if symptom.check not in excused)
+            failed = not all(is_flaky(context, symptom) and comes_and_goes(symptom) for symptom in shown)
             in_era = runs[result.cell.as_of != bisection.base.as_of]
             in_era[value] = in_era.get(value, True) and not (failed or seen.failed_build)
     return runs[True] if needs_era else runs[True] | runs[False]

@@ -54,11 +54,9 @@ class Packages(Locator):
     def workaround(self, context: Context, found: Investigation) -> Planning[Workaround]:
         assert found.ends
         inquiry = Inquiry(context, found.answers[0].symptoms[0], found.whole)
-        if len(found.causes) == 1:
-            # A lone failure has had the fewest runs, so a flake has had the best chance to pass for a cause.
-            again = {"bad": found.ends.bad, "way out": found.mended}
-            trials = [(label, inquiry.trial(run.cell, 1)) for label, run in again.items() if run]
-            yield from inquiry.run_all(trials, Phase.CONFIRM)
+        if found.mended:
+            # What is advised has to pass today, and after all else.
+            yield from inquiry.run("way out", found.mended.cell, Phase.CONFIRM, 1)
         return (
             yield from as_pins(context, found, self.mixes, lambda: MixSearch(inquiry, self.mixes).guessed())
         )
