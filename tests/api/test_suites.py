@@ -169,3 +169,18 @@ def test_a_blame_names_the_release_with_which_a_test_no_longer_runs(firstbad, in
     done = firstbad.json("blame --with lib --good 2020-01-15 -- python -m unittest")
     assert (done["first_bad"], done["constraints"]) == ("1.2", ["lib==1.1"])
     assert done["failures"][0]["tests"] == ["test_it.T.test_b"]
+
+
+@pytest.mark.slow
+def test_a_script_has_a_second_culprit_where_the_two_are_apart(firstbad, index):
+    for name in "ab":
+        index.add(name, "1.0", "def work(): pass")
+        index.add(name, "1.1", f"def work(): raise KeyError({name!r})")
+    firstbad.write("repro.py", "import a, b\na.work()\nb.work()\n")
+    firstbad.write("good.txt", "a==1.0\nb==1.0\n")
+    firstbad.write("bad.txt", "a==1.1\nb==1.1\n")
+    done = firstbad.json("blame repro.py --good good.txt --bad bad.txt")
+    assert [(culprit["name"], culprit["first_bad"]) for culprit in done["culprits"]] == [
+        ("a", "1.1"),
+        ("b", "1.1"),
+    ]
