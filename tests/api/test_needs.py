@@ -147,3 +147,15 @@ def test_a_release_that_only_a_newer_python_gets_is_found(firstbad, index):
     done = firstbad.json(f"blame --good 2022-06-01 --bad 2023-06-01 -- {UNITTEST}")
     assert ("lib", "1.2") in [(culprit["name"], culprit["first_bad"]) for culprit in done["culprits"]]
     assert "later_python" in done["note_codes"]
+
+
+@pytest.mark.slow
+def test_releases_that_need_a_newer_companion_are_judged_beside_that_of_the_bad_side(firstbad, index):
+    needy = "from other import new\n" + FINE
+    publish(index, "lib", FINE, needy, needy, broken())
+    publish(index, "other", FINE, "new = 1")
+    firstbad.write("repro.py", "import lib\nlib.work()")
+    firstbad.write("good.txt", "lib==1.0\nother==1.0")
+    firstbad.write("bad.txt", "lib==1.3\nother==1.1")
+    done = firstbad.json("blame repro.py --good good.txt --bad bad.txt")
+    assert (done["result"], done["first_bad"]) == ("found", "1.3")

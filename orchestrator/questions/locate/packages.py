@@ -20,7 +20,7 @@ from orchestrator.questions.locate.line import Costs
 from orchestrator.questions.locate.mix_search import MixSearch
 from orchestrator.questions.locate.releases import AS_GIVEN, Search, first_bad_value
 from orchestrator.search.minimise import Minimal, minimise
-from orchestrator.search.plan import Reason
+from orchestrator.search.plan import Ask, Reason
 
 
 @dataclass
@@ -217,7 +217,7 @@ def _narrowed(part: Cause, release: Cause) -> Cause:
 def _bisect(
     search: MixSearch, mix: frozenset[str], name: str, others: Collection[str], *, tied: bool
 ) -> Planning[Cause | None]:
-    """Return the more telling of two attempts, or None if the culprit has no releases to bisect.
+    """Return the most telling attempt, or None if the culprit has no releases to bisect.
 
     One attempt moves the culprit alone, and the other lets the resolver move what each release needs.
     """
@@ -247,6 +247,16 @@ def _bisect(
         found.append((yield from first_bad_value(inquiry, bisection, options, slots=slots)))
         if found[-1].result is Verdict.FOUND and found[-1].culprits:
             return found[-1]
+        # The releases in a gap may need newer companions than they declare, and the bad side has those.
+        pair = found[-1].search.conclusion.pair if found[-1].search and found[-1].untested else None
+        if pair and bisection.base is alone and mix != mixes.differences.keys():
+            gap = Bisection(mixes.cell(mixes.differences.keys()), axis, *pair)
+            middle = sum(pair) // 2
+            run = yield from inquiry.run(gap.value(middle), gap.cell(Ask(middle)), Phase.NARROW)
+            if inquiry.mark(run) is not Mark.UNKNOWN:
+                beside_newer = yield from first_bad_value(inquiry, gap, AS_GIVEN, slots=slots)
+                if beside_newer.result is Verdict.FOUND and beside_newer.culprits:
+                    return beside_newer
     return max(reversed(found), key=lambda cause: (cause.answered, -len(cause.untested)))
 
 
