@@ -54,9 +54,9 @@ def say_dry_run(request: "Request[Any]", given: Given) -> Exit:
     return say_preview(preview, as_json=given["as_json"])
 
 
-def say_answer(answer: "Answer", form: Form) -> Exit:
+def say_answer(answer: "Answer", form: Form, **more_json: object) -> Exit:
     finding = answer.finding
-    say_in_form(form, finding, answer.probes, set_aside=hosts_json(answer.set_aside))
+    say_in_form(form, finding, answer.probes, set_aside=hosts_json(answer.set_aside), **more_json)
     if finding.incomplete or finding.unfinished:
         return Exit.INCOMPLETE
     return Exit.OK if finding.result.answered else Exit.NO_ANSWER

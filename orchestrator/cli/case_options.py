@@ -60,9 +60,8 @@ def _as_given(given: Given) -> tuple[Case, dict[str, str]]:
         )
         for line in listed.ignored:
             click.echo(f"Ignored in {path}: {line}", err=True)
-    with _option("--with"):
-        case = case.needing([requirement(line, Path.cwd()) for line in given["with_"]])
-    for key in ("expect", "pass_on", "fail_on_text"):
+    case, held = with_options(case, given)
+    for key in ("pass_on", "fail_on_text"):
         with _option(f"--{key.replace('_', '-')}"):
             case = case if given[key] is None else replace(case, **{key: tables.pattern(given[key])})  # type: ignore[arg-type]
     with _option("--compare"):
@@ -75,23 +74,35 @@ def _as_given(given: Given) -> tuple[Case, dict[str, str]]:
     with _option("--env"):
         variables = dict(map(_variable, given["env"]))
     case = replace(
-        with_secrets(case, given["secrets"]),
-        python=values.python_value(given["python"]) if given["python"] else case.python,
+        case,
         override=given["override"] or case.override,
-        timeout=given["timeout"] or case.timeout,
         gpus=case.gpus if given["gpus"] is None else given["gpus"],
         data=case.data | data,
         env=case.env | variables,
+    )
+    params = pairs("--param", given["param"])
+    for name in params.keys() - case.params.keys():
+        raise BadInput(f"--param: {case.name} has no parameter called {name}.{nearest(name, case.params)}")
+    return case, held | params
+
+
+def with_options(case: Case, given: Given) -> tuple[Case, dict[str, str]]:
+    """Apply the options that a case from a bug report takes too, and return it with the axes that they fix."""
+    with _option("--with"):
+        case = case.needing([requirement(line, Path.cwd()) for line in given["with_"]])
+    with _option("--expect"):
+        case = case if given["expect"] is None else replace(case, expect=tables.pattern(given["expect"]))
+    case = replace(
+        with_secrets(case, given["secrets"]),
+        python=values.python_value(given["python"]) if given["python"] else case.python,
+        timeout=given["timeout"] or case.timeout,
     )
     held = {axis: values.axis_value(axis, given[axis], Path()) for axis in ("cuda", "image") if given[axis]}
     if given["python"] and (given.get("axis") in ("python", "image") or held.get("image", ABSENT) != ABSENT):
         raise BadInput(
             "--python would have no effect, as the axis or the image decides the Python. Leave it out."
         )
-    params = pairs("--param", given["param"])
-    for name in params.keys() - case.params.keys():
-        raise BadInput(f"--param: {case.name} has no parameter called {name}.{nearest(name, case.params)}")
-    return case, held | params
+    return case, held
 
 
 def with_secrets(case: Case, names: Iterable[str]) -> Case:

@@ -39,7 +39,7 @@ OPTION_SECTIONS = {
 }
 """A command's other options come before these sections."""
 COMMAND_SECTIONS = {
-    "Find what broke": "bisect blame",
+    "Find what broke": "bisect blame triage",
     "Keep a project up to date": "upgrade bounds",
     "Test a matrix of versions": "run report diff merge fetch",
     "Look closer at a result": "show shell",
@@ -129,29 +129,42 @@ index = _together(
     ),
     click.option("--torch-index", metavar="URL", help="Use this mirror of the PyTorch index."),
 )
-probing = _together(
-    click.option(
-        "--jobs", "-j", type=click.IntRange(1, 1024), metavar="N", help="Run this many environments at once."
-    ),
-    hosts,
-    index,
-    click.option(
-        "--secret",
-        "secrets",
-        multiple=True,
-        metavar="NAME",
-        help="Pass this variable from your shell, and never store or log it.",
-    ),
-    click.option("--rerun", is_flag=True, help="Run everything again, even if a result is stored."),
-    click.option("--dry-run", is_flag=True, help="Resolve and say what would run, but install nothing."),
-    click.option(
-        "--max-time",
-        callback=duration,
-        metavar="TIME",
-        help="Stop after this long, such as 6h, with what is known.",
-    ),
-    yes,
-    as_json,
+
+
+def probing_with(dry_run: Callable[[Any], Any], yes: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Return the options of a command that runs probes, with its own words for two of them."""
+    return _together(
+        click.option(
+            "--jobs",
+            "-j",
+            type=click.IntRange(1, 1024),
+            metavar="N",
+            help="Run this many environments at once.",
+        ),
+        hosts,
+        index,
+        click.option(
+            "--secret",
+            "secrets",
+            multiple=True,
+            metavar="NAME",
+            help="Pass this variable from your shell, and never store or log it.",
+        ),
+        click.option("--rerun", is_flag=True, help="Run everything again, even if a result is stored."),
+        dry_run,
+        click.option(
+            "--max-time",
+            callback=duration,
+            metavar="TIME",
+            help="Stop after this long, such as 6h, with what is known.",
+        ),
+        yes,
+        as_json,
+    )
+
+
+probing = probing_with(
+    click.option("--dry-run", is_flag=True, help="Resolve and say what would run, but install nothing."), yes
 )
 comparing = _together(
     click.option(

@@ -23,6 +23,7 @@ from orchestrator.cli.commands import (
     schema,
     shell,
     show,
+    triage,
     upgrade,
 )
 from orchestrator.cli.exits import Exit, interrupted, say_error
@@ -48,6 +49,7 @@ def firstbad() -> None:
 for _module in (
     bisect,
     blame,
+    triage,
     upgrade,
     bounds,
     run,

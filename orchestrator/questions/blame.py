@@ -78,7 +78,7 @@ def _explain_failures(
     original = (yield from _run_original(context, bad)) if bad.original else None
     wanted = expected_symptoms(original.observation, case.expect) if original else []
     if original and not wanted:
-        stopped = _did_not_fail(original, "bad environment itself")
+        stopped = did_not_fail(original, "bad environment itself")
         return Investigation(case.name, overall=stopped.noted(*good.notes, *bad.notes))
     first, _ = yield from context.run([Trial(good.cell), Trial(bad.cell)], Phase.ENDS)
     if lost_tests:
@@ -189,7 +189,7 @@ def _why_no_search(
         if original and failing.probe.outcome is not Outcome.ERROR:
             message = Message.COPY_DIFFERS if failing.probe.summary else Message.COPY_PASSES
             return Cause((), Verdict.INCONCLUSIVE, _not_rebuilt(message, bad, failing), bad=original)
-        stopped = _did_not_fail(failing, "bad environment")
+        stopped = did_not_fail(failing, "bad environment")
         swapped = stopped.result is Verdict.NOT_REPRODUCED and expected_symptoms(passing.observation, expect)
         return stopped.noted(Message.SIDES_SWAPPED()) if swapped else stopped
     symptoms, old = expected_symptoms(failing.observation, expect), ends.old_in(failing.observation)
@@ -222,7 +222,7 @@ def _why_no_search(
     )
 
 
-def _did_not_fail(result: TrialResult, end: str) -> Cause:
+def did_not_fail(result: TrialResult, end: str) -> Cause:
     judgement, lock = judge(Symptom(expect=result.cell.case.expect), result.observation), result.probe.lock
     if judgement.mark is Mark.GOOD:
         reason = Message.END_PASSES_ON(end=end, python=lock.python) if lock else Message.END_PASSES(end=end)

@@ -3,9 +3,10 @@
 import json
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from orchestrator.model.failure_identity import literal
+from orchestrator.model.requirement import name_of
 from orchestrator.model.signature import Signature
 from orchestrator.spec.well_known import WELL_KNOWN
 
@@ -16,6 +17,7 @@ _DISTRIBUTIONS = {
     "cv2": "opencv-python",
     "dateutil": "python-dateutil",
     "functorch": "torch",
+    "mpl_toolkits": "matplotlib",
     "skimage": "scikit-image",
     "pkg_resources": "setuptools",
     "bs4": "beautifulsoup4",
@@ -40,19 +42,26 @@ def test_case():
 '''
 
 
-def scaffold(log: str = "", failure: Signature | None = None) -> str:
-    """Return a script whose header is filled in from a log. The script skips until its body is written."""
-    paths = [frame.path for frame in failure.frames] if failure else []
-    modules = [
-        path.partition("/")[0].removesuffix(".py")
-        for path in paths
-        if f"-packages/{path}" in log.replace("\\", "/")
-    ]
-    launcher = _launcher(log)
-    packages = _packages([*modules, *_LAUNCHER_NEEDS.get(launcher, [])])
-    lines = [f"dependencies = {json.dumps([name for name in packages if name in WELL_KNOWN])}"]
+def scaffold(
+    log: str = "",
+    failure: Signature | None = None,
+    *,
+    code: str = "",
+    needs: Sequence[str] = (),
+    unknown: Sequence[str] = (),
+) -> str:
+    """Return a script whose header is filled in from a log. Without `code`, it skips until its body is written.
+
+    `needs` are requirements that it is known to have, and `unknown` are modules of no known package.
+    """
+    modules, launcher = installed_modules(log, failure), _launcher(log)
+    if code and launcher == "pytest" and "def test" not in code:
+        launcher = "python"
+    packages = _packages([*([] if code else modules), *_LAUNCHER_NEEDS.get(launcher, [])])
+    packages = [name for name in packages if name not in map(name_of, needs)]
+    lines = [f"dependencies = {json.dumps([*needs, *(name for name in packages if name in WELL_KNOWN)])}"]
     # A module's name is not its package's: the apex on the default index is an unrelated project.
-    if guessed := [name for name in packages if name not in WELL_KNOWN and name != "apex"]:
+    if guessed := [*unknown, *(name for name in packages if name not in WELL_KNOWN and name != "apex")]:
         lines.append(f"# Add the packages that provide these modules: {', '.join(guessed)}")
     lines += ["", "[tool.firstbad]"]
     if failure:
@@ -69,17 +78,24 @@ def scaffold(log: str = "", failure: Signature | None = None) -> str:
         lines += ["", "[tool.firstbad.build.apex]", 'source = "git+https://github.com/NVIDIA/apex"']
         lines.append('options = ["--cpp_ext", "--cuda_ext"]')
     header = "\n".join(f"# {line}".rstrip() for line in ["/// script", *lines, "///"])
-    return f"{header}\n{_TEST if launcher == 'pytest' else _BODY}"
+    return f"{header}\n{code or (_TEST if launcher == 'pytest' else _BODY)}"
+
+
+def installed_modules(log: str, failure: Signature | None) -> list[str]:
+    """Return the top module of each call on the stack that is in an installed package, outermost first."""
+    paths, log = [frame.path for frame in failure.frames] if failure else [], log.replace("\\", "/")
+    return [path.partition("/")[0].removesuffix(".py") for path in paths if f"-packages/{path}" in log]
+
+
+def package_of(module: str) -> str:
+    """Return the likeliest name of the package that provides a module."""
+    return _DISTRIBUTIONS.get(module, module).lower().replace("_", "-").strip("-")
 
 
 def _packages(modules: Iterable[str]) -> list[str]:
-    names = (
-        _DISTRIBUTIONS.get(module, module) for module in modules if module not in sys.stdlib_module_names
-    )
+    plain = (module for module in modules if module in _DISTRIBUTIONS or re.fullmatch(r"[A-Za-z]\w*", module))
     return list(
-        dict.fromkeys(
-            name.lower().replace("_", "-") for name in names if re.fullmatch(r"[A-Za-z]\w*|[a-z-]+", name)
-        )
+        dict.fromkeys(package_of(module) for module in plain if module not in sys.stdlib_module_names)
     )
 
 
@@ -97,4 +113,6 @@ def _launcher(log: str) -> str:
 def _expect(failure: Signature) -> str:
     """Return the pattern for `expect`. It leaves out the test's name, which will differ in the new case."""
     text = failure.tests[0].partition(": ")[2] if failure.tests else failure.text
+    # A reporter may have cut it short.
+    text = text.removesuffix("…").rstrip()
     return literal(text if len(text) <= 120 else text[:120].rpartition(" ")[0] or text[:120])

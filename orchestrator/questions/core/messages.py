@@ -214,6 +214,22 @@ class Message(Enum):
     )
     ALL_REBUILT = "Every package was rebuilt, so look for edited files, variables or system libraries."
     NO_DIFFERENCE = "The same environment gave different results, so the failure is flaky."
+    # A bug report
+    NO_ERROR_REPORTED = (
+        "The report shows no error, so the script's own failure was taken for the one that it means."
+    )
+    GOOD_BY_DATE = "No version that the report names passes, so the good side is that of {day:%Y-%m-%d}."
+    NOTHING_EARLIER_PASSES = (
+        "The reported error was reproduced, but no earlier versions that were tried pass."
+    )
+    OLDEST_TRIED = "The last to be tried were {versions:and}: {seen:seen}"
+    NEWEST_PASSES = "It is fixed in the newest releases that install together: it passes with {versions:and}."
+    NEWEST_FAILS = (
+        "It is not fixed in the newest releases that install together: it fails with {versions:and}."
+    )
+    NEWEST_UNJUDGED = (
+        "Whether it is fixed could not be told with the newest releases, {versions:and}: {seen:seen}"
+    )
     # Mixing two locks
     SUSPECT_ALONE = "Other packages differ too, but moving {suspect} alone gives the failure."
     SUSPECT_NEEDED = "Other packages differ too. The failure needs {suspect} to move."

@@ -15,7 +15,12 @@ def _ticks(text: str, least: int) -> str:
 
 def plain(text: str) -> str:
     """Keep a test's name, which may hold any characters, from being read as markup."""
-    return re.sub(r"[\\`*\[\]<&]|(?<!\w)_|_(?!\w)|(?<=_)_|_(?=_)", r"\\\g<0>", text)
+    # A backslash does not keep a tracker from making a link, or from notifying someone.
+    parts = re.split(r"((?<!\w)(?:@\w[\w/-]*|#\d+|(?:https?://|www\.)[^\s`]*\w))", text)
+    special = r"[\\`*\[\]<&]|(?<!\w)_|_(?!\w)|(?<=_)_|_(?=_)"
+    return "".join(
+        code(part) if place % 2 else re.sub(special, r"\\\g<0>", part) for place, part in enumerate(parts)
+    )
 
 
 def prose(text: str) -> str:

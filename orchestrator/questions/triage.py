@@ -1,0 +1,205 @@
+"""`triage`: from the versions in a bug report to the two sides of a blame, and whether the newest have the bug."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from orchestrator.catalog.axis import ERA
+from orchestrator.catalog.release import Release
+from orchestrator.model.cell import Cell
+from orchestrator.model.events import Note
+from orchestrator.model.finding import Mark, Verdict
+from orchestrator.model.observation import Symptom
+from orchestrator.model.oracle import expected_symptoms, judge
+from orchestrator.model.outcome import Outcome
+from orchestrator.model.requirement import name_of
+from orchestrator.model.trial import Phase, Planning, Trial, TrialResult
+from orchestrator.model.versions import minor_of, satisfies
+from orchestrator.questions.blame import between_environments, did_not_fail
+from orchestrator.questions.core.context import Context
+from orchestrator.questions.core.investigation import Cause, Investigation
+from orchestrator.questions.core.lab import Lab
+from orchestrator.questions.core.messages import Message
+from orchestrator.questions.core.pipeline import Question
+from orchestrator.questions.sides.rebuild import Reading, Rebuilt, compiles, rebuild
+from orchestrator.questions.sides.side import Side
+from orchestrator.spec.freezes.freeze import Freeze
+from orchestrator.spec.issues.report import Report
+
+AGES = tuple(timedelta(days) for days in (2, 30, 90, 180, 365, 730, 1460))
+"""A good side is sought this long before the versions that failed."""
+
+
+def triage_question(context: Context, base: Cell, report: Report) -> Question[Investigation]:
+    triage = Triage(context, base, report)
+    return Question([triage.bad_side(base).cell], triage.search)
+
+
+@dataclass(frozen=True)
+class Triage:
+    context: Context
+    base: Cell
+    report: Report
+
+    @property
+    def lab(self) -> Lab:
+        return self.context.lab
+
+    @property
+    def may_choose_python(self) -> bool:
+        return not self.base.case.python and self.base.image is None
+
+    def search(self) -> Planning[Investigation]:
+        """Reproduce the error, find a side that passes, blame, and try the newest releases."""
+        bad, failing = yield from self._reproduce()
+        case = failing.cell.case
+        symptoms = expected_symptoms(failing.observation, case.expect)
+        self.context.record(
+            "bad", failing, symptoms[0] if symptoms else Symptom(expect=case.expect), Phase.ENDS
+        )
+        if not symptoms:
+            stopped = replace(did_not_fail(failing, "reported environment"), bad=failing)
+            return Investigation(case.name, overall=stopped.noted(*bad.assumptions(failing.cell)))
+        good = yield from self._good_side(bad, failing, symptoms[0])
+        if isinstance(good, Cause):
+            found = Investigation(case.name, overall=good.noted(*bad.assumptions(failing.cell)))
+        else:
+            found = yield from between_environments(self.context, good, bad)
+        if not case.expect:
+            found = found.noted(Message.NO_ERROR_REPORTED())
+        return found.noted(*(yield from self._try_newest(found, failing, symptoms[0])))
+
+    def bad_side(self, base: Cell) -> Rebuilt:
+        """Pin what the case needs. The other versions hold only for packages that those bring in."""
+        stated = dict(self.report.failed)
+        python = stated.pop("python", None) if self.may_choose_python else None
+        needed = {name: stated[name] for name in _names(base) if name in stated}
+        pins = needed | {name: str(release.version) for name, release in self._releases(needed).items()}
+        others = {name: stated[name] for name in stated.keys() - {*pins, "python"} if "*" not in stated[name]}
+        side = Side("the report", Freeze("a report", pins, python=python, doubtful=others))
+        bad = rebuild(self.context, base, side, side)[1]
+        # With no error to go by, a failure that only today's dependencies bring would pass for the reported one.
+        return bad if base.case.expect else replace(bad, readings=bad.readings[-1:])
+
+    def _reproduce(self) -> Planning[tuple[Rebuilt, TrialResult]]:
+        """Return the first reading of the report that gives its error, or else the first that could be run."""
+        wider = replace(self.base, case=self.base.case.needing(self.report.spare))
+        tried = []
+        for base in (self.base, wider) if self.report.spare else (self.base,):
+            bad = self.bad_side(base)
+            for reading in bad.readings:
+                (result,) = yield from self.context.run([Trial(reading.cell)], Phase.ENDS)
+                tried.append((replace(bad, readings=[reading]), result))
+                is_error = result.probe.outcome is Outcome.ERROR
+                if is_error or expected_symptoms(result.observation, base.case.expect):
+                    return tried[-1]
+        return max(
+            tried, key=lambda found: (found[1].probe.outcome is Outcome.PASS, found[1].probe.outcome.measured)
+        )
+
+    def _good_side(self, bad: Rebuilt, failing: TrialResult, symptom: Symptom) -> Planning[Rebuilt | Cause]:
+        """Return the first candidate that passes, or else why there is none."""
+        seen, last = {self.lab.resolve(failing.cell).key}, None
+        notes: list[Note] = []
+        for reading in self._candidates(bad):
+            plan = self.lab.resolve(reading.cell)
+            if plan.key in seen or not plan.lock or compiles(plan.lock, failing.lock):
+                continue
+            seen.add(plan.key)
+            (last,) = yield from self.context.run([Trial(reading.cell)], Phase.GALLOP)
+            if judge(symptom, last.observation).mark is Mark.GOOD:
+                return Rebuilt([reading], era=reading.cell.as_of)
+            self.context.record("earlier", last, symptom, Phase.GALLOP)
+            notes = [Message.OLDEST_TRIED(versions=_versions(last), seen=(symptom, last.observation))]
+            if last.probe.outcome is Outcome.ERROR:
+                return Cause((), Verdict.INCONCLUSIVE, Message.ERROR(), bad=failing, incomplete=True)
+        reason = Message.NOTHING_EARLIER_PASSES()
+        return Cause((symptom,), Verdict.NO_GOOD_VERSION, reason, bad=failing, notes=tuple(notes))
+
+    def _candidates(self, bad: Rebuilt) -> Iterator[Reading]:
+        """Yield what the report says worked, then its failing versions in their own time, then earlier times."""
+        cell, stated = bad.cell.at("env", "good"), dict(self.report.worked)
+        cell = replace(cell, extra=(), frozen=None)
+        python = stated.pop("python", None)
+        if python and self.may_choose_python and minor_of(python) in map(minor_of, self.lab.pythons()):
+            yield Reading(bad.cell.at("env", "good").at("python", minor_of(python)))
+        names = _names(cell)
+        failed = self._releases(
+            {name: self.report.failed[name] for name in names if name in self.report.failed}
+        )
+        if worked := self._releases({name: stated[name] for name in names if name in stated}):
+            yield Reading(self._pinned(cell, failed | worked, bad.cell.as_of))
+            days = [release.uploaded + ERA for release in worked.values() if release.uploaded]
+            yield Reading(self._pinned(replace(cell, prefer={}), worked, max(days, default=None)))
+        cell, era = replace(cell, prefer={}), bad.era or self.lab.now()
+        yield Reading(self._pinned(cell, failed, era), Message.GOOD_BY_DATE(day=era))
+        firsts = [
+            min(days) + ERA
+            for name in names
+            if (days := [release.uploaded for release in self._usable(name) if release.uploaded])
+        ]
+        for day in (max([era - age, *firsts]) for age in AGES):
+            yield Reading(self._pinned(cell, {}, day), Message.GOOD_BY_DATE(day=day))
+
+    def _try_newest(
+        self, found: Investigation, failing: TrialResult, symptom: Symptom
+    ) -> Planning[list[Note]]:
+        culprits = [traced.culprit.name for cause in found.causes for traced in cause.named]
+        case = failing.cell.case.needing(
+            name for name in culprits if failing.lock.get(name) and name not in _names(failing.cell)
+        )
+        cell = replace(failing.cell.at("env", "newest"), case=case, frozen=None, prefer={})
+        (newest,) = yield from self.context.run([Trial(self._pinned(cell, {}, None))], Phase.FIX)
+        mark = self.context.record("newest", newest, symptom, Phase.FIX)
+        message = {Mark.GOOD: Message.NEWEST_PASSES, Mark.BAD: Message.NEWEST_FAILS}.get(mark)
+        return [
+            (message or Message.NEWEST_UNJUDGED)(
+                versions=_versions(newest), seen=(symptom, newest.observation)
+            )
+        ]
+
+    def _pinned(self, cell: Cell, pins: Mapping[str, Release], day: datetime | None) -> Cell:
+        """Return the cell with these releases and the rest as of a day, on a Python that they have wheels for."""
+        lines = tuple(f"{name}=={release.version}" for name, release in pins.items())
+        cell, releases = replace(cell, extra=lines, as_of=day), list(pins.values())
+        for name in set(_names(cell)).difference(pins):
+            then = [release for release in self._usable(name) if not day or (release.uploaded or day) <= day]
+            releases += sorted(then, key=lambda release: release.version)[-1:]
+        python = cell.values.get("python") or cell.case.python
+        if not (python and self.may_choose_python) or all(
+            self._fits(release, python) for release in releases
+        ):
+            return cell
+        return cell.at("python", self.lab.choose_python(replace(cell.case, python=None), releases))
+
+    def _fits(self, release: Release, python: str) -> bool:
+        has_wheels = any(file.is_wheel for file in release.files)
+        return bool(release.wheels(python, self.lab.platforms)) if has_wheels else release.supports(python)
+
+    def _usable(self, name: str) -> list[Release]:
+        return [
+            release
+            for release in self.lab.releases(name)
+            if not (release.yanked or release.version.is_prerelease)
+        ]
+
+    def _releases(self, stated: Mapping[str, str]) -> dict[str, Release]:
+        """Return the release that each version stands for: that very one, or else the newest of its series."""
+        found = {}
+        for name, version in stated.items():
+            for wanted in (f"{version.removesuffix('.*')}.*", version):
+                releases = self._usable(name) if wanted.endswith("*") else self.lab.releases(name)
+                if fitting := [release for release in releases if satisfies(str(release.version), wanted)]:
+                    found[name] = max(fitting, key=lambda release: release.version)
+        return found
+
+
+def _names(cell: Cell) -> list[str]:
+    return list(filter(None, map(name_of, cell.case.requirements)))
+
+
+def _versions(result: TrialResult) -> Sequence[str]:
+    if not (lock := result.probe.lock):
+        return _names(result.cell)
+    names = (name for name in _names(result.cell) if name in lock.versions)
+    return [*(f"{name} {lock.versions[name]}" for name in names), f"Python {lock.python}"]

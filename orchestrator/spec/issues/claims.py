@@ -1,0 +1,223 @@
+"""Find which versions an issue says fail, and which it says work."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import IntEnum
+from itertools import pairwise
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from orchestrator.model.errors import BadInput
+from orchestrator.model.versions import as_version
+from orchestrator.spec.freezes import parse_freeze
+from orchestrator.spec.issues.passages import PROMPT, Passage
+from orchestrator.spec.issues.script import ALIASES
+
+_LONGEST_LINE = 2000
+_SPELLINGS = {"pytorch": "torch", "transformer": "transformers", "cpython": "python", "python3": "python"}
+_NUMBER = r"\d{1,4}(?:(?:\.\d{1,9}){1,3}(?:\.?(?:a|b|rc|post|dev)\d{1,9})*(?:\.[x*])?|\.[x*])"
+_VERSION = re.compile(
+    rf"(?<![\d./-])(?P<version>{_NUMBER})(?:\+[\w.]+)?"
+    r"(?![\w%]|\.\d| ?(?:[kmg]i?b|[mn]?s|sec\w*|min\w*|hours?|times)\b)",
+    re.IGNORECASE,
+)
+_NAME_BEFORE = re.compile(
+    r"(?<![\w./-])(?P<name>[A-Za-z][\w.-]*?)(?:\[[\w,-]+\])?(?:\.?_*version_*)?"
+    r"(?:[\s:=|@(,'\"-]|\([^()]*\)|\b(?:versions?|ver|release|is|was|v)\b)*+v?$",
+    re.IGNORECASE,
+)
+_LINKS = "a an and as at by for from in is of on or since than the to under until use using was with"
+_LINK_BEFORE = re.compile(
+    rf"(?i)(?:^|[,(>→]|\b(?:{_LINKS.replace(' ', '|')}|version|release|tested|tried|works|fails))[\s:]*v?$"
+)
+_RANGE_BEFORE = re.compile(
+    r"(?i)(?:<=?|(?<!-)>=?|[!~]=|\b(?:before|below|prior to|than|until)) *(?:\w+ )?v?$"
+)
+_NOT = r"(?:\bnot|n['’]?t|\bno longer|\bnever|\bstop(?:s|ped)|\bwithout|\bno)"
+_CUE = re.compile(
+    rf"(?P<works>{_NOT} (?:\w+ ){{0,2}}?(?:error|issue|problem|fail|crash|happen|occur|raise|reproduc|affect)\w*"
+    r"|\b(?:error|issue|problem|bug|crash) (?:goes away|went away|disappear|is gone)\w*"
+    r"|\b(?:work(?:s|ed|ing)|used to work|fine|ok(?:ay)?|good|pass(?:es|ed|ing)|succe(?:ed|ssfully r)\w*"
+    r"|runs? successfully|downgrad\w+|revert\w*|roll\w* back|(?:fix|(?:re)?solv)e[sd] (?:it|th\w+)(?: \w+)?)\b)"
+    rf"|(?P<fails>{_NOT} (?:\w+ )?(?:work|run|pass)\w*"
+    r"|\b(?:fail\w*|br(?:eak|oke)\w*|crash\w*|\w*error\w*|raise[sd]|throws?|regress\w*|bad|bug|since|but not)\b)",
+    re.IGNORECASE,
+)
+_NO_CLAIM = re.compile(
+    rf"(?i)\b(?:will|deprecated|requires|(?:fixed|removed|added) in)\b|Warning:|{_NOT} (?:help|fix|solve)"
+)
+_CLAUSE_END = re.compile(r"(?i); |, and |\b(?=but\b|however\b|whereas\b|while\b)")
+_MOVE = re.compile(r"(?i) *(?:to|-+>|→) *(?:[\w-]+[ =]+)?v?")
+_PIP_INSTALL = re.compile(r"\W*(?:python3? -m |uv )?(?:pip3? install|add) ")
+_PYTHON_FOLDER = re.compile(r"(?i)[/\\]python(3)\.?(\d\d?)[/\\]")
+
+
+class Source(IntEnum):
+    """Where a version was read. A higher one is likelier to be what the reporter had."""
+
+    PATH = 0
+    UNNAMED = 1
+    MENTION = 2
+    STATEMENT = 3
+    LIST = 4
+
+
+@dataclass(frozen=True)
+class Claim:
+    name: str
+    """Empty if the text leaves the package to be understood."""
+    version: str
+    """It may end in `.*`."""
+    works: bool
+    source: Source
+
+    @property
+    def order(self) -> Version:
+        return as_version(self.version.removesuffix(".*")) or Version("0")
+
+
+def listed_claims(passages: Iterable[Passage]) -> Iterator[Claim]:
+    """Yield the versions in lists. Nothing else is taken from them, such as an index or an address."""
+    for label, lines in (part for passage in passages for part in _labelled(passage)):
+        if not _VERSION.search(text := "\n".join(line for line in lines if not PROMPT.match(line))):
+            continue
+        # What the reader refuses is left to be read as prose.
+        with suppress(BadInput):
+            freeze = parse_freeze(re.sub(r"(?m)^\s*(?:-[rce]|--)\S* .*", "", text), Path("/dev/null"))
+            python = {"python": freeze.python} if freeze.python else {}
+            for name, version in (freeze.local | freeze.pins | python).items():
+                yield Claim(name, version, _works(label), Source.LIST)
+
+
+def stated_claims(passages: Iterable[Passage], names: Mapping[str, str]) -> Iterator[Claim]:
+    """Yield the versions in prose and comments. `names` has the package for each word that may stand for one."""
+    aliases = {alias: module.partition(".")[0] for alias, module in ALIASES.items()}
+    names = {"python": "python", **aliases, **_SPELLINGS, **names}
+    for passage in passages:
+        for label, lines in _labelled(passage):
+            # A form has its answer below the question, as a session and `pip show` do.
+            text = re.sub(r"(?m)^Name: (\S+)\nVersion:", r"\1", "\n".join(lines))
+            text = re.sub(r"(?im)(version[^\n]{0,40})\n\s*+(?=['`v]*\d\S*$)", r"\1: ", text)
+            for line in filter(_VERSION.search, text.split("\n")):
+                is_code = PROMPT.match(line) or re.match(r"\s*[\w.]+(?:\(| = |\[.*\] = )", line)
+                line = line.partition("#")[2] if is_code and "__version__" not in line else line
+                line = re.sub(r"\w+://\S+|`|(?<!\.)\*", "", line[:_LONGEST_LINE])
+                for sentence in re.split(r"(?<=[.!?]) +", line):
+                    yield from _in_sentence(sentence, names, _works(label))
+        if folder := _PYTHON_FOLDER.search(passage.text):
+            yield Claim("python", f"{folder[1]}.{folder[2]}", False, Source.PATH)
+
+
+def installed_by(passages: Iterable[Passage]) -> Iterator[tuple[str, str]]:
+    """Yield the name and the extras of what `pip install` lines in fences ask for."""
+    for passage in passages:
+        for line in passage.lines if passage.language is not None else ():
+            if (command := _PIP_INSTALL.match(line)) and not re.search(
+                r" -(?:[rceift]|-\S*(?:url|link))", line
+            ):
+                for word in re.split("[#&;|]", line[command.end() :])[0].split():
+                    if found := re.fullmatch(
+                        r"""["']?([A-Za-z][\w-]*)(\[[\w,-]+\])?(?:[=<>~]\S+|["'])?""", word
+                    ):
+                        yield canonicalize_name(found[1]), found[2] or ""
+
+
+def settle(claims: Sequence[Claim], suspects: Sequence[str]) -> tuple[dict[str, str], dict[str, str]]:
+    """Return the versions that failed and those that worked. `suspects` has the likeliest subject first."""
+    majors = {claim.name: claim.order.major for claim in reversed(claims) if not claim.works}
+    named = []
+    for claim in claims:
+        # A bare number is about the package that has such numbers.
+        near = (name for name in suspects if majors.get(name, -2) - claim.order.major in (0, 1))
+        if name := claim.name or next(near, None) or next(iter(suspects), None):
+            named.append(Claim(name, claim.version, claim.works, claim.source))
+    good = {(claim.name, claim.order) for claim in named if claim.works}
+    failed: dict[str, Claim] = {}
+    for claim in sorted(named, key=lambda claim: -claim.source):
+        # Some list their versions after they have gone back to those that work.
+        is_mended = (claim.name, claim.order) in good and any(
+            other.name == claim.name and not other.works and other.order > claim.order for other in named
+        )
+        if not claim.works and not is_mended:
+            failed.setdefault(claim.name, claim)
+    worked = {
+        claim.name: claim.version
+        for claim in sorted(named, key=lambda claim: claim.order)
+        if claim.works and (claim.name not in failed or claim.order < failed[claim.name].order)
+    }
+    return {name: claim.version for name, claim in sorted(failed.items())}, dict(sorted(worked.items()))
+
+
+def _labelled(passage: Passage) -> Iterator[tuple[str, list[str]]]:
+    """Split a passage at lines such as "It works with:", and yield each part with the line that is over it."""
+    label = passage.lead if _is_label(passage.lead) else passage.heading
+    lines: list[str] = []
+    for line in passage.lines:
+        if _is_label(line):
+            yield label, lines
+            label, lines = line, []
+        lines.append(line)
+    yield label, lines
+
+
+def _is_label(line: str) -> bool:
+    is_title = re.search(r":\W*$|^\s*(?:#|\*\*)", line) or len(line.split()) <= 3
+    return bool(is_title and not _VERSION.search(line) and (_CUE.search(line) or line.endswith(":")))
+
+
+def _works(label: str) -> bool:
+    cues = [cue.lastgroup for cue in _CUE.finditer(label)]
+    return cues[-1:] == ["works"] and not re.search(r"(?i)working example|working dir", label)
+
+
+def _in_sentence(sentence: str, names: Mapping[str, str], by_label: bool) -> Iterator[Claim]:
+    subject = ""
+    for clause in _CLAUSE_END.split(sentence) if _VERSION.search(sentence) else ():
+        if _NO_CLAIM.search(clause):
+            continue
+        cues, versions, read = list(_CUE.finditer(clause)), list(_VERSION.finditer(clause)), 0
+        moves = _moves(clause, versions)
+        for found in versions:
+            before = clause[max(read, found.start() - 80) : found.start()]
+            words = map(canonicalize_name, re.findall(r"[A-Za-z][\w-]*", clause[read : found.start()]))
+            subject = next((names[word] for word in reversed(list(words)) if word in names), subject)
+            beside, read = _NAME_BEFORE.search(before), found.end()
+            name = names.get(canonicalize_name(beside["name"])) if beside else None
+            is_judged = bool(cues) or found.start() in moves
+            is_implied = (is_judged or re.search(r"(?i)version\W*$|version.*: $", before)) and (
+                _LINK_BEFORE.search(before) or (before.endswith(": ") and "version" in before.lower())
+            )
+            is_others = beside and not subject and re.search(r"(?i)^\W*[\w.-]+ version", before) and not cues
+            if _RANGE_BEFORE.search(before) or not (name or (is_implied and not is_others)):
+                continue
+            subject = name or subject
+            source = Source.UNNAMED if not subject else Source.STATEMENT if is_judged else Source.MENTION
+            works = moves.get(found.start(), _cue_of(found, versions[0], cues) if cues else by_label)
+            version = re.sub(r"\.[xX]$", ".*", found["version"])
+            if subject != "python" or re.fullmatch(r"3\.\d\d?(?:\.\d+)?", version):
+                yield Claim(subject, version, works, source)
+
+
+def _moves(clause: str, versions: Sequence[re.Match[str]]) -> dict[int, bool]:
+    """Return whether each version works, by its place, for pairs like "from 1.2 to 1.3": the older one does."""
+    moves: dict[int, bool] = {}
+    for first, second in pairwise(versions):
+        is_move = re.search(r"(?i)grad|updat|bump|mov|switch|went|going|->|→", clause)
+        if is_move and _MOVE.fullmatch(clause, first.end(), second.start()):
+            older, newer = sorted(
+                (first, second), key=lambda found: [*map(int, re.findall(r"\d+", found[0]))]
+            )
+            moves |= {older.start(): True, newer.start(): False}
+    return moves
+
+
+def _cue_of(version: re.Match[str], first: re.Match[str], cues: Sequence[re.Match[str]]) -> bool:
+    """Return whether a version works, by the word before it; or after it, in a clause that leads with a version."""
+    earlier = [cue for cue in cues if cue.start() < version.start()]
+    later = cues[len(earlier) :]
+    cue = later[0] if later and first.start() < cues[0].start() else earlier[-1]
+    return cue.lastgroup == "works"

@@ -1,0 +1,69 @@
+"""`firstbad triage`, from the text of an issue to the answer."""
+
+import io
+import sys
+
+import pytest
+from markdown_it import MarkdownIt
+
+from orchestrator.report.text import markup
+from orchestrator.spec.issues.report import MAX_BYTES
+
+ISSUE = "lib 1.6 raises `ValueError: the bug`.\n\n```python\nimport lib\nlib.work()\n```\n"
+
+
+@pytest.mark.slow
+def test_a_report_with_no_good_version_is_answered_from_an_earlier_time(firstbad, index, lib):
+    index.add("lib", "1.8", "def work(): pass\n", uploaded="2021-01-01")
+    firstbad.write("issue.md", f"{ISSUE}It worked with lib 1.5.")
+    done = firstbad.json("triage issue.md --yes")
+    assert [(culprit["name"], culprit["first_bad"]) for culprit in done["culprits"]] == [("lib", "1.5")]
+    assert "good_by_date" in done["note_codes"]
+    assert "lib 1.8" in done.note("newest_passes")
+    assert (done["report"]["failed"], done["report"]["worked"]) == ({"lib": "1.6"}, {"lib": "1.5"})
+
+
+def test_another_error_than_the_reported_one_is_not_searched_for(firstbad, lib):
+    firstbad.write("issue.md", ISSUE.replace("the bug", "another bug") + "lib 1.0 works.")
+    done = firstbad.json("triage issue.md --yes", code=3)
+    assert (done["result"], done["culprits"]) == ("inconclusive", [])
+    assert {probe["cell"]["env"] for probe in done["probes"]} == {"bad"}
+    assert any("pip freeze" in question for question in done["questions"])
+
+
+def test_nothing_runs_until_the_user_has_seen_it_and_agreed(firstbad, index, monkeypatch):
+    firstbad.write("issue.md", ISSUE)
+    assert firstbad.json("triage issue.md --dry-run")["report"]["code"] == "import lib\nlib.work()\n"
+    refused = firstbad("triage issue.md", code=2).err
+    assert "| lib.work()" in refused
+    assert "--yes" in refused
+    monkeypatch.setattr(sys, "stdin", type("Terminal", (io.StringIO,), {"isatty": lambda _: True})("\n"))
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert "Nothing was run" in firstbad("triage issue.md", code=130).err
+    assert [path.name for path in firstbad.folder.iterdir()] == ["issue.md"]
+
+
+def test_an_incomplete_report_becomes_a_case_and_questions(firstbad):
+    firstbad.write("issue.md", "numpy 2.0.1 gives\n\nValueError: <img src=x> [a](b) @all `` **c**\n")
+    mine = firstbad.write("case-issue.py", "mine")
+    reply = firstbad("triage issue.md --markdown", code=2).out
+    page = MarkdownIt().render(reply)
+    assert "no code to run" in page
+    assert "<code>ValueError: &lt;img src=x&gt; [a](b) @all `` **c**</code>" in page
+    done = firstbad.json("triage issue.md", code=2)
+    assert (done["report"]["missing"], done["case_file"]) == (["code"], "case-issue-2.py")
+    assert '["numpy==2.0.1"]' in (firstbad.folder / "case-issue-2.py").read_text()
+    assert mine.read_text() == "mine"
+
+
+def test_an_error_in_a_headline_makes_no_link_and_notifies_nobody():
+    page = MarkdownIt().renderInline(markup.plain("ask @some_one, see #12 or `https://a.example/b_c`: x@y"))
+    assert (
+        page
+        == "ask <code>@some_one</code>, see <code>#12</code> or `<code>https://a.example/b_c</code>`: x@y"
+    )
+
+
+def test_a_huge_report_is_refused(firstbad):
+    firstbad.write("issue.md", "a" * (MAX_BYTES + 1))
+    assert "over the limit of 500,000 bytes" in firstbad("triage issue.md", code=2).err
