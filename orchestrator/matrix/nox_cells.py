@@ -13,6 +13,7 @@ from orchestrator.runner.recipes import command_of, requirement_lines, variables
 from orchestrator.runner.runner import open_runner
 from orchestrator.runner.settings import Settings
 from orchestrator.spec.matrix import read_matrix
+from orchestrator.spec.notebook import SUFFIX, read_notebook
 from orchestrator.system import folders
 
 
@@ -67,7 +68,9 @@ def _quiet() -> Iterator[None]:
 def _for_nox(cell: Cell, several_cases: bool) -> NoxCell:
     case, build = cell.case, cell.cuda
     words = [f"{axis}-{value}" for axis, value in cell.values.items()]
-    script = ("python", str(case.root / case.script)) if case.script else ()
+    script: tuple[str, ...] = ("python", str(case.root / case.script)) if case.script else ()
+    if case.script and case.script.endswith(SUFFIX):
+        script = ("python", "-c", read_notebook(case.root / case.script).script)
     return NoxCell(
         id="-".join([case.name, *words] if several_cases or not words else words),
         case=case.name,

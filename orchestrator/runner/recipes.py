@@ -20,6 +20,7 @@ from orchestrator.model.requirement import SNAPSHOT, merged, name_of, split_extr
 from orchestrator.model.versions import as_version
 from orchestrator.runner.origins import Origins
 from orchestrator.spec import files
+from orchestrator.spec.notebook import script_name
 from orchestrator.spec.uv_settings import UvSettings, read_uv_settings
 from orchestrator.system.snapshots import Snapshots
 from orchestrator.system.watch import Watch
@@ -52,7 +53,7 @@ class Recipes:
         return Launch(
             case=case.name,
             snapshot=snapshot,
-            script=case.script,
+            script=case.script and script_name(case.script),
             command=command,
             launcher=case.launcher,
             nproc=case.nproc,

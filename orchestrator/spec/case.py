@@ -20,6 +20,7 @@ from orchestrator.model.requirement import name_of
 from orchestrator.model.secrets import Secrets
 from orchestrator.spec import tables, values
 from orchestrator.spec.header import read_header
+from orchestrator.spec.notebook import SUFFIX, is_notebook, read_notebook
 from orchestrator.spec.requirements import package_name, requirement
 from orchestrator.spec.tables import Name, Pattern, Seconds, SpecTable, Text, Texts, at, one_or_more
 from orchestrator.spec.text import exists, read_script, user_path
@@ -127,9 +128,14 @@ def find_case(name: str | Path, base: Path | None = None) -> Case:
 
 def read_case(path: Path) -> Case:
     where = str(path)
-    if path.suffix in (".sh", ".ipynb", ".toml"):
+    if path.suffix in (".sh", ".toml"):
         raise BadInput(f"{where} is not a Python script. To run anything else, put its command after `--`.")
-    header = _checked_header(read_header(read_script(path), where), where)
+    notebook = read_notebook(path) if path.suffix == SUFFIX else None
+    text = notebook.script if notebook else read_script(path)
+    if is_notebook(text):
+        # Python would take it for a dictionary, and pass.
+        raise BadInput(f"{where} is a notebook. Give it a name that ends in {SUFFIX}.")
+    header = _checked_header(read_header(text, where), where)
     root = path.resolve().parent
     with at(where, "dependencies"):
         requirements = tuple(requirement(line, root) for line in header.dependencies)
@@ -141,6 +147,8 @@ def read_case(path: Path) -> Case:
     name = Path(script).stem if path.parent == Path("/dev") else path.stem
     case = Case(name, root, script, requirements=requirements, requires_python=pythons)
     table = header.tool.firstbad
+    if notebook:
+        return notebook.completing(declared(case, table, where))
     if "launcher" not in table.model_fields_set and (runner := runner_needed(path.resolve())):
         table = table.model_copy(update={"launcher": runner})
         if runner == "pytest" and runner not in map(name_of, requirements):

@@ -17,6 +17,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.plain import digest
 from orchestrator.model.size import GB, KB, MB, show_size
 from orchestrator.spec import named_files
+from orchestrator.spec.notebook import SUFFIX, python_source, script_name
 from orchestrator.spec.pyproject import FILE, Project
 from orchestrator.system import folders, process
 from orchestrator.system.stand_in_repository import TAGS, nearest_tags
@@ -95,6 +96,7 @@ def case_files(case: Case, without: Collection[Path], subjects: Iterable[str] = 
     else:
         code = [path for path in names.inputs(root) if path.suffix == ".py" and path.is_file()]
         top, paths = _surroundings(root, without)
+    code = [file for file in code if file.suffix == ".py" or file == root / (case.script or "")]
     paths |= _inputs(code, names, root, paths, without)
     for pattern in case.files:
         if Path(pattern).is_absolute() or ".." in Path(pattern).parts:
@@ -107,6 +109,10 @@ def case_files(case: Case, without: Collection[Path], subjects: Iterable[str] = 
     for checkout in checkouts(case, subjects):
         paths = {path: status for path, status in paths.items() if not f"{path}/".startswith(f"{checkout}/")}
     copy = _laid_out(paths, root, top)
+    if case.script and (name := script_name(case.script)) != case.script:
+        # Saving a notebook changes its outputs, which must not outdate the stored runs.
+        copy.contents.pop(str(Path(copy.folder, case.script)), None)
+        copy.contents[str(Path(copy.folder, name))] = python_source(root / case.script).decode()
     if not case.script and (repository := _repository_of(root)) and _asks_git(case, copy.contents):
         copy.contents[TAGS] = nearest_tags(repository)
     return replace(copy, links=copy.links | case.data)
@@ -321,7 +327,7 @@ def _inputs(
 ) -> Listing:
     """Return the data that a command and its code name, whether or not git ignores it."""
     given, places = set(names.inputs(root)), {root}
-    for file in (file for file in code if file.suffix == ".py"):
+    for file in code:
         names |= named_files.in_code(file)
         places.add(file.parent)
     # A script that is in no project may still have its data one folder up.
@@ -506,11 +512,15 @@ def _wanted(names: Iterable[str], folder: Path, without: Collection[Path]) -> Li
 def _with_imports(scripts: Iterable[Path], root: Path, without: Collection[Path]) -> Iterator[Path]:
     """Yield scripts and the local modules that they import. A package is included with all its files."""
     seen: set[str] = set()
-    waiting = list(scripts)
+    waiting = list(scripts := list(scripts))
     while waiting:
         path = waiting.pop()
         yield path
-        for name in imports_of(path) - seen if path.suffix == ".py" else ():
+        for name in (
+            imports_of(path) - seen
+            if path.suffix == ".py" or (path.suffix == SUFFIX and path in scripts)
+            else ()
+        ):
             seen.add(name)
             waiting += [*root.glob(f"{name}.py"), *root.glob(f"{name}.so"), *root.glob(f"{name}.*.so")]
             if (root / name).is_dir() and root / name not in without:
@@ -521,7 +531,7 @@ def _with_imports(scripts: Iterable[Path], root: Path, without: Collection[Path]
 def imports_of(path: Path) -> set[str]:
     """Return the top-level modules that a file imports anywhere."""
     try:
-        source = path.read_bytes()
+        source = python_source(path)
     except OSError:
         return set()
     named = re.findall(r"""(?:import_module|__import__)\(\s*["'](\w+)""", source.decode(errors="replace"))

@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from orchestrator.spec.notebook import python_source
 from orchestrator.system.syntax import syntax_tree
 
 _WRITES = re.compile(
@@ -59,7 +60,7 @@ def in_command(words: Sequence[str]) -> Names:
 def in_code(file: Path) -> Names:
     """Return the paths that a Python file spells out, or puts together from texts, constants and `__file__`."""
     with suppress(OSError, RecursionError):
-        if tree := syntax_tree(file.read_bytes()):
+        if tree := syntax_tree(python_source(file)):
             return _Reader(file.name).names_in(tree)
     return Names()
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,6 +25,13 @@ INDEX_OPTION = re.compile(
 )
 FENCE = re.compile(r"\s*(?:`{3,}|~{3,})[ \w.+-]*")
 
+PIP = re.compile(r"(?:\S*python[\d.]* -m |\{sys\.executable\} -m |uv )?(?:\S*/)?pip[\d.]*(?: +-\S+)* +")
+
+_VALUED_OPTION = re.compile(
+    r"-[a-zA-Z]*[rcifCtp]|--(?:requirement|constraint|(?:extra-)?index(?:-url|-strategy)?|find-links|trusted-host|target"
+    r"|prefix|root(?:-user-action)?|(?:no|only)-binary|upgrade-strategy|progress-bar|config-settings?|(?:default-)?timeout"
+    r"|retries|cache-dir|proxy|python(?:-version)?|platform|use-\w+|(?:global|install)-option|torch-backend|log|src)"
+)
 _ALIASES = {"pytorch": "torch"}
 _EXTRAS = r"\[[\w.,\s-]*\]"
 _NAMED_ADDRESS = re.compile(rf"{NAME}\s*+(?P<extras>{_EXTRAS})?\s*@\s*(?P<address>.+)")
@@ -127,6 +135,18 @@ def read_requirements(path: Path) -> Requirements:
         options=options,
         hashes=hashes_in("\n".join(seen.values())),
     )
+
+
+def install_arguments(command: str) -> list[str] | None:
+    """Return what follows `pip install`, each option joined to its value, or None for any other command."""
+    if not (found := re.match(rf"{PIP.pattern}install +(.*)", command)):
+        return None
+    try:
+        # Unquoted, `numpy>=2` is a redirection to a shell, but nobody means that.
+        words = iter(shlex.split(re.split(r"\s(?:#|\d?>(?!=)|[&|])|;\s(?!\w+_\w+ *[<>=!])", found[1])[0]))
+    except ValueError:
+        return None
+    return [f"{word} {next(words, '')}" if _VALUED_OPTION.fullmatch(word) else word for word in words]
 
 
 def hashes_in(text: str) -> dict[str, frozenset[str]]:

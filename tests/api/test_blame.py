@@ -1,5 +1,6 @@
 """From two environments to the culprit, with tiny real wheels."""
 
+import json
 import os
 import subprocess
 import sys
@@ -252,8 +253,11 @@ def test_a_partial_report_is_filled_in_and_says_what_it_could_not_rebuild(firstb
     assert all(fact in notes for fact in ("2021-06-02", "4.0.0", "3.5.2"))
 
 
-def test_typed_pins_are_a_side_and_today_gets_their_packages(firstbad, pair, index):
-    done = firstbad.json("blame repro.py --good lib==1 --good other<2")
+@pytest.mark.slow
+def test_a_notebook_is_blamed_from_typed_pins_whose_packages_today_gets_too(firstbad, pair, index):
+    cells = [{"cell_type": "code", "source": code} for code in ("!pip install -q lib", "%time import repro")]
+    firstbad.write("report.ipynb", json.dumps({"cells": cells}))
+    done = firstbad.json("blame report.ipynb --good lib==1 --good other<2")
     assert culprits(done) == [("lib", "1", "2", "2")]
     assert {"other-1-py3-none-any.whl", "other-2-py3-none-any.whl"} <= set(index.downloads)
 

@@ -34,9 +34,11 @@ class Rank(IntEnum):
     """Rank the sources of a version. If two disagree, the higher one is closer to what really ran."""
 
     GUESSED = 0
-    CONDA = 1
-    PIP = 2
-    IMPORTED = 3
+    STATED = 1
+    LOGGED = 2
+    CONDA = 3
+    PIP = 4
+    IMPORTED = 5
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from email.message import Message
 from email.parser import HeaderParser
 from pathlib import Path
+from site import getuserbase
 from typing import Any
 
 from orchestrator.model.errors import BadInput
@@ -36,8 +37,9 @@ def read_folder(folder: Path, draft: Draft) -> None:
         hint = next((f" Did you mean {path}?" for path in inside if path.exists()), "")
         raise BadInput(f"{folder} is not a venv or a conda environment: no pyvenv.cfg or conda-meta.{hint}")
     draft.claims_complete = True
+    outer: list[Path] = []
     if (folder / "pyvenv.cfg").is_file():
-        _read_venv(folder, draft)
+        outer = _read_venv(folder, draft)
     else:
         _read_conda(folder, draft)
     # Left unresolved: a venv's interpreter is a link, and its target knows nothing of the venv.
@@ -53,15 +55,41 @@ def read_folder(folder: Path, draft: Draft) -> None:
         _read_torch_build(site, draft)
     for entry in found.values():
         draft.add(entry)
+    for site in outer:
+        if "torch" not in found:
+            _read_torch_build(site, draft)
+        # Many of a distribution's own, such as python-apt, are on no index or cannot be built from it.
+        is_distributions = site.parent.name == "python3" or site.parents[2] == Path("/usr")
+        for entry in (entry for entry in _installed(site, draft) if entry.name not in found):
+            found[entry.name] = entry
+            if is_distributions:
+                draft.add_doubtful(entry, f"{entry.name} {entry.version} of the operating system")
+            else:
+                draft.add(entry)
 
 
-def _read_venv(folder: Path, draft: Draft) -> None:
+def _read_venv(folder: Path, draft: Draft) -> list[Path]:
+    """Read its settings, and return the folders outside it that it imports from, in Python's order."""
     draft.formats.append("venv")
     settings = dict(re.findall(r"(?m)^([\w-]+) *= *(.*?) *$", _text(folder / "pyvenv.cfg")))
     draft.add_python(settings.get("version_info") or settings.get("version", ""), Rank.IMPORTED)
-    if settings.get("include-system-site-packages", "").lower() == "true":
+    if settings.get("include-system-site-packages", "").lower() != "true":
+        return []
+    home = Path(settings.get("home", ""))
+    if not (home.is_absolute() and home.is_dir() and draft.pythons):
         draft.has_gaps = True
-        draft.note_unused("the system's site-packages, which this venv can also import")
+        draft.note_unused(f"the packages of the Python in {home}, which is not here")
+        return []
+    base, own = home.resolve().parent, f"lib*/python{minor_of(draft.pythons[0][1])}/*-packages"
+    places = [
+        (Path(getuserbase()), own),
+        (base / "local", own),
+        (base, "lib/python3/dist-packages"),
+        (base, own),
+    ]
+    return list(
+        dict.fromkeys(site.resolve() for top, pattern in places for site in sorted(top.glob(pattern)))
+    )
 
 
 def _read_conda(folder: Path, draft: Draft) -> None:

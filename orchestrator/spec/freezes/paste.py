@@ -1,13 +1,14 @@
-"""Read pasted text, which may be quoted, fenced, on one line or mixed with prose.
+"""Read pasted text, which may be quoted, fenced, stamped by a CI, on one line or mixed with prose.
 
-It may hold the tables of `pip list` and `conda list`, or the report of collect_env, `transformers env` and the like.
+A line is a requirement, a step of an installer, or a row: a name and a version. Prose can look like any of them,
+so a name is installed only if its form or its surroundings show that it is a package.
 """
 
 import json
 import re
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from packaging.utils import canonicalize_name
@@ -16,20 +17,40 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.requirement import name_of
 from orchestrator.model.versions import cuda_build
 from orchestrator.spec.freezes.conda import CONDA_NAME, add_package, read_exported, take_environment_files
-from orchestrator.spec.freezes.draft import Draft, PackageEntry, Rank, editable, release
+from orchestrator.spec.freezes.draft import (
+    Draft,
+    PackageEntry,
+    Rank,
+    editable,
+    from_address,
+    release,
+    unavailable,
+)
 from orchestrator.spec.freezes.locks import read_lock
-from orchestrator.spec.freezes.pip_lines import looks_frozen, name_editables, read_doubtful, read_requirement
-from orchestrator.spec.requirements import INDEX_OPTION, NAME, hashes_in, logical_lines
+from orchestrator.spec.freezes.pip_lines import (
+    looks_frozen,
+    name_editables,
+    read_command,
+    read_doubtful,
+    read_requirement,
+)
+from orchestrator.spec.requirements import INDEX_OPTION, NAME, hashes_in, logical_lines, package_name
+from orchestrator.spec.scaffold import package_of
 from orchestrator.spec.well_known import WELL_KNOWN
 
-_INVISIBLE = re.compile(r"\x1b\[[\d;]*[A-Za-z]|[\ufeff\u200b-\u200f\u2060]")
-_QUOTE = re.compile(r"^ {0,3}(?:> ?)+", re.MULTILINE)
+_INVISIBLE = re.compile(r"\x1b\[[\d;?]*[A-Za-z]|(?:\^\[|[␛\ufffd])?\[[\d;]+m|[\ufeff\u200b-\u200f\u2060]")
+_STAMP = r"\[?(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d[\d.,]*(?:Z|[+-][\d:]+)?\]?"
+# A timestamp with any job, step, stream or level; a quote; and the marks of BuildKit, git and Compose.
+_MARGIN = re.compile(
+    rf"(?m)^(?:(?:[^\t\n]*\t){{0,2}}{_STAMP}(?: \d\d[OE]\b|[ |-]+\[?INFO\]?:?(?: -)?)? ?"
+    r"| {0,3}> ?|#\d+ \d+\.\d+ |remote: |[\w.-]+ +\| (?! *[`v]*\d++(?![:-])| *[Vv]ersion))+"
+)
 _FENCE = re.compile(r"(?:```+|^ *~~~+(?=\w*$))(?:[\w+-]+(?!\S))?", re.MULTILINE)
 _NOISE = re.compile(
-    r"[-=─_*|:+ ]+|</?(?:details|summary|pre|code)>.*|@EXPLICIT|\[notice\] .*"
-    r"|List of packages in environment.*|Using Python \S+ environment at.*"
+    r"[-=\u2500-\u257f_*|:+ ]+|</?(?:details|summary|pre|code)>.*|@EXPLICIT|\[notice\] .*|INSTALLED VERSIONS"
+    r"|List of packages in environment.*"
 )
-_ELLIPSIS = re.compile(r"[-\[(< ]*(?:\.\.\.+|…|snip|truncated)[\])> ]*")
+_ELLIPSIS = re.compile(r"[-\[(< ]*(?:\.\.\.+|…|snip|truncated)[\])> ]*|@@ .*")
 _ONE_OF_MANY = rf"{NAME} @ \S+|-e \S+|[\w.+-]+(?:\[\S+\])?={{1,3}}\d[^\s,;]*"
 _FLATTENED = re.compile(
     rf"(?P<prose>.*?: +(?:\w+-(?:64|arm64|aarch64) +)?)?(?P<pins>(?:(?:{_ONE_OF_MANY})(?:[,;]? +|$)){{2,}})"
@@ -44,47 +65,62 @@ _UNMISTAKABLE = re.compile(
 _COMPARED = re.compile(rf"{_NAMED} *(?:\(? *[<>]|\(? *[=!~]=|@).*|-.*|(?:git\+|https?:|file:|\.).*|\S+\.whl")
 _BROKEN_PIN = re.compile(r"[\w.\[\]-]+ *(?:[=<>~]=|@ )")
 
+_VERSION = r"v?(?P<version>\d[\w.+!-]*?)\.?(?![^\s,;)\]])"
+_ROW = re.compile(
+    r"(?P<bullet>[-*•+] +|\d+\. +)?(?P<name>[A-Za-z0-9](?:[A-Za-z0-9._-]*?[A-Za-z0-9])??)(?:\[[^]]*\])?"
+    r"(?P<label>[ .]_*[Vv]ersion_*|[_-](?i:version)(?=:))?"
+    rf"(?P<gap>\s+(?:\(!\) +)?|\s*:\s*| +[-(] ?|(?(label) *= *|(?!))){_VERSION}\)?,?(?:\s+(?P<rest>.*))?"
+)
+# The lines of pip; of uv or a diff; of Poetry, PDM or `uv lock`; and the branch of a tree.
+_STEPS = (
+    rf"Requirement already (?:satisfied|up-to-date): (?P<name>{NAME})\S* in .*-packages .*\({_VERSION}\)",
+    rf"(?P<verb>[-+~]) ?(?P<name>{NAME})=={_VERSION}(?: \(from (?P<url>\S+)\))?",
+    rf"(?:\W )?(?P<verb>Install|Add|Updat|Downgrad|Remov)(?:e|ed|ing)? (?P<name>{NAME}) \(?(?:[^>]+ -> )?"
+    rf"{_VERSION}(?: (?P<url>\S+)\)|\)?(?: successful|: .*)?)",
+    rf"[│| ]*(?:[├└]─+|[+`|]?-+(?=.*\[required)) (?P<name>{NAME})\S* (?:(?=v\d+\.)|\[required: .*installed: )"
+    rf"{_VERSION}(?:\]| \(.*)?",
+)
+_SUCCEEDED = re.compile(rf"Successfully (un)?installed((?: +{NAME}-\d[\w.+!]*(?<!\.))+)")
+_BUILDS_OWN = re.compile(r"(?m)^ *(?:Obtaining |Processing (?!.*\.whl)[./]|Collecting (?:\S+ @ )?git\+)")
+# Without one of these, "- demo==1.0" is a bullet and "Added support v2.0" is prose.
+_LISTS_CHANGES = re.compile(
+    rf"(?m)Package operations: |(?:Resolved|nstalled) \d+ packages? in |Synchronizing working set|^ *\+ ?{NAME}==\d"
+)
+_PYTHON = re.compile(r"(?:^Using C?Python |^platform \w+ -- Python |satisfied: \S+ in \S*/python)(3\.[\d.]+)")
+
 # "GCC version" and "CMake version" have the same shape, so packages are known by name.
 _PACKAGES = (
     "accelerate|bitsandbytes|datasets|deepspeed|diffusers|flax|fsspec|huggingface[_-]hub|jaxlib|jax|numpy"
     "|pandas|peft|pyarrow|pytorch|safetensors|tensorflow|tokenizers|torch|transformers|trl|vllm|xformers"
 )
-_SEPARATOR = r"[*`]*(?: *\([^()]{0,40}\))?(?: *:| \.{2,})"
 _FACT = re.compile(
     rf"(?<![\w`*])[*`]*(?:(?P<name>python|{_PACKAGES})[*`]* version"
-    rf"|(?P<other>cuda used to build pytorch|torch cuda version|deepspeed info|torch install path))"
-    rf"(?P<separator>{_SEPARATOR})[*`]*",
+    r"|(?P<other>cuda used to build pytorch|torch cuda version|deepspeed info|torch install path))"
+    r"(?P<separator>[*`]*(?: *\([^()]{0,40}\))?(?: *:| \.{2,}))[*`]* *|\[(?P<tool>pip3?|conda)\] ",
     re.IGNORECASE,
 )
-_LISTED = re.compile(r"\[(?P<tool>pip3?|conda)\] ")
-_BULLET = re.compile(r"(?:\S+ +\| )? *(?:[-*•] +)?")
-_VERSION = re.compile(
-    r"`?v?(?P<version>\d+\.\d[\w.+!-]*?)\.?`?(?![^\s,;])(?![ ,]*(?:and |or |-> |/ )?\d+\.\d)"
-)
-_PLACEHOLDER = re.compile(r"$|not installed|not found|could not collect|no relevant|none|n/a|<fill in>", re.I)
+_ONLY_VERSION = re.compile(r"`?v?(\d+\.\d[\w.+!-]*?)\.?`?(?![^\s,;])(?![ ,]*(?:and |or |-> |/ )?\d+\.\d)")
+_NAMES_RELEASE = re.compile(r"(?i)version[*`]* *: *v?\d|: *v?\d+\.\d\S*$|\w==\d")
+# A remark that says so may be about the other side.
+_JUDGES = re.compile(r"(?i)\b(?:work|fail|pass|br[eo]a?k|fix|fine|ok|good|bad|before|previous|also)")
 _MACHINE_FACT = re.compile(
     r"(?:gcc|clang|cmake|libc|cuda runtime|cuda|nvidia driver|cudnn|hip runtime|miopen runtime|rocm|cann)"
     r" version|bogomips|cpu.* mhz|rocm used to build",
     re.IGNORECASE,
 )
-_FILLER = re.compile(
-    r"[^:]{1,60}:(?: .*)?|.* \.+ .*|/\S+\.so[.\d]*|\[\W*(?:WARNING|\d{4}-\d\d-\d\d).*|Not found"
-    r"|Collecting environment information.*|Copy-and-paste the text below.*|DeepSpeed C\+\+/CUDA.*"
-    r"|JIT compiled ops requires.*|runtime if needed.*|meet the required dependencies.*"
-)
 
-_PIP_COLUMNS = r"Build|Editable project location|Location|Installer|Latest|Type"
-_PIP_HEADER = rf"\bPackage[ \t]+Version(?:[ \t]+(?:{_PIP_COLUMNS}))*"
+_PIP_HEADER = (
+    r"\bPackage[ \t]+Version(?:[ \t]+(?:Build|Editable project location|Location|Installer|Latest|Type))*"
+)
 _CONDA_HEADER = r"\bName[ \t]+Version[ \t]+Build(?:[ \t]+Channel)?"
 _PATH = r"(?:/|[A-Za-z]:\\)"
-_PIP_ROW = re.compile(rf"(?P<name>{NAME})(?P<gap>\s+)(?P<version>v?\d[\w.+!-]*)(?P<rest>\s.*)?")
 _CONDA_ROW = re.compile(
     rf"(?P<name>{CONDA_NAME})\s+(?P<version>\d\S*|custom)\s+(?P<build>[\w.+<>]+)(?:\s+(?P<channel>\S+))?"
 )
 _CONDA_BUILD = re.compile(r"\S*(?:py\d|pyh|h[0-9a-f]{7}|_\d)\S*|<pip>")
-NOT_PACKAGES = re.compile(
-    r"cuda|cudnn|nccl|rocm|driver|gcc|glibc|version|os|linux|kernel|ubuntu|debian|centos|fedora|rhel|macos|windows",
-    re.IGNORECASE,
+_NOT_PACKAGES = re.compile(
+    r"(?i)cuda|cudnn|nccl|rocm|driver|gcc|glibc|version|os(?:-release)?|linux|kernel|ubuntu|debian|centos|fedora|rhel"
+    r"|macos|windows"
 )
 _JSON_START = re.compile(
     r'(?<!\S)(?:\[\s*\{\s*"(?:name|version|base_url|editable_\w+)"|\{\s*"(?:log_history|packages)")'
@@ -94,16 +130,15 @@ _JSON_START = re.compile(
 def read_paste(text: str, draft: Draft, *, names_count: bool = True) -> None:
     """Read every description in the text. Unless `names_count` is true, all of it may be prose."""
     text = re.sub(r"\r\n?", "\n", _INVISIBLE.sub("", text))
-    text = _QUOTE.sub("", re.sub("[\xa0\u2007\u2009\u202f\u3000]", " ", text))
+    text = _MARGIN.sub("", re.sub("[\xa0\u2007\u2009\u202f\u3000]", " ", text))
     draft.hashes |= hashes_in(text)
     # The description of a package in poetry.lock can hold a fence.
     blocks = _FENCE.split(re.sub(r'(?m)^description = ".*', "", text))
-    for index, block in enumerate(blocks):
-        block = textwrap.dedent(block)
+    is_alone = names_count and sum(bool(block.strip()) for block in blocks) == 1
+    for block in map(textwrap.dedent, blocks):
         if not read_lock(block, draft):
-            rest = take_environment_files(take_json_lists(block, draft), draft)
-            is_alone = not any(other.strip() for other in (*blocks[:index], *blocks[index + 1 :]))
-            _read_lines(_lines(rest), draft, names_count and is_alone and rest.strip() == block.strip())
+            rest = take_environment_files(_take_json_lists(block, draft), draft)
+            _Reader(draft, rest).read(is_whole=is_alone and rest.strip() == block.strip())
 
 
 def uncommented(text: str) -> str:
@@ -111,72 +146,215 @@ def uncommented(text: str) -> str:
 
 
 def _lines(block: str) -> list[str]:
-    block = "\n".join(unflatten_tables(line) for line in block.split("\n"))
-    block = name_editables(uncomment_conda_header(block))
+    """Return the lines, with one package on each."""
+    block = "\n".join(map(_unflatten_table, block.split("\n")))
+    block = name_editables(re.sub(rf"(?mi)^[ \t]*#[ \t]*(?={_CONDA_HEADER})", "", block))
+    block = re.sub(r"(?m)^ *Name: (\S+)\s+Version:", r"\1:", block)
     lines = []
-    for line in block.split("\n"):
-        if line.lstrip().startswith("#"):
-            continue
-        if line.lstrip().startswith("|"):
-            line = line.replace("|", "  ")
-        # Split before comments are dropped, as a flattened report can hold a `#`.
-        lines += _unflatten_pins(line.strip()) or unflatten_report(line).split("\n")
+    for line in map(str.strip, block.split("\n")):
+        if not line.startswith("#"):
+            is_cells = ("|" in line and not re.search(r"-- |\bpip", line)) or re.search("[│┃]$", line)
+            # Split before comments are dropped, as a flattened report can hold a `#`.
+            lines += _unflatten(re.sub("[|│┃]", "  ", line) if is_cells else line)
     return [line for _, line in logical_lines("\n".join(lines))]
 
 
-def _unflatten_pins(line: str) -> list[str]:
-    found = _FLATTENED.fullmatch(line)
-    if not found or unflatten_report(line) != line:
-        return []
-    return [found["prose"] or "", *re.findall(_ONE_OF_MANY, found["pins"])]
+def _unflatten(line: str) -> list[str]:
+    if len(starts := [found.start() for found in _FACT.finditer(line)]) > 1:
+        return [line[start:end] for start, end in zip([0, *starts], [*starts, None], strict=True)]
+    if found := _FLATTENED.fullmatch(line):
+        return [found["prose"] or "", *re.findall(_ONE_OF_MANY, found["pins"])]
+    parts = re.split(r"[,;] +", re.sub(r"^[^:\d]+: +(?=\D)", "", line))
+    return parts if parts[1:] and all((row := _row(part)) and not row["rest"] for part in parts) else [line]
 
 
-def _read_lines(lines: list[str], draft: Draft, is_whole: bool) -> None:
-    """`is_whole` says that these lines are all that the user gave."""
-    tables = TableReader(draft)
-    listed, others = [], []
-    has_report = has_table = False
-    for line in lines:
-        plain = re.sub(r"^[-*•] +|`", "", line).rstrip(",;")
-        if _ELLIPSIS.fullmatch(line):
-            draft.has_gaps = True
-        elif _NOISE.fullmatch(line):
-            continue
-        elif read_report_line(line, draft):
-            has_report = True
-        elif tables.read(line):
-            has_table = True
-        elif read_exported(plain, draft):
-            draft.formats.append("conda list")
-            draft.claims_complete = has_table = True
-        elif _WORD.fullmatch(line) or (
-            not re.fullmatch(rf"{NAME}(?: *\(\))?", plain)
-            and read_requirement(
-                plain, Draft(draft.base, draft.markers, is_requirements_file=draft.is_requirements_file)
-            )
-        ):
-            listed.append(plain)
-        else:
-            others.append(line)
+def _unflatten_table(line: str) -> str:
+    """Put each row on a line of its own, where they follow their header on one line."""
+    if header := re.search(rf"(?P<names>{_PIP_HEADER})(?: -+)+ (?=\w)", line):
+        rows = re.sub(r" (?=[A-Za-z][\w.-]* +\d)", "\n", line[header.end() :])
+    elif header := re.search(rf"(?P<names>{_CONDA_HEADER})(?: +─+)? +(?!Channel\b)(?=\w+\S* +\d)", line):
+        row = rf"({CONDA_NAME} +\d\S* +\S+(?: +(?!\S+ +\d)\S+)?) +"
+        rows = re.sub(rf"(?<!\S){row}", "\\1\n", line[header.end() :])
+    else:
+        return line
+    return f"{line[: header.start()]}\n{header['names']}\n{rows}"
 
-    has_prose = (
-        not is_whole
-        or has_report
-        or not all((line[0] == "-" and line[1:2] != " ") or _BROKEN_PIN.match(line) for line in others)
-    )
-    words = [line for line in listed if _WORD.fullmatch(line)]
-    tables.finish(has_prose or bool(listed))
-    requirements = _read_listed(listed, draft, has_prose=has_prose or has_table)
-    if requirements:
-        frozen = looks_frozen(requirements)
-        draft.formats.append("pip freeze" if frozen else "requirements file")
-        draft.claims_complete |= frozen and not has_report
-        draft.has_gaps |= any(word.islower() for word in words)
-    for line in (*others, *(word for word in words if word not in requirements)):
-        if not (has_report and is_report_filler(line)):
-            draft.note_unused(line)
+
+def _row(line: str) -> re.Match[str] | None:
+    return _ROW.fullmatch(re.sub(r"""[`"']|\*\*""", "", line))
+
+
+@dataclass
+class _Reader:
+    """Read one block. Requirements and rows with no header wait for its end, as all of it decides what they are."""
+
+    draft: Draft
+    block: str
+    header: str = ""
+    column: int | None = None
+    """Where the versions under the header start, if the rows so far are aligned."""
+    seen: set[str] = field(default_factory=set)
+    """The kinds of line so far."""
+    rows: list[tuple[PackageEntry, re.Match[str]]] = field(default_factory=list)
+    listed: list[str] = field(default_factory=list)
+    others: list[str] = field(default_factory=list)
+
+    def read(self, *, is_whole: bool) -> None:
+        """`is_whole` says that the block is all that the user gave."""
+        draft, has_changes = self.draft, bool(_LISTS_CHANGES.search(self.block))
+        for line in _lines(self.block):
+            if _ELLIPSIS.fullmatch(line):
+                draft.has_gaps = True
+            elif not _NOISE.fullmatch(line):
+                self.seen.add(self._read_line(line, has_changes))
+        has_prose = not is_whole or bool(self.seen & {"report", "step"})
+        has_prose |= not all(re.match(r"-(?! )", line) or _BROKEN_PIN.match(line) for line in self.others)
+        self._add_rows(has_prose or bool(self.listed))
+        words = list(filter(_WORD.fullmatch, self.listed))
+        if taken := _read_listed(self.listed, draft, has_prose=has_prose or "row" in self.seen):
+            frozen = looks_frozen(taken)
+            draft.formats.append("pip freeze" if frozen else "requirements file")
+            draft.claims_complete |= frozen and "report" not in self.seen
+            draft.has_gaps |= any(word.islower() for word in words)
+        for line in (*self.others, *(word for word in words if word not in taken)):
             # A pin that could not be read leaves a hole in the list.
             draft.has_gaps |= bool(_BROKEN_PIN.match(line))
+            # Most lines of a report or a log are about something else.
+            is_of_note = (
+                _NAMES_RELEASE.search(line) and "step" not in self.seen and not _MACHINE_FACT.search(line)
+            )
+            if is_of_note or _BROKEN_PIN.match(line) or not self.seen & {"report", "step", "fact"}:
+                draft.note_unused(line)
+
+    def _read_line(self, line: str, has_changes: bool) -> str:
+        """Read a line, and return its kind."""
+        draft, plain = self.draft, re.sub(r"^(?:[-*•]|\d+\.) +|`", "", line).rstrip(",;")
+        if _read_report_line(re.sub(r"^[-*•] +", "", line), draft):
+            return "report"
+        if self._read_row(line):
+            return "row"
+        self.header = ""
+        if python := _PYTHON.search(line):
+            draft.add_python(python[1], Rank.STATED)
+        if self._read_step(line, has_changes) or python or read_command(plain, draft):
+            return "step"
+        trial = Draft(draft.base, draft.markers, is_requirements_file=draft.is_requirements_file)
+        if read_exported(plain, draft):
+            draft.formats.append("conda list")
+            draft.claims_complete = True
+            return "row"
+        is_name = re.fullmatch(rf"{NAME}(?: *\(\))?", plain)
+        if _WORD.fullmatch(line) or (not is_name and read_requirement(plain, trial)):
+            self.listed.append(plain)
+        else:
+            self.others.append(line)
+        return "other"
+
+    def _read_step(self, line: str, has_changes: bool) -> bool:
+        """Read what an installer did or found, and say whether the line was that."""
+        for removed, names in (done := _SUCCEEDED.findall(line)):
+            for name, _, version in (word.rpartition("-") for word in names.split()):
+                # This line does not tell the user's own project from its namesake on the index.
+                collected = rf"(?i)Collecting {re.sub('[-_.]+', '[-_.]+', name)}(?![\w.-]| ?@)"
+                is_own = _BUILDS_OWN.search(self.block) and not re.search(collected, self.block)
+                own = unavailable(name, "installed from a folder or a repository")
+                self._change(own if is_own else release(name, version, Rank.LOGGED), bool(removed))
+        found = next((match.groupdict() for step in _STEPS if (match := re.fullmatch(step, line))), None)
+        if not found or ("verb" in found and not has_changes):
+            return bool(done)
+        name, url = found["name"], found.get("url")
+        entry = from_address(name, url) if url else release(name, found["version"], Rank.LOGGED)
+        self._change(entry, found.get("verb") in ("-", "Remov"))
+        return True
+
+    def _change(self, entry: PackageEntry, is_removed: bool) -> None:
+        """Replace all that was said of a package before. A diff may give the new version first, so that stays."""
+        name, draft = entry.name, self.draft
+        newer = [
+            old for old in draft.entries if old.name == name and old.rank is Rank.LOGGED and old != entry
+        ]
+        if not _NOT_PACKAGES.fullmatch(name):
+            draft.formats.append("an installer's output")
+            draft.entries = [old for old in draft.entries if old.name != name] + (
+                newer if is_removed else [entry]
+            )
+            self.listed = [line for line in self.listed if name_of(line) != name]
+            self.rows = [row for row in self.rows if row[0].name != name]
+
+    def _read_row(self, line: str) -> bool:
+        draft = self.draft
+        if re.fullmatch(f"{_PIP_HEADER}|{_CONDA_HEADER}", line.replace("**", ""), re.IGNORECASE):
+            self.header, self.column = line.lower().strip("*"), None
+            self.seen.add("header")
+            draft.formats.append("conda list" if self.header.startswith("name") else "pip list")
+            # Only a tool lists everything, and tools write no bars.
+            draft.claims_complete |= "latest" not in self.header and not re.search(
+                r"(?i)package\W*\|", self.block
+            )
+            return True
+        is_pip, conda = self.header.startswith("package"), _CONDA_ROW.fullmatch(line)
+        if conda and not is_pip and (self.header or _CONDA_BUILD.fullmatch(conda["build"])):
+            draft.formats.append("conda list")
+            add_package(conda["name"], conda["version"], conda["build"], draft, conda["channel"] or "")
+            return True
+        if not (row := _row(line)) or _MACHINE_FACT.match(row[0], row.start("name")):
+            return False
+        name, version, rest = row["name"], row["version"], (row["rest"] or "")
+        paths = re.findall(rf"(?<!\S){_PATH}.*?(?=\s+{_PATH}|$)", rest)
+        if name.lower() == "python" and rest[:1] in "([|":
+            return draft.add_python(version, Rank.PIP if is_pip else Rank.STATED)
+        if _NOT_PACKAGES.fullmatch(name):
+            draft.note_unused(line)
+            return True
+        # `--verbose` gives every package a location, and adds the installer. Poetry puts a commit there.
+        is_own = len(paths) > ("installer" in self.header) or re.match(r"[0-9a-f]{7} |\.\./", rest)
+        entry = editable(name, (paths or rest.split())[0]) if is_own else release(name, version)
+        if is_pip and _column(row) and (paths or not rest or re.search("build|latest", self.header)):
+            self.column = _column(row) if row["gap"] != " " else self.column
+            is_in_table = self.column == _column(row) or (self.column is None and "." in version)
+            # If not, it is a line such as "Step 2" that follows the table.
+            draft.add(entry) if is_in_table else draft.add_doubtful(entry, line)
+            return True
+        # A row after the end shows that something broke into the table.
+        draft.has_gaps |= bool("header" in self.seen and _column(row) and not rest)
+        if "." not in version or (rest[:1] not in "([" and not _column(row)):
+            return False
+        self.header = ""
+        self.rows.append((entry, row))
+        self.seen |= {"fact"} if ":" in row["gap"] else set()
+        return True
+
+    def _add_rows(self, has_prose: bool) -> None:
+        """Add the rows that had no header. Unless they are laid out as a tool's, they may be about anything."""
+        groups = [list(group) for _, group in groupby(self.rows, key=lambda found: _column(found[1]))]
+        for entries, rows in (zip(*group, strict=True) for group in groups):
+            is_bare = len(groups) == 1 and not (has_prose or any(row["rest"] for row in rows))
+            is_aligned = _column(rows[0]) and any(row["gap"] != " " for row in rows)
+            is_table = is_aligned and (is_bare or _is_sorted_list(rows))
+            self.draft.formats += ["pip list"] if is_table else []
+            for entry, row in zip(entries, rows, strict=True):
+                if is_table:
+                    self.draft.add(entry)
+                elif (row["rest"] or "")[:1] in "([/" and not _JUDGES.search(row["rest"] or ""):
+                    # `show_versions()` gives the names of modules.
+                    name = package_name(package_of(row["name"].removesuffix(".etree")))
+                    self.draft.add_doubtful(replace(entry, name=name, rank=Rank.STATED), row[0])
+                else:
+                    self.draft.note_unused(row[0])
+
+
+def _column(row: re.Match[str]) -> int | None:
+    """Return where the version starts, if the row can be one of a table."""
+    return (
+        row.end("gap") if row["gap"].strip() in ("", "(!)") and not (row["bullet"] or row["label"]) else None
+    )
+
+
+def _is_sorted_list(rows: Sequence[re.Match[str]]) -> bool:
+    """Return whether rows are sorted as pip and Poetry sort them, and mostly hold versions that are no mere numbers."""
+    names = [canonicalize_name(row["name"]) for row in rows]
+    versions = sum(row["version"].count(".") > 1 for row in rows)
+    return len(rows) > 2 and names == sorted(set(names)) and 2 * versions > len(rows)
 
 
 def _read_listed(lines: list[str], draft: Draft, *, has_prose: bool) -> list[str]:
@@ -198,7 +376,7 @@ def _read_listed(lines: list[str], draft: Draft, *, has_prose: bool) -> list[str
         if (
             is_for_pip
             or INDEX_OPTION.match(line)
-            or (is_clear and not NOT_PACKAGES.fullmatch(name_of(line) or ""))
+            or (is_clear and not _NOT_PACKAGES.fullmatch(name_of(line) or ""))
         ):
             is_taken = read_requirement(line, draft)
         else:
@@ -207,45 +385,21 @@ def _read_listed(lines: list[str], draft: Draft, *, has_prose: bool) -> list[str
     return taken
 
 
-def unflatten_report(line: str) -> str:
-    """Put each fact on a line of its own, where several share one."""
-    starts = sorted(found.start() for form in (_FACT, _LISTED) for found in form.finditer(line))
-    if len(starts) < 2:
-        return line
-    return "\n".join(line[start:end] for start, end in zip([0, *starts], [*starts, None], strict=True))
-
-
-def read_report_line(line: str, draft: Draft) -> bool:
-    """Read a line about a package, Python or CUDA, and say whether it was one."""
-    line = _without_bullet(line)
-    if listed := _LISTED.match(line):
-        draft.formats.append("collect_env")
-        value = line[listed.end() :].strip()
-        understood = _read_reported(listed["tool"], value, draft)
-    elif fact := _FACT.match(line):
+def _read_report_line(line: str, draft: Draft) -> bool:
+    """Read a line of collect_env, ds_report or `transformers env`, and say whether it was one."""
+    if fact := _FACT.match(line):
         value = line[fact.end() :].strip()
-        understood = _read_fact(fact, value, draft)
-    else:
-        return False
-    # In a flattened paste, a freeze may follow on the same line.
-    has_more = re.search(r"\s\S+==\d", value)
-    if has_more or not (understood or _PLACEHOLDER.match(value)):
-        draft.note_unused(line)
-    return True
-
-
-def is_report_filler(line: str) -> bool:
-    """Return whether this is one of the many lines of a report that say nothing about packages."""
-    line = _without_bullet(line)
-    may_name_release = re.search(r"(?i)version[*`]* *: *v?\d|: *v?\d+\.\d\S*$|\w==\d", line)
-    return bool(_MACHINE_FACT.match(line) or (_FILLER.fullmatch(line) and not may_name_release))
-
-
-def _without_bullet(line: str) -> str:
-    return _BULLET.sub("", line, count=1)
+        is_read = (
+            _read_reported(fact["tool"], value, draft) if fact["tool"] else _read_fact(fact, value, draft)
+        )
+        # In a flattened paste, a freeze may follow on the same line.
+        if re.search(r"\s\S+==\d", value) or (not is_read and re.match(r"\S*\d", value)):
+            draft.note_unused(line)
+    return bool(fact)
 
 
 def _read_reported(tool: str, value: str, draft: Draft) -> bool:
+    draft.formats.append("collect_env")
     if tool != "conda":
         if old := re.match(rf"({NAME}) \((\d\S*)\)", value):
             return read_requirement(f"{old[1]}=={old[2]}", draft)
@@ -270,116 +424,17 @@ def _read_fact(fact: re.Match[str], value: str, draft: Draft) -> bool:
     if key == "cuda used to build pytorch" and value.startswith("None"):
         draft.cudas.append((Rank.IMPORTED, "cpu"))
         return True
-    found = _VERSION.match(value)
+    found = _ONLY_VERSION.match(value)
     if not found:
         return False
     if "cuda" in key:
-        draft.cudas.append((Rank.IMPORTED, cuda_build(found["version"])))
+        draft.cudas.append((Rank.IMPORTED, cuda_build(found[1])))
     else:
-        draft.add(release(key.removesuffix(" info"), found["version"], Rank.IMPORTED))
+        draft.add(release(key.removesuffix(" info"), found[1], Rank.IMPORTED))
     return True
 
 
-@dataclass
-class TableReader:
-    """Read rows, and remember the header above them."""
-
-    draft: Draft
-    header: str = ""
-    has_ended: bool = False
-    column: int | None = None
-    """Where the versions start, if the rows so far are aligned."""
-    headless: list[tuple[PackageEntry, re.Match[str]]] = field(default_factory=list)
-
-    def finish(self, has_prose: bool) -> None:
-        """Add the rows that had no header. Among other text, they may be a table of anything."""
-        for _, group in groupby(self.headless, key=lambda found: found[1].start("version")):
-            entries, rows = zip(*group, strict=True)
-            for entry, row in zip(entries, rows, strict=True):
-                if has_prose and not _is_pip_list(rows):
-                    self.draft.add_doubtful(entry, row[0])
-                else:
-                    self.draft.add(entry)
-
-    def read(self, line: str) -> bool:
-        """Read a header or a row, and say whether it was one."""
-        understood = self._read(line)
-        if self.header and not understood:
-            self.header, self.has_ended = "", True
-        if self.has_ended and not self.header and (row := _PIP_ROW.fullmatch(line)):
-            # A row after the end shows that something broke into the table.
-            self.draft.has_gaps |= not NOT_PACKAGES.fullmatch(row["name"]) and row["name"].lower() != "python"
-        return understood
-
-    def _read(self, line: str) -> bool:
-        if re.fullmatch(f"{_PIP_HEADER}|{_CONDA_HEADER}", line, re.IGNORECASE):
-            self.header, self.column = line.lower(), None
-            self.draft.formats.append("conda list" if self.header.startswith("name") else "pip list")
-            self.draft.claims_complete |= "latest" not in self.header
-            return True
-        if not self.header.startswith("package") and (row := _CONDA_ROW.fullmatch(line)):
-            if self.header or _CONDA_BUILD.fullmatch(row["build"]):
-                self.draft.formats.append("conda list")
-                add_package(row["name"], row["version"], row["build"], self.draft, row["channel"] or "")
-                return True
-        elif (row := _PIP_ROW.fullmatch(line)) and self._read_pip_row(row):
-            self.draft.formats.append("pip list")
-            return True
-        return False
-
-    def _read_pip_row(self, row: re.Match[str]) -> bool:
-        name, version, rest = row["name"], row["version"], (row["rest"] or "").strip()
-        # With no header, as after grep, only the alignment tells a row from "Ubuntu 22.04".
-        columns = [above.start("version") for _, above in self.headless[-1:]]
-        aligned = "." in version and (row["gap"] != " " or row.start("version") in columns)
-        if name.lower() == "python":
-            self.draft.add(PackageEntry("python", version.removeprefix("v")))
-            return True
-        if NOT_PACKAGES.fullmatch(name) or not (self.header.startswith("package") or aligned):
-            return False
-        paths = re.findall(rf"(?<!\S){_PATH}.*?(?=\s+{_PATH}|$)", rest)
-        if rest and not paths and not re.search("build|latest", self.header):
-            return False
-        # `--verbose` gives every package a location, and adds the installer.
-        is_editable = len(paths) > ("installer" in self.header)
-        entry = editable(name, paths[0]) if is_editable else release(name, version)
-        if not self.header:
-            self.headless.append((entry, row))
-        elif row["gap"] != " ":
-            self.column = row.start("version")
-            self.draft.add(entry)
-        elif self.column == row.start("version") or (self.column is None and "." in version):
-            self.draft.add(entry)
-        else:
-            # A line such as "Step 2" that follows the table.
-            self.draft.add_doubtful(entry, row[0])
-        return True
-
-
-def _is_pip_list(rows: Sequence[re.Match[str]]) -> bool:
-    """Return whether aligned rows are sorted as pip sorts them, and mostly hold versions that are no mere numbers."""
-    names = [canonicalize_name(row["name"]) for row in rows]
-    versions = sum(row["version"].count(".") > 1 for row in rows)
-    return len(rows) > 2 and names == sorted(names) and 2 * versions > len(rows)
-
-
-def unflatten_tables(line: str) -> str:
-    """Put each row on a line of its own, where they follow their header on one line."""
-    if header := re.search(rf"(?P<names>{_PIP_HEADER})(?: -+)+ (?=\w)", line):
-        rows = re.sub(r" (?=[A-Za-z][\w.-]* +\d)", "\n", line[header.end() :])
-    elif header := re.search(rf"(?P<names>{_CONDA_HEADER})(?: +─+)? +(?!Channel\b)(?=\w+\S* +\d)", line):
-        row = rf"({CONDA_NAME} +\d\S* +\S+(?: +(?!\S+ +\d)\S+)?) +"
-        rows = re.sub(rf"(?<!\S){row}", "\\1\n", line[header.end() :])
-    else:
-        return line
-    return f"{line[: header.start()]}\n{header['names']}\n{rows}"
-
-
-def uncomment_conda_header(text: str) -> str:
-    return re.sub(rf"(?mi)^[ \t]*#[ \t]*(?={_CONDA_HEADER})", "", text)
-
-
-def take_json_lists(text: str, draft: Draft) -> str:
+def _take_json_lists(text: str, draft: Draft) -> str:
     """Read what `pip list --format json` or `conda list --json` wrote, and return the rest of the text."""
     rest, position = [], 0
     while start := _JSON_START.search(text, position):

@@ -26,6 +26,7 @@ from orchestrator.spec.requirements import (
     INCLUDE,
     INDEX_OPTION,
     NAME,
+    install_arguments,
     local_target,
     read_requirements,
     remote_requirement,
@@ -98,6 +99,24 @@ def read_doubtful(line: str, draft: Draft) -> bool:
     for entry in trial.entries:
         draft.add_doubtful(entry, line)
     return any(entry in draft.entries for entry in trial.entries)
+
+
+def read_command(line: str, draft: Draft) -> bool:
+    """Read the packages of a `pip install` line, and say whether it was one. Its files and indexes are not ours."""
+    prompt = re.match(r"(?:[!%$] ?|RUN |\+ |(?:##\[group\])?Run )?", line)
+    words = install_arguments(line[prompt.end() :]) if prompt else None
+    for word in words or ():
+        trial = Draft(draft.base, draft.markers)
+        if not _read_remote(word, trial) and (" " in word or not word.startswith("-")):
+            draft.note_unused(f"pip install {word}")
+        for entry in (replace(entry, rank=Rank.STATED) for entry in trial.entries):
+            draft.formats.append("pip install")
+            # A sentence may begin with these words too.
+            if line[0] in "!%" or _PIN.fullmatch(word):
+                draft.add(entry)
+            else:
+                draft.add_doubtful(entry, f"pip install {word}")
+    return words is not None
 
 
 def _read_options(line: str, draft: Draft) -> bool:

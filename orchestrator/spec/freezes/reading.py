@@ -10,6 +10,7 @@ from orchestrator.spec.freezes.folder import is_environment, read_folder
 from orchestrator.spec.freezes.freeze import Asked, Freeze
 from orchestrator.spec.freezes.markers import Markers
 from orchestrator.spec.freezes.paste import read_paste, uncommented
+from orchestrator.spec.notebook import is_notebook, printed_by
 from orchestrator.spec.text import read_text
 
 
@@ -53,6 +54,7 @@ def parse_freeze(
 
     `for_pip` says that it is from a file with the name of a requirements file.
     """
+    text = printed_by(text) if is_notebook(text) else text
     draft = Draft(base, Markers(python), asked or Asked(), is_requirements_file=for_pip)
     read_paste(text, draft)
     if not (draft.entries or draft.doubtful):
@@ -62,7 +64,7 @@ def parse_freeze(
     if not (draft.entries or draft.doubtful):
         raise BadInput(
             "No package is listed in a form that firstbad knows. Give the output of pip freeze, pip list, "
-            "conda list, conda env export or collect_env, a lock file, "
+            "conda list, conda env export or collect_env, the log of an install, a lock file, "
             "or a requirements file with a name like requirements.txt."
         )
     freeze = draft.finish()

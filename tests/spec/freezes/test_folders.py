@@ -70,9 +70,27 @@ def test_leftovers_of_broken_installs_are_reported(folder, site):
     assert (freeze.pins, freeze.not_understood) == ({}, ("six-1.0.dist-info is damaged",))
 
 
-def test_a_venv_that_sees_the_system_is_not_complete(tmp_path):
-    venv.create(tmp_path, system_site_packages=True, symlinks=True)
-    assert not read_freeze(tmp_path).complete
+def test_a_venv_that_sees_the_system_has_its_packages_behind_its_own(tmp_path, monkeypatch):
+    monkeypatch.setattr("site.USER_BASE", str(tmp_path / "user"))
+    settings = f"home = {tmp_path}/base/bin\ninclude-system-site-packages = true\nversion = 3.11.2\n"
+    write(tmp_path / "env/pyvenv.cfg", settings)
+    for place, version, names in [
+        ("env/lib/python3.11/site-packages", "1", "a"),
+        ("user/lib/python3.11/site-packages", "2", "a b"),
+        ("base/local/lib/python3.11/dist-packages", "3", "b c"),
+        ("base/lib/python3/dist-packages", "4", "c six python-apt"),
+        ("base/lib/python3.11/site-packages", "5", "a d"),
+        ("base/lib/python3.9/site-packages", "6", "stale"),
+    ]:
+        for name in names.split():
+            install(tmp_path / place, name, version)
+    moved = read_freeze(tmp_path / "env")
+    assert (moved.pins, moved.complete) == ({"a": "1"}, False)
+
+    (tmp_path / "base/bin").mkdir()
+    freeze = read_freeze(tmp_path / "env")
+    assert freeze.pins == {"a": "1", "b": "2", "c": "3", "six": "4", "d": "5"}
+    assert (freeze.doubtful, freeze.complete) == ({"python-apt": "4"}, True)
 
 
 def test_a_conda_environment_gives_its_variables_and_what_conda_built(tmp_path):

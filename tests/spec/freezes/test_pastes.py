@@ -38,6 +38,12 @@ DISGUISES = {
     "flattened with its spaces": lambda text: text.replace("\n", " "),
     "flattened in a fence": lambda text: f"Mine is ``` {' '.join(text.split())} ``` if it helps",
     "from a web page": lambda text: text.replace(" ", "\xa0").replace("\n", " \r\n\r\n"),
+    "stamped": lambda text: textwrap.indent(text, "2024-05-01T10:00:00.1234567Z ", lambda _: True),
+    "from gh run view": lambda text: textwrap.indent(text, "test (3.10)\tRun it\t2024-05-01T10:00:00.12Z "),
+    "from GitLab": lambda text: textwrap.indent(text, "2024-05-01T10:00:00.123456Z 01O "),
+    "from Jenkins": lambda text: textwrap.indent(text, "[10:00:00] "),
+    "logged": lambda text: textwrap.indent(text, "web-1  | 2024-05-01 10:00:00,123 - INFO - "),
+    "from BuildKit": lambda text: textwrap.indent(text, "#8 12.34 "),
     "coloured": lambda text: "".join(f"\x1b[92m{line}\x1b[0m\n" for line in text.splitlines()),
 }
 
@@ -59,6 +65,85 @@ def test_the_way_of_pasting_changes_nothing(name):
         freeze = parse(disguise(TEXTS[name]))
         assert (freeze.format, freeze.pins, freeze.python, freeze.complete) == EXPECTED[name], way
         assert (freeze.cuda, freeze.loose) == ("cu121", ()), way
+
+
+SITE = "in /opt/lib/python3.10/site-packages"
+# Tools' own forms are believed for any name. `numpy` and `scikit-learn` are well known, and `demo` is not.
+TOOLS = {
+    "pip": "Collecting demo\n  Downloading demo-1.2.tar.gz (1 kB)\nSuccessfully installed a-b-2.0rc1 demo-1.2",
+    "pip, twice": "Successfully installed demo-1.1 x-1\nSuccessfully uninstalled x-1\n"
+    "Successfully installed a_b-2.0rc1 demo-1.2",
+    "pip, satisfied": f"Requirement already satisfied: demo {SITE} (1.2)\n"
+    f"Requirement already satisfied: a.b[x]<3,>=1 {SITE} (from demo==1.2) (2.0rc1)",
+    "a list, then pip": "a-b==2.0rc1\ndemo==1.1\n$ pip install -U demo\nSuccessfully installed demo-1.2",
+    "uv": "Installed 2 packages in 5ms\n ~ a-b==2.0rc1\n - demo==1.1\n + demo==1.2\n - gone==1.0",
+    "uv lock": "Resolved 3 packages in 1ms\nAdded a-b v2.0rc1\nUpdated demo v1.1 -> v1.2\nRemoved gone v1.0",
+    "a diff": "@@ -1,2 +1,2 @@\n a-b==2.0rc1\n+demo==1.2\n-demo==1.1",
+    "Poetry": "Package operations: 1 install\n  - Removing gone (1.0)\n  • Installing a-b (2.0rc1)\n"
+    "  - Downgrading demo (1.3 -> 1.2)",
+    "PDM": "Synchronizing working set\n  ✔ Install a-b 2.0rc1 successful\n  ✔ Update demo 1.1 -> 1.2 successful",
+    "uv tree": "app v0.1.0\n├── demo[x] v1.2\n│   └── a-b v2.0rc1 (extra: x)\n└── a-b v2.0rc1 (*)",
+    "pipdeptree": "demo==1.2\n└── a-b [required: >=1,<3, installed: 2.0rc1]",
+    "old pipdeptree": "demo==1.2\n  - a-b [required: Any, installed: 2.0rc1]",
+    "a command": "!pip install -q --timeout 60 'demo==1.2' \\\n  a-b==2.0rc1 > /dev/null",
+    "a Dockerfile": "RUN python -m pip install -r base.txt demo==1.2 a-b==2.0rc1 && rm x",
+    "Markdown": "| **Package** | **Version** |\n|:--|--:|\n| `demo` | 1.2 |\n| Ubuntu | 22.04 |\n| a-b | v2.0rc1 |",
+    "Markdown, open": "Package | Version\n--- | ---\ndemo | 1.2\na-b | 2.0rc1",
+    "a box": "┃ Package ┃ Version ┃\n┡━━━━━━━━━╇━━━━━━━━━┩\n│ a-b     │ 2.0rc1  │\n│ demo    │ 1.2     │",
+    "bullets of pins": "- demo==1.2\n1. `a-b==2.0rc1`",
+}
+PEOPLE = [
+    "- numpy: 1.26.4\n- **sklearn:** v1.4.0\n* `demo` version: 1.2 (from pip)\n- Python: 3.10.14\nThanks",
+    "1. NumPy 1.26.4\n2. scikit-learn - 1.4.0\n3. demo (1.2)\n4. Python 3.10.14",
+    "Versions: numpy 1.26.4, scikit-learn 1.4.0, demo 1.2, Python 3.10.14",
+    "INSTALLED VERSIONS\n------\npython     : 3.10.14.final.0\npython-bits: 64\nOS-release : 5.15.0-91\n\n"
+    "numpy      : 1.26.4\nscipy      : None\nsklearn    : 1.4.0\ndemo       : 1.2",
+    "System:\n    python: 3.10.14 (main) [GCC 11]\n\n  sklearn: 1.4.0\n    numpy: 1.26.4\n     demo: 1.2",
+    "| Library | Version |\n|-|-|\n| Python | 3.10.14 |\n| numpy | 1.26.4 |\n| sklearn | 1.4.0 |\n| demo | 1.2 |",
+    'Python 3.10.14\nName: demo\nVersion: 1.2\n---\nnumpy.__version__ = \'1.26.4\'\n"sklearn": "1.4.0",',
+]
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_what_an_installer_printed_is_read_as_it_ended(tool):
+    for way in ("indented", "fenced", "stamped", "coloured"):
+        freeze = parse(DISGUISES[way](f"{TOOLS[tool]}\n"))
+        assert (freeze.pins, freeze.loose, freeze.unavailable) == (
+            {"a-b": "2.0rc1", "demo": "1.2"},
+            (),
+            {},
+        ), way
+
+
+@pytest.mark.parametrize("text", PEOPLE)
+def test_a_written_list_installs_only_names_that_are_known(text):
+    freeze = parse(text)
+    assert (freeze.pins, freeze.doubtful) == ({"numpy": "1.26.4", "scikit-learn": "1.4.0"}, {"demo": "1.2"})
+    assert (freeze.python, freeze.complete) == ("3.10.14", False)
+
+
+def test_poetry_show_is_told_from_other_rows_with_a_description():
+    rows = [
+        "a-long-name 23.0.0 Does 2 things",
+        "b       (!) 1.3.0  Not yet installed",
+        "c           5.0.1  More",
+    ]
+    assert parse("\n".join(rows)).pins == {"a-long-name": "23.0.0", "b": "1.3.0", "c": "5.0.1"}
+    assert parse("\n".join(["demo==1.2", *rows[::-1]])).pins == {"demo": "1.2"}
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        "Obtaining file:///src\nCollecting Demo>=1 (from app==0.1)\nSuccessfully installed app-0.1 demo-1.2",
+        "Processing /src\nCollecting demo\nSuccessfully installed app-0.1 demo-1.2",
+        " + app==0.1 (from file:///src)\n + demo==1.2",
+        "Package operations: 2 installs\n- Installing app (0.1 /src)\n- Installing demo (1.2)",
+    ],
+)
+def test_the_project_in_a_log_is_not_taken_for_its_namesake(log):
+    freeze = parse(log)
+    assert (freeze.pins, list(freeze.private)) == ({"demo": "1.2"}, ["app"])
 
 
 def test_several_reports_in_one_paste_add_up():
@@ -204,7 +289,7 @@ def test_the_rows_after_a_break_in_a_table_are_doubtful():
 
 
 @pytest.mark.parametrize(
-    "line", ["PyTorch version: 2.1 and 2.2", "PyTorch version: 2.x", "Triton version: 3.0", "Ubuntu 22.04"]
+    "line", ["PyTorch version: 2.1 and 2.2", "PyTorch version: 2.x", "Demo version: 3.0", "Ubuntu 22.04"]
 )
 def test_doubtful_lines_of_a_report_are_listed(line):
     freeze = parse(f"- `transformers` version: 4.57.1\n{line}")
@@ -222,7 +307,15 @@ PROSE = [
     *("Thanks", "thanks", "cheers", "requests", "Hello [world]", "retries=3", "batch_size = 32", "loss<0.5"),
     *("rank==0", "Ubuntu 22.04", "ubuntu==22.04", "Python: 3.11", "Step 2", "step 2", "Chrome 120.0"),
     *("accuracy   0.93", "| epoch | 1.5 |", "see @ https://example.org/issues/1", "loss=0.5 lr=0.1"),
-    *("git+https://example.org/other", "- node: 18.1"),
+    *("git+https://example.org/other", "- node: 18.1", "Added support v2.0", "Installing firmware (1.2.3)"),
+    *("pip install fails for me", "- feature v2.0", "Chrome 120.0, Safari 17.1", "Successfully installed it"),
+    *(
+        "- numpy 1.26.4 (works)",
+        "numpy 1.26.4 worked",
+        "numpy: 1.26.4 worked",
+        "Successfully installed cuda-12.1",
+        "Name: Bob\nVersion: 1.0",
+    ),
 ]
 
 
