@@ -83,7 +83,9 @@ class Claim:
 def listed_claims(passages: Iterable[Passage]) -> Iterator[Claim]:
     """Yield the versions in lists. Nothing else is taken from them, such as an index or an address."""
     for label, lines in (part for passage in passages for part in _labelled(passage)):
-        if not _VERSION.search(text := "\n".join(line for line in lines if not PROMPT.match(line))):
+        # A command may be the way out, so it is read as prose is.
+        listed = (line for line in lines if not (PROMPT.match(line) or _PIP_INSTALL.match(line)))
+        if not _VERSION.search(text := "\n".join(listed)):
             continue
         # What the reader refuses is left to be read as prose.
         with suppress(BadInput):
