@@ -8,12 +8,15 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
 from importlib.metadata import distributions
 from pathlib import Path
 
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from orchestrator.model.case import Case
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput, Trouble, Unmet
 from orchestrator.model.lock import Lock
@@ -82,22 +85,30 @@ class Needs:
 
     def completed(self) -> OwnProject | None:
         """Return the project with what the end lacks, or None if nothing more can be done for it."""
-        run, *others = drive(self.lab.runner, self._run_ends())
+        run, *others = drive(self.lab.runner, self._run_ends(may_stop=True))
+        better = self._mended(run, others)
+        if better or others or not (self.should_pass and self.is_taken and run.probe.outcome.measured):
+            return better
+        run, *others = drive(self.lab.runner, self._run_ends(may_stop=False))
+        return self._mended(run, others)
+
+    def _mended(self, run: TrialResult, others: Sequence[TrialResult]) -> OwnProject | None:
         if run.probe.outcome is Outcome.UNINSTALLABLE:
             return self._installable(run) if self.is_taken else None
         lacks = self._lacks(run, others)
         if not self.is_taken:
             return self._taken_for(lacks, run)
-        return self._with_own_modules(lacks) or self._with_lists(lacks, run) or self._unstuck(run)
+        better = self._with_own_modules(lacks) or self._with_itself(lacks)
+        better = better or self._with_lists(lacks, run) or self._unstuck(run)
+        return better or (self._unheld(others[0]) if _shows_nothing(run, others) else None)
 
-    def _run_ends(self) -> Planning[list[TrialResult]]:
+    def _run_ends(self, *, may_stop: bool) -> Planning[list[TrialResult]]:
         """Run the first end. The search needs the second too, so that is cancelled only if the first looks wrong."""
         trials, done = [Trial(end) for end in self.ends[: 1 + self.should_pass]], dict[Trial, TrialResult]()
         while waiting := [trial for trial in trials if trial not in done]:
             done |= {trial: run for trial, run in (yield Wanted(waiting, Phase.ENDS)).items() if run}
-            if (first := done.get(trials[0])) and (
-                not first.probe.outcome.measured or self._lacks(first, ())
-            ):
+            first = done.get(trials[0])
+            if may_stop and first and (not first.probe.outcome.measured or self._lacks(first, ())):
                 break
         return [done[trial] for trial in trials if trial in done]
 
@@ -110,8 +121,7 @@ class Needs:
         ]
         lacks = [*lacks_of(errors), *lacks_in(seen.reason)]
         # Skipped tests matter only if those that ran show nothing.
-        is_idle = all(other.observation.failures.keys() <= seen.failures.keys() for other in others)
-        if (others and is_idle) or seen.outcome is Outcome.SKIP:
+        if _shows_nothing(run, others) or seen.outcome is Outcome.SKIP:
             files = {root / check.partition("::")[0] for check in seen.checks.skipped}
             code = "".join(read_script(file) for file in sorted(files) if file.is_file())
             lacks += [Lack("module", name) for name in re.findall(r"importorskip\(\s*[\"']([\w.]+)", code)]
@@ -146,17 +156,31 @@ class Needs:
         new = {os.path.relpath(folder, root) for folder in found if folder}.difference(known)
         return self.project.knowing(on_path=(*known, *sorted(new))) if new else None
 
+    def _with_itself(self, lacks: Sequence[Lack]) -> OwnProject | None:
+        """Install a project that has no build system, as pip would, if its own metadata or program is lacking."""
+        project = self.project.described
+        own = {Lack("program", name.lower()) for name in project.table("project", "scripts")}
+        own.add(Lack("distribution", project.name or ""))
+        is_open = self.project.learned.is_installed is None and not (self.is_exact and self.project.locks)
+        if is_open and "project" in project.tables and not declared.is_package(project):
+            return self.project.knowing(is_installed=True) if own & set(map(_key, lacks)) else None
+        return None
+
     def _with_lists(self, lacks: Sequence[Lack], run: TrialResult) -> OwnProject | None:
         project, names = self.project, []
         lists = [listed for listed in project.lists if listed not in project.taken]
         added: list[PackageList] = []
         for lack in lacks:
-            if not (choice := self._provider(lack, lists, run) or self._installed_provider(lack, run)):
+            choice = self._provider(lack, lists, run) or self._installed_provider(lack, run)
+            if not choice and lack.name == "pytest" and runs_pytest(project.given):
+                # A list seemed to have it, as one with only pytest-runner does.
+                choice = PackageList("the command", Rank.LOOSE), ["pytest"]
+            if not choice:
                 continue
             listed, lines = choice
             if listed.rank is Rank.LOOSE or listed.title in project.learned.refused:
                 title = f"{', '.join(filter(None, map(name_of, lines)))} from {listed.title}"
-                listed = PackageList(title, Rank.LOOSE, lines=tuple(lines))
+                listed = listed.part(title, lines)
             if listed not in project.taken:
                 added.append(listed)
                 names.append(lack.name)
@@ -189,6 +213,31 @@ class Needs:
                 return project.knowing(added=(*project.learned.added, listed))
         return None
 
+    def _unheld(self, bad: TrialResult) -> OwnProject | None:
+        """Lift the pins with which guessed lists hold the project's own dependencies back, and may hide a failure."""
+        project, cell = self.project, bad.cell
+        is_free = not (self.is_exact or cell.packages or cell.extra) and cell.frozen is None
+        if not (is_free and bad.probe.outcome.measured) or cell.case.compare:
+            return None
+        guessed = [listed for listed in project.taken if listed not in project.main]
+        lines = {listed: project.contents(listed) for listed in guessed[1:]}
+        if not any(_has_cap(line) for some in lines.values() for line in some):
+            return None
+        # A pin of pytest or another tool stays: it is part of how the tests are run.
+        bare = reduce(_without, guessed, project).case
+        own = tuple(line for line in bare.requirements if line != "pytest")
+        if not (lock := self._lock_of(replace(bare, requirements=own), bad)):
+            return None
+        moved = {name for name, version in lock.versions.items() if version != bad.lock.versions.get(name)}
+        for listed, some in lines.items():
+            if held := sorted(moved & {name_of(line) for line in some if _has_cap(line)}):
+                self.lab.runner.tell(Message.PINS_LIFTED(title=listed.title, names=held))
+                free = (_unbounded(line) if name_of(line) in held else line for line in some)
+                part = listed.part(f"{listed.title} without its pins", free)
+                project = _without(project, listed)
+                project = project.knowing(added=(*project.learned.added, part))
+        return project if project is not self.project else None
+
     def _guessed(self) -> list[PackageList]:
         """Return the lists that are taken and may be done without: the latest first, and the main one last."""
         project = self.project
@@ -220,7 +269,7 @@ class Needs:
                 and listed.rank < Rank.LOOSE
                 and listed.title not in self.project.learned.refused
             ):
-                lock = self._lock_of(self.project.knowing(added=(listed,)), run)
+                lock = self._lock_of(self.project.knowing(added=(listed,)).case, run)
                 brought = [dist.name for dist in lock.distributions if dist.kind != "project"] if lock else []
                 if any(self.lab.each(provides, [name for name in brought if not run.lock.get(name)])):
                     return listed, lines[listed]
@@ -290,6 +339,8 @@ class Needs:
     def _installable(self, run: TrialResult) -> OwnProject | None:
         """Go without the smallest part that keeps the end from being installed, if that part was only guessed."""
         project, learned, build = self.project, self.project.learned, run.observation.failed_build
+        if learned.is_installed:
+            return self._told("the project itself", run, project.knowing(is_installed=False))
         if build and not run.cell.as_of:
             return None  # Today's build tools may be the very cause that is sought.
         unreadable = declared.needs_backend(project.described) and project.may_guess
@@ -312,7 +363,7 @@ class Needs:
             return self._told(min(named), run, project.knowing(left_out=learned.left_out | named))
         for listed in guessed:
             without = _without(project, listed)
-            lock = self._lock_of(without, run) if listed.rank < Rank.LOOSE else None
+            lock = self._lock_of(without.case, run) if listed.rank < Rank.LOOSE else None
             if lock and not (lock.get(build.name) if build else run.probe.lock):
                 return self._told(listed.title, run, without)
         return None
@@ -322,10 +373,25 @@ class Needs:
         self.lab.runner.tell(Message.GOING_WITHOUT(part=part, why=why))
         return project
 
-    def _lock_of(self, project: OwnProject, run: TrialResult) -> Lock | None:
-        """Resolve the project in place of a run's case."""
-        case = replace(project.case, python=run.cell.case.python)
+    def _lock_of(self, case: Case, run: TrialResult) -> Lock | None:
+        """Resolve a case in place of a run's."""
+        case = replace(case, python=run.cell.case.python)
         return self.lab.resolve(Cell(case, run.cell.values, as_of=run.cell.as_of)).lock
+
+
+def _shows_nothing(run: TrialResult, others: Sequence[TrialResult]) -> bool:
+    """Return whether the other end has run, and has no failure that the first has not."""
+    return bool(others) and others[0].observation.failures.keys() <= run.observation.failures.keys()
+
+
+def _has_cap(line: str) -> bool:
+    return bool(name_of(line) and re.search("==|<|~=", str(Requirement(line).specifier)))
+
+
+def _unbounded(line: str) -> str:
+    need = Requirement(line)
+    need.specifier = SpecifierSet()
+    return str(need)
 
 
 def _without(project: OwnProject, listed: PackageList) -> OwnProject:

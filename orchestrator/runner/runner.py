@@ -145,12 +145,14 @@ class Runner(Threads):
         """Ask a project's build backend what it declares, on this machine, with the cell's Python and date."""
         from orchestrator.resolve.metadata import project_table
 
-        local = self.recipes.local(str(root), cell.case)
+        local, settings = self.recipes.local(str(root), cell.case), self.recipes.uv_settings(cell)
         wanted = cell.values.get("python") or cell.case.python
         with self.watching("your project") as watch:
             key = local, interpreters.find_or_fetch(wanted, self.cache.folder, watch).path, cell.as_of
             if key not in self._tables:
-                self._tables[key] = project_table(*key, self.catalog.for_uv(), self.cache.folder, watch)
+                self._tables[key] = project_table(
+                    *key, settings, self.catalog.for_uv(), self.cache.folder, watch
+                )
         return self._tables[key]
 
     def adopt(self, case: Case) -> bool:

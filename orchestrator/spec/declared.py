@@ -1,5 +1,6 @@
 """Read the lists of dependencies that a project declares: its own, its extras and its groups."""
 
+import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -18,9 +19,15 @@ def is_package(project: Project) -> bool:
     """Return whether the project itself is installed. As in uv, one with no build system is not."""
     if project.table("tool", "poetry").get("package-mode") is False:
         return False
-    named = "project" in project.tables or "name" in project.table("tool", "poetry")
-    built = "build-system" in project.tables and (named or (project.root / "setup.cfg").is_file())
-    return bool(project.table("tool", "uv").get("package", built or (project.root / "setup.py").is_file()))
+    tools, settings = project.table("tool"), project.root / "setup.cfg"
+    if "build-system" in project.tables:
+        is_named = "project" in project.tables or "name" in project.table("tool", "poetry")
+        is_built = is_named or settings.is_file() or bool(tools.keys() & {"flit", "maturin"})
+    else:
+        # pip then builds with setuptools, if there is a pyproject.toml at all.
+        is_bare = (project.root / FILE).is_file() and "project" not in project.tables and settings.is_file()
+        is_built = is_bare and bool(re.search(rb"(?m)^\[options\]", settings.read_bytes()))
+    return bool(project.table("tool", "uv").get("package", is_built or (project.root / "setup.py").is_file()))
 
 
 def project_lines(project: Project, extras: Collection[str] = (), groups: Collection[str] = ()) -> list[str]:
@@ -178,10 +185,13 @@ def poetry_range(text: str) -> str:
         allowed = parse_constraint(text)
     except (ValueError, TypeError):
         raise BadInput(f"Poetry cannot read the range {text!r} in {FILE}.") from None
+    holes = []
     if "||" in str(allowed):
+        holes = [] if "|" in text else re.findall(r"!=\s*[\w.*]+", text)
         first, *_, last = allowed.flatten()
         allowed = VersionRange(first.min, last.max, first.include_min, last.include_max)
-    return "" if allowed.is_any() else f"=={allowed}" if str(allowed)[0].isdigit() else str(allowed)
+    span = "" if allowed.is_any() else f"=={allowed}" if str(allowed)[0].isdigit() else str(allowed)
+    return ",".join(filter(None, [span, *holes]))
 
 
 def _by_name(table: dict[str, Any]) -> dict[str, Any]:

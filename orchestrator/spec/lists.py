@@ -20,8 +20,9 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.requirement import name_of
 from orchestrator.spec import declared
 from orchestrator.spec.pyproject import Project
-from orchestrator.spec.requirements import INCLUDE, requirement
+from orchestrator.spec.requirements import INCLUDE, read_requirements, requirement
 from orchestrator.spec.text import read_text
+from orchestrator.spec.well_known import WELL_KNOWN
 
 MAIN_FILES = ("requirements.txt", "requirements/base.txt", "requirements/main.txt")
 _FOR_TESTS = {"test", "tests", "testing", "unittest", "unittests", "pytest", "hatch-test"}
@@ -33,6 +34,12 @@ _FILES = (
     "req*/*.txt",
     "req*/*.in",
     "*/*requirements*.txt",
+)
+_NAMED_AS_LIST = re.compile(r"requirement|(?<![a-z])req(s|uire[sd]?)?(?![a-z])")
+"""The patterns above also match data, such as frequencies.txt and requests.txt."""
+_NAMES_AN_INDEX = re.compile(
+    r"-[if]\W*(https?:|\{env:)|--(extra-|default-)?index|--find-links|indexserver|index-url"
+    r"|(PIP|UV)_\w*(INDEX|FIND_LINKS)"
 )
 _CI_FILES = (".github/workflows/*.y*ml", ".travis.yml", ".gitlab-ci.yml", ".circleci/config.yml", "Makefile")
 
@@ -61,6 +68,13 @@ class PackageList:
     workspace_groups: tuple[str, ...] = ()
     files: tuple[Path, ...] = ()
     lines: tuple[str, ...] = ()
+    index_options: tuple[tuple[str, Path], ...] = ()
+    """Those of the requirements files from which its lines were picked."""
+
+    def part(self, title: str, lines: Iterable[str]) -> "PackageList":
+        """Return a list of just these lines, which still come from this list's indexes."""
+        options = tuple(option for file in self.files for option in read_requirements(file).options)
+        return PackageList(title, Rank.LOOSE, lines=tuple(lines), index_options=self.index_options + options)
 
 
 def package_lists(project: Project, tests_require: Sequence[str] = ()) -> list[PackageList]:
@@ -92,7 +106,8 @@ def _groups_and_extras(project: Project) -> Iterator[PackageList]:
 def _requirements_files(root: Path) -> Iterator[PackageList]:
     files = [file for pattern in _FILES for file in sorted(root.glob(pattern)) if file.is_file()]
     for file in dict.fromkeys(files):
-        name = file.relative_to(root).as_posix()
+        if not _NAMED_AS_LIST.search(name := file.relative_to(root).as_posix()):
+            continue
         is_compiled = file.suffix == ".in" and file.with_suffix(".txt") in files
         words = [word for word in re.split(r"[-_./]", name.lower())[:-1] if not word.startswith("req")]
         if not (is_compiled or name.startswith(".") or ".egg-info" in name or "constraints" in words):
@@ -107,8 +122,13 @@ def _typed(
     texts: Iterable[Any],
     extras: Iterable[str] = (),
     groups: Iterable[str] = (),
+    *,
+    settings: object = "",
 ) -> PackageList:
-    """Make a list from what a tool hands to pip. Options, and lines that only the tool can expand, are left out."""
+    """Make a list from what a tool hands to pip. Options, and lines that only the tool can expand, are left out.
+
+    If the tool's `settings` name an index, a package may be private, and the default index's a stranger's.
+    """
     lines, files = [], []
     for text in (text.strip() for text in texts if isinstance(text, str)):
         if include := INCLUDE.fullmatch(text):
@@ -117,6 +137,8 @@ def _typed(
         elif text and "{" not in text and "$" not in text:
             with suppress(BadInput):
                 lines.append(requirement(text, project.root))
+    if _NAMES_AN_INDEX.search(str(settings)):
+        lines = [line for line in lines if name_of(line) in (None, *WELL_KNOWN) or "@" in line]
 
     def existing(names: Iterable[str], known: list[str]) -> tuple[str, ...]:
         return tuple(name for name in map(canonicalize_name, names) if name in known)
@@ -152,14 +174,21 @@ def _tox(project: Project) -> Iterator[PackageList]:
     for section in (section for section in settings.sections() if section.partition(":")[0] == "testenv"):
         keys = ("deps", "extras", "dependency_groups")
         environments[section.partition(":")[2]] = {key: values(section, key) for key in keys}
+    # Environments inherit from one another, and from the section of tox itself.
+    everything = [
+        environments,
+        *(dict(settings[name]) for name in settings if name.startswith(("tox", "testenv"))),
+    ]
     sometimes = []
     for name, keys_of in environments.items():
+        deps = keys_of.get("deps", ())
         texts = [
-            re.sub(r"\{(toxinidir|tox_root)\}(/|\{/\})?", "./", str(text)) for text in keys_of.get("deps", ())
+            re.sub(r"\{(toxinidir|tox_root)\}(/|\{/\})?", "./", str(text))
+            for text in (deps.splitlines() if isinstance(deps, str) else deps)
         ]
         conditional = [re.fullmatch(r"\s*[\w{}!,. -]+:\s+(.+)", text) for text in texts]
         # Such lines choose among versions, as `django22: Django<3` does.
-        sometimes += [name_of(found[1]) for found in conditional if found]
+        sometimes += [name_of(found[1]) for found in conditional if found and "@" not in found[1]]
         yield _typed(
             f"tox's environment {name}" if name else "what tox installs",
             max(_rank(name), Rank.RUNNER) if name else Rank.RUNNER,
@@ -167,8 +196,9 @@ def _tox(project: Project) -> Iterator[PackageList]:
             (text for text, found in zip(texts, conditional, strict=True) if not found),
             keys_of.get("extras", ()),
             keys_of.get("dependency_groups", ()),
+            settings=everything,
         )
-    yield _typed("tox's settings", Rank.LOOSE, project, sometimes)
+    yield _typed("tox's settings", Rank.LOOSE, project, sometimes, settings=everything)
 
 
 def _hatch(project: Project) -> Iterator[PackageList]:
@@ -181,6 +211,7 @@ def _hatch(project: Project) -> Iterator[PackageList]:
             [*table.get("dependencies", ()), *table.get("extra-dependencies", ())],
             table.get("features", ()),
             table.get("dependency-groups", ()),
+            settings=environments,
         )
 
 
@@ -193,7 +224,8 @@ def _pipfile(project: Project) -> Iterator[PackageList]:
                 for name, given in table.items()
             }
             texts = (
-                f"{entry.get('path', name)}[{','.join(entry.get('extras', ()))}]"
+                (str(project.root / entry["path"]) if "path" in entry else name)
+                + f"[{','.join(entry.get('extras', ()))}]"
                 + entry.get("version", "").removeprefix("*")
                 + _pipfile_marker(entry)
                 for name, entry in entries.items()
@@ -213,15 +245,17 @@ def _scripts(project: Project) -> Iterator[PackageList]:
     """Yield the packages that the project's CI and its noxfile install by name."""
     for file in (file for pattern in _CI_FILES for file in sorted(project.root.glob(pattern))):
         text, words = re.sub(r"\$\{\{.*?\}\}", "$", read_text(file).replace("\\\n", " ")), []
+        variables = re.sub(r"\bpip3? install .*", "", text)
         for command in re.findall(r"\bpip3? install ([^\n;&|#]+)", text):
             with suppress(ValueError):
                 words += _named(shlex.split(command))
-        yield _typed(str(file.relative_to(project.root)), Rank.LOOSE, project, words)
+        yield _typed(str(file.relative_to(project.root)), Rank.LOOSE, project, words, settings=variables)
     if (file := project.root / "noxfile.py").is_file():
-        calls = (node for node in ast.walk(ast.parse(read_text(file))) if isinstance(node, ast.Call))
+        text = read_text(file)
+        calls = (node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Call))
         installs = (call for call in calls if getattr(call.func, "attr", "") == "install")
         words = [str(word.value) for call in installs for word in call.args if isinstance(word, ast.Constant)]
-        yield _typed(file.name, Rank.LOOSE, project, _named(words))
+        yield _typed(file.name, Rank.LOOSE, project, _named(words), settings=text)
 
 
 def _named(words: Sequence[str]) -> list[str]:

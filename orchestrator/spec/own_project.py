@@ -71,6 +71,8 @@ class Learned:
     """The packages of its lists that cannot be installed."""
     is_broken: bool = False
     """Whether the project does not build, so that it runs from its folder."""
+    is_installed: bool | None = None
+    """Whether it is installed though it has no build system. None until that has been tried."""
     on_path: tuple[str, ...] = ()
     """The folders, from its root, that hold modules which nothing installs."""
 
@@ -103,6 +105,8 @@ class OwnProject:
     def described(self) -> Project:
         """Return the project with what its build backend has said, as if pyproject.toml said it."""
         project, table = self.project, self.learned.table
+        if self.learned.is_installed:
+            project = replace(project, tables={"build-system": {}} | project.tables)
         return replace(project, tables=project.tables | {"project": dict(table)}) if table else project
 
     @cached_property
@@ -113,7 +117,7 @@ class OwnProject:
     def taken(self) -> list[PackageList]:
         """Return the lists that probes get: the user's choice, the likeliest for tests, and those since added."""
         guesses = [
-            listed for listed in (*self._main, *self._guess) if listed.title not in self.learned.refused
+            listed for listed in (*self.main, *self._guess) if listed.title not in self.learned.refused
         ]
         return [self._chosen, *guesses, *self.learned.added]
 
@@ -145,6 +149,7 @@ class OwnProject:
             given,
             requirements=merged(lines, given.requirements),
             constraints=(*given.constraints, *(line for file in listed for line in file.constraints)),
+            index_options=(*given.index_options, *(line for some in lists for line in some.index_options)),
             requires_python=given.requires_python or required_python(project),
             python=given.python or minor_of(chosen_python(project) or "") or None,
             env=given.env | ({"PYTHONPATH": os.pathsep.join(paths)} if paths else {}),
@@ -218,21 +223,28 @@ class OwnProject:
         def moved(path: Path) -> Path:
             return copy / path.relative_to(top) if path.is_relative_to(top) else path
 
+        def moved_line(line: str) -> str:
+            return str(moved(Path(line))) if line[0] == "/" else line
+
         given = self.given
         by_uv = with_uv_requirements(given).requirements
-        lines = [
-            str(moved(Path(line))) if line[0] == "/" else line
-            for line in given.requirements
-            if line not in by_uv
-        ]
+        lines = [moved_line(line) for line in given.requirements if line not in by_uv]
         there = with_uv_requirements(replace(given, root=moved(given.root))).needing(lines)
         project = Project.at(moved(self.project.root))
 
         def there_too(listed: PackageList) -> PackageList:
-            """Keep to the copy's own files. Only a build could tell its extras, so those are today's."""
+            """Keep to the copy's own files, extras and groups. Those that it does not show are today's."""
+            extras = tuple(name for name in listed.extras if name in declared.extra_names(project))
+            groups = tuple(name for name in listed.groups if name in declared.group_names(project))
             files = tuple(filter(Path.is_file, map(moved, listed.files)))
-            lines = self.contents(replace(listed, files=()) if files else listed)
-            return PackageList(listed.title, listed.rank, files=files, lines=tuple(lines))
+            rest = replace(
+                listed,
+                extras=() if extras else listed.extras,
+                groups=() if groups else listed.groups,
+                files=() if files else listed.files,
+            )
+            part = rest.part(listed.title, map(moved_line, self.contents(rest)))
+            return replace(part, rank=listed.rank, extras=extras, groups=groups, files=files)
 
         added = list(self.learned.added)
         if self.extras and declared.needs_backend(project):
@@ -285,7 +297,7 @@ class OwnProject:
         )
 
     @cached_property
-    def _main(self) -> list[PackageList]:
+    def main(self) -> list[PackageList]:
         """Return the list that stands for the dependencies of a project that declares none."""
         project = self.project
         lists_none = not declared.is_package(project) and not declared.project_lines(project)
@@ -308,12 +320,20 @@ class OwnProject:
 
     def likeliest(self, lists: Sequence[PackageList]) -> list[PackageList]:
         """Return the first of these that will do for the command, if any."""
+        lists = list(filter(self._is_readable, lists))
         if runs_pytest(self.given):
-            enough = (listed for listed in lists if self._has_pytest([self._chosen, *self._main, listed]))
+            enough = (listed for listed in lists if self._has_pytest([self._chosen, *self.main, listed]))
             if found := next(enough, None):
                 return [found]
             return [listed for listed in lists if listed.rank < Rank.DEVELOPMENT][:1]
         return [] if self.given.script else list(lists[:1])
+
+    def _is_readable(self, listed: PackageList) -> bool:
+        try:
+            self.contents(listed)
+        except BadInput:
+            return False
+        return True
 
     def _has_pytest(self, lists: Sequence[PackageList]) -> bool:
         lines = [*self._lines(lists), *self.given.requirements]

@@ -238,8 +238,8 @@ def _read_named_files(case: Case, beside: list[str], found: UvSettings) -> None:
     for file in dict.fromkeys(files):
         found.tools.append(tool_sources.from_pip_options(read_requirements(file).options))
         found.locks.append(file)
-    if case.project and not case.project.files:
-        _read_unused_requirements(case.project.root, found)
+    if case.project:
+        _read_unused_requirements(case.project.root, found, case.project.files)
     for script in [*scripts, *([case.root / case.script] if case.script and not case.shipped else [])]:
         header = read_header(read_script(script), str(script)) if script.is_file() else {}
         project = _Script(script.parent, {"project": {}, "tool": header.get("tool", {})})
@@ -257,12 +257,14 @@ class _Script(Project):
         return self
 
 
-def _read_unused_requirements(root: Path, found: UvSettings) -> None:
+def _read_unused_requirements(root: Path, found: UvSettings, taken: Iterable[Path] = ()) -> None:
     """Add the indexes of a requirements file whose packages are not taken. The default index stays, for the others."""
+    used = {included for file in taken for included in read_requirements(file).files}
     for file in list(filter(Path.is_file, (root / name for name in MAIN_FILES)))[:1]:
         with suppress(BadInput):
-            urls = tool_sources.from_pip_options(read_requirements(file).options).urls
-            found.tools.append(ToolSources([*urls, USUAL]))
+            options = read_requirements(file).options
+            if not used or (options and file.resolve() not in used):
+                found.tools.append(ToolSources([*tool_sources.from_pip_options(options).urls, USUAL]))
 
 
 def _read_surrounding(project: Project, found: UvSettings) -> None:

@@ -8,10 +8,14 @@ import pytest
 from orchestrator.api.asking import in_project, opened
 from orchestrator.api.blame import blame_request, read_sides
 from orchestrator.catalog import interpreters
+from orchestrator.model.cell import Cell
 from orchestrator.model.events import Note
 from orchestrator.model.requirement import name_of
+from orchestrator.runner.runner import open_runner
 from orchestrator.runner.settings import Settings
 from orchestrator.spec.case import command_case
+from orchestrator.spec.own_project import OwnProject
+from tests.rigs import wheels
 from tests.rigs.projects import FINE, broken, publish, pyproject, suite_of, uv_in
 
 UNITTEST = "python -m unittest"
@@ -61,6 +65,32 @@ def test_a_list_that_cannot_be_installed_gives_only_what_is_lacking(firstbad, pa
     extras = '[project.optional-dependencies]\ntest = ["on-no-index", "helper", "other"]'
     names, said = settled(firstbad, {"pyproject.toml": pyproject(["lib"], extras)})
     assert names == {"lib", "helper"} and "helper from the extra test" in said
+
+
+def test_a_guessed_list_does_not_hide_the_culprit_with_its_pins(firstbad, packages):
+    firstbad.write("pyproject.toml", pyproject(["lib"]))
+    firstbad.write("docs/requirements.txt", "helper==1.0\nlib==1.0")
+    done = firstbad.json(f"blame --good 2021-01-01 -- {UNITTEST}")
+    assert done["first_bad"] == "1.1" and "holds back lib, so" in done.err
+
+
+def test_the_build_backend_gets_the_projects_settings_for_builds(firstbad, packages):
+    check = "import os, other\nassert (os.environ['KEY'], SETTINGS) == ('1', {'fast': 'yes'})"
+    files = wheels.project("app", "1.0", requires=["lib>=1.0"], before_build=check)
+    files["pyproject.toml"] += """[project]
+    name = "app"
+    dynamic = ["version", "dependencies"]
+    [tool.uv]
+    extra-build-dependencies.app = ["other"]
+    extra-build-variables.app.KEY = "1"
+    config-settings.fast = "yes"
+    """
+    for name, text in files.items():
+        firstbad.write(name, text)
+    case = command_case(UNITTEST)
+    with open_runner(Settings(), [case]) as runner:
+        table = runner.project_table(case.root, Cell(OwnProject(case).case, {}))
+    assert table["dependencies"] == ["lib>=1.0"]
 
 
 def test_a_line_that_cannot_be_installed_is_left_out_and_own_modules_are_found(firstbad, packages):
@@ -116,6 +146,16 @@ def test_the_build_backend_tells_what_a_setup_py_declares(firstbad, index, packa
     done = firstbad.json(f"bounds -- {UNITTEST}", code=1)
     assert [(bound["name"], bound["holds"]) for bound in done["bounds"]] == [("lib", False)]
     assert "the project itself; the extra tests; tests_require." in done.err
+
+
+@pytest.mark.slow
+def test_a_project_with_no_build_system_is_installed_if_it_asks_for_its_version(firstbad, index, packages):
+    index.add_installed("setuptools")
+    files = {
+        "pyproject.toml": pyproject(["lib", "helper"], "[tool.setuptools]\npy-modules = []"),
+        "test_more.py": "import importlib.metadata\nimportlib.metadata.version('app')",
+    }
+    assert "probes get: the project itself." in settled(firstbad, files)[1]
 
 
 @pytest.mark.slow

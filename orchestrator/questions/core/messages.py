@@ -176,6 +176,7 @@ class Message(Enum):
     PASSES_ON_LATER = "It passes on Python {python} too."
     LIST_ADDED = "The tests lack {names:few}, so they get {titles:and}."
     LIST_TRIED = "No test passes, so they also get {title}."
+    PINS_LIFTED = "Nothing breaks while {title} holds back {names:few}, so the tests go without those pins."
     PLUGIN_FAILS = "The tests go without {names:and}, as pytest does not start otherwise."
     GOING_WITHOUT = "The tests go without {part}, which cannot be installed: {why}"
     LATER_PYTHON = (
