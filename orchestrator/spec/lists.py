@@ -27,6 +27,7 @@ from orchestrator.spec.well_known import WELL_KNOWN
 MAIN_FILES = ("requirements.txt", "requirements/base.txt", "requirements/main.txt")
 _FOR_TESTS = {"test", "tests", "testing", "unittest", "unittests", "pytest", "hatch-test"}
 _FOR_DEVELOPMENT = {"dev", "devel", "develop", "development"}
+_FOR_RUNNING = {"base", "common", "core", "main", "prod", "production", "runtime"}
 _FILES = (
     "*req*.txt",
     "*requirements*.in",
@@ -111,7 +112,8 @@ def _requirements_files(root: Path) -> Iterator[PackageList]:
         is_compiled = file.suffix == ".in" and file.with_suffix(".txt") in files
         words = [word for word in re.split(r"[-_./]", name.lower())[:-1] if not word.startswith("req")]
         if not (is_compiled or name.startswith(".") or ".egg-info" in name or "constraints" in words):
-            rank = Rank.MAIN if name in MAIN_FILES or not words else max(map(_rank, words))
+            is_main = _FOR_RUNNING.issuperset(words) and ("/" not in name or name.startswith("req"))
+            rank = Rank.MAIN if is_main else max(map(_rank, words))
             yield PackageList(name, rank, files=(file,))
 
 

@@ -37,7 +37,9 @@ def find_project(folder: Path) -> Path | None:
             return parent
         if (parent / ".git").exists() or parent.parent == Path.home():
             break
-    return None
+    # A download of a repository has no .git to mark its top.
+    is_top = any(listed.rank <= Rank.MAIN for listed in package_lists(Project.at(folder)))
+    return folder if is_top else None
 
 
 def is_lock(name: str) -> bool:

@@ -103,6 +103,15 @@ def test_a_list_is_found_wherever_it_is_kept(tmp_path, files, found):
     assert [(listed.rank, project.contents(listed)) for listed in project.lists] == found
 
 
+def test_a_folder_of_requirements_alone_makes_a_project(tmp_path):
+    files = {
+        "requirements/common.txt": "lib",
+        "requirements/docs.txt": "sphinx",
+        "core/requirements.txt": "no",
+    }
+    assert own(tmp_path, files, command="make test").case.requirements == ("lib",)
+
+
 def test_a_guessed_list_that_cannot_be_read_is_passed_over(tmp_path):
     files = {"requirements-test.txt": "-e ../gone", "requirements-dev.txt": "pytest<9"}
     assert own(tmp_path, {"pyproject.toml": APP} | files).case.requirements == ("lib>=1", "pytest<9")
