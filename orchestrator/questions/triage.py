@@ -21,13 +21,15 @@ from orchestrator.questions.core.investigation import Cause, Investigation
 from orchestrator.questions.core.lab import Lab
 from orchestrator.questions.core.messages import Message
 from orchestrator.questions.core.pipeline import Question
-from orchestrator.questions.sides.rebuild import Reading, Rebuilt, compiles, rebuild
+from orchestrator.questions.sides.rebuild import Reading, Rebuilt, rebuild, releases_of
 from orchestrator.questions.sides.side import Side
 from orchestrator.spec.freezes.freeze import Freeze
 from orchestrator.spec.issues.report import Report
 
 AGES = tuple(timedelta(days) for days in (2, 30, 90, 180, 365, 730, 1460))
 """A good side is sought this long before the versions that failed."""
+QUICK_BUILD = 1_000_000
+"""A larger source distribution is not built on a mere guess at a date."""
 
 
 def triage_question(context: Context, base: Cell, report: Report) -> Question[Investigation]:
@@ -103,7 +105,7 @@ class Triage:
         notes: list[Note] = []
         for reading in self._candidates(bad):
             plan = self.lab.resolve(reading.cell)
-            if plan.key in seen or not plan.lock or compiles(plan.lock, failing.lock):
+            if plan.key in seen or not plan.lock or (reading.assumption and self._long_builds(reading.cell)):
                 continue
             seen.add(plan.key)
             (last,) = yield from self.context.run([Trial(reading.cell)], Phase.GALLOP)
@@ -165,12 +167,30 @@ class Triage:
         for name in set(_names(cell)).difference(pins):
             then = [release for release in self._usable(name) if not day or (release.uploaded or day) <= day]
             releases += sorted(then, key=lambda release: release.version)[-1:]
+        # The named packages come first, as resolving may already build them.
+        cell = self._on_python_for(cell, releases)
+        return self._on_python_for(cell, [*releases, *self._long_builds(cell)])
+
+    def _on_python_for(self, cell: Cell, releases: Sequence[Release]) -> Cell:
         python = cell.values.get("python") or cell.case.python
         if not (python and self.may_choose_python) or all(
             self._fits(release, python) for release in releases
         ):
             return cell
         return cell.at("python", self.lab.choose_python(replace(cell.case, python=None), releases))
+
+    def _long_builds(self, cell: Cell) -> list[Release]:
+        """Return the large releases that the cell would build, though they have wheels for other Pythons."""
+        lock = self.lab.resolve(cell).lock
+        built = [
+            (dist.name, dist.version) for dist in (lock.distributions if lock else ()) if dist.kind == "sdist"
+        ]
+        return [
+            release
+            for release in releases_of(self.lab, built)
+            if any(file.is_wheel for file in release.files)
+            and any(self.lab.size_of(file) > QUICK_BUILD for file in release.files if not file.is_wheel)
+        ]
 
     def _fits(self, release: Release, python: str) -> bool:
         has_wheels = any(file.is_wheel for file in release.files)

@@ -73,7 +73,8 @@ def scaffold(
         ranks = [int(rank) + 1 for rank in re.findall(r"\[rank(\d+)\]", log)]
         lines.append(f"nproc = {count[1] if count else max(ranks, default=1)}")
     suspect = _packages(modules[-1:]) or ["NAME"]
-    lines.append(f'# bisect = {{ package = "{suspect[0]}", good = "A", bad = "B" }}')
+    if not code:
+        lines.append(f'# bisect = {{ package = "{suspect[0]}", good = "A", bad = "B" }}')
     if "apex" in packages:
         lines += ["", "[tool.firstbad.build.apex]", 'source = "git+https://github.com/NVIDIA/apex"']
         lines.append('options = ["--cpp_ext", "--cuda_ext"]')

@@ -82,6 +82,10 @@ def test_a_session_gives_what_was_typed_up_to_its_error(wrap, first, more):
         "demo 1.3 doesn't work. The error goes away with demo 1.2, and will be an error in numpy 3.0.",
         "Regression in demo 1.3 (works in 1.2)",
         "demo: 1.2 -> 1.3",
+        "Happens in the latest version (`1.3`), not in `1.2`.",
+        "It fails on 1.3 but not on 1.2",
+        "demo 1.3. This is a regression, 1.2 was OK.",
+        "I use demo 1.3. Pinning demo==1.2 avoids it.",
         "### Version\n\n1.3\n\n### Last working version\n\n1.2",
         "**Works:**\n```\ndemo==1.2\n```\n**Broken:**\n```\ndemo==1.3\n```",
         "It worked with:\n- demo 1.2\n\nIt fails with:\n- demo 1.3",
@@ -124,6 +128,13 @@ def test_what_is_missing_is_said_and_prose_is_not_installed(text, missing):
     assert report.missing == missing
     assert not report.can_run
     assert set(report.packages) <= {"numpy"}
+
+
+def test_a_one_line_command_and_an_exception_of_any_name():
+    report = read(
+        "demo 1.3\n" + fenced('$ python -c "import demo; demo.load()"\ndemo.files.NoPath: give one\n')
+    )
+    assert (report.code, report.error.text) == ("import demo; demo.load()\n", "NoPath: give one")
 
 
 def test_the_user_can_vouch_for_an_import():

@@ -50,7 +50,6 @@ def command(file: Path, **given: Any) -> int:
     from orchestrator.cli.answers import keeping_answer, say_answer
     from orchestrator.cli.case_options import with_options
     from orchestrator.cli.progress import open_settings
-    from orchestrator.cli.terminal import say_facts
     from orchestrator.model.requirement import name_of
     from orchestrator.report.text.triage import questions, reply, report_json
     from orchestrator.system import folders
@@ -77,7 +76,7 @@ def command(file: Path, **given: Any) -> int:
     if asks and form == "markdown":
         click.echo(f"\n{reply(report, found.finding)}")
     elif form == "text":
-        say_facts(("ask", question) for question in asks)
+        _say_questions(asks)
     return code
 
 
@@ -99,6 +98,14 @@ def _show(report: "Report", case: "Case", given: Given, *, err: bool) -> None:
         out.print(plain(f"  {label:13}", "dim") + plain(text))
 
 
+def _say_questions(questions: list[str]) -> None:
+    from orchestrator.cli.terminal import say
+
+    if questions:
+        say("\nAsk the reporter:", "bold")
+        say("\n".join(f"  - {question}" for question in questions))
+
+
 def _ask(is_piped: bool) -> None:
     """Ask on the terminal, which standard input is not if the report came through it."""
     refusal = BadInput(
@@ -118,14 +125,14 @@ def _ask(is_piped: bool) -> None:
 
 
 def _say_dry_run(report: "Report", case: "Case", given: Given) -> Exit:
-    from orchestrator.cli.terminal import say_facts, say_json
+    from orchestrator.cli.terminal import say_json
     from orchestrator.report.text.triage import questions, report_json
 
     if given["as_json"]:
         say_json({"dry_run": True, "report": report_json(report), "questions": questions(report)})
     else:
         _show(report, case, given, err=False)
-        say_facts(("ask", question) for question in questions(report))
+        _say_questions(questions(report))
     return Exit.OK
 
 
@@ -149,11 +156,10 @@ def _say_incomplete(report: "Report", name: str, form: Form, is_dry: bool) -> Ex
         click.echo(without_secrets(reply(report)))
     else:
         say(what_is_missing(report), "bold")
-        say_facts([*report_facts(report), *(("ask", question) for question in questions(report))])
+        say_facts(report_facts(report))
+        _say_questions(questions(report))
     if report.unknown:
         click.echo("If you know which package an import is from, name it with --with.", err=True)
     if path:
-        click.echo(
-            f"Wrote what it has to {path}. Add the answers to the report, and run this again.", err=True
-        )
+        click.echo(f"Wrote what it has to {path}. Once the report has the answers, run this again.", err=True)
     return Exit.BAD_INPUT

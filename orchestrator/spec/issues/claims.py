@@ -42,15 +42,16 @@ _CUE = re.compile(
     rf"(?P<works>{_NOT} (?:\w+ ){{0,2}}?(?:error|issue|problem|fail|crash|happen|occur|raise|reproduc|affect)\w*"
     r"|\b(?:error|issue|problem|bug|crash) (?:goes away|went away|disappear|is gone)\w*"
     r"|\b(?:work(?:s|ed|ing)|used to work|fine|ok(?:ay)?|good|pass(?:es|ed|ing)|succe(?:ed|ssfully r)\w*"
-    r"|runs? successfully|downgrad\w+|revert\w*|roll\w* back|(?:fix|(?:re)?solv)e[sd] (?:it|th\w+)(?: \w+)?)\b)"
+    r"|runs? successfully|downgrad\w+|pinning|revert\w*|roll\w* back|(?:fix|(?:re)?solv)e[sd] (?:it|th\w+)(?: \w+)?)\b)"
     rf"|(?P<fails>{_NOT} (?:\w+ )?(?:work|run|pass)\w*"
-    r"|\b(?:fail\w*|br(?:eak|oke)\w*|crash\w*|\w*error\w*|raise[sd]|throws?|regress\w*|bad|bug|since|but not)\b)",
+    r"|\b(?:fail\w*|br(?:eak|oke)\w*|crash\w*|\w*error\w*|raise[sd]|throws?|regress\w*|bad|bug|since|happens|occurs)\b)",
     re.IGNORECASE,
 )
 _NO_CLAIM = re.compile(
     rf"(?i)\b(?:will|deprecated|requires|(?:fixed|removed|added) in)\b|Warning:|{_NOT} (?:help|fix|solve)"
 )
-_CLAUSE_END = re.compile(r"(?i); |, and |\b(?=but\b|however\b|whereas\b|while\b)")
+_CLAUSE_END = re.compile(r"(?i); |, and |, (?=not )|\b(?=but\b|however\b|whereas\b|while\b)")
+_OPPOSITE = re.compile(r"(?i)(?:but )?not ")
 _MOVE = re.compile(r"(?i) *(?:to|-+>|→) *(?:[\w-]+[ =]+)?v?")
 _PIP_INSTALL = re.compile(r"\W*(?:python3? -m |uv )?(?:pip3? install|add) ")
 _PYTHON_FOLDER = re.compile(r"(?i)[/\\]python(3)\.?(\d\d?)[/\\]")
@@ -177,12 +178,14 @@ def _works(label: str) -> bool:
 
 
 def _in_sentence(sentence: str, names: Mapping[str, str], by_label: bool) -> Iterator[Claim]:
-    subject = ""
+    subject, works = "", by_label
     for clause in _CLAUSE_END.split(sentence) if _VERSION.search(sentence) else ():
         if _NO_CLAIM.search(clause):
             continue
         cues, versions, read = list(_CUE.finditer(clause)), list(_VERSION.finditer(clause)), 0
-        moves = _moves(clause, versions)
+        moves, works = _moves(clause, versions), cues[-1].lastgroup == "works" if cues else works
+        if not cues and _OPPOSITE.match(clause):
+            moves = dict.fromkeys((found.start() for found in versions), not works)
         for found in versions:
             before = clause[max(read, found.start() - 80) : found.start()]
             words = map(canonicalize_name, re.findall(r"[A-Za-z][\w-]*", clause[read : found.start()]))
@@ -221,5 +224,6 @@ def _cue_of(version: re.Match[str], first: re.Match[str], cues: Sequence[re.Matc
     """Return whether a version works, by the word before it; or after it, in a clause that leads with a version."""
     earlier = [cue for cue in cues if cue.start() < version.start()]
     later = cues[len(earlier) :]
-    cue = later[0] if later and first.start() < cues[0].start() else earlier[-1]
+    is_subject = later and re.fullmatch(r" (?:is|was) ", version.string[version.end() : later[0].start()])
+    cue = later[0] if later and (is_subject or first.start() < cues[0].start()) else earlier[-1]
     return cue.lastgroup == "works"

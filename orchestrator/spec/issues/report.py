@@ -19,6 +19,7 @@ MAX_BYTES = 500_000
 _FEW = 4
 """More versions than these are a listing of an environment, and say nothing of what the script needs."""
 _QUOTED_ERROR = re.compile(r"(`?)\b((?:[A-Z]\w{0,60})?(?:Error|Exception): [^`\n]+)")
+_OTHER_ERROR = re.compile(r"(?m)^ *((?:[a-z_]\w*\.)+[A-Z]\w*: \S.*)")
 _HEADER = re.compile(r"(?ims)^#\s*///\s*script\s*$.*?(?:^#\s*///\s*$\n?|(?=^[^#\n])|\Z)")
 
 
@@ -74,8 +75,7 @@ def read_report(
     """Read an issue. `given` names packages that the user vouches for, and so accounts for unknown imports."""
     passages = list(passages_of(text))
     script = script_of(passages)
-    errors = ((error, log) for log in _logs(passages) if (error := read_error(log)))
-    error, log = max(errors, key=lambda found: bool(found[0].frames), default=(None, ""))
+    error, log = _error_in(passages, read_error)
     stack = [package_of(module) for module in reversed(installed_modules(log, error))]
 
     claims, installed = list(listed_claims(passages)), dict(installed_by(passages))
@@ -111,13 +111,26 @@ def _provider(module: str, named: Collection[str]) -> str:
     return next((spelling for spelling in spellings if spelling in named), name)
 
 
-def _logs(passages: Sequence[Passage]) -> Iterator[str]:
-    """Yield each text that may show the error, the likeliest first."""
+def _error_in(
+    passages: Sequence[Passage], read_error: Callable[[str], Signature | None]
+) -> tuple[Signature | None, str]:
+    """Return the first error that has a stack, or else the first of any kind, with the text that shows it."""
+    logs = []
     for passage in passages:
         before, mark, after = passage.text.partition("Traceback (most recent call last)")
         # The script of a session ends at its first error.
-        yield before + mark + re.split(f"(?m)^{PROMPT.pattern}", after, maxsplit=1)[0]
+        logs.append(before + mark + re.split(f"(?m)^{PROMPT.pattern}", after, maxsplit=1)[0])
+    shown = [(error, log) for log in logs if (error := read_error(log))]
+    if shown:
+        return max(shown, key=lambda found: bool(found[0].frames))
+    return next(((error, log) for log in _quoted_errors(passages) if (error := read_error(log))), (None, ""))
+
+
+def _quoted_errors(passages: Sequence[Passage]) -> Iterator[str]:
     for passage in passages:
         if found := _QUOTED_ERROR.search(passage.text):
             is_prose = passage.language is None and not found[1]
             yield re.split(r"\. | when | after ", found[2])[0] if is_prose else found[2]
+        elif passage.language is not None and (found := _OTHER_ERROR.search(passage.text)):
+            # Only a traceback shows the reader of logs that a name such as `InvalidVersion` is an exception's.
+            yield f'Traceback (most recent call last):\n  File "<stdin>", line 1, in <module>\n{found[1]}'

@@ -39,6 +39,7 @@ _ASIDE = re.compile(
 _GOES_ON = re.compile(r"\s|$|[)\]}#]|(?:else|elif|except|finally)\b")
 _CONTINUED = re.compile(r"\s*\.\.\.:?(?: |$)")
 _MAGIC = re.compile(r"^(?:%time(?:it)? +|[!%][%a-z].*)", re.MULTILINE)
+_ONE_LINER = re.compile(r"""\bpython[\d.]* -c (["'])((?:(?!\1|__version__).)+)\1""")
 _GIVEN = {*dir(builtins), "__file__"}
 
 
@@ -83,6 +84,8 @@ def script_of(passages: Sequence[Passage]) -> Script:
 
 
 def _pieces(passage: Passage) -> Iterator[str]:
+    for found in _ONE_LINER.finditer("\n".join(passage.lines)):
+        yield found[2]
     is_aside = _ASIDE.search(passage.heading) or _ASIDE.search(passage.lead)
     if is_aside or not _LANGUAGES.fullmatch(passage.language or ""):
         return
