@@ -37,6 +37,13 @@ def test_a_window_behind_a_collection_error_is_not_taken_for_the_bad_ends_failur
     assert faults(planted, planted.ask()) == []
 
 
+@pytest.mark.parametrize(
+    ("label", "number"), [("`bisect` and `blame`", 2203), ("`blame` between revisions", 46)]
+)
+def test_what_only_a_repeat_has_shown_still_counts(label, number):
+    assert PLAYS[label]((0, number))[0] != "wrong"
+
+
 def test_a_flake_that_shows_after_a_step_back_to_the_good_end_is_not_searched_for():
     planted = plant((0, 791), flakes=True)
     assert grade(planted, planted.ask(flaky=True)) in ("exact", "partial")

@@ -169,12 +169,12 @@ class Context:
     def remember(self, results: Iterable[TrialResult]) -> None:
         for result in results:
             same = self.by_environment[result.environment]
+            same[result.probe.id] = result
             if any(
                 self._is_outdated(*pair) for run in same.values() for pair in ((run, result), (result, run))
             ):
                 self.tell(Message.STORE_CONTRADICTED())
                 raise StartOver
-            same[result.probe.id] = result
 
     def _is_outdated(self, stored: TrialResult, new: TrialResult) -> bool:
         """Return whether an earlier job's run is contradicted by one of this job, in the same environment."""
@@ -208,8 +208,11 @@ class Context:
             self.keep(Investigation(self._so_far.case, overall=_not_reached(())))
         self._since, self._so_far, self.earlier, self.later = self.lab.now(), None, (), ()
         self.baseline = None
-        for known in (self.steps, self.modes, self.scopes, self.by_environment, self.asked, self._proofs):
+        # If only the store was wrong, a way out still has to avoid what this job saw fail.
+        own = [run for run in self.results if self._may_start_over and run.probe.started >= self.began]
+        for known in (self.steps, self.modes, self.scopes, self.by_environment, self._proofs):
             known.clear()
+        self.remember(own)
 
     def proof_of(self, cells: Iterable[Cell], *, noisy: bool) -> tuple[datetime, int]:
         """Return when these cells began to run by turns, and how many of their repeats came before that.

@@ -104,13 +104,15 @@ class _Line:
             fresh.check(results)
 
     def _add(self, ask: Ask, result: TrialResult) -> None:
+        earlier = [run.probe.signature for other, run in self.results.items() if other.index == ask.index]
         self.results[ask] = result
         self.evidence.add(ask, result.observation)
-        self._compare_errors(result)
+        if not (ask.repeat and result.probe.signature in earlier):
+            self._compare_errors(result)
 
     def _compare_errors(self, result: TrialResult) -> None:
         context, symptom = self.inquiry.context, self.inquiry.symptom
-        if result.probe.outcome is not Outcome.PASS and not (result.cell.case.expect or result.probe.repeat):
+        if result.probe.outcome is not Outcome.PASS and not result.cell.case.expect:
             first = [context.result_of(symptom.seen_in)] if symptom else []
             runs = filter(None, [*first, *self.results.values()])
             found = compare_errors(context, symptom.check if symptom else WHOLE_RUN, runs, self._neighbours())
