@@ -19,3 +19,13 @@ def test_an_image_is_run_itself_and_then_rebuilt_from_the_index(firstbad, lib, c
     done = firstbad.json("blame repro.py --good good.txt --bad", built, code=3)
     assert "our copy of it passes" in done["reason"]
     assert "lib cannot be installed" in done["reason"] and "own cannot be installed" in done["reason"]
+
+
+def test_a_reporters_code_runs_in_the_image(firstbad, lib, containers):
+    outside = firstbad.folder / "outside"
+    code = f"import lib, os\nassert not os.path.exists({str(outside)!r})\nlib.work()\n"
+    outside.touch()
+    firstbad.write("issue.md", f"lib 1.5 gives `ValueError: the bug`, but 1.4 works.\n```\n{code}```\n")
+    done = firstbad.json("triage issue.md --yes --image", containers.push("app:bare", images.plain([])))
+    assert [(culprit["name"], culprit["first_bad"]) for culprit in done["culprits"]] == [("lib", "1.5")]
+    assert "newest_fails" in done["note_codes"]
