@@ -28,14 +28,22 @@ from orchestrator.store.store import new_id
 class Drift:
     def __init__(self, runner: Runner, matrix: Matrix, cells: Sequence[Cell]) -> None:
         """The baselines are resolved now, so that stored verdicts can be found even once time has run out."""
-        self._runner, self._matrix, self._cells = runner, matrix, cells
+        self._runner, self._cells = runner, cells
+        self._baselines: dict[Place, Cell] = {}
         self._keys: dict[Place, str] = {}
         for case in {cell.case.name: cell.case for cell in cells if not cell.case.baseline}.values():
             if case.compare:
                 runner.note(f"{case.name} has compare but no baseline, so its cells only have to pass.")
 
+        runs = runner.store.run_outlines(matrix.name)
+
         def resolve(cell: Cell) -> None:
-            plan = runner.plan(baseline_of(matrix, cell))
+            baseline = baseline_of(matrix, cell)
+            # It keeps its first packages, or else a dependency's release would move both sides and show no drift.
+            first = runs and runner.store.first_pass_of(cell.case.name, baseline.values, runs[-1].started)
+            if first and first.lock:
+                baseline = replace(baseline, prefer=first.lock.versions)
+            self._baselines[place_of(cell)], plan = baseline, runner.plan(baseline)
             self._keys[place_of(cell)] = (
                 plan.lock.digest if plan.lock and not plan.lock.is_unseen else plan.key
             )
@@ -60,7 +68,7 @@ class Drift:
                 verdict = runner.record(replace(stored, cell=cell.values, reused=True))
             else:
                 with suppress(Cancelled):
-                    verdict = _verdict(runner, cell, baseline_of(self._matrix, cell), replace(ran, key=key))
+                    verdict = _verdict(runner, cell, self._baselines[entry.place], replace(ran, key=key))
         return entry_of(cell, verdict, runner.observe, flaky=entry.flaky)
 
 

@@ -29,6 +29,8 @@ NAMES, FILES, TREE = "/", "/*", "/**"
 """The names in a folder, the sizes and times of its files, and those of all the files below it."""
 CHANGING = "changing"
 """The stamp of a file that changed after the probe may have read it. No later stamp equals this."""
+SERVICE = "<a service>"
+"""The input of a probe that called a server other than its own. Nothing says that it would answer the same again."""
 MOST_HASHED = 1 * MB
 MOST_SCANNED = 256 * KB
 MOST_IN_A_FOLDER = 20
@@ -44,6 +46,7 @@ _PATH = re.compile(
     r"""(?<=["'])/[^"'\n{%*$]+(?=["'])|(?:(?<=://)|(?<![\w/.:)}\]*<~$-]))/[\w.@+=~/-]+[{%*$]?"""
 )
 _BYTECODE = re.compile(r"/__pycache__/([^/.]+)\.[^/]*\.pyc$")
+_MODEL_HUB = re.compile(r"(?:.+\.)?(?:huggingface\.co|hf\.co|pytorch\.org)")
 _DOWNLOADS = ("HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "TRANSFORMERS_CACHE", "TORCH_HOME")
 
 
@@ -70,6 +73,8 @@ def inputs_of(
         if use == "runs":
             named.update(paths_in(text))
             own.update([] if text.startswith("/") else [text])
+        elif use in ("calls", "serves"):
+            continue
         elif (path := os.path.normpath(_BYTECODE.sub(r"/\1.py", text))).startswith(work):
             own.add(str(files / path.removeprefix(work)))
         elif counts(path):
@@ -91,7 +96,15 @@ def inputs_of(
         # What is only named, and changed during the run, is where the case puts its output.
         if name and name not in found and first.get(path) != "writes" and not is_newer(name, started):
             found[name] = stamp(name)
+    if _calls_a_service(records):
+        found[SERVICE] = CHANGING
     return dict(sorted(found.items()))
+
+
+def _calls_a_service(records: Records) -> bool:
+    served = {text for use, text in records.uses if use == "serves"}
+    calls = (text.partition(" ") for use, text in records.uses if use == "calls")
+    return any(port not in served and not _MODEL_HUB.fullmatch(host) for host, _, port in calls)
 
 
 def paths_in(text: str) -> set[str]:

@@ -14,7 +14,7 @@ from orchestrator.model.events import Note
 from orchestrator.model.finding import PROJECT, UNCOMMITTED, Culprit, Mark, Verdict
 from orchestrator.model.lock import Distribution, Lock
 from orchestrator.model.observation import Symptom
-from orchestrator.model.oracle import Doubt, judge
+from orchestrator.model.oracle import Doubt, judge, unproven_checks
 from orchestrator.model.requirement import SNAPSHOT
 from orchestrator.model.trial import Phase, Planning, TrialResult, whole_trial
 from orchestrator.questions.blame import between_environments
@@ -69,16 +69,18 @@ class CodeOrPackages:
         assert ends.good
         before, after = ends.good, ends.bad
         new = [symptom for symptom in ends.symptoms if symptom.check or ends.passed_at_first(symptom)]
-        if (
-            self.commits[0] == self.commits[1]
-            or not before.probe.lock
-            or (after.probe.outcome.measured and not new)
-        ):
+        blame = partial(between_environments, context, lost_tests=not bad.cell.case.compare)
+        if self.commits[0] == self.commits[1]:
+            return (yield from blame(good, bad))
+        is_clean = after.probe.outcome.measured and not (
+            new or unproven_checks(before.observation, after.observation)
+        )
+        if is_clean or not before.probe.lock:
             return (yield from between_environments(context, good, bad))
         if not new:
-            # The bad side cannot be installed or run, so only its packages can be looked into.
+            # The bad side cannot be run, or runs fewer tests, which a commit may mean. So only its packages are asked.
             cell = self.revisions.mixed(bad.cell, _packages_of(before.lock), "good")
-            return (yield from between_environments(context, _with(good, cell), bad))
+            return (yield from blame(_with(good, cell), bad))
         context.tell(Message.CROSSING_CODE())
         for label, end in (("good", before), ("bad", after)):
             context.record(label, end, new[0], Phase.ENDS)

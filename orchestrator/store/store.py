@@ -174,6 +174,11 @@ class Store:
         where = "launch = ? AND outcome != 'error' AND started >= ? ORDER BY started DESC LIMIT ?"
         return self._probes(where, launch.digest[:16], since.timestamp() if since else 0, limit)
 
+    def first_pass_of(self, case: str, cell: Mapping[str, str], since: datetime) -> Probe | None:
+        """Return a cell's first pass since a time, or else its last one before, which will have been reused."""
+        where = "place = ? AND outcome = 'pass' ORDER BY started < ?, abs(started - ?) LIMIT 1"
+        return next(iter(self._probes(where, _place(case, cell), since.timestamp(), since.timestamp())), None)
+
     def last_run_of(self, case: str, cell: Mapping[str, str]) -> float | None:
         """Return when a cell was last probed without an error, in seconds since the epoch."""
         query = "SELECT max(started) FROM probes WHERE place = ? AND outcome != 'error'"

@@ -199,3 +199,19 @@ def test_a_nightly_shows_drift_once_and_finds_its_cause(firstbad, index):
     index.add("lib", "1.4", "VALUE = 1.0")
     done = firstbad.json(night)
     assert (outcomes(done)["1.4"], done["findings"]) == ("fail", [])
+
+
+@pytest.mark.slow
+def test_a_dependencys_release_is_drift_until_the_baseline_accepts_it(firstbad, index):
+    index.add("lib", "1.0", "from dep import VALUE", requires=["dep"])
+    index.add("dep", "1.0", "VALUE = 0.8")
+    header = '# /// script\n# [tool.firstbad]\n# compare = "output"\n# baseline = { lib = "1.0" }\n# ///\n'
+    script = header + "import lib\nprint('loss', lib.VALUE)"
+    firstbad.write("repro.py", script)
+    matrix(firstbad, 'lib = ["1.0"]', f'cases = ["repro.py"]\npython = "{sys.executable}"')
+    assert outcomes(firstbad.json("run m.toml")) == {"1.0": "pass"}
+    index.add("dep", "1.1", "VALUE = 1.0")
+    done = firstbad.json("run m.toml --bisect-new", code=1)
+    assert [one["headline"] for one in done["findings"]] == ["dep 1.1 changes the result."]
+    firstbad.write("repro.py", script.replace('"1.0" }', '"1.0", dep = "1.1" }'))
+    assert outcomes(firstbad.json("run m.toml")) == {"1.0": "pass"}

@@ -127,3 +127,12 @@ def test_one_error_on_two_lines_of_an_installed_project_is_two_failures(firstbad
         commits.append(repository.commit("Edit"))
     done = firstbad.json("blame --good HEAD~3 -- python -c", ["import app; app.work()"])
     assert (done["result"], done["commit"]) == ("range", None)
+
+
+@pytest.mark.slow
+def test_a_release_that_skips_a_test_is_named_and_a_test_that_a_commit_removes_is_not(firstbad, repository):
+    guarded = "try: lib.work()\n        except ValueError: self.skipTest('unsupported')"
+    suite = suite_of("lib").replace("lib.work()", guarded)
+    repository.commit("Guard", files={"test_app.py": suite, "test_own.py": suite_of("own")})
+    repository.commit("Bump", files={"requirements.txt": "lib==1.3\n", "test_own.py": ""})
+    assert causes(firstbad.json("blame --good HEAD~1", UNITTEST)) == {"lib": [("lib", "1.2")]}

@@ -1,6 +1,7 @@
 """A probe is stamped with what it used outside its own folder, and with nothing else."""
 
 import os
+import socket
 import sys
 
 import pytest
@@ -63,3 +64,11 @@ def test_a_file_that_changes_after_it_was_read_never_holds(tmp_path, outside):
     assert not holds(
         inputs(tmp_path, outside, "open('FOLDER/n.txt').read()\nopen('FOLDER/n.txt', 'w').write('2')")
     )
+
+
+def test_a_probe_that_calls_a_service_never_holds_and_one_with_its_own_server_does(tmp_path, outside):
+    call = "import socket\nsocket.create_connection({}).close()\n"
+    with socket.create_server(("127.0.0.1", 0)) as service:
+        assert not holds(inputs(tmp_path / "a", outside, call.format(service.getsockname())))
+    own = "import socket\nown = socket.create_server(('127.0.0.1', 0))\n"
+    assert holds(inputs(tmp_path / "b", outside, own + call.format("own.getsockname()")))
