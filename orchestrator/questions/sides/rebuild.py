@@ -183,7 +183,7 @@ def _describe(lab: Lab, base: Cell, side: Side) -> Described:
         return Freeze(
             "an image", pins=target.image.contents, complete=True, python=target.interpreter.version
         )
-    if isinstance(value, datetime) and not case.requirements:
+    if isinstance(value, datetime) and not (case.requirements or case.project):
         raise BadInput(
             f"{case.name} has no requirements to resolve as of {side.text}. Give them with --with or -r."
         )
