@@ -111,7 +111,8 @@ def test_the_failure_is_the_tests_only_if_they_failed_the_run(tmp_path, rest, ki
 
 
 def test_an_unexpected_success_fails_as_a_test(tmp_path):
-    source = "from unittest import *\nclass A(TestCase):\n    @expectedFailure\n    def test_a(self): pass"
+    source = "from unittest import TestCase, expectedFailure\n"
+    source += "class A(TestCase):\n    @expectedFailure\n    def test_a(self): pass"
     result = probe(tmp_path, "python -m unittest", {"test_a.py": source})
     assert errors(result.checks) == {"test_a.A.test_a": "Failed: Unexpected success"}
     assert result.signature.kind == "tests"
