@@ -10,13 +10,14 @@ from packaging.utils import canonicalize_name
 from orchestrator.api.asking import Answer, Request, answer
 from orchestrator.catalog.git import locate
 from orchestrator.model.case import Case, Span
-from orchestrator.model.cell import SETTING_AXES, Cell
+from orchestrator.model.cell import ABSENT, SETTING_AXES, Cell
 from orchestrator.model.errors import BadInput
 from orchestrator.questions.bisect import bisect_question
 from orchestrator.questions.core.investigation import Investigation
 from orchestrator.questions.locate.releases import Search
 from orchestrator.questions.pairs import pairs_question
 from orchestrator.runner.settings import Settings
+from orchestrator.spec.case import commit_wheels
 from orchestrator.spec.values import axis_name
 from orchestrator.system.watch import Watch
 
@@ -54,10 +55,13 @@ def bisect_pairs(
 def bisect_request(
     case: Case, axis: str | None, good: str | None, bad: str | None, held: Mapping[str, str], options: Search
 ) -> Request[Investigation]:
-    span, options = (
-        _span(case, axis, good, bad),
-        replace(options, commits=options.commits or bool(options.repo)),
-    )
+    span, options = _span(case, axis, good, bad), replace(options, commits=_wants_commits(options))
+    if (options.commit_wheels, options.commit_build) != (None, None):
+        source = commit_wheels(options.commit_wheels, options.commit_build)
+        case = replace(case, commits={span.axis: source})
+    case = replace(case, commits={name: how for name, how in case.commits.items() if name == span.axis})
+    if case.builds_commits and options.commits and held.get("image", ABSENT) != ABSENT:
+        raise BadInput("A build command runs on this machine, and not in an image. Leave out --image.")
     if span.axis in held:
         raise BadInput(
             f"{span.axis} is what is bisected, so it cannot also be held at {held[span.axis]}. Leave that out."
@@ -83,6 +87,10 @@ def pairs_request(
     )
 
 
+def _wants_commits(options: Search) -> bool:
+    return any((options.commits, options.repo, options.commit_wheels, options.commit_build))
+
+
 def _span(case: Case, axis: str | None, good: str | None, bad: str | None) -> Span:
     if axis and re.search("[<>=~]", axis):
         raise BadInput(
@@ -102,7 +110,7 @@ def _span(case: Case, axis: str | None, good: str | None, bad: str | None) -> Sp
 def _requirements(case: Case, packages: Sequence[str], options: Search) -> list[Requirement]:
     unfit = {
         "--fix": options.fix,
-        "--commits": options.commits or options.repo,
+        "--commits": _wants_commits(options),
         "--wheel": options.wheels,
         "--compare": case.compare,
     }

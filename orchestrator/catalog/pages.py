@@ -156,6 +156,20 @@ class Pages:
                 self._sizes[url] = None
         return self._sizes[url]
 
+    def exists(self, url: str) -> bool:
+        """Return whether a file is at an address. A bucket answers 403 for what it lacks."""
+        if url.startswith("file:"):
+            return folders.path_of(url).is_file()
+        try:
+            answer = self.watch.wait_for(
+                lambda: with_retries(lambda: self._request("HEAD", url, {}, TIMEOUT))
+            )
+            if answer.status_code not in (403, 404, 410):
+                answer.raise_for_status()
+        except OSError as error:
+            raise Trouble(f"Cannot reach {redacted(url)}: {redacted(root_cause(error))}.") from error
+        return answer.ok
+
     def _status(self, index: str, page: str) -> int | None:
         url = f"{without_credentials(index)}/{page}"
         with suppress(OSError), self.watch.wait_for(lambda: self._request("GET", url, {}, TIMEOUT)) as answer:

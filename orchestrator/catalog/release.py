@@ -64,6 +64,12 @@ class Release:
         return fitting(usable, python, platforms)
 
 
+def with_releases(listed: Sequence[Release], more: Sequence[Release]) -> tuple[Release, ...]:
+    """Return both lists in order. Where both have a version, the first one's files count."""
+    found = {release.version: release for release in (*more, *listed)}
+    return tuple(found[version] for version in sorted(found))
+
+
 def nightly_date(version: Version) -> datetime | None:
     if (version.dev or 0) > 10**7:
         with suppress(ValueError):

@@ -191,6 +191,10 @@ class Catalog:
                 self._read[index, name] = _releases(name, self._files(name, self.pages.get(index, name)))
             return self._read[index, name]
 
+    def front_page(self, url: str, name: str) -> tuple[Release, ...]:
+        """Return the releases of a package that one page links to, or none if there is no such page."""
+        return _releases(name, self._files(name, self.pages.get(url, "")))
+
     def signed(self, dist: Distribution, build: str | None) -> Distribution:
         """Return a stored lock's entry with its address as the index gives it now, since the store keeps no token."""
         if dist.url.endswith("?"):

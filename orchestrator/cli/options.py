@@ -33,7 +33,8 @@ OPTION_SECTIONS = {
     "Results that change without an error": "--compare --rtol --atol",
     "What counts as a failure": "--expect --fail-on-text --pass-on --timeout",
     "What each run is given": "--gpus --data --env --secret --param",
-    "Wider searches": "--axis --as-of --flaky --scan --fix --pre --wheel --commits --repo",
+    "Wider searches": "--axis --as-of --flaky --scan --fix --pre --wheel",
+    "Down to the commit": "--commits --repo --commit-wheels --commit-build",
     "Where and how to run": "--jobs --hosts --index --torch-index --rerun --dry-run --yes",
     "Output": "--markdown --json --help",
 }

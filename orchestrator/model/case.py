@@ -47,6 +47,18 @@ class Build:
 
 
 @dataclass(frozen=True)
+class CommitWheels:
+    """Where the wheels of a package's commits come from. It has an address or a command."""
+
+    address: str | None = None
+    """An index, a page of links or a wheel, with `{commit}` for the commit."""
+    command: str | None = None
+    """A shell command that leaves a wheel in the checkout's `dist`."""
+    from_scratch: bool = False
+    """Whether the command finds nothing of earlier builds. A search sets this, and no spec does."""
+
+
+@dataclass(frozen=True)
 class Span:
     """An axis, and the ends of a bisection along it."""
 
@@ -129,6 +141,12 @@ class Case:
     """Requirements were taken from these, so their hashes hold."""
     index_options: tuple[tuple[str, Path], ...] = field(default=(), repr=False)
     """Their lines that name indexes, each with its file's folder. They may hold logins."""
+    commits: dict[str, CommitWheels] = field(default_factory=dict)
+
+    @property
+    def builds_commits(self) -> bool:
+        """Whether it has a build command. Such builds take turns in one checkout, and may take hours."""
+        return any(source.command for source in self.commits.values())
 
     def needing(self, requirements: Iterable[str]) -> "Case":
         """Return the case with more requirements, which win over its own for the same package."""

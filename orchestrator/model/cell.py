@@ -88,5 +88,10 @@ class Cell:
         return replace(self, values={**self.values, axis: value})
 
 
+def is_commit(value: str) -> bool:
+    """Return whether a value is the address of one commit in a git repository."""
+    return bool(_COMMIT.match(value))
+
+
 def describe(values: Mapping[str, str]) -> str:
     return ", ".join(f"{axis} {_COMMIT.sub(_SHORT, value)}" for axis, value in values.items())

@@ -15,6 +15,10 @@ class BadInput(FirstbadError):
 class Trouble(FirstbadError):
     """Something failed on our side: network, disk, engine or host. It is never evidence."""
 
+    def __init__(self, reason: str = "", log: str = "") -> None:
+        super().__init__(reason)
+        self.log = log
+
 
 class Uninstallable(FirstbadError):
     """A cell cannot be installed: a conflict, no wheel, or a failed build."""

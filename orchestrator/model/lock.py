@@ -27,6 +27,8 @@ class Distribution:
     size: int | None = None
     build: str = ""
     """For a source build, this holds all that the result depends on, such as torch and the compiler."""
+    commit: str = ""
+    """For the wheel of a commit, that commit's `git+` address."""
 
     @property
     def identity(self) -> tuple[str, ...]:

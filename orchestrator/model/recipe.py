@@ -145,6 +145,10 @@ class Recipe:
     build_settings: BuildSettings = field(default_factory=BuildSettings)
     architectures: tuple[str, ...] = ()
     """Those of the host's GPUs, for the builds."""
+    commits: dict[str, str] = field(default_factory=dict)
+    """The `git+` address of each package whose commit is required as a wheel. No index is asked for these."""
+    delisted: tuple[str, ...] = ()
+    """The addresses of a nightly's files that the PyTorch index still has, but no longer lists."""
 
     @property
     def neighbours(self) -> dict[str, Local]:

@@ -239,7 +239,8 @@ class Scrubber:
         # A hash of the address still tells two files apart where the index gives no hash.
         name, version, filename = map(self._short_text, (dist.name, dist.version, dist.filename))
         url = (SNAPSHOT if dist.url.startswith(SNAPSHOT) else "") + digest(dist.url)
-        return replace(dist, name=name, version=version, filename=filename, url=url, build="")
+        commit = dist.commit and digest(dist.commit)
+        return replace(dist, name=name, version=version, filename=filename, url=url, build="", commit=commit)
 
     def _without_paths(self, text: str) -> str:
         return replaced(text, self._paths.find(text))

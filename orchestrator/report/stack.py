@@ -289,7 +289,7 @@ def _unpublished(
 ) -> list[str]:
     """Return the packages that come from neither an index nor the project's own folder."""
     names = {name for about in abouts for name in about.from_addresses if lock.get(name)}
-    names |= {dist.name for dist in lock.distributions if dist.kind == "git"}
+    names |= {dist.name for dist in lock.distributions if dist.kind == "git" or dist.commit}
     names |= {axis for axis, value in cell.items() if lock.get(axis) and not is_version(value)}
     own = {dist.name for dist in lock.distributions if _is_own(dist)}
     return sorted(names | own if len(own) > len(paths) else names)

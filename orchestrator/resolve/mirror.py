@@ -5,7 +5,7 @@ index, which goes before all others.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from html import escape
 from pathlib import Path
@@ -15,8 +15,8 @@ from urllib.parse import quote
 from packaging.version import Version
 
 from orchestrator.catalog import torch_index
-from orchestrator.catalog.release import File, Release, nightly_date
-from orchestrator.catalog.releases import Catalog
+from orchestrator.catalog.release import File, Release, nightly_date, with_releases
+from orchestrator.catalog.releases import Catalog, releases_at
 from orchestrator.model.errors import Uninstallable
 from orchestrator.model.lock import Distribution
 from orchestrator.model.recipe import Indexes, Recipe
@@ -112,12 +112,17 @@ class TorchSource:
     build: str = "default"
     nightly: bool = False
     pages: dict[str, tuple[Release, ...]] = field(default_factory=dict)
+    elsewhere: Collection[str] = ()
+    """The packages that the recipe takes from another place."""
+    delisted: Sequence[str] = ()
 
     @classmethod
     def of(cls, recipe: Recipe, mirror: Mirror) -> Self:
         if recipe.cuda == "default":
             return cls(mirror)
-        source = cls(mirror, recipe.cuda, wants_nightly(recipe))
+        source = cls(
+            mirror, recipe.cuda, wants_nightly(recipe), elsewhere=recipe.commits, delisted=recipe.delisted
+        )
         source._fetch(())
         for name in recipe.pins.keys() & torch_index.CORE:
             wanted = recipe.pins[name].partition("+")[0]
@@ -153,6 +158,10 @@ class TorchSource:
 
     def _fetch(self, more: Iterable[str]) -> None:
         pages = torch_index.family(self.mirror.catalog, self.build, nightly=self.nightly, more=more)
+        for name in {*torch_index.FAMILY, *pages}:
+            if gone := releases_at(name, self.delisted):
+                pages[name] = with_releases(pages.get(name, ()), gone)
+        pages = {name: page for name, page in pages.items() if name not in self.elsewhere}
         self.pages.update(pages)
         self.mirror.add(pages)
 

@@ -53,7 +53,9 @@ def for_target(recipe: Recipe, target: Target, torch_root: str) -> Recipe:
     sources = (
         source
         for source in chosen.values()
-        if source.kind not in ("index", "files", "none") or not _is_set_by_cuda(source.name, cuda)
+        if source.kind not in ("index", "files", "none")
+        or source.name in recipe.commits
+        or not _is_set_by_cuda(source.name, cuda)
     )
     return replace(recipe, cuda=cuda, sources=tuple(sources))
 

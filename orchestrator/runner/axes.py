@@ -13,7 +13,7 @@ from orchestrator.catalog.axis import ERA, Axis, day_in
 from orchestrator.catalog.cut_off import kept_out_message
 from orchestrator.catalog.references import Reference
 from orchestrator.catalog.registry import Repository
-from orchestrator.catalog.release import Release, nightly_date
+from orchestrator.catalog.release import Release, nightly_date, with_releases
 from orchestrator.model.addresses import redacted
 from orchestrator.model.cell import ABSENT, TOOL, Cell
 from orchestrator.model.errors import BadInput, Trouble, Unmet, nearest
@@ -52,7 +52,11 @@ def axis_for(runner: Runner, base: Cell, name: str, ends: Sequence[str], *, pre:
     if name.startswith(TOOL):
         return replace(package_axis(runner, name.removeprefix(TOOL), pre=pre, keep=ends), name=name, eras={})
     if name in torch_index.CORE and any(map(_is_nightly, ends)):
-        return nightly_axis(runner, base, name, [base.cuda])
+        listed = nightly_axis(runner, base, name, [base.cuda])
+        gone = runner.delisted.nightlies(
+            name, runner.default_build(base) if base.cuda == "default" else base.cuda
+        )
+        return _of_nightlies(name, with_releases(list(listed.releases.values()), gone))
     refuse_namesake(runner, base, name)
     return package_axis(runner, name, [base.cuda], pre=pre, keep=ends)
 
@@ -119,7 +123,11 @@ def nightly_axis(runner: Runner, base: Cell, name: str, builds: Sequence[str]) -
         raise BadInput(
             f"The PyTorch index has no nightly {name} for {' or '.join(concrete)}. Choose another `cuda`."
         )
-    releases = {str(version): Release(version, pages[0][version].files) for version in versions}
+    return _of_nightlies(name, [Release(version, pages[0][version].files) for version in versions])
+
+
+def _of_nightlies(name: str, nightlies: Iterable[Release]) -> Axis:
+    releases = {str(release.version): release for release in nightlies}
     eras = {value: release.uploaded + ERA for value, release in releases.items() if release.uploaded}
     return Axis(name, tuple(releases), releases, eras)
 

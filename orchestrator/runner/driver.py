@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from orchestrator.model.cell import Cell
+from orchestrator.model.cell import Cell, is_commit
 from orchestrator.model.errors import BadInput, Cancelled, Trouble
 from orchestrator.model.events import Remaining
 from orchestrator.model.probe import Probe
@@ -119,6 +119,7 @@ class _Driver:
         """Resolve the likely next candidates while probes run, and download them if nothing else is."""
         if self._fetching and not self._fetching.done():
             return
+        cells = [cell for cell in cells if not _is_built_by_command(cell)]
         trials = [trial for trial in map(Trial, cells) if trial not in self._fetched][:MOST_AHEAD]
         self._fetched.update(trials)
 
@@ -128,3 +129,8 @@ class _Driver:
                     self._runner.fetch_ahead(self._runner.plan(trial.cell, self._closed), self._closed)
 
         self._fetching = self._runner.submit(fetch) if trials else None
+
+
+def _is_built_by_command(cell: Cell) -> bool:
+    """Return whether merely resolving a cell would start a build of the case's own."""
+    return cell.case.builds_commits and any(map(is_commit, cell.values.values()))

@@ -158,6 +158,6 @@ class HostLab:
             with runner.cache.locked(f"clone-{folder.name}", watch):
                 clone.update()
             os.utime(folder.parent.parent)
-        # Other hosts and containers cannot see our clone.
-        here = isinstance(runner.fleet, LocalHost) and base.image is None
+        # Other hosts and containers cannot see our clone, and a checkout finds its submodules beside the origin.
+        here = isinstance(runner.fleet, LocalHost) and base.image is None and not base.case.commits
         return clone, subdirectory, folder.as_uri() if here else git.address(clone.public)

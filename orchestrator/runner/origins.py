@@ -96,7 +96,7 @@ class Origins:
             )
             for dist in lock.distributions
             if dist.kind in ("wheel", "sdist")
-            and not dist.url.startswith(SNAPSHOT)
+            and not (dist.url.startswith(SNAPSHOT) or dist.commit)
             and dist.name not in torch_index.FAMILY
         }
         pins = {name: origin.version for name, origin in origins.items()}

@@ -22,6 +22,8 @@ from orchestrator.model.probe import Result
 from orchestrator.model.recipe import Launch, Recipe
 from orchestrator.probe.logs.builds import failed_build
 from orchestrator.resolve.mirror import wants_nightly
+from orchestrator.runner.commit_wheels import CommitSources, with_commits_named
+from orchestrator.runner.delisted import Delisted
 from orchestrator.runner.recipes import Recipes
 from orchestrator.runner.threads import Threads
 from orchestrator.store.store import new_id
@@ -47,12 +49,14 @@ class Plan:
 
 
 class Placer:
-    def __init__(self, fleet: Fleet, recipes: Recipes, threads: Threads) -> None:
+    def __init__(
+        self, fleet: Fleet, recipes: Recipes, threads: Threads, commits: CommitSources, delisted: Delisted
+    ) -> None:
         self.fleet = fleet
         """During a search, this has only the hosts of the search's kind."""
         self.pinned: Machine | None = None
         """During a search, every cell is resolved for this machine."""
-        self._recipes, self._threads = recipes, threads
+        self._recipes, self._threads, self._commits, self._delisted = recipes, threads, commits, delisted
         self._locks: dict[str, Lock | Uninstallable] = {}
         self._busy: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
@@ -159,9 +163,11 @@ class Placer:
                 raise Unmet(f"It needs Python {cell.case.requires_python}, not {target.interpreter.minor}.")
             if recipe.cuda == "default" and wants_nightly(recipe):
                 recipe = replace(recipe, cuda=self.default_build(cell))
-            lock = self._resolve(
-                machine, replace(recipe, architectures=architectures(machine.gpus)), target, watch
-            )
+            if wants_nightly(recipe):
+                recipe = replace(recipe, delisted=self._delisted.files_for(recipe))
+            wanted = replace(recipe, architectures=architectures(machine.gpus))
+            wanted = self._commits.with_wheels(wanted, cell, target, watch)
+            lock = with_commits_named(self._resolve(machine, wanted, target, watch), wanted)
             if gpus_wanted(launch, machine) and (unfit := gpus.unmet(lock, machine, launch)):
                 hint = " If the case needs no GPU, say so with --gpus 0." if launch.gpus is None else ""
                 raise Unmet(unfit + hint)
@@ -204,7 +210,9 @@ def refusal_of(error: Exception) -> Result:
             package = "==".join(filter(None, [build.name, build.version]))
             reason = f"Failed to build `{package}`: {build.error.text}."
         return Result(Outcome.UNINSTALLABLE, reason=reason, log=error.log)
-    return Result(Outcome.SKIP if isinstance(error, Unmet) else Outcome.ERROR, reason=str(error))
+    if isinstance(error, Unmet):
+        return Result(Outcome.SKIP, reason=str(error))
+    return Result(Outcome.ERROR, reason=str(error), log=error.log if isinstance(error, Trouble) else "")
 
 
 def _key(launch: Launch, lock: Lock, machine: Machine) -> str:

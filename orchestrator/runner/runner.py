@@ -30,6 +30,8 @@ from orchestrator.model.recipe import Launch
 from orchestrator.model.secrets import Secrets
 from orchestrator.probe.hiding import hidden_in, known_secrets
 from orchestrator.probe.workspace import Order
+from orchestrator.runner.commit_wheels import CommitSources
+from orchestrator.runner.delisted import Delisted
 from orchestrator.runner.downloads import LARGE, Downloads
 from orchestrator.runner.fleets import open_fleet
 from orchestrator.runner.observing import observation_of
@@ -89,7 +91,9 @@ class Runner(Threads):
         age = 0.0 if settings.rerun else settings.max_age
         self.began = datetime.now(UTC)
         self.since = None if age is None else self.began - timedelta(seconds=age)
-        self._placer = Placer(fleet, self.recipes, self)
+        self.delisted = Delisted(store, catalog, self)
+        commits = CommitSources(catalog, cache, is_local=isinstance(fleet, LocalHost))
+        self._placer = Placer(fleet, self.recipes, self, commits, self.delisted)
         self._reuse = Reuse(store, Snapshots(cache.folder), self.watch)
         self._logins = Secrets(catalog.indexes.passwords).distinct
         self._probes: dict[object, Probe] = {}

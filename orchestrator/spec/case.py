@@ -12,7 +12,8 @@ from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field
 
-from orchestrator.model.case import DEFAULT_TIMEOUT, Build, Case, Known, Launcher, Span
+from orchestrator.model.addresses import redacted, without_credentials
+from orchestrator.model.case import DEFAULT_TIMEOUT, Build, Case, CommitWheels, Known, Launcher, Span
 from orchestrator.model.cell import SETTING_AXES
 from orchestrator.model.errors import BadInput, nearest
 from orchestrator.model.quantity import Quantity
@@ -51,6 +52,15 @@ class BuildTable(SpecTable):
     requires: Texts = Field(default_factory=list)
     options: Texts = Field(default_factory=list)
     """An option such as --cpp_ext goes to setup.py, and KEY=VALUE goes to the build backend as a config setting."""
+
+
+class CommitsTable(SpecTable):
+    """Say how a search through a package's commits gets each one's wheel."""
+
+    wheels: str | None = None
+    """Take it from this index, page or file, in whose address `{commit}` stands for the commit."""
+    build: str | None = None
+    """Run this command in one kept checkout. It leaves the wheel in `dist`."""
 
 
 class SpanTable(SpecTable):
@@ -95,6 +105,7 @@ class CaseTable(SpecTable):
     secrets: Annotated[list[Name], one_or_more(str)] = Field(default_factory=list)
     known: KnownTables = Field(default_factory=list)
     build: dict[str, BuildTable] = Field(default_factory=dict)
+    commits: dict[str, CommitsTable] = Field(default_factory=dict)
     bisect: Annotated[list[SpanTable], one_or_more(SpanTable)] = Field(default_factory=list)
 
 
@@ -227,8 +238,13 @@ def declared(case: Case, table: CaseTable, where: str) -> Case:
         }
     with at(where, "bisect"):
         spans = tuple(_span(span, table.params) for span in table.bisect)
+    commits = {}
+    for name, source in table.commits.items():
+        with at(where, f"commits.{name}"):
+            commits[package_name(name)] = commit_wheels(source.wheels, source.build)
     return replace(
         case,
+        commits=commits,
         command=(*case.command, *table.args),
         summary=table.summary,
         source=table.source,
@@ -292,6 +308,24 @@ def builds(given: Mapping[str, BuildTable], base: Path, where: str) -> dict[str,
                 source, table.env, needs, tuple(map(_config_setting, table.options))
             )
     return found
+
+
+def commit_wheels(address: str | None, command: str | None) -> CommitWheels:
+    """Check an address template or a build command for a package's commits."""
+    address, command = (address or "").strip(), (command or "").strip()
+    if bool(address) == bool(command):
+        raise BadInput("Give either the address of the commits' wheels or a build command.")
+    if "\0" in command:
+        raise BadInput("The build command has a null character in it.")
+    if address and not re.fullmatch(r"https?://[^\s{}?#]+/[^\s{}?#]*", address.replace("{commit}", "0" * 40)):
+        raise BadInput(
+            f"{redacted(address)} is not an http address without a query, as in https://wheels.vllm.ai/{{commit}}."
+        )
+    if address and "{commit}" not in address:
+        raise BadInput(f"Put {{commit}} into {redacted(address)}, where the commit's full hash goes.")
+    if address != without_credentials(address):
+        raise BadInput(f"Keep the login for {redacted(address)} in ~/.netrc, and not in the address.")
+    return CommitWheels(address.rstrip("/") or None, command or None)
 
 
 def _config_setting(option: str) -> str:

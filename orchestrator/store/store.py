@@ -179,6 +179,12 @@ class Store:
         where = "place = ? AND outcome = 'pass' ORDER BY started < ?, abs(started - ?) LIMIT 1"
         return next(iter(self._probes(where, _place(case, cell), since.timestamp(), since.timestamp())), None)
 
+    def nightly_locks(self) -> list[Lock]:
+        """Return the locks that may have a nightly in them."""
+        with self._guard():
+            rows = self._rows("SELECT body FROM locks WHERE body LIKE '%.dev20%'")
+            return [self._load(Lock, body) for (body,) in rows]
+
     def last_run_of(self, case: str, cell: Mapping[str, str]) -> float | None:
         """Return when a cell was last probed without an error, in seconds since the epoch."""
         query = "SELECT max(started) FROM probes WHERE place = ? AND outcome != 'error'"

@@ -83,7 +83,29 @@ def run(
 
     `builds` are a project's settings for source builds. They count only along with `indexes`.
     """
-    settings = {
+    settings = environment(folder, cache, indexes, builds, variables)
+    for python in (
+        Path(word.removeprefix("--python=")) for word in arguments if word.startswith("--python=")
+    ):
+        settings = with_libraries(settings, python / "bin" / "python" if python.is_dir() else python)
+    code, printed = process.capture(
+        [binary(), *arguments], folder=folder, variables=settings, watch=watch, limit=limit
+    )
+    printed = public(printed)
+    if code:
+        raise failure(re.sub(r"(?m)^DEBUG .*\n", "", printed), settings)
+    return printed
+
+
+def environment(
+    folder: Path,
+    cache: Path,
+    indexes: Indexes | None,
+    builds: Mapping[str, object] | None,
+    variables: Mapping[str, str] | None,
+) -> dict[str, str]:
+    """Return the variables of uv and of the builds that it starts. Its settings are written into `folder`."""
+    return {
         **inherit.inherited(*inherit.NETWORK, *inherit.TOOLS, *inherit.IDENTITY, *_PASSED),
         "PATH": inherit.search_path(),
         **(variables or {}),
@@ -96,17 +118,6 @@ def run(
         "GIT_TERMINAL_PROMPT": "0",
         "NO_COLOR": "1",
     }
-    for python in (
-        Path(word.removeprefix("--python=")) for word in arguments if word.startswith("--python=")
-    ):
-        settings = with_libraries(settings, python / "bin" / "python" if python.is_dir() else python)
-    code, printed = process.capture(
-        [binary(), *arguments], folder=folder, variables=settings, watch=watch, limit=limit
-    )
-    printed = public(printed)
-    if code:
-        raise failure(re.sub(r"(?m)^DEBUG .*\n", "", printed), settings)
-    return printed
 
 
 def as_of(day: datetime) -> list[str]:
@@ -162,9 +173,14 @@ def _limit(moment: datetime | None) -> str | bool:
     return moment.isoformat() if moment else False
 
 
+def secrets_in(variables: Mapping[str, str]) -> Secrets:
+    """Return the passwords that a build with these variables can see."""
+    return Secrets(inherit.secrets_among(variables) | inherit.netrc_passwords())
+
+
 def failure(printed: str, variables: Mapping[str, str]) -> Trouble | Uninstallable:
     """Return the error for uv's output, without the passwords in its `variables`, which a build may print."""
-    secrets = Secrets(inherit.secrets_among(variables) | inherit.netrc_passwords())
+    secrets = secrets_in(variables)
     error = _error(secrets.distinct.hide(public(printed)))
     if isinstance(error, Uninstallable):
         return Uninstallable(secrets.common.hide(str(error)), secrets.common.hide(error.log))

@@ -95,6 +95,10 @@ class Index:
                 if not needed.marker or needed.marker.evaluate({"extra": ""}):
                     self.add_installed(needed.name)
 
+    def delist(self, name, at, keep):
+        """List only the newest files of a package in a folder of the PyTorch index. The others are still served."""
+        del self._pages[f"/whl/{at}/{name}/"][:-keep]
+
     def fail(self, pattern, fault, times=None):
         """Answer paths that match with this status, CUT_OFF or SILENT: so many times, or until `mend`."""
         self._faults.append([pattern, fault, times or float("inf")])

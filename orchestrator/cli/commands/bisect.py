@@ -44,6 +44,14 @@ from orchestrator.model.errors import BadInput
 @click.option(
     "--repo", metavar="URL_OR_PATH", help="The repository for --commits.  [default: the package's own]"
 )
+@click.option(
+    "--commit-wheels", metavar="URL", help="Take each commit's wheel from here, as in https://host/{commit}."
+)
+@click.option(
+    "--commit-build",
+    metavar="COMMAND",
+    help="Build each commit with this, in one kept checkout. It leaves a wheel in dist/.",
+)
 @options.markdown
 @options.comparing
 @options.case
@@ -73,7 +81,7 @@ def command(
     if packages and axis:
         raise BadInput("Give --package or --axis, not both.")
     form, packages = form_of(given), tuple(dict.fromkeys(packages))
-    names = ("flaky", "scan", "fix", "pre", "wheels", "commits", "repo")
+    names = ("flaky", "scan", "fix", "pre", "wheels", "commits", "repo", "commit_wheels", "commit_build")
     search = Search(read_as_of(as_of, "--as-of"), **{name: given[name] for name in names})
     case, held = case_of(given | {"axis": axis})
     if len(packages) < 2:

@@ -113,8 +113,7 @@ class BuildFailed(Trouble):
         last = [
             line for line in log.splitlines() if line.strip() and not line.startswith((" ---", "Removing"))
         ]
-        super().__init__(f"Building the image failed: {' '.join(last[-2:])[-300:]} ({error[-100:]}).")
-        self.log = log
+        super().__init__(f"Building the image failed: {' '.join(last[-2:])[-300:]} ({error[-100:]}).", log)
 
 
 def recipe(name: str) -> Path:

@@ -13,7 +13,7 @@ from orchestrator.model.versions import as_version
 
 def value_of(dist: Distribution) -> str:
     """Return the axis value that gives this distribution again."""
-    return dist.url if dist.kind == "git" or dist.url.startswith(SNAPSHOT) else dist.version
+    return dist.commit or (dist.url if dist.kind == "git" or dist.url.startswith(SNAPSHOT) else dist.version)
 
 
 def frozen(cell: Cell, distributions: Iterable[Distribution]) -> Cell:
@@ -67,7 +67,5 @@ def releases_in(lock: Lock) -> dict[str, str]:
     return {
         dist.name: without_build(dist.name, str(version))
         for dist in lock.distributions
-        if dist.kind in ("wheel", "sdist")
-        and not dist.url.startswith(SNAPSHOT)
-        and (version := as_version(dist.version))
+        if dist.kind != "project" and value_of(dist) == dist.version and (version := as_version(dist.version))
     }

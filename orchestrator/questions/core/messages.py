@@ -127,6 +127,10 @@ class Message(Enum):
     EXPLAINING = "Looking for what broke {check}."
     LOOKING_BEHIND = "That failure kept other tests from running. Looking at those."
     BISECTING_CULPRIT = "Bisecting {name} from {good} to {bad}."
+    STALE_BUILD = (
+        "A build from scratch behaves otherwise than the incremental one, which kept something of another commit. "
+        "Searching again with builds from scratch."
+    )
     BISECTING_COMMITS = "Bisecting {name} from {old:.10} to {new:.10}: {count:#commit} in a line."
     BISECTING_NIGHTLIES = "Bisecting {count:#nightly build} of {name}."
     PUTTING_MORE_BACK = "Putting a culprit back is not enough. Looking for what else is in the way."

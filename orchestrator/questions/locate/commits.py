@@ -19,7 +19,7 @@ from orchestrator.model.lock import moves
 from orchestrator.model.trial import Phase, Planning, TrialResult
 from orchestrator.model.versions import as_version
 from orchestrator.questions.core.cells import frozen, loosened
-from orchestrator.questions.core.context import Context, Inquiry, until_consistent
+from orchestrator.questions.core.context import Context, Inquiry, Mode, until_consistent
 from orchestrator.questions.core.investigation import Bisection, Cause, Commits, Investigation, Workaround
 from orchestrator.questions.core.lab import Lab
 from orchestrator.questions.core.messages import Message
@@ -157,7 +157,8 @@ def _down_to_commit(context: Context, found: Investigation, options: Search) -> 
         bases.reverse()
     options = replace(options, fix=False, scan=False, as_of="today" if lock.as_of else options.as_of)
     repository = open_repository(context.lab, base.at(name, new), name, options.repo)
-    ends = repository.commit(old), repository.commit(new)
+    # The nightlies of torch may have narrowed it down already.
+    ends = [repository.commit(end) for end in (lead.commits and lead.commits.between) or (old, new)]
     attempts: list[tuple[Cause, Commits]] = []
     for cell in bases:
         inquiry = following(context, found, Phase.COMMITS)
@@ -222,10 +223,41 @@ class _Walk:
             Message.BISECTING_COMMITS(name=axis.name, old=ancestor, new=tip, count=len(line))
         )
         good, bad = (len(line) - 1, 0) if self.fixing else (0, len(line) - 1)
-        found = yield from first_bad_value(
-            self.inquiry, Bisection(self.base, axis, good, bad, clone), self.options
-        )
+        found = yield from self._first_bad(Bisection(self.base, axis, good, bad, clone))
         return replace(found, commits=Commits(clone.public))
+
+    def _first_bad(self, bisection: Bisection) -> Planning[Cause]:
+        """Search a line. Incremental builds may miss a header or keep a deleted file, so they only guide it."""
+        if not self.base.case.builds_commits:
+            return (yield from first_bad_value(self.inquiry, bisection, self.options))
+        context = self.inquiry.context
+        listed = len(context.steps)
+        found = yield from first_bad_value(self.inquiry, bisection, self.options, slots=1)
+        if (yield from self._holds_from_scratch(found)):
+            return found
+        context.tell(Message.STALE_BUILD())
+        del context.steps[listed:]
+        bisection = replace(bisection, base=_from_scratch(self.base))
+        return (yield from first_bad_value(self.inquiry, bisection, self.options, slots=1))
+
+    def _holds_from_scratch(self, found: Cause) -> Planning[bool]:
+        """Return whether the boundary, or the ends if there is none, behave the same when built from nothing."""
+        assert found.search
+        search, bisection = found.search, found.search.bisection
+        inquiry = replace(self.inquiry, symptom=search.conclusion.symptom)
+        for index in search.conclusion.pair or search.conclusion.proofs.keys() & {
+            bisection.good,
+            bisection.bad,
+        }:
+            run = search.proof(index)
+            if run.probe.outcome.measured:
+                mark, cell = inquiry.mark(run), _from_scratch(run.cell)
+                again = yield from inquiry.try_for(
+                    mark, bisection.value(index), cell, Phase.CONFIRM, flaky=inquiry.mode is Mode.NOISY
+                )
+                if inquiry.mark(again) is not mark:
+                    return False
+        return True
 
     def _descend(self, found: Cause) -> Planning[Cause]:
         assert found.search
@@ -285,6 +317,11 @@ class _Walk:
 
     def _all_changed(self, found: Cause, *commits: str) -> bool:
         return all(_marks(found, commit) == {Mark.GOOD if self.fixing else Mark.BAD} for commit in commits)
+
+
+def _from_scratch(cell: Cell) -> Cell:
+    sources = {name: replace(source, from_scratch=True) for name, source in cell.case.commits.items()}
+    return replace(cell, case=replace(cell.case, commits=sources))
 
 
 def _marks(cause: Cause, commit: str) -> set[Mark]:

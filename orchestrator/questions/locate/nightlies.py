@@ -1,4 +1,4 @@
-"""From two releases to the commits between them. torch takes hours to build, so its nightlies stand in for commits."""
+"""From two releases to the commits between them. torch takes hours to build, so its nightlies come first."""
 
 import re
 from dataclasses import replace
@@ -32,12 +32,15 @@ def with_commits(context: Context, found: Investigation, options: Search) -> Pla
     lead = found.lead
     if not (lead.search and lead.answered):
         return found
-    if lead.search.bisection.axis.name in REPOSITORIES and (options.commits or _is_between_nightlies(lead)):
-        return (
-            found
-            if lead.other_culprit
-            else found.with_lead((yield from _down_to_nightly(context, found, options)))
-        )
+    name = lead.search.bisection.axis.name
+    if name in REPOSITORIES and (options.commits or _is_between_nightlies(lead)):
+        if lead.other_culprit:
+            return found
+        if goes_on := options.commits and name in lead.search.bisection.base.case.commits:
+            options = replace(options, repo=options.repo or REPOSITORIES[name])
+        found = found.with_lead((yield from _down_to_nightly(context, found, options)))
+        if not goes_on:
+            return found
     return (yield from down_to_commit(context, found, options)) if options.commits else found
 
 

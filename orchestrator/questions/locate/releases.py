@@ -57,6 +57,10 @@ class Search:
     """Go on from the two releases to the commit."""
     repo: str | None = None
     """The address or path of the package's repository. By default its metadata names one."""
+    commit_wheels: str | None = None
+    """Take each commit's wheel from this address, which has `{commit}` in it."""
+    commit_build: str | None = None
+    """Build each commit with this command, in one kept checkout."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "as_of", read_as_of(self.as_of, "as_of"))

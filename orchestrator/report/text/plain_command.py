@@ -113,7 +113,7 @@ def install_commands(
 
 def _torch_source(lock: Lock, with_uv: bool) -> list[str]:
     torch = lock.get("torch")
-    if not torch or "+" not in torch.version:
+    if not torch or torch.commit or "+" not in torch.version:
         return []
     folder = f"nightly/{lock.cuda}" if ".dev" in torch.version else lock.cuda
     index = f"--extra-index-url={TORCH_INDEX}/{folder}"
@@ -121,11 +121,12 @@ def _torch_source(lock: Lock, with_uv: bool) -> list[str]:
 
 
 def _pin(dist: Distribution, repository: str | None) -> str:
-    if dist.url.startswith(SNAPSHOT):
+    is_local = dist.url.startswith(SNAPSHOT)
+    if is_local and not dist.commit:
         return f"./{dist.filename}" if dist.filename else "."
-    if dist.kind != "git":
-        return f"{dist.name}=={dist.version}"
-    origin, commit, fragment = git.split(dist.url)
+    if dist.kind != "git" and not is_local:
+        return f"{dist.name} @ {dist.url}" if dist.commit else f"{dist.name}=={dist.version}"
+    origin, commit, fragment = git.split(dist.commit or dist.url)
     if repository and "/clones/" in origin:
         origin = git.address(repository)
     return f"{dist.name} @ git+{origin}@{commit}{fragment}"
