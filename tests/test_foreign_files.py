@@ -58,7 +58,7 @@ def test_foreign_files_in_every_given_folder_survive_every_command(firstbad, ind
     firstbad.write("test_app.py", suite_of("lib"))
     firstbad.write("repro.py", "import lib\nprint('a log')\nlib.work()\n")
     firstbad.write("matrix.toml", 'cases = ["repro.py"]\n[axes]\nlib = ["1.0", "1.1"]\n')
-    firstbad.write("report.md", "Works with lib 1.0, fails with lib 1.1:\n```\nimport lib\nlib.work()\n```\n")
+    firstbad.write("report.md", "Works with lib 1.0, fails with lib 1.2:\n```\nimport lib\nlib.work()\n```\n")
     firstbad.write("README.md", f"{START}\n{END}\n")
     monkeypatch.setenv("FIRSTBAD_UV_CACHE", str(tmp_path / "uv"))
     monkeypatch.setattr("tempfile.tempdir", None)

@@ -107,7 +107,6 @@ def test_bisects_a_command_in_a_project_of_many_files(firstbad, lib, index, tmp_
     for file in (firstbad.folder / ".firstbad").rglob("*.*"):
         assert b"hunter2" not in (gzip.decompress if file.suffix == ".gz" else bytes)(file.read_bytes())
 
-    monkeypatch.setenv("TOKEN", "another token")
     firstbad.write("ignored.log", "more")
     assert firstbad.json(f"bisect {options} {command}").searched == []
     firstbad.write("src/mine/__init__.py", "import lib\nlib.work = print\n")

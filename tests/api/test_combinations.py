@@ -111,7 +111,7 @@ def test_each_question_answers_for_each_symptom_or_refuses(firstbad, index, ques
         (row,) = done["frontier"]
         assert row["first_bad"] == ("1.1" if symptom == "failure" else None)
         assert row["last_good"] == "1.0"
-    elif symptom == "skip":
+    elif (question, symptom) == ("bisect", "skip"):
         assert (done.code, done["result"], done["culprit"]) == (3, "not-reproduced", None)
     else:
         assert (done.code, done["result"], done["culprit"], done["first_bad"]) == (0, "found", "lib", "1.1")
