@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import partial
 
 from orchestrator.catalog.axis import ERA
 from orchestrator.catalog.release import Release
 from orchestrator.model.cell import Cell
+from orchestrator.model.errors import BadInput
 from orchestrator.model.events import Note
 from orchestrator.model.finding import Mark, Verdict
 from orchestrator.model.observation import Symptom
@@ -33,8 +35,32 @@ QUICK_BUILD = 1_000_000
 
 
 def triage_question(context: Context, base: Cell, report: Report) -> Question[Investigation]:
-    triage = Triage(context, base, report)
-    return Question([triage.bad_side(base).cell], triage.search)
+    triages = [Triage(context, base, reading) for reading in report.readings()]
+    if (name := report.guessed) and not (triages := [found for found in triages if found.has_release(name)]):
+        raise BadInput(
+            f"No index has {name} {report.failed[name]}, so that import may be the reporter's own module. "
+            "If you know which package it is from, name that with --with."
+        )
+    triages.sort(key=lambda triage: not all(map(triage.has_release, triage.stated)))
+    # With no error to go by, another failure could pass for the reported one. So only one reading is tried.
+    search = partial(_search, triages if base.case.expect else triages[:1])
+    return Question([triages[0].bad_side(base).cell], search)
+
+
+def _search(triages: Sequence["Triage"]) -> Planning[Investigation]:
+    """Explain the first reading of the report that gives its error, or else say what the likeliest one did."""
+    tried = []
+    for triage in triages:
+        for bad in triage.bad_sides():
+            (result,) = yield from triage.context.run([Trial(bad.cell)], Phase.ENDS)
+            is_error = result.probe.outcome is Outcome.ERROR
+            if is_error or expected_symptoms(result.observation, bad.cell.case.expect):
+                return (yield from triage.explain(bad, result))
+            tried += [(bad, result)] * (triage is triages[0])
+    bad, result = max(
+        tried, key=lambda found: (found[1].probe.outcome is Outcome.PASS, found[1].probe.outcome.measured)
+    )
+    return (yield from triages[0].explain(bad, result))
 
 
 @dataclass(frozen=True)
@@ -51,9 +77,16 @@ class Triage:
     def may_choose_python(self) -> bool:
         return not self.base.case.python and self.base.image is None
 
-    def search(self) -> Planning[Investigation]:
-        """Reproduce the error, find a side that passes, blame, and try the newest releases."""
-        bad, failing = yield from self._reproduce()
+    @property
+    def stated(self) -> dict[str, str]:
+        """Return the failing version of each package that the case needs, where the report has one."""
+        return {name: self.report.failed[name] for name in _names(self.base) if name in self.report.failed}
+
+    def has_release(self, name: str) -> bool:
+        return name in self._releases(self.stated)
+
+    def explain(self, bad: Rebuilt, failing: TrialResult) -> Planning[Investigation]:
+        """Find a side that passes, blame, and try the newest releases."""
         case = failing.cell.case
         symptoms = expected_symptoms(failing.observation, case.expect)
         self.context.record(
@@ -83,21 +116,24 @@ class Triage:
         # With no error to go by, a failure that only today's dependencies bring would pass for the reported one.
         return bad if base.case.expect else replace(bad, readings=bad.readings[-1:])
 
-    def _reproduce(self) -> Planning[tuple[Rebuilt, TrialResult]]:
-        """Return the first reading of the report that gives its error, or else the first that could be run."""
+    def bad_sides(self) -> Iterator[Rebuilt]:
+        """Yield the environments that the reporter may have had, likeliest first."""
         wider = replace(self.base, case=self.base.case.needing(self.report.spare))
-        tried = []
         for base in (self.base, wider) if self.report.spare else (self.base,):
             bad = self.bad_side(base)
-            for reading in bad.readings:
-                (result,) = yield from self.context.run([Trial(reading.cell)], Phase.ENDS)
-                tried.append((replace(bad, readings=[reading]), result))
-                is_error = result.probe.outcome is Outcome.ERROR
-                if is_error or expected_symptoms(result.observation, base.case.expect):
-                    return tried[-1]
-        return max(
-            tried, key=lambda found: (found[1].probe.outcome is Outcome.PASS, found[1].probe.outcome.measured)
-        )
+            yield from (replace(bad, readings=[reading]) for reading in bad.readings)
+            # A dependency may have broken it after it came out, and been mended since.
+            if len(bad.readings) > 1 and (day := self._last_day()):
+                reading = Reading(replace(bad.cell, as_of=day), Message.BAD_BY_DATE(day=day))
+                yield replace(bad, readings=[reading])
+
+    def _last_day(self) -> datetime | None:
+        """Return when the last of the failing versions stopped being the newest, if they all have."""
+        days = []
+        for name, failed in self._releases(self.stated).items():
+            later = [release for release in self._usable(name) if release.version > failed.version]
+            days.append(min(filter(None, (release.uploaded for release in later)), default=None))
+        return max(filter(None, days)) if days and all(days) else None
 
     def _good_side(self, bad: Rebuilt, failing: TrialResult, symptom: Symptom) -> Planning[Rebuilt | Cause]:
         """Return the first candidate that passes, or else why there is none."""

@@ -17,6 +17,7 @@ _DISTRIBUTIONS = {
     "cv2": "opencv-python",
     "dateutil": "python-dateutil",
     "functorch": "torch",
+    "hydra": "hydra-core",
     "mpl_toolkits": "matplotlib",
     "skimage": "scikit-image",
     "pkg_resources": "setuptools",
@@ -49,14 +50,16 @@ def scaffold(
     code: str = "",
     needs: Sequence[str] = (),
     unknown: Sequence[str] = (),
+    is_test: bool = False,
 ) -> str:
     """Return a script whose header is filled in from a log. Without `code`, it skips until its body is written.
 
     `needs` are requirements that it is known to have, and `unknown` are modules of no known package.
+    `is_test` says that pytest has to run the code.
     """
     modules, launcher = installed_modules(log, failure), _launcher(log)
-    if code and launcher == "pytest" and "def test" not in code:
-        launcher = "python"
+    if code and (is_test or launcher == "pytest"):
+        launcher = "pytest" if is_test else "python"
     packages = _packages([*([] if code else modules), *_LAUNCHER_NEEDS.get(launcher, [])])
     packages = [name for name in packages if name not in map(name_of, needs)]
     lines = [f"dependencies = {json.dumps([*needs, *(name for name in packages if name in WELL_KNOWN)])}"]
@@ -65,7 +68,11 @@ def scaffold(
         lines.append(f"# Add the packages that provide these modules: {', '.join(guessed)}")
     lines += ["", "[tool.firstbad]"]
     if failure:
-        lines.append(f"expect = {json.dumps(_expect(failure), ensure_ascii=False)}")
+        expect = _expect(failure)
+        # Only pytest says what an `assert` compared.
+        if code and not is_test and re.search(r"(?m)^E +(?:AssertionError: )?assert ", log):
+            expect = "AssertionError"
+        lines.append(f"expect = {json.dumps(expect, ensure_ascii=False)}")
     if launcher != "python":
         lines.append(f'launcher = "{launcher}"')
     if launcher in ("torchrun", "deepspeed"):
@@ -114,6 +121,8 @@ def _launcher(log: str) -> str:
 def _expect(failure: Signature) -> str:
     """Return the pattern for `expect`. It leaves out the test's name, which will differ in the new case."""
     text = failure.tests[0].partition(": ")[2] if failure.tests else failure.text
+    # An error with no message is known by its place, which will differ too.
+    text = re.sub(r"^([\w.]+) at \S+:\d+$", r"\1", text)
     # A reporter may have cut it short.
     text = text.removesuffix("…").rstrip()
     return literal(text if len(text) <= 120 else text[:120].rpartition(" ")[0] or text[:120])

@@ -31,6 +31,19 @@ def test_another_error_than_the_reported_one_is_not_searched_for(firstbad, lib):
     assert any("pip freeze" in question for question in done["questions"])
 
 
+@pytest.mark.slow
+def test_the_runs_decide_which_of_the_named_versions_has_the_error(firstbad, lib):
+    firstbad.write("issue.md", ISSUE.replace("lib 1.6", "lib 1.2") + "I also have lib 1.6.")
+    done = firstbad.json("triage issue.md --yes")
+    assert [(culprit["name"], culprit["first_bad"]) for culprit in done["culprits"]] == [("lib", "1.5")]
+
+
+def test_an_import_is_not_installed_if_its_namesake_lacks_the_version(firstbad, lib):
+    firstbad.write("issue.md", ISSUE.replace("lib 1.6", "Version 0.3"))
+    refused = firstbad("triage issue.md --yes", code=2).err
+    assert "No index has lib 0.3" in refused
+
+
 def test_nothing_runs_until_the_user_has_seen_it_and_agreed(firstbad, index, monkeypatch):
     firstbad.write("issue.md", ISSUE)
     assert firstbad.json("triage issue.md --dry-run")["report"]["code"] == "import lib\nlib.work()\n"

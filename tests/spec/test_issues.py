@@ -93,6 +93,11 @@ def test_a_session_gives_what_was_typed_up_to_its_error(wrap, first, more):
         "```\nName: demo\nVersion: 1.3\n```\nIt passes on demo 1.2 and on demo 1.4.",
         "It fails on 1.3 and works on 1.2. I now have:\n```\ndemo==1.2\n```",
         "Ubuntu 22.04, CUDA 11.8, GCC version: 9.4.0. demo 1.3 fails after 2.5 s with loss 0.7; 1.2 is fine.",
+        "**Expected**\nNo errors\n**Environment**\n- `demo` version: 1.3\n\nIt is fine with demo 1.2",
+        "It works until 1.2 and fails from version 1.3 on.",
+        "It fails on all demo versions >= 1.3, and is fine with demo<=1.2. I have `numpy>=1.20`.",
+        f"on DM 1.2\n{fenced('loaded' + chr(10))}on DM 1.3\n{fenced(TRACEBACK)}",
+        "# 1.3 is broken\n\nIt was fine in 1.2.",
         "`pip install demo==1.3` fails for me. With demo<1.3, such as demo 1.2, it works.",
     ],
 )
@@ -120,7 +125,9 @@ def test_of_a_long_list_only_what_the_script_needs_is_installed():
         ("Help\n\nretries=3\nLinux (x86)\nprint(it)\nwidget 1.2 fails", ["code", "error", "versions"]),
         (f"numpy 2.0\n{fenced(TRACEBACK)}{fenced('# Your code here', 'python')}", ["code"]),
         (fenced("pip install fails here\nnp.load()\n") + f"Python 3.11\n{TRACEBACK}", ["versions"]),
-        (f"It fails in 1.3.\n{fenced(CODE)}{TRACEBACK}", ["packages"]),
+        (f"It fails in 1.3.\n\ndemo.py has\n{fenced(CODE)}{TRACEBACK}", ["packages"]),
+        (f"It fails in 1.3.\n{fenced('import mine' + chr(10) + CODE)}{TRACEBACK}", ["packages"]),
+        ("You can import demo, or import numpy 2.0", ["code", "error"]),
     ],
 )
 def test_what_is_missing_is_said_and_prose_is_not_installed(text, missing):
@@ -140,3 +147,71 @@ def test_a_one_line_command_and_an_exception_of_any_name():
 def test_the_user_can_vouch_for_an_import():
     report = read(f"It fails in 1.3.\n{fenced(CODE)}{TRACEBACK}", "demo")
     assert (report.missing, report.failed, list(report.packages)) == ([], {"demo": "1.3"}, ["demo"])
+
+
+def test_a_lone_import_is_only_guessed_to_be_the_package():
+    report = read(f"It fails in 1.3.\n{fenced(CODE)}{TRACEBACK}")
+    assert (report.missing, report.guessed, report.failed) == ([], "demo", {"demo": "1.3"})
+
+
+@pytest.mark.parametrize(
+    ("text", "failed", "worked"),
+    [
+        (
+            "Using `numpy==2.0`, it passes on `demo==1.2`, but fails on `demo==1.3`",
+            {"demo": "1.3", "numpy": "2.0"},
+            {"demo": "1.2"},
+        ),
+        (
+            "demo 0.4 on Python 3.12. It fails on 3.12 and works on 3.11.",
+            {"demo": "0.4", "python": "3.12"},
+            {"python": "3.11"},
+        ),
+        (fenced("In [1]: import demo as d\nIn [2]: d.__version__\nOut[2]: '1.3'\n"), {"demo": "1.3"}, {}),
+        (fenced("demo==1.2\n") + fenced("demo==1.3\n"), {"demo": "1.3"}, {}),
+        (f"It worked with demo 1.2.\n\nOn Ubuntu 22.04:\n{fenced(TRACEBACK)}", {}, {"demo": "1.2"}),
+    ],
+)
+def test_each_version_goes_to_its_package_and_side(text, failed, worked):
+    report = read(f"{text}\n\n### Code\n\n{fenced(CODE)}")
+    assert (report.failed, report.worked, report.can_run) == (failed, worked, True)
+
+
+def test_other_meanings_of_the_versions_are_kept():
+    report = read("It fails in 1.3.\n" + fenced("import numpy, scipy\nscipy.load()\n"))
+    assert [reading.failed for reading in report.readings()] == [{"numpy": "1.3"}, {"scipy": "1.3"}]
+
+
+PYTEST_LOG = "____ test_load ____\n\n    def test_load():\n        n = 1\n>       assert n == 2\nE       assert 1 == 2\n"
+
+
+@pytest.mark.parametrize(
+    ("code", "added", "launcher"),
+    [
+        ("def test_load():\n    assert demo.load() == 2\n", "\ntest_load()\n", None),
+        ("def main():\n    demo.load()\n", "\nmain()\n", None),
+        ("def test_load(tmp_path):\n    demo.load(tmp_path)\n", "", "pytest"),
+        ("class TestDemo:\n    def test_load(self):\n        demo.load()\n", "", "pytest"),
+    ],
+)
+def test_a_test_that_is_only_defined_is_run(code, added, launcher):
+    report = read(f"With demo 1.3:\n{fenced(code)}{fenced(PYTEST_LOG)}")
+    assert report.code == f"import demo\n\n{code}{added}"
+    settings = read_header(report.as_case(pinned=True), "case")["tool"]["firstbad"]
+    assert settings.get("launcher") == launcher
+    assert launcher or settings["expect"] == "AssertionError"
+
+
+@pytest.mark.parametrize(
+    ("text", "expect"),
+    [
+        ('# "KeyError: no name" for demo 1.3', "KeyError: no name"),
+        ("# KeyError: no name in lists\n\nI get `demo.errors.KeyError: no name` now.", "KeyError: no name"),
+        ("It now raises a `KeyError`.", "KeyError"),
+        ('Traceback (most recent call last):\n  File "<stdin>", line 1, in <module>\nKeyError\n', "KeyError"),
+    ],
+)
+def test_only_the_error_itself_is_expected(text, expect):
+    report = read(f"With demo 1.3, run `from demo import load`.\n\n{text}")
+    assert report.code == "from demo import load\n"
+    assert read_header(report.as_case(pinned=True), "case")["tool"]["firstbad"]["expect"] == expect

@@ -86,16 +86,23 @@ def _show(report: "Report", case: "Case", given: Given, *, err: bool) -> None:
     from orchestrator.report.text.triage import report_facts
 
     facts = [*report_facts(report), ("installs", ", ".join(case.requirements) or "nothing")]
+    if report.guessed:
+        facts.append(("a guess", f"the import is the package {report.guessed}, if an index has that version"))
     if report.spare:
         facts.append(("if need be", ", ".join(report.spare)))
     facts.append(
         ("runs", f"in {given['image']}" if given["image"] else "as you, with your files and network")
     )
-    out = console(stderr=err)
-    out.print(plain("The report's script:", "bold"))
-    out.print(plain("".join(f"  | {line}\n" for line in report.code.rstrip().split("\n"))))
+    _show_script(report, err=err)
     for label, text in facts:
-        out.print(plain(f"  {label:13}", "dim") + plain(text))
+        console(stderr=err).print(plain(f"  {label:13}", "dim") + plain(text))
+
+
+def _show_script(report: "Report", *, err: bool) -> None:
+    from orchestrator.cli.terminal import console, plain
+
+    lines = "".join(f"  | {line}".rstrip() + "\n" for line in report.code.rstrip().split("\n"))
+    console(stderr=err).print(plain("The report's script:\n", "bold") + plain(lines))
 
 
 def _say_questions(questions: list[str]) -> None:
@@ -155,6 +162,8 @@ def _say_incomplete(report: "Report", name: str, form: Form, is_dry: bool) -> Ex
     elif form == "markdown":
         click.echo(without_secrets(reply(report)))
     else:
+        if report.code:
+            _show_script(report, err=False)
         say(what_is_missing(report), "bold")
         say_facts(report_facts(report))
         _say_questions(questions(report))

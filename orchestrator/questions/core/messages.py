@@ -223,7 +223,8 @@ class Message(Enum):
     NO_ERROR_REPORTED = (
         "The report shows no error, so the script's own failure was taken for the one that it means."
     )
-    GOOD_BY_DATE = "No version that the report names passes, so the good side is that of {day:%Y-%m-%d}."
+    BAD_BY_DATE = "Packages whose version the report does not state are those of {day:%Y-%m-%d}."
+    GOOD_BY_DATE = "The report names no version that passes, so the good side is that of {day:%Y-%m-%d}."
     NOTHING_EARLIER_PASSES = (
         "The reported error was reproduced, but no earlier versions that were tried pass."
     )

@@ -32,6 +32,8 @@ def report_facts(report: Report) -> Iterator[tuple[str, str]]:
         yield "error", report.error.text
     if report.failed:
         yield "failed with", _versions(report.failed, report)
+    if report.can_run and report.packages and report.failed.keys().isdisjoint(report.packages):
+        yield "failed with", "no stated release, so the newest are tried"
     if report.worked:
         yield "worked with", _versions(report.worked, report)
     elif report.can_run:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from itertools import pairwise
 from pathlib import Path
@@ -17,6 +17,9 @@ from orchestrator.spec.freezes import parse_freeze
 from orchestrator.spec.issues.passages import PROMPT, Passage
 from orchestrator.spec.issues.script import ALIASES
 
+FEW = 4
+"""More versions than these are a listing of an environment, and say nothing of what the script needs."""
+
 _LONGEST_LINE = 2000
 _SPELLINGS = {"pytorch": "torch", "transformer": "transformers", "cpython": "python", "python3": "python"}
 _NUMBER = r"\d{1,4}(?:(?:\.\d{1,9}){1,3}(?:\.?(?:a|b|rc|post|dev)\d{1,9})*(?:\.[x*])?|\.[x*])"
@@ -27,15 +30,17 @@ _VERSION = re.compile(
 )
 _NAME_BEFORE = re.compile(
     r"(?<![\w./-])(?P<name>[A-Za-z][\w.-]*?)(?:\[[\w,-]+\])?(?:\.?_*version_*)?"
-    r"(?:[\s:=|@(,'\"-]|\([^()]*\)|\b(?:versions?|ver|release|is|was|v)\b)*+v?$",
+    r"(?>[\s:=|@(,'\"-]|[<>]=|\([^()]*\)|\b(?:versions?|ver|release|is|was|v)\b)*+v?$",
     re.IGNORECASE,
 )
 _LINKS = "a an and as at by for from in is of on or since than the to under until use using was with"
 _LINK_BEFORE = re.compile(
-    rf"(?i)(?:^|[,(>→]|\b(?:{_LINKS.replace(' ', '|')}|version|release|tested|tried|works|fails))[\s:]*v?$"
+    rf"(?i)(?:^|[,(>→#[]|\b(?:{_LINKS.replace(' ', '|')}|versions?|release|tested|tried|works|fails))[\s:=]*v?$"
 )
-_RANGE_BEFORE = re.compile(
-    r"(?i)(?:<=?|(?<!-)>=?|[!~]=|\b(?:before|below|prior to|than|until)) *(?:\w+ )?v?$"
+_RANGE_BEFORE = re.compile(r"(?i)(?:<|(?<!-)>|[!~]=|\b(?:before|below|prior to|than)) *(?:\w+ )?v?$")
+_BOUND_BEFORE = re.compile(r"[<>]= *v?$")
+_SYSTEM = re.compile(
+    r"(?i)\b(?:ubuntu|debian|fedora|centos|rhel|alpine|linux|windows|mac ?os|os ?x|cuda|gcc)"
 )
 _NOT = r"(?:\bnot|n['’]?t|\bno longer|\bnever|\bstop(?:s|ped)|\bwithout|\bno)"
 _CUE = re.compile(
@@ -51,9 +56,11 @@ _NO_CLAIM = re.compile(
     rf"(?i)\b(?:will|deprecated|requires|(?:fixed|removed|added) in)\b|Warning:|{_NOT} (?:help|fix|solve)"
 )
 _CLAUSE_END = re.compile(r"(?i); |, and |, (?=not )|\b(?=but\b|however\b|whereas\b|while\b)")
+_OWN_VERSION = re.compile(r"(?i) (?:\w+ )?(?:on|with|in|under) [a-z][\w-]*[ =]+v?\d")
 _OPPOSITE = re.compile(r"(?i)(?:but )?not ")
 _MOVE = re.compile(r"(?i) *(?:to|-+>|→) *(?:[\w-]+[ =]+)?v?")
 _PIP_INSTALL = re.compile(r"\W*(?:python3? -m |uv )?(?:pip3? install|add) ")
+_PYTHON = re.compile(r"3\.(?:[5-9]|[12]\d)(?:\.\d+)?")
 _PYTHON_FOLDER = re.compile(r"(?i)[/\\]python(3)\.?(\d\d?)[/\\]")
 
 
@@ -61,10 +68,12 @@ class Source(IntEnum):
     """Where a version was read. A higher one is likelier to be what the reporter had."""
 
     PATH = 0
-    UNNAMED = 1
-    MENTION = 2
-    STATEMENT = 3
-    LIST = 4
+    CAPTION = 1
+    """Over a block that shows no error."""
+    UNNAMED = 2
+    MENTION = 3
+    STATEMENT = 4
+    LIST = 5
 
 
 @dataclass(frozen=True)
@@ -75,10 +84,20 @@ class Claim:
     """It may end in `.*`."""
     works: bool
     source: Source
+    is_judged: bool = False
+    """Whether the text says that it works or fails. Otherwise it is only taken to fail."""
 
     @property
     def order(self) -> Version:
         return as_version(self.version.removesuffix(".*")) or Version("0")
+
+
+@dataclass(frozen=True)
+class Versions:
+    """Versions by package. Either side may have `python`."""
+
+    failed: dict[str, str]
+    worked: dict[str, str]
 
 
 def listed_claims(passages: Iterable[Passage]) -> Iterator[Claim]:
@@ -104,13 +123,14 @@ def stated_claims(passages: Iterable[Passage], names: Mapping[str, str]) -> Iter
         for label, lines in _labelled(passage):
             # A form has its answer below the question, as a session and `pip show` do.
             text = re.sub(r"(?m)^Name: (\S+)\nVersion:", r"\1", "\n".join(lines))
-            text = re.sub(r"(?im)(version[^\n]{0,40})\n\s*+(?=['`v]*\d\S*$)", r"\1: ", text)
+            text = re.sub(r"(?im)(version[^\n]{0,40})\n\s*+(?:Out\[\d+\]: )?(?=['`v]*\d\S*$)", r"\1: ", text)
             for line in filter(_VERSION.search, text.split("\n")):
                 is_code = PROMPT.match(line) or re.match(r"\s*[\w.]+(?:\(| = |\[.*\] = )", line)
                 line = line.partition("#")[2] if is_code and "__version__" not in line else line
                 line = re.sub(r"\w+://\S+|`|(?<!\.)\*", "", line[:_LONGEST_LINE])
                 for sentence in re.split(r"(?<=[.!?]) +", line):
                     yield from _in_sentence(sentence, names, _works(label))
+        yield from _in_caption(passage, names)
         if folder := _PYTHON_FOLDER.search(passage.text):
             yield Claim("python", f"{folder[1]}.{folder[2]}", False, Source.PATH)
 
@@ -129,30 +149,57 @@ def installed_by(passages: Iterable[Passage]) -> Iterator[tuple[str, str]]:
                         yield canonicalize_name(found[1]), found[2] or ""
 
 
-def settle(claims: Sequence[Claim], suspects: Sequence[str]) -> tuple[dict[str, str], dict[str, str]]:
-    """Return the versions that failed and those that worked. `suspects` has the likeliest subject first."""
-    majors = {claim.name: claim.order.major for claim in reversed(claims) if not claim.works}
-    named = []
-    for claim in claims:
-        # A bare number is about the package that has such numbers.
-        near = (name for name in suspects if majors.get(name, -2) - claim.order.major in (0, 1))
-        if name := claim.name or next(near, None) or next(iter(suspects), None):
-            named.append(Claim(name, claim.version, claim.works, claim.source))
-    good = {(claim.name, claim.order) for claim in named if claim.works}
+def settle(claims: Sequence[Claim], suspects: Sequence[str]) -> Iterator[Versions]:
+    """Yield the ways to read the claims, likeliest first. `suspects` has the likeliest subject first."""
+    named = _named(claims, suspects)
+    yield (likeliest := _settled(named))
+    for suspect in suspects[1:FEW]:
+        yield _settled(_named(claims, [suspect]))
+    for claim in sorted(named, key=lambda claim: claim.order, reverse=True):
+        if not claim.works and claim.name != "python" and claim.version != likeliest.failed.get(claim.name):
+            yield replace(likeliest, failed=likeliest.failed | {claim.name: claim.version})
+
+
+def _named(claims: Sequence[Claim], suspects: Sequence[str]) -> list[Claim]:
+    """Give each bare number to a package that has such numbers, or else to the first suspect."""
+    stated = {claim.name: claim.order for claim in reversed(claims) if claim.name and not claim.works}
+    is_listing = len(stated) > FEW
+    same = {claim.order: claim.name for claim in claims if claim.name and claim.source is not Source.LIST}
+    owners = [name for name in (*suspects, *(() if is_listing else stated)) if name in stated]
+
+    def subject(claim: Claim) -> str:
+        near = (name for name in owners if stated[name].major - claim.order.major in (0, 1))
+        if "python" in owners and not _PYTHON.fullmatch(claim.version):
+            near = (name for name in near if name != "python")
+        return claim.name or same.get(claim.order) or next(near, "") or next(iter(suspects), "")
+
+    return [replace(claim, name=name) for claim in claims if (name := subject(claim))]
+
+
+def _settled(claims: Sequence[Claim]) -> Versions:
+    good = {(claim.name, claim.order) for claim in claims if claim.works}
+    failing = [claim for claim in claims if not claim.works]
+    newest = {claim.name: claim.order for claim in sorted(failing, key=lambda claim: claim.order)}
+
+    def doubt(claim: Claim) -> tuple[int, bool, bool]:
+        is_older = claim.name != "python" and claim.order < newest[claim.name]
+        return -claim.source, not claim.is_judged, is_older and not claim.is_judged
+
     failed: dict[str, Claim] = {}
-    for claim in sorted(named, key=lambda claim: -claim.source):
+    for claim in sorted(failing, key=doubt):
         # Some list their versions after they have gone back to those that work.
-        is_mended = (claim.name, claim.order) in good and any(
-            other.name == claim.name and not other.works and other.order > claim.order for other in named
-        )
-        if not claim.works and not is_mended:
+        if claim.is_judged or (claim.name, claim.order) not in good or claim.order == newest[claim.name]:
             failed.setdefault(claim.name, claim)
+    bad = {(claim.name, claim.order) for claim in failing if claim.is_judged}
     worked = {
         claim.name: claim.version
-        for claim in sorted(named, key=lambda claim: claim.order)
-        if claim.works and (claim.name not in failed or claim.order < failed[claim.name].order)
+        for claim in sorted(claims, key=lambda claim: claim.order)
+        if (claim.works or claim.source is Source.CAPTION) and (claim.name, claim.order) not in bad
+        if claim.name not in failed or claim.order < failed[claim.name].order
     }
-    return {name: claim.version for name, claim in sorted(failed.items())}, dict(sorted(worked.items()))
+    return Versions(
+        {name: claim.version for name, claim in sorted(failed.items())}, dict(sorted(worked.items()))
+    )
 
 
 def _labelled(passage: Passage) -> Iterator[tuple[str, list[str]]]:
@@ -168,13 +215,34 @@ def _labelled(passage: Passage) -> Iterator[tuple[str, list[str]]]:
 
 
 def _is_label(line: str) -> bool:
+    if re.fullmatch(r"\*\*[^*]+\*\*:?\s*", line) and not _VERSION.search(line):
+        return True
     is_title = re.search(r":\W*$|^\s*(?:#|\*\*)", line) or len(line.split()) <= 3
     return bool(is_title and not _VERSION.search(line) and (_CUE.search(line) or line.endswith(":")))
 
 
 def _works(label: str) -> bool:
     cues = [cue.lastgroup for cue in _CUE.finditer(label)]
-    return cues[-1:] == ["works"] and not re.search(r"(?i)working example|working dir", label)
+    return cues[-1:] == ["works"] and not re.search(r"(?i)working example|working dir|expected", label)
+
+
+def _in_caption(block: Passage, names: Mapping[str, str]) -> Iterator[Claim]:
+    """Yield the version of a line such as "With 1.2:", which fails if the block below it shows an error."""
+    caption = block.lead[:_LONGEST_LINE]
+    versions = list(_VERSION.finditer(caption))
+    if len(versions) != 1 or len(caption.split()) > 5:
+        return
+    if not any(pattern.search(caption) for pattern in (_CUE, _SYSTEM, _NO_CLAIM)):
+        words = map(canonicalize_name, re.findall(r"[A-Za-z][\w-]*", caption))
+        name = next((names[word] for word in words if word in names), "")
+        source = Source.CAPTION if not block.shows_error else Source.STATEMENT if name else Source.UNNAMED
+        yield from _claim(name, versions[0], False, source, block.shows_error)
+
+
+def _claim(name: str, found: re.Match[str], works: bool, source: Source, is_judged: bool) -> Iterator[Claim]:
+    version = re.sub(r"\.[xX]$", ".*", found["version"])
+    if name != "python" or _PYTHON.fullmatch(version):
+        yield Claim(name, version, works, source, is_judged)
 
 
 def _in_sentence(sentence: str, names: Mapping[str, str], by_label: bool) -> Iterator[Claim]:
@@ -186,25 +254,27 @@ def _in_sentence(sentence: str, names: Mapping[str, str], by_label: bool) -> Ite
         moves, works = _moves(clause, versions), cues[-1].lastgroup == "works" if cues else works
         if not cues and _OPPOSITE.match(clause):
             moves = dict.fromkeys((found.start() for found in versions), not works)
+        # In "using a 1.0, it passes with b 2.0", the first version is that of both sides.
+        start = cues[0].start() if cues and _OWN_VERSION.match(clause, cues[0].end()) else 0
+        judged = [found for found in versions if cues and found.start() >= start]
         for found in versions:
             before = clause[max(read, found.start() - 80) : found.start()]
             words = map(canonicalize_name, re.findall(r"[A-Za-z][\w-]*", clause[read : found.start()]))
             subject = next((names[word] for word in reversed(list(words)) if word in names), subject)
             beside, read = _NAME_BEFORE.search(before), found.end()
             name = names.get(canonicalize_name(beside["name"])) if beside else None
-            is_judged = bool(cues) or found.start() in moves
+            is_judged = found in judged or found.start() in moves
             is_implied = (is_judged or re.search(r"(?i)version\W*$|version.*: $", before)) and (
                 _LINK_BEFORE.search(before) or (before.endswith(": ") and "version" in before.lower())
             )
             is_others = beside and not subject and re.search(r"(?i)^\W*[\w.-]+ version", before) and not cues
-            if _RANGE_BEFORE.search(before) or not (name or (is_implied and not is_others)):
+            is_range = _RANGE_BEFORE.search(before) or (_BOUND_BEFORE.search(before) and not is_judged)
+            if is_range or not (name or (is_implied and not is_others)):
                 continue
             subject = name or subject
             source = Source.UNNAMED if not subject else Source.STATEMENT if is_judged else Source.MENTION
-            works = moves.get(found.start(), _cue_of(found, versions[0], cues) if cues else by_label)
-            version = re.sub(r"\.[xX]$", ".*", found["version"])
-            if subject != "python" or re.fullmatch(r"3\.\d\d?(?:\.\d+)?", version):
-                yield Claim(subject, version, works, source)
+            works = moves.get(found.start(), _cue_of(found, judged[0], cues) if found in judged else by_label)
+            yield from _claim(subject, found, works, source, is_judged)
 
 
 def _moves(clause: str, versions: Sequence[re.Match[str]]) -> dict[int, bool]:

@@ -14,9 +14,10 @@ _UNSEEN = re.compile(
 _TEMPLATE_HINT = re.compile(r"^ {0,3}<!--.*?(?:-->|\Z)", re.MULTILINE | re.DOTALL)
 _PRE = re.compile(r"^ *<pre>(?:<code[^<>]*>)?(.*?)(?:(?:</code>)?</pre>|\Z)", re.MULTILINE | re.DOTALL)
 _FOLD = re.compile(r"</?(?:details|summary)(?: open)?>|<br ?/?>")
-_LATE_FENCE = re.compile(r"^([ >]*+[^`\n](?:[^`\n]|`(?!``))*+)(```\w*) *$", re.MULTILINE)
+_LATE_FENCE = re.compile(r"^([ >]*+[^`\n](?>[^`\n]|`(?!``))*+)(```\w*) *$", re.MULTILINE)
 _QUOTE = re.compile(r"^(?: {0,3}>(?!>>) ?)+", re.MULTILINE)
 _TRACEBACK = re.compile(r'Traceback \(most recent call last\)|File "[^"]+", line \d|^Cell In ?\[\d+\], line')
+_TEST_REPORT = re.compile(r"=+ (?:FAILURES|ERRORS) =+$|_{3,} (?:ERROR |[Tt]est).* _{3,}$")
 _RAISED = re.compile(r"\s*(?:\[rank\d+\]: *|E +)?(?:\w+\.)*(?:[A-Z]\w*)?(?:Error|Exception|Warning)(?::|$)")
 _ANY_RAISED = re.compile(r"(?:\w+\.)*[A-Z]\w*[a-z](?:: \S|$)")
 PROMPT = re.compile(r"\s*(?:>>>|In \[\d*\]:)(?: |$)")
@@ -34,13 +35,19 @@ class Passage:
     @property
     def lines(self) -> list[str]:
         """Return its lines, with each one that belongs to a traceback or an error left empty."""
-        lines, is_inside = [], False
+        lines, is_inside, is_quoting = [], False, False
         for line in self.text.split("\n"):
+            # pytest quotes the source of each call, up to the line that fails.
+            is_quoting = (is_quoting or bool(_TEST_REPORT.match(line))) and not line.startswith("E  ")
             is_inside = (is_inside and not PROMPT.match(line)) or bool(_TRACEBACK.search(line))
             is_error = _RAISED.match(line) or (is_inside and _ANY_RAISED.match(line))
-            lines.append("" if is_inside or is_error else line)
+            lines.append("" if is_inside or is_error or is_quoting or line.startswith("E  ") else line)
             is_inside = is_inside and not is_error
         return lines
+
+    @property
+    def shows_error(self) -> bool:
+        return "\n".join(self.lines) != self.text
 
 
 def passages_of(text: str) -> Iterator[Passage]:

@@ -1,24 +1,29 @@
 """What an issue gives to work with, and what it lacks."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
 
 from packaging.utils import canonicalize_name
 
 from orchestrator.model.signature import Signature
-from orchestrator.spec.issues.claims import installed_by, listed_claims, settle, stated_claims
+from orchestrator.spec.issues.claims import FEW, Versions, installed_by, listed_claims, settle, stated_claims
 from orchestrator.spec.issues.passages import PROMPT, Passage, passages_of
-from orchestrator.spec.issues.script import script_of
+from orchestrator.spec.issues.script import Script, script_of
 from orchestrator.spec.scaffold import installed_modules, package_of, scaffold
 from orchestrator.spec.well_known import WELL_KNOWN
 
 MAX_BYTES = 500_000
 """Several times what GitHub allows in an issue."""
 
-_FEW = 4
-"""More versions than these are a listing of an environment, and say nothing of what the script needs."""
-_QUOTED_ERROR = re.compile(r"(`?)\b((?:[A-Z]\w{0,60})?(?:Error|Exception): [^`\n]+)")
+_MOST_READINGS = 4
+_QUOTED_ERROR = re.compile(
+    r"""([`"]?)(?:\b[a-z_][\w.]{0,80}\.)?\b((?:[A-Z]\w{0,60})?(?:Error|Exception): .+)"""
+)
+_NAMED_ERROR = re.compile(r"\b(?:raises|throws|(?:fails|crashes) with) (?:an? )?`?([A-Z]\w{1,60}Error)\b")
+_INSTALLED = re.compile(r"-packages[/\\]+([A-Za-z]\w*)")
+_BEFORE_VERSION = re.compile(r"\b([A-Za-z]\w{0,40})`?(?:==| [Vv]ersion:? | v?)`?\d+\.\d")
 _OTHER_ERROR = re.compile(r"(?m)^ *((?:[a-z_]\w*\.)+[A-Z]\w*: \S.*)")
 _HEADER = re.compile(r"(?ims)^#\s*///\s*script\s*$.*?(?:^#\s*///\s*$\n?|(?=^[^#\n])|\Z)")
 
@@ -36,6 +41,11 @@ class Report:
     """What the code needs, each with its extras."""
     unknown: tuple[str, ...] = ()
     """Imports that may be the reporter's own modules, whose namesakes on an index would be a stranger's."""
+    guessed: str | None = None
+    """An import that counts as a package only if an index has the version that is said to fail."""
+    other_versions: tuple[Versions, ...] = ()
+    """What else the text may mean, likeliest first."""
+    needs_pytest: bool = False
 
     @property
     def missing(self) -> list[str]:
@@ -45,7 +55,8 @@ class Report:
         found = {
             "code": self.code,
             "error": self.error,
-            "versions": subjects & self.failed.keys(),
+            # With an error to go by, the versions that fail can be taken to be today's.
+            "versions": subjects & {*self.failed, *(self.worked if self.error and self.code else ())},
             "packages": not self.unknown,
         }
         return [part for part, is_there in found.items() if not is_there]
@@ -59,6 +70,11 @@ class Report:
         """Return the listed packages that are added if the error does not show without them."""
         return [name for name in self.failed if name in WELL_KNOWN and name not in self.packages]
 
+    def readings(self) -> list["Report"]:
+        """Return itself, and then itself with each other meaning of its versions."""
+        others = (replace(self, failed=other.failed, worked=other.worked) for other in self.other_versions)
+        return [self, *others]
+
     def as_case(self, *, pinned: bool) -> str:
         """Return the text of a case. Unless it is `pinned`, the versions are left to the two sides."""
         pins = self.failed if pinned else {}
@@ -66,7 +82,9 @@ class Report:
             name + extras + (f"=={pins[name]}" if name in pins else "")
             for name, extras in self.packages.items()
         ]
-        return scaffold(self.log, self.error, code=self.code, needs=lines, unknown=self.unknown)
+        return scaffold(
+            self.log, self.error, code=self.code, needs=lines, unknown=self.unknown, is_test=self.needs_pytest
+        )
 
 
 def read_report(
@@ -74,34 +92,59 @@ def read_report(
 ) -> Report:
     """Read an issue. `given` names packages that the user vouches for, and so accounts for unknown imports."""
     passages = list(passages_of(text))
-    script = script_of(passages)
+    text = "\n".join(passage.text for passage in passages)
+    on_paths = _INSTALLED.findall(text)
+    vouched = (name.lower().replace("-", "_") for name in (*given, *_BEFORE_VERSION.findall(text)))
+    script = script_of(passages, {*on_paths, *vouched})
     error, log = _error_in(passages, read_error)
     stack = [package_of(module) for module in reversed(installed_modules(log, error))]
 
     claims, installed = list(listed_claims(passages)), dict(installed_by(passages))
-    named = {*installed, *given, *stack, *(claim.name for claim in claims)}
+    named = {*installed, *given, *stack, *map(package_of, on_paths), *(claim.name for claim in claims)}
     imported = {module: _provider(module, named) for module in script.modules}
-    words = {name: name for name in (*WELL_KNOWN, *named, *imported.values())}
-    claims += stated_claims(
-        passages, words | {canonicalize_name(key): name for key, name in imported.items()}
-    )
+    claims += stated_claims(passages, _words(script, imported, named))
     sure = {*WELL_KNOWN, *named, *(claim.name for claim in claims)} - {"python"}
-    suspects = [name for name in (*stack, *imported.values()) if name in imported.values() or not imported]
-    failed, worked = settle(claims, sorted(suspects, key=lambda name: name not in sure))
-
-    # A name after `pip install` or on the stack needs more to show that it is the index's package.
-    others = [*stack, *installed, *(worked if len(worked) <= _FEW else ())]
-    is_used = {*failed, *worked, *WELL_KNOWN.intersection(installed if script.code else stack)}.__contains__
-    needed = [*imported.values(), *given, *filter(is_used, others)]
-    # The reporter often names just the dependency that broke the package which the script imports.
-    needed += failed if failed.keys().isdisjoint(needed) and len(failed) <= _FEW else ()
-    packages = {name: installed.get(name, "") for name in needed if name in sure}
     unknown = [
         module for module, name in imported.items() if name not in sure and module not in script.optional
     ]
-    # A header of the reporter's could ask for the user's secrets and files.
-    code = _HEADER.sub("", script.code).lstrip("\n")
-    return Report(code, error, log, failed, worked, packages, () if given else tuple(unknown))
+    likely = [name for module, name in imported.items() if name in sure or module in unknown]
+    suspects = dict.fromkeys(name for name in (*stack, *likely) if name in likely or not imported)
+    # A number with no name is about the tracker's own project, which is seldom the best known of the imports.
+    meanings = list(islice(settle(claims, sorted(suspects, key=WELL_KNOWN.__contains__)), 50))
+    first, *readings = (found for at, found in enumerate(meanings) if found not in meanings[:at])
+    failed, worked, guessed = first.failed, first.worked, None
+    if len(unknown) == 1 and imported[unknown[0]] in failed and f"{unknown[0]}.py" not in text and not given:
+        sure.add(guessed := imported[unknown.pop()])
+
+    # A name after `pip install` or on the stack needs more to show that it is the index's package.
+    others = [*stack, *installed, *(worked if len(worked) <= FEW else ())]
+    is_used = {*failed, *worked, *WELL_KNOWN.intersection(installed if script.code else stack)}.__contains__
+    needed = [*imported.values(), *given, *filter(is_used, others)]
+    # The reporter often names just the dependency that broke the package which the script imports.
+    needed += failed if failed.keys().isdisjoint(needed) and len(failed) <= FEW else ()
+    return Report(
+        # A header of the reporter's could ask for the user's secrets and files.
+        _HEADER.sub("", script.code).lstrip("\n"),
+        error,
+        log,
+        failed,
+        worked,
+        {name: installed.get(name, "") for name in needed if name in sure},
+        () if given else tuple(unknown),
+        guessed,
+        tuple(readings[:_MOST_READINGS]),
+        script.needs_pytest,
+    )
+
+
+def _words(script: Script, imported: Mapping[str, str], named: Collection[str]) -> dict[str, str]:
+    """Return the package for each word that may stand for one, as "Jinja" does for jinja2."""
+    short = {re.sub(r"^python-|\d$|-core$", "", name): name for name in imported.values()}
+    aliases = {alias: imported[module] for alias, module in script.aliases if module in imported}
+    words = (
+        short | {name: name for name in (*WELL_KNOWN, *named, *imported.values())} | aliases | {**imported}
+    )
+    return {canonicalize_name(word): name for word, name in words.items()}
 
 
 def _provider(module: str, named: Collection[str]) -> str:
@@ -127,10 +170,21 @@ def _error_in(
 
 
 def _quoted_errors(passages: Sequence[Passage]) -> Iterator[str]:
-    for passage in passages:
-        if found := _QUOTED_ERROR.search(passage.text):
-            is_prose = passage.language is None and not found[1]
-            yield re.split(r"\. | when | after ", found[2])[0] if is_prose else found[2]
-        elif passage.language is not None and (found := _OTHER_ERROR.search(passage.text)):
-            # Only a traceback shows the reader of logs that a name such as `InvalidVersion` is an exception's.
-            yield f'Traceback (most recent call last):\n  File "<stdin>", line 1, in <module>\n{found[1]}'
+    """Yield a log for each error that has no traceback. Those in a sentence come late, as their end is a guess."""
+    blocks = [passage.text for passage in passages if passage.language is not None]
+    prose = "\n".join(passage.text for passage in passages if passage.language is None)
+    for block in blocks:
+        if found := _QUOTED_ERROR.search(block):
+            yield found[2].partition(found[1])[0] if found[1] else found[2]
+        elif found := _OTHER_ERROR.search(block):
+            yield _raised(found[1])
+        elif re.search(r"(?m)^E +assert ", block):
+            yield _raised("AssertionError")
+    for quote, rest in sorted(_QUOTED_ERROR.findall(prose), key=lambda found: not found[0]):
+        yield rest.partition(quote)[0] if quote else re.split(r"\. |`| (?:when|after|with|since) ", rest)[0]
+    yield from map(_raised, _NAMED_ERROR.findall(prose))
+
+
+def _raised(error: str) -> str:
+    """Return a traceback, as only that shows the reader of logs that `InvalidVersion` names an exception."""
+    return f'Traceback (most recent call last):\n  File "<stdin>", line 1\n{error}'

@@ -4,7 +4,7 @@ import ast
 import builtins
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -40,6 +40,8 @@ _GOES_ON = re.compile(r"\s|$|[)\]}#]|(?:else|elif|except|finally)\b")
 _CONTINUED = re.compile(r"\s*\.\.\.:?(?: |$)")
 _MAGIC = re.compile(r"^(?:%time(?:it)? +|[!%][%a-z].*)", re.MULTILINE)
 _ONE_LINER = re.compile(r"""\bpython[\d.]* -c (["'])((?:(?!\1|__version__).)+)\1""")
+_INLINE_IMPORT = re.compile(r"(?<!`)`((?:from [\w.]+ )?import [^`\n]+)`")
+_ENTRY = re.compile(r"test|main$|repro")
 _GIVEN = {*dir(builtins), "__file__"}
 
 
@@ -50,20 +52,31 @@ class Script:
     """What it imports from outside the standard library."""
     optional: frozenset[str] = frozenset()
     """Those of the modules that it imports inside a `try`."""
+    aliases: tuple[tuple[str, str], ...] = ()
+    """Each name that it gives to a module, with the module."""
+    needs_pytest: bool = False
 
 
-def script_of(passages: Sequence[Passage]) -> Script:
+def script_of(passages: Sequence[Passage], packaged: Collection[str]) -> Script:
+    """Return the code of the blocks, or else an import that a sentence quotes as code.
+
+    `packaged` has the modules that the issue shows to be packages, which the code may use without importing.
+    """
+    script = _joined([piece for passage in passages for piece in _pieces(passage)], packaged)
+    quoted = [found for passage in passages for found in _INLINE_IMPORT.findall("\n".join(passage.lines))]
+    return script if script.code else _joined(quoted[:1], ())
+
+
+def _joined(pieces: Sequence[str], packaged: Collection[str]) -> Script:
     """Join the pieces that need nothing but each other. If those only import, take the incomplete ones too."""
-    trees = {
-        piece: tree for passage in passages for piece in _pieces(passage) if (tree := syntax_tree(piece))
-    }
+    trees = {piece: tree for piece in pieces if (tree := syntax_tree(piece))}
     taken: list[str] = []
     known: set[str] = set()
     imports: list[str] = []
     for is_strict in (True, False):
         for piece, tree in trees.items():
             bound, used = _names(tree)
-            implied = _implied_imports(tree, used - bound - known)
+            implied = _implied_imports(tree, used - bound - known, packaged)
             has_star = "*" in bound | known
             is_whole = has_star or not used - bound - known - _GIVEN - implied.keys()
             is_related = any(_modules(tree)) or implied or (used - bound) & known or "*" in known
@@ -80,7 +93,28 @@ def script_of(passages: Sequence[Passage]) -> Script:
         return Script()
     modules = [module for module in _modules(whole) if module not in sys.stdlib_module_names]
     tried = (module for node in ast.walk(whole) if isinstance(node, ast.Try) for module in _modules(node))
-    return Script(f"{code}\n", tuple(dict.fromkeys(modules)), frozenset(tried))
+    names = (name for node in ast.walk(whole) if isinstance(node, ast.Import) for name in node.names)
+    aliases = tuple((name.asname, name.name) for name in names if name.asname)
+    calls, needs_pytest = _entries(whole)
+    code = "\n\n".join([code, *calls])
+    return Script(f"{code}\n", tuple(dict.fromkeys(modules)), frozenset(tried), aliases, needs_pytest)
+
+
+def _entries(tree: ast.Module) -> tuple[list[str], bool]:
+    """Return a call of each test that the script only defines, and whether it takes pytest to call them."""
+    used, calls = _names(tree)[1], []
+    is_started = any(isinstance(node, ast.Attribute) and node.attr == "main" for node in ast.walk(tree))
+    for node in tree.body:
+        if isinstance(node, ast.FunctionDef) and _ENTRY.match(node.name) and node.name not in used:
+            if not (node.args.args or node.decorator_list):
+                calls.append(f"{node.name}()")
+            elif node.name.startswith("test_") and (not node.decorator_list or "pytest" in used):
+                return [], True
+        elif isinstance(node, ast.ClassDef) and "Test" in node.name and node.name not in used:
+            methods = (method.name for method in node.body if isinstance(method, ast.FunctionDef))
+            if not is_started and any(method.startswith("test") for method in methods):
+                return [], True
+    return calls, False
 
 
 def _pieces(passage: Passage) -> Iterator[str]:
@@ -175,13 +209,13 @@ def _names(tree: ast.AST) -> tuple[set[str], set[str]]:
     return bound, used
 
 
-def _implied_imports(tree: ast.AST, undefined: set[str]) -> dict[str, str]:
+def _implied_imports(tree: ast.AST, undefined: set[str], packaged: Collection[str]) -> dict[str, str]:
     owners = (node.value for node in ast.walk(tree) if isinstance(node, ast.Attribute))
     names = sorted(undefined.intersection(owner.id for owner in owners if isinstance(owner, ast.Name)))
     return {
         name: f"import {ALIASES[name]} as {name}" if name in ALIASES else f"import {name}"
         for name in names
-        if name in ALIASES or name in WELL_KNOWN or name in sys.stdlib_module_names
+        if name in ALIASES or name in WELL_KNOWN or name in packaged or name in sys.stdlib_module_names
     }
 
 
