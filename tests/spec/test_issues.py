@@ -182,7 +182,9 @@ def test_other_meanings_of_the_versions_are_kept():
     assert [reading.failed for reading in report.readings()] == [{"numpy": "1.3"}, {"scipy": "1.3"}]
 
 
-PYTEST_LOG = "____ test_load ____\n\n    def test_load():\n        n = 1\n>       assert n == 2\nE       assert 1 == 2\n"
+PYTEST_LOG = (
+    "___ test_load ___\n\n    def test_load():\n        n = 1\n>       assert n == 2\nE       assert 1 == 2\n"
+)
 
 
 @pytest.mark.parametrize(
