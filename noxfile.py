@@ -75,6 +75,7 @@ def gpu(session: nox.Session) -> None:
     session.install(*offline, "--constraint", "requirements-dev.txt", *_gpu_requirements())
     session.install(*offline, "--no-deps", "--editable", ".")
     session.run("pytest", "tests/gpu", "-m", "gpu", "-rs", "--durations=0", *session.posargs)
+    session.run("python", "-m", "benchmarks.cards")
 
 
 @nox.session

@@ -8,6 +8,7 @@ from tests.rigs.apptainer import apptainer  # noqa: F401
 from tests.rigs.command import Firstbad
 from tests.rigs.docker import containers, engine, registry  # noqa: F401
 from tests.rigs.index import Index
+from tests.rigs.signals import Signals
 from tests.rigs.slurm import slurm, slurm_daemons  # noqa: F401
 from tests.rigs.user import account, user  # noqa: F401
 
@@ -62,6 +63,11 @@ def index(firstbad, monkeypatch):
     monkeypatch.setenv("FIRSTBAD_TORCH_INDEX", server.torch)
     yield server
     server.close()
+
+
+@pytest.fixture
+def signals(tmp_path):
+    return Signals(tmp_path / "signals")
 
 
 @pytest.fixture

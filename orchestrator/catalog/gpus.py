@@ -30,6 +30,7 @@ SHIPPED_DRIVER = {
 NO_KERNEL_IMAGE = "CUDA error: no kernel image is available for execution on the device"
 """torch fails with these words on a card that it has no code for."""
 _GPU_FRAMEWORKS = re.compile(r"jax-(?:cuda|rocm).*|cupy.*|tensorflow(?:-gpu|-rocm)?|.*-gpu|numba-cuda|cudf.*")
+_GPU_LIBRARIES = re.compile(r"nvidia-.*|rocm.*|.*cuda.*|.*-cu1\d.*|.*triton")
 
 
 def detect() -> tuple[tuple[Gpu, ...], str | None]:
@@ -108,6 +109,13 @@ def rests_on_torch(lock: Lock) -> bool:
 def has_framework(lock: Lock) -> bool:
     """Return whether the lock has a package that is known to look for a GPU."""
     return "torch" in lock.versions or not rests_on_torch(lock)
+
+
+def may_use_gpu(lock: Lock) -> bool:
+    """Return whether a lock is expected to use a GPU. So is one of the user's environments, whose lock is empty."""
+    has_torch = "torch" in lock.versions and lock.cuda != "cpu"
+    has_cuda = any(map(_GPU_LIBRARIES.fullmatch, lock.versions)) or bool(lock.image and lock.image.cuda)
+    return has_torch or has_cuda or not rests_on_torch(lock) or not lock.python
 
 
 def wrong_build(build: str, gpu: Gpu) -> str:

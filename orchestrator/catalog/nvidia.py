@@ -4,7 +4,10 @@ import csv
 import os
 import re
 import sys
-from collections.abc import Mapping, Sequence
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from orchestrator.catalog.gpu_report import SCRIPT, read_report
@@ -47,6 +50,38 @@ def used_memory(gpus: Sequence[Gpu]) -> int | None:
     used = {row[0]: row[-1] for row in csv.reader((printed or "").splitlines(), skipinitialspace=True) if row}
     amounts = [used.get(gpu.uuid, "") for gpu in gpus]
     return sum(map(int, amounts)) if all(map(str.isdigit, amounts)) else None
+
+
+@contextmanager
+def sampling(gpus: Sequence[Gpu], *, slackens: bool = True) -> Iterator[list[int]]:
+    """Yield a list that gathers `used_memory`, before the block and all the while that it runs.
+
+    If it `slackens`, a long block is sampled less and less often.
+    """
+    samples: list[int] = []
+    ended, began = threading.Event(), time.monotonic()
+
+    def sample() -> None:
+        if (used := used_memory(gpus)) is not None and not ended.is_set():
+            samples.append(used)
+
+    def follow() -> None:
+        while not ended.wait(0.1 + (min((time.monotonic() - began) / 100, 2) if slackens else 0)):
+            sample()
+
+    if gpus and gpus[0].vendor == "NVIDIA":
+        sample()
+        threading.Thread(target=follow, daemon=True).start()
+    try:
+        yield samples
+    finally:
+        ended.set()
+
+
+def can_be_shared(gpu: Gpu) -> bool:
+    """Return whether several processes may use a GPU at once, which many clusters forbid."""
+    modes = process.ask("nvidia-smi", "--format=csv,noheader", "--query-gpu=uuid,compute_mode") or ""
+    return not any(gpu.uuid in line and "exclusive" in line.lower() for line in modes.splitlines())
 
 
 def list_gpus() -> tuple[list[Gpu], str | None]:

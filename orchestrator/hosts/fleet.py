@@ -19,7 +19,11 @@ class Fleet(Protocol):
 
     @property
     def slots(self) -> int:
-        """Return the number of probes that can run at once."""
+        """Return the number of probes that can run at once, if each takes a GPU whole."""
+
+    @property
+    def at_once(self) -> int:
+        """Return how many probes like the latest can run at once. That is more if they are found to share GPUs."""
 
     def machines(self) -> Sequence[Machine]: ...
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.catalog import interpreters
+from orchestrator.catalog import interpreters, nvidia
 from orchestrator.catalog import machine as this_machine
 from orchestrator.catalog.releases import Catalog
 from orchestrator.envs import venv
@@ -18,7 +18,9 @@ from orchestrator.envs.container.environments import Containers
 from orchestrator.envs.environment import Environment
 from orchestrator.envs.pool import Pool
 from orchestrator.envs.prefix import Existing
-from orchestrator.hosts.slots import GpuClaim, Slots, default_slots, gpus_wanted
+from orchestrator.hosts import sharing
+from orchestrator.hosts.sharing import Usage, case_key
+from orchestrator.hosts.slots import GpuClaim, Seating, Slots, default_slots, gpus_wanted, slots_for
 from orchestrator.model.errors import Trouble, Unmet
 from orchestrator.model.lock import Lock
 from orchestrator.model.machine import Interpreter, Machine, Target
@@ -43,17 +45,22 @@ class LocalHost:
         slots: int | None = None,
         name: str | None = None,
         engine: str | None = None,
+        most_slots: int | None = None,
     ) -> None:
         self.machine = this_machine.describe(name)
         if memory := limits.memory():
             self.machine = replace(self.machine, settings=digest(self.machine.settings, memory))
         self.slots = slots or default_slots(self.machine)
+        self.most_slots = (
+            most_slots or slots or max(self.slots, slots_for(self.machine.cores, self.machine.memory))
+        )
+        """The number of slots for probes that share a GPU, or use none."""
         self._catalog = catalog
         self._cache = cache
         self._pool = Pool(cache, catalog)
         self.containers = Containers(cache, catalog, engine, gpus=self.machine.gpu_vendor == "NVIDIA")
         self._resolver = Resolver(catalog, cache.folder)
-        self._slot_pool = Slots(self.machine, self.slots, cache.folder / "locks")
+        self._slot_pool = Slots(self.machine, self.most_slots, cache.folder / "locks")
         self._snapshots = Snapshots(cache.folder)
         self._found: dict[str | None, Interpreter] = {}
         self._lacking: dict[str | None, str] = {}
@@ -61,6 +68,16 @@ class LocalHost:
         self._edit_installed_files: set[str] = set()
         self._gpu_choices: dict[str, GpuChoice] = {}
         self._proven_on_gpu: set[str] = set()
+        self._usages: defaultdict[object, Usage] = defaultdict(Usage)
+        self._load = sharing.WHOLE
+
+    @property
+    def at_once(self) -> int:
+        return sharing.at_once(self.slots, self.most_slots, len(self.machine.gpus), self._load)
+
+    def learnt(self, order: Order) -> float | None:
+        """Return the portion of a card that a probe's case is known to need here."""
+        return self._usages[case_key(order)].learnt
 
     def machines(self) -> Sequence[Machine]:
         return [self.machine]
@@ -92,7 +109,8 @@ class LocalHost:
 
     def probe(self, machine: Machine, order: Order, watch: Watch) -> Result:
         launch = order.launch
-        self._claim(order).needs()  # A refusal should come before the environment is built.
+        count, _ = self._claim(order).needs()  # A refusal should come before the environment is built.
+        self._expect_more(order, count)
         while True:
             private = launch.digest in self._edit_installed_files
             with self._open(order.lock, watch, private=private) as environment:
@@ -146,23 +164,64 @@ class LocalHost:
         from orchestrator.probe.execute import execute
         from orchestrator.probe.gpu_proof import GpuProof
 
-        warm = jit_folder(environment.folder, order.launch) / "warm"
+        launch, usage = order.launch, self._usages[case_key(order)]
+        warm = jit_folder(environment.folder, launch) / "warm"
+        doubted: Result | None = None
+
+        def portion() -> float:
+            return sharing.ALONE if doubted else sharing.portion(order, usage.learnt)
+
         while True:
             claim = self._claim(order)
-            with self._slot_pool.take(*claim.needs(), watch, alone=order.launch.is_timed) as held:
-                proof = GpuProof(order, self.machine, self._proven_on_gpu, watch)
+            seating = Seating(*claim.needs(), portion, launch.is_timed)
+            proof, trouble = GpuProof(order, self.machine, self._proven_on_gpu, watch), None
+            with self._slot_pool.take(seating, watch):
+                share = claim.share(held := seating.gpus)
                 try:
-                    result = execute(order, environment, claim.share(held), self._snapshots, watch, proof)
+                    with nvidia.sampling(held if self._is_measured(order, seating) else ()) as used:
+                        result = execute(order, environment, share, self._snapshots, watch, proof)
                 except LeftItsGpus as left:
                     # It runs again while it holds the GPUs that it turned to, and so do its later probes.
-                    self._gpu_choices[order.launch.digest] = claim.choice.joined(left.choice)
+                    self._gpu_choices[launch.digest] = claim.choice.joined(left.choice)
                     continue
-                # Before the slot is free, so that the next probe finds the bytecode that this one compiled.
+                except Trouble as error:
+                    result, trouble = Result(Outcome.ERROR), error
+                # Before the seat is free, so that the next probe knows what this one has shown.
+                usage.uses_card = proof.loaded_driver or usage.uses_card
+                usage.measure(result, held, used)
+                self._expect_more(order, seating.count)
+                # It also finds the bytecode that this one compiled.
                 intact = environment.settle()
-            if order.launch.is_timed and intact and result.outcome is Outcome.PASS and not warm.exists():
+            if (
+                seating.had_company
+                and intact
+                and not usage.stands(order, result, seating.portion, proof.loaded_driver)
+            ):
+                doubted = result
+                continue
+            if trouble:
+                raise trouble
+            if launch.is_timed and intact and result.outcome is Outcome.PASS and not warm.exists():
                 warm.touch()  # That run compiled bytecode and filled caches, so it is left out.
                 continue
-            return replace(result, warnings=(*result.warnings, *claim.warnings(held))), intact
+            warnings = [*result.warnings, *claim.warnings(held)]
+            if doubted and sharing.differ(doubted, result):
+                usage.takes_turns = True
+                warnings.append(
+                    f"{launch.case} ended differently when it shared a GPU, so it ran again alone."
+                )
+            return replace(result, warnings=tuple(warnings)), intact
+
+    def _expect_more(self, order: Order, cards: int) -> None:
+        """Have `at_once` suit more probes like this one."""
+        if not order.is_repeat:
+            self._load = sharing.load(order, self.learnt(order), cards)
+
+    def _is_measured(self, order: Order, seating: Seating) -> bool:
+        """Return whether a run can tell how many like it fit on a card, and there are slots for more than one."""
+        has_slots = self.most_slots > len(self.machine.gpus)
+        is_whole = len(seating.gpus) == 1 and seating.portion >= sharing.WHOLE
+        return has_slots and is_whole and not order.launch.measure and nvidia.can_be_shared(seating.gpus[0])
 
     def _claim(self, order: Order) -> GpuClaim:
         choice = self._gpu_choices.get(order.launch.digest) or written_choice(order.launch)

@@ -70,10 +70,10 @@ def run_cells(
             runner.downloads.announce(missing(runner, waiting), counted(len(waiting), "cell"))
             # One more than the slots, so that the next environment is ready when a probe ends.
             ordered = in_order(runner, waiting, before, by_age=max_time is not None)
-            runner.each(execute, ordered, runner.fleet.slots + 1)
+            runner.each(execute, ordered, lambda: runner.slots + 1)
             lone = {lone.place for lone in lone_failures(map(entry, cells))} - earlier.keys()
             doubted = [plan for plan in waiting if place_of(plan.cell) in lone]
-            runner.each(lambda plan: runner.probe(plan.cell, repeat=1), doubted, runner.fleet.slots + 1)
+            runner.each(lambda plan: runner.probe(plan.cell, repeat=1), doubted, lambda: runner.slots + 1)
     places = [place_of(cell) for cell in cells]
     return tuple(map(entry, cells)), tuple(
         place for place in places if place in overlong and place not in probes

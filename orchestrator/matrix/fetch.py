@@ -31,7 +31,7 @@ def fetch(matrix: Matrix | Path | str, *, settings: Settings | None = None) -> F
     with open_runner(replace(settings or Settings(), hosts=None), matrix.cases) as runner:
         plans = runner.each(runner.plan, expand(runner, matrix)[1])
         runner.downloads.announce(missing(runner, plans), f"{len(plans)} cells")
-        fetched = runner.each(lambda plan: _fetched(runner, plan), plans, AT_ONCE)
+        fetched = runner.each(lambda plan: _fetched(runner, plan), plans, lambda: AT_ONCE)
         left = [
             PreviewCell(plan.cell.case.name, plan.cell.values, result.outcome, result.reason)
             for plan in fetched

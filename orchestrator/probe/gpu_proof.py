@@ -53,6 +53,8 @@ class GpuProof:
         self._machine, self._proven, self._watch = machine, proven, watch
         self._gap: GpuProblem | None = None
         self._driver_unused = False
+        self.loaded_driver: bool | None = None
+        """Whether the run loaded the GPU's driver. None if it had a process whose end the agent did not see."""
 
     def before(self, environment: Environment, invocation: Invocation) -> Invocation:
         """Return the invocation to run. Raise Unmet or Trouble if its run could not count."""
@@ -73,6 +75,9 @@ class GpuProof:
             return
         check_stayed(records.gpus, invocation.gpus, self._launch)
         loaded = [Path(record.driver).parent for record in records.gpus if record.driver]
+        is_all_seen = self._launch.script and records.gpus and all(record.exited for record in records.gpus)
+        if loaded or (is_all_seen and not any(use == "runs" for use, _ in records.uses)):
+            self.loaded_driver = bool(loaded)
         if self._gap and self._gap.library_missing and loaded:
             path = [str(loaded[0]), invocation.variables.get("LD_LIBRARY_PATH")]
             variables = {**invocation.variables, "LD_LIBRARY_PATH": ":".join(filter(None, path))}

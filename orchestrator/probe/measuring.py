@@ -4,7 +4,6 @@ import base64
 import codecs
 import io
 import re
-import threading
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,7 +20,6 @@ from orchestrator.model.size import show_size
 
 _MODULES = "FIRSTBAD_MODULES"
 _MEBIBYTE = 2**20
-_GPU_INTERVAL = 0.1
 _WINDOW = 1_000_000
 """A match of a metric's pattern may be this many characters long."""
 _UNIT = re.compile(r" ?((?:[^\W\d]|[%°/]){1,12})")
@@ -58,23 +56,10 @@ class Meter:
     @contextmanager
     def watching(self, gpus: Sequence[Gpu]) -> Iterator[None]:
         """Note the memory in use on the probe's GPUs, before it starts and all the while that it runs."""
-        ended = threading.Event()
-
-        def sample() -> None:
-            if (used := nvidia.used_memory(gpus)) is not None:
-                self._on_gpus.append(used)
-
-        def follow() -> None:
-            while not ended.wait(_GPU_INTERVAL):
-                sample()
-
-        if self._quantity.kind == "memory" and gpus and gpus[0].vendor == "NVIDIA":
-            sample()
-            threading.Thread(target=follow, daemon=True).start()
-        try:
+        with nvidia.sampling(
+            gpus if self._quantity.kind == "memory" else (), slackens=False
+        ) as self._on_gpus:
             yield
-        finally:
-            ended.set()
 
     def read(self, secrets: Secrets, environment: Path, versions: Mapping[str, str]) -> Measurement:
         quantity = self._quantity

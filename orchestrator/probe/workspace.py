@@ -38,6 +38,7 @@ class Order:
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
     subjects: tuple[str, ...] = ()
     """The packages whose versions are in question."""
+    is_repeat: bool = False
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from orchestrator.model.events import Remaining
 from orchestrator.model.probe import Probe
 from orchestrator.model.trial import Phase, Planning, Results, Trial, TrialResult, Wanted
 from orchestrator.runner.runner import REFUSALS, Runner
+from orchestrator.runner.threads import GROWTH_POLL
 
 T = TypeVar("T")
 MOST_AHEAD = 4
@@ -60,9 +61,10 @@ class _Driver:
                 return dict(zip(lookups, found, strict=True))
             if request.steps_left is not None:
                 self._runner.emit(Remaining(request.phase, request.steps_left))
+            slots = self._runner.slots
             self._start(request)
             self._fetch_ahead(request.ahead)
-            self._collect()
+            self._collect(slots)
         return {trial: self._done[trial] for trial in ready}
 
     def close(self) -> None:
@@ -81,8 +83,13 @@ class _Driver:
             future = self._runner.submit(partial(self._run, trial, request.phase, cancelled))
             self._running[trial] = future, cancelled
 
-    def _collect(self) -> None:
-        wait([future for future, _ in self._running.values()], return_when=FIRST_COMPLETED)
+    def _collect(self, slots: int) -> None:
+        """Wait until a run ends, or until there are more slots than these."""
+        futures = [future for future, _ in self._running.values()]
+        while (
+            not wait(futures, GROWTH_POLL, FIRST_COMPLETED).done and futures and self._runner.slots <= slots
+        ):
+            pass
         for trial in [trial for trial, (future, _) in self._running.items() if future.done()]:
             future, cancelled = self._running.pop(trial)
             unwanted = cancelled.is_set() and not self._runner.cancelled

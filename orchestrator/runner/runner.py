@@ -109,7 +109,7 @@ class Runner(Threads):
 
     @property
     def slots(self) -> int:
-        return self.fleet.slots
+        return self.fleet.at_once
 
     @property
     def probes(self) -> tuple[Probe, ...]:
@@ -319,7 +319,7 @@ class Runner(Threads):
 
     def _attempt(self, plan: Plan, repeat: int, cancelled: threading.Event | None) -> Result:
         assert plan.lock
-        order = replace(_order(plan.lock, plan.launch), subjects=plan.cell.subjects)
+        order = replace(_order(plan.lock, plan.launch), subjects=plan.cell.subjects, is_repeat=repeat > 0)
         task = f"{task_of(plan.cell)} (run {repeat + 1})" if repeat else task_of(plan.cell)
         with self.watching(task, cancelled) as watch:
             try:

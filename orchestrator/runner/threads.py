@@ -3,8 +3,9 @@
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 from orchestrator.model.events import Activity, Listener, Note, Stage
@@ -13,6 +14,8 @@ from orchestrator.system.watch import Watch, abandon, in_background
 T = TypeVar("T")
 R = TypeVar("R")
 RESOLVERS = 8
+GROWTH_POLL = 0.1
+"""Work that waits for a slot looks this often whether there are more of them."""
 PATIENCE = 10.0
 """Cancelled work gets this many seconds to clean up, and is then abandoned."""
 PATIENCE_AFTER_CTRL_C = 1.1
@@ -59,13 +62,18 @@ class Threads:
         future.add_done_callback(self._unfinished.discard)
         return future
 
-    def each(self, work: Callable[[T], R], items: Iterable[T], at_once: int = RESOLVERS) -> list[R]:
-        """Call `work` on each item in parallel, and return the results in the items' order."""
+    def each(
+        self, work: Callable[[T], R], items: Iterable[T], at_once: Callable[[], int] = lambda: RESOLVERS
+    ) -> list[R]:
+        """Call `work` on each item in parallel, and return the results in the items' order.
+
+        The answer of `at_once` may change meanwhile.
+        """
         numbered = list(enumerate(items))[::-1]
         results: dict[int, R] = {}
 
-        def drain() -> None:
-            while True:
+        def drain(rank: int) -> None:
+            while rank < at_once():
                 try:
                     position, item = numbered.pop()
                 except IndexError:
@@ -76,8 +84,18 @@ class Threads:
                     numbered.clear()
                     raise
 
+        started: list[Future[None]] = []
+        running: dict[int, Future[None]] = {}
         try:
-            for future in [self.submit(drain) for _ in range(min(at_once, len(numbered)))]:
+            while numbered:
+                for rank in [rank for rank in range(at_once()) if rank not in running][: len(numbered)]:
+                    running[rank] = self.submit(partial(drain, rank))
+                    started.append(running[rank])
+                done = wait(running.values(), GROWTH_POLL, FIRST_COMPLETED).done
+                if any(future.exception() for future in done):
+                    numbered.clear()
+                running = {rank: future for rank, future in running.items() if future not in done}
+            for future in started:
                 future.result()
         finally:
             numbered.clear()

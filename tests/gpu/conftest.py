@@ -51,6 +51,7 @@ def host(request, firstbad, index, tmp_path, monkeypatch):
         gpus.give(monkeypatch, tmp_path, 2)
         site, uuids = tmp_path / "site", [f"GPU-{n:08x}-0000-0000-0000-000000000000" for n in range(2)]
         site.mkdir()
+        gpus.track_memory(tmp_path / "bin")
         (site / "torch.py").write_text(gpus.torch())
     else:
         for name in SHELL.keys() & KEPT:

@@ -11,14 +11,19 @@ import torch
 assert not torch.cuda.is_available() or torch.ones(3, device="cuda").sum().item() == 3
 print("sees:", *(f"GPU-{torch.cuda.get_device_properties(n).uuid}" for n in range(torch.cuda.device_count())))
 """
-HOLDS = """
-import os, pathlib, time, torch
-mine = pathlib.Path(os.environ["HELD"])
-mine.mkdir()
-tensor = torch.ones(1000, device="cuda")
-time.sleep(1)
-assert tensor.sum().item() == 1000
-mine.rmdir()
+# The first run is small, and is measured. The next two wait for each other, and then want 60% of the card each.
+CROWDS = """
+import lib, torch
+small, second = torch.ones(1000, device="cuda"), not first()
+if second:
+    meet(2)
+    try:
+        large = torch.ones(torch.cuda.get_device_properties(0).total_memory * 6 // 10, dtype=torch.uint8, device="cuda")
+    finally:
+        (folder / f"{os.getpid()}.tried").touch()
+    while len(list(folder.glob("*.tried"))) < 2:
+        time.sleep(0.02)
+time.sleep(0.5)
 """
 TOO_LARGE = """
 import torch
@@ -58,11 +63,17 @@ def test_a_probe_sees_the_gpus_that_it_asks_for(firstbad, host):
     assert none == [] and len(one) == 1 and one[0] in host.uuids and sorted(every) == sorted(host.uuids)
 
 
-def test_two_probes_take_turns_on_one_gpu(firstbad, host, tmp_path, monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", host.uuids[-1])
-    table = f"gpus = 1\nparams = {{ n = [1, 2] }}\nenv = {{ HELD = '{tmp_path}/held' }}"
-    done = run_scripts(firstbad, {"a": (table, HOLDS)}, f"with = ['{host.torch}']", "--jobs 2")
-    assert by_cell(done) == {"1": "pass", "2": "pass"}
+def test_small_probes_share_a_gpu_and_one_that_is_crowded_out_runs_again_alone(
+    firstbad, index, host, signals, monkeypatch
+):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", host.uuids[0])
+    index.series("lib", ["1.0", "1.1", "1.2"], lambda _: "")
+    spec = f"with = ['{host.torch}']\n[axes]\nlib = {{ range = '>=1' }}"
+    done = run_scripts(
+        firstbad, {"a": ("gpus = 1\ntimeout = 120", signals.prelude + CROWDS)}, spec, "--jobs 3"
+    )
+    assert by_cell(done) == {"1.0": "pass", "1.1": "pass", "1.2": "pass"}
+    assert len(signals.all) == 3 and "ended differently when it shared a GPU" in done.err
 
 
 @pytest.mark.parametrize("breaks", ["variable", "library"])

@@ -30,9 +30,10 @@ from orchestrator.spec.hosts import SiteTable
 from orchestrator.store.store import Store
 from orchestrator.system.snapshots import Snapshots
 from orchestrator.system.watch import Watch
+from tests.rigs import gpus
 
 OLD, NEW = HostKind("linux", "old GPU", "1"), HostKind("linux", "new GPU", "2")
-ANY = Need(lambda *_: True, gpus=0)
+ANY = Need(lambda *_: True, gpus=lambda: 0)
 
 
 class InProcess:
@@ -77,9 +78,12 @@ class InProcess:
 def probing(firstbad, index, tmp_path_factory):
     catalog, cache = Catalog(indexes.configured()), Cache(tmp_path_factory.getbasetemp() / "placement")
 
-    def start(*providers, limit=None):
+    def start(*providers, limit=None, most_slots=None):
         sites = [
-            Site(one, WorkerSettings(one.name, catalog.indexes, str(cache.folder), slots=1))
+            Site(
+                one,
+                WorkerSettings(one.name, catalog.indexes, str(cache.folder), slots=1, most_slots=most_slots),
+            )
             for one in providers
         ]
         snapshots = Snapshots(cache.folder)
@@ -108,7 +112,7 @@ def test_repeats_keep_to_one_compiler_and_a_result_is_filed_under_the_host_that_
     with runner.on_one_kind(case) as machine:
         plan = runner.plan(Cell(case, {}))
         with runner.fleet.worker_table.reserve(
-            Need(lambda _, info: info.machine == machine, gpus=0), Watch()
+            Need(lambda _, info: info.machine == machine, gpus=lambda: 0), Watch()
         ):
             first = runner.run(plan)
             waits, cancelled = [], threading.Event()
@@ -121,6 +125,23 @@ def test_repeats_keep_to_one_compiler_and_a_result_is_filed_under_the_host_that_
         assert (machine.name, first.host, runner.run(plan, 1).host) == ("a", "b", "a")
         assert "waiting for a free slot" in waits
         assert first.key != plan.key and runner.stored(plan).id == first.id
+
+
+@pytest.mark.slow
+def test_a_worker_takes_more_probes_once_they_are_found_to_be_small(
+    probing, firstbad, index, signals, tmp_path, monkeypatch
+):
+    gpus.give(monkeypatch, tmp_path, 1)
+    gpus.track_memory(tmp_path / "bin")
+    index.add("torch", "2.9.0", gpus.torch())
+    index.series("lib", ["1.0", "1.1", "1.2"], lambda _: "")
+    source = "import lib, torch\ntorch.ones(1, device='cuda')\ntime.sleep(0.5) if first() else meet(2)"
+    case = find_case(str(firstbad.write("case.py", signals.prelude + source))).needing(["torch"])
+    runner = probing(InProcess("a"), most_slots=4)
+    assert runner.slots == 1
+    cells = [Cell(replace(case, timeout=60), {"lib": f"1.{minor}"}) for minor in range(3)]
+    assert [probe.outcome.value for probe in runner.each(runner.probe, cells)] == ["pass"] * 3
+    assert (len(signals.all), runner.slots, runner.fleet.slots) == (2, 4, 1)
 
 
 def test_a_workers_progress_arrives_with_its_stage(probing, case):

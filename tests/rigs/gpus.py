@@ -60,6 +60,18 @@ def report_memory(folder):
     return used
 
 
+def track_memory(folder, mode="Default"):
+    """Have the stand-in for torch note what each process holds, and nvidia-smi add that up for the first GPU."""
+    program, held, uuid = folder / "nvidia-smi", folder / "held", "GPU-00000000-0000-0000-0000-000000000000"
+    held.mkdir()
+    answer = f"""case "$*" in
+*memory.used*) for f in {held}/*; do [ -d "/proc/${{f##*/}}" ] && read n < "$f" && used=$((used + n)); done 2>&-
+    echo "{uuid}, ${{used:-0}}"; exit;;
+*compute_mode*) echo "{uuid}, {mode}"; exit;;
+esac"""
+    program.write_text(program.read_text().replace("\n", f"\n{answer}\n", 1))
+
+
 def give_amd(tmp_path, uuids):
     """Give AMD GPUs to that machine, and return the files with which a ROCm wheel of torch brings its runtime."""
     agents = [("EPYC", "CPU-XX", "AMD EPYC", "CPU")]

@@ -1,7 +1,9 @@
 """As much of torch as the GPU tests use. `gpus.torch` puts a line before this that sets BUILD."""
 
 import ctypes
+import fcntl
 import math
+import os
 import struct
 import uuid
 from pathlib import Path
@@ -62,13 +64,28 @@ cuda = SimpleNamespace(
 )
 
 
+def _hold(size):
+    """Take room on the card until the process ends. Others count only after `gpus.track_memory`."""
+    held = Path(os.environ.get("LD_LIBRARY_PATH", "/").split(":")[-1]).parent / "held"
+    if size > _MEMORY or not held.is_dir():
+        return size <= _MEMORY
+    with held.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        taken = {
+            file.name: int(file.read_text()) for file in held.iterdir() if Path("/proc", file.name).exists()
+        }
+        if fits := sum(taken.values()) * 2**20 + size <= _MEMORY:
+            (held / str(os.getpid())).write_text(f"{taken.get(str(os.getpid()), 500) + size // 2**20}\n")
+        return fits
+
+
 class Tensor:
     """Every element has the same value."""
 
     def __init__(self, size, value, dtype, device):
         if device == "cuda":
             _count()
-            if size * struct.calcsize(dtype) > _MEMORY:
+            if not _hold(size * struct.calcsize(dtype)):
                 raise OutOfMemoryError(
                     f"CUDA out of memory. Tried to allocate {math.ceil(size / 2**30)} GiB."
                 )

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from orchestrator.catalog.interpreters import is_version
 from orchestrator.envs.container.engine import APPTAINER
+from orchestrator.hosts import sharing
 from orchestrator.hosts.cluster.file_sync import FileSync, relocated
 from orchestrator.hosts.cluster.host import Lost, Silent
 from orchestrator.hosts.cluster.messages import Call, Reply, WorkerInfo
@@ -49,17 +50,25 @@ class Cluster:
         self._targets: dict[object, Target | Unmet] = {}
         self._paths: dict[tuple[Site, str], str] = {}
         self._fingerprints: dict[tuple[str, str], str] = {}
+        self._learnt: dict[object, float | None] = {}
         self._errors: defaultdict[object, dict[str, str]] = defaultdict(dict)
         self._busy: defaultdict[object, threading.Lock] = defaultdict(threading.Lock)
 
     @property
     def slots(self) -> int:
+        return self._total(lambda info: info.slots)
+
+    @property
+    def at_once(self) -> int:
+        return self._total(lambda info: info.at_once(self.worker_table.load))
+
+    def _total(self, slots: Callable[[WorkerInfo], int]) -> int:
         """Count a queue at its largest size, because it submits more jobs whenever probes are waiting."""
         total, live = 0, self.worker_table.live(lambda _, info: self._keep(info.machine))
         for site, info in dict(self._known()).items():
             workers = [worker for worker in live if worker.site is site]
             coming = 0 if site.exhausted else site.provider.max_workers - len(site.workers)
-            total += sum(worker.info.slots for worker in workers) + info.slots * max(
+            total += sum(slots(worker.info) for worker in workers) + slots(info) * max(
                 coming, 0 if workers else 1
             )
         return max(1, min(total, self.worker_table.limit or total))
@@ -144,11 +153,21 @@ class Cluster:
             enough = gpus_wanted(launch, info.machine) == gpus <= len(info.machine.gpus)
             return enough and able(site, info) and not self._lacks(site, info, launch)
 
+        case = machine.kind, sharing.case_key(order)
+
+        def load() -> float:
+            return sharing.load(order, self._learnt.get(case), gpus)
+
+        def expect_more() -> None:
+            if not order.is_repeat:
+                self.worker_table.load = load()
+
         def work(worker: LiveWorker) -> Result:
             there = replace(order, launch=relocated(launch, worker.site.provider.table.data))
             try:
                 self._download_for(worker, request, lock, watch)
-                result = self._ask(worker, replace(request, order=there), lock.python_build, watch).result
+                reply = self._ask(worker, replace(request, order=there), lock.python_build, watch)
+                result = reply.result
                 assert result
             except Lost as loss:
                 self.worker_table.record_failure(worker.host.name, work_id, str(loss))
@@ -159,13 +178,16 @@ class Cluster:
             except (Trouble, Unmet) as error:
                 errors[worker.host.name] = str(error)
                 return Result(Outcome.ERROR, reason=f"{worker.host.name}: {error}", host=worker.host.name)
+            self._learnt[case] = reply.portion or self._learnt.get(case)
+            expect_more()
             if result.outcome is Outcome.ERROR:
                 errors[worker.host.name] = result.reason
             else:
                 self._record_success(worker.host.name, errors, work_id)
             return result
 
-        return self._dispatch(self._prefer_cached(Need(fits, gpus, avoid=set(errors)), lock), work, watch)
+        expect_more()
+        return self._dispatch(self._prefer_cached(Need(fits, load, avoid=set(errors)), lock), work, watch)
 
     def read(self, machine: Machine, lock: Lock, patterns: Sequence[str], watch: Watch) -> dict[str, str]:
         request = self._file_sync.with_files(Call("read", lock=lock, names=tuple(patterns)), watch)

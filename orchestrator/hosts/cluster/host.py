@@ -49,7 +49,8 @@ class Host:
         worker.transport.subscribe(self._session, self._relay_progress)
         info = self.ask(Call("open", settings=settings), watch).info
         assert info
-        self.info = replace(info, slots=min(info.slots, worker.threads or info.slots))
+        most = min(info.most_slots, worker.threads or info.most_slots)
+        self.info = replace(info, slots=min(info.slots, most), most_slots=most)
         self.name = info.machine.name
 
     @property

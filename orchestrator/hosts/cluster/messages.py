@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from orchestrator.envs.container.engine import EngineInfo
+from orchestrator.hosts import sharing
 from orchestrator.hosts.set_up import SetUp
 from orchestrator.model.errors import BadInput, Cancelled, FirstbadError, Trouble, Uninstallable, Unmet
 from orchestrator.model.lock import Lock
@@ -38,6 +39,7 @@ class WorkerSettings:
     cache: str | None = None
     budget: int | None = None
     slots: int | None = None
+    most_slots: int | None = None
     engine: str | None = None
     code: str | None = None
     """The worker's code must have this digest. None if firstbad installed that code itself."""
@@ -59,6 +61,12 @@ class WorkerInfo:
     engine: EngineInfo | None = None
     engine_problem: str | None = None
     """If the worker has no engine, this says what to do about it."""
+    most_slots: int = 0
+    """The number of slots for probes that share a GPU, or use none."""
+
+    def at_once(self, load: float) -> int:
+        """Return how many probes it runs at once, if each takes so many cards' worth."""
+        return sharing.at_once(self.slots, max(self.slots, self.most_slots), len(self.machine.gpus), load)
 
 
 @dataclass(frozen=True)
@@ -129,5 +137,7 @@ class Reply:
     target: Target | None = None
     lock: Lock | None = None
     result: Result | None = None
+    portion: float | None = None
+    """How much of a card the probe's case is now known to need."""
     sizes: dict[str, int] = field(default_factory=dict)
     texts: dict[str, str] = field(default_factory=dict)

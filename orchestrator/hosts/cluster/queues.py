@@ -25,6 +25,7 @@ from orchestrator.hosts.cluster import connection
 from orchestrator.hosts.cluster.connection import PrivateScheduler
 from orchestrator.hosts.cluster.messages import WorkerSettings
 from orchestrator.hosts.cluster.provider import Worker
+from orchestrator.hosts.slots import slots_for
 from orchestrator.model.errors import Trouble
 from orchestrator.model.events import Stage
 from orchestrator.spec.hosts import QueueTable
@@ -108,8 +109,14 @@ class Queue:
 
     def settings(self, defaults: WorkerSettings) -> WorkerSettings:
         code = defaults.code if self.table.python else None
-        name, slots = f"{self.name}@{{node}}", self.table.slots or (defaults.slots or max(1, self.table.gpus))
-        return replace(defaults, name=name, cache=str(self.cache), slots=slots, code=code, preemptible=True)
+        table = self.table
+        slots = most = table.slots or defaults.slots
+        if not slots:
+            # A node may show us all its cores and memory, of which only these are ours.
+            slots = max(1, table.gpus)
+            most = max(slots, slots_for(table.cores or 1, table.memory or sys.maxsize)) if table.gpus else 1
+        own = replace(defaults, name=f"{self.name}@{{node}}", cache=str(self.cache), code=code)
+        return replace(own, slots=slots, most_slots=most, preemptible=True)
 
     def start(self, watch: Watch) -> Worker:
         name = secrets.token_hex(8)

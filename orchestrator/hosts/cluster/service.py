@@ -122,7 +122,9 @@ class Session:
         self._cache = Cache(_folder(settings.cache), settings.budget)
         self._catalog = Catalog(_usable(settings.indexes), self._cache.folder)
         name = settings.name.replace("{node}", platform.node().partition(".")[0])
-        self._host = LocalHost(self._catalog, self._cache, settings.slots, name, settings.engine)
+        self._host = LocalHost(
+            self._catalog, self._cache, settings.slots, name, settings.engine, settings.most_slots
+        )
         self.snapshots = Snapshots(self._cache.folder)
         self._cancelled: dict[str, threading.Event] = {}
         self._running = 0
@@ -227,13 +229,17 @@ class Session:
                 result = host.probe(machine, order, watch)
                 if self._settings.preemptible and result.outcome is not Outcome.PASS:
                     watch.sleep(SIGNAL_SPREAD)
-                return Reply(result=result)
+                return Reply(result=result, portion=host.learnt(order))
         raise AssertionError(request.verb)
 
     def _info(self) -> WorkerInfo:
         host = self._host
         info = WorkerInfo(
-            host.machine, host.slots, tuple(host.interpreters(host.machine)), str(self._cache.folder)
+            host.machine,
+            host.slots,
+            tuple(host.interpreters(host.machine)),
+            str(self._cache.folder),
+            most_slots=host.most_slots,
         )
         try:
             return replace(info, engine=host.containers.describe())

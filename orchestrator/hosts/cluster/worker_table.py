@@ -54,7 +54,7 @@ class LiveWorker:
     site: Site
     host: Host
     probes: int = 0
-    gpus: int = 0
+    gpus: float = 0
     requests: int = 0
     used: float = field(default_factory=time.monotonic)
     dismissed: bool = False
@@ -72,12 +72,16 @@ class Need:
     """Which workers can take a request, and which of them are preferred."""
 
     fits: Fits
-    gpus: int | None = None
-    """A probe takes this many GPUs and one slot. None for other requests, which take neither."""
+    gpus: Callable[[], float] | None = None
+    """A probe takes one slot and this many cards' worth. None for other requests, which take neither."""
     avoid: Collection[str] = ()
     """Hosts that are used only if no other fits."""
     cost: Mapping[str, float] = field(default_factory=dict)
     """The cost of each host. The cheapest free host is chosen."""
+
+    @property
+    def load(self) -> float:
+        return self.gpus() if self.gpus else 1
 
 
 class WorkerTable:
@@ -90,6 +94,8 @@ class WorkerTable:
         limit: int | None = None,
     ) -> None:
         self.sites, self.limit = sites, limit
+        self.load = 1.0
+        """How many cards' worth the latest probe takes."""
         self.set_aside: dict[str, str] = {}
         self.done: Counter[str] = Counter()
         self._snapshots, self._note, self._watching = snapshots, note, watching
@@ -129,9 +135,9 @@ class WorkerTable:
     @contextmanager
     def reserve(self, need: Need, watch: Watch) -> Iterator[LiveWorker]:
         """Wait for a worker that meets the need, and hold its slot and GPUs until the block ends."""
-        slots, gpus = (0, 0) if need.gpus is None else (1, need.gpus)
         with self._change:
             worker = self._wait_for(need, watch)
+            slots, gpus = (1, need.gpus()) if need.gpus else (0, 0)
             worker.requests += 1
             worker.probes += slots
             worker.gpus += gpus
@@ -191,7 +197,7 @@ class WorkerTable:
                     if site not in counted:
                         site.waiting += 1
                         counted.append(site)
-                    coming = site.starting * max(info.slots for info in site.seen.values())
+                    coming = site.starting * max(info.at_once(need.load) for info in site.seen.values())
                     if site.vacancies > 0 and site.waiting > coming and not self._at_limit(need):
                         self._start(site)
                     elif not live and not site.starting and site.vacancies <= 0:
@@ -208,7 +214,7 @@ class WorkerTable:
         if worker.host.is_silent or need.gpus is None:
             return not worker.host.is_silent
         free_gpus = len(worker.info.machine.gpus) - worker.gpus
-        return worker.probes < worker.info.slots and need.gpus <= free_gpus and not self._at_limit(need)
+        return worker.probes < worker.info.at_once(0) and need.load <= free_gpus and not self._at_limit(need)
 
     def _at_limit(self, need: Need) -> bool:
         running = sum(worker.probes for site in self.sites for worker in site.workers)
