@@ -68,6 +68,7 @@ class LocalHost:
         self._edit_installed_files: set[str] = set()
         self._gpu_choices: dict[str, GpuChoice] = {}
         self._proven_on_gpu: set[str] = set()
+        self._placed: dict[object, Result] = {}
         self._usages: defaultdict[object, Usage] = defaultdict(Usage)
         self._load = sharing.WHOLE
 
@@ -179,7 +180,9 @@ class LocalHost:
                 share = claim.share(held := seating.gpus)
                 try:
                     with nvidia.sampling(held if self._is_measured(order, seating) else ()) as used:
-                        result = execute(order, environment, share, self._snapshots, watch, proof)
+                        result = execute(
+                            order, environment, share, self._snapshots, watch, proof, self._placed
+                        )
                 except LeftItsGpus as left:
                     # It runs again while it holds the GPUs that it turned to, and so do its later probes.
                     self._gpu_choices[launch.digest] = claim.choice.joined(left.choice)

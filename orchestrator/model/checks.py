@@ -54,5 +54,10 @@ class Checks:
         """Return whether this check is known to have passed, by its name or by that of a subtest's test."""
         if name in self.passed:
             return True
-        subtest = _SUBTEST.fullmatch(name) if self.implies_subtests and name not in self.skipped else None
-        return subtest is not None and subtest[1] in self.passed
+        return self.implies_subtests and name not in self.skipped and test_of(name) in self.passed
+
+
+def test_of(check: str) -> str:
+    """Return the test that a subtest belongs to. Any other check is its own."""
+    subtest = _SUBTEST.fullmatch(check)
+    return subtest[1] if subtest else check

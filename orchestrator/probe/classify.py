@@ -13,6 +13,7 @@ from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Result
 from orchestrator.model.recipe import Launch
 from orchestrator.model.signature import Frame, Signature, of_tests
+from orchestrator.probe.cuda_errors import by_cause, with_checks
 from orchestrator.probe.launchers import hidden_failure, is_pytest, pipe_warning
 from orchestrator.probe.logs.checks import tally_log
 from orchestrator.probe.logs.cleaning import LogLine, clean
@@ -21,6 +22,7 @@ from orchestrator.probe.logs.exceptions import AGENT, frames_of
 from orchestrator.probe.logs.root import failure_at, failure_of, own_lines, read_suite
 from orchestrator.probe.logs.suites import Suite, suite_signature
 from orchestrator.probe.logs.trouble import child_trouble, trouble
+from orchestrator.probe.ranks import Ranks, hang, place_of_hang
 from orchestrator.probe.recorded import RecordedTests, exit_frames, uncaught
 from orchestrator.probe.records import Records, RunnerRecord
 
@@ -49,6 +51,8 @@ class Ending:
     """Whether firstbad or the machine slept during the run."""
     full_disk: Path | None = None
     """The disk of this folder, in which the run could write, had no room left at its end."""
+    gpu_taken: float | None = None
+    """The largest share of one of its GPUs that was still in use after it had failed."""
     shell: str = ""
     """The shell code that the command is or runs, if any."""
 
@@ -69,7 +73,8 @@ def classify(
     tests = RecordedTests(records.runs)
     logged = read_suite(lines)
     suite = tests.suite(logged) if records.runs else logged
-    status = _status(ending, lines, suite if suite.failures else logged)
+    ranks = Ranks(records)
+    status = ranks.status(_status(ending, lines, suite if suite.failures else logged))
     crash = read_crash(lines) if ending.shell and status == 0 else None
     hidden = (
         hidden_failure(launch, ending.shell, records, crash.signal if crash else None)
@@ -85,7 +90,9 @@ def classify(
     result = _without_failure(ending, status, lines, suite, launch)
     failure = None
     if result is None:
-        failure = _signature(ending, status, lines, suite, launch, records)
+        failure = ranks.first_failure(
+            _signature(ending, status, lines, suite, launch, records), status, lines
+        )
         reason = _host_fault(failure, ending, lines, launch, records)
         signature = with_owners(failure, owner)
         result = Result(Outcome.ERROR, reason=reason) if reason else Result(Outcome.FAIL, signature)
@@ -102,7 +109,10 @@ def classify(
     troubled = {
         name: why
         for name, error in failed.items()
-        if (why := trouble(error, launch.expect) or _test_child_trouble(name, error, launch, records))
+        if (
+            why := trouble(error, launch.expect, ending.gpu_taken)
+            or _test_child_trouble(name, error, launch, records)
+        )
     }
     if troubled and result.signature and not (launch.expect and result.signature.matches(launch.expect)):
         result = Result(Outcome.ERROR, reason=next(iter(troubled.values())))
@@ -110,14 +120,20 @@ def classify(
         result = replace(result, warnings=(hidden.warning,))
     elif result.outcome is Outcome.PASS and status == 0 and (doubt := pipe_warning(launch, records)):
         result = replace(result, warnings=(doubt,))
-    return replace(result, checks=replace(checks, failed=failed, troubled=troubled))
+    named = {name: by_cause(error, log, records.captured.get(name, "")) for name, error in failed.items()}
+    result = replace(
+        result,
+        signature=result.signature and by_cause(result.signature, log),
+        checks=replace(checks, failed=failed),
+    )
+    return with_checks(result, replace(checks, failed=named, troubled=troubled))
 
 
 def _host_fault(
     failure: Signature, ending: Ending, lines: list[LogLine], launch: Launch, records: Records
 ) -> str | None:
     """Return a sentence, if the host is to blame for this failure."""
-    if sentence := trouble(failure, launch.expect):
+    if sentence := trouble(failure, launch.expect, ending.gpu_taken):
         return sentence
     if ending.suspended:
         return (
@@ -189,12 +205,8 @@ def _signature(
     if status is not None:
         return _failure(status, lines, records)
     dump = read_crash(lines)
-    return Signature(
-        "timeout",
-        "TIMEOUT: timed out",
-        f"time-out: still running at the timeout of {launch.timeout:g} s",
-        frames_of(list(dump.calls)) if dump else (),
-    )
+    frames = place_of_hang(records) or (frames_of(list(dump.calls)) if dump else ())
+    return hang(f"still running at the timeout of {launch.timeout:g} s", frames)
 
 
 def _failure(status: int, lines: list[LogLine], records: Records) -> Signature:

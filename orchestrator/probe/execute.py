@@ -3,23 +3,28 @@
 import shutil
 import signal
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
+from orchestrator.catalog import nvidia
 from orchestrator.envs.environment import Environment
+from orchestrator.model.checks import Scope
 from orchestrator.model.events import Stage
+from orchestrator.model.machine import Gpu
 from orchestrator.model.probe import Result
 from orchestrator.model.size import MB
 from orchestrator.probe import stand_ins
 from orchestrator.probe.classify import Ending, classify
+from orchestrator.probe.cuda_errors import SYNCHRONOUS, settled
 from orchestrator.probe.gpu_proof import GpuProof
 from orchestrator.probe.hiding import for_agent, hidden_in, secrets_of
 from orchestrator.probe.inputs import inputs_of
 from orchestrator.probe.launchers import shell_code
 from orchestrator.probe.measuring import Meter
 from orchestrator.probe.output import Output
+from orchestrator.probe.ranks import all_stacks
 from orchestrator.probe.records import install_agent, read_records
 from orchestrator.probe.statements import with_statements
 from orchestrator.probe.validity import standing_of, watched_modules
@@ -42,6 +47,38 @@ def execute(
     snapshots: Snapshots,
     watch: Watch,
     proof: GpuProof | None = None,
+    placed: dict[object, Result] | None = None,
+) -> Result:
+    """`placed` remembers the synchronous runs of a host, so that each failure of an environment needs only one."""
+
+    def run(scope: Scope, variables: Mapping[str, str]) -> Result:
+        scoped = replace(order, launch=replace(order.launch, scope=scope))
+        return _run_once(scoped, environment, share, snapshots, watch, proof, variables)
+
+    def synchronous() -> Result:
+        known = {} if placed is None else placed
+        key = (
+            order.lock.digest,
+            order.launch.digest,
+            first.signature and first.signature.mark,
+            first.checks.passed,
+        )
+        if key not in known or not known[key].outcome.measured:
+            known[key] = run(order.launch.scope, SYNCHRONOUS)
+        return known[key]
+
+    first = run(order.launch.scope, {})
+    return settled(first, order.launch.scope, run, synchronous)
+
+
+def _run_once(
+    order: Order,
+    environment: Environment,
+    share: Share,
+    snapshots: Snapshots,
+    watch: Watch,
+    proof: GpuProof | None,
+    further: Mapping[str, str],
 ) -> Result:
     launch = order.launch
     secrets = secrets_of(order)
@@ -80,7 +117,7 @@ def execute(
         owners = watched_modules(order, environment.modules())
         scope = for_agent(launch.scope, secrets)
         variables = install_agent(invocation.scratch, scope, invocation.variables, owners)
-        started = replace(invocation, variables=variables)
+        started = replace(invocation, variables={**variables, **further})
         meter = Meter(launch.measure, invocation) if launch.measure else None
 
         def feed(chunk: bytes) -> None:
@@ -117,13 +154,25 @@ def execute(
         out_of_memory=ended.out_of_memory,
         suspended=suspended,
         full_disk=full,
+        gpu_taken=None if ended.code == 0 else _share_in_use(invocation.gpus),
         shell=shell_code(launch, files / launch.folder),
     )
     result = standing.applied_to(classify(ending, log, launch, environment.owner, records))
-    result = replace(result, seconds=round(seconds, 3), log=log, measurement=measurement)
-    result = with_statements(result, [files, files / launch.folder], order.lock, environment)
+    stacks = all_stacks(records) if result.signature and result.signature.kind == "timeout" else ""
+    result = replace(result, seconds=round(seconds, 3), log=log + stacks, measurement=measurement)
+    result = with_statements(result, [files, files / launch.folder], order.lock, environment, records)
     result = replace(proof.weigh(result) if proof else result, inputs=inputs)
     return hidden_in(result, secrets.common)
+
+
+def _share_in_use(gpus: Sequence[Gpu]) -> float | None:
+    """Return how much of the fullest of these cards is in use, if that can be told of each."""
+    shares = []
+    for gpu in gpus:
+        if gpu.vendor != "NVIDIA" or not gpu.memory or (used := nvidia.used_memory([gpu])) is None:
+            return None
+        shares.append(used * 2**20 / gpu.memory)
+    return max(shares, default=None)
 
 
 def _full_disk(places: Iterable[Path]) -> Path | None:

@@ -6,7 +6,7 @@ from functools import cache
 
 from orchestrator.model.signature import Frame, Signature
 from orchestrator.probe.logs.cleaning import LogLine, clean
-from orchestrator.probe.logs.exceptions import Raised, signature_of
+from orchestrator.probe.logs.exceptions import ECHO, Raised, signature_of
 from orchestrator.probe.logs.pytest_report import chain_of, paired, summary_entry
 from orchestrator.probe.logs.root import fatal_traceback
 from orchestrator.probe.logs.suites import FailedTest, Suite, Tally, error_of, folders_of, packages_of
@@ -20,6 +20,12 @@ class RecordedTests:
         # Thousands of tests often fail with one text, as when a fixture breaks.
         self._lines = cache(clean)
         self._error = cache(self._read_error)
+        self._has_own_failure = any(
+            result.outcome == "failed" and not ECHO.search(result.text)
+            for run in runs
+            if run.rank
+            for result in run.results
+        )
 
     @property
     def under_way(self) -> list[RunnerRecord]:
@@ -29,8 +35,10 @@ class RecordedTests:
     def suite(self, logged: Suite) -> Suite:
         """Return what the log would show at its fullest. `logged` is what it does show."""
         failed: dict[str, list[Recorded]] = {"pytest": [], "unittest": []}
-        for run in (run for run in self.runs if run.reported and not run.is_worker):
-            failed[run.runner] += [result for result in run.results if result.outcome == "failed"]
+        # A launcher may end the rank that has failed before it gets to report.
+        for run in (run for run in self.runs if (run.reported or run.rank) and not run.is_worker):
+            own = (result for result in run.results if not self._is_echo(run, result))
+            failed[run.runner] += [result for result in own if result.outcome == "failed"]
         failures = self._pytest_failures(failed["pytest"]) or [
             FailedTest(result.title, chain_in(self._lines(result.text)))
             for result in failed["unittest"]
@@ -45,8 +53,12 @@ class RecordedTests:
         tally.reached, tally.left_out = self._counts()
         results = [(run, result) for run in self.runs for result in run.results]
         # Which rank is first to fail is a race, so the lowest speaks for all.
-        for run, result in sorted(results, key=lambda pair: (len(pair[0].rank), pair[0].rank, pair[1].time)):
-            self._count(tally, run.runner, result, crash)
+        results.sort(key=lambda pair: (len(pair[0].rank), pair[0].rank, pair[1].time))
+        for run, result in results:
+            if self._is_echo(run, result):
+                tally.unproven.add(result.name)
+            else:
+                self._count(tally, run.runner, result, crash)
         for run in self.under_way:
             name, kind = list(run.under_way.items())[-1]
             if kind == "group":
@@ -55,8 +67,13 @@ class RecordedTests:
                 tally.fail(name, crash)
                 tally.crashed.add(name)
             tally.unproven.add(name)
-        tally.stopped_early = any(map(self._stopped_early, self.runs))
+        has_echo = any(self._is_echo(run, result) for run, result in results)
+        tally.stopped_early = has_echo or any(map(self._stopped_early, self.runs))
         return tally
+
+    def _is_echo(self, run: RunnerRecord, result: Recorded) -> bool:
+        """Return whether a test failed in one rank only because one had failed in another."""
+        return bool(run.rank and self._has_own_failure and ECHO.search(result.text))
 
     def _count(self, tally: Tally, runner: str, result: Recorded, crash: Signature | None) -> None:
         if result.kind == "group":

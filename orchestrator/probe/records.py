@@ -12,6 +12,7 @@ from orchestrator.model.normalise import frame_path
 from orchestrator.model.secrets import Secrets
 from orchestrator.model.signature import Frame
 from orchestrator.probe.agent.journal import CUT, END, FIELD, VARIABLE
+from orchestrator.probe.logs.endings import main_stack
 
 _SOURCE = Path(__file__).with_name("agent")
 _FIELDS = {
@@ -21,6 +22,8 @@ _FIELDS = {
     "again": ("name",),
     "exit": ("word", "word"),
     "captured": ("name",),
+    "handles": (),
+    "says": (),
 }
 """The first fields of each event that holds the reproducer's text: a word of the agent's, or a check's name."""
 
@@ -117,6 +120,29 @@ class ProcessRecord:
     last_event: float = 0.0
 
 
+@dataclass
+class Worker:
+    """One process, forked or not, as a part of a job that may have several."""
+
+    pid: int
+    parent: int
+    started: float
+    rank: int | None = None
+    joined: bool = False
+    """Whether it was seen to join a process group. A rank's children inherit its variables, and do not."""
+    left: bool = False
+    """Whether it left its group, or came to its end."""
+    stack: tuple[Frame, ...] = ()
+    """Where its main thread was at the time limit, or when its launcher ended it."""
+    traceback: str = ""
+    """The exception that ended it."""
+    handled: str = ""
+    """The exception that was on its way up when it exited, or began to clean up."""
+    exit_call: ExitCall | None = None
+    says: str = ""
+    """The message that it gave to `sys.exit`."""
+
+
 @dataclass(frozen=True)
 class Records:
     runs: tuple[RunnerRecord, ...] = ()
@@ -127,6 +153,8 @@ class Records:
     processes: tuple[ProcessRecord, ...] = ()
     """In the order in which they ended."""
     exit_calls: tuple[ExitCall, ...] = ()
+    workers: tuple[Worker, ...] = ()
+    """In the order in which they started."""
     uses: tuple[tuple[str, str], ...] = ()
     """In order, each path that a process `reads`, `writes` or `lists`, and each word of a command that it `runs`."""
 
@@ -142,6 +170,7 @@ def install_agent(
     shutil.copytree(_SOURCE, folder / "_firstbad_agent", ignore=shutil.ignore_patterns("__pycache__"))
     (folder / "_firstbad_agent" / "sitecustomize.py").rename(folder / "sitecustomize.py")
     (folder / "records").mkdir()
+    (folder / "stacks").mkdir()
     (folder / "modules").write_text(" ".join(modules), encoding="utf-8")
     parts = (["keep_going"] if scope.keep_going else [], scope.only, scope.without)
     (folder / "scope").write_bytes(END.join(map(FIELD.join, parts)).encode())
@@ -161,6 +190,7 @@ def read_records(scratch: Path, secrets: Secrets) -> Records:
     processes: dict[str, ProcessRecord] = {}
     gpus: dict[Path, GpuRecord] = {}
     exit_calls: dict[Path, ExitCall] = {}
+    workers: dict[Path, Worker] = {}
     uses: list[tuple[float, str, str]] = []
     try:
         for file in sorted((scratch / "agent" / "records").iterdir()):
@@ -168,6 +198,15 @@ def read_records(scratch: Path, secrets: Secrets) -> Records:
             for time, kind, fields in _events(file, hide):
                 if kind == "uses":
                     uses.append((time, fields[0], fields[1]))
+                    continue
+                if kind == "process":
+                    dump = hide["text"](
+                        (scratch / "agent" / "stacks" / file.name).read_text(errors="replace")
+                    )
+                    pid = int(file.name.partition("-")[2])
+                    workers[file] = Worker(pid, int(fields[0]), time, stack=main_stack(dump))
+                    continue
+                if file in workers and _worked(workers[file], time, kind, fields):
                     continue
                 if _witnessed(process, time, kind, fields):
                     continue
@@ -195,6 +234,7 @@ def read_records(scratch: Path, secrets: Secrets) -> Records:
         tuple(gpus.values()),
         processes=in_order,
         exit_calls=tuple(sorted(exit_calls.values(), key=lambda call: call.time)),
+        workers=tuple(sorted(workers.values(), key=lambda worker: worker.started)),
         uses=tuple((use, text) for _, use, text in sorted(uses)),
     )
 
@@ -215,6 +255,33 @@ def _events(file: Path, hide: Mapping[str, Callable[[str], str]]) -> Iterator[tu
             roles = chain(_FIELDS[kind], repeat("text"))
             fields = [hide[role](text) for role, text in zip(roles, fields, strict=False)]
         yield float(time), kind, fields
+
+
+def _worked(worker: Worker, time: float, kind: str, fields: list[str]) -> bool:
+    """Apply an event to its worker, and return whether it concerns nothing else."""
+    match kind, fields:
+        case "rank", [rank, joined]:
+            worker.rank, worker.joined, worker.left, worker.handled = int(rank), joined == "1", False, ""
+        case "obeys", []:
+            worker.exit_call = None
+        case "leaves", []:
+            worker.left = True
+        case "handles", [traceback]:
+            worker.handled = traceback
+        case "says", [message]:
+            worker.says = message
+        case "exit", [_, _, traceback]:
+            worker.left, worker.traceback = True, traceback
+            return False
+        case "exiting", _:
+            # multiprocessing catches an exit, and makes another with the same code.
+            call = _exit_call(time, *fields)
+            if not worker.exit_call or call.code not in (None, worker.exit_call.code):
+                worker.exit_call = call
+            return False
+        case _:
+            return False
+    return True
 
 
 def _witnessed(process: ProcessRecord, time: float, kind: str, fields: list[str]) -> bool:

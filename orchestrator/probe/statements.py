@@ -3,6 +3,7 @@
 import ast
 import copy
 import glob
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -14,14 +15,18 @@ from orchestrator.model.lock import Lock
 from orchestrator.model.plain import digest
 from orchestrator.model.probe import Result
 from orchestrator.model.signature import Frame, Signature, Statement
+from orchestrator.probe.records import Records
 from orchestrator.system.syntax import syntax_tree
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
+_POOL = re.compile(r"/multiprocessing/pool\.py|/concurrent/futures/")
 
 
-def with_statements(result: Result, folders: Sequence[Path], lock: Lock, environment: Environment) -> Result:
+def with_statements(
+    result: Result, folders: Sequence[Path], lock: Lock, environment: Environment, records: Records
+) -> Result:
     """Add their statements to the frames in the user's code, and to a library's if the error has no message.
 
     The path of a frame in the case's files is relative to one of the `folders`.
@@ -29,11 +34,15 @@ def with_statements(result: Result, folders: Sequence[Path], lock: Lock, environ
     projects = {dist.name for dist in lock.distributions if dist.kind == "project"}
     # The dumps of several processes run into one another, and which of them comes last is a race.
     has_one_dump = result.log.count("Fatal Python error: ") == 1
+    has_stacks = any(worker.stack or worker.rank is not None for worker in records.workers)
+    is_placed = {"tests": False, "signal": has_one_dump, "timeout": has_one_dump or has_stacks}
 
     def chosen(error: Signature) -> list[Frame]:
-        if error.kind == "tests" or (error.kind in ("signal", "timeout") and not has_one_dump):
+        if not is_placed.get(error.kind, True):
             return []
         own = [frame for frame in error.frames if frame.distribution in (None, *projects)]
+        # Like a library, a pool runs a loop of its own.
+        own = [frame for frame in own if not (frame.path.startswith("/") and _POOL.search(frame.path))]
         says_nothing = error.kind in ("exception", "exit") and ": " not in error.text
         return [*own, *error.frames[-1:]] if says_nothing else own
 

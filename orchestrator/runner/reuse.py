@@ -11,8 +11,10 @@ from orchestrator.model.lock import Lock
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe
 from orchestrator.model.recipe import Launch
+from orchestrator.model.signature import Signature
 from orchestrator.probe.inputs import as_input, is_newer, paths_in_file
 from orchestrator.probe.logs.cleaning import clean
+from orchestrator.probe.logs.exceptions import ECHO
 from orchestrator.probe.logs.root import own_lines
 from orchestrator.probe.logs.trouble import child_trouble, trouble
 from orchestrator.probe.output import Output
@@ -24,7 +26,7 @@ from orchestrator.system import folders, inherit
 from orchestrator.system.snapshots import Snapshots
 from orchestrator.system.watch import Watch
 
-RULES = 2
+RULES = 3
 """Every new probe is marked with this. Raise it when a change of rules makes earlier verdicts doubtful."""
 
 # A version may be to blame for these, so they are failures. But the key does not cover what would mend them.
@@ -32,6 +34,7 @@ _ABOUT_THE_HOST = re.compile(
     r"cannot open shared object file|version `\w+_[\d.]+' not found|Library not loaded|PermissionError"
     r"|Permission denied|Read-only file system|No such file or directory: '/|Connection refused"
 )
+_OF_RANKS_OR_GPUS = re.compile(r"ChildFailedError|exits with return code|CUDA error|CUDA out of memory")
 _DIRECT = re.compile(r"python[\d.]*|pytest|torchrun|accelerate|deepspeed")
 """The first release made sure that these came from the environment, when they began a command."""
 _KEEP_CACHES = ("datasets", "evaluate")
@@ -58,6 +61,12 @@ class Reuse:
         if probe.signature and _is_about_the_host(probe, plan, self._store):
             return False
         if probe.rules < 1 and not _holds_from_first_release(probe, plan, plan.lock, self._store):
+            return False
+        if (
+            probe.rules < 3
+            and probe.signature
+            and _may_be_an_echo(probe.signature, self._store.log(probe.id))
+        ):
             return False
         if probe.rules < 2:
             return self._holds_without_inputs(probe, plan.launch)
@@ -124,6 +133,11 @@ def _is_about_the_host(probe: Probe, plan: Plan, store: Store) -> bool:
     # It was judged without a look at its children, or for a search that expected their trouble.
     said = [line.text for line in own_lines(clean(store.log(probe.id)))]
     return child_trouble(signature, said, expect) is not None
+
+
+def _may_be_an_echo(failure: Signature, log: str) -> bool:
+    """Return whether a failure is a hang, a rank's or a GPU's. Earlier rules took some of those for one another."""
+    return failure.kind == "timeout" or bool(_OF_RANKS_OR_GPUS.search(log) or ECHO.search(log))
 
 
 def _holds_from_first_release(probe: Probe, plan: Plan, lock: Lock, store: Store) -> bool:

@@ -14,6 +14,7 @@ import sys
 import time
 
 GRACE = 2.0
+FOR_STACKS = 0.25
 PR_SET_CHILD_SUBREAPER = 36
 OWNER = ".owner"
 """`folders.scratch` keeps a file with this suffix beside the folder."""
@@ -27,15 +28,17 @@ def adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def children() -> list[int]:
-    found = []
+def descendants() -> list[int]:
+    children: dict[int, list[int]] = {}
     for name in os.listdir("/proc") if sys.platform == "linux" else []:
         try:
             with open(f"/proc/{int(name)}/stat", "rb") as stat:
-                if int(stat.read().rpartition(b")")[2].split()[1]) == os.getpid():
-                    found.append(int(name))
+                children.setdefault(int(stat.read().rpartition(b")")[2].split()[1]), []).append(int(name))
         except (OSError, ValueError, IndexError):
             continue
+    found = children.pop(os.getpid(), [])
+    for pid in found:
+        found += children.pop(pid, [])
     return found
 
 
@@ -87,6 +90,11 @@ def supervise(argv: list[str], variables: dict[str, str]) -> bool:
         if 0 in ready:
             word = os.read(0, 1)
     if pid not in statuses:
+        if word and word[0] == signal.SIGABRT:
+            # The agent in each Python answers with its stack. Other programs ignore this signal.
+            for child in descendants():
+                send(child, signal.SIGURG)
+            time.sleep(FOR_STACKS)
         send(-pid, word[0] if word else signal.SIGTERM)
         deadline = time.monotonic() + GRACE
         while reap(statuses) and pid not in statuses and time.monotonic() < deadline:
@@ -96,7 +104,7 @@ def supervise(argv: list[str], variables: dict[str, str]) -> bool:
                 break
     send(-pid, signal.SIGKILL)
     while reap(statuses):
-        for child in children():
+        for child in descendants():
             send(child, signal.SIGKILL)
         time.sleep(0.005)
     # No status after a signal to us, such as a queue's pre-emption: that is no verdict on the command.

@@ -87,9 +87,9 @@ def test_a_probe_that_cannot_reach_its_gpu_does_not_pass(firstbad, host, tmp_pat
     assert not (tmp_path / "ran").exists()
 
 
-def test_running_out_of_gpu_memory_is_an_error(firstbad, host):
+def test_asking_for_more_than_an_idle_card_has_is_a_failure(firstbad, host):
     done = run_scripts(firstbad, {"a": ("gpus = 1", TOO_LARGE)}, f"with = ['{host.torch}']")
-    assert by_cell(done) == {"a": "error"} and "GPU ran out of memory" in by_cell(done, "reason")["a"]
+    assert by_cell(done) == {"a": "fail"} and "GPU ran out of memory" in by_cell(done, "signature")["a"]
 
 
 def test_bisects_a_regression_that_only_a_kernel_shows(firstbad, index, host):

@@ -87,7 +87,9 @@ class Tensor:
             _count()
             if not _hold(size * struct.calcsize(dtype)):
                 raise OutOfMemoryError(
-                    f"CUDA out of memory. Tried to allocate {math.ceil(size / 2**30)} GiB."
+                    f"CUDA out of memory. Tried to allocate {math.ceil(size / 2**30)} GiB. GPU 0 has a total "
+                    "capacity of 80.00 GiB of which 79.48 GiB is free. Including non-PyTorch memory, this "
+                    "process has 520.00 MiB memory in use."
                 )
         (self._value,) = struct.unpack(dtype, struct.pack(dtype, value))
         self._size, self._dtype, self._device = size, dtype, device

@@ -6,7 +6,7 @@ import atexit
 import os
 import sys
 
-from . import journal
+from . import journal, processes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -58,6 +58,7 @@ def _exiting(status: object, frame: FrameType | None) -> None:
     code = status % 256 if isinstance(status, int) else int(status is not None)
     if code:
         _record(code, whole)
+        processes.exiting(status, stack)
     if code and stack and stack[-1].f_code.co_name == "<module>":
         atexit.register(journal.attempt, _ended, code, stack[-1], stack[-1].f_lineno, journal.pid())
 

@@ -30,12 +30,17 @@ def pid() -> int:
     return _REAL[1]()
 
 
+def open_own(folder: str) -> int:
+    """Open this process's file in one of the agent's folders."""
+    return _REAL[2](f"{FOLDER}/{folder}/{STARTED:.6f}-{pid()}", _APPEND, 0o644)
+
+
 def write(kind: str, *fields: object) -> None:
     """Append one event. The file is not held open, since tests count and close descriptors."""
-    now, _, open_file, write_file, close_file = _REAL
+    now, _, _, write_file, close_file = _REAL
     texts = (str(field).replace(FIELD, " ").replace(END, " ") for field in (now(), kind, *fields))
     data = (FIELD.join(texts) + END).encode("utf-8", "backslashreplace")
-    file = open_file(f"{FOLDER}/records/{STARTED:.6f}-{pid()}", _APPEND, 0o644)
+    file = open_own("records")
     try:
         while data:
             data = data[write_file(file, data) :]

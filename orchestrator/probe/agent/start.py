@@ -6,7 +6,7 @@ import atexit
 import os
 import sys
 
-from . import devices, exits, journal, reads, uncaught
+from . import devices, exits, journal, processes, reads, uncaught
 from .witness import Witness
 
 TYPE_CHECKING = False
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 HOOKS = {"_pytest.config": "pytest_plugin", "unittest": "unittest_hook"}
+HOOKS["torch.distributed"] = HOOKS["torch.distributed.distributed_c10d"] = "processes"
 if os.environ.get("FIRSTBAD_MODULES"):
     HOOKS["torch.nn.modules.module"] = "torch_modules"
 
@@ -60,6 +61,7 @@ if os.environ.get(journal.VARIABLE):
     journal.attempt(start_witness)
     sys.meta_path.insert(0, ImportWatcher())
     atexit.register(journal.attempt, uncaught.record_exit)
+    journal.attempt(processes.watch)
     journal.attempt(exits.watch)
     journal.attempt(reads.watch)
     journal.attempt(devices.record_gpus, False)

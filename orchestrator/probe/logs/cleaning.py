@@ -42,6 +42,7 @@ _NOISE = re.compile(
     | \d%\| | \d(?:it/s|s/it)\b | \?it/s                                   # progress bars
     | ^\[?[IW]\d{3,4}\ \d\d:\d\d | \[(?:INFO|DEBUG|WARNING)\] | ^(?:INFO|DEBUG)\b
     | torch[./]distributed[./](?:elastic|run) | \[launch\.py:\d+ | ^\*{20} | ^Setting\ OMP_NUM_THREADS
+    | \[Gloo\]\ Rank | connected\ peer\ ranks
     | ^make(?:\[\d+\])?:\  | ^nox\ >\  | ^srun:\  | ^Extension\ modules:
     | ^Exception\ (?:ignored|in\ thread) | ^Error\ in\ atexit | ^Process\ [\w:-]+:$
     """,

@@ -5,7 +5,7 @@ import signal
 from dataclasses import dataclass
 
 from orchestrator.model.normalise import frame_path, is_in_work, normalise, shorten
-from orchestrator.model.signature import Signature
+from orchestrator.model.signature import Frame, Signature
 from orchestrator.probe.logs.cleaning import LogLine, is_noise
 from orchestrator.probe.logs.exceptions import StackEntry, frames_of
 
@@ -120,6 +120,12 @@ def _crashed_stack(dump: list[LogLine]) -> tuple[StackEntry, ...]:
     return tuple(reversed(calls))
 
 
+def main_stack(dump: str) -> tuple[Frame, ...]:
+    """Return the stack of the main thread, which comes last in one process's dump."""
+    found = _FRAME.findall(dump.rpartition("(most recent call first):")[2])
+    return frames_of([StackEntry(path, int(line), function) for path, line, function in reversed(found)])
+
+
 def child_status(lines: list[LogLine]) -> int | None:
     """Return the exit code of the worker that failed first, or minus the signal that killed it."""
     for line in reversed(lines):
@@ -154,6 +160,10 @@ def remarks(lines: list[LogLine]) -> list[str]:
     return texts[::-1]
 
 
+def is_complaint(text: str) -> bool:
+    return bool(_COMPLAINT.search(text))
+
+
 def is_sign_off(text: str) -> bool:
     return bool(_SIGN_OFF.search(text)) and not _DETAIL.search(text)
 
@@ -169,7 +179,7 @@ def exit_signature(code: int, said: list[str], survived: Signature | None = None
         return Signature("exit", f"exit {code}")
     last = said[-1]
     text = f"exit {code}: {_without_readings(last)}"
-    complaints = [line for line in said if _COMPLAINT.search(line)]
+    complaints = list(filter(is_complaint, said))
     if survived:
         text += f" (after {survived.text})"
     elif complaints and complaints[-1] != last:

@@ -37,6 +37,21 @@ _ANY_COMPARISON = re.compile(
     r"|assert (?:False|None|not True)$"
 )
 
+PEER_LOST = re.compile(
+    r"(?:pair\.cc:\d+\]|Dist(?:Network|Store)Error|store->get\()[^\n]{0,200}?"
+    r"(?:Connection (?:reset|closed) by (?:remote )?peer|Socket (?:unexpectedly )?closed|Broken pipe)"
+    r"|RuntimeError: (?:Connection reset by peer|Broken pipe)"  # The store, in older releases.
+    r"|Connection was likely closed|remote process exited or there was|ncclRemoteError|NCCL communicator was aborted"
+)
+PEER_LATE = re.compile(
+    r"Timed out waiting \d+ms for (?:recv|send) operation|\.cc:\d+\] (?:Read|Write) timeout"
+    r"|Application timeout caused pair closure|(?:timed out in|failed to pass) monitoredBarrier"
+    r"|Watchdog caught collective operation timeout|wait timeout after \d+ms|seconds waiting for clients"
+    r"|(?:Error|got error): (?:Socket Timeout|Wait timeout)"
+)
+ECHO = re.compile(f"{PEER_LOST.pattern}|{PEER_LATE.pattern}")
+"""gloo, NCCL, its watchdog and torch's store say that another rank has gone, or has not come in time."""
+
 
 class Relation(Enum):
     """How an exception is tied to the one printed before it."""

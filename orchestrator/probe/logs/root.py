@@ -17,7 +17,7 @@ from orchestrator.probe.logs.endings import (
     read_crash,
     remarks,
 )
-from orchestrator.probe.logs.exceptions import ERROR_NAME, read_headline, roots_of, signature_of
+from orchestrator.probe.logs.exceptions import ECHO, ERROR_NAME, read_headline, roots_of, signature_of
 from orchestrator.probe.logs.pytest_report import read_pytest
 from orchestrator.probe.logs.suites import Suite, suite_signature
 from orchestrator.probe.logs.tracebacks import Traceback, read_tracebacks
@@ -29,8 +29,7 @@ _WORKER = re.compile(r"Process [\w:-]+:$")
 _LAUNCHER = re.compile(r"[\w.]*(?:ChildFailedError|SignalException|ProcessExitedException)\b")
 _AFTERMATH = re.compile(
     r"^[\w.]*(?:CalledProcessError|BrokenProcessPool|BrokenPipeError|EOFError|KeyboardInterrupt)\b"
-    r"|Connection (?:reset|closed) by (?:remote )?peer|Connection was likely closed|Socket closed"
-    r"|remote process exited|ncclRemoteError|NCCL communicator was aborted|Broken pipe"
+    r"|Connection (?:reset|closed) by (?:remote )?peer|Socket closed|Broken pipe"
     r"|DataLoader worker \(pid.{1,80}\) (?:exited unexpectedly|is killed)"
 )
 _ERROR_LINE = re.compile(rf"{ERROR_NAME}: \S")
@@ -156,7 +155,9 @@ def _role(traceback: Traceback) -> _Role:
     uncaught = outermost & {"<module>", "_run_module_as_main", ""} or _WORKER.match(traceback.intro)
     if not uncaught:
         return _Role.SURVIVED
-    return _Role.AFTERMATH if _AFTERMATH.search(root) else _Role.FATAL
+    # Whatever goes wrong while a rank deals with an echo is a part of it.
+    is_echo = any(ECHO.search(raised.headline) for raised in traceback.chain)
+    return _Role.AFTERMATH if is_echo or _AFTERMATH.search(root) else _Role.FATAL
 
 
 def _after_surviving(traceback: Traceback, lines: list[LogLine], code: int) -> Signature:

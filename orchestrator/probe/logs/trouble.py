@@ -5,15 +5,28 @@ from collections.abc import Iterator, Sequence
 
 from orchestrator.model.normalise import shorten
 from orchestrator.model.signature import Signature
-from orchestrator.probe.logs.exceptions import read_headline
+from orchestrator.probe.logs.exceptions import PEER_LOST, read_headline
+
+GPU_MEMORY = re.compile(
+    r"(?:CUDA|HIP|XPU|MPS backend)(?: error:| failure \d*| driver error:|\]:)? '?out of memory"
+    r"|Cuda failure \d* ?'out of memory|CU(?:BLAS|DNN|SOLVER|SPARSE)_STATUS_ALLOC_FAILED|CUFFT_ALLOC_FAILED"
+    r"|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|RESOURCE_EXHAUSTED: Out of memory"
+    r"|cupy[\w.]*OutOfMemoryError|_DEVICE_ALLOCATION_FAILED|Failed to CUDA (?:c|m)alloc"
+)
+_MAY_BE_GPU_MEMORY = re.compile(
+    r"CU(?:BLAS|DNN|SOLVER|SPARSE)_STATUS_(?:NOT_INITIALIZED|INTERNAL_ERROR|EXECUTION_FAILED)|CUFFT_INTERNAL_ERROR"
+    r"|[Uu]nable to find (?:an engine to execute|a valid cuDNN algorithm)|unhandled cuda error"
+)
+"""NVIDIA's libraries say these when they cannot allocate, and also when they are broken."""
+_SIZE = r"(\d+(?:\.\d+)? (?:bytes|[KMG]iB))"
+_UNITS = {"bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
+_CONTEXT = 2**30
+"""A process holds up to this much of a card beside what torch has allocated."""
+_IDLE, _CROWDED = 0.03, 0.25
+"""Others may hold this share of an idle card. Beyond the second, not even `expect` makes a lack of memory count."""
 
 _KINDS = {
     "The disk is full": r"No space left on device|Disk quota exceeded|Not enough free disk space",
-    "The GPU ran out of memory": (
-        r"(?:CUDA|HIP|XPU|MPS backend)(?: error:| failure \d*| driver error:)? '?out of memory"
-        r"|Cuda failure \d* ?'out of memory|CU(?:BLAS|DNN|SOLVER|SPARSE)_STATUS_ALLOC_FAILED"
-        r"|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|RESOURCE_EXHAUSTED: Out of memory"
-    ),
     "The host ran out of memory": (
         r"^[\w.]*MemoryError\b|Cannot allocate memory|DefaultCPUAllocator: (?:can't allocate|not enough)"
         r"|std::bad_alloc|out of shared memory|insufficient shared memory"
@@ -62,6 +75,7 @@ _KINDS = {
         r"|urlopen error .*(?:timed out|reset by peer)|The (?:read|handshake) operation timed out"
         r"|ClientPayloadError|Consistency check failed: file should be of size"
     ),
+    "One rank lost another, whose own failure was not seen": PEER_LOST.pattern,
     "A model hub wants a login": r"GatedRepoError|^[\w.]*(?:RepositoryNotFound|HfHubHTTP)Error: 40[13]\b",
 }
 _PATTERNS = {sentence: re.compile(pattern) for sentence, pattern in _KINDS.items()}
@@ -94,23 +108,62 @@ _NOT_STARTED = re.compile(
 )
 
 
-def trouble(signature: Signature, expect: str | None) -> str | None:
-    """Return a sentence, if this failure is our side's and is not the one that the case is about."""
-    if expect and signature.matches(expect):
-        return None
+def trouble(signature: Signature, expect: str | None, gpu_taken: float | None = None) -> str | None:
+    """Return a sentence, if this failure is our side's and is not the one that the case is about.
+
+    `gpu_taken` is the share of the probe's GPU that was still in use after it had ended, if that is known.
+    """
+    is_expected = bool(expect and signature.matches(expect))
     for error in _errors(signature):
-        if sentence := _blame(error):
+        if GPU_MEMORY.search(error):
+            sentence = _lack_of_gpu_memory(error, gpu_taken, is_expected)
+        elif is_expected:
+            continue
+        elif (gpu_taken or 0) > _IDLE and _MAY_BE_GPU_MEMORY.search(error):
+            sentence = f"The GPU may have run out of memory, as others hold {gpu_taken:.0%} of it"
+        else:
+            sentence = _blame(error)
+        if sentence:
             return f"{sentence}: {shorten(error)}"
+    if is_expected:
+        return None
     fetching = any(_FETCHING.search(frame.path) for frame in signature.frames)
     if fetching and signature.text.startswith(("ConnectionResetError", "TimeoutError")):
         return f"A download broke off: {signature.text}"
     return None
 
 
+def _lack_of_gpu_memory(error: str, gpu_taken: float | None, is_expected: bool) -> str | None:
+    """Return a sentence, unless the probe had the card to itself. Only then is the lack its own doing."""
+    stated = _held_by_others(error)
+    taken = gpu_taken if stated is None else stated
+    if taken is None:
+        return None if is_expected else "The GPU ran out of memory"
+    if taken > (_CROWDED if is_expected else _IDLE):
+        return f"The GPU ran out of memory, while others held {taken:.0%} of it"
+    return None
+
+
+def _held_by_others(error: str) -> float | None:
+    """Return the share of a card that other processes held, by the figures in torch's own message."""
+
+    def size(pattern: str) -> float | None:
+        found = re.search(pattern.replace("SIZE", _SIZE), error)
+        number, _, unit = found[found.lastindex or 0].partition(" ") if found else ("", "", "")
+        return float(number) * _UNITS[unit] if found else None
+
+    total, free = size("total capaci?ty of SIZE|SIZE total capacity"), size("SIZE (?:is )?free")
+    own = size("this process has SIZE")
+    # In a container torch does not know its own process, and older releases never did.
+    if own is None and (allocated := size("SIZE is allocated by PyTorch|SIZE reserved in total")) is not None:
+        own = allocated + (size("SIZE is reserved by PyTorch but") or 0) + _CONTEXT
+    return max(total - free - own, 0) / total if total and free is not None and own is not None else None
+
+
 def _errors(signature: Signature) -> Iterator[str]:
     lines = signature.printed.splitlines()
     if signature.kind == "signal":
-        yield signature.text
+        yield next(filter(GPU_MEMORY.search, lines), signature.text)
     elif signature.kind in ("exit", "text"):
         yield from lines
     elif signature.kind != "timeout":

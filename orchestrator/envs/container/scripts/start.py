@@ -15,9 +15,11 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 
 HERE = os.path.dirname(os.path.abspath(__file__))
 GRACE = 2.0
+FOR_STACKS = 0.25
 DRIVER = "/.singularity.d/libs"
 """Apptainer mounts the host's GPU driver here."""
 
@@ -34,6 +36,20 @@ def is_held(lock):
     return False
 
 
+def ask_for_stacks():
+    """Have the agent in each of the command's Pythons write its stack. Other programs ignore the signal."""
+    children = {}
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError, IndexError), open("/proc/{}/stat".format(name), "rb") as stat:
+            children.setdefault(int(stat.read().rpartition(b")")[2].split()[1]), []).append(int(name))
+    found = children.pop(os.getpid(), [])
+    for pid in found:
+        found += children.pop(pid, [])
+        with suppress(OSError):
+            os.kill(pid, signal.SIGURG)
+    time.sleep(FOR_STACKS)
+
+
 def watch(child, lock):
     # Where locks do not reach across the mount, it would seem from the start that firstbad has died.
     lifeline = is_held(lock)
@@ -43,6 +59,8 @@ def watch(child, lock):
         time.sleep(0.05)
     with open(at("stop")) as file:
         first = int(file.read())
+    if first == signal.SIGABRT:
+        ask_for_stacks()
     for number in (first, signal.SIGKILL):
         try:
             os.killpg(child.pid, number)
