@@ -26,6 +26,8 @@ SHIPPED_DRIVER = {
     (12, 9): "575.51.03",
     (13, 0): "580.65.06",
     (13, 1): "590.44.01",
+    (13, 2): "595.45.04",
+    (13, 3): "610.43.02",
 }
 NO_KERNEL_IMAGE = "CUDA error: no kernel image is available for execution on the device"
 """torch fails with these words on a card that it has no code for."""
@@ -101,6 +103,13 @@ def builds_for(machine: Machine) -> list[str]:
     ]
 
 
+def automatic_builds(machine: Machine) -> list[str]:
+    """Return the builds of torch to try in turn, for uv's torch backend `auto`. AMD's are not known."""
+    if not machine.gpus:
+        return ["cpu"]
+    return (builds_for(machine)[::-1] if machine.gpu_vendor == "NVIDIA" else []) or ["default"]
+
+
 def rests_on_torch(lock: Lock) -> bool:
     """Return whether torch is the lock's way to the GPU. Beside JAX, for example, it may only load the data."""
     return not any(map(_GPU_FRAMEWORKS.fullmatch, lock.versions))
@@ -143,10 +152,13 @@ def has_code_for(gpu: Gpu, architectures: Sequence[str]) -> bool:
 def caution(lock: Lock, machine: Machine) -> str | None:
     """Return a warning if the driver is older than the one that shipped with the lock's CUDA."""
     cuda = cuda_version(lock.cuda)
-    shipped = SHIPPED_DRIVER.get(cuda) if cuda else None
+    # A CUDA that the table lacks came with a later driver than those before it.
+    known = max((other for other in SHIPPED_DRIVER if cuda and other <= cuda), default=None)
+    shipped = SHIPPED_DRIVER[known] if known else None
     if shipped and machine.gpu_vendor == "NVIDIA" and _older(machine.kind.driver, shipped):
+        driver = shipped if known == cuda else f"after {shipped}"
         return (
-            f"Driver {machine.kind.driver} is older than the one that came with {lock.cuda} ({shipped}), "
+            f"Driver {machine.kind.driver} is older than the one that came with {lock.cuda} ({driver}), "
             "so kernels compiled at run time may fail."
         )
     return None

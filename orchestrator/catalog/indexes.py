@@ -17,6 +17,7 @@ from orchestrator.model.machine import TORCH_FAMILY
 from orchestrator.model.recipe import FLAT, USUAL, Indexes
 from orchestrator.spec.tool_sources import index_address
 from orchestrator.spec.uv_settings import UvSettings, read_uv_toml, uv_settings_above
+from orchestrator.spec.values import cuda_value
 from orchestrator.system import folders, process, uv
 
 TORCH_INDEX = "https://download.pytorch.org/whl"
@@ -91,6 +92,7 @@ def configured(
         ca_bundle=next(filter(None, bundles), None),
         insecure=(*insecure, *(pip.get("trusted-host", "").split() if by_pip else ())),
         client_cert=os.environ.get("SSL_CLIENT_CERT") or pip.get("client-cert"),
+        torch_backend=_torch_backend(from_uv),
         ignored=ignored,
         assigned={
             source.name: actual([source.address])[0]
@@ -141,6 +143,15 @@ def _listed(files: Iterable[dict[str, Any]], key: str) -> list[str]:
     if not all(isinstance(words, list) and all(isinstance(word, str) for word in words) for words in lists):
         raise BadInput(f"In uv's settings, write `{key}` as a list of texts.")
     return [word for words in lists for word in words]
+
+
+def _torch_backend(files: Sequence[dict[str, Any]]) -> str | None:
+    settings = (table.get("torch-backend") for file in files for table in (file.get("pip", {}), file))
+    chosen = str(next(filter(None, [os.environ.get("UV_TORCH_BACKEND"), *settings]), ""))
+    try:
+        return chosen if chosen == "auto" else cuda_value(chosen) if chosen else None
+    except BadInput as error:
+        raise BadInput(f"UV_TORCH_BACKEND, or uv's `torch-backend`: {error}") from None
 
 
 def _wants_system_certs(files: Sequence[dict[str, Any]]) -> bool:

@@ -1,10 +1,14 @@
 """Read the PyTorch index, which has one folder for each build of torch and another for its nightlies."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 
+from packaging.version import Version
+
+from orchestrator.catalog.indexes import is_under
 from orchestrator.catalog.pages import Refused
 from orchestrator.catalog.release import Release
 from orchestrator.catalog.releases import Catalog
@@ -17,7 +21,9 @@ FAMILY = (
     *("torchtext", "xformers", "triton", "triton-rocm", "triton-xpu"),
     *("pytorch-triton", "pytorch-triton-rocm", "pytorch-triton-xpu"),
 )
-HAS_BUILDS = re.compile("|".join([*FAMILY, "torch(data|ao|codec|rec|tune)", "fbgemm-gpu"]))
+COMPANIONS = ("torchao", "torchcodec", "torchrec", "torch-tensorrt", "fbgemm-gpu", "fbgemm-gpu-genai")
+"""These are compiled for each build of torch too, but many people take them from the default index."""
+HAS_BUILDS = re.compile("|".join([*FAMILY, *COMPANIONS, "torchdata", "torchtune"]))
 ROCM = ("rocm", "rocm-sdk-core", "rocm-sdk-libraries", "rocm-sdk-devel")
 """From ROCm 7.14, torch requires `rocm`, which brings these and a `rocm-sdk-device-*` for each model of card."""
 CUDA_BUILDS = (
@@ -57,6 +63,36 @@ def family(
     with ThreadPoolExecutor(len(FAMILY)) as pool:
         pages = pool.map(lambda name: releases(catalog, name, build, nightly=nightly), names)
         return {name: page for name, page in zip(names, pages, strict=True) if page or name in CORE}
+
+
+def companions(catalog: Catalog, build: str, *, nightly: bool) -> dict[str, tuple[Release, ...]]:
+    """Return the releases of each companion that is compiled for a build, and not merely copied there."""
+    with ThreadPoolExecutor(len(COMPANIONS)) as pool:
+        pages = pool.map(lambda name: releases(catalog, name, build, nightly=nightly), COMPANIONS)
+        listed = zip(COMPANIONS, pages, strict=True)
+        return {name: page for name, page in listed if any(release.version.local for release in page)}
+
+
+def with_true_dates(catalog: Catalog, name: str, page: Sequence[Release]) -> tuple[Release, ...] | None:
+    """Return a page with the dates that the usual index has for its versions, or None if that has none of them.
+
+    The PyTorch index's own dates only say when a file was last copied. A version that the usual index lacks gets
+    the date of the next one, and none if it is the newest.
+    """
+    usual = (url for url in catalog.indexes.allowed(name) if not is_under(url, catalog.indexes.torch))
+    listed = next(filter(None, (catalog.page(url, name) for url in usual)), ())
+    dates = {release.version: release.uploaded for release in listed if release.uploaded}
+    if dates.keys().isdisjoint(Version(release.version.public) for release in page):
+        return None
+
+    def dated(release: Release) -> Release:
+        version = Version(release.version.public)
+        date = dates.get(version) or min(
+            (date for later, date in dates.items() if later > version), default=None
+        )
+        return replace(release, files=tuple(replace(file, uploaded=date) for file in release.files))
+
+    return tuple(map(dated, page))
 
 
 def without_build(name: str, version: str) -> str:

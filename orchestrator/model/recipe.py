@@ -64,6 +64,8 @@ class Indexes:
     insecure: tuple[str, ...] = ()
     """The hosts whose certificates the user has said not to check."""
     client_cert: str | None = None
+    torch_backend: str | None = None
+    """The build of torch that uv is set to install, or `auto`."""
 
     def allowed(self, name: str) -> list[str]:
         """Return the indexes that may be searched for a package, in order."""

@@ -18,7 +18,7 @@ from orchestrator.catalog import git, interpreters, machine
 from orchestrator.catalog.cut_off import kept_out_message
 from orchestrator.catalog.release import platform_options
 from orchestrator.catalog.releases import Catalog
-from orchestrator.catalog.torch_index import FAMILY
+from orchestrator.catalog.torch_index import COMPANIONS, FAMILY
 from orchestrator.model.case import BUILD_TOOLS, Build
 from orchestrator.model.errors import Trouble, Uninstallable, Unmet
 from orchestrator.model.lock import Distribution, Lock
@@ -30,8 +30,9 @@ from orchestrator.model.versions import as_version
 from orchestrator.resolve import pylock, recall, sources
 from orchestrator.resolve.build_tools import build_requirements
 from orchestrator.resolve.in_image import ImageContents
-from orchestrator.resolve.mirror import Mirror, TorchSource, build_of, in_conflict
+from orchestrator.resolve.mirror import Mirror, in_conflict
 from orchestrator.resolve.sources import Projects
+from orchestrator.resolve.torch_build import TorchSource, build_of, wants_nightly
 from orchestrator.system import folders, inherit, uv
 from orchestrator.system.snapshots import Snapshots
 from orchestrator.system.watch import Watch
@@ -107,7 +108,7 @@ class Resolver:
 
     def _shadows_pin(self, found: str, name: str, pin: str, recipe: Recipe, catalog: Catalog) -> bool:
         """Return whether uv chose a local version, such as 1.1+corp for `==1.1`, though 1.1 itself exists."""
-        if "+" not in found or "+" in pin or (name in FAMILY and recipe.cuda != "default"):
+        if "+" not in found or "+" in pin or (name in (*FAMILY, *COMPANIONS) and recipe.cuda != "default"):
             return False
         return any(release.version == as_version(pin) for release in catalog.listed(name))
 
@@ -126,19 +127,22 @@ class Resolver:
             direct |= {name_of(line) or "" for line in recipe.requirements if "@" in line}
             mirror.correct({*filter(None, map(name_of, recipe.requirements))} - direct)
             python = self._for_python(target)[0]
-            # The cell's date must not hide the user's own pins, and the PyTorch index's dates mean nothing.
+            # The cell's date must not hide the user's own pins.
             pinned = (
                 name_of(line)
                 for line in recipe.requirements
                 if "==" in line.partition(";")[0] and "*" not in line
             )
-            relaxed = _Relaxations(undated=(exempt := frozenset(filter(None, pinned))))
+            exempt = frozenset(filter(None, pinned))
+            # The user is told of a torch without dates. What torch itself requires follows from it.
+            told = torch.undated & {"torch"} if recipe.as_of and not wants_nightly(recipe) else set()
+            relaxed = _Relaxations(undated=exempt | told)
             while True:
                 wanted = [*recipe.requirements, *projects.requirements]
                 let_in = date_exemptions(recipe, mirror, torch.pages)
                 bounds = [*recipe.constraints, *addresses, *mirror.bounds, *projects.constraints]
                 bounded = replace(recipe, constraints=(*bounds, *chain(*let_in.values())))
-                limits = list(date_arguments(recipe, mirror, let_in, relaxed.undated.union(torch.pages)))
+                limits = list(date_arguments(recipe, mirror, let_in, relaxed.undated | torch.undated))
                 attempt = partial(
                     self._compile, wanted, bounded, target, torch, inside, relaxed, folder, watch
                 )

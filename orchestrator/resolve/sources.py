@@ -50,12 +50,17 @@ def for_target(recipe: Recipe, target: Target, torch_root: str) -> Recipe:
         chosen = {name: source for name, source in chosen.items() if not builds.get(name)}
     elif cuda == "default":
         cuda = builds.get("torch") or cuda
+
+    def follows_torch(source: PackageSource) -> bool:
+        is_companion = source.name in torch_index.COMPANIONS and cuda != "default"
+        return is_companion and indexes.torch_build_at(source.address, torch_root) is not None
+
     sources = (
         source
         for source in chosen.values()
         if source.kind not in ("index", "files", "none")
         or source.name in recipe.commits
-        or not _is_set_by_cuda(source.name, cuda)
+        or not (_is_set_by_cuda(source.name, cuda) or follows_torch(source))
     )
     return replace(recipe, cuda=cuda, sources=tuple(sources))
 

@@ -1,8 +1,9 @@
 """List the values of each kind of axis in order. To add a kind of axis, add a function here."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -12,7 +13,7 @@ from orchestrator.catalog import references, torch_index
 from orchestrator.catalog.axis import ERA, Axis, day_in
 from orchestrator.catalog.cut_off import kept_out_message
 from orchestrator.catalog.references import Reference
-from orchestrator.catalog.registry import Repository
+from orchestrator.catalog.registry import Denied, Repository
 from orchestrator.catalog.release import Release, nightly_date, with_releases
 from orchestrator.model.addresses import redacted
 from orchestrator.model.cell import ABSENT, TOOL, Cell
@@ -31,6 +32,8 @@ _COMMON = (
     *("pandas", "scipy", "scikit-learn", "pydantic", "click"),
 )
 
+_MOST_BEHIND = timedelta(days=3)
+"""A build whose newest nightly is further behind another's than this counts as dropped."""
 _COMPARE = "Compare them with `firstbad run`, or find the package with `firstbad blame`."
 
 
@@ -45,14 +48,14 @@ def axis_for(runner: Runner, base: Cell, name: str, ends: Sequence[str], *, pre:
             builds = {*torch_index.CUDA_BUILDS, *(end for end in ends if torch_index.cuda_version(end))}
             return Axis(name, tuple(sorted(builds, key=lambda build: torch_index.cuda_version(build) or ())))
         case "image":
-            tags, aliases = images_between(ends)
+            tags, aliases = images_between(ends, runner.note)
             return Axis(name, tags, aliases=aliases)
         case "env":
             raise BadInput("Sets of variables have no order. Compare them with `firstbad run`.")
     if name.startswith(TOOL):
         return replace(package_axis(runner, name.removeprefix(TOOL), pre=pre, keep=ends), name=name, eras={})
     if name in torch_index.CORE and any(map(_is_nightly, ends)):
-        listed = nightly_axis(runner, base, name, [base.cuda])
+        listed = nightly_axis(runner, base, name, [base.cuda], current=False)
         gone = runner.delisted.nightlies(
             name, runner.default_build(base) if base.cuda == "default" else base.cuda
         )
@@ -110,20 +113,33 @@ def package_axis(
     return Axis(name, tuple(map(str, kept)), {str(version): found[version] for version in kept}, eras)
 
 
-def nightly_axis(runner: Runner, base: Cell, name: str, builds: Sequence[str]) -> Axis:
-    """List the nightlies that all these builds have. A build that has no nightlies is ignored."""
+def nightly_axis(
+    runner: Runner, base: Cell, name: str, builds: Sequence[str], *, current: bool = True
+) -> Axis:
+    """List the nightlies that all these builds have.
+
+    A build that has none is ignored. So is one that PyTorch has dropped, if the nightlies are to be `current`.
+    """
     concrete = [runner.default_build(base) if build == "default" else build for build in builds]
-    pages = [
-        {Version(release.version.public): release for release in page if nightly_date(release.version)}
-        for build in concrete
-        if (page := torch_index.releases(runner.catalog, name, build, nightly=True))
-    ]
-    shared = [version for version in pages[0] if all(version in page for page in pages)] if pages else []
-    if not (versions := sorted(shared or (pages[0] if pages else ()))):
+    # There is always a CPU build, so it shows how far the others should have come.
+    listed = {
+        build: {Version(release.version.public): release for release in page if nightly_date(release.version)}
+        for build in dict.fromkeys([*concrete, "cpu"])
+        for page in [torch_index.releases(runner.catalog, name, build, nightly=True)]
+    }
+    last = {build: day for build, page in listed.items() if page and (day := nightly_date(max(page)))}
+    if not (wanted := [build for build in concrete if build in last]):
         raise BadInput(
             f"The PyTorch index has no nightly {name} for {' or '.join(concrete)}. Choose another `cuda`."
         )
-    return _of_nightlies(name, [Release(version, pages[0][version].files) for version in versions])
+    newest = max(last, key=lambda build: last[build])
+    dropped = [build for build in wanted if last[newest] - last[build] > _MOST_BEHIND]
+    for build in dropped:
+        runner.note(f"PyTorch has made no nightly {name} for {build} since {last[build]:%Y-%m-%d}.")
+    kept = [build for build in wanted if not (current and build in dropped)] or [newest]
+    page = listed[max(kept, key=lambda build: last[build])]
+    shared = [version for version in page if all(version in listed[build] for build in kept)]
+    return _of_nightlies(name, [Release(version, page[version].files) for version in sorted(shared or page)])
 
 
 def _of_nightlies(name: str, nightlies: Iterable[Release]) -> Axis:
@@ -156,7 +172,9 @@ def _is_nightly(text: str) -> bool:
     return text.lower() == "nightly" or bool(nightly_date(version) if version else day_in(text))
 
 
-def images_between(ends: Sequence[str]) -> tuple[tuple[str, ...], dict[str, str]]:
+def images_between(
+    ends: Sequence[str], note: Callable[[str], None] = lambda _: None
+) -> tuple[tuple[str, ...], dict[str, str]]:
     """Return the images whose tags look like these ends, oldest first, and the value that each end means."""
     if any(map(is_image_file, ends)):
         return _files_between(ends), {}
@@ -169,7 +187,7 @@ def images_between(ends: Sequence[str]) -> tuple[tuple[str, ...], dict[str, str]
         )
     repository = next(iter(named.values()), references.ngc())
     wanted = [reference.tag for reference in named.values() if reference.tag != "latest"]
-    listed = _built_here(repository, wanted) or _listed(repository)
+    listed = _tags_around(repository, wanted, note)
     for tag in wanted:
         if tag not in listed:
             hint = references.nearest_tags(tag, listed) or " Check its spelling."
@@ -233,17 +251,22 @@ def _listed(repository: Reference) -> list[str]:
         raise BadInput(str(error)) from None
 
 
-def _built_here(repository: Reference, ends: Sequence[str]) -> list[str]:
-    """Return the local Docker engine's tags, if the ends are the user's own builds that no registry has."""
+def _tags_around(repository: Reference, ends: Sequence[str], note: Callable[[str], None]) -> list[str]:
+    """Return the registry's tags or, if the ends are the user's own builds, the local Docker engine's."""
+    has_digest: dict[str, bool] = {}
     with suppress(Unmet, Trouble), engine.connected() as api:
-        images = api.images(repository.repository)
-        own = {
-            name.rpartition(":")[2]
-            for image in images
-            if not image["RepoDigests"]
-            for name in image["RepoTags"] or ()
+        has_digest = {
+            tag: bool(image["RepoDigests"])
+            for image in api.images(repository.repository)
+            for name, _, tag in (full.rpartition(":") for full in image["RepoTags"] or ())
+            if name == repository.repository
         }
-        if ends and own.issuperset(ends):
-            names = (name.rpartition(":") for image in images for name in image["RepoTags"] or ())
-            return [tag for name, _, tag in names if name == repository.repository]
-    return []
+    if not ends or not has_digest.keys() >= set(ends):
+        return _listed(repository)
+    # The classic image store gives a digest only to what a registry has. The containerd store gives one to all.
+    if any(has_digest[end] for end in ends):
+        with suppress(Unmet, Denied):
+            if set(listed := Repository(repository).tags()) >= set(ends):
+                return listed
+        note(f"No registry shows these tags of {repository.repository}, so only this machine's are searched.")
+    return list(has_digest)

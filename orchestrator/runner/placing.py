@@ -20,8 +20,9 @@ from orchestrator.model.phrases import counted
 from orchestrator.model.plain import digest, to_json
 from orchestrator.model.probe import Result
 from orchestrator.model.recipe import Launch, Recipe
+from orchestrator.model.requirement import name_of
 from orchestrator.probe.logs.builds import failed_build
-from orchestrator.resolve.mirror import wants_nightly
+from orchestrator.resolve.torch_build import wants_nightly
 from orchestrator.runner.commit_wheels import CommitSources, with_commits_named
 from orchestrator.runner.delisted import Delisted
 from orchestrator.runner.recipes import Recipes
@@ -50,13 +51,21 @@ class Plan:
 
 class Placer:
     def __init__(
-        self, fleet: Fleet, recipes: Recipes, threads: Threads, commits: CommitSources, delisted: Delisted
+        self,
+        fleet: Fleet,
+        recipes: Recipes,
+        threads: Threads,
+        commits: CommitSources,
+        delisted: Delisted,
+        backend: str | None,
     ) -> None:
+        """`backend` is the build of torch that uv is set to install."""
         self.fleet = fleet
         """During a search, this has only the hosts of the search's kind."""
         self.pinned: Machine | None = None
         """During a search, every cell is resolved for this machine."""
         self._recipes, self._threads, self._commits, self._delisted = recipes, threads, commits, delisted
+        self._backend = backend
         self._locks: dict[str, Lock | Uninstallable] = {}
         self._busy: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
@@ -167,7 +176,7 @@ class Placer:
                 recipe = replace(recipe, delisted=self._delisted.files_for(recipe))
             wanted = replace(recipe, architectures=architectures(machine.gpus))
             wanted = self._commits.with_wheels(wanted, cell, target, watch)
-            lock = with_commits_named(self._resolve(machine, wanted, target, watch), wanted)
+            lock = with_commits_named(self._on_backend(machine, wanted, target, watch), wanted)
             if gpus_wanted(launch, machine) and (unfit := gpus.unmet(lock, machine, launch)):
                 hint = " If the case needs no GPU, say so with --gpus 0." if launch.gpus is None else ""
                 raise Unmet(unfit + hint)
@@ -176,6 +185,29 @@ class Placer:
             key = digest(launch.digest, to_json(recipe), cell.values, str(machine.kind), refusal.reason)
             return Plan(cell, launch, machine, key, lock, refusal)
         return Plan(cell, launch, machine, _key(launch, lock, machine), lock)
+
+    def _on_backend(self, machine: Machine, recipe: Recipe, target: Target, watch: Watch) -> Lock:
+        """Resolve with the build of torch that uv is set to install, unless something else says which torch."""
+        if not self._backend or _chooses_torch(recipe, target):
+            return self._resolve(machine, recipe, target, watch)
+        if "torch" not in map(name_of, recipe.requirements):
+            # A search without torch must not depend on the PyTorch index.
+            usual = self._resolve(machine, recipe, target, watch)
+            if not (torch := usual.get("torch")) or torch.kind != "wheel":
+                return usual
+        refusals = []
+        for build in gpus.automatic_builds(machine) if self._backend == "auto" else [self._backend]:
+            try:
+                lock = self._resolve(machine, replace(recipe, cuda=build), target, watch)
+            except Uninstallable as refusal:
+                refusals.append(refusal)
+                continue
+            if build != "default":
+                self._threads.note(
+                    f"uv's torch backend is {self._backend}, so torch comes from its {build} build."
+                )
+            return lock
+        raise refusals[-1]
 
     def _resolve(self, machine: Machine, recipe: Recipe, target: Target, watch: Watch) -> Lock:
         image = target.image and (target.image.reference, target.image.digest)
@@ -197,6 +229,15 @@ class Placer:
         if isinstance(found, Uninstallable):
             raise Uninstallable(str(found), found.log)
         return found
+
+
+def _chooses_torch(recipe: Recipe, target: Target) -> bool:
+    """Return whether a build, an image, a source, an address or a lock says which torch is meant."""
+    is_placed = "torch" in {*recipe.builds, *recipe.wheels, *(source.name for source in recipe.sources)}
+    has_address = any(name_of(line) == "torch" and "@" in line for line in recipe.requirements)
+    is_locked = any(pin.startswith("torch==") for pin in recipe.hashes)
+    in_image = bool(target.image and target.image.torch_family)
+    return recipe.cuda != "default" or is_placed or has_address or is_locked or in_image
 
 
 def task_of(cell: Cell) -> str:

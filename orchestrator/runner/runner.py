@@ -93,7 +93,9 @@ class Runner(Threads):
         self.since = None if age is None else self.began - timedelta(seconds=age)
         self.delisted = Delisted(store, catalog, self)
         commits = CommitSources(catalog, cache, is_local=isinstance(fleet, LocalHost))
-        self._placer = Placer(fleet, self.recipes, self, commits, self.delisted)
+        self._placer = Placer(
+            fleet, self.recipes, self, commits, self.delisted, catalog.indexes.torch_backend
+        )
         self._reuse = Reuse(store, Snapshots(cache.folder), self.watch)
         self._logins = Secrets(catalog.indexes.passwords).distinct
         self._probes: dict[object, Probe] = {}

@@ -3,6 +3,8 @@
 import pytest
 
 from orchestrator.catalog import gpus
+from orchestrator.model.lock import Lock
+from orchestrator.model.machine import Gpu, HostKind, Machine
 from tests.rigs.gpus import give, give_amd, torch
 from tests.rigs.matrices import by_cell, run_scripts, shown
 
@@ -108,3 +110,12 @@ def test_a_build_that_the_driver_or_the_card_cannot_run_is_skipped(firstbad, ind
     give(monkeypatch, tmp_path, 1, model="NVIDIA H100", capability="9.0")
     upgraded = firstbad.json("run matrix.toml")
     assert [probe["outcome"] for probe in upgraded.fresh].count("pass") == 2
+
+
+@pytest.mark.parametrize(
+    ("build", "words"), [("cu130", None), ("cu132", "(595.45.04)"), ("cu134", "(after 610.43.02)")]
+)
+def test_an_old_driver_is_noted_for_the_newest_builds_too(build, words):
+    host = Machine("a", HostKind("linux", "H100", "580.65.06"), (), 1, 1, (Gpu("0", "H100"),))
+    said = gpus.caution(Lock("3.11", "", (), cuda=build), host)
+    assert words in said if words else said is None

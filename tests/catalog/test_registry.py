@@ -1,5 +1,7 @@
 import base64
 import json
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 
@@ -76,6 +78,26 @@ def test_a_manifest_gives_the_layers_for_this_processor(ngc):
         repository.manifest("24.02-py3")
     with pytest.raises(Unmet, match="no tag 23.11-py3. The nearest are 23.10-py3 and 23.12-py3"):
         repository.manifest("23.11-py3")
+
+
+@pytest.mark.parametrize(
+    ("repository", "here", "digests", "found"),
+    [
+        ("app", ["1.0", "1.1", "1.2"], [], ["1.0", "1.1", "1.2"]),
+        ("app", ["1.0", "1.1", "1.2"], ["a digest"], ["1.0", "1.1", "1.2"]),
+        ("pushed", ["1.0", "1.2"], ["a digest"], ["1.0", "1.1", "1.2"]),
+        ("pushed", ["1.0", "1.3"], ["a digest"], ["1.0", "1.3"]),
+    ],
+)
+def test_own_builds_are_searched_in_either_image_store(ngc, monkeypatch, repository, here, digests, found):
+    """The engine's answer is a stand-in, as the rig's Docker has no containerd store."""
+    ngc.tags["pushed"], name = ["1.0", "1.1", "1.2"], f"{ngc.address}/{repository}"
+    images = [{"RepoTags": [f"{name}:{tag}"], "RepoDigests": digests} for tag in here]
+    monkeypatch.setattr(
+        axes.engine, "connected", lambda: nullcontext(SimpleNamespace(images=lambda _: images))
+    )
+    ends = [f"{name}:{here[0]}", f"{name}:{here[-1]}"]
+    assert axes.images_between(ends)[0] == tuple(f"{name}:{tag}" for tag in found)
 
 
 def test_the_candidates_are_the_tags_that_are_spelt_like_the_ends(ngc):

@@ -1,13 +1,17 @@
 """Job scripts as text. No test runs PBS."""
 
+import asyncio
 import shlex
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from orchestrator.hosts.cluster.queues import job, read_state
+from orchestrator.hosts.cluster.queues import Queue, job, read_state
+from orchestrator.model.errors import Trouble
 from orchestrator.spec.hosts import QueueTable
+from orchestrator.system.watch import Watch
 
 FULL = {"queue": "gpu", "gpus": 2, "cores": 8, "memory": "64GiB", "walltime": "26h", "account": "lab"}
 
@@ -74,6 +78,8 @@ def test_a_directive_that_asks_for_gpus_takes_the_place_of_ours(system, directiv
     [
         ("slurm", 0, "PENDING Resources\n", "pending resources"),
         ("slurm", 0, "", None),
+        ("slurm", 0, "CLUSTER: far\nRUNNING None\n", "running"),
+        ("slurm", 0, "CLUSTER: far\n", None),
         ("slurm", 1, "slurm_load_jobs error: Invalid job id specified", None),
         ("slurm", 1, "slurm_load_jobs error: Socket timed out on send/recv operation", "unknown"),
         ("pbs", 0, "Job Id: 7.head\n    job_state = Q\n", "queued"),
@@ -83,3 +89,33 @@ def test_a_directive_that_asks_for_gpus_takes_the_place_of_ours(system, directiv
 )
 def test_only_a_job_that_has_left_the_queue_counts_as_ended(system, code, printed, state):
     assert read_state(system, code, printed) == state
+
+
+@pytest.mark.parametrize("joins", [False, True])
+def test_a_job_on_another_cluster_is_sought_and_cancelled_there(tmp_path, monkeypatch, joins):
+    """Slurm's commands are stand-ins here, since several clusters need its database."""
+    for name in ("sbatch", "squeue", "scancel"):
+        answer = "echo Submitted batch job 7 on cluster far" * (name == "sbatch")
+        (tmp_path / name).write_text(f'#!/bin/sh\necho {name} "$@" >> {tmp_path}/calls\n{answer}\n')
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.setattr("orchestrator.hosts.cluster.connection.key_to_line", str)
+    scheduler = SimpleNamespace(
+        listen=lambda _: "tls://127.0.0.1:9",
+        key="",
+        connection=None,
+        address_of=lambda _: joins,
+        loop=SimpleNamespace(start=lambda work: SimpleNamespace(result=lambda: asyncio.run(work))),
+    )
+    queue = Queue("slurm", "q", QueueTable(directives=["-M near,far"]), scheduler, tmp_path, ())
+    if joins:
+        queue.start(Watch())  # It is never released, which leaves it to the janitor.
+    else:
+        with pytest.raises(Trouble, match="ended before its worker joined"):
+            queue.start(Watch())
+    queue.close()
+    calls = (tmp_path / "calls").read_text().splitlines()[1:]
+    assert set(calls) == {
+        "scancel --clusters=far 7",
+        *["squeue --clusters=far -h -o %T %r -j 7"] * (not joins),
+    }

@@ -32,7 +32,10 @@ def test_a_bisection_finds_the_version_and_leaves_the_queue_empty(slurm, firstba
     assert list((tmp_path / "cache" / "queues").iterdir()) == []
 
 
-def test_a_preempted_job_is_replaced_and_its_probe_is_no_failure(slurm, firstbad, index, signals):
+def test_a_preempted_job_is_replaced_and_its_probe_is_no_failure(
+    slurm, firstbad, index, signals, monkeypatch
+):
+    monkeypatch.setenv("SBATCH_PARTITION", "of-the-site")  # The hosts file's `queue` wins.
     firstbad.write("hosts.toml", slurm.table())
     firstbad.write("case.py", f"{signals.prelude}\nhang() if first() else announce()")
     firstbad.write("matrix.toml", 'cases = ["case.py"]')

@@ -1,10 +1,14 @@
 """The `cuda` axis and nightlies, against a loopback index with the PyTorch index's layout."""
 
+from datetime import UTC, datetime
+
 import pytest
 
+from orchestrator.model.errors import BadInput
 from orchestrator.model.lock import Distribution
-from orchestrator.resolve.mirror import build_of
-from tests.rigs.locks import locked
+from orchestrator.resolve.torch_build import build_of
+from tests.rigs import gpus
+from tests.rigs.locks import locked, planned
 from tests.rigs.matrices import by_cell, run_scripts, shown
 
 BUG = "raise ValueError('the bug')"
@@ -76,6 +80,103 @@ def test_nightlies_are_bisected_by_date_and_the_indexs_own_dates_play_no_part(fi
     assert by_cell(run) == {"2.9.0 cpu": "pass", "2.10.0.dev20251105 cpu": "pass"}
 
 
+@pytest.fixture
+def dated(index):
+    """Three releases. Those of the PyTorch index were all copied there in 2026."""
+    for version, day in {"2.6.0": "2025-01-29", "2.7.0": "2025-04-23", "2.8.0": "2025-08-06"}.items():
+        index.add("torch", version, uploaded=day)
+        for build in ("cpu", "cu128")[: 1 if version == "2.6.0" else 2]:
+            index.add("torch", f"{version}+{build}", at=build, uploaded="2026-05-01")
+    index.add("torch", "2.9.0+cpu", at="cpu", uploaded="2025-01-01")
+
+
+@pytest.mark.parametrize(
+    ("line", "build", "month", "found"),
+    [
+        ("torch", "cpu", 2, "2.6.0+cpu"),
+        ("torch", "cpu", 12, "2.8.0+cpu"),
+        ("torch==2.8.0", "cpu", 2, "2.8.0+cpu"),
+        ("torch", "cu128", 2, "2.7.0+cu128"),
+    ],
+)
+def test_a_date_holds_for_every_build(firstbad, dated, line, build, month, found):
+    as_of = datetime(2025, month, 15, tzinfo=UTC)
+    assert locked(firstbad, line, values={"cuda": build}, as_of=as_of) == {"torch": found}
+
+
+def test_a_date_holds_where_a_builds_folder_is_an_ordinary_index(firstbad, index, dated):
+    as_of = datetime(2025, 2, 15, tzinfo=UTC)
+    assert locked(firstbad, "torch", as_of=as_of, index=[f"{index.torch}/cpu", index.url]) == {
+        "torch": "2.6.0+cpu"
+    }
+
+
+def test_a_torch_that_no_index_dates_is_marked(firstbad, index):
+    index.add("torch", "2.9.0+cpu", at="cpu")
+    lock = planned(firstbad, "torch", values={"cuda": "cpu"}, as_of=datetime(2025, 2, 15, tzinfo=UTC)).lock
+    assert lock.undated == ("torch",)
+
+
+@pytest.mark.parametrize("builds", [["cu126", "cu130"], ["cu126"]])
+def test_a_dropped_build_holds_no_other_back_and_does_not_pass(firstbad, index, builds):
+    index.add("torch", "2.16.0+cpu", at="cpu")
+    for build, days in {"cu126": [1109], "cu130": [1109, 1227], "cpu": [1109, 1227]}.items():
+        for day in days:
+            index.add("torch", f"2.17.0.dev2026{day}+{build}", at=f"nightly/{build}")
+    done = run_scripts(firstbad, {"a": ""}, f'[axes]\ntorch = "nightly"\ncuda = {builds}', "--dry-run")
+    assert by_cell(done) == {
+        f"2.17.0.dev20261227 {build}": {"cu126": "uninstallable"}.get(build) for build in builds
+    }
+    assert "no nightly torch for cu126 since 2026-11-09" in done.err
+
+
+@pytest.mark.parametrize(
+    ("lines", "values", "found"),
+    [
+        (["torch", "torchcodec"], {}, "0.7+cpu"),
+        (["torch", "torchcodec==0.6"], {}, "0.6"),
+        (["torch"], {"torchcodec": "0.6"}, "torchcodec 0.6 has no cpu build on the PyTorch index."),
+        (["torch==2.10.0.dev20251101", "torchcodec"], {}, "0.9.dev20251101+cpu"),
+    ],
+)
+def test_what_is_compiled_for_torch_comes_from_its_build(firstbad, index, lines, values, found):
+    index.series("torchcodec", ["0.6", "0.7", "0.8"], lambda _: "")
+    index.add("torch", "2.9.0+cpu", at="cpu")
+    index.add("torchcodec", "0.7+cpu", at="cpu")
+    for day in (20251101, 20251102):
+        index.add("torch", f"2.10.0.dev{day}+cpu", at="nightly/cpu")
+        index.add("torchcodec", f"0.9.dev{day}+cpu", at="nightly/cpu")
+    answer = locked(firstbad, *lines, values={"cuda": "cpu", **values})
+    assert (answer if isinstance(answer, str) else answer["torchcodec"]) == found
+
+
+@pytest.mark.parametrize(
+    ("backend", "cards", "values", "found"),
+    [
+        ("cu128", 0, {}, "2.8.0+cu128"),
+        ("cu128", 0, {"cuda": "cpu"}, "2.9.0+cpu"),
+        ("auto", 0, {}, "2.9.0+cpu"),
+        pytest.param("auto", 1, {}, "2.8.0+cu128", marks=pytest.mark.slow),
+    ],
+)
+def test_uvs_torch_backend_is_the_default_build(
+    firstbad, index, dated, tmp_path, monkeypatch, backend, cards, values, found
+):
+    gpus.give(monkeypatch, tmp_path, cards, driver="570.26")
+    monkeypatch.setenv("UV_TORCH_BACKEND", backend)
+    index.add("lib", "1.0", requires=["torch"])
+    assert locked(firstbad, "lib", values=values)["torch"] == found
+
+
+def test_a_backend_in_uvs_settings_is_checked_and_matters_only_to_torch(firstbad, index, monkeypatch):
+    index.add("lib", "1.0")
+    monkeypatch.setenv("UV_CONFIG_FILE", str(firstbad.write("uv.toml", '[pip]\ntorch-backend = "cpu"')))
+    assert locked(firstbad, "lib") == {"lib": "1.0"}
+    firstbad.write("uv.toml", 'torch-backend = "fast"')
+    with pytest.raises(BadInput, match="`torch-backend`: 'fast' is not a torch build"):
+        locked(firstbad, "lib")
+
+
 def test_the_default_wheel_tells_its_cuda_by_what_it_depends_on():
     def lock(**versions):
         return [Distribution(name.replace("_", "-"), one, "wheel", "", "") for name, one in versions.items()]
@@ -97,7 +198,7 @@ def test_the_shipped_nightly_matrix_expands_over_all_four_axes(firstbad, index):
         index.add("torch", f"2.17.0.dev20261224+{build}", at=f"nightly/{build}")
     cells = firstbad.json("run nightly --dry-run --case vmap_mask_train --case cublas_ld_path")["cells"]
     assert len(cells) == 2 * 3 * (2 * 2 + 1)
-    assert {cell["cell"]["cuda"] for cell in cells if cell["outcome"]} == {"cu126"}
+    assert {cell["cell"]["cuda"] for cell in cells if cell["outcome"]} == {"cu132"}
     assert {cell["cell"]["torch"] for cell in cells} == {"2.16.0", "2.17.0.dev20261224"}
 
 

@@ -34,12 +34,27 @@ from orchestrator.system.watch import Watch
 System = Literal["slurm", "pbs"]
 JOB_NAME = "firstbad"
 _CREDENTIALS = re.compile(r"(UV|PIP|FIRSTBAD)_.*(INDEX|MIRROR).*")
-# Reads the ids of jobs as they are submitted. Its input ends when we do, however that happens.
+# Reads each job's id and cluster as it is submitted. Its input ends when we do, however that happens.
 _JANITOR = """
 trap '' HUP INT TERM
-for id in $(cat); do [ -e "$2/$id.released" ] || "$1" "$id"; done
+echo "$(cat)" | while read -r id option; do
+    [ -z "$id" ] || [ -e "$2/$id$option.released" ] || "$1" $option "$id" </dev/null
+done
 rm -rf "$2"
 """
+
+
+class _SlurmJob(SLURMJob):
+    """A job that may land on another of the site's clusters, where its id means something else than here."""
+
+    where = ""
+    """The option with which Slurm's other commands find it."""
+
+    def _job_id_from_submit_output(self, out: str) -> str:
+        if found := re.search(r"^Submitted batch job \d+ on cluster ([\w.-]+)", out, re.MULTILINE):
+            self.where = f"--clusters={found[1]}"
+            self.cancel_command = f"scancel {self.where}"
+        return str(super()._job_id_from_submit_output(out))  # type: ignore[no-untyped-call]
 
 
 def job(system: System, table: QueueTable, scheduler: str, name: str, folder: Path) -> Any:
@@ -67,7 +82,7 @@ def job(system: System, table: QueueTable, scheduler: str, name: str, folder: Pa
         asked["-l select="] = None if own_chunk else select
         fixed = [f"-N {JOB_NAME}", "-j oe", "-o /dev/null", "-r n"]
     python = os.path.expanduser(table.python or sys.executable)  # noqa: PTH111 (Path would drop a ./)
-    return (SLURMJob if system == "slurm" else PBSJob)(
+    return (_SlurmJob if system == "slurm" else PBSJob)(
         scheduler=scheduler,
         name=name,
         cores=1,
@@ -122,16 +137,16 @@ class Queue:
         name = secrets.token_hex(8)
         with self._mutex:
             watch.check()
-            submitted = self._enqueue(name)
+            submitted, where = self._enqueue(name)
 
         def release() -> None:
             self._scheduler.loop.start(submitted.close()).result()
             with suppress(OSError):
-                (self._folder / f"{submitted.job_id}.released").touch()
+                (self._folder / f"{submitted.job_id}{where}.released").touch()
             # So that whoever looks next finds the queue empty. A slow epilogue is not waited for.
             for pause in (0.2, 0.5, 1, 2, 4, 4):
                 time.sleep(pause)
-                if self._state(submitted.job_id) is None:
+                if self._state(submitted.job_id, where) is None:
                     break
 
         def why(event: str) -> str:
@@ -145,7 +160,7 @@ class Queue:
                 # Less and less often: a queue's controller serves everyone.
                 if (now := time.monotonic()) > asked + min(60, 1 + (asked - began) / 4):
                     asked = now
-                    if (state := self._state(submitted.job_id)) is None:
+                    if (state := self._state(submitted.job_id, where)) is None:
                         raise Trouble(why("ended before its worker joined"))
                     watch.say(
                         f"waiting for the queue to start job {submitted.job_id}: {state}", Stage.BLOCKED
@@ -166,21 +181,26 @@ class Queue:
                 with suppress(subprocess.TimeoutExpired):
                     self._janitor.communicate(timeout=60)
 
-    def _enqueue(self, name: str) -> Any:
+    def _enqueue(self, name: str) -> tuple[Any, str]:
+        """Submit a job. Return it, and the option with which the queue's other commands find it."""
         if not self._janitor:
             self._prepare()
         assert self._janitor and self._janitor.stdin
         submitted = job(self._system, self.table, self._address, name, self._folder)
         unset = [word for variable in self._withheld for word in ("-u", variable)]
-        submitted.submit_command = shlex.join(["env", *unset, self._submit])
         try:
+            # A site's SBATCH_* variables override a script's directives, but not the command line.
+            lines = submitted.job_extra_directives if self._system == "slurm" else ()
+            options = [word for line in lines for word in shlex.split(line, comments=True)]
+            submitted.submit_command = shlex.join(["env", *unset, self._submit, *options])
             self._scheduler.loop.start(submitted.start()).result()
         except (RuntimeError, ValueError) as error:
             said = " ".join(str(error).rpartition("stderr:")[2].split())
             raise Trouble(f"The job was refused: {said.rstrip('.')}.") from error
-        self._janitor.stdin.write(f"{submitted.job_id}\n")
+        where = submitted.where if self._system == "slurm" else ""
+        self._janitor.stdin.write(f"{submitted.job_id} {where}\n")
         self._janitor.stdin.flush()
-        return submitted
+        return submitted, where
 
     def _prepare(self) -> None:
         if not shutil.which(self._submit):
@@ -203,12 +223,16 @@ class Queue:
         )
         (self._folder / "key").write_text(connection.key_to_line(self._scheduler.key))
 
-    def _state(self, number: str) -> str | None:
+    def _state(self, number: str, where: str) -> str | None:
         """Return a job's state, or None once it has left the queue.
 
         It is "unknown" if the controller does not answer.
         """
-        query = ["squeue", "-h", "-o", "%T %r", "-j"] if self._system == "slurm" else ["qstat", "-f"]
+        query = (
+            ["squeue", *where.split(), "-h", "-o", "%T %r", "-j"]
+            if self._system == "slurm"
+            else ["qstat", "-f"]
+        )
         try:
             done = subprocess.run([*query, number], capture_output=True, text=True, timeout=60)
         except (OSError, subprocess.TimeoutExpired):
@@ -230,7 +254,7 @@ def read_state(system: System, code: int, printed: str) -> str | None:
             None if re.search(r"Invalid job id|Unknown Job Id|Job has finished", printed, re.I) else "unknown"
         )
     if system == "slurm":
-        return printed.strip().removesuffix(" None").lower() or None
+        return re.sub(r"^CLUSTER: .*", "", printed).strip().removesuffix(" None").lower() or None
     found = re.search(r"job_state = (\w)", printed)
     letter = found[1] if found else ""
     return (

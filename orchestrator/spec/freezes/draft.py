@@ -23,7 +23,9 @@ from orchestrator.spec.well_known import WELL_KNOWN
 _LONGEST_NOTE = 200
 
 _TORCH_BUILD = re.compile(r"cpu|cu\d+|rocm\d+(?:\.\d+)*|xpu")
-_TORCH_FAMILY = re.compile(r"torch(?:vision|audio|text|data|ao|codec|rec|tune)?|xformers|fbgemm-gpu")
+_TORCH_FAMILY = re.compile(
+    r"torch(?:vision|audio|text|data|ao|codec|rec|tune|-tensorrt)?|xformers|fbgemm-gpu(?:-genai)?"
+)
 # conda's packages record the folder of the machine that built them.
 _CONDA_BUILD_FOLDER = re.compile(r"file:.*(?:/croot/|/conda-bld/|/feedstock_root/|_\d{13}/work)")
 # These projects keep a `.dev0` version on their main branch and never publish it.

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from orchestrator.envs.container.docker import containers
+from orchestrator.envs.container.scripts.start import library_path
 from orchestrator.model.errors import BadInput
 from orchestrator.model.machine import Gpu
 from orchestrator.spec.values import image_value
@@ -80,3 +81,22 @@ def test_a_containers_user_keeps_the_groups_that_own_the_gpus_files(tmp_path, mo
 def test_a_streamed_error_is_read_in_its_old_and_its_new_form():
     events = [{"error": "old"}, {"errorDetail": {"code": 1, "message": "new"}}, {"stream": "fine"}]
     assert list(map(error_in, events)) == ["old", "new", None]
+
+
+@pytest.mark.parametrize(
+    ("own", "status", "given", "found"),
+    [
+        ("/torch:{0}/lib.real", "CUDA Driver OK", "/case", "/case:{0}/lib.real"),
+        ("/torch:{0}/lib", "CUDA Driver OK", None, "/torch:{0}/lib.real"),
+        ("/torch:{0}/lib", "System has unsupported display driver", None, "/torch:{0}/lib"),
+        ("/torch:{0}/lib:/.singularity.d/libs", "", "/case", "/case:/.singularity.d/libs"),
+    ],
+)
+def test_an_images_newer_driver_outlasts_a_cases_path_and_a_read_only_image(
+    tmp_path, monkeypatch, own, status, given, found
+):
+    (tmp_path / "compat" / "lib.real").mkdir(parents=True)
+    (tmp_path / "compat" / "lib.real" / "libcuda.so.1").touch()
+    monkeypatch.setenv("LD_LIBRARY_PATH", own.format(tmp_path / "compat"))
+    monkeypatch.setenv("_CUDA_COMPAT_STATUS", status)
+    assert library_path(given) == found.format(tmp_path / "compat")

@@ -86,6 +86,21 @@ def search_path(given):
     return at("bin") + os.pathsep + path
 
 
+def library_path(given):
+    """Return LD_LIBRARY_PATH. A case's own replaces the image's, except for the folders with the GPU's driver."""
+    own = os.environ["LD_LIBRARY_PATH"].split(os.pathsep)
+    if os.environ.get("_CUDA_COMPAT_STATUS") == "CUDA Driver OK":
+        # An older NGC image switches its newer driver on with a link, which it cannot make if it is read-only.
+        own = [
+            folder + ".real" if folder.endswith("/compat/lib") and not os.path.exists(folder) else folder
+            for folder in own
+        ]
+    if given is None:
+        return os.pathsep.join(own)
+    drivers = [folder for folder in own if folder == DRIVER or os.path.exists(folder + "/libcuda.so.1")]
+    return os.pathsep.join(dict.fromkeys(filter(None, given.split(os.pathsep) + drivers)))
+
+
 def memory_kills():
     """Count the cgroup's out-of-memory kills. The engine can miss one just before the container ends."""
     for path in ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"):
@@ -115,9 +130,8 @@ def run(order):
     if "FIRSTBAD_AGENT" in variables:
         folders = filter(None, (variables["FIRSTBAD_AGENT"], variables.get("PYTHONPATH")))
         variables["PYTHONPATH"] = os.pathsep.join(folders)
-    libraries = variables.get("LD_LIBRARY_PATH", "").split(os.pathsep)
-    if DRIVER in os.environ.get("LD_LIBRARY_PATH", "") and DRIVER not in libraries:
-        variables["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, [*libraries, DRIVER]))
+    if "LD_LIBRARY_PATH" in os.environ:
+        variables["LD_LIBRARY_PATH"] = library_path(order["variables"].get("LD_LIBRARY_PATH"))
     program, *arguments = order["argv"]
     os.chdir(order["folder"])
     program = sys.executable if program == "python" else shutil.which(program, path=variables["PATH"])
