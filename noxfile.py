@@ -53,7 +53,7 @@ def real(session: nox.Session) -> None:
 
 @nox.session
 def heavy(session: nox.Session) -> None:
-    """The shipped cases that need several torch releases."""
+    """The shipped cases that need several torch releases, and training jobs under real launchers."""
     _pytest(session, "-m", "heavy", "-rs")
 
 

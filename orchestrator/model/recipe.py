@@ -1,5 +1,6 @@
 """A cell as plain data for a host, with the user's files replaced by snapshots."""
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -196,6 +197,18 @@ class Launch:
     def is_timed(self) -> bool:
         """Return whether it needs a host to itself, and an environment that has run it before."""
         return bool(self.measure and self.measure.batch)
+
+    def by_hand(self, *, on_gpus: bool) -> str:
+        """Return the command that a user would type to start it."""
+        starts = {
+            "python": ["python"],
+            "pytest": ["python", "-m", "pytest"],
+            "unittest": ["python", "-m", "unittest"],
+            "torchrun": ["torchrun", "--standalone", f"--nproc_per_node={self.nproc}"],
+            "deepspeed": ["deepspeed"] if on_gpus else ["deepspeed", f"--num_gpus={self.nproc}"],
+        }
+        start = [*starts[self.launcher], self.script] if self.script else []
+        return shlex.join([*start, *self.command]).replace("{port}", "29500")
 
     @property
     def digest(self) -> str:

@@ -45,6 +45,7 @@ from orchestrator.search.plan import Ask
 
 MOST_SEARCHES = 12
 MOST_SPOT_CHECKS = 16
+COMPILER = ("torch", "triton")
 QUICK = 60.0
 """Releases are spot-checked only if a run takes at most this many seconds."""
 
@@ -420,23 +421,25 @@ def _compared(comparer: Comparer) -> Compared:
 
 
 def _with_first_module(comparer: Comparer, found: Investigation) -> Planning[Investigation]:
-    """Run the main pair once more with each torch module's calls recorded, to see where the values first part."""
+    """Run the main pair twice more with each torch module's calls recorded, to see where the values first part."""
     context, found = comparer.context, replace(found, changes=())
     pair = next((pair for cause in found.causes for pair in cause.pairs), None)
-    # Where runs of one environment differ, so would two records, in any module that draws random numbers.
-    if (
-        not (pair and found.compared)
-        or comparer.noisy
-        or not all("torch" in run.lock.versions for run in pair)
-    ):
+    if not (pair and found.compared) or comparer.quantity.is_cost:
+        return found
+    if not all("torch" in run.lock.versions for run in pair):
         return found
     context.tell(Message.RECORDING_MODULES())
-    trials = [
-        Trial(replace(run.cell, case=replace(run.cell.case, compare=Quantity("modules")))) for run in pair
-    ]
-    results = yield from context.run(trials, Phase.MODULES)
+    cells = [replace(run.cell, case=replace(run.cell.case, compare=Quantity("modules"))) for run in pair]
+    results = yield from context.run(
+        [Trial(cell, repeat) for cell in cells for repeat in (0, 1)], Phase.MODULES
+    )
     records = [record.text for result in results for record in result.observation.measurements]
-    if len(records) < len(pair) or not (first := first_parting(*records)):
+    one_compiler = all(
+        pair[0].lock.versions.get(name) == pair[1].lock.versions.get(name) for name in COMPILER
+    )
+    if len(records) < len(results) or not (
+        first := first_parting(records[:2], records[2:], one_compiler=one_compiler)
+    ):
         return found
     # If a module's class was exchanged or has not changed, then whatever built or called it has.
     sources = first.sources[len(first.parting.classes) > 1 :] if first.parting.how == "output" else []

@@ -243,3 +243,17 @@ def test_cuda_libraries_on_a_machine_without_a_gpu_are_announced_with_the_flag_t
     index.add("torch", "2.0", requires=["nvidia-cublas-cu12"])
     progress = firstbad("bisect repro.py -p lib --good 1.4 --bad 1.5 --no-fix --with torch").err
     assert progress.count("--cuda cpu") == 1 and progress.index("--cuda cpu") < progress.index("downloading")
+
+
+@pytest.mark.slow
+def test_a_failure_in_torchs_compiler_comes_with_the_command_for_its_bisector(firstbad, index):
+    for version, body in {"2.0": "pass", "2.1": "raise KeyError('aten.mm')"}.items():
+        files = {
+            "torch/_inductor/lowering.py": f"def lower(): {body}",
+            "torch/_inductor/compiler_bisector.py": 'import sys\nassert sys.argv[1] == "run"\nprint(sys.argv[2:])',
+        }
+        index.add("torch", version, "from torch._inductor.lowering import lower", files=files)
+    firstbad.write("repro.py", "import torch\ntorch.lower()")
+    done = firstbad.json("bisect repro.py --package torch --good 2.0")
+    command = done.note("compiler_bisector").split("`")[1]
+    assert "['python', 'repro.py']" in firstbad(command.removeprefix("firstbad ")).out

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator.system.folders import shipped
-from tests.rigs.matrices import by_cell, run_scripts
+from tests.rigs.matrices import by_cell
 from tests.rigs.needs import need
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(3600)]
@@ -30,24 +30,6 @@ def test_vmap_mask_train_with_and_without_deepspeed(firstbad):
     new = firstbad.json("run", shipped("matrix") / "cpu.toml", options, "torch=2.16.0")
     assert [cell["outcome"] for cell in new["cells"]] == ["pass", "fail", "pass"]
     assert new["cells"][1]["signature"].startswith("AttributeError")
-
-
-def test_two_ranks_meet_under_each_launcher(firstbad):
-    script = """
-import torch, torch.distributed as dist
-dist.init_process_group("gloo")
-total = torch.ones(1)
-dist.all_reduce(total)
-if dist.get_rank() == 1:
-    raise ValueError(f"{total.item():.0f} ranks met")
-"""
-    cases = {
-        name: (f"launcher = '{name}'\nnproc = 2\ngpus = 0", script) for name in ("torchrun", "deepspeed")
-    }
-    cases = {f"under_{name}": case for name, case in cases.items()}
-    spec = "python = '3.11'\nwith = ['torch==2.9.0', 'deepspeed==0.18.2', 'setuptools']"
-    done = run_scripts(firstbad, cases, spec, "--jobs 2")
-    assert list(by_cell(done, "signature").values()) == ["ValueError: 2 ranks met"] * 2
 
 
 def test_gemmas_activation_is_the_first_module_that_parts(firstbad):

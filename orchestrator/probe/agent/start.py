@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 HOOKS = {"_pytest.config": "pytest_plugin", "unittest": "unittest_hook"}
 HOOKS["torch.distributed"] = HOOKS["torch.distributed.distributed_c10d"] = "processes"
 if os.environ.get("FIRSTBAD_MODULES"):
-    HOOKS["torch.nn.modules.module"] = "torch_modules"
+    HOOKS["torch"] = HOOKS["torch.nn.modules.module"] = "torch_modules"
 
 
 class ImportWatcher:

@@ -1,11 +1,12 @@
 """Each call of a torch module is recorded as a few numbers for its weights, its inputs and its outputs.
 
 `Module.__call__` is wrapped, because torch's own hooks do not see keyword arguments in older releases, and make
-some layers leave their fast path. `orchestrator/search/parting.py` reads the records.
+some layers leave their fast path. `orchestrator/search/compare/parting.py` reads the records.
 """
 
 from __future__ import annotations
 
+import functools
 import inspect
 import json
 import os
@@ -20,6 +21,7 @@ from . import journal
 
 VARIABLE = "FIRSTBAD_MODULES"
 """The variable that names the folder for the records. Without it, nothing is wrapped."""
+UNCOMPILED = "uncompiled"
 MOST_CALLS = 5000
 MOST_TENSORS = 8
 PARTS, SAMPLES = 8, 16
@@ -145,6 +147,22 @@ def wrap(base: Any, recorder: Recorder) -> None:
     base.__call__ = call
 
 
+def run_eagerly(torch: Any, write: Callable[[str], object]) -> None:
+    """Turn `torch.compile` off, as compiled code calls no modules. The record says if that made a difference."""
+    original = torch.compile
+
+    @functools.wraps(original)
+    def uncompiled(*arguments: Any, **options: Any) -> Any:
+        # Some of torch's own operators have to be traced, as flex attention does.
+        is_torchs = sys._getframe(1).f_globals.get("__name__", "").startswith("torch.")
+        if not (is_torchs and options.get("backend") == "eager"):
+            options["disable"] = True
+            write(UNCOMPILED + "\n")
+        return original(*arguments, **options)
+
+    torch.compile = uncompiled
+
+
 def attach(module: Any) -> None:
     folder = os.environ.get(VARIABLE)
 
@@ -153,4 +171,7 @@ def attach(module: Any) -> None:
             file.write(line)
 
     if folder and os.environ.get("RANK", "0") == "0":
-        wrap(module.Module, Recorder(write))
+        if module.__name__ != "torch":
+            wrap(module.Module, Recorder(write))
+        elif hasattr(module, "compile"):
+            run_eagerly(module, write)

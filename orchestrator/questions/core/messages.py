@@ -83,6 +83,15 @@ class Message(Enum):
         "What had passed did not in the last {count} runs: {seen:aside}. "
         "Look at the data, the host or a service, and run this again."
     )
+    COMPILER_BISECTOR = (
+        "The failure is in torch's compiler. PyTorch's own bisector finds the backend and the pass: "
+        "`firstbad shell {probe} -- python -m torch._inductor.compiler_bisector run {command}`"
+    )
+    COMPILER_BISECTOR_BY_HAND = (
+        "The failure is in torch's compiler. PyTorch's own bisector finds the backend and the pass. "
+        "In `firstbad shell {probe}`, run `python -m torch._inductor.compiler_bisector start`. "
+        "After each run of `{command}`, tell it `good` or `bad` in place of `start`."
+    )
     TEST_LEFT_OUT = "{check} was left out, and may be a regression too. {why}"
     UNDATED = (
         "The index gives no upload times for {names}, so the date could not be applied there, "
@@ -141,7 +150,7 @@ class Message(Enum):
     TRYING_OLDER_PYTHONS = "No version passes on this Python. Trying older ones."
     EXPLAINING_BUILD = "Looking for what broke the build of {name}."
     # Comparing a quantity
-    RECORDING_MODULES = "Running the pair once more, to see in which torch module the values part."
+    RECORDING_MODULES = "Running the pair again, to see in which torch module the values part."
     SHIFT_NOT_PLACED = (
         "{name} {ends:and} differ, but no one step between them was shown to. "
         "The change may be gradual, or the host too busy."

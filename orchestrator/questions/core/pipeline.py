@@ -21,7 +21,7 @@ from orchestrator.questions.core.context import Context, Inquiry, Mode, StartAga
 from orchestrator.questions.core.investigation import Cause, Ends, Investigation, Workaround
 from orchestrator.questions.core.messages import Message
 from orchestrator.questions.core.mixes import Mixes
-from orchestrator.questions.core.source import calls_only, changes, compare_errors, names_in
+from orchestrator.questions.core.source import calls_only, changes, compare_errors, compiler_advice, names_in
 from orchestrator.questions.core.workaround import is_flaky, is_mended, left_over
 from orchestrator.search.repeats import AGREEING_RUNS
 
@@ -104,7 +104,14 @@ def with_workaround(context: Context, found: Investigation, locator: Locator) ->
             context, cause.search.conclusion.symptom if cause.search else cause.symptoms[0], pair
         )
     }
-    return replace(found, workaround=workaround, changes=tuple(changed.values()))
+    advice = [
+        note
+        for cause in found.causes
+        for traced in cause.culprits
+        if traced.culprit.name == "torch"
+        for note in compiler_advice(context, cause.symptoms[0], traced.pair[1])
+    ]
+    return replace(found, workaround=workaround, changes=tuple(changed.values())).noted(*advice[:1])
 
 
 def behave_alike(

@@ -11,6 +11,7 @@ from itertools import combinations
 
 from packaging.utils import canonicalize_name
 
+from orchestrator.model.events import Note
 from orchestrator.model.failure_identity import (
     Likeness,
     identity,
@@ -27,12 +28,33 @@ from orchestrator.model.probe import Probe
 from orchestrator.model.signature import Frame, Signature
 from orchestrator.model.trial import TrialResult
 from orchestrator.questions.core.context import Context
+from orchestrator.questions.core.messages import Message
 from orchestrator.system.syntax import syntax_tree
 
 MOST_LINES = 400
 EVERYWHERE = "*.dist-info/WHEEL"
 """A file that every environment has. It tells a file that is absent from one that could not be read."""
+_BISECTOR = "torch/_inductor/compiler_bisector.py"
+# Code that was never compiled runs through these two wrappers as well.
+_IN_COMPILER = re.compile(r"torch/_(?:inductor/|functorch/_?aot_|dynamo/(?!eval_frame|external_utils))")
+_OF_COMPILER = re.compile(r"^torch\._(?:dynamo|inductor)\.", re.MULTILINE)
 Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+def compiler_advice(context: Context, symptom: Symptom, bad: TrialResult) -> list[Note]:
+    """Return how to go on with PyTorch's own bisector, if the failure is in the compiler of a torch that has it."""
+    error, probe = judge(symptom, bad.observation).error, bad.probe
+    if not (error and probe.launch):
+        return []
+    if not (
+        any(_IN_COMPILER.match(frame.path) for frame in error.frames) or _OF_COMPILER.search(error.printed)
+    ):
+        return []
+    source = context.read(probe, [_BISECTOR]).get(_BISECTOR)
+    if source is None:
+        return []
+    message = Message.COMPILER_BISECTOR if '"run"' in source else Message.COMPILER_BISECTOR_BY_HAND
+    return [message(probe=probe.id[:8], command=probe.launch.by_hand(on_gpus=True))]
 
 
 def changes(context: Context, symptom: Symptom, pair: tuple[TrialResult, TrialResult]) -> tuple[Change, ...]:

@@ -13,8 +13,6 @@ from orchestrator.model.requirement import SNAPSHOT
 from orchestrator.model.secrets import SET_ASIDE
 from orchestrator.model.versions import minor_of
 
-PORT = "29500"
-
 
 def plain_command(
     lock: Lock,
@@ -35,9 +33,7 @@ def plain_command(
         # deepspeed starts a process for each. With --num_gpus it would ignore the GPUs that the reader was given.
         first = ",".join(map(str, range(launch.nproc)))
         variables.insert(0, f"CUDA_VISIBLE_DEVICES=${{CUDA_VISIBLE_DEVICES:-{first}}}")
-    run = " ".join(
-        [*variables, shlex.join([*_start(launch, on_gpus), *launch.command]).replace("{port}", PORT)]
-    )
+    run = " ".join([*variables, launch.by_hand(on_gpus=on_gpus)])
     # The store has no secret, so the reader's shell puts it in. Each stand-in is inside single quotes.
     run = SET_ASIDE.sub(r"""'"$\1"'""", run)
     remarks = [
@@ -66,17 +62,6 @@ def plain_command(
     return "\n".join(
         [*remarks, *venv, *install_commands(lock, ["uv", "pip", "install"], repository, shown=shown), run]
     )
-
-
-def _start(launch: Launch, on_gpus: bool) -> list[str]:
-    starts = {
-        "python": ["python"],
-        "pytest": ["python", "-m", "pytest"],
-        "unittest": ["python", "-m", "unittest"],
-        "torchrun": ["torchrun", "--standalone", f"--nproc_per_node={launch.nproc}"],
-        "deepspeed": ["deepspeed"] if on_gpus else ["deepspeed", f"--num_gpus={launch.nproc}"],
-    }
-    return [*starts[launch.launcher], launch.script] if launch.script else []
 
 
 def install_commands(

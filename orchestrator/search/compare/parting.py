@@ -2,8 +2,9 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from math import inf, isfinite, isnan, sqrt
 from typing import Any, NamedTuple
 
@@ -13,6 +14,10 @@ FAR_LESS = 100
 """A distance is rounding if it is small for its dtype, and the largest in the model is this many times more."""
 GROWTH = 30
 """A module's inputs agree if its outputs are this many times further apart."""
+MARGIN = 5
+"""Two sides differ only if they are this many times further apart than two runs of one side."""
+_UNCOMPILED = "uncompiled"
+"""The agent writes this line when it turns `torch.compile` off."""
 _ROUNDING = {"torch.float64": 1e-12, "torch.float16": 2e-2, "torch.bfloat16": 1e-1}
 _ROUNDING_OF_FLOAT32 = 1e-5
 
@@ -27,31 +32,43 @@ class Found(NamedTuple):
     """The module's old and new class, and then those of its caller."""
 
 
-def first_parting(before: str, after: str) -> Found | None:
+def first_parting(before: Sequence[str], after: Sequence[str], *, one_compiler: bool = True) -> Found | None:
     """Return the first call to end whose inputs agree and whose outputs do not.
 
-    Calls are matched by their module's name and their turn, and tensors by their name. Whatever only one side
-    has is passed over.
+    Each side has the records of a few runs, which show how much each tensor wobbles. Calls are matched by their
+    module's name and their turn, and tensors by their name. Whatever only some runs have is passed over.
     """
-    old = dict(_calls(before))
-    pairs = [(old[key], call) for key, call in _calls(after) if key in old]
-    distances = [_distance(a["outputs"], b["outputs"], of_outputs=True) for a, b in pairs]
-    largest = max(distances, default=0.0)
+    old, new = ([dict(_calls(text)) for text in side] for side in (before, after))
+    keys = [key for key in new[0] if all(key in run for run in (*old, *new))]
+
+    def wobble(key: tuple[str, int], part: str) -> float:
+        repeats = (pair for side in (old, new) for pair in pairwise(side))
+        return MARGIN * max((_distance(a[key][part], b[key][part]) for a, b in repeats), default=0.0)
+
+    distances = {
+        key: _distance(old[0][key]["outputs"], new[0][key]["outputs"], of_outputs=True) for key in keys
+    }
+    distances = {key: distance for key, distance in distances.items() if distance > wobble(key, "outputs")}
+    largest = max(distances.values(), default=0.0)
+    if not one_compiler and any(_UNCOMPILED in text.splitlines() for text in after):
+        largest = inf  # The change may be the compiler's, and what is left without it only rounding.
     given_other_inputs = None
-    for (a, b), distance in zip(pairs, distances, strict=True):
+    for key, distance in distances.items():
+        a, b = old[0][key], new[0][key]
         dtype = next((output["dtype"] for output in b["outputs"].values()), "")
         rounding = min(largest / FAR_LESS, _ROUNDING.get(dtype, _ROUNDING_OF_FLOAT32))
         if distance <= rounding:
             continue
-        inputs = _distance(a["inputs"], b["inputs"])
-        if inputs > min(rounding, distance / GROWTH):
-            if inputs > rounding and len(b["classes"]) == 1:
-                return _found("inputs", a, b)
-            given_other_inputs = given_other_inputs or _found("inputs", a, b)
-        else:
+        inputs, noise = _distance(a["inputs"], b["inputs"]), wobble(key, "inputs")
+        if inputs <= min(max(rounding, noise), distance / GROWTH):
             return _found(
                 "weights" if _distance(a["weights"], b["weights"]) > distance / GROWTH else "output", a, b
             )
+        if inputs <= noise:
+            return None  # The change may have been made here, or have come in under the noise.
+        if inputs > rounding and len(b["classes"]) == 1:
+            return _found("inputs", a, b)
+        given_other_inputs = given_other_inputs or _found("inputs", a, b)
     return given_other_inputs
 
 
