@@ -186,7 +186,7 @@ def _is_true(planted: Planted, cause: Cause, culprit: Culprit, test: str) -> boo
     """Return whether the bad end has a bug in this check that the culprit brings, where the finding says."""
     end, bugs = (
         planted.releases(),
-        [bug for bug in planted.world.bugs if bug.check == test and bug.package and not bug.skips],
+        [bug for bug in planted.world.bugs if bug.check == test and bug.package],
     )
     hidden = any(
         bug.check == test.partition("::")[0] != test and bug.is_in(end) for bug in planted.world.bugs

@@ -121,10 +121,11 @@ def _is_inline(frame: Frame) -> bool:
 
 def _has_other_caller(a: Signature, b: Signature, edited: bool) -> bool:
     def is_shared(frame: Frame, other: Frame) -> bool:
-        if not edited:
-            return (frame.path, frame.line) == (other.path, other.line)
-        is_renamed = frame.statement is not None and frame.statement == other.statement
-        return is_renamed or _function(frame) == _function(other)
+        is_one_statement = frame.statement is not None and frame.statement == other.statement
+        if edited:
+            return is_one_statement or _function(frame) == _function(other)
+        is_one_place = is_one_statement and frame.function == other.function
+        return frame.path == other.path and (frame.line == other.line or is_one_place)
 
     ours, theirs = _own_frames(a), _own_frames(b)
     return all(

@@ -94,7 +94,9 @@ class _Finder:
             node = loops[0] if loops else node
             marks = " ".join(map(self._mark, outline))
             lines = (node.end_lineno or 0) - node.lineno + 1
-            row = 0 if whole_loops or hasattr(node, "body") else frame.line - node.lineno
+            # Which line of an assert is reported depends on the release of pytest that has rewritten it.
+            is_whole = whole_loops or hasattr(node, "body") or isinstance(node, ast.Assert)
+            row = 0 if is_whole else frame.line - node.lineno
             return Statement(marks, outline.index(node), row, lines), bool(loops)
         return None, False
 

@@ -277,3 +277,17 @@ def test_a_notebook_is_blamed_from_typed_pins_whose_packages_today_gets_too(firs
 def test_bad_input_is_refused_before_anything_is_downloaded(firstbad, pair, index, options, message):
     assert message in words(firstbad("blame repro.py", options, code=2).err)
     assert index.downloads == []
+
+
+@pytest.mark.slow
+def test_a_culprit_is_tried_without_its_new_dependencies_only_once(firstbad, index):
+    helpers = ["one", "two", "three", "four"]
+    index.add("lib", "1.0", "def work(): pass", uploaded="2020-01-01")
+    code = f"import {', '.join(helpers)}\ndef work(): raise ValueError('the bug')"
+    index.add("lib", "2.0", code, requires=helpers, uploaded="2021-01-01")
+    for name in helpers:
+        index.add(name, "1.0", uploaded="2020-12-01")
+    firstbad.write("repro.py", "import lib\nlib.work()")
+    done = firstbad.json("blame repro.py --with lib --good 2020-06-01")
+    starved = [probe for probe in done["probes"] if "No module named" in (probe["signature"] or "")]
+    assert (done["culprit"], done["first_bad"], len(starved)) == ("lib", "2.0", 1)

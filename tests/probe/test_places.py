@@ -72,3 +72,9 @@ def test_an_exit_within_a_test_has_the_words_that_it_has_without_the_agent(tmp_p
     source = "import sys, unittest\nclass T(unittest.TestCase):\n    def test_a(self):\n        sys.exit()\n"
     result = probe(tmp_path, "python -m unittest", {"test_a.py": source})
     assert result.signature.text == "test_a.T.test_a: SystemExit: sys.exit()"
+
+
+def test_the_lines_of_one_assert_are_one_place_as_pytests_releases_report_different_ones(tmp_path):
+    source = "def f():\n    assert (\n        (A and {}['key'])\n        or {}['key']\n    )\nf()\n"
+    first, second = (failure(tmp_path, source, which) for which in "AB")
+    assert first.frames != second.frames and likeness(first, second) is Likeness.SAME

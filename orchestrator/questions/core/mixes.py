@@ -165,6 +165,28 @@ class Mixes:
                 if other not in chosen or (wrong and (strict or is_exact(need))):
                     yield from torn(name, other)
 
+    def is_starved(self, mix: Set[str]) -> bool:
+        """Return whether a package lacks a dependency here, and has already failed to import without one."""
+        broken = (
+            tried
+            for tried, run in self.results.items()
+            if any(
+                error.text.startswith("ModuleNotFoundError") for error in run.observation.failures.values()
+            )
+        )
+        lacking = self._lacking(mix)
+        return bool(lacking) and any(set() < self._lacking(tried) <= lacking for tried in broken)
+
+    def _lacking(self, mix: Set[str]) -> set[str]:
+        """Return the packages from the bad side whose new dependencies this mix leaves out."""
+        left_out = {name for name, change in self.differences.items() if not (change.good or name in mix)}
+        required = self._needs[1].required if left_out else {}
+        return {
+            name
+            for name in mix
+            if any(canonicalize_name(need.name) in left_out for need in required.get(name, ()))
+        }
+
     def needs_a_build(self, mix: Set[str]) -> bool:
         """Return whether a wheel would have to be built for another Python, which is a difference of its own."""
         python = "python" in mix

@@ -63,7 +63,9 @@ class MixSearch:
 
     def test(self, batch: Sequence[Set[str]]) -> Planning[list[Mark]]:
         mixes, inquiry = self.mixes, self.inquiry
-        possible = [frozenset(mix) for mix in batch if not mixes.needs_a_build(mix)]
+        possible = [
+            frozenset(mix) for mix in batch if not (mixes.needs_a_build(mix) or mixes.is_starved(mix))
+        ]
         results = yield from inquiry.run_all(
             [(_label(mix), inquiry.trial(mixes.cell(mix))) for mix in possible], Phase.CROSS
         )

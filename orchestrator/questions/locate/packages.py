@@ -242,8 +242,11 @@ def _bisect(
     slots = search.slots
     if slots > 1 and Costs(inquiry, attempts[0][0]).is_heavy((good + bad) // 2):
         slots = 1
-    found = []
-    for bisection, options in reversed(attempts) if tied or mixes.is_pinned(name) else attempts:
+    found: list[Cause] = []
+    for whole, options in reversed(attempts) if tied or mixes.is_pinned(name) else attempts:
+        # Only the gap that the first attempt has left is still in question.
+        left = found[0].search.conclusion.pair if found and found[0].search and found[0].untested else None
+        bisection = replace(whole, good=left[0], bad=left[1]) if left else whole
         found.append((yield from first_bad_value(inquiry, bisection, options, slots=slots)))
         if found[-1].result is Verdict.FOUND and found[-1].culprits:
             return found[-1]
