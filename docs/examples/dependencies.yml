@@ -13,6 +13,9 @@ jobs:
   test:
     if: github.event_name == 'pull_request'
     runs-on: ubuntu-latest
+    permissions:
+      contents: read
+      pull-requests: write
     steps:
       - uses: actions/checkout@v5
         with:
@@ -20,12 +23,14 @@ jobs:
           fetch-depth: 0
           persist-credentials: false
       - uses: astral-sh/setup-uv@v7
-      - run: uv run --locked pytest
+      - id: tests
+        run: uv run --locked pytest
       - name: Say which update broke it
-        if: failure() && github.event.pull_request.user.login == 'dependabot[bot]'
+        if: ${{ !cancelled() && github.event.pull_request.user.login == 'dependabot[bot]' }}
         uses: OWNER/firstbad@main
         with:
           mode: blame
+          outcome: ${{ steps.tests.outcome }}
 
   upgrade:
     if: github.event_name == 'schedule'
@@ -42,6 +47,7 @@ jobs:
         uses: OWNER/firstbad@main
         with:
           mode: upgrade
+      # Turn on "Allow GitHub Actions to create and approve pull requests", under Settings, Actions, General.
       - uses: peter-evans/create-pull-request@v7
         with:
           branch: upgrade-dependencies

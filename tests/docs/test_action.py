@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.rigs.github import GitHub
 from tests.rigs.manual import DOCS
+from tests.rigs.nights import matrix
 from tests.rigs.projects import FINE, broken, locked_versions, publish, pyproject, suite_of, uv_in
 from tests.rigs.repositories import Repository
 
@@ -18,34 +20,131 @@ ACTION = yaml.safe_load(FILE.read_text())
 STEPS = ACTION["runs"]["steps"]
 
 
+def play(step, contexts, temporary, folder=None):
+    """Run a step's script. `contexts` has the value of each expression in its `env`."""
+    step = next(one for one in STEPS if one.get("id") == step)
+    given = {name: contexts[text.strip("${} ")] for name, text in step["env"].items()}
+    return subprocess.run(
+        ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", step["run"]],
+        env=os.environ | given | {"RUNNER_TEMP": temporary},
+        cwd=folder,
+        capture_output=True,
+        text=True,
+    )
+
+
 @pytest.fixture
-def action(firstbad, tmp_path):
-    """Return a function that runs the action's last step, and returns its exit code and the step summary."""
+def action(firstbad, tmp_path, monkeypatch):
+    """Return a function that runs the action's search, and returns its exit code and the step summary."""
     (temporary := tmp_path / "runner").mkdir()
     (temporary / "firstbad").symlink_to(Path(sys.executable).parent.parent)
+    for name in ("VIRTUAL_ENV", "UV_PYTHON", "pythonLocation", "CONDA_PREFIX", "PYTHON_VERSION"):
+        monkeypatch.delenv(name, raising=False)
 
     def run(folder=firstbad.folder, **inputs):
-        values = {"command": "python -m unittest", "good": "", "options": "", **inputs}
-        given = {
-            name: values[text.strip("${} ").removeprefix("inputs.")]
-            for name, text in STEPS[-1]["env"].items()
-        }
-        files = {"GITHUB_STEP_SUMMARY": temporary / "summary", "GITHUB_OUTPUT": temporary / "output"}
-        files["GITHUB_STEP_SUMMARY"].write_text("")
-        done = subprocess.run(
-            ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", STEPS[-1]["run"]],
-            env=os.environ | given | files | {"RUNNER_TEMP": temporary},
-            cwd=folder,
-            capture_output=True,
+        values = {name: given.get("default") for name, given in ACTION["inputs"].items()}
+        values |= {"command": "python -m unittest", "good": "", **inputs}
+        contexts = {f"inputs.{name}": value for name, value in values.items()}
+        for name in ("GITHUB_STEP_SUMMARY", "GITHUB_OUTPUT"):
+            (temporary / name).write_text("")
+            monkeypatch.setenv(name, str(temporary / name))
+        done = play(
+            "firstbad", contexts | {"steps.python.outputs.python-path": sys.executable}, temporary, folder
         )
-        summary = files["GITHUB_STEP_SUMMARY"].read_text()
-        assert (
-            Path(files["GITHUB_OUTPUT"].read_text().splitlines()[-1].removeprefix("report=")).read_text()
-            == summary
+        run.outputs = dict(
+            line.split("=", 1) for line in (temporary / "GITHUB_OUTPUT").read_text().splitlines()
         )
+        summary = (temporary / "GITHUB_STEP_SUMMARY").read_text()
+        assert Path(run.outputs["report"]).read_text() == summary
         return done.returncode, summary
 
     return run
+
+
+@pytest.fixture
+def github(tmp_path, monkeypatch):
+    """Return a stand-in for GitHub, whose `post` runs the action's last step with the real gh."""
+    if not shutil.which("gh"):
+        pytest.skip("needs gh")
+    with GitHub() as server:
+        variables = {"GITHUB_API_URL": server.url, "GITHUB_SERVER_URL": server.url, "GH_CONFIG_DIR": tmp_path}
+        variables |= {"GITHUB_REPOSITORY": "o/r", "GITHUB_RUN_ID": 1, "GITHUB_WORKFLOW": "Night"}
+        variables |= {"GH_NO_UPDATE_NOTIFIER": 1, "GH_TELEMETRY": 0, "NO_PROXY": "127.0.0.1"}
+        for name, value in variables.items():
+            monkeypatch.setenv(name, str(value))
+
+        def post(report, *, green=False, pull_request="", name="job"):
+            (tmp_path / "report").write_text(report)
+            contexts = {
+                "inputs.token": "token",
+                "inputs.name": name,
+                "github.event.pull_request.number": pull_request,
+                "steps.firstbad.outputs.report": tmp_path / "report",
+                "steps.firstbad.outputs.green": "true" if green else "",
+            }
+            done = play("post", contexts, tmp_path)
+            assert done.returncode == 0, done.stderr
+            return done.stdout + done.stderr
+
+        server.post = post
+        yield server
+
+
+def test_a_pull_request_has_one_comment_which_ends_by_saying_that_all_is_green(github):
+    github.post("fine", green=True, pull_request="7")
+    assert github.comments == []
+    github.post("first $(false)", pull_request="7")
+    copied = github.comments[0]["body"]
+    github.comments.insert(0, {"id": 99, "body": copied, "user": {"login": "stranger", "type": "User"}})
+    github.post("é\n" * 50_000, pull_request="7")
+    github.post("fine", green=True, pull_request="7")
+    theirs, ours = (comment["body"] for comment in github.comments)
+    assert theirs == copied and "first $(false)" in copied and "All is green" in ours
+
+    github.read_only = True
+    assert "::warning::" in github.post("second", pull_request="7")
+
+
+def test_a_night_has_one_issue_which_is_closed_when_green_and_reopened(github):
+    states = []
+    for green in (True, False, False, True, True, False):
+        assert github.post(f"night {len(states)}", green=green) == ""
+        states.append([(issue["state"], issue["body"].split()[-1]) for issue in github.issues])
+    assert states == [
+        [],
+        *([state] for state in zip(["open", "open", "closed", "closed", "open"], "12335", strict=True)),
+    ]
+    github.post("another matrix", name="other")
+    assert len(github.issues) == 2
+
+
+@pytest.mark.soak
+def test_a_night_is_green_only_once_nothing_fails(firstbad, lib, action):
+    matrix(firstbad, 'lib = ["1.5"]', name="m.toml")
+    for _ in range(2):
+        code, summary = action(mode="nightly", matrix="m.toml", options="--fail-on=new")
+        assert code == 1 and "ValueError: the bug" in summary and "green" not in action.outputs
+    firstbad.write("repro.py", "import lib")
+    assert action(mode="nightly", matrix="m.toml")[0] == 0 and "green" in action.outputs
+
+
+def test_the_search_gets_the_python_of_the_job_and_firstbad_finds_its_own_library(
+    action, tmp_path, monkeypatch
+):
+    (tmp_path / "runner/firstbad").unlink()
+    (program := tmp_path / "runner/firstbad/bin/firstbad").parent.mkdir(parents=True)
+    program.write_text('#!/bin/sh\necho "$LD_LIBRARY_PATH $*"')
+    program.chmod(0o755)
+    assert "--python" not in action(mode="upgrade")[1]
+    monkeypatch.setenv("pythonLocation", sys.prefix)
+    assert action(mode="upgrade")[1].startswith(f"{sys.prefix}/lib ")
+    assert f"--python=3.{sys.version_info.minor} " in action(mode="upgrade")[1]
+    monkeypatch.setenv("UV_PYTHON", "3.8")
+    assert "--python=3.8 " in action(mode="blame", good="main")[1] and "green" not in action.outputs
+    assert "3.8" not in action(mode="upgrade", options="--image=24.01")[1]
+    assert (
+        action(mode="blame", outcome="success") == (0, "## The tests pass.\n") and "green" in action.outputs
+    )
 
 
 @pytest.mark.slow
@@ -78,7 +177,7 @@ def test_inputs_are_data_and_an_error_reaches_the_summary(firstbad, index, actio
     code, summary = action(mode="blame", good=text, command="true", options="--expect=$(touch ran)")
     assert code == 2 and "    error: There is no file or folder called " + text in summary
     code, summary = action(mode=text)
-    assert code == 2 and "Set mode to blame or upgrade" in summary
+    assert code == 2 and "Set mode to blame, nightly or upgrade" in summary
     assert not (firstbad.folder / "ran").exists()
 
 
