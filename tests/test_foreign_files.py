@@ -30,6 +30,7 @@ COMMANDS = {
     "diff": [""],
     "show": ["{probe}"],
     "shell": ["{probe} -- true"],
+    "verify": ["{finding}"],
     "merge": ["../shard"],
     "report": ["--out ../site --with-logs", "--out ../site", "--format badge", "--update README.md"],
     "cache": [""],
@@ -91,6 +92,8 @@ def test_foreign_files_in_every_given_folder_survive_every_command(firstbad, ind
                 if snapshot.is_dir() and not snapshot.is_symlink():
                     os.utime(snapshot, (LONG_AGO, LONG_AGO))
         for words in variants:
+            if "{finding}" in words:
+                words = words.format(finding=firstbad.json("bisect", COMMANDS["bisect"][0])["id"])
             done = firstbad(name, words.format(probe=probe), code=None)
             assert done.code in (0, 1), f"{name} {words}\n{done.err}\n{done.out}"
             assert foreign.changed() == [], f"{name} {words}"

@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 from orchestrator.api.needs import Needs, described
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import Cancelled, Trouble
-from orchestrator.model.finding import Finding, Verdict
+from orchestrator.model.finding import Finding, Verdict, Workplace
 from orchestrator.model.machine import Machine
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe
@@ -90,7 +90,8 @@ class Job:
     scratch: Path
     id: str
     """That of its finding, from the first culprit on."""
-    sides: tuple[str, ...]
+    asker: Mapping[str, Any]
+    """What the finding records of the request."""
 
     def drive(self, planning: Planning[T]) -> T:
         return drive(self.runner, planning)
@@ -106,7 +107,7 @@ class Job:
             and self._ends_print_differently()
         ):
             found = found.noted(Message.TRY_COMPARE())
-        finding = finding_of(found, self.context.steps, self.id, sides=self.sides)
+        finding = finding_of(found, self.context.steps, self.id, **self.asker)
         self.runner.store.add_finding(finding)
         return Answer(finding, self.runner.probes, self.runner.set_aside)
 
@@ -229,9 +230,10 @@ def _new_job(request: Request[Any], lab: HostLab, settings: Settings) -> Iterato
     """Yield a job with a context whose answers so far are stored."""
     runner, identifier = lab.runner, new_id()
     context = Context(lab, runner.tell, flaky=request.flaky)
-    context = publishing(context, runner.settle, identifier, sides=request.sides)
+    asker = {"sides": request.sides, "workplace": Workplace.of(request.base.case, Path.cwd())}
+    context = publishing(context, runner.settle, identifier, **asker)
     with folders.scratch() as scratch:
-        yield Job(runner, lab.machine, context, settings, scratch, identifier, request.sides)
+        yield Job(runner, lab.machine, context, settings, scratch, identifier, asker)
 
 
 def in_project(request: Request[T], *, always: bool) -> Request[T]:

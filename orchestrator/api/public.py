@@ -9,6 +9,7 @@ from orchestrator.api.blame import blame, blame_revisions
 from orchestrator.api.bounds import bounds
 from orchestrator.api.run import Ran, preview_run, run
 from orchestrator.api.upgrade import upgrade
+from orchestrator.api.verify import Verified, verify
 from orchestrator.matrix.compare import Comparison
 from orchestrator.matrix.nox_cells import NoxCell, nox_cells, nox_parametrize
 from orchestrator.matrix.selection import Selection
@@ -62,6 +63,7 @@ __all__ = [
     "Trouble",
     "Upgrade",
     "Verdict",
+    "Verified",
     "bisect",
     "bisect_pairs",
     "blame",
@@ -78,6 +80,7 @@ __all__ = [
     "results",
     "run",
     "upgrade",
+    "verify",
 ]
 
 

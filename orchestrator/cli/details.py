@@ -1,15 +1,22 @@
 """Print all that is stored about one probe or one finding."""
 
+import re
 import shlex
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from orchestrator.cli.answers import say_finding
 from orchestrator.cli.terminal import outcome_text, plain, say, say_facts, say_json, say_table
 from orchestrator.model.cell import describe
-from orchestrator.model.finding import Finding
+from orchestrator.model.finding import Finding, Removal
+from orchestrator.model.outcome import Outcome
 from orchestrator.model.phrases import abbreviated
 from orchestrator.model.probe import Probe
 from orchestrator.report.formats.json_objects import finding_json, probe_json
 from orchestrator.store.store import Store
+
+if TYPE_CHECKING:
+    from orchestrator.api.verify import Verified
 
 LOG_LINES = 30
 
@@ -84,13 +91,65 @@ def say_evidence(store: Store, finding: Finding) -> None:
         say_table([(str(move),) for move in finding.moved])
     for change in finding.changes:
         say(f"\n{change.function} in {change.path}", "bold")
-        for line in change.diff.splitlines():
-            say(line, {"+": "green", "-": "red", "@": "cyan"}.get(line[:1], ""))
+        _say_diff(change.diff)
+    for removal in _with_advice(store, finding).removals:
+        say(f"\n{removal.name} was removed from {removal.path}", "bold")
+        _say_diff(removal.diff)
+        if removal.advice:
+            say(f"{removal.release} warns: {removal.advice}", "bold")
+
+
+def _with_advice(store: Store, finding: Finding) -> Finding:
+    """Return a finding with each deprecation as the last good release printed it, where it did so."""
+
+    def advised(removal: Removal) -> Removal:
+        name = removal.name.rpartition(".")[2]
+        warning = rf"\w*(?:Deprecat|Future|Remove)\w*Warning: (.*\b{name}\b.*)"
+        printed = re.search(warning, store.log(removal.probe))
+        return replace(removal, advice=printed[1].strip()) if printed else removal
+
+    return replace(finding, removals=tuple(map(advised, finding.removals)))
+
+
+def _say_diff(diff: str) -> None:
+    for line in diff.splitlines():
+        say(line, {"+": "green", "-": "red", "@": "cyan"}.get(line[:1], ""))
+
+
+def say_verified(verified: "Verified", *, as_json: bool) -> None:
+    finding, sides = verified.finding, {"good": verified.good, "bad": verified.bad}
+    if as_json:
+        outcomes = {
+            side: {"outcome": probe.outcome.value, "probe": probe.id, "detail": probe.summary or None}
+            for side, probe in sides.items()
+        }
+        notes = {
+            "notes": list(map(str, verified.notes)),
+            "note_codes": [note.code for note in verified.notes],
+        }
+        fields = {"finding": finding.id, "passed": verified.passed, **outcomes, **notes, "unfinished": False}
+        say_json(fields, sides.values())
+        return
+    failing = [side for side, probe in sides.items() if probe.outcome is not Outcome.PASS]
+    headlines = "Your code passes on both sides.", f"Your code does not pass on the {''.join(failing)} side."
+    say((*headlines, "Your code passes on neither side.")[len(failing)], "bold")
+    names = [culprit.name for culprit in finding.culprits] or [finding.axis or ""]
+    rows = []
+    for side, probe in sides.items():
+        versions = (probe.lock.versions if probe.lock else {}) | probe.cell
+        label = describe({name: versions[name] for name in names if name in versions})
+        rows.append((plain(side, "dim"), label, outcome_text(probe.outcome), probe.summary))
+    say_table(rows)
+    logs = "    ".join(f"firstbad show {sides[side].id[:8]}" for side in failing)
+    say_facts([*(("note", note.text) for note in verified.notes), *([("look closer", logs)] if logs else [])])
 
 
 def say_as_json(store: Store, finding: Finding | None, probe: Probe | None) -> None:
     if finding:
-        say_json(finding_json(finding), map(store.probe, dict.fromkeys(step.probe for step in finding.steps)))
+        say_json(
+            finding_json(_with_advice(store, finding)),
+            map(store.probe, dict.fromkeys(step.probe for step in finding.steps)),
+        )
     elif probe:
         files = [
             {"name": dist.name, "version": dist.version, "file": dist.filename, "hash": dist.hash}

@@ -43,7 +43,7 @@ COMMAND_SECTIONS = {
     "Find what broke": "bisect blame triage",
     "Keep a project up to date": "upgrade bounds",
     "Test a matrix of versions": "run report diff merge fetch",
-    "Look closer at a result": "show shell",
+    "From a result to the fix": "show shell verify",
     "Set up": "new cases doctor cache schema",
 }
 

@@ -25,6 +25,7 @@ from orchestrator.cli.commands import (
     show,
     triage,
     upgrade,
+    verify,
 )
 from orchestrator.cli.exits import Exit, interrupted, say_error
 from orchestrator.cli.options import Group
@@ -57,6 +58,7 @@ for _module in (
     diff,
     show,
     shell,
+    verify,
     cases,
     new,
     doctor,

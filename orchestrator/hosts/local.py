@@ -3,8 +3,8 @@
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from orchestrator.envs import venv
 from orchestrator.envs.cache import Cache
 from orchestrator.envs.container import limits
 from orchestrator.envs.container.environments import Containers
-from orchestrator.envs.environment import Environment
+from orchestrator.envs.environment import Environment, Invocation
 from orchestrator.envs.pool import Pool
 from orchestrator.envs.prefix import Existing
 from orchestrator.hosts import sharing
@@ -141,16 +141,23 @@ class LocalHost:
 
         return watch.wait_for(lambda: {name: stamp(name) for name in inputs})
 
-    def enter(self, order: Order, argv: Sequence[str], variables: dict[str, str], watch: Watch) -> int:
-        """Run a command on the user's terminal, set up just as the probe was."""
+    def enter(
+        self,
+        order: Order,
+        argv: Sequence[str],
+        variables: dict[str, str],
+        watch: Watch,
+        place: Callable[[Invocation, Environment], AbstractContextManager[Invocation]],
+    ) -> int:
+        """Run a command on the user's terminal, set up just as the probe was. `place` says in which files."""
         share = self._claim(order).share(self.machine.gpus[: gpus_wanted(order.launch, self.machine)])
         with self._open(order.lock, watch) as environment:
             jit = jit_folder(environment.folder, order.launch)
             with prepared(order, share, self._snapshots, jit, environment.projects) as invocation:
                 invocation = with_stand_ins(invocation, environment, order, interactive=True)
-                code = environment.enter(
-                    replace(invocation, argv=argv, variables={**invocation.variables, **variables})
-                )
+                invocation = replace(invocation, argv=argv, variables={**invocation.variables, **variables})
+                with place(invocation, environment) as placed:
+                    code = environment.enter(placed)
             environment.settle()
         return code
 

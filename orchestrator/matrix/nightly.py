@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any
 
 from orchestrator.matrix.compare import BetterCells, Comparison, Shift
@@ -10,7 +11,7 @@ from orchestrator.matrix.coverage import explains, finding_for
 from orchestrator.matrix.history import RUNS_BACK, History
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput, Cancelled, Trouble
-from orchestrator.model.finding import Finding
+from orchestrator.model.finding import Finding, Workplace
 from orchestrator.model.probe import Probe
 from orchestrator.model.run import Entry, Run
 from orchestrator.model.trial import Phase, Planning, TrialResult
@@ -93,6 +94,7 @@ def _explain(runner: Runner, run: Run, cell: Cell, start: _Start) -> None:
     )
     failure = NewFailure(passed, failed, (start.commit, run.commit))
     asker: dict[str, Any] = {"matrix": run.matrix, "cell_fingerprint": _mark(start.failing)}
+    asker["workplace"] = Workplace.of(cell.case, Path.cwd())
 
     def ask(question: Callable[[Context], Planning[Investigation | None]]) -> None:
         identifier = new_id()

@@ -1,15 +1,19 @@
 """What a search concluded, with the probes that prove it: culprits, bounds, or the map of two packages."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from orchestrator.model.case import Case
 from orchestrator.model.lock import Move
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.quantity import Compared
+from orchestrator.model.requirement import split_extras
 from orchestrator.model.signature import Signature
 
 if TYPE_CHECKING:
@@ -189,6 +193,40 @@ class Change:
 
 
 @dataclass(frozen=True)
+class Removal:
+    """A name that the failing side misses, and that a release took away."""
+
+    name: str
+    release: str
+    probe: str
+    """The last good release, as in `click 8.1.8`, and a run that had it."""
+    path: str
+    diff: str
+    advice: str = ""
+    """What that release's source says in its deprecation warning."""
+
+
+@dataclass(frozen=True)
+class Workplace:
+    """Where the user's files were, so that their later edits can be found."""
+
+    folder: str
+    """The folder in which the search was started. `root` and `projects` are relative to it."""
+    root: str
+    script: str | None = None
+    files: tuple[str, ...] = ()
+    projects: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, case: Case, folder: Path) -> "Workplace | None":
+        paths = [split_extras(line)[0] for line in case.requirements if line.startswith(os.sep)]
+        root, *projects = (
+            os.path.relpath(path, folder) for path in (str(case.root), *paths) if not path.endswith(".whl")
+        )
+        return None if case.shipped else cls(str(folder), root, case.script, case.files, tuple(projects))
+
+
+@dataclass(frozen=True)
 class Culprit:
     """A difference between two environments that changes the behaviour."""
 
@@ -295,6 +333,8 @@ class Finding:
     """The kind of each note. A finding that version 0.1.0 stored has none."""
     unfinished: bool = False
     """Whether the search was stopped before its end. What it names had been proved by then."""
+    removals: tuple[Removal, ...] = ()
+    workplace: Workplace | None = None
 
     def noted(self, *notes: "Note | str") -> "Finding":
         """Return it with more notes, and their codes in step."""

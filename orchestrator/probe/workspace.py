@@ -21,7 +21,7 @@ from orchestrator.system.snapshots import Snapshots
 LONGEST_TMPDIR = 50
 SHORT_FOLDER = Path("/tmp")
 _PREFIX = "firstbad-probe-"
-_SOURCE_FOLDERS = ("", "src", "lib", "python")
+SOURCE_FOLDERS = ("", "src", "lib", "python")
 # By default these are shared between torch versions, and then run one version's code under another.
 JIT_CACHES = (
     *("TORCH_EXTENSIONS_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"),
@@ -107,7 +107,7 @@ def _add_generated(site: Path, places: Sequence[Path]) -> None:
         if not package.name.isidentifier() or package.name in STRAY_MODULES:
             continue
         names = [name for name, _ in folders.walk(package)]
-        for copy in (place / folder / package.name for place in places for folder in _SOURCE_FOLDERS):
+        for copy in (place / folder / package.name for place in places for folder in SOURCE_FOLDERS):
             missing = [name for name in names if not os.path.lexists(copy / name)]
             # A link may lead to the user's own folder.
             for name in missing if len(missing) < len(names) else ():

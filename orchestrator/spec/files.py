@@ -55,7 +55,7 @@ _SECRET_TEXT = re.compile(
 _ASKS_GIT = re.compile(
     r"(?<![\w/-])(?<!\w\.)git(?![\w+:@])|[-_](scm|vcs)\b|dynamic.versioning|dunamai|versioningit|\bpbr\b"
 )
-_TOOL_FOLDERS = (
+TOOL_FOLDERS = (
     ".git",
     "__pycache__",
     ".pytest_cache",
@@ -289,7 +289,7 @@ def _with_generated(folder: Path, without: Collection[Path]) -> Listing:
         path = folder / name
         if not name.endswith("/"):
             names.append(name)
-        elif path.name not in (*_TOOL_FOLDERS, *_OUTPUT_FOLDERS) and (
+        elif path.name not in (*TOOL_FOLDERS, *_OUTPUT_FOLDERS) and (
             package_of(path) or (path / "__init__.py").is_file()
         ):
             names += (name + inside for inside in islice(_names_below(path), NEAR_FILES))
@@ -480,7 +480,7 @@ def _wanted(names: Iterable[str], folder: Path, without: Collection[Path]) -> Li
     top, unwanted, found = str(folder).rstrip("/"), set(map(str, without)), {}
 
     def is_clutter(path: str, name: str) -> bool:
-        return name in _TOOL_FOLDERS or name.endswith(".egg-info") or path in unwanted
+        return name in TOOL_FOLDERS or name.endswith(".egg-info") or path in unwanted
 
     @cache
     def keeps_folder(path: str) -> bool:

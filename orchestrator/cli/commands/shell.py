@@ -7,10 +7,15 @@ from orchestrator.cli import options
 
 @click.command("shell", cls=options.WithCommand)
 @click.argument("prefix", metavar="ID")
+@click.option("--good/--bad", default=False, help="The side of a finding to open.  [default: bad]")
+@click.option("--stored", is_flag=True, help="Work in a copy of the files that ran, not in your own.")
 @options.index
 @options.yes
-def command(prefix: str, words: tuple[str, ...], **given: Any) -> int:
-    """Open a shell, or run a command, in the environment of a stored result."""
+def command(prefix: str, words: tuple[str, ...], good: bool, stored: bool, **given: Any) -> int:
+    """Open a shell, or run a command, in the environment of a stored result.
+
+    A finding's environment opens on your own files, so that you can edit them and run them again.
+    """
     from orchestrator.api.shell import shell
     from orchestrator.cli.progress import Progress
     from orchestrator.runner.settings import Settings
@@ -23,4 +28,4 @@ def command(prefix: str, words: tuple[str, ...], **given: Any) -> int:
         listener=progress.show,
         confirm=progress.confirm,
     )
-    return shell(prefix, words, settings)
+    return shell(prefix, words, settings, good=good, stored=stored)

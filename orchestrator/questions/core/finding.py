@@ -7,7 +7,16 @@ from typing import Any
 
 from orchestrator.model.cell import TOOL, VARIABLE
 from orchestrator.model.events import Note
-from orchestrator.model.finding import PROJECT, Culprit, ExplainedFailure, Finding, Step, Stretch, Verdict
+from orchestrator.model.finding import (
+    PROJECT,
+    Culprit,
+    ExplainedFailure,
+    Finding,
+    Step,
+    Stretch,
+    Verdict,
+    Workplace,
+)
 from orchestrator.model.lock import Lock, Move, moves
 from orchestrator.model.observation import Symptom, signature_of
 from orchestrator.model.oracle import judge
@@ -37,6 +46,7 @@ def finding_of(
     sides: Sequence[str] = (),
     matrix: str | None = None,
     cell_fingerprint: str | None = None,
+    workplace: Workplace | None = None,
 ) -> Finding:
     """The keywords say who asked: the sides as the user named them, or the matrix and its failing cell."""
     lead, causes, workaround = found.lead, found.causes, found.workaround
@@ -90,12 +100,14 @@ def finding_of(
         held=_held(found, tried, axis),
         moved=_moved(found, good, bad),
         changes=found.changes,
+        removals=found.removals,
         pairs=found.pair_map,
         bounds=found.bounds,
         compared=found.compared,
         sides=tuple(sides),
         matrix=matrix,
         cell_fingerprint=cell_fingerprint,
+        workplace=workplace,
     ).noted(*dict.fromkeys(_notes(found)))
 
 

@@ -8,7 +8,7 @@ from orchestrator.catalog.git import Clone
 from orchestrator.model.cell import TOOL, Cell
 from orchestrator.model.checks import Scope
 from orchestrator.model.events import Note
-from orchestrator.model.finding import Bound, Change, Culprit, Mark, PairMap, Verdict
+from orchestrator.model.finding import Bound, Change, Culprit, Mark, PairMap, Removal, Verdict
 from orchestrator.model.observation import WHOLE_RUN, Observation, Symptom
 from orchestrator.model.oracle import judge, symptoms_of
 from orchestrator.model.quantity import Compared
@@ -251,6 +251,7 @@ class Investigation:
     """A run of the whole suite in which every answered check passed, and nothing else newly failed."""
     workaround: Workaround = field(default_factory=Workaround)
     changes: tuple[Change, ...] = ()
+    removals: tuple[Removal, ...] = ()
     notes: tuple[Note, ...] = ()
     unfinished: bool = False
     strip: Strip | None = None

@@ -136,6 +136,7 @@ class Message(Enum):
     EXPLAINING = "Looking for what broke {check}."
     LOOKING_BEHIND = "That failure kept other tests from running. Looking at those."
     BISECTING_CULPRIT = "Bisecting {name} from {good} to {bad}."
+    FAILED_ON_BOTH_SIDES = "Left out, as they failed on both sides before: {tests}."
     STALE_BUILD = (
         "A build from scratch behaves otherwise than the incremental one, which kept something of another commit. "
         "Searching again with builds from scratch."

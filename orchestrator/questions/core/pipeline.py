@@ -21,6 +21,7 @@ from orchestrator.questions.core.context import Context, Inquiry, Mode, StartAga
 from orchestrator.questions.core.investigation import Cause, Ends, Investigation, Workaround
 from orchestrator.questions.core.messages import Message
 from orchestrator.questions.core.mixes import Mixes
+from orchestrator.questions.core.removals import removal
 from orchestrator.questions.core.source import calls_only, changes, compare_errors, compiler_advice, names_in
 from orchestrator.questions.core.workaround import is_flaky, is_mended, left_over
 from orchestrator.search.repeats import AGREEING_RUNS
@@ -96,13 +97,13 @@ def with_workaround(context: Context, found: Investigation, locator: Locator) ->
     if not any(cause.answered for cause in found.causes):
         return found
     workaround = yield from locator.workaround(context, found)
-    changed = {
-        (change.path, change.function): change
+    proofs = [
+        (cause.search.conclusion.symptom if cause.search else cause.symptoms[0], pair)
         for cause in (found.causes[:1] if found.lead.search else found.causes)
         for pair in cause.pairs
-        for change in changes(
-            context, cause.search.conclusion.symptom if cause.search else cause.symptoms[0], pair
-        )
+    ]
+    changed = {
+        (change.path, change.function): change for proof in proofs for change in changes(context, *proof)
     }
     advice = [
         note
@@ -111,7 +112,10 @@ def with_workaround(context: Context, found: Investigation, locator: Locator) ->
         if traced.culprit.name == "torch"
         for note in compiler_advice(context, cause.symptoms[0], traced.pair[1])
     ]
-    return replace(found, workaround=workaround, changes=tuple(changed.values())).noted(*advice[:1])
+    removed = {gone.name: gone for proof in proofs if (gone := removal(context, *proof))}
+    return replace(
+        found, workaround=workaround, changes=tuple(changed.values()), removals=tuple(removed.values())
+    ).noted(*advice[:1])
 
 
 def behave_alike(

@@ -96,6 +96,7 @@ def finding_json(finding: Finding) -> dict[str, Any]:
         "held": dict(finding.held),
         "moved": [asdict(move) for move in finding.moved],
         "changes": [asdict(change) for change in finding.changes],
+        "removals": [asdict(removal) for removal in finding.removals],
         "policy": finding.policy,
         "notes": list(finding.notes),
         "note_codes": list(finding.note_codes) or [UNCODED] * len(finding.notes),
