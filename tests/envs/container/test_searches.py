@@ -59,6 +59,8 @@ def test_a_package_is_bisected_inside_one_image(firstbad, index, containers):
     script = "import lib, sys; print(hasattr(lib, 'old')); print('aside', file=sys.stderr); sys.exit(7)"
     entered = firstbad("shell", failing, ["--", "python", "-c", script], code=7)
     assert (entered.out, entered.err) == ("False\n", "aside\n")
+    firstbad("shell", done["id"], ["--", "python", "-c", "open('repro.py', 'w').write('import lib, torch')"])
+    assert firstbad.json("verify", done["id"])["passed"]
 
 
 def test_venv_and_container_cells_make_one_grid(firstbad, index, containers):
