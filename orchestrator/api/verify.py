@@ -69,7 +69,9 @@ def verify(finding: str, *, settings: Settings | None = None) -> Verified:
     ):
         runner.note(f"Running your code as it is now, from {case.root}.")
         plans = [todays_plan(runner, case, found, probe, scope) for probe in before]
-        good, bad = runner.each(lambda plan: runner.run(plan, since=runner.began), plans, runner.slots)
+        good, bad = runner.each(
+            lambda plan: runner.run(plan, since=runner.began), plans, lambda: runner.slots
+        )
         # A flaky failure may only have stayed away.
         for repeat in range(1, FLAKY_TRIES if found.confidence is not None else 0):
             if bad.outcome is Outcome.PASS:

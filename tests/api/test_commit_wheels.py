@@ -57,7 +57,7 @@ def test_wheels_from_an_address_reach_the_commit_past_one_that_has_none(firstbad
     """Every wheel has the release's own file name, and nothing in the repository can be built."""
     commits = [repo.commit(f"Change {number}") for number in range(7)]
     repo.git("tag", "v1.0", commits[0])
-    repo.git("tag", "v2.0")
+    index.fail(repo.commit("Release, with no wheel", tag="v2.0"), 404)
     index.add("lib", "1.0", GOOD)
     index.add("lib", "2.0", BAD)
     index.fail(f"{commits[3]}", 404)
@@ -81,7 +81,7 @@ def test_wheels_from_an_address_reach_the_commit_past_one_that_has_none(firstbad
     )
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_a_failing_build_command_or_a_dead_address_is_an_error_with_its_log(firstbad, index, repo):
     start = repo.start()
     repo.commit("Break it", BAD)

@@ -90,6 +90,7 @@ def github(tmp_path, monkeypatch):
         yield server
 
 
+@pytest.mark.slow
 def test_a_pull_request_has_one_comment_which_ends_by_saying_that_all_is_green(github):
     github.post("fine", green=True, pull_request="7")
     assert github.comments == []
@@ -105,6 +106,7 @@ def test_a_pull_request_has_one_comment_which_ends_by_saying_that_all_is_green(g
     assert "::warning::" in github.post("second", pull_request="7")
 
 
+@pytest.mark.slow
 def test_a_night_has_one_issue_which_is_closed_when_green_and_reopened(github):
     states = []
     for green in (True, False, False, True, True, False):

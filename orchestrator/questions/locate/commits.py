@@ -27,6 +27,7 @@ from orchestrator.questions.core.source import changes
 from orchestrator.questions.locate.releases import Along, Search, first_bad_value
 from orchestrator.search.boundary import trail
 
+MOST_WITHOUT_WHEEL = 100
 ABOUT_BRANCHES = (Message.BRANCH_ALWAYS_SO.code, Message.BRANCH_UNJUDGED.code)
 
 
@@ -229,7 +230,7 @@ class _Walk:
     def _first_bad(self, bisection: Bisection) -> Planning[Cause]:
         """Search a line. Incremental builds may miss a header or keep a deleted file, so they only guide it."""
         if not self.base.case.builds_commits:
-            return (yield from first_bad_value(self.inquiry, bisection, self.options))
+            return (yield from first_bad_value(self.inquiry, self._with_wheel(bisection), self.options))
         context = self.inquiry.context
         listed = len(context.steps)
         found = yield from first_bad_value(self.inquiry, bisection, self.options, slots=1)
@@ -239,6 +240,21 @@ class _Walk:
         del context.steps[listed:]
         bisection = replace(bisection, base=_from_scratch(self.base))
         return (yield from first_bad_value(self.inquiry, bisection, self.options, slots=1))
+
+    def _with_wheel(self, bisection: Bisection) -> Bisection:
+        """Move the bad end in to a commit that has a wheel. A release branch often has none, nor the newest commit."""
+        if not self.base.case.commits or bisection.good is None:
+            return bisection
+        lab, inwards = (
+            self.inquiry.context.lab,
+            range(bisection.bad, bisection.good, 1 if self.fixing else -1),
+        )
+        usable = (
+            index
+            for index in inwards[:MOST_WITHOUT_WHEEL]
+            if not lab.resolve(bisection.axis.cell(self.base, index)).is_uninstallable
+        )
+        return replace(bisection, bad=next(usable, bisection.bad))
 
     def _holds_from_scratch(self, found: Cause) -> Planning[bool]:
         """Return whether the boundary, or the ends if there is none, behave the same when built from nothing."""
