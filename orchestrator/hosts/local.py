@@ -183,13 +183,12 @@ class LocalHost:
             claim = self._claim(order)
             seating = Seating(*claim.needs(), portion, launch.is_timed)
             proof, trouble = GpuProof(order, self.machine, self._proven_on_gpu, watch), None
+            placed = dict(self._placed)
             with self._slot_pool.take(seating, watch):
                 share = claim.share(held := seating.gpus)
                 try:
                     with nvidia.sampling(held if self._is_measured(order, seating) else ()) as used:
-                        result = execute(
-                            order, environment, share, self._snapshots, watch, proof, self._placed
-                        )
+                        result = execute(order, environment, share, self._snapshots, watch, proof, placed)
                 except LeftItsGpus as left:
                     # It runs again while it holds the GPUs that it turned to, and so do its later probes.
                     self._gpu_choices[launch.digest] = claim.choice.joined(left.choice)
@@ -202,11 +201,9 @@ class LocalHost:
                 self._expect_more(order, seating.count)
                 # It also finds the bytecode that this one compiled.
                 intact = environment.settle()
-            if (
-                seating.had_company
-                and intact
-                and not usage.stands(order, result, seating.portion, proof.loaded_driver)
-            ):
+            if not seating.had_company:
+                self._placed.update(placed)  # A synchronous run in company must not answer for one alone.
+            elif intact and not usage.stands(order, result, seating.portion, proof.loaded_driver):
                 doubted = result
                 continue
             if trouble:
