@@ -288,18 +288,20 @@ def play_bounds(seed: object, *, flakes: bool = False) -> tuple[str, World] | No
 
 
 def _grade_bounds(world: World, bounds: Sequence[Bound]) -> str:
-    """A release that is said to pass, or to fail, must do so in the run that is cited. None may have skipped a test."""
+    """A release that is said to pass, or to fail, must do so in the run that is cited. None may itself skip a test."""
 
-    def bugs_in(tested: Tested) -> list[Bug]:
+    def bugs_in(name: str, tested: Tested) -> list[Bug]:
         releases = _releases_of(world.probes[tested.probe][0])
-        return [bug for bug in world.bugs if bug.package and bug.is_in(releases)]
+        there = (bug for bug in world.bugs if bug.package and bug.is_in(releases))
+        return [bug for bug in there if not bug.skips or bug.package == name]
 
     for bound in bounds:
         # A stored pass is believed for as long as its key holds.
         passing = [tested for tested in bound.passing if int(tested.probe) >= world.asked_at]
-        if any(
-            bug.rate == 1 and not (bug.skips and bug.fixed) for tested in passing for bug in bugs_in(tested)
-        ) or any(all(bug.skips for bug in bugs_in(tested)) for tested in bound.failing):
+        unseen = (bug for tested in passing for bug in bugs_in(bound.name, tested))
+        if any(bug.rate == 1 and not (bug.skips and bug.fixed) for bug in unseen):
+            return "wrong"
+        if any(all(bug.skips for bug in bugs_in(bound.name, tested)) for tested in bound.failing):
             return "wrong"
         allowed = SpecifierSet(bound.corrected or bound.declared)
         if any(tested.version in allowed for tested in bound.failing):

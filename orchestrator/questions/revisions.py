@@ -104,6 +104,8 @@ class CodeOrPackages:
             if symptoms:
                 context.later = context.later[len(symptoms) :]
                 causes = yield from self._which_commits(context, ends, symptoms, lock)
+                if symptoms is own:
+                    causes = yield from _if_still_uncrossed(context, ends, causes, (new_code, old_code))
                 context.finish_part(Investigation(found.case, tuple(causes), ends=ends))
                 code += causes
         # Each crossing ran once, which says nothing about a check that comes and goes.
@@ -215,6 +217,19 @@ def _which_packages(
     kept = (cause for cause in found.causes if any(symptom.check in broken for symptom in cause.symptoms))
     # A way out for the old code says nothing about the new.
     return replace(found, causes=tuple(kept) or found.causes, workaround=Workaround(), mended=None)
+
+
+def _if_still_uncrossed(
+    context: Context, ends: Ends, causes: list[Cause], crossings: Sequence[TrialResult]
+) -> Planning[list[Cause]]:
+    """Cross the sides again. If only an outage kept that from working, a commit was blamed for its lock."""
+    symptoms = [symptom for cause in causes if cause.answered for symptom in cause.symptoms]
+    trials = [whole_trial(run.cell, ends.whole, 1) for run in crossings if run.observation.outcome.measured]
+    again = (yield from context.run(trials, Phase.PROJECT)) if symptoms else []
+    if all(_mark(symptom, run) is Mark.UNKNOWN for symptom in symptoms for run in again):
+        return causes
+    context.start_over()
+    return [Cause(cause.symptoms, Verdict.INCONCLUSIVE, Message.DIFFERENT_RESULTS()) for cause in causes]
 
 
 def _joined(found: Investigation, code: Sequence[Cause]) -> Investigation:

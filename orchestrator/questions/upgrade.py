@@ -34,6 +34,7 @@ from orchestrator.questions.core.investigation import Cause, Investigation
 from orchestrator.questions.core.messages import Message, shown
 from orchestrator.questions.core.workaround import is_flaky
 from orchestrator.questions.pinning import Pinning, fewest_pins, label_of, proved
+from orchestrator.search.repeats import PROOF
 
 if TYPE_CHECKING:
     from orchestrator.questions.core.comparer import Comparer
@@ -273,8 +274,15 @@ class _Climb:
                     and step.keys() & set(_names(cause))
                 ):
                     about = replace(inquiry, symptom=lead)
-                    again = yield from about.try_for(Mark.BAD, label, cell, Phase.NEWER, flaky=True)
-                    result = again if about.mark(again) is Mark.BAD else result
+                    again = yield from about.try_for(
+                        Mark.BAD, label, cell, Phase.NEWER, repeat=result.probe.repeat, flaky=True
+                    )
+                    if about.mark(again) is not Mark.BAD:
+                        continue
+                    result, claims = again, [(label, cell, Mark.BAD), ("control", self.best.cell, Mark.GOOD)]
+                    if prove and not (yield from about.confirm(claims, PROOF)):
+                        self._unproved.update(step.items())
+                        return
             if inquiry.passes(result):
                 self._pins, self.best = pins, result
                 return

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 
+from orchestrator.model.failure_identity import alike
 from orchestrator.model.finding import Mark
 from orchestrator.model.observation import Observation, Symptom
 from orchestrator.model.oracle import expected_symptoms, judge
@@ -130,9 +131,19 @@ class Line:
     def history(self) -> dict[int, list[Mark]]:
         """Return the mark of every run, for each place that was tried, in order of place."""
         marks = self.evidence.marks(self.symptom, self.policy)
-        return dict(
-            sorted((self.indices.index(index), marks[index]) for index in marks if index in self.indices)
-        )
+        tried = sorted((self.indices.index(index), marks[index]) for index in marks if index in self.indices)
+        return {
+            place: [Mark.UNKNOWN] * len(its) if self._may_pass_by_luck(place, its) else its
+            for place, its in tried
+        }
+
+    def _may_pass_by_luck(self, place: int, marks: Sequence[Mark]) -> bool:
+        """Return whether a place that passes now and then may have the same flaky failure, in other words."""
+        symptom = self.symptom
+        if Mark.UNKNOWN not in marks or Mark.GOOD not in marks or Mark.BAD in marks or symptom.expect:
+            return False
+        errors = filter(None, (seen.failures.get(symptom.check) for seen in self.runs(place)))
+        return any(symptom.error and alike(error, symptom.error) for error in errors)
 
     @cached_property
     def marks(self) -> dict[int, Mark]:

@@ -7,7 +7,16 @@ from itertools import islice
 
 import pytest
 
-from benchmarks.planted import FLAKY_PLAYS, PLAYS, faults, grade, plant, play_search
+from benchmarks.planted import (
+    FLAKY_PLAYS,
+    PLAYS,
+    faults,
+    grade,
+    plant,
+    play_revisions,
+    play_search,
+    play_upgrade,
+)
 
 EXACT = {
     "`upgrade`": 9,
@@ -18,6 +27,7 @@ EXACT = {
     "`--compare output`, with a clock": 10,
 }
 """How many of the first ten worlds get an exact answer."""
+play_flaky = FLAKY_PLAYS["`bisect` and `blame`"]
 
 
 def grades_of(play, count):
@@ -44,6 +54,27 @@ def test_what_only_a_repeat_has_shown_still_counts(label, number):
     assert PLAYS[label]((0, number))[0] != "wrong"
 
 
+@pytest.mark.parametrize(
+    ("play", "seed", "expected"),
+    [
+        pytest.param(
+            play_search, (1, 528), "partial", id="a test parts from the lead between two companions"
+        ),
+        pytest.param(play_upgrade, (1, 500), "exact", id="a release failed only in an outage"),
+        pytest.param(
+            play_revisions, (1, 202), "partial", id="two functions word an error alike across commits"
+        ),
+        pytest.param(play_revisions, (1, 376), "exact", id="an outage spoils both crossings"),
+        pytest.param(
+            play_flaky, (1, 81), "partial", id="a flaky failure had other words in its first release"
+        ),
+        pytest.param(play_flaky, (1, 137), "partial", id="a flake passes for a matter of order"),
+    ],
+)
+def test_worlds_that_invite_a_wrong_answer(play, seed, expected):
+    assert play(seed)[0] == expected
+
+
 def test_a_flake_that_shows_after_a_step_back_to_the_good_end_is_not_searched_for():
     planted = plant((0, 791), flakes=True)
     assert grade(planted, planted.ask(flaky=True)) in ("exact", "partial")
@@ -66,5 +97,5 @@ def test_the_other_questions_say_nothing_untrue(label, exact):
 
 
 def test_flakes_convict_nobody():
-    grades = grades_of(FLAKY_PLAYS["`bisect` and `blame`"], 15)
+    grades = grades_of(play_flaky, 15)
     assert not grades["wrong"] and grades["exact"] >= 5, grades

@@ -128,7 +128,7 @@ def behave_alike(
         return all(judge(symptom, seen).mark is mark for seen, mark in marks)
 
     def with_comparisons(symptom: Symptom) -> Symptom:
-        found = {} if symptom.expect else compare_errors(context, symptom.check, results, ())
+        found = {} if symptom.expect else compare_errors(context, symptom, results, ())
         return replace(symptom, comparisons={**symptom.comparisons, **found})
 
     return [

@@ -160,19 +160,22 @@ Seen = tuple[Signature, TrialResult]
 
 
 def compare_errors(
-    context: Context, check: str, results: Iterable[TrialResult], neighbours: Iterable[Iterable[TrialResult]]
+    context: Context,
+    symptom: Symptom,
+    results: Iterable[TrialResult],
+    neighbours: Iterable[Iterable[TrialResult]],
 ) -> Comparisons:
-    """Settle the doubtful pairs among the errors that one check had in these runs.
+    """Settle the doubtful pairs among the errors that a symptom's check had in these runs.
 
     Two wordings are joined only if one release has the first and the next has the second, as `neighbours` show.
     """
-    found: dict[frozenset[object], bool] = {}
+    found, check = dict[frozenset[object], bool](), symptom.check
     for runs, adjacent in [(results, False), *((pair, True) for pair in neighbours)]:
         errors = {
             identity(error): (error, run) for run in runs if (error := run.observation.failures.get(check))
         }
         for first, other in combinations(errors.values(), 2):
-            if likeness(first[0], other[0]) in (Likeness.SAME, Likeness.DIFFERENT):
+            if likeness(first[0], other[0], edited=symptom.edited) in (Likeness.SAME, Likeness.DIFFERENT):
                 continue
             if says_the_same(first[0], other[0]):
                 same = None if adjacent else _was_moved(context, first, other)

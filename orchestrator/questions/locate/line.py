@@ -6,7 +6,7 @@ from itertools import count
 from typing import cast
 
 from orchestrator.model.lock import Lock
-from orchestrator.model.observation import WHOLE_RUN
+from orchestrator.model.observation import Symptom
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.size import MB
 from orchestrator.model.trial import Phase, Planning, TrialResult, Wanted
@@ -115,7 +115,7 @@ class _Line:
         if result.probe.outcome is not Outcome.PASS and not result.cell.case.expect:
             first = [context.result_of(symptom.seen_in)] if symptom else []
             runs = filter(None, [*first, *self.results.values()])
-            found = compare_errors(context, symptom.check if symptom else WHOLE_RUN, runs, self._neighbours())
+            found = compare_errors(context, symptom or Symptom(), runs, self._neighbours())
             self.evidence.comparisons.update(found)
 
     def _neighbours(self) -> Iterator[tuple[TrialResult, TrialResult]]:

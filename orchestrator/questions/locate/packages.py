@@ -14,7 +14,7 @@ from orchestrator.questions.core.context import Context, Inquiry, Mode, StartAga
 from orchestrator.questions.core.investigation import Bisection, Cause, Investigation, Traced, Workaround
 from orchestrator.questions.core.messages import Message
 from orchestrator.questions.core.mixes import Mixes
-from orchestrator.questions.core.pipeline import Locator
+from orchestrator.questions.core.pipeline import Locator, behave_alike
 from orchestrator.questions.core.workaround import as_pins, moved_back
 from orchestrator.questions.locate.line import Costs
 from orchestrator.questions.locate.mix_search import MixSearch
@@ -100,6 +100,12 @@ def with_other_release(context: Context, found: Investigation) -> Planning[Inves
     if not other or other.first_bad or inquiry.mode is Mode.NOISY:
         return found
     blamed = yield from which_packages(inquiry, Mixes(context, *lead.pairs[0]))
+    # The other tests shared the lead's pair, and may yet part from it between those two.
+    first, *others = lead.symptoms
+    alike = behave_alike(context, lead.search.conclusion.symptom, others, inquiry.results)
+    if rest := tuple(symptom for symptom in others if symptom not in alike):
+        found = replace(found, causes=(lead, replace(lead, symptoms=rest), *found.causes[1:]))
+        lead = replace(lead, symptoms=(first, *alike))
     other = next((traced.culprit for traced in blamed.culprits if traced.culprit.name == other.name), other)
     return found.with_lead(replace(lead, culprits=(replace(lead.culprits[0], culprit=other),)))
 

@@ -36,6 +36,7 @@ from orchestrator.questions.locate.mix_search import isolate_culprit
 from orchestrator.search.boundary import failing_throughout
 from orchestrator.search.narrow import MOST_WITHOUT_A_PASS
 from orchestrator.search.plan import Ask, Conclusion, Policy, Problem, Reason
+from orchestrator.search.repeats import PROOF
 from orchestrator.spec.dates import read_date
 
 
@@ -134,15 +135,22 @@ def with_fix(inquiry: Inquiry, cause: Cause, options: Search) -> Planning[Cause]
 
 
 def _proved(inquiry: Inquiry, found: Bisected) -> Planning[Bisected]:
-    """Hold a noisy search's boundary against fresh runs. A steady search has ended with those already."""
+    """Hold a noisy search's boundary against fresh runs.
+
+    A steady search has ended with those already. It gets as many again if its check has come and gone, which was
+    put down to the order of the tests and may as well have been a flake.
+    """
     context, conclusion = inquiry.context, found.conclusion
-    if conclusion.pair and conclusion.confidence is not None:
-        context.modes[conclusion.symptom.check] = Mode.NOISY
+    is_noisy = conclusion.confidence is not None
+    if conclusion.pair and (is_noisy or context.comes_and_goes(conclusion.symptom)):
+        if is_noisy:
+            context.modes[conclusion.symptom.check] = Mode.NOISY
         claims = [
             (found.bisection.value(index), found.proof(index).cell, mark)
             for index, mark in zip(conclusion.pair, (Mark.GOOD, Mark.BAD), strict=True)
         ]
-        if not (yield from replace(inquiry, symptom=conclusion.symptom).confirm(claims)):
+        turns = None if is_noisy else PROOF * 2
+        if not (yield from replace(inquiry, symptom=conclusion.symptom).confirm(claims, turns)):
             conclusion = Conclusion(
                 Verdict.INCONCLUSIVE,
                 conclusion.policy,
