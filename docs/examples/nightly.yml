@@ -53,7 +53,7 @@ jobs:
         if: ${{ !cancelled() }}
         run: |
           firstbad report "$MATRIX" --format markdown >> "$GITHUB_STEP_SUMMARY"
-          firstbad report "$MATRIX" --out "$RUNNER_TEMP/site"
+          firstbad report "$MATRIX" --out "$RUNNER_TEMP/site" --url "https://$GITHUB_REPOSITORY_OWNER.github.io/${GITHUB_REPOSITORY#*/}"
       - id: site
         if: ${{ !cancelled() }}
         uses: actions/upload-pages-artifact@v4

@@ -85,7 +85,7 @@ jobs:
       - name: Write the summary and the site
         run: |
           firstbad report "$MATRIX" --format markdown >> "$GITHUB_STEP_SUMMARY"
-          firstbad report "$MATRIX" --out "$RUNNER_TEMP/site"
+          firstbad report "$MATRIX" --out "$RUNNER_TEMP/site" --url "https://$GITHUB_REPOSITORY_OWNER.github.io/${GITHUB_REPOSITORY#*/}"
       - uses: actions/upload-pages-artifact@v4
         with:
           path: ${{ runner.temp }}/site

@@ -105,10 +105,15 @@ def render(
 
 
 def publish(
-    out: Path | str, matrix: str | Path | None = None, store: Path | None = None, *, with_logs: bool = False
+    out: Path | str,
+    matrix: str | Path | None = None,
+    store: Path | None = None,
+    *,
+    with_logs: bool = False,
+    url: str | None = None,
 ) -> Path:
     """Write the site into a folder, and give the path of its first page."""
     from orchestrator.report.site.pages import write_site
 
     with Store(store, create=False) as opened:
-        return write_site(opened, Path(out), matrix_name(opened, matrix) if matrix else None, with_logs)
+        return write_site(opened, Path(out), matrix_name(opened, matrix) if matrix else None, with_logs, url)

@@ -32,11 +32,10 @@ from orchestrator.model.probe import Probe
 from orchestrator.model.size import show_size
 from orchestrator.report.formats.json_objects import finding_json, hosts_json
 from orchestrator.report.text.bounds import BOUND_HEADINGS, bound_rows
-from orchestrator.report.text.bug_report import ReproducerFiles, bug_report, reproducer_files
+from orchestrator.report.text.bug_report import bug_report
 from orchestrator.report.text.findings import CAUSE_HEADINGS, causes, facts, headline, proved
-from orchestrator.report.text.pair_maps import MapCell, map_rows
-from orchestrator.system import folders
-from orchestrator.system.snapshots import Snapshots
+from orchestrator.report.text.pair_maps import MapCell, map_key, map_rows
+from orchestrator.report.text.reproduction import reproducer_files, sides_of
 
 if TYPE_CHECKING:
     from orchestrator.api.asking import Answer, Request
@@ -99,22 +98,20 @@ def say_in_form(form: Form, finding: Finding, probes: Sequence[Probe], **more_js
     if form == "json":
         say_json(finding_json(finding) | more_json, probes)
     elif form == "markdown":
-        say_bug_report(finding, next((probe for probe in probes if probe.id == finding.bad_probe), None))
+        say_bug_report(finding, *sides_of(finding, {probe.id: probe for probe in probes}.get))
     else:
         say_finding(finding)
 
 
-def say_bug_report(finding: Finding | None, probe: Probe | None) -> None:
+def say_bug_report(finding: Finding | None, good: Probe | None, probe: Probe | None) -> None:
     """Print a report in Markdown. `probe` is the failing one."""
-    snapshots, files = Snapshots(folders.cache_folder()), None
-    if probe and probe.launch and snapshots.has(probe.launch.snapshot):
-        files = reproducer_files(probe, snapshots.path(probe.launch.snapshot))
-        if files.left_out:
-            click.echo(f"The report leaves out {first_few(files.left_out)}: attach what is needed.", err=True)
-    elif probe and probe.launch:
+    files = reproducer_files(probe, with_project=True)
+    if files and files.left_out:
+        click.echo(f"The report leaves out {first_few(files.left_out)}: attach what is needed.", err=True)
+    elif probe and probe.launch and not files:
         lost = probe.launch.script or "The project"
         click.echo(f"{lost} has left the cache: paste it into the report yourself.", err=True)
-    click.echo(bug_report(finding, probe, files or ReproducerFiles()), nl=False)
+    click.echo(bug_report(finding, probe, files, good), nl=False)
 
 
 def say_finding(finding: Finding) -> None:
@@ -182,21 +179,13 @@ def say_map(finding: Finding) -> None:
             say(
                 plain(f"  {value}".ljust(margin)) + Text(" ").join(map(_drawn, cells[start : start + across]))
             )
-    shown = {cell.glyph: cell for _, cells in rows for cell in cells}.values()
-    order = sorted(
-        shown, key=lambda cell: (cell.inferred, cell.state.key != "pass", cell.state.key, cell.letter)
-    )
     say()
-    say(Text("  ") + Text("   ").join(_drawn(cell) + f" {_meaning(cell)}" for cell in order))
+    say(Text("  ") + Text("   ").join(_drawn(cell) + f" {cell.meaning}" for cell in map_key(finding)))
     say()
 
 
 def _drawn(cell: MapCell) -> Text:
     return plain(cell.glyph, f"{STYLES[cell.state]} not bold dim" if cell.inferred else STYLES[cell.state])
-
-
-def _meaning(cell: MapCell) -> str:
-    return f"{cell.state.label} (inferred)" if cell.inferred else cell.state.label
 
 
 def _headings(values: Sequence[str], rows: Sequence[Sequence[MapCell]]) -> Iterator[str]:

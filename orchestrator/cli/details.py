@@ -5,6 +5,8 @@ import shlex
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import click
+
 from orchestrator.cli.answers import say_finding
 from orchestrator.cli.terminal import outcome_text, plain, say, say_facts, say_json, say_table
 from orchestrator.model.cell import describe
@@ -13,6 +15,7 @@ from orchestrator.model.outcome import Outcome
 from orchestrator.model.phrases import abbreviated
 from orchestrator.model.probe import Probe
 from orchestrator.report.formats.json_objects import finding_json, probe_json
+from orchestrator.report.text.reproduction import reproducer_files, reproduction, sides_of
 from orchestrator.store.store import Store
 
 if TYPE_CHECKING:
@@ -97,6 +100,20 @@ def say_evidence(store: Store, finding: Finding) -> None:
         _say_diff(removal.diff)
         if removal.advice:
             say(f"{removal.release} warns: {removal.advice}", "bold")
+    _say_reproduction(store, finding)
+
+
+def _say_reproduction(store: Store, finding: Finding) -> None:
+    """Print the commands for both sides, as one piece that a shell can read."""
+    good, bad = sides_of(finding, store.probe)
+    is_script = bool(bad and bad.launch and bad.launch.script)
+    repeat = reproduction(finding, good, bad, reproducer_files(bad, with_project=is_script))
+    if repeat and repeat.sides:
+        say("\nTo reproduce it without firstbad", "bold")
+        click.echo("\n".join(filter(None, [f"# {repeat.where}", repeat.saving])))
+        for side in repeat.sides:
+            about = " ".join(f"{side.title}. {side.remark}".split())
+            click.echo(f"\n# {about}\n{side.script}")
 
 
 def _with_advice(store: Store, finding: Finding) -> Finding:

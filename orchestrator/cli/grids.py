@@ -27,7 +27,7 @@ MAX_LISTED = 20
 def say_ran(ran: "Ran") -> None:
     """Print a run. The grids come first, so that the news and the summary stay on the screen."""
     run = ran.run
-    _say_grids(run)
+    _say_grids(run, Legend(run.entries, ran.comparison.newly_failing))
     comparison = replace(ran.comparison, newly_failing=()) if ran.first else ran.comparison
     if any(vars(comparison).values()):
         say()
@@ -61,8 +61,7 @@ def _summary(ran: "Ran") -> Iterator[str]:
         yield "This was part of the matrix. `report` and `diff` show the last whole run, if there is one."
 
 
-def _say_grids(run: Run) -> None:
-    legend = Legend()
+def _say_grids(run: Run, legend: Legend) -> None:
     cases: dict[str, list[Entry]] = {}
     for entry in run.entries:
         cases.setdefault(entry.case, []).append(entry)
@@ -121,9 +120,8 @@ def say_comparison(comparison: Comparison) -> bool:
             say(f"{title}:", "bold")
         alike: dict[tuple[str, tuple[Move, ...]], list[Shift]] = {}
         for shift in shifts[:MAX_LISTED]:
-            summary = shift.after.probe.summary if shift.after.probe else ""
             moved = () if shifts is comparison.already_seen else shift.moves
-            alike.setdefault((summary, moved), []).append(shift)
+            alike.setdefault((shift.summary, moved), []).append(shift)
         for (summary, moves), group in alike.items():
             say_table([_row(shift) for shift in group])
             if summary:
@@ -141,6 +139,7 @@ def _row(shift: Shift) -> tuple[str, str, Text]:
     turn = f"{was or 'new'} -> {after.outcome}"
     if was is after.outcome:
         turn = "fails in another way" if was is Outcome.FAIL else "passed last run too"
+        turn = "a test that passed now fails" if shift.broke else turn
     if after.flaky:
         turn += ", flaky"
     place = f"{after.case}: {describe(after.cell)}" if after.cell else after.case

@@ -158,16 +158,17 @@ def entry_of(
     facts = _facts(cell, probe) if case.known else {}
     rules = [rule for rule in case.known if holds(rule.where, facts)]
     met: list[Known] = []
-    known = False
+    known, tests = False, dict[str, str]()
     if rules and probe and probe.failure:
         seen, excused = observe(probe), set[str]()
         for rule in rules:
             if described := expected_symptoms(seen, rule.expect or case.expect):
                 met.append(rule)
                 excused.update(symptom.check for symptom in described)
+                tests |= {symptom.line: rule.reason for symptom in described if symptom.check}
         known = excused == seen.failures.keys()
     remark = next((rule.reason for rule in met or rules if rule.reason), "")
-    return Entry(case.name, cell.values, probe, bool(rules), known, flaky, remark)
+    return Entry(case.name, cell.values, probe, bool(rules), known, flaky, remark, declared_tests=tests)
 
 
 def misspelt_rules(cells: Sequence[Cell], entries: Sequence[Entry]) -> Iterator[str]:

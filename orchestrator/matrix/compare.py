@@ -1,15 +1,18 @@
 """What changed from one run of a matrix to the next."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import pairwise, product
 
 from orchestrator.matrix.history import History, Neighbours
 from orchestrator.model.cell import ABSENT
 from orchestrator.model.lock import Move, moves
 from orchestrator.model.outcome import Outcome
+from orchestrator.model.phrases import counted
 from orchestrator.model.probe import Probe
 from orchestrator.model.run import Entry, Place, Run
+from orchestrator.model.signature import in_a_line
 from orchestrator.model.versions import oldest_first
 
 _UNMEASURED = (Outcome.SKIP, Outcome.UNINSTALLABLE)
@@ -27,6 +30,19 @@ class Shift:
 
     In `already_seen`, it is the earlier result that had the failure.
     """
+    new: frozenset[str] = frozenset()
+    """In `newly_failing`, the `line` of each failure that is new."""
+    broke: bool = False
+    """In `newly_failing`, whether the earlier result or the neighbour passed what now fails."""
+
+    @property
+    def summary(self) -> str:
+        """Return the failure or the reason in a line. Of a suite, it quotes a new failure."""
+        tests = self.after.failure.tests if self.after.failure else ()
+        new = [line for line in tests if line in self.new]
+        if 0 < len(new) < len(tests):
+            return in_a_line(new, f"beside {counted(len(tests) - len(new), 'known failure')}")
+        return self.after.probe.summary if self.after.probe else ""
 
     @cached_property
     def moves(self) -> tuple[Move, ...]:
@@ -56,7 +72,7 @@ class Comparison:
 def compare(history: History, after: Run) -> Comparison:
     before = history.last
     earlier = {entry.place: entry for entry in (before.entries if before else ()) if entry.probe}
-    better, replaced = BetterCells(before, after), _replacements(before, after)
+    better, replaced = BetterCells(history, before, after), _replacements(before, after)
     failing, fixed, changed, lost, unexpected, seen = [], [], [], [], [], []
     for entry in after.entries:
         if entry.probe is None or entry.stale:
@@ -67,12 +83,12 @@ def compare(history: History, after: Run) -> Comparison:
         if entry.declared and entry.outcome is Outcome.PASS:
             unexpected.append(shift)
         is_failing = entry.outcome is Outcome.FAIL and not entry.known
-        precedent = history.precedent(entry) if is_failing else None
+        precedents = history.precedents(entry) if is_failing else {}
+        new = frozenset(line for line, precedent in precedents.items() if not precedent)
         # A night on which something went wrong on our side says nothing about the cell.
         last = history.measurement(old.place) if old and old.outcome is Outcome.ERROR else old
-        if is_failing and not precedent:
-            own = history.measurement(entry.place)
-            failing.append(Shift(own, entry) if own else Shift(same, entry, better.nearest(entry)))
+        if new:
+            failing.append(_new_failure(Shift(same, entry, new=new), history, better))
         elif broke := _no_longer_installs(entry, last, history, better):
             failing.append(broke)
         elif last and (history.skips_more(entry, last) or (last.measured and entry.outcome in _UNMEASURED)):
@@ -80,7 +96,7 @@ def compare(history: History, after: Run) -> Comparison:
         elif old and _result(old) == _result(entry):
             continue
         elif is_failing and not (same and same.measured) and not (old and old.failure):
-            seen.append(Shift(same, entry, precedent))
+            seen.append(Shift(same, entry, next(reversed(precedents.values()), None)))
         elif old is None or old.outcome is None:
             continue
         elif mended := _mended(entry, old, history):
@@ -109,15 +125,22 @@ def incompleteness(run: Run, comparison: Comparison) -> str | None:
 class BetterCells:
     """A search for better cells in both runs: when `latest` moves on, yesterday's release is only in the earlier."""
 
-    def __init__(self, before: Run | None, after: Run) -> None:
-        self._runs = [before, after] if before else [after]
+    def __init__(self, history: History, before: Run | None, after: Run) -> None:
+        self._history, self._runs = history, [before, after] if before else [after]
 
-    def nearest(self, entry: Entry) -> Entry | None:
-        """Return the nearest older cell that passes, or else the nearest that fails only some of these tests."""
+    def nearest(self, entry: Entry, lines: frozenset[str] = frozenset()) -> Entry | None:
+        """Return the nearest older cell that passes the tests with these lines, or else some of them.
+
+        Without lines, all the cell's failures count. The last resort is a cell in which nothing fails.
+        """
+        tests: list[Callable[[Entry], bool]] = [lambda other: not other.failure]
+        if entry.failure and entry.failure.tests:
+            passes = partial(self._history.passes_instead, failing=entry, only=lines)
+            tests = [passes, partial(passes, which=any), *tests]
         # An axis with a new value is the likeliest cause, so those are tried first.
         new = [axis for axis, value in entry.cell.items() if value not in self._runs[0].axes.get(axis, ())]
         tiers = [[axis] for axis in new], [new], [[axis] for axis in entry.cell]
-        for fits in (lambda other: not other.failure, lambda other: _fails_less(other, entry)):
+        for fits in tests:
             for choices in tiers:
                 if found := self._neighbours.nearest_older(entry, choices, fits):
                     return found
@@ -145,6 +168,15 @@ def _untested_cases(run: Run) -> list[str]:
     ]
 
 
+def _new_failure(shift: Shift, history: History, better: BetterCells) -> Shift:
+    """Return the shift with what it is measured against: the cell's own last result, or else a neighbour."""
+    entry, own = shift.after, history.measurement(shift.after.place)
+    shift = replace(shift, before=own) if own else replace(shift, neighbour=better.nearest(entry, shift.new))
+    earlier = own or shift.neighbour
+    broke = earlier and (not earlier.failure or history.passes_instead(earlier, entry, any, shift.new))
+    return replace(shift, broke=bool(broke))
+
+
 def _no_longer_installs(
     entry: Entry, last: Entry | None, history: History, better: BetterCells
 ) -> Shift | None:
@@ -152,9 +184,9 @@ def _no_longer_installs(
     if entry.outcome is not Outcome.UNINSTALLABLE or entry.declared or not history.last:
         return None
     if last:
-        return Shift(last, entry) if last.outcome is Outcome.PASS else None
+        return Shift(last, entry, broke=True) if last.outcome is Outcome.PASS else None
     older = better.nearest(entry) if history.observed(entry).failed_build else None
-    return Shift(None, entry, older) if older else None
+    return Shift(None, entry, older, broke=True) if older else None
 
 
 def _mended(entry: Entry, old: Entry, history: History) -> Entry | None:
@@ -184,12 +216,6 @@ def _predecessor(
     ]
     places = ((entry.case, values) for values in product(*choices))
     return next((earlier[place] for place in places if place in earlier), None)
-
-
-def _fails_less(entry: Entry, other: Entry) -> bool:
-    """Return whether a cell fails some of the other's failing tests, in the same way, and no more."""
-    own, others = entry.failure, other.failure
-    return bool(own and others and own.tests and set(own.tests) < set(others.tests))
 
 
 def _result(entry: Entry) -> tuple[Outcome | None, str | None]:

@@ -1,7 +1,7 @@
 """The history of a matrix knows what earlier runs measured, and so whether a failure is new."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations, count, islice
@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 from orchestrator.matrix.series import filled
 from orchestrator.model.cell import ABSENT
 from orchestrator.model.finding import Mark
-from orchestrator.model.observation import Observation, Symptom, any_failure
+from orchestrator.model.observation import WHOLE_RUN, Observation, Symptom, any_failure
 from orchestrator.model.oracle import judge, symptoms_of, unproven_checks
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe
@@ -166,29 +166,36 @@ class History:
                 break
         return None
 
-    def precedent(self, entry: Entry) -> Entry | None:
-        """Return an earlier result that failed as this cell does. Return None if any of its failures is new."""
+    def precedents(self, entry: Entry) -> dict[str, Entry | None]:
+        """Return, by its `line`, an earlier result with each failure that is not declared. A new one has None."""
         assert entry.probe
         own = self.measurement(entry.place)
         if own and own.probe and own.probe.id == entry.probe.id:
-            return own
-        found = None
+            return {WHOLE_RUN: own}
+        nearest = [] if own else self._every_cell.around(entry)
         # The user's own lines move from night to night, with every edit.
-        for symptom in (replace(shown, edited=True) for shown in symptoms_of(self.observed(entry))):
-            found = self._in_same_cell(symptom, entry) if own else self._in_neighbour(symptom, entry)
-            if not found:
-                return None
-        return found
+        found = {
+            symptom.line: self._in_same_cell(symptom, entry)
+            if own
+            else self._in_neighbour(symptom, entry, nearest)
+            for symptom in (replace(shown, edited=True) for shown in symptoms_of(self.observed(entry)))
+            if symptom.line not in entry.declared_tests
+        }
+        return found or {WHOLE_RUN: None}
 
     def passes_instead(
-        self, entry: Entry, failing: Entry, which: Callable[[Iterable[bool]], bool] = all
+        self,
+        entry: Entry,
+        failing: Entry,
+        which: Callable[[Iterable[bool]], bool] = all,
+        only: Collection[str] = (),
     ) -> bool:
-        """Return whether a cell ran and passed the checks that another fails. A skip is no pass."""
+        """Return whether a cell ran and passed the checks that another fails, or those with `only` these lines."""
         if failing.outcome is Outcome.UNINSTALLABLE:
             return entry.measured
-        seen = self.observed(entry)
+        seen, symptoms = self.observed(entry), symptoms_of(self.observed(failing))
         return which(
-            judge(symptom, seen).mark is Mark.GOOD for symptom in symptoms_of(self.observed(failing))
+            judge(symptom, seen).mark is Mark.GOOD for symptom in symptoms if not only or symptom.line in only
         )
 
     def skips_more(self, entry: Entry, earlier: Entry) -> bool:
@@ -227,9 +234,8 @@ class History:
                     return earlier
         return None
 
-    def _in_neighbour(self, symptom: Symptom, entry: Entry) -> Entry | None:
+    def _in_neighbour(self, symptom: Symptom, entry: Entry, nearest: Sequence[Entry]) -> Entry | None:
         """Return a cell that had this failure, among the nearest ones that were ever measured."""
-        nearest = self._every_cell.around(entry)
         for other in nearest:
             if found := self._had(symptom, other.place, 0):
                 return found

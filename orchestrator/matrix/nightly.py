@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.matrix.compare import BetterCells, Comparison, Shift
-from orchestrator.matrix.coverage import explains, finding_for
+from orchestrator.matrix.coverage import explanations, is_explained, lines_of, with_results
 from orchestrator.matrix.history import RUNS_BACK, History
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput, Cancelled, Trouble
@@ -46,9 +46,7 @@ def explained(
     while waiting:
         first = waiting[0].after
         mark = _mark(first)
-        alike = [
-            shift.after for shift in waiting if shift.after.case == first.case and _mark(shift.after) == mark
-        ]
+        alike = [shift for shift in waiting if shift.after.case == first.case and _mark(shift.after) == mark]
         start = _start(run, history, alike)
         found, is_cut_short = _search(runner, run, by_place[(start.failing if start else first).place], start)
         findings += found
@@ -56,12 +54,14 @@ def explained(
             postponed.add(mark)
         # Cells that the answer does not fit get a search of their own. Without an answer, one search is enough.
         answers = [finding for finding in found if finding.result.answered and not finding.unfinished]
-        settled = {entry.place for entry in ([start.failing] if start and answers else alike)}
+        settled = {start.failing.place} if start and answers else {shift.after.place for shift in alike}
         waiting = [
             shift
             for shift in waiting
-            if shift.after.place not in settled and not any(explains(finding, shift) for finding in answers)
+            if shift.after.place not in settled and not is_explained(shift, answers)
         ]
+    measured = (*run.entries, *(history.last.entries if history.last else ()))
+    findings = [with_results(finding, measured) for finding in findings]
     return replace(run, findings=tuple(findings), postponed=tuple(sorted(postponed)))
 
 
@@ -119,9 +119,9 @@ def _recall_answers(runner: Runner, run: Run, comparison: Comparison) -> None:
     """Point to the earlier findings that explain the new cells whose failures were already seen."""
     earlier = runner.store.findings(run.matrix) if comparison.already_seen else []
     answers = {
-        (shift.after.case, finding.id): None
+        (shift.after.case, found.finding.id): None
         for shift in comparison.already_seen
-        if (finding := finding_for(shift, earlier, is_new=False))
+        for found in explanations(shift, lines_of(shift.after), earlier, is_new=False).values()
     }
     for case, answer in answers:
         runner.note(f"{case} fails in a way that is explained: firstbad show {answer[:8]}")
@@ -152,17 +152,18 @@ def _mark(entry: Entry) -> str:
     return "" if entry.known else entry.mark
 
 
-def _start(run: Run, history: History, failing: Sequence[Entry]) -> _Start | None:
+def _start(run: Run, history: History, shifts: Sequence[Shift]) -> _Start | None:
     """Return where to start from: a cell's own last better result, or else that of the nearest older cell."""
+    failing = [shift.after for shift in shifts]
     places = {entry.place for entry in failing}
     others = {entry.place: entry for entry in run.entries if entry.measured and entry.place not in places}
     today = replace(run, entries=(*others.values(), *failing))
     for earlier in chain(islice(history.runs(), RUNS_BACK), [None]):
         measured = {entry.place: entry for entry in (earlier.entries if earlier else ()) if entry.measured}
-        better = BetterCells(earlier, today)
-        for cell in failing:
-            entry = measured.get(cell.place) or better.nearest(cell)
-            if entry and entry.probe and entry.measured and history.passes_instead(entry, cell, any):
+        better = BetterCells(history, earlier, today)
+        for cell, new in ((shift.after, shift.new) for shift in shifts):
+            entry = measured.get(cell.place) or better.nearest(cell, new)
+            if entry and entry.probe and entry.measured and history.passes_instead(entry, cell, any, new):
                 source = earlier if earlier and others.get(entry.place) is not entry else run
                 # A probe is shared by all cells with its lock, and carries the values of the first.
                 return _Start(cell, replace(entry.probe, cell=entry.cell), source.commit)

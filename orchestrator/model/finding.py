@@ -68,6 +68,15 @@ class Bound:
 
 
 @dataclass(frozen=True)
+class Declared:
+    """A project's name, and the ranges of all its dependencies, whether or not they were tested."""
+
+    name: str
+    ranges: tuple[tuple[str, str], ...]
+    """Each is the `name` and the `declared` of a bound."""
+
+
+@dataclass(frozen=True)
 class PairResult:
     """Pairs that came out alike share one of these."""
 
@@ -335,6 +344,8 @@ class Finding:
     """Whether the search was stopped before its end. What it names had been proved by then."""
     removals: tuple[Removal, ...] = ()
     workplace: Workplace | None = None
+    project: Declared | None = None
+    """Whose `bounds` they are."""
 
     def noted(self, *notes: "Note | str") -> "Finding":
         """Return it with more notes, and their codes in step."""
@@ -346,8 +357,3 @@ class Finding:
     @property
     def is_improvement(self) -> bool:
         return bool(self.compared and self.compared.main and self.compared.main.difference.is_improvement)
-
-    @property
-    def explains(self) -> str | None:
-        """Return the mark of the failing cells that this finding is about."""
-        return self.cell_fingerprint or (self.signature.mark if self.signature else None)

@@ -13,6 +13,8 @@ from orchestrator.model.machine import Image
 from orchestrator.model.plain import digest
 from orchestrator.model.versions import same_version
 
+_ASKED_ABOUT = ("torch", "transformers", "deepspeed")
+
 
 @dataclass(frozen=True)
 class Distribution:
@@ -80,6 +82,15 @@ class Lock:
         """Return every distribution that a probe can import, the image's own included."""
         inside = self.image.contents if self.image else {}
         return inside | {dist.name: dist.version for dist in self.distributions}
+
+    @property
+    def asked_about(self) -> dict[str, str]:
+        """Return the versions that people ask about first."""
+        found = {"python": self.python, **({"image": self.image.reference} if self.image else {})}
+        found |= {name: self.versions[name] for name in _ASKED_ABOUT if name in self.versions}
+        if self.cuda and "+" not in found.get("torch", "+"):
+            found["torch"] += f" ({self.cuda})"
+        return found
 
     @property
     def is_unseen(self) -> bool:

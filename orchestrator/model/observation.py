@@ -8,7 +8,7 @@ from typing import Protocol, TypeAlias
 from orchestrator.model.checks import Checks
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.quantity import Measurement
-from orchestrator.model.signature import Signature, of_tests
+from orchestrator.model.signature import Signature, line_of, of_tests
 
 WHOLE_RUN = ""
 """The check's name when a script fails, or when a command fails outside any test."""
@@ -82,6 +82,11 @@ class Symptom:
     """For a quantity that has moved, what tells the two sides of the change apart."""
     baseline: Observation | None = field(default=None, compare=False, repr=False)
     """If this is set, the symptom is that anything fails which did not fail in this run."""
+
+    @property
+    def line(self) -> str:
+        """Return it as a signature's `tests` have it, or `WHOLE_RUN` if it is no test's."""
+        return line_of(self.check, self.error) if self.check and self.error else WHOLE_RUN
 
     @property
     def hides_others(self) -> bool:

@@ -31,6 +31,8 @@ class Entry:
     """The `reason` of the `known` rule."""
     stale: bool = False
     """If this is set, the result is an earlier run's, because the shard that had this cell did not finish."""
+    declared_tests: dict[str, str] = field(default_factory=dict)
+    """The lines of its signature's `tests` that a `known` rule describes, each with that rule's reason."""
 
     @property
     def outcome(self) -> Outcome | None:

@@ -66,11 +66,21 @@ class Signature:
 def of_tests(errors: Mapping[str, Signature] | Sequence[tuple[str, Signature]]) -> Signature:
     """Return the signature of a run in which these tests failed, each with its error."""
     pairs = list(errors.items() if isinstance(errors, Mapping) else errors)
-    tests = sorted({f"{normalise(name)}: {error.text}" for name, error in pairs})
-    more = f" (and {len(tests) - 1} more)" if len(tests) > 1 else ""
+    tests = sorted({line_of(name, error) for name, error in pairs})
     printed = "\n".join(dict.fromkeys(error.printed for _, error in pairs))
     frames = pairs[0][1].frames
-    return Signature("tests", shorten(tests[0]) + more, printed[:_MOST_PRINTED], frames, tuple(tests))
+    return Signature("tests", in_a_line(tests), printed[:_MOST_PRINTED], frames, tuple(tests))
+
+
+def line_of(test: str, error: Signature) -> str:
+    """Return a failing test as a signature's `tests` have it."""
+    return f"{normalise(test)}: {error.text}"
+
+
+def in_a_line(tests: Sequence[str], remark: str = "") -> str:
+    """Quote the first of some failing tests, and count the others."""
+    more = ", ".join(filter(None, [f"and {len(tests) - 1} more" if len(tests) > 1 else "", remark]))
+    return shorten(tests[0]) + (f" ({more})" if more else "")
 
 
 def test_names(signature: Signature) -> set[str]:

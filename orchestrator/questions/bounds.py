@@ -13,7 +13,7 @@ from orchestrator.model.cell import Cell
 from orchestrator.model.checks import Scope
 from orchestrator.model.errors import BadInput, Trouble, nearest
 from orchestrator.model.events import Note
-from orchestrator.model.finding import Bound, Mark, Tested, Verdict
+from orchestrator.model.finding import Bound, Declared, Mark, Tested, Verdict
 from orchestrator.model.observation import Symptom, any_failure
 from orchestrator.model.oracle import judge, symptoms_of, unproven_checks
 from orchestrator.model.outcome import Outcome
@@ -130,12 +130,20 @@ def declared_bounds(
     }
     lines = declared.dependencies(project.described, sorted(installed))
     companions = Companions(context, base, lines, start.lock, other_pythons=not project.given.python)
-    found = yield from which_bounds(companions, start, needs, scan=scan)
+    found = yield from which_bounds(companions, start, needs, scan=scan, project=_declared(project))
     if start is not newest:
         found = found.noted(Message.NEWEST_FAIL(error=probe.summary))
     if left_out := [str(need) for need in own if need not in needs]:
         found = found.noted(Message.NOT_BOUNDED(lines=left_out, python=probe.lock.python))
     return Bounded(found, needs, start)
+
+
+def _declared(project: OwnProject) -> Declared:
+    described = project.described
+    lines = declared.dependencies(described, declared.extra_names(described))
+    needs = [Requirement(line) for line in lines if name_of(line)]
+    ranges = dict.fromkeys((need.name, ordered(map(str, need.specifier))) for need in needs)
+    return Declared(described.name or "", tuple(ranges))
 
 
 def start_for(
@@ -176,7 +184,12 @@ def _chosen(lines: Sequence[str], packages: Collection[str]) -> list[Requirement
 
 
 def which_bounds(
-    companions: Companions, start: TrialResult, needs: Sequence[Requirement], *, scan: bool
+    companions: Companions,
+    start: TrialResult,
+    needs: Sequence[Requirement],
+    *,
+    scan: bool,
+    project: Declared | None = None,
 ) -> Planning[Investigation]:
     """With `scan`, every release that the project allows is run."""
     context, versions, ranges = companions.context, releases_in(start.lock), []
@@ -188,10 +201,10 @@ def which_bounds(
         )
         yield from search.run(ranges[-1], scan=scan)
         left = [need.name for need in needs[len(ranges) :]] or ["the lowest versions together"]
-        context.publish(
-            _investigation(context, start, ranges, None).noted(Message.BOUNDS_NOT_REACHED(names=left))
-        )
-    return _investigation(context, start, ranges, (yield from search.lowest_together(ranges)))
+        so_far = _investigation(context, start, ranges, None).noted(Message.BOUNDS_NOT_REACHED(names=left))
+        context.publish(replace(so_far, project=project))
+    found = _investigation(context, start, ranges, (yield from search.lowest_together(ranges)))
+    return replace(found, project=project)
 
 
 class _Search:

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from enum import Enum
 from string import ascii_uppercase
 
+from orchestrator.matrix.compare import Shift
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.run import Entry
-from orchestrator.model.signature import Signature
+from orchestrator.model.signature import Signature, in_a_line
 
 
 class State(Enum):
@@ -55,7 +56,14 @@ class Failure:
 class Legend:
     """A legend assigns letters to signatures, in the order in which they are first looked up."""
 
-    def __init__(self) -> None:
+    def __init__(self, entries: Iterable[Entry] = (), new: Iterable[Shift] = ()) -> None:
+        """The text for a suite among `entries` quotes a test that is `new`, or else one that is not declared."""
+        self._known = {entry.mark: set(entry.declared_tests) for entry in entries if entry.declared_tests}
+        self._known |= {
+            shift.after.mark: set(failure.tests) - shift.new
+            for shift in new
+            if (failure := shift.after.failure) and not shift.new.issuperset(failure.tests)
+        }
         self._failures: dict[tuple[str, tuple[str, ...]], Failure] = {}
         self._printed: dict[str, str] = {}
 
@@ -64,7 +72,9 @@ class Legend:
         if key not in self._failures:
             lap, place = divmod(len(self._failures), len(ascii_uppercase))
             letter = f"{ascii_uppercase[place]}{lap + 1 if lap else ''}"
-            self._failures[key] = Failure(letter, signature.mark, *key)
+            known = self._known.get(signature.mark) if signature.tests else None
+            text = in_a_line(sorted(signature.tests, key=known.__contains__)) if known else signature.text
+            self._failures[key] = Failure(letter, signature.mark, text, signature.tests)
             self._printed[letter] = signature.printed
         return self._failures[key]
 

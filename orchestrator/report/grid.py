@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from orchestrator.model.cell import ABSENT, describe
+from orchestrator.model.phrases import listed
 from orchestrator.model.run import Entry
+from orchestrator.model.versions import oldest_first
 from orchestrator.report.cell_styles import SEVERITY, state
 from orchestrator.report.ranges import Axes, axes_of
 
@@ -69,6 +71,17 @@ def layout(entries: Sequence[Entry], order: Axes) -> CaseGrid:
     fixed = {axis: values[0] for axis, values in every.items() if len(values) == 1}
     across, down, *_ = [*sorted(axes, key=lambda axis: -len(axes[axis])), "", ""]
     return CaseGrid(axes, fixed, down, across, headings(across, axes.get(across, [""])), ())
+
+
+def off_the_axes(entries: Sequence[Entry]) -> dict[str, str]:
+    """Return the versions of torch and the like with which these cells ran, where no axis says so."""
+    found: dict[str, dict[str, None]] = {}
+    for entry in entries:
+        lock = entry.probe.lock if entry.probe and entry.measured else None
+        for name, version in lock.asked_about.items() if lock else ():
+            if name != "python" and name not in entry.cell:
+                found.setdefault(name, {})[version] = None
+    return {name: listed(oldest_first(versions), "or") for name, versions in found.items()}
 
 
 def default_grid(entries: Sequence[Entry], order: Axes) -> CaseGrid:

@@ -1,6 +1,5 @@
 """Publications, which hold all that a report may say. Formats read it and never the store, so all is scrubbed."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -8,29 +7,29 @@ from functools import cached_property
 from itertools import islice
 
 from orchestrator.matrix.compare import Comparison, compare
+from orchestrator.matrix.coverage import with_results
 from orchestrator.matrix.history import RUNS_BACK, History
 from orchestrator.matrix.series import joined_runs, with_stale_cells
 from orchestrator.model.errors import BadInput, nearest
-from orchestrator.model.finding import Finding
+from orchestrator.model.finding import Bound, Declared, Finding
 from orchestrator.model.observation import WHOLE_RUN, Observation
 from orchestrator.model.probe import Probe
 from orchestrator.model.run import Entry, Place, Run
+from orchestrator.model.signature import line_of
 from orchestrator.report.cell_styles import CellStyle, Legend, cell_style
 from orchestrator.report.scrub import Scrubber
-from orchestrator.report.text.findings import causes
+from orchestrator.report.text.findings import dated
 from orchestrator.runner.observing import observation_of
 from orchestrator.store.store import Store
 
 CELLS_FOR_FEED = 50_000
 """A feed stops going back once it has read this many cells, so that a big matrix is still published in seconds."""
 
-TestsByError = tuple[tuple[str, tuple[str, ...]], ...]
-
 
 @dataclass(frozen=True)
 class SuiteSummary:
-    failures: tuple[tuple[str, str], ...]
-    """Each failing test has its error."""
+    failures: tuple[tuple[str, str, str], ...]
+    """Each failing test has its error, and its line in the signature."""
     total: int
     """How many tests passed or failed. A file that cannot be collected counts as one."""
     is_cut_short: bool
@@ -40,37 +39,18 @@ class SuiteSummary:
     def score(self) -> str:
         return f"{len(self.failures):,} of {self.total:,} {'fails' if len(self.failures) == 1 else 'fail'}"
 
-    def by_cause(self, finding: Finding | None) -> tuple[tuple[str, TestsByError], ...]:
-        """Group the tests by the release that the finding blames, and then by their error. The rest come last."""
-        blamed: dict[str, str] = {}
-        for cause, (name, release, *_) in (
-            zip(finding.failures, causes(finding), strict=False) if finding else ()
-        ):
-            blamed |= dict.fromkeys(cause.tests if cause.result.answered else (), f"{name} {release}")
-        groups: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-        for test, error in self.failures:
-            groups[blamed.get(test, "")][error].append(test)
-        return tuple(
-            (cause, _largest_first(groups[cause])) for cause in sorted(groups, key=lambda name: not name)
-        )
-
 
 def suite_of(seen: Observation) -> SuiteSummary | None:
     """Return None unless some tests failed."""
     checks = seen.checks
-    failures = tuple((test, error.text) for test, error in seen.failures.items() if test != WHOLE_RUN)
+    failed = ((test, error) for test, error in seen.failures.items() if test != WHOLE_RUN)
+    failures = tuple((test, error.text, line_of(test, error)) for test, error in failed)
     if not failures:
         return None
     named = len(checks.passed - checks.groups) + len(failures)
     total = named if checks.names_passes else max(named, checks.reached - checks.left_out)
     hides_others = bool(checks.crashed or checks.groups & checks.failed.keys())
     return SuiteSummary(failures, total, checks.stopped_early or hides_others)
-
-
-def _largest_first(tests: dict[str, list[str]]) -> TestsByError:
-    return tuple(
-        (error, tuple(tests[error])) for error in sorted(tests, key=lambda error: -len(tests[error]))
-    )
 
 
 @dataclass(frozen=True)
@@ -121,7 +101,11 @@ class Table:
 class Publication:
     tables: tuple[Table, ...]
     findings: tuple[Finding, ...]
-    """The newest comes first, and each answer is here once."""
+    """The newest comes first. Each search is here once, and so is the bound of each project's dependency."""
+    pages: tuple[Finding, ...]
+    """The findings that have a page: on a site, all that were ever made, so that their addresses last."""
+    replaced: dict[str, Finding]
+    """By the id of a finding, a newer one that takes the place of all or some of it."""
     probes: dict[str, Probe]
     """The probes that the findings cite, by id."""
     legend: Legend
@@ -151,11 +135,11 @@ def chosen_matrices(store: Store, matrix: str | None) -> list[str]:
     return [matrix] if matrix in names else []
 
 
-def gather(store: Store, matrix: str | None = None, history: int = 0, *, feed: bool = False) -> Publication:
+def gather(
+    store: Store, matrix: str | None = None, history: int = 0, *, feed: bool = False, pages: bool = False
+) -> Publication:
     """`history` is how many earlier runs to keep for each cell. With `feed`, their news is gathered too."""
-    findings = _distinct(store.findings(matrix))
-    cited = tuple(_cited(store, findings))
-    seen = list(cited)
+    seen: list[Probe] = []
     tables = []
     for name in chosen_matrices(store, matrix):
         series = History(store, joined_runs(store, name))
@@ -165,20 +149,34 @@ def gather(store: Store, matrix: str | None = None, history: int = 0, *, feed: b
         eventful = tuple(_eventful(earlier, len(places))) if feed else ()
         tables.append(replace(table, history=pasts, suites=_suites(store, table.run), eventful=eventful))
         seen += series.probes_read()
-    if not tables and not findings:
+    entries = [entry for table in tables for entry in table.run.entries]
+    every = [_with_project(with_results(dated(found), entries), store) for found in store.findings(matrix)]
+    if not tables and not every:
         raise BadInput(
             f"There are no results in {store.folder}. Run `firstbad run` or `firstbad bisect` first."
         )
 
-    scrubber = Scrubber(seen)
-    probes = {probe.id: probe for probe in scrubber.value(cited)}
-    clean_tables, clean_findings = scrubber.value((tuple(tables), findings))
-    publication = Publication(clean_tables, clean_findings, probes, Legend(), scrubber, datetime.now(UTC))
+    findings, replaced = _current(every)
+    shown = tuple(every) if pages else ()
+    cited = tuple(_cited(store, shown or findings))
+    scrubber = Scrubber([*cited, *seen])
+    clean = scrubber.value(tuple(tables))
+    publication = Publication(
+        clean,
+        *scrubber.value((findings, shown, replaced)),
+        {probe.id: probe for probe in scrubber.value(cited)},
+        Legend(
+            (entry for table in clean for entry in table.run.entries),
+            (shift for table in clean for shift in table.comparison.newly_failing),
+        ),
+        scrubber,
+        datetime.now(UTC),
+    )
     # Letters are given out here, so that every format of one store agrees on them.
     for table in publication.tables:
-        for entries in table.cases.values():
-            publication.legend.among(entries)
-    for finding in publication.findings:
+        for cells in table.cases.values():
+            publication.legend.among(cells)
+    for finding in (*publication.findings, *publication.pages):
         publication.legend.letter(finding.signature)
     return publication
 
@@ -218,26 +216,61 @@ def _past(run: Run, places: list[Place]) -> Past:
     return Past(run.started, tuple(looks.get(place) for place in places))
 
 
-def _distinct(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    """Return the newest of each answer. The findings come newest first."""
-    newest: dict[object, Finding] = {}
+def _with_project(finding: Finding, store: Store) -> Finding:
+    """Name the project behind the bounds that an earlier release stored, by the package that its probes built."""
+    if not (finding.bounds and finding.steps) or finding.project:
+        return finding
+    lock = store.probe(finding.steps[0].probe).lock
+    names = [dist.name for dist in (lock.distributions if lock else ()) if dist.kind == "project"]
+    return replace(finding, project=Declared(", ".join(names), ()))
+
+
+def _current(findings: Iterable[Finding]) -> tuple[tuple[Finding, ...], dict[str, Finding]]:
+    """Return what still stands of these findings, which come newest first, and what has replaced the rest."""
+    kept: dict[object, Finding] = {}
+    replaced: dict[str, Finding] = {}
     for finding in findings:
-        if finding.unfinished and any(_resumes(newer, finding) for newer in newest.values()):
-            continue
-        ends = (
-            finding.last_good,
-            finding.first_bad,
-            finding.first_bad or (finding.last_bad, finding.first_fixed),
-        )
-        mark = finding.signature.mark if finding.signature else None
-        windows = tuple((window.first, window.last) for window in finding.windows)
-        others = tuple((cause.tests, cause.first_bad) for cause in finding.failures[1:])
-        others += (((str(finding.compared.quantity),), None),) if finding.compared else ()
-        key = finding.axis, finding.result, ends, mark, finding.culprit, finding.culprits, windows, others
-        # A newer table of supported versions replaces the older one.
-        names = tuple(bound.name for bound in finding.bounds)
-        newest.setdefault((finding.case, finding.unfinished, names or key), finding)
-    return tuple(newest.values())
+        bounds, newer = finding.bounds, None
+        if bounds:
+            for other in reversed(kept.values()):
+                if (left := _bounds_left(bounds, finding, other)) != bounds:
+                    bounds, newer = left, other
+        elif finding.unfinished:
+            newer = next((other for other in kept.values() if _resumes(other, finding)), None)
+        key = finding.id if finding.bounds else _search_and_answer(finding)
+        if newer := newer or kept.get(key):
+            replaced[finding.id] = newer
+        if bounds or not newer:
+            kept[key] = replace(finding, bounds=bounds)
+    return tuple(kept.values()), replaced
+
+
+def _bounds_left(bounds: tuple[Bound, ...], older: Finding, newer: Finding) -> tuple[Bound, ...]:
+    """Drop the bounds that a newer finding about the same project tests again, or sees declared otherwise."""
+    owners = {(finding.project and finding.project.name) or finding.case for finding in (older, newer)}
+    if not newer.bounds or len(owners) > 1:
+        return bounds
+    tested, ranges = {bound.name for bound in newer.bounds}, newer.project.ranges if newer.project else ()
+    return tuple(
+        bound
+        for bound in bounds
+        if bound.name not in tested and (not ranges or (bound.name, bound.declared) in ranges)
+    )
+
+
+def _search_and_answer(finding: Finding) -> object:
+    """Return what is equal only for a search that was repeated, and gave the same answer."""
+    ends = finding.sides, finding.values[:1], finding.values[-1:], finding.pairs and finding.pairs.seconds
+    search = finding.case, finding.matrix, finding.axis, ends, tuple(finding.held.items()), finding.unfinished
+    boundary = finding.last_good, finding.first_bad or (finding.last_bad, finding.first_fixed)
+    return (
+        search,
+        finding.compared and str(finding.compared.quantity),
+        (finding.result, boundary, finding.culprit, finding.culprits),
+        finding.signature and finding.signature.mark,
+        tuple((window.first, window.last) for window in finding.windows),
+        tuple((cause.tests, cause.first_bad) for cause in finding.failures),
+    )
 
 
 def _resumes(newer: Finding, stopped: Finding) -> bool:
@@ -245,15 +278,12 @@ def _resumes(newer: Finding, stopped: Finding) -> bool:
 
     def named(finding: Finding) -> set[object]:
         culprits = (culprit for failure in finding.failures for culprit in failure.culprits)
-        return {
-            *((culprit.name, culprit.first_bad) for culprit in culprits),
-            *(bound.name for bound in finding.bounds),
-        }
+        return {(culprit.name, culprit.first_bad) for culprit in culprits}
 
     def runs(finding: Finding) -> set[str]:
         return {step.probe for step in finding.steps}
 
-    is_alike = (newer.case, newer.sides) == (stopped.case, stopped.sides)
+    is_alike = (newer.case, newer.sides[:1]) == (stopped.case, stopped.sides[:1])
     return is_alike and (named(stopped) <= named(newer) or set() < runs(stopped) <= runs(newer))
 
 

@@ -217,8 +217,8 @@ class Scrubber:
             return None
         if kind is Change:
             return replace(value, path=self.text(value.path), diff=self.code(value.diff, "python"))
-        if kind is tuple:
-            return tuple(map(self._copy, value))
+        if kind in (tuple, frozenset):
+            return kind(map(self._copy, value))
         if kind is dict:
             return {self._copy(name): self._named(name, item) for name, item in value.items()}
         if not is_dataclass(kind):

@@ -7,6 +7,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from packaging.utils import canonicalize_name
 
@@ -35,6 +36,8 @@ class Stack:
     caveats: tuple[str, ...]
     python: str
     platform: str
+    beside: dict[str, str]
+    """The versions of torch and the like that it has, and that are on no axis."""
 
     @property
     def title(self) -> str:
@@ -44,8 +47,8 @@ class Stack:
 
     @property
     def shown(self) -> dict[str, str]:
-        """Return its values, with the Python version even where that is not an axis."""
-        return self.values if "python" in self.values else self.values | {"python": self.python}
+        """Return its values, with the versions that matter even where they are on no axis."""
+        return self.values | self.beside | {"python": self.values.get("python", self.python)}
 
     @property
     def instructions(self) -> str:
@@ -54,6 +57,29 @@ class Stack:
         if self.values.get("image", ABSENT) != ABSENT:
             place = "inside that image"
         return f"The command pins every package as it passed. Run it {place}."
+
+
+@dataclass(frozen=True)
+class BlockedStack:
+    values: dict[str, str]
+    cells: tuple[Entry, ...]
+    """One of each case that rules the stack out."""
+
+    @property
+    def opening(self) -> str:
+        return (
+            f"The nearest is {describe(self.values)}, which is ruled out by"
+            if self.values
+            else "It is ruled out by"
+        )
+
+    @property
+    def blockers(self) -> list[str]:
+        return [f"{cell.case} ({state(cell).label})" for cell in self.cells]
+
+    @property
+    def sentence(self) -> str:
+        return f"{self.opening} {listed(self.blockers)}."
 
 
 @dataclass(frozen=True)
@@ -66,8 +92,9 @@ class _Evidence:
     """If the case never has some of the stack's values, its cells have these in their place."""
 
     @property
-    def rules_out(self) -> bool:
-        return any(state(cell) not in (State.PASS, *_UNMEASURED) for cell in self.cells)
+    def blocker(self) -> Entry | None:
+        """Return a cell that rules the stack out."""
+        return next((cell for cell in self.cells if state(cell) not in (State.PASS, *_UNMEASURED)), None)
 
     @property
     def missed(self) -> State | None:
@@ -108,7 +135,7 @@ class _Case:
         ]
         return min(
             found,
-            key=lambda evidence: (evidence.rules_out, bool(evidence.missed)),
+            key=lambda evidence: (bool(evidence.blocker), bool(evidence.missed)),
             default=_Evidence(self._name),
         )
 
@@ -124,15 +151,8 @@ def working_stacks(table: Table) -> Iterator[Stack]:
     One that has a cell which was skipped or not run comes after those that have none. A case that the matrix
     leaves out on a stack does not hold it back.
     """
-    axes = _stack_axes(table)
-    cases = [_Case(name, table.cases.get(name, []), axes) for name in table.run.cases | table.cases]
-    keys = list(dict.fromkeys(key for case in cases for key in case.cells))
-    ranks = [_ranks(axis, [*table.run.axes[axis], *(key[n] for key in keys)]) for n, axis in enumerate(axes)]
-    keys.sort(key=lambda key: [rank[value] for rank, value in zip(ranks, key, strict=True)], reverse=True)
-    every = {key: [case.evidence(key) for case in cases] for key in keys}
-    hopeful = {
-        key: found for key, found in every.items() if not any(evidence.rules_out for evidence in found)
-    }
+    axes, every = _all_stacks(table)
+    hopeful = {key: found for key, found in every.items() if not any(evidence.blocker for evidence in found)}
     tried = [
         key
         for key, found in hopeful.items()
@@ -140,9 +160,7 @@ def working_stacks(table: Table) -> Iterator[Stack]:
     ]
     tried.sort(key=lambda key: sum(bool(evidence.missed) for evidence in hopeful[key]))
 
-    def values(key: _Key) -> dict[str, str]:
-        return {axis: key[axes.index(axis)] for axis in table.run.axes if axis in axes}
-
+    values = partial(_values, table, axes)
     for key in tried:
         stack = _stack(values(key), hopeful[key], table)
         if key == tried[0]:
@@ -156,6 +174,33 @@ def working_stacks(table: Table) -> Iterator[Stack]:
                 others.append(f"The newest on which every case passed is {describe(values(whole))}.")
             stack = replace(stack, caveats=(*stack.caveats, *others))
         yield stack
+
+
+def blocked_stacks(table: Table) -> list[BlockedStack]:
+    """Return the stacks that some case rules out: first those that install, then those with the fewest such cases."""
+    axes, every = _all_stacks(table)
+    blocked = [
+        BlockedStack(_values(table, axes, key), cells)
+        for key, found in every.items()
+        if (cells := tuple(cell for evidence in found if (cell := evidence.blocker)))
+    ]
+    return sorted(
+        blocked, key=lambda stack: (not all(cell.measured for cell in stack.cells), len(stack.cells))
+    )
+
+
+def _all_stacks(table: Table) -> tuple[list[str], dict[_Key, list[_Evidence]]]:
+    """Return the axes of a stack, and what the cases say of each stack, newest first."""
+    axes = _stack_axes(table)
+    cases = [_Case(name, table.cases.get(name, []), axes) for name in table.run.cases | table.cases]
+    keys = list(dict.fromkeys(key for case in cases for key in case.cells))
+    ranks = [_ranks(axis, [*table.run.axes[axis], *(key[n] for key in keys)]) for n, axis in enumerate(axes)]
+    keys.sort(key=lambda key: [rank[value] for rank, value in zip(ranks, key, strict=True)], reverse=True)
+    return axes, {key: [case.evidence(key) for case in cases] for key in keys}
+
+
+def _values(table: Table, axes: Sequence[str], key: _Key) -> dict[str, str]:
+    return {axis: key[axes.index(axis)] for axis in table.run.axes if axis in axes}
 
 
 def _stack(values: dict[str, str], found: Sequence[_Evidence], table: Table) -> Stack:
@@ -180,9 +225,11 @@ def _stack(values: dict[str, str], found: Sequence[_Evidence], table: Table) -> 
     if run.part:
         caveats.append("Only part of the matrix has been run.")
     proven = not (gaps or run.shard or run.part)
-    return Stack(
-        values, proven, install.command, (*caveats, *install.caveats), install.python, install.platform
-    )
+    caveats += install.caveats
+    beside = {name: version for name, version in install.lock.asked_about.items() if name not in values}
+    beside.pop("python", None)
+    python, platform = minor_of(install.lock.python), install.lock.platform
+    return Stack(values, proven, install.command, tuple(caveats), python, platform, beside)
 
 
 def _passes(found: Sequence[_Evidence]) -> list[Entry]:
@@ -238,8 +285,7 @@ class Installation:
 
     command: str | None
     caveats: tuple[str, ...]
-    python: str
-    platform: str
+    lock: Lock
 
 
 def installation(passes: Sequence[Entry], cases: Mapping[str, About]) -> Installation:
@@ -262,7 +308,7 @@ def installation(passes: Sequence[Entry], cases: Mapping[str, About]) -> Install
         caveats.append(f"The command does not set the variables that the matrix calls {cell['env']}.")
     if lock.overridden:
         caveats.append(f"It was installed by overriding the declared bounds on {listed(lock.overridden)}.")
-    return Installation(command or None, tuple(caveats), minor_of(lock.python), lock.platform)
+    return Installation(command or None, tuple(caveats), lock)
 
 
 def _command(lock: Lock, cells: Sequence[Entry], paths: Sequence[str]) -> str:

@@ -64,7 +64,7 @@ def test_two_freezes_give_the_release_the_change_a_way_out_and_a_report(firstbad
     assert firstbad("shell", done["id"], "-- python -c", [listing], code=7).out == "1.6\n"
 
     blocks = firstbad("show --markdown", done["id"]).out.split("```")[1::2]
-    _, script, module, command, diff = (block.partition("\n")[2] for block in blocks)
+    _, script, module, command, _, diff = (block.partition("\n")[2] for block in blocks)
     assert "-    return 1" in diff
     elsewhere = firstbad.write("elsewhere/repro.py", script).parent
     (elsewhere / "local.py").write_text(module)

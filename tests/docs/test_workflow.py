@@ -46,7 +46,7 @@ def test_a_red_night_of_a_workflow_still_writes_the_summary_and_the_site(
 ):
     workflow = yaml.safe_load((EXAMPLES / name).read_text())
     runner = {"HOME": tmp_path, "RUNNER_TEMP": tmp_path, "GITHUB_STEP_SUMMARY": os.devnull, "SHARD": "1/1"}
-    runner["GITHUB_RUN_ID"] = "17"
+    runner |= {"GITHUB_RUN_ID": "17", "GITHUB_REPOSITORY_OWNER": "org", "GITHUB_REPOSITORY": "org/app"}
     for variable, value in (workflow["env"] | runner).items():
         monkeypatch.setenv(variable, str(value))
 
@@ -61,7 +61,7 @@ def test_a_red_night_of_a_workflow_still_writes_the_summary_and_the_site(
         (tmp_path / "shards").mkdir()
         (tmp_path / "firstbad-store").rename(tmp_path / "shards/store-1")
     assert "**A**: ValueError: the bug" in play("\n".join(rest + steps(workflow, "publish")))
-    assert (tmp_path / "site/index.html").exists()
+    assert "https://org.github.io/app/index.html" in (tmp_path / "site/feed.xml").read_text()
 
 
 @pytest.mark.parametrize("name", ["nightly.yml", "sharded.yml"])

@@ -17,6 +17,29 @@ def store(tmp_path):
         yield opened
 
 
+@pytest.fixture
+def visit(browser):
+    """Opens a page, and afterwards holds it to having had no error and asked for nothing but files."""
+    pages, faults = [], []
+
+    def open_page(index, query="", now=None, **options):
+        page = browser.new_page(**options)
+        pages.append(page)
+        page.set_default_timeout(10_000)
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda message: faults.append(message.text))
+        page.on("request", lambda request: request.url.startswith("file:") or faults.append(request.url))
+        if now:
+            page.clock.set_fixed_time(now)
+        page.goto(index.as_uri() + query)
+        return page
+
+    yield open_page
+    for page in pages:
+        page.close()
+    assert faults == []
+
+
 @pytest.fixture(scope="module")
 def browser():
     """Chromium, or the installed Firefox that TEST_FIREFOX names, such as `firefox-esr`."""

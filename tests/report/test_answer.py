@@ -135,13 +135,52 @@ def test_a_night_that_measured_less_is_not_told_as_good_news(store, tonight, exp
     assert news_headline(table(store)) == expected
 
 
+@pytest.mark.parametrize(
+    ("before", "headline", "sentence"),
+    [
+        ({"1": "pass", "2": "pass"}, "1 cell broke", "now fails with lib 2."),
+        ({"1": "pass"}, "1 cell broke", "now fails with lib 2."),
+        ({"1": "pass", "2": "typo"}, "1 cell has a new failure", "fails in another way with lib 2."),
+    ],
+)
+def test_only_a_cell_that_passed_or_follows_a_pass_is_said_to_have_broken(store, before, headline, sentence):
+    night(store, 1, before)
+    night(store, 0, {"1": "pass", "2": "boom"})
+    publication = gather(store)
+    assert news_headline(publication.tables[0]) == headline
+    assert [item.sentence for item in news(publication.tables[0], publication)] == [sentence]
+
+
+def test_a_cell_links_to_its_own_cases_finding_and_says_so_if_it_has_only_anothers(store):
+    answer = {"axis": "lib", "first_bad": "2", "signature": signature("boom"), "matrix": "nightly"}
+    own = {case: finding(case=case, **answer) for case in "ab"}
+    run(store, [entry(store, {"lib": "1"}, "pass", case) for case in "abc"], 1)
+    run(store, [entry(store, {"lib": "1"}, "boom", case) for case in "abc"], findings=tuple(own.values()))
+    publication = gather(store)
+    a, b, c = (item.links[0] for item in news(publication.tables[0], publication))
+    assert [(link.label, link.finding.id) for link in (a, b)] == [("Bisected", own[case].id) for case in "ab"]
+    assert c.label == f"Bisected in {c.finding.case}, which has this error"
+
+
+def test_a_way_out_owns_up_to_what_the_matrix_ran(store):
+    store.add_finding(finding(ways_out=("lib<4",), not_run={"lib<4": ("0", "1", "2", "3")}))
+    night(store, 0, {"1": "old", "2": "pass", "3": "skip"})
+    (found,) = gather(store).findings
+    assert found.not_run == {"lib<4": ("0", "3")}
+    assert found.notes == ("lib<4 also allows 1, with which this case fails in the matrix.",)
+
+
 def test_a_new_failure_is_told_with_what_moved_and_its_bisection(store):
     found = finding(axis="lib", first_bad="2", signature=signature("boom"), matrix="nightly")
     night(store, 1, {"1": "pass"})
     night(store, 0, {"1": "pass", "2": "boom"}, findings=(found,))
     publication = gather(store)
     (item,) = news(publication.tables[0], publication)
-    assert (item.sentence, item.moved, item.finding.id) == ("now fails with lib 2.", "lib 1 -> 2", found.id)
+    assert (item.sentence, item.moved, item.links[0].finding.id) == (
+        "now fails with lib 2.",
+        "lib 1 -> 2",
+        found.id,
+    )
 
 
 @pytest.mark.parametrize(
@@ -163,4 +202,4 @@ def test_a_finding_is_given_only_to_cells_that_it_fits(store, case, moved, frame
     failing = entry(store, cell, "boom", case, signature=error, lock=lock(cell, {"dep": "1"} | moved))
     run(store, [failing], findings=(found,))
     publication = gather(store)
-    assert [bool(item.finding) for item in news(publication.tables[0], publication)] == [explained]
+    assert [bool(item.links) for item in news(publication.tables[0], publication)] == [explained]

@@ -1,31 +1,22 @@
 """`--markdown` stands alone: a reader who has only the report can reproduce the failure."""
 
-import os
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 from orchestrator.report.text import markup
-from orchestrator.system import uv
+from tests.report.real_site import paste
 
 SEARCH = "bisect -p lib --good 1.4 --bad 1.5 --no-fix --markdown"
 TEST = "import unittest, lib\nclass T(unittest.TestCase):\n    def test_it(self):\n        lib.work()\n"
 
 
-def follow(report, folder):
-    """Save the files that a report shows, and run its commands."""
+def follow(report, folder, side):
+    """Save the files that a report shows, and run the commands of one side."""
     for name, text in re.findall(r"(?s)### Reproducer: `(.*?)`\n\n```\w*\n(.*?)```", report):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
-    commands = re.search(r"(?s)### To reproduce.*?```sh\n(.*?)```", report)[1]
-    path = os.pathsep.join(
-        [*(str(Path(one).parent) for one in (uv.binary(), sys.executable)), os.environ["PATH"]]
-    )
-    variables = os.environ | {"PATH": path, "UV_NO_CACHE": "1"}
-    return subprocess.run(["sh", "-ec", commands], cwd=folder, env=variables, capture_output=True, text=True)
+    return paste(re.search(rf"(?s)### To reproduce.*?The {side} side.*?```sh\n(.*?)```", report)[1], folder)
 
 
 @pytest.mark.parametrize("runner", ["python", pytest.param("uv run python", marks=pytest.mark.slow)])
@@ -37,7 +28,8 @@ def test_make_test_can_be_repeated_from_the_report_alone(firstbad, lib, tmp_path
     report = firstbad(SEARCH, "--override -- make test").out
     assert report.startswith("## lib 1.5 is the first bad version.") and "### Failing tests" in report
     assert "private words" not in report and "not shown here: `notes.txt`" in report
-    assert "ValueError: the bug" in follow(report, tmp_path / "elsewhere").stderr
+    assert "ValueError: the bug" in follow(report, tmp_path / "elsewhere", "bad").stderr
+    assert follow(report, tmp_path / "elsewhere", "good").returncode == 0
 
 
 def test_of_a_large_project_it_shows_the_files_that_fail(firstbad, lib):

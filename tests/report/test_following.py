@@ -32,7 +32,10 @@ def test_the_feed_has_an_entry_for_each_night_with_news_and_it_keeps_its_id(stor
     night(store, 0, {"1": "skip", "2": "pass", "3": "bang"})
     newer, older = entries(store)
     assert older == broke and newer[1] != older[1]
-    assert [older[0], newer[0]] == ["nightly: 1 cell broke", "nightly: 1 cell broke, 2 cells fixed"]
+    assert [older[0], newer[0]] == [
+        "nightly: 1 cell broke",
+        "nightly: 1 cell has a new failure, 2 cells fixed",
+    ]
     assert "demo now fails with lib 2." in older[2] and "&lt;img src=x&gt; @someone *a* ~/x.py" in older[2]
 
 
@@ -51,6 +54,6 @@ def test_diff_as_markdown_is_scrubbed_inert_and_has_the_culprit(firstbad):
         "<img src=x> @someone *a* ~/x.py",
         "Bisected: lib 2 is the first bad version.",
         "Way out: lib<2 (ran and passed)",
-        "✅ demo passes again with lib 0.",
+        "✅ demo now passes with lib 0.",
     ]
     assert "either --markdown or --json" in firstbad("diff --markdown --json", code=2).err

@@ -11,6 +11,7 @@ from orchestrator.model.finding import Culprit, ExplainedFailure, Mark, Step, Ve
 from orchestrator.model.lock import Move
 from orchestrator.model.quantity import Compared, Difference, Quantity, ValueShift
 from orchestrator.model.run import About
+from orchestrator.model.signature import of_tests
 from orchestrator.report.site.pages import write_site
 from orchestrator.store.store import Store
 from tests.report import stores
@@ -19,8 +20,10 @@ from tests.report.stores import (
     NOW,
     TORCH,
     TRANSFORMERS,
+    days_ago,
     entry,
     finding,
+    lock,
     night,
     run,
     signature,
@@ -39,29 +42,6 @@ def site(tmp_path_factory):
         stores.add_training_matrix(store)
         stores.add_findings(store)
         return write_site(store, folder / "site", with_logs=True)
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a page, and afterwards holds it to having had no error and asked for nothing but files."""
-    pages, faults = [], []
-
-    def open_page(index, query="", now=None, **options):
-        page = browser.new_page(**options)
-        pages.append(page)
-        page.set_default_timeout(10_000)
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda message: faults.append(message.text))
-        page.on("request", lambda request: request.url.startswith("file:") or faults.append(request.url))
-        if now:
-            page.clock.set_fixed_time(now)
-        page.goto(index.as_uri() + query)
-        return page
-
-    yield open_page
-    for page in pages:
-        page.close()
-    assert faults == []
 
 
 def grid(page, case):
@@ -217,25 +197,42 @@ def test_a_reader_fixes_an_axis_and_gets_the_newest_stack_with_it(visit, site):
     expect(card.locator("h2")).to_contain_text("given torch 2.5.1")
 
 
-def test_a_suite_shows_its_score_and_opens_to_its_tests_by_cause(visit, store, tmp_path):
+def test_each_test_of_a_suite_has_its_own_cause_from_whichever_night_found_it(visit, store, tmp_path):
     tests = {f"t.py::ok[{n}]": "pass" for n in range(409)} | {"t.py::gpu": "skip"}
-    failing = suite_entry(
-        store, {"lib": "2"}, tests | {"t.py::a[x: y]": "boom", "t.py::b": "boom", "t.py::c": "old"}
-    )
-    culprit = Culprit("lib", "1", "2", "2")
-    cause = ExplainedFailure(
-        ("t.py::a[x: y]", "t.py::b"), failing.failure, Verdict.FOUND, culprits=(culprit,)
-    )
-    answer = {"failures": (cause,), "culprits": (culprit,), "moved": (Move("lib", "1", "2"),)}
-    found = finding(signature=failing.failure, matrix="nightly", **answer)
-    run(store, [suite_entry(store, {"lib": "1"}, tests), failing], findings=(found,))
+    old, new = {"t.py::c": "old"}, {"t.py::a[x: y]": "boom", "t.py::b": "boom"}
+    cells = [
+        suite_entry(store, {"lib": value}, tests | dict.fromkeys(old | new, "pass") | failing)
+        for value, failing in [("1", {}), ("2", old), ("3", old | new)]
+    ]
+
+    def found(failing, good, bad, days):
+        error = of_tests({test: signature(text) for test, text in failing.items()})
+        culprits = (Culprit("lib", good, bad, bad),)
+        cause = ExplainedFailure(tuple(failing), error, Verdict.FOUND, culprits=culprits)
+        return finding(failures=(cause,), culprits=culprits, matrix="nightly", created=days_ago(days))
+
+    run(store, cells[:2], 1, findings=(found(old, "1", "2", 1),))
+    run(store, cells, findings=(found(new, "2", "3", 0),))
     page = visit(write_site(store, tmp_path / "site"))
     assert page.locator(".stack dt").all_inner_texts() == ["lib", "python"]
     page.get_by_text("3 of 412 fail").click()
-    assert page.locator("dialog").locator("h4, .tests summary, .tests li").all_inner_texts() == [
-        *["lib 2", "2 tests boom", "t.py::a[x: y]", "t.py::b"],
-        *["No cause is known", "1 test old", "t.py::c"],
+    assert page.locator(".cause").locator("h4, summary, li, a").all_inner_texts() == [
+        *["new", "2 tests boom", "t.py::a[x: y]", "t.py::b"],
+        "The culprit is lib 3. It breaks t.py::a[x: y] and 1 more.",
+        *["known It failed in an earlier run.", "1 test old", "t.py::c"],
+        "The culprit is lib 2. It breaks t.py::c.",
     ]
+
+
+def test_a_long_install_command_is_folded_between_lines_and_copied_whole(visit, store, tmp_path):
+    cell, many = {"lib": "1"}, {f"package-{n}": "1.0" for n in range(60)}
+    run(store, [entry(store, cell, "pass", lock=lock(cell, many))])
+    page = visit(write_site(store, tmp_path / "site"), viewport=PHONE)
+    code = page.locator(".stack code")
+    lines = "code => code.getBoundingClientRect().height / parseFloat(getComputedStyle(code).lineHeight)"
+    assert code.evaluate(lines) == pytest.approx(4, abs=0.05) and "package-59==1.0" in code.text_content()
+    page.get_by_text("Show all").click()
+    assert code.evaluate("code => code.scrollHeight - code.clientHeight") == 0
 
 
 def test_a_dead_shards_cells_are_marked_and_long_errors_and_logs_can_be_read(visit, store, tmp_path):
@@ -275,7 +272,10 @@ def test_a_blames_page_has_its_sides_its_boundary_and_one_count_of_probes(visit,
     )
     store.add_finding(blame)
     page = visit(write_site(store, tmp_path / "site").parent / f"findings/{blame.id}.html")
-    assert page.locator(".sides .verdict > :last-child").all_inner_texts() == ["2025-05-14", "today"]
+    assert page.locator(".sides .verdict > :last-child").all_inner_texts() == [
+        "2025-05-14",
+        f"{NOW:%Y-%m-%d}",
+    ]
     assert page.locator(".culprits tbody tr").evaluate_all(ROWS) == [["lib", "2", "3", "1", "4"]]
     rows = page.locator(".probes tbody tr").evaluate_all(ROWS)
     assert "3 probes" in page.inner_text("header") and len(rows) == 3

@@ -15,7 +15,8 @@ from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe
 from orchestrator.model.recipe import Launch
 from orchestrator.report.scrub import Scrubber
-from orchestrator.report.text.bug_report import ReproducerFiles, bug_report
+from orchestrator.report.text.bug_report import bug_report
+from orchestrator.report.text.reproduction import ReproducerFiles
 from tests.rigs.leaks import made_up, parts_in
 
 NAMES = ("KEY", "API_KEY", "HF_TOKEN", "password", "token", "db_password", "DECLARED")

@@ -6,11 +6,14 @@ import threading
 import pytest
 
 from orchestrator.model.errors import BadInput
-from orchestrator.model.finding import Culprit, ExplainedFailure, Verdict
+from orchestrator.model.finding import Bound, Culprit, Declared, ExplainedFailure, Verdict
+from orchestrator.model.finding import Tested as Release
 from orchestrator.model.signature import Signature
+from orchestrator.report.publication import gather
 from orchestrator.report.site.folder import MANIFEST, replace_site
 from orchestrator.report.site.pages import write_site
 from orchestrator.report.site.search_story import strip
+from orchestrator.store.store import Store
 from tests.report.stores import add_findings, days_ago, entry, finding, night, run
 
 ALWAYS = {"index.html", "results.json", "badge.json", "badge.svg", "feed.xml", "firstbad-files.json"}
@@ -118,17 +121,54 @@ def test_a_shard_with_no_cells_is_published_as_incomplete(store, tmp_path):
     assert "Nothing was measured" in page
 
 
-def test_a_repeated_finding_shows_once_and_every_verdict_has_a_page(store, tmp_path):
+def test_a_repeated_finding_is_listed_once_and_every_finding_has_a_page(store, tmp_path):
     answer = {"axis": "lib", "last_good": "1", "first_bad": "2"}
     kept = [finding(**answer), finding(**answer | {"first_bad": "3"})]
     kept += [
         finding(result=verdict, axis=axis, case="other") for verdict in Verdict for axis in ("lib", None)
     ]
-    for one in [finding(**answer, created=days_ago(1)), *kept]:
+    repeated = finding(**answer, created=days_ago(1))
+    for one in [repeated, *kept]:
         store.add_finding(one)
     index = write_site(store, tmp_path / "site")
-    assert names(index.parent / "findings") == {f"{one.id}.html" for one in kept}
-    assert all(f"findings/{one.id}.html" in index.read_text() for one in kept)
+    assert names(index.parent / "findings") == {f"{one.id}.html" for one in (repeated, *kept)}
+    assert [one for one in (repeated, *kept) if f"findings/{one.id}.html" in index.read_text()] == kept
+    assert f"findings/{kept[0].id}.html" in (index.parent / f"findings/{repeated.id}.html").read_text()
+
+
+def test_a_page_outlasts_its_store(store, tmp_path):
+    store.add_finding(found := finding())
+    write_site(store, tmp_path / "site")
+    with Store(tmp_path / "another") as other:
+        night(other, 0, {"1": "pass"})
+        for _ in range(2):
+            write_site(other, tmp_path / "site")
+    assert names(tmp_path / "site/findings") == {f"{found.id}.html"}
+
+
+def test_a_bound_stands_until_its_project_tests_it_again_or_declares_another_range(store):
+    def bounds(days, tested, project="app", **declared):
+        rows = tuple(Bound(name, declared[name], (Release("1"),)) for name in tested)
+        made = finding(
+            bounds=rows, project=Declared(project, tuple(declared.items())), created=days_ago(days)
+        )
+        store.add_finding(made)
+
+    bounds(3, "abcd", a="", b="", c=">=1", d="")
+    bounds(2, "a", "other", a="")
+    bounds(1, "a", a="", b="", c=">=2")
+    listed = [
+        (found.project.name, [bound.name for bound in found.bounds]) for found in gather(store).findings
+    ]
+    assert listed == [("app", ["a"]), ("other", ["a"]), ("app", ["b"])]
+
+
+@pytest.mark.parametrize(
+    "url", ["site.test", "javascript:x", "https://me:pw@site.test/", "https://a.test/?b"]
+)
+def test_an_address_that_a_feed_cannot_use_is_refused(store, tmp_path, url):
+    with pytest.raises(BadInput, match="address like"):
+        write_site(store, tmp_path / "site", url=url)
 
 
 def blamed(*packages, days, **parts):
@@ -147,9 +187,10 @@ def test_an_unfinished_finding_is_marked_and_gives_way_to_the_one_that_took_it_f
     )
     for stored in (*resumed, other, finished, stopped_again):
         store.add_finding(stored)
+    assert [found.id for found in gather(store).findings] == [stopped_again.id, finished.id, other.id]
     pages = write_site(store, tmp_path / "site").parent / "findings"
-    marked = {page.stem: "This search is unfinished" in page.read_text() for page in pages.iterdir()}
-    assert marked == {finished.id: False, other.id: True, stopped_again.id: True}
+    whole = [page.stem for page in pages.iterdir() if "This search is unfinished" not in page.read_text()]
+    assert whole == [finished.id]
 
 
 def test_the_strip_numbers_the_probes_and_folds_what_was_not_probed(store):

@@ -1,11 +1,13 @@
 import json
+from datetime import UTC, datetime
 
 import pytest
 
 from orchestrator.model.finding import Culprit, Stretch, Verdict
 from orchestrator.model.lock import Move
+from orchestrator.questions.core.messages import Message
 from orchestrator.report.formats.json_objects import entry_json, finding_json, probe_json
-from orchestrator.report.text.findings import facts, headline
+from orchestrator.report.text.findings import dated, facts, headline
 from tests.report.stores import MASK, add_findings, entry, finding
 
 BOUNDARY = {"axis": "lib", "culprit": "lib", "last_good": "1", "first_bad": "3"}
@@ -90,6 +92,16 @@ def test_the_facts_say_what_is_uncertain():
         ("held fixed", "torch 2.9"),
         ("also moved", "dep 7 -> 8"),
     ]
+
+
+def test_a_published_finding_has_dates_for_our_todays_and_keeps_the_users():
+    ours = [message.value for message in Message if "today" in message.value.lower()]
+    notes = ("KeyError: 'today' in date.today()", *ours)
+    found = dated(
+        finding(sides=("30 days ago", "today"), notes=notes, created=datetime(2025, 3, 31, tzinfo=UTC))
+    )
+    assert found.sides == ("2025-03-01", "2025-03-31")
+    assert [note for note in found.notes if "today" in note.lower()] == [notes[0]] != list(notes)
 
 
 def test_a_long_list_of_moves_is_cut_and_counted():

@@ -23,7 +23,10 @@ FORMATS = ("html", "markdown", "csv", "json", "junit", "badge", "atom")
 @click.option(
     "--update", type=options.PATH, metavar="FILE", help="Put the Markdown between this file's markers."
 )
-def command(matrix: str | None, out: Path, kind: str | None, with_logs: bool, update: Path | None) -> None:
+@click.option("--url", metavar="ADDRESS", help="Where the site will be served, for the links in its feed.")
+def command(
+    matrix: str | None, out: Path, kind: str | None, with_logs: bool, update: Path | None, url: str | None
+) -> None:
     """Write the stored results as a site, a table or a badge.
 
     Name a matrix to report on it alone.
@@ -41,6 +44,6 @@ def command(matrix: str | None, out: Path, kind: str | None, with_logs: bool, up
         if update:
             update_between_markers(update, render(store, "markdown", name))
         elif kind in (None, "html"):
-            click.echo(write_site(store, out, name, with_logs))
+            click.echo(write_site(store, out, name, with_logs, url))
         else:
-            click.echo(render(store, kind or "", name), nl=False)
+            click.echo(render(store, kind or "", name, url), nl=False)

@@ -17,6 +17,7 @@ def command(prefix: str, markdown: bool, whole_log: bool, as_json: bool) -> None
     from orchestrator.cli import details
     from orchestrator.cli.answers import say_bug_report
     from orchestrator.model.finding import Finding
+    from orchestrator.report.text.reproduction import sides_of
     from orchestrator.store.store import Store
 
     with Store(create=False) as store:
@@ -25,7 +26,7 @@ def command(prefix: str, markdown: bool, whole_log: bool, as_json: bool) -> None
         if as_json:
             details.say_as_json(store, finding, probe)
         elif markdown:
-            say_bug_report(finding, probe)
+            say_bug_report(finding, *(sides_of(finding, store.probe) if finding else (None, probe)))
         elif whole_log:
             click.echo(store.log(probe.id) if probe else "", nl=False)
         elif finding:

@@ -17,7 +17,7 @@ from orchestrator.model.finding import (
     Verdict,
     Workplace,
 )
-from orchestrator.model.lock import Lock, Move, moves
+from orchestrator.model.lock import Move, moves
 from orchestrator.model.observation import Symptom, signature_of
 from orchestrator.model.oracle import judge
 from orchestrator.model.phrases import abbreviated, first_few
@@ -34,8 +34,6 @@ from orchestrator.questions.core.investigation import (
     Tried,
 )
 from orchestrator.questions.core.messages import Message, in_the_way
-
-_ASKED_ABOUT = ("torch", "transformers", "deepspeed")
 
 
 def finding_of(
@@ -103,6 +101,7 @@ def finding_of(
         removals=found.removals,
         pairs=found.pair_map,
         bounds=found.bounds,
+        project=found.project,
         compared=found.compared,
         sides=tuple(sides),
         matrix=matrix,
@@ -272,21 +271,13 @@ def _moved(found: Investigation, good: TrialResult | None, bad: TrialResult | No
 def _held(found: Investigation, tried: Iterable[Tried], axis: str | None) -> dict[str, str]:
     """Return what people ask about first, where it is the same on both sides, or throughout a map."""
     runs = [step.result for step in tried if step.result.probe.lock] if found.pair_map else _proof(found)
-    facts = [_asked_about(run.lock) if run and run.probe.lock else {} for run in runs]
+    facts = [run.lock.asked_about if run and run.probe.lock else {} for run in runs]
     first = facts[0] if facts else {}
     return {
         name: text
         for name, text in first.items()
         if name != axis and all(other.get(name) == text for other in facts)
     }
-
-
-def _asked_about(lock: Lock) -> dict[str, str]:
-    found = {"python": lock.python, **({"image": lock.image.reference} if lock.image else {})}
-    found |= {name: lock.versions[name] for name in _ASKED_ABOUT if name in lock.versions}
-    if lock.cuda and "+" not in found.get("torch", "+"):
-        found["torch"] += f" ({lock.cuda})"
-    return found
 
 
 def publishing(context: Context, settle: Callable[[Finding], None], identifier: str, **asker: Any) -> Context:

@@ -8,7 +8,7 @@ from orchestrator.catalog.git import Clone
 from orchestrator.model.cell import TOOL, Cell
 from orchestrator.model.checks import Scope
 from orchestrator.model.events import Note
-from orchestrator.model.finding import Bound, Change, Culprit, Mark, PairMap, Removal, Verdict
+from orchestrator.model.finding import Bound, Change, Culprit, Declared, Mark, PairMap, Removal, Verdict
 from orchestrator.model.observation import WHOLE_RUN, Observation, Symptom
 from orchestrator.model.oracle import judge, symptoms_of
 from orchestrator.model.quantity import Compared
@@ -259,6 +259,7 @@ class Investigation:
     compared: Compared | None = None
     pair_map: PairMap | None = None
     bounds: tuple[Bound, ...] = ()
+    project: Declared | None = None
 
     @property
     def lead(self) -> Cause:

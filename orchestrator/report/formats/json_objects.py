@@ -105,6 +105,7 @@ def finding_json(finding: Finding) -> dict[str, Any]:
         "created": finding.created.isoformat(),
         "failures": [_cause_json(cause) for cause in finding.failures],
         "already_failing": list(finding.already_failing),
+        "project": (finding.project.name or None) if finding.project else None,
         "bounds": [bound_json(bound) for bound in finding.bounds],
         "frontier": _frontier(finding.pairs) if finding.pairs else [],
         **_compared_json(finding.compared),

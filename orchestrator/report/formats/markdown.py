@@ -12,14 +12,14 @@ from orchestrator.model.finding import Finding
 from orchestrator.model.phrases import counted
 from orchestrator.model.run import Entry
 from orchestrator.report.cell_styles import Failure, Legend, cell_style, tally
-from orchestrator.report.grid import CaseGrid, default_grid, headings
+from orchestrator.report.grid import CaseGrid, default_grid, headings, off_the_axes
 from orchestrator.report.news import NewsItem, news, news_headline
 from orchestrator.report.publication import Publication, Table
 from orchestrator.report.ranges import bad_ranges, without_failures
-from orchestrator.report.stack import Stack, working_stacks
+from orchestrator.report.stack import Stack, blocked_stacks, working_stacks
 from orchestrator.report.text import markup
 from orchestrator.report.text.bounds import BOUND_HEADINGS, bound_rows
-from orchestrator.report.text.findings import facts, headline
+from orchestrator.report.text.findings import facts, headline, subject
 from orchestrator.system import folders
 from orchestrator.system.user_files import UserFiles
 
@@ -99,12 +99,12 @@ def _news(items: Sequence[NewsItem], *, with_letters: bool = True) -> str:
         lines.append(line + (_failure(item.failure) if with_letters else ""))
         if item.failure and not with_letters:
             lines.append(f"  - {_escape(item.failure.text)}")
-        if item.finding:
-            lines.append(f"  - Bisected: {_escape(headline(item.finding))}")
+        for link in item.links:
+            lines.append(f"  - {_escape(f'{link.label}: {link.sentence}')}")
             lines += [
-                f"  - Way out: {_escape(text)}" for label, text in facts(item.finding) if label == "way out"
+                f"  - Way out: {_escape(text)}" for label, text in facts(link.finding) if label == "way out"
             ]
-        elif item.moved:
+        if item.moved and not item.links:
             lines.append(f"  - Moved: {_escape(item.moved)}")
     return "\n".join(lines)
 
@@ -112,7 +112,8 @@ def _news(items: Sequence[NewsItem], *, with_letters: bool = True) -> str:
 def _stacks(table: Table) -> Iterator[str]:
     stacks = list(working_stacks(table))
     if not stacks:
-        yield "**No stack is known on which every case passes.**"
+        nearest = "".join(f" {_escape(stack.sentence)}" for stack in blocked_stacks(table)[:1])
+        yield f"**No stack is known on which every case passes.**{nearest}"
         return
     best = stacks[0]
     yield f"**{best.title}:** {_escape(' '.join([f'{describe(best.shown)}.', *best.caveats]))}"
@@ -144,8 +145,8 @@ def _case(case: str, entries: Sequence[Entry], table: Table, legend: Legend) -> 
     about = table.run.cases.get(case)
     if about and about.summary:
         yield f"*{_escape(about.summary)}*"
-    if grid.fixed:
-        yield f"With {_escape(describe(grid.fixed))}."
+    if fixed := grid.fixed | off_the_axes(entries):
+        yield f"With {_escape(describe(fixed))}."
     yield _grid(grid, table, legend)
     ranges = bad_ranges(entries, table.run.axes, legend)
     lines = [
@@ -189,7 +190,7 @@ def _finding(finding: Finding) -> str:
     rows = [list(map(markup.plain, row)) for row in bound_rows(finding.bounds)]
     return "\n".join(
         [
-            f"**{_escape(finding.case)}**: {_escape(headline(finding))}",
+            f"**{_escape(subject(finding))}**: {_escape(headline(finding))}",
             "",
             *([markup.table(BOUND_HEADINGS, rows), ""] if rows else []),
             *(f"- {_escape(line)}" for line in lines),

@@ -8,7 +8,7 @@ from typing import Any
 from orchestrator.model.errors import BadInput, nearest
 from orchestrator.report.cell_styles import tally
 from orchestrator.report.formats.badge import badge
-from orchestrator.report.formats.feed import atom
+from orchestrator.report.formats.feed import atom, site_url
 from orchestrator.report.formats.frame import runs_frame
 from orchestrator.report.formats.json_objects import comparison_json, entry_json, finding_json
 from orchestrator.report.formats.junit import junit
@@ -21,11 +21,13 @@ from orchestrator.store.store import Store
 SCHEMA = 1
 
 
-def render(store: Store, format: str, matrix: str | None = None) -> str:
+def render(store: Store, format: str, matrix: str | None = None, url: str | None = None) -> str:
     if format not in FORMATS:
         hint = nearest(format, FORMATS) or f" Choose from {', '.join(FORMATS)}."
         raise BadInput(f"There is no format named {format!r}.{hint}")
-    return FORMATS[format](gather(store, matrix, feed=format == "atom"))
+    if format == "atom":
+        return atom(gather(store, matrix, feed=True), site_url(url))
+    return FORMATS[format](gather(store, matrix))
 
 
 def results_json(publication: Publication) -> str:

@@ -17,10 +17,13 @@ _UNHASHED = re.compile(
     r"index\.html|results\.json|feed\.xml|badge\.(json|svg)|logs/[0-9a-f]{12}\.txt|findings/[0-9a-f]{12}\.html"
 )
 """What a release before 0.2 could write. Its list has only names."""
+_Hashes = dict[str, list[str]]
 
 
-def replace_site(out: Path, files: Mapping[str, Callable[[], str]]) -> None:
-    """Write these files, and remove those of the earlier site that are not among them."""
+def replace_site(
+    out: Path, files: Mapping[str, Callable[[], str]], stays: Callable[[str], bool] = lambda name: False
+) -> None:
+    """Write these files, and remove those of the earlier site that are not among them, unless one `stays`."""
     try:
         out.mkdir(parents=True, exist_ok=True)
         with folders.locked(out):
@@ -32,22 +35,23 @@ def replace_site(out: Path, files: Mapping[str, Callable[[], str]]) -> None:
                 for name, content in files.items():
                     (drafts / name).parent.mkdir(exist_ok=True)
                     (drafts / name).write_text(content(), encoding="utf-8")
-                _swap(out, drafts, earlier, {name: [_hash(drafts / name)] for name in files})
+                kept = {name: hashes for name, hashes in earlier.items() if name not in files and stays(name)}
+                _swap(out, drafts, earlier, {name: [_hash(drafts / name)] for name in files}, kept)
     except OSError as error:
         raise BadInput(
             f"Cannot write the site into {out}: {error.strerror}. Choose another --out."
         ) from error
 
 
-def _swap(out: Path, drafts: Path, earlier: dict[str, list[str]], new: dict[str, list[str]]) -> None:
-    def record(hashes: dict[str, list[str]]) -> None:
+def _swap(out: Path, drafts: Path, earlier: _Hashes, new: _Hashes, kept: _Hashes) -> None:
+    def record(hashes: _Hashes) -> None:
         listing = {"files": sorted(hashes), "sha256": hashes}
         (drafts / MANIFEST).write_text(json.dumps(listing, indent=1, sort_keys=True) + "\n")
         (drafts / MANIFEST).replace(out / MANIFEST)
 
     # Both sites are listed meanwhile, so that an interrupted report leaves nothing unaccounted for.
     record({name: earlier.get(name, []) + new.get(name, []) for name in earlier | new})
-    for name in earlier.keys() - new.keys():
+    for name in earlier.keys() - new.keys() - kept.keys():
         (out / name).unlink()
         if (out / name).parent != out:
             with suppress(OSError):
@@ -55,10 +59,10 @@ def _swap(out: Path, drafts: Path, earlier: dict[str, list[str]], new: dict[str,
     for name in new:
         (out / name).parent.mkdir(exist_ok=True)
         (drafts / name).replace(out / name)
-    record(new)
+    record(kept | new)
 
 
-def _earlier(out: Path) -> dict[str, list[str]]:
+def _earlier(out: Path) -> _Hashes:
     """Return the hash of each file of the earlier site that is still as we wrote it."""
     path = out / MANIFEST
     if not path.is_file() or path.is_symlink():

@@ -13,24 +13,26 @@ from urllib.parse import quote
 
 import jinja2
 
+from orchestrator.model.finding import Finding
 from orchestrator.model.phrases import counted
 from orchestrator.model.run import About, Entry
 from orchestrator.report.cell_styles import READING_ORDER, State, cell_style, state, tally
 from orchestrator.report.formats.badge import badge
-from orchestrator.report.formats.feed import atom
+from orchestrator.report.formats.feed import atom, site_url
 from orchestrator.report.formats.render import results_json
-from orchestrator.report.grid import CaseGrid, default_grid
+from orchestrator.report.grid import CaseGrid, default_grid, off_the_axes
 from orchestrator.report.news import news, news_headline
 from orchestrator.report.publication import Publication, Table, finding_page, gather
 from orchestrator.report.ranges import BadRange, bad_ranges, without_failures
 from orchestrator.report.site.folder import replace_site
 from orchestrator.report.site.payload import Payload, cell_key
 from orchestrator.report.site.plot import plot
-from orchestrator.report.site.search_story import culprit_rows, probe_rows, sides, strip
-from orchestrator.report.stack import working_stacks
+from orchestrator.report.site.search_story import culprit_rows, probe_rows, searched, sides, strip
+from orchestrator.report.stack import blocked_stacks, working_stacks
 from orchestrator.report.text.bounds import BOUND_HEADINGS, bound_rows
-from orchestrator.report.text.findings import CAUSE_HEADINGS, causes, facts, headline
-from orchestrator.report.text.pair_maps import map_rows
+from orchestrator.report.text.findings import CAUSE_HEADINGS, causes, dated, facts, headline, subject
+from orchestrator.report.text.pair_maps import map_key, map_rows
+from orchestrator.report.text.reproduction import reproducer_files, reproduction, sides_of
 from orchestrator.store.store import Store
 
 EARLIER_RUNS = 6
@@ -63,11 +65,15 @@ class Section:
     entries: list[Entry]
     grid: CaseGrid
     ranges: list[BadRange]
+    fixed: dict[str, str]
 
 
-def write_site(store: Store, out: Path, matrix: str | None = None, with_logs: bool = False) -> Path:
+def write_site(
+    store: Store, out: Path, matrix: str | None = None, with_logs: bool = False, url: str | None = None
+) -> Path:
     """Returns the path of `index.html`."""
-    publication = gather(store, matrix, history=EARLIER_RUNS, feed=True)
+    url, stored = site_url(url), {finding_page(finding): finding for finding in store.findings()}
+    publication = gather(store, matrix, history=EARLIER_RUNS, feed=True, pages=True)
     probes = [*(entry.probe for entry in publication.entries if entry.probe), *publication.probes.values()]
     logs = {probe.id for probe in probes if with_logs and store.log(probe.id)}
     templates = _templates(publication, logs)
@@ -78,19 +84,27 @@ def write_site(store: Store, out: Path, matrix: str | None = None, with_logs: bo
         # Many servers name no charset for a text file, and this mark is the only other way to tell a browser.
         return text if text.isascii() else BYTE_ORDER_MARK + text
 
+    def page(finding: Finding) -> str:
+        # The commands are scrubbed word by word, so they are made from the store's own probes.
+        original = dated(stored.get(finding_page(finding), finding))
+        good, bad = sides_of(original, store.probe)
+        repeat = reproduction(original, good, bad, reproducer_files(bad, with_project=False))
+        return _render(templates, "finding.html", finding=finding, repeat=repeat)
+
     pages: dict[str, Callable[[], str]] = {
         f"logs/{probe_id}.txt": partial(log, probe_id) for probe_id in logs
     }
-    for finding in publication.findings:
-        pages[finding_page(finding)] = partial(_render, templates, "finding.html", finding=finding)
+    for finding in publication.pages:
+        pages[finding_page(finding)] = partial(page, finding)
     pages |= {
         "results.json": partial(results_json, publication),
         "badge.json": lambda: json.dumps(status.endpoint()) + "\n",
-        "feed.xml": partial(atom, publication),
+        "feed.xml": partial(atom, publication, url),
         "badge.svg": status.svg,
         "index.html": partial(_index, templates, publication, logs),
     }
-    replace_site(out, pages)
+    # A page outlasts the store that it came from. One that `matrix` leaves out is withdrawn.
+    replace_site(out, pages, stays=lambda name: name.startswith("findings/") and name not in stored)
     return out / "index.html"
 
 
@@ -98,12 +112,18 @@ def _index(templates: jinja2.Environment, publication: Publication, logs: set[st
     payload = Payload(publication, logs)
     matrices = []
     for number, table in enumerate(publication.tables, 1):
-        sections, stacks = _sections(table, publication), list(working_stacks(table))
+        sections, stacks, blocked = (
+            _sections(table, publication),
+            list(working_stacks(table)),
+            blocked_stacks(table),
+        )
         for section in sections:
             payload.add_case(section.key, section.name, section.grid, table)
-        if stacks:
-            payload.add_stacks(f"stack:{number}", f"{_prefix(table, publication)}have:", stacks, table)
-        matrices.append((table, sections, stacks[0] if stacks else None))
+        if stacks or blocked:
+            payload.add_stacks(
+                f"stack:{number}", f"{_prefix(table, publication)}have:", stacks, blocked, table
+            )
+        matrices.append((table, sections, next(iter(stacks), None), next(iter(blocked), None)))
     return _render(templates, "index.html", matrices=matrices, data=payload.data())
 
 
@@ -124,17 +144,21 @@ def _prefix(table: Table, publication: Publication) -> str:
 
 
 def _sections(table: Table, publication: Publication) -> list[Section]:
-    return [
-        Section(
-            quote(_prefix(table, publication) + case),
-            case,
-            table.run.cases.get(case, About()),
-            entries,
-            default_grid(entries, table.run.axes),
-            bad_ranges(entries, table.run.axes, publication.legend),
+    sections = []
+    for case, entries in table.cases.items():
+        grid = default_grid(entries, table.run.axes)
+        sections.append(
+            Section(
+                quote(_prefix(table, publication) + case),
+                case,
+                table.run.cases.get(case, About()),
+                entries,
+                grid,
+                bad_ranges(entries, table.run.axes, publication.legend),
+                grid.fixed | off_the_axes(entries),
+            )
         )
-        for case, entries in table.cases.items()
-    ]
+    return sections
 
 
 def _templates(publication: Publication, logs: set[str]) -> jinja2.Environment:
@@ -170,7 +194,10 @@ def _templates(publication: Publication, logs: set[str]) -> jinja2.Environment:
         sides,
         cell_key,
         facts,
+        map_key,
         map_rows,
+        searched,
+        subject,
         headline,
         cell_style,
         news,

@@ -1,27 +1,33 @@
 """Build the data from which the page's script draws grids and cells. A repeated value is stored once."""
 
 import shlex
-from collections.abc import Collection, Hashable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from orchestrator.matrix.compare import Shift
-from orchestrator.model.cell import ABSENT
+from orchestrator.model.cell import ABSENT, describe
 from orchestrator.model.lock import Lock
+from orchestrator.model.observation import WHOLE_RUN
+from orchestrator.model.phrases import listed
 from orchestrator.model.plain import digest
 from orchestrator.model.probe import Probe
 from orchestrator.model.run import Entry
 from orchestrator.model.versions import is_version, oldest_first
-from orchestrator.report.cell_styles import CellStyle, State, cell_style
+from orchestrator.report.cell_styles import CellStyle, State, cell_style, state
 from orchestrator.report.grid import CaseGrid, headings
-from orchestrator.report.news import finding_of
-from orchestrator.report.publication import Publication, Table, finding_page
-from orchestrator.report.stack import Stack
-from orchestrator.report.text.findings import headline
+from orchestrator.report.news import Link, cell_links
+from orchestrator.report.publication import Publication, SuiteSummary, Table
+from orchestrator.report.stack import BlockedStack, Stack
 
 HOST_AXIS = "host kind"
 """No package or parameter can have this name."""
 NO_HOST = "no host"
+
+_Standing = tuple[str, str]
+"""Whether a test's failure is `new` or `known`, and why."""
+_TestsByError = tuple[tuple[str, tuple[str, ...]], ...]
 
 
 def cell_key(matrix: str, entry: Entry) -> str:
@@ -34,18 +40,25 @@ class Payload:
         self._publication, self._legend = publication, publication.legend
         self._logs = logs
         self._pools: dict[str, dict[Any, int]] = {
-            name: {} for name in ("looks", "errors", "locks", "pins", "texts", "words", "suites", "findings")
+            name: {} for name in ("looks", "errors", "locks", "pins", "texts", "words", "suites", "links")
         }
         self._lock_numbers: dict[int, int] = {}
         self._cases: dict[str, Any] = {}
         self._stacks: dict[str, Any] = {}
 
-    def add_stacks(self, key: str, prefix: str, stacks: Sequence[Stack], table: Table) -> None:
+    def add_stacks(
+        self, key: str, prefix: str, stacks: Sequence[Stack], blocked: Sequence[BlockedStack], table: Table
+    ) -> None:
         """Add the stacks that a reader can choose from. In the address, the names of the axes follow `prefix`."""
+        every = [*(stack.values for stack in stacks), *(stack.values for stack in blocked)]
         axes = {
-            axis: list(dict.fromkeys([*table.run.axes[axis], *(stack.values[axis] for stack in stacks)]))
-            for axis in stacks[0].values
+            axis: list(dict.fromkeys([*table.run.axes[axis], *(values[axis] for values in every)]))
+            for axis in every[0]
         }
+
+        def place(values: Mapping[str, str]) -> list[int]:
+            return [choices.index(values[axis]) for axis, choices in axes.items()]
+
         self._stacks[key] = {
             "prefix": prefix,
             "axes": [
@@ -54,8 +67,8 @@ class Payload:
             ],
             "stacks": [
                 {
-                    "at": [values.index(stack.values[axis]) for axis, values in axes.items()],
-                    "python": stack.python,
+                    "at": place(stack.values),
+                    "also": [pair for pair in stack.shown.items() if pair[0] not in axes],
                     "title": self._number("texts", stack.title),
                     "instructions": self._number("texts", stack.instructions),
                     "install": [self._number("words", word) for word in stack.install.split(" ")]
@@ -64,6 +77,13 @@ class Payload:
                     "caveats": [self._number("texts", caveat) for caveat in stack.caveats],
                 }
                 for stack in stacks
+            ],
+            "blocked": [
+                {
+                    "at": place(stack.values),
+                    "cells": [cell_key(table.run.matrix, cell) for cell in stack.cells],
+                }
+                for stack in blocked
             ],
         }
 
@@ -89,19 +109,23 @@ class Payload:
                 "look": self._look(cell_style(entry), table.score(entry)),
                 "past": [self._look(past.looks[position]) for past in table.history],
             }
+            shift = shifts.get(id(entry)) or Shift(None, entry)
             if entry.probe:
-                cell |= self._probe(entry.probe, entry.remark)
-            if entry.failure:
-                cell |= self._causes(
-                    shifts.get(id(entry)) or Shift(None, entry), table, is_new=id(entry) in new
-                )
-            if id(entry) in new and table.previous:
+                cell |= self._probe(entry.probe)
+            if entry.mark:
+                cell |= self._causes(shift, table, is_new=id(entry) in new)
+            if is_news := id(entry) in new and bool(table.previous):
                 cell["broke"] = True
-            if entry.declared:
-                cell["declared"] = True
-            if (shift := shifts.get(id(entry))) and table.previous and shift.moves:
-                cell["moved"] = self._number("texts", "\n".join(map(str, shift.moves)))
-                cell["neighbour"] = shift.neighbour is not None
+            if remarks := list(_remarks(entry, is_news=is_news, is_suite="suite" in cell)):
+                cell["remarks"] = [self._number("texts", remark) for remark in remarks]
+            if table.previous and shift.moves:
+                other = shift.neighbour
+                title = (
+                    f"What differs from {describe(other.cell)}" if other else "Moved since its last result"
+                )
+                cell["moved"] = [
+                    self._number("texts", text) for text in (title, "\n".join(map(str, shift.moves)))
+                ]
             cells.append(cell)
 
         self._cases[key] = {
@@ -131,16 +155,20 @@ class Payload:
         return self._number("looks", (seen.state.key, letter, text, seen.overridden, seen.stale, score))
 
     def _causes(self, shift: Shift, table: Table, *, is_new: bool) -> dict[str, int]:
-        """Return the finding that explains a failing cell, and its failing tests grouped by cause."""
-        facts = {}
-        finding = finding_of(shift, table, self._publication, is_new=is_new)
-        if finding:
-            facts["finding"] = self._number("findings", (finding_page(finding), headline(finding)))
-        if suite := table.suite(shift.after):
-            facts["suite"] = self._number("suites", (suite.is_cut_short, suite.by_cause(finding)))
-        return facts
+        """Return the finding that explains a failing cell, or its failing tests with the finding for each."""
+        links = cell_links(shift, table, self._publication, is_new=is_new)
+        if not (suite := table.suite(shift.after)):
+            return {"link": self._link(next(iter(links.values())))} if links else {}
+        groups = tuple(
+            (*standing, self._link(link) if link else None, errors)
+            for standing, link, errors in _tests(suite, shift, links, is_compared=bool(table.previous))
+        )
+        return {"suite": self._number("suites", (suite.is_cut_short, groups))}
 
-    def _probe(self, probe: Probe, remark: str) -> dict[str, Any]:
+    def _link(self, link: Link) -> int:
+        return self._number("links", (link.label, link.page, link.sentence))
+
+    def _probe(self, probe: Probe) -> dict[str, Any]:
         toolkit = f"CUDA toolkit {probe.toolkit}" if probe.toolkit else ""
         host = " · ".join(filter(None, [probe.host, str(probe.kind or ""), toolkit]))
         facts: dict[str, Any] = {
@@ -151,10 +179,8 @@ class Payload:
         }
         if probe.id in self._logs:
             facts["log"] = True
-        if said := "\n".join(
-            filter(None, [probe.reason, remark and f"Declared as known: {remark}", *probe.warnings])
-        ):
-            facts["said"] = self._number("texts", said)
+        if probe.reason:
+            facts["reason"] = self._number("texts", probe.reason)
         if error := probe.signature:
             stack = tuple((frame.path, frame.line, frame.function) for frame in error.frames)
             facts["error"] = self._number("errors", (error.printed or error.text, error.tests, stack))
@@ -174,6 +200,51 @@ class Payload:
             for name, version in sorted(lock.versions.items())
         )
         return self._number("locks", (self._number("texts", about), lock.overridden, pins))
+
+
+def _tests(
+    suite: SuiteSummary, shift: Shift, links: Mapping[str, Link], *, is_compared: bool
+) -> Iterator[tuple[_Standing, Link | None, _TestsByError]]:
+    """Group a cell's failing tests by whether they are new, by their cause, and by their error. The new come first."""
+    entry = shift.after
+    groups: dict[tuple[_Standing, Link | None], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for test, error, line in suite.failures:
+        if entry.known or line in entry.declared_tests:
+            reason = entry.declared_tests.get(line, entry.remark)
+            standing = "known", f"Declared{f': {reason}' if reason else '.'}"
+        elif not is_compared:
+            standing = "", ""
+        else:
+            standing = ("new", "") if line in shift.new else ("known", "It failed in an earlier run.")
+        groups[standing, links.get(line) or links.get(WHOLE_RUN)][error].append(test)
+    for standing, link in sorted(groups, key=lambda group: (group[0][0] == "known", not group[1])):
+        by_size = sorted(groups[standing, link].items(), key=lambda pair: -len(pair[1]))
+        yield standing, link, tuple((error, tuple(tests)) for error, tests in by_size)
+
+
+def _remarks(entry: Entry, *, is_news: bool, is_suite: bool) -> Iterator[str]:
+    """Yield what a cell's panel says first. The tests of a suite each say whether they are new or declared."""
+    probe, now, reason = entry.probe, state(entry), f": {entry.remark}" if entry.remark else "."
+    if not probe:
+        yield "The run ended before it reached this cell."
+        return
+    yield from filter(None, [probe.reason, *probe.warnings])
+    if entry.stale:
+        yield "This result is stale. It is from an earlier run, as the shard that has this cell is missing."
+    if is_news and not is_suite:
+        yield "This failure is new since the last run."
+    if now is State.FLAKY:
+        yield f"The same lock has both passed and failed. This time it {'failed' if entry.failure else 'passed'}."
+    if now is State.ERROR:
+        yield "An error on our side says nothing about these versions."
+    if entry.known and not is_suite:
+        yield f"Declared as known{reason}"
+    elif entry.declared and now is State.PASS:
+        yield f"It passes, though it is declared to fail{reason}"
+    elif entry.declared and entry.failure and not (entry.known or entry.declared_tests):
+        yield f"The failure that is declared for this cell is another one{reason}"
+    if probe.lock and probe.lock.overridden:
+        yield f"Installed by overriding the declared bounds on {listed(probe.lock.overridden)}."
 
 
 def _host_kind(entry: Entry) -> str:

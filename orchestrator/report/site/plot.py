@@ -21,7 +21,8 @@ class Column:
     x: float
     runs: tuple[float, ...]
     middle: float
-    number: str
+    amount: str
+    """The number, with its unit."""
     is_after: bool
     is_labelled: bool
 
@@ -59,13 +60,15 @@ def plot(finding: Finding) -> Plot | None:
         if compared.main and compared.main.first_bad in order
         else []
     )
+    unit = f" {_UNITS[about.kind]}" if about.kind in _UNITS else ""
+    unit += ", the median" if about.noise else ""
     columns = tuple(
         Column(
             abbreviated(value),
             places[value],
             tuple(map(height, dict.fromkeys(runs))),
             height(median(runs)),
-            f"{median(runs):.{4 if about.noise else 12}g}",
+            f"{median(runs):.{4 if about.noise else 12}g}{unit}",
             value in after,
             value in labelled,
         )

@@ -4,11 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import groupby
 
+from packaging.utils import canonicalize_name
+
 from orchestrator.model.cell import describe
 from orchestrator.model.finding import Culprit, Finding, Mark, Step
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.phrases import abbreviated, counted, listed
 from orchestrator.model.probe import Probe
+from orchestrator.model.versions import minor_of
+from orchestrator.report.site.plot import plot
 from orchestrator.report.text.findings import label_in
 
 _PURPOSES = {
@@ -70,6 +74,12 @@ def sides(finding: Finding, probes: Mapping[str, Probe]) -> list[ShownSide]:
     ]
 
 
+def searched(finding: Finding) -> str:
+    """Name the ends of a search, which tell it from another with the same answer."""
+    ends = finding.sides or (*finding.values[:1], *finding.values[1:][-1:])
+    return abbreviated(" to ".join(ends))
+
+
 def culprit_rows(finding: Finding) -> list[tuple[Culprit, str | None]]:
     """Return each culprit of a blame, with its last good release if a search found that."""
     last_good = {cause.culprits[0]: cause.last_good for cause in finding.failures if cause.culprits}
@@ -83,12 +93,14 @@ def culprit_rows(finding: Finding) -> list[tuple[Culprit, str | None]]:
 def probe_rows(finding: Finding, probes: Mapping[str, Probe]) -> list[ProbeRow]:
     """Return a row for each probe, where the search first used it."""
     first = {step.probe: step for step in reversed(finding.steps)}
+    drawing = plot(finding)
+    numbers = {column.value: f": {column.amount}" for column in drawing.columns} if drawing else {}
     return [
         ProbeRow(
             probes[step.probe],
             step.mark,
-            _tried(step, finding),
-            _result(step, probes[step.probe], finding),
+            _among_bounds(step, finding, probes) if finding.bounds else _tried(step, finding),
+            _result(step, probes[step.probe], finding, numbers.get(abbreviated(step.value), "")),
             _PURPOSES.get(step.phase, step.phase.capitalize()),
         )
         for step in map(first.__getitem__, probe_numbers(finding))
@@ -118,10 +130,25 @@ def _tried(step: Step, finding: Finding) -> str:
     return f"The good side, with {listed(changes)}"
 
 
-def _result(step: Step, probe: Probe, finding: Finding) -> str:
+def _among_bounds(step: Step, finding: Finding, probes: Mapping[str, Probe]) -> str:
+    """Name a run by its Python, and by what differs from the first run. One run can stand for several bounds."""
+    lock, first = probes[step.probe].lock, finding.steps[0].probe
+    if not lock:
+        return step.value
+    start = probes[first].lock if step.probe != first else None
+    versions = {bound.name: lock.versions.get(canonicalize_name(bound.name)) for bound in finding.bounds}
+    named = [
+        f"{name} {version}"
+        for name, version in versions.items()
+        if version and not (start and start.versions.get(canonicalize_name(name)) == version)
+    ]
+    return f"{', '.join(named) or 'Those of probe 1'} on Python {minor_of(lock.python)}"
+
+
+def _result(step: Step, probe: Probe, finding: Finding, number: str) -> str:
     if finding.compared:
         unknown = f"Says nothing: {probe.summary or 'it gave nothing to compare'}"
-        return {Mark.GOOD: "As before", Mark.BAD: "Changed"}.get(step.mark, unknown)
+        return {Mark.GOOD: f"As before{number}", Mark.BAD: f"Changed{number}"}.get(step.mark, unknown)
     if step.mark is Mark.UNKNOWN:
         return f"Says nothing: {probe.summary or 'the tests in question did not run'}"
     if step.mark is Mark.BAD:

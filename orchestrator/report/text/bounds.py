@@ -9,6 +9,7 @@ from packaging.version import Version
 
 from orchestrator.model.finding import Bound, Tested
 from orchestrator.model.phrases import counted, first_few, listed
+from orchestrator.model.versions import minor_of
 
 BOUND_HEADINGS = ("package", "declared", "oldest passing", "newest passing", "not run between", "verdict")
 
@@ -38,6 +39,7 @@ def bound_rows(bounds: Sequence[Bound]) -> list[tuple[str, ...]]:
 
 def bound_facts(bounds: Sequence[Bound]) -> Iterator[tuple[str, str]]:
     """Yield what lies just past each bound, and what else a reader of the table should know."""
+    pythons = {tested.python for bound in bounds for tested in (*bound.passing, *bound.failing)}
     for bound in bounds:
         oldest, newest = bound.passing[0], bound.passing[-1]
         below, above = _beside(bound)
@@ -47,9 +49,10 @@ def bound_facts(bounds: Sequence[Bound]) -> Iterator[tuple[str, str]]:
             if Version(oldest.version) < Version(tested.version) < Version(newest.version)
         ]
         for tested in filter(None, [*below, *inside, *above]):
+            python = f", on Python {minor_of(tested.python)}" if tested.python and len(pythons) > 1 else ""
             yield (
                 "fails" if tested in bound.failing else "not tested",
-                f"{bound.name} {tested.version}: {tested.text}",
+                f"{bound.name} {tested.version}{python}: {tested.text}",
             )
         allowed = [
             tested.version

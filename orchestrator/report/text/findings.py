@@ -1,11 +1,15 @@
 """A finding in plain words, for the terminal and the site alike."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC
 
 from orchestrator.model.case import Case
 from orchestrator.model.cell import SETTING_AXES
+from orchestrator.model.errors import BadInput
 from orchestrator.model.finding import (
     PROJECT,
     UNCOMMITTED,
@@ -21,6 +25,7 @@ from orchestrator.model.requirement import split_extras
 from orchestrator.model.versions import as_version
 from orchestrator.report.text.bounds import bound_facts, bounds_headline
 from orchestrator.report.text.pair_maps import map_facts, map_headline
+from orchestrator.spec.dates import read_date
 
 _NOUNS = {"cuda": "build", "image": "image", "env": "set of variables"}
 _OF_IMPROVEMENTS = {
@@ -35,6 +40,10 @@ _UNANSWERED = {
     Verdict.NO_GOOD_VERSION: "No good version was found",
     Verdict.INCONCLUSIVE: "The search was inconclusive",
 }
+
+# Only our own phrases, as a note may also quote an error.
+_TODAYS = re.compile(r"\b([Tt])oday's ((?:build )?(?:dependencies|packages|project|tools))\b")
+_TODAY = re.compile(r"(?:(?<=the same way )|(?<=that passed fail ))today\b|^today$")
 
 CAUSE_HEADINGS = ("cause", "release", "tests", "example")
 
@@ -68,10 +77,57 @@ def proved(finding: Finding) -> Iterator[str]:
         if failure.result.answered and finding.axis and not position:
             yield headline(finding)
         elif failure.culprits:
-            names = " with ".join(abbreviated(_culprit_name(culprit)) for culprit in failure.culprits)
-            yield f"A culprit is {names}.{_breaks([failure], 'It breaks')}"
+            yield _one_cause(failure)
     for shift in finding.compared.shifts[1:] if finding.compared else ():
         yield abbreviated(f"{shift.name} {shift.first_bad} {_effect(shift.difference)}.")
+
+
+def headline_for(finding: Finding, cause: ExplainedFailure | None) -> str:
+    """Return what a finding says of one of its causes."""
+    if (
+        not cause
+        or len(finding.failures) == 1
+        or finding.pairs
+        or (finding.axis and cause == finding.failures[0])
+    ):
+        return headline(finding)
+    if cause.culprits:
+        return _one_cause(cause)
+    if cause.first_bad and finding.axis:
+        return abbreviated(f"The failure appears with {axis_title(finding.axis)} {cause.first_bad}.")
+    return f"No cause was found. {cause.reason}".strip()
+
+
+def subject(finding: Finding) -> str:
+    """Return what a finding is about: its case, or the project whose bounds it has."""
+    return (
+        f"{finding.project.name} ({finding.case})"
+        if finding.project and finding.project.name
+        else finding.case
+    )
+
+
+def dated(finding: Finding) -> Finding:
+    """Return a finding to be read on any later day, with dates in place of `today` and `30 days ago`."""
+    day = f"{finding.created.astimezone(UTC):%Y-%m-%d}"
+
+    def side(text: str) -> str:
+        with suppress(BadInput):
+            if (meant := read_date(text, finding.created)) and not re.search(r"\d{4}", text):
+                return f"{meant:%Y-%m-%d}"
+        return text
+
+    def prose(text: str) -> str:
+        return _TODAY.sub(f"on {day}", _TODAYS.sub(rf"\1he \2 of {day}", text))
+
+    return replace(
+        finding,
+        sides=tuple(map(side, finding.sides)),
+        reason=prose(finding.reason),
+        notes=tuple(map(prose, finding.notes)),
+        failures=tuple(replace(cause, reason=prose(cause.reason)) for cause in finding.failures),
+        steps=tuple(replace(step, value=prose(step.value)) for step in finding.steps),
+    )
 
 
 def causes(finding: Finding) -> list[tuple[str, str, str, str]]:
@@ -110,6 +166,11 @@ def what_was_taken(case: Case) -> str:
     added = f" It does not declare {listed(taken.added)}, which is added." if taken.added else ""
     added += f" They go without {listed(taken.left_out)}." if taken.left_out else ""
     return f"From the project in {taken.root}, probes get: {'; '.join(parts)}.{added}"
+
+
+def _one_cause(cause: ExplainedFailure) -> str:
+    names = " with ".join(abbreviated(_culprit_name(culprit)) for culprit in cause.culprits)
+    return f"A culprit is {names}.{_breaks([cause], 'It breaks')}"
 
 
 def _breaks(failures: Sequence[ExplainedFailure], opening: str) -> str:
@@ -351,6 +412,9 @@ def _advice(finding: Finding) -> Iterator[tuple[str, str]]:
     if ways:
         proof = {1: "ran and passed", 2: "both ran and passed"}.get(len(ways), "all ran and passed")
         proof = proof.replace(" and passed", ", without the change") if finding.compared else proof
+        excused = ["is set aside"] if finding.already_failing else []
+        excused += ["has no answer"] if any(not cause.result.answered for cause in finding.failures) else []
+        proof += f", apart from what {' or '.join(excused)}" if excused else ""
         yield "way out", f"{'  or  '.join(ways)}   ({proof})"
     elif finding.constraints:
         yield "way out", "  and  ".join(finding.constraints)

@@ -21,6 +21,10 @@ class MapCell:
     inferred: bool
 
     @property
+    def meaning(self) -> str:
+        return f"{self.state.label} (inferred)" if self.inferred else self.state.label
+
+    @property
     def glyph(self) -> str:
         """Return one character, which differs between a result that was measured and one that was inferred."""
         if self.state is State.FAIL:
@@ -49,6 +53,14 @@ def map_rows(finding: Finding) -> list[tuple[str, list[MapCell]]]:
 
     columns = range(len(pairs.firsts))
     return [(value, [cell(row, column) for column in columns]) for row, value in enumerate(pairs.seconds)]
+
+
+def map_key(finding: Finding) -> list[MapCell]:
+    """Return each kind of cell that the map has."""
+    kinds = {cell.glyph: cell for _, cells in map_rows(finding) for cell in cells}.values()
+    return sorted(
+        kinds, key=lambda cell: (cell.inferred, cell.state is not State.PASS, cell.state.key, cell.letter)
+    )
 
 
 def letter_of(finding: Finding, failure: int) -> str:

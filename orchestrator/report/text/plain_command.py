@@ -22,6 +22,7 @@ def plain_command(
     gpu_host: bool = False,
     sources: Iterable[str] = (),
     shown: Callable[[str], str] = str,
+    folder: str = "repro-env",
 ) -> str:
     """Return the commands as a script. If `repository` is given, it replaces the path of our own clone.
 
@@ -53,7 +54,7 @@ def plain_command(
         return "\n".join(
             [*remarks, f"docker run {flags} {shown(lock.image.reference)} sh -c {shlex.quote(inside)}"]
         )
-    venv = [f"uv venv --python {minor_of(lock.python)} repro-env", ". repro-env/bin/activate"]
+    venv = [f"uv venv --python {minor_of(lock.python)} {folder}", f". {folder}/bin/activate"]
     uv_commands = re.findall(r"(?:\buv|\$[({]UV[)}]) (run|sync)\b", "\n".join([run, *sources]))
     if "run" in uv_commands:
         venv.append('export UV_PROJECT_ENVIRONMENT="$VIRTUAL_ENV" UV_NO_SYNC=1  # for `uv run`')

@@ -9,6 +9,17 @@ function choicesIn(prefix) {
   return [...new URLSearchParams(location.search)].filter(([name]) => name.startsWith(prefix)).join();
 }
 
+// Returns a warning for each choice with this prefix that names no value of these axes.
+function notInMatrix(prefix, axes) {
+  return [...new URLSearchParams(location.search)].flatMap(([key, value]) => {
+    const name = key.slice(prefix.length);
+    const axis = axes.find((other) => other.name === name);
+    if (!key.startsWith(prefix) || axis?.values.includes(value)) return [];
+    const others = axis ? `It has ${axis.headings.join(", ")}.` : `It has no such axis.`;
+    return element("p", { class: "warning" }, `${name} ${value} is not in this matrix, so nothing here is about it. ${others}`);
+  });
+}
+
 // A value of null takes the name out. `anchor` is the part of the page that a copied address should open at.
 function addressWith(changes, anchor = null) {
   const address = new URL(location);

@@ -21,10 +21,16 @@ function placeOf(cell, among = []) {
   return coordinates(cell).filter((_, n) => differs(n)).map(({ name, value }) => `${name} ${value}`).join(", ");
 }
 
+function cellLink(cell) {
+  return element("a", { href: addressWith({ cell: cell.key }), "data-open": cell.key }, cell.case.name);
+}
+
 // Opening a cell is a step in the browser's history, so Back closes it.
 function openCell(cell, range, source) {
   focusBefore = source;
-  history.pushState({ openedCell: true }, "", addressWith({ cell: cell.key }, cell.section));
+  // Going back to an anchor would scroll to it, away from the cell.
+  history.replaceState(history.state, "", location.href.split("#")[0]);
+  history.pushState({ openedCell: true }, "", addressWith({ cell: cell.key }));
   drawCell(cell, range);
 }
 
@@ -61,12 +67,11 @@ function drawCell(cell, range) {
       element("h2", { id: "cell:title" }, chip(look), `${cell.case.name}: ${look.score || look.label}`), close),
     element("p", { class: "place" }, pairs),
     range.length > 1 && rangeMenu(cell, range),
-    remarks(cell, look).map((text) => element("p", { class: "remark" }, text)),
-    "finding" in cell && element("p", { class: "remark" }, "Bisected: ", findingLink(data.findings[cell.finding])),
+    cell.remarks?.map((text) => element("p", { class: "remark" }, data.texts[text])),
+    "link" in cell && element("p", { class: "remark" }, findingLink(cell.link)),
     "suite" in cell && part("Failing tests, by cause", failingTests(data.suites[cell.suite])),
     "error" in cell && part("Root error", rootError(data.errors[cell.error], "suite" in cell)),
-    "moved" in cell && part(`Moved since ${cell.neighbour ? "the nearest older cell that passes" : "the last run"}`,
-      element("pre", {}, data.texts[cell.moved].replaceAll(" -> ", " → "))),
+    cell.moved && part(data.texts[cell.moved[0]], element("pre", {}, data.texts[cell.moved[1]].replaceAll(" -> ", " → "))),
     cell.id && part("Probe", probeFacts(cell)),
     cell.past.length > 0 && part("History", cellHistory(cell)),
     part(cell.id ? "Run it again" : "Run it", command(rerun)),
@@ -91,23 +96,9 @@ function rangeMenu(cell, range) {
     element("select", { change }, options));
 }
 
-function remarks(cell, look) {
-  const forced = data.locks[cell.lock]?.[1] ?? [];
-  return [
-    data.texts[cell.said],
-    look.stale && "This result is stale. It is from an earlier run, as the shard that has this cell is missing from the newest.",
-    cell.broke && "This failure is new since the last run.",
-    look.key === "flaky" && `The same lock has both passed and failed. This time it ${look.letter ? "failed" : "passed"}.`,
-    look.key === "not-run" && "The run ended before it reached this cell.",
-    look.key === "error" && "An error on our side says nothing about these versions.",
-    look.key === "pass" && cell.declared && "It is declared to fail, but passes.",
-    look.key === "fail" && cell.declared && "It is declared to fail, but in another way.",
-    forced.length > 0 && `Installed by overriding the declared bounds on ${forced.join(", ")}.`,
-  ].filter(Boolean);
-}
-
-function findingLink([address, headline]) {
-  return element("a", { href: address }, headline);
+function findingLink(number) {
+  const [label, address, sentence] = data.links[number];
+  return [`${label}: `, element("a", { href: address }, sentence)];
 }
 
 function failingTests([isCutShort, causes]) {
@@ -115,10 +106,14 @@ function failingTests([isCutShort, causes]) {
     element("details", { class: "tests", open: tests.length <= FEW_TESTS },
       element("summary", {}, element("b", {}, `${tests.length} test${tests.length === 1 ? "" : "s"}`), " ", element("code", {}, error)),
       element("ul", {}, tests.map((test) => element("li", {}, element("code", {}, test)))));
-  const named = causes.some(([cause]) => cause);
+  const cause = ([standing, why, link, errors]) =>
+    element("div", { class: "cause" },
+      standing && element("h4", {}, element("span", { class: `tag ${standing}` }, standing), " ", why),
+      errors.map(group),
+      element("p", { class: "small quiet" }, link === null ? "Not bisected." : findingLink(link)));
   return [
     isCutShort && element("p", { class: "small quiet" }, "A failure kept other tests from running, and they are not counted."),
-    ...causes.flatMap(([cause, errors]) => [named && element("h4", {}, cause || "No cause is known"), ...errors.map(group)]),
+    ...causes.map(cause),
   ];
 }
 
@@ -168,4 +163,7 @@ function lockTable([about, , pins]) {
 
 addEventListener("popstate", followCell);
 dialog.addEventListener("close", () => dialog.open || focusBefore === null || closeCell());
-dialog.addEventListener("click", (event) => event.target === dialog && dialog.close());
+// Only a single click that starts and ends on the backdrop closes it: a selection or a double click may end there.
+let pressed = null;
+dialog.addEventListener("pointerdown", (event) => (pressed = event.target));
+dialog.addEventListener("click", (event) => event.target === dialog && pressed === dialog && event.detail < 2 && dialog.close());

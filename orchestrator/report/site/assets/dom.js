@@ -1,5 +1,7 @@
 // The few pieces that every page is made from.
 
+const LONG_COMMAND = 400;
+
 // Children that are strings become text, so nothing from a log is ever parsed as HTML.
 function element(tag, attributes = {}, ...children) {
   const node = document.createElement(tag);
@@ -11,7 +13,7 @@ function element(tag, attributes = {}, ...children) {
   return node;
 }
 
-function addCopyButton(command) {
+function addButtons(command) {
   const code = command.querySelector("code");
   const button = element("button", { type: "button", "aria-live": "polite" }, "Copy");
   button.addEventListener("click", async () => {
@@ -25,14 +27,20 @@ function addCopyButton(command) {
     }
     setTimeout(() => (button.textContent = "Copy"), 1500);
   });
-  command.append(button);
+  const buttons = element("div", {}, button);
+  if (code.textContent.length > LONG_COMMAND) {
+    const fold = (event) => (event.target.textContent = command.classList.toggle("folded") ? "Show all" : "Show less");
+    buttons.append(element("button", { type: "button", click: fold }, "Show all"));
+    command.classList.add("folded");
+  }
+  command.append(buttons);
   return command;
 }
 
 // A line breaks only between these words.
 function command(words) {
   const spans = words.flatMap((word, n) => [n > 0 && " ", element("span", {}, word)]);
-  return addCopyButton(element("div", { class: "command" }, element("code", {}, spans)));
+  return addButtons(element("div", { class: "command" }, element("code", {}, spans)));
 }
 
 // Each option is a value and its text.

@@ -1,3 +1,3 @@
 // What happens when a finding's page loads.
 
-document.querySelectorAll(".command").forEach(addCopyButton);
+document.querySelectorAll(".command").forEach(addButtons);

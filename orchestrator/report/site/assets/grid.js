@@ -28,7 +28,8 @@ function drawCase(key, choose) {
   const one = data.cases[key];
   const view = readView(key, one);
   const holder = document.getElementById(key).querySelector(".view");
-  holder.replaceChildren(controls(one, view, choose), element("div", { class: "scroll" }, table(one, view)));
+  holder.replaceChildren(...notInMatrix(`${key}.only.`, one.axes), controls(one, view, choose),
+    element("div", { class: "scroll" }, table(one, view)));
 }
 
 function controls({ axes }, view, choose) {
@@ -112,7 +113,7 @@ function explain(event) {
   const { worst, cells } = squareCells.get(button);
   const look = looks[worst.look];
   const place = cells.length > 1 ? `${cells.length} cells` : placeOf(worst);
-  button.title = `${place}\n${look.text || data.texts[worst.said] || lookName(look)}`;
+  button.title = `${place}\n${look.text || data.texts[worst.reason] || lookName(look)}`;
 }
 
 // A grid is one stop for the Tab key, and the arrow keys move within it.

@@ -1,7 +1,7 @@
 // What happens when the page loads.
 
 document.documentElement.classList.add("with-script");
-document.querySelectorAll(".command").forEach(addCopyButton);
+document.querySelectorAll(".command").forEach(addButtons);
 
 // A published page outlives its job, so its age is judged when it is read.
 for (const warning of document.querySelectorAll(".stale")) {
@@ -19,16 +19,18 @@ const parts = [
 ];
 for (const [id, prefix, draw] of parts) followAddress(document.getElementById(id), prefix, draw);
 
-for (const link of document.querySelectorAll("[data-open]")) {
-  link.addEventListener("click", (event) => {
-    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
-    event.preventDefault();
-    const cell = cellsByKey.get(link.dataset.open);
-    openCell(cell, [cell], link);
-  });
-}
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("[data-open]");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  const cell = cellsByKey.get(link.dataset.open);
+  openCell(cell, [cell], link);
+});
 
-// The grids have just pushed everything below them down. An address with no anchor opens at what it chooses.
-const chosen = cellsByKey.get(fromAddress("cell"))?.section ?? parts.find(([, prefix]) => choicesIn(prefix))?.[0];
-document.getElementById(location.hash.slice(1) || chosen)?.scrollIntoView();
+// The grids have just pushed everything below them down. An address opens at its cell, its anchor or its choices.
+const cell = cellsByKey.get(fromAddress("cell"));
+const anchor = cell?.section || location.hash.slice(1) || parts.find(([, prefix]) => choicesIn(prefix))?.[0];
+const isGone = fromAddress("cell") !== null && !cell;
+document.getElementById("gone:cell").hidden = !isGone;
+document.getElementById(isGone ? "gone:cell" : anchor)?.scrollIntoView();
 followCell();
