@@ -56,7 +56,7 @@ def test_a_killed_command_resumes_to_the_same_answer(firstbad, files, tmp_path, 
     chance, name = random.Random(seed), list(COMMANDS)[seed % 3]
     told = []
     for _ in range(2):
-        process = firstbad.spawn(COMMANDS[name])
+        process = firstbad.spawn(COMMANDS[name], "--verbose")
         # By lines first, so that the moments spread over the whole job on a machine of any speed.
         lines = [process.stderr.readline() for _ in range(chance.randint(1, 9))]
         time.sleep(chance.uniform(0, 0.15))

@@ -36,7 +36,7 @@ OPTION_SECTIONS = {
     "Wider searches": "--axis --as-of --flaky --scan --fix --pre --wheel",
     "Down to the commit": "--commits --repo --commit-wheels --commit-build",
     "Where and how to run": "--jobs --hosts --index --torch-index --rerun --dry-run --yes",
-    "Output": "--markdown --json --help",
+    "Output": "--markdown --json --verbose --help",
 }
 """A command's other options come before these sections."""
 COMMAND_SECTIONS = {
@@ -160,6 +160,7 @@ def probing_with(dry_run: Callable[[Any], Any], yes: Callable[[Any], Any]) -> Ca
             help="Stop after this long, such as 6h, with what is known.",
         ),
         yes,
+        click.option("--verbose", "-v", is_flag=True, help="Print every step of every run."),
         as_json,
     )
 

@@ -4,6 +4,7 @@ import select
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Self
@@ -13,7 +14,8 @@ from orchestrator.cli.options import Given
 from orchestrator.cli.terminal import console, outcome_text, plain
 from orchestrator.model.cell import describe
 from orchestrator.model.events import Activity, Event, Note, Probed, Remaining, Stage
-from orchestrator.model.phrases import counted
+from orchestrator.model.phrases import counted, first_few
+from orchestrator.model.probe import Probe
 from orchestrator.model.size import show_size
 from orchestrator.runner.settings import Settings
 
@@ -22,6 +24,9 @@ if TYPE_CHECKING:
     from rich.text import Text
 
 MOST_TASKS = 12
+MOST_RESULTS = 4
+MOST_VALUES = 5
+PACE_SAMPLE = 20
 _PHASES = {
     "stored": "Reading stored results",
     "ends": "Running both ends",
@@ -35,15 +40,23 @@ _PHASES = {
     "nightlies": "Narrowing to a nightly build",
     "bounds": "Looking for the bounds",
 }
-_WORTH_A_LINE = {Stage.BLOCKED, Stage.DOWNLOADING, Stage.PULLING, Stage.BUILDING, Stage.RUNNING}
+_SLOW = {Stage.BLOCKED, Stage.PULLING}
+_WORTH_A_LINE = {*_SLOW, Stage.DOWNLOADING, Stage.BUILDING, Stage.RUNNING}
 
 
 class Progress:
-    def __init__(self, *, ask: bool) -> None:
+    """On a terminal, one live view. In a log, a line for each thing learned. With `verbose`, lines for every step."""
+
+    def __init__(self, *, ask: bool, verbose: bool = False, names_cases: bool = False) -> None:
         self._console = console(stderr=True)
         self._ask = ask and sys.stderr.isatty() and sys.stdin is not None and sys.stdin.isatty()
+        self._verbose, self._names_cases = verbose, names_cases
         self._tasks: dict[str, tuple[Activity, float]] = {}
         self._remaining: Remaining | None = None
+        self._step = ""
+        self._learned: dict[tuple[object, ...], Text] = {}
+        self._ended = deque([time.monotonic()], maxlen=PACE_SAMPLE)
+        """When the latest runs ended."""
         self._mutex = threading.RLock()
         self._live: Live | None = None
 
@@ -64,27 +77,42 @@ class Progress:
     def show(self, event: Event) -> None:
         with self._mutex:
             match event:
+                case Note(text, is_step=True) if self._live and not self._verbose:
+                    self._step = text
                 case Note(text):
                     self._console.print(plain(text), soft_wrap=not self._console.is_terminal)
                 case Probed(probe):
-                    took = "stored" if probe.reused else f"{probe.seconds:.1f} s" if probe.seconds else ""
-                    line = plain("  ") + outcome_text(probe.outcome) + plain(f"  {probe.case}")
-                    line += plain(f": {describe(probe.cell)}" if probe.cell else "")
-                    line += plain(f" (run {probe.repeat + 1})" if probe.repeat else "")
-                    line += plain(f"  {took}  {probe.summary[:160]}".rstrip(), "dim")
-                    self._console.print(self._fitted(line))
+                    self._show_result(probe)
                 case Activity(task, None):
                     self._tasks.pop(task, None)
                 case Activity(task, doing, stage, ahead):
                     before, since = self._tasks.get(task, (None, 0.0))
                     new = before is None or _is_new_step(before, event)
                     self._tasks[task] = event, time.monotonic() if new else since
-                    if new and not self._live and stage in _WORTH_A_LINE and not ahead:
+                    shown = _WORTH_A_LINE if self._verbose else _SLOW
+                    if new and not self._live and stage in shown and not ahead:
                         self._console.print(self._fitted(plain(f"  {task}: {doing}")))
                 case Remaining(phase):
-                    if not self._live and phase != "stored" and event != self._remaining:
+                    if self._verbose and not self._live and phase != "stored" and event != self._remaining:
                         self._console.print(plain(_heading(event)))
                     self._remaining = event
+
+    def _show_result(self, probe: Probe) -> None:
+        if not probe.reused:
+            self._ended.append(time.monotonic())
+        if self._verbose:
+            name = ": ".join(filter(None, [probe.case, describe(probe.cell)]))
+            name += f" (run {probe.repeat + 1})" if probe.repeat else ""
+            self._console.print(self._fitted(_result(probe, name)))
+            return
+        # A repeat that agrees teaches nothing, and nor does a narrower run of the same tests.
+        lock = probe.lock and probe.lock.digest
+        key = (probe.case, *probe.cell.items(), lock, probe.outcome)
+        if key not in self._learned:
+            name = _short_name(probe, with_case=self._names_cases)
+            line = self._learned[key] = _result(probe, name)
+            if not self._live:
+                self._console.print(line)
 
     def confirm(self, size: int) -> bool:
         if not self._ask:
@@ -106,8 +134,16 @@ class Progress:
             line.truncate(self._console.width, overflow="ellipsis")
         return line
 
+    @property
+    def _pace(self) -> float:
+        """Return the seconds that the latest runs have taken each, downloads included, or 0 if too few have ended."""
+        return (self._ended[-1] - self._ended[0]) / (len(self._ended) - 1) if len(self._ended) > 2 else 0
+
     def _board(self) -> "Text":
-        lines = [plain(_heading(self._remaining) if self._remaining else "", "bold")]
+        lines = [plain(self._step, "bold")] if self._step else []
+        if self._remaining:
+            lines.append(plain(_heading(self._remaining, self._pace), "" if self._step else "bold"))
+        lines += [line.copy() for line in list(self._learned.values())[-MOST_RESULTS:]]
         for task, (activity, since) in list(self._tasks.items())[:MOST_TASKS]:
             # The step comes first, as the name of a task can be wider than the terminal.
             lines.append(
@@ -121,10 +157,26 @@ def _is_new_step(before: Activity, now: Activity) -> bool:
     return before != now if now.stage is Stage.PREPARING else before.stage is not now.stage
 
 
-def _heading(remaining: Remaining) -> str:
+def _heading(remaining: Remaining, pace: float = 0) -> str:
+    seconds = remaining.steps * pace
+    wait = f", or {seconds / 60:.0f} min" if seconds > 90 else f", or {seconds:.0f} s" if seconds >= 1 else ""
     if remaining.phase == "run":
-        return f"{counted(remaining.steps, 'cell')} left"
-    return f"{_PHASES.get(remaining.phase, 'Narrowing')}: about {counted(remaining.steps, 'step')} left"
+        return f"{counted(remaining.steps, 'cell')} left{wait}"
+    return f"{_PHASES.get(remaining.phase, 'Narrowing')}: about {counted(remaining.steps, 'step')} left{wait}"
+
+
+def _short_name(probe: Probe, *, with_case: bool) -> str:
+    values = dict(probe.cell)
+    side = [f"the {values.pop('env')} side"] if values.get("env") in ("good", "bad") else []
+    name = first_few([*side, *(describe({axis: value}) for axis, value in values.items())], MOST_VALUES)
+    return f"{probe.case}: {name}" if with_case and name else name or probe.case
+
+
+def _result(probe: Probe, name: str) -> "Text":
+    took = "stored" if probe.reused else f"{probe.seconds:.1f} s" if probe.seconds else ""
+    said = probe.signature.quote if probe.signature else probe.reason
+    line = plain("  ") + outcome_text(probe.outcome) + plain(f"  {name}")
+    return line + plain(f"  {took}  {said[:160]}".rstrip(), "dim")
 
 
 def _answer() -> str:
@@ -136,9 +188,11 @@ def _answer() -> str:
 
 
 @contextmanager
-def open_settings(given: Given) -> Iterator[Settings]:
+def open_settings(given: Given, *, of_a_run: bool = False) -> Iterator[Settings]:
     """Yield the settings, and show progress on the screen until the block ends."""
-    with Progress(ask=not given.get("yes")) as progress:
+    with Progress(
+        ask=not given.get("yes"), verbose=given.get("verbose", False), names_cases=of_a_run
+    ) as progress:
         yield Settings(
             jobs=given.get("jobs"),
             hosts=given.get("hosts"),

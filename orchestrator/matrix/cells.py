@@ -132,7 +132,7 @@ def repeat_to_show(runner: Runner, plan: Plan) -> int:
     if newest.failure and newest.rules and seen_once:
         return len(recent)
     # Where the runs agree, the first goes on standing for them, so that a cell keeps its probe.
-    return next(run.repeat for run in recent if run.summary == newest.summary)
+    return next(run.repeat for run in recent if _mark(run) == _mark(newest))
 
 
 def lone_failures(entries: Iterable[Entry]) -> list[Entry]:
@@ -185,3 +185,7 @@ def _facts(cell: Cell, probe: Probe | None) -> dict[str, str]:
     if lock := probe.lock if probe else None:
         facts |= lock.versions | {"python": minor_of(lock.python), "cuda": lock.cuda or "default"}
     return facts | cell.values
+
+
+def _mark(probe: Probe) -> str:
+    return probe.signature.mark if probe.signature else probe.reason

@@ -15,6 +15,8 @@ class Note:
     text: str
     code: str = ""
     """Its kind, for programs. The text may be reworded in any release."""
+    is_step: bool = False
+    """Whether it only says what the search turns to next, so that the next such note may replace it."""
 
     def __str__(self) -> str:
         return self.text

@@ -131,6 +131,27 @@ def normalise(message: str) -> str:
     return text.lstrip().rstrip(". ")
 
 
+def restored(text: str, printed: str) -> str:
+    """Put the numbers that normalising hid back into a text, from what was printed. Paths and ids stay hidden."""
+    source, position = " ".join(printed[: 4 * _READ].split()), 0
+
+    def number(hidden: re.Match[str]) -> str:
+        nonlocal position
+        before = text[: hidden.start()].rpartition(">")[2][-16:]
+        before = before.rpartition(": ")[2] or before[-2:]
+        after = re.split(r"<| \(and \d+ more\)$|\.\.\. #", text[hidden.end() :])[0][:4]
+        unit = r" ?[^\W\d]+" if hidden[1] in ("duration", "size") else ""
+        pattern = rf"{re.escape(before)}(?<![\d.])(v?-?\d(?:[\w.:+-]{{0,40}}\w)?{unit})(?={re.escape(after)})"
+        for found in re.compile(pattern).finditer(source, position):
+            # It is that number only if it would be hidden again.
+            if hidden[0] in normalise(source[max(0, found.start(1) - 20) : found.end() + 1]):
+                position = found.end()
+                return found[1]
+        return hidden[0]
+
+    return re.sub(r"<(version|float|n|time|duration|size|port|pid)>", number, text)
+
+
 def shorten(text: str) -> str:
     """Shorten a text to fit a table, keeping it different from one that differs further on."""
     if len(text) <= _SHOWN:

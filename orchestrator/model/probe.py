@@ -77,4 +77,4 @@ class Probe:
     @property
     def summary(self) -> str:
         """Return the failure or the reason, in a line."""
-        return self.signature.text if self.signature else self.reason
+        return self.signature.quote if self.signature else self.reason

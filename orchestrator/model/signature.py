@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from orchestrator.model.normalise import normalise, shorten
+from orchestrator.model.normalise import normalise, restored, shorten
 from orchestrator.model.plain import digest
 
 _MOST_PRINTED = 200_000
@@ -57,6 +57,11 @@ class Signature:
     def mark(self) -> str:
         """Return a short name that is the same wherever this failure occurs. Stored runs are compared by it."""
         return digest(self.text, self.tests)[:8]
+
+    @property
+    def quote(self) -> str:
+        """Return the text for people to read, with its versions and other numbers as they were printed."""
+        return restored(self.text, self.printed)
 
     def matches(self, expect: str) -> bool:
         """Return whether a case's `expect` describes this failure. The rest of the log plays no part."""

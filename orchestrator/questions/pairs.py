@@ -502,4 +502,4 @@ def _notes(mapped: _Map, leads: Sequence[int]) -> Iterator[Note]:
                 pair=name(point), seen=(mapped.symptoms[place], mapped.runs[point][0].observation)
             )
     for place in sorted(mapped.flakes):
-        yield Message.FLAKE_EVERYWHERE(error=signature_of([mapped.symptoms[place]]).text)
+        yield Message.FLAKE_EVERYWHERE(error=signature_of([mapped.symptoms[place]]).quote)

@@ -486,7 +486,7 @@ def _held_back(name: str, version: str, newest: str, pins: dict[str, Pin], lock_
         held,
         first_bad=first_bad,
         tests=tests,
-        error=lead.error.text if lead.error and not has_moved else "",
+        error=lead.error.quote if lead.error and not has_moved else "",
         reason=" ".join([reason, *unfit]),
     )
 
@@ -507,7 +507,7 @@ def _unbuilt(version: str, builds: Sequence[FailedBuild]) -> HeldBack:
     newest, first = builds[0], builds[-1]
     reason = f"{first.version} does not build."
     return HeldBack(
-        first.name, version, newest.version or "", first.version, error=first.error.text, reason=reason
+        first.name, version, newest.version or "", first.version, error=first.error.quote, reason=reason
     )
 
 

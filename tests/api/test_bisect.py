@@ -25,7 +25,7 @@ def test_names_the_first_bad_version_and_then_reuses_every_probe(firstbad, lib):
     assert set(tried[:2]) == {"1.0", "1.7"}
     assert len(set(tried)) <= math.ceil(math.log2(8)) + 2
     assert (tried.count("1.4"), tried.count("1.5")) == (5, 4)
-    assert "steps left" in done.err and "lib 1.7: running" in done.err and "\x1b" not in done.err
+    assert "fail  lib 1.7" in done.err and "\x1b" not in done.err
 
     again = firstbad.json(f"bisect repro.py {RANGE} --jobs 2")
     assert (again["first_bad"], again.searched, len(again.fresh)) == ("1.5", [], 8)

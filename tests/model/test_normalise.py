@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.model.normalise import normalise
+from orchestrator.model.normalise import normalise, restored
 
 SAME = [
     ("no attribute 'bool'. Did you mean: 'bool_'?", "no attribute 'bool'."),
@@ -67,3 +67,19 @@ WORDS = sorted({word for pair in SAME + DIFFERENT for text in pair for word in t
 @given(st.lists(st.sampled_from(WORDS) | st.text("a1./: '", max_size=6), max_size=8).map(" ".join))
 def test_normalising_twice_changes_nothing(message):
     assert normalise(normalise(message)) == normalise(message)
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "ImportError: needs numpy>=1.22.4, but 1.21.0 is installed",
+        "AssertionError: assert 0.12345678 == 0.5",
+        "OutOfMemoryError: Tried to allocate 20.00 MiB (GPU 0; 7.79 GiB total) after 3.5 seconds",
+        "ValueError: 2.1.0+cu121",
+        "OSError: bound to 127.0.0.1:5432 at 12:01:02",
+    ],
+)
+def test_a_quoted_error_has_its_numbers_back(message):
+    assert normalise(message) != message
+    quote = restored(f"a.py::b: {normalise(message)} (and 2 more)", f"Other 9.9.9\n{message}.")
+    assert quote == f"a.py::b: {message} (and 2 more)"

@@ -60,7 +60,7 @@ def command(matrix: str, fail_on: Literal["any", "new"], shard: str | None, **gi
             preview = preview_run(spec, select=select, settings=settings)
         return say_preview(preview, as_json=given["as_json"])
     with (
-        open_settings(given) as shown,
+        open_settings(given, of_a_run=True) as shown,
         keeping_answer(shown, "json" if given["as_json"] else "text", of_a_run=True) as settings,
     ):
         ran = run(spec, select=select, bisect_new=given["bisect_new"], settings=settings)

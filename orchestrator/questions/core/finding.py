@@ -174,7 +174,7 @@ def _failure(cause: Cause, ends: Ends | None) -> ExplainedFailure:
         signature_of(symptoms),
         cause.result,
         sum(_tests_in(symptom, ends) for symptom in symptoms if symptom.check),
-        error.text if error else "",
+        error.quote if error else "",
         cause.last_good,
         cause.first_bad,
         cause.last_bad,
@@ -256,7 +256,7 @@ def _windows(search: Bisected) -> Iterator[Stretch]:
     value = search.bisection.value
     for window in search.conclusion.windows:
         before, after = (None if index is None else value(index) for index in (window.before, window.after))
-        yield Stretch(value(window.first), value(window.last), window.signature.text, before, after)
+        yield Stretch(value(window.first), value(window.last), window.signature.quote, before, after)
 
 
 def _moved(found: Investigation, good: TrialResult | None, bad: TrialResult | None) -> tuple[Move, ...]:

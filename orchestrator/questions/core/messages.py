@@ -14,13 +14,26 @@ from orchestrator.model.oracle import Doubt, judge, unproven_checks
 from orchestrator.model.phrases import abbreviated, axis_title, counted, first_few, listed
 from orchestrator.model.signature import of_tests
 
+_STEPS = (
+    "BISECTING",
+    "MAPPING",
+    "GUESSED",
+    "SEEKING",
+    "TRYING",
+    "EXPLAINING",
+    "LOOKING",
+    "PUTTING",
+    "CROSSING_CODE",
+)
+"""How the names of the messages begin that announce a step."""
+
 
 @unique
 class Message(Enum):
     """A template. Calling it with its fields gives a note."""
 
     def __call__(self, **fields: object) -> Note:
-        return Note(_Prose().format(self.value, **fields), self.code)
+        return Note(_Prose().format(self.value, **fields), self.code, self.name.startswith(_STEPS))
 
     @property
     def code(self) -> str:
@@ -434,13 +447,13 @@ def shown(symptom: Symptom, seen: Observation) -> str:
     judgement = judge(symptom, seen)
     if judgement.error:
         own = symptom.check and judgement.doubt is not Doubt.HIDDEN
-        return (of_tests({symptom.check: judgement.error}) if own else judgement.error).text
+        return (of_tests({symptom.check: judgement.error}) if own else judgement.error).quote
     if symptom.baseline and judgement.doubt in _DOUBTS:
         lost = unproven_checks(symptom.baseline, seen)
         return _LOST.format(first_few(lost, 3)) if lost else _MORE_SKIPS
     if judgement.doubt in _DOUBTS:
         return _DOUBTS[judgement.doubt].format(check=symptom.check)
-    return seen.signature.text if seen.signature else seen.reason
+    return seen.signature.quote if seen.signature else seen.reason
 
 
 class _Prose(Formatter):

@@ -136,7 +136,7 @@ def _failing_value(cause: Cause) -> str:
 
 
 def _also_avoids(releases: Sequence[str], obstacle: Cause) -> Note:
-    return Message.ALSO_AVOIDS(releases=releases, error=signature_of(obstacle.symptoms).text)
+    return Message.ALSO_AVOIDS(releases=releases, error=signature_of(obstacle.symptoms).quote)
 
 
 def _without_other_culprit(inquiry: Inquiry, cause: Cause) -> tuple[str, Cell] | None:
@@ -301,7 +301,7 @@ def _about_obstacles(found: Investigation) -> Iterator[Note]:
         culprits = [traced.culprit for traced in obstacle.culprits]
         releases = [f"{culprit.name} {culprit.first_bad or culprit.bad}" for culprit in culprits]
         if others := frozenset(culprit.name for culprit in culprits) - blamed:
-            why = Message.FAILS_ONCE_BACK(releases=releases, error=signature_of(obstacle.symptoms).text)
+            why = Message.FAILS_ONCE_BACK(releases=releases, error=signature_of(obstacle.symptoms).quote)
             yield Message.ANOTHER_PROBLEM(names=others, why=why)
         elif culprits:
             yield _also_avoids(releases, obstacle)

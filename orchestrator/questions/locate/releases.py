@@ -345,7 +345,7 @@ def _about_eras(found: Bisected) -> Iterator[Note]:
         obstacle = conclusion.obstacle and in_the_way(conclusion.symptom, conclusion.obstacle).rstrip(".")
         yield Message.ERAS_USED(obstacle=f" ({obstacle})" if obstacle else "")
     if conclusion.displaced:
-        value, error = found.bisection.value(found.bisection.bad), signature_of([conclusion.displaced]).text
+        value, error = found.bisection.value(found.bisection.bad), signature_of([conclusion.displaced]).quote
         yield Message.FAILS_OTHERWISE_TODAY(value=abbreviated(value), error=error.rstrip("."))
 
 

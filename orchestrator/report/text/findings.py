@@ -320,7 +320,7 @@ def _boundary(finding: Finding) -> Iterator[tuple[str, str]]:
     is_listed = causes(finding) or (
         finding.axis is None and len(finding.failures) > 1 and finding.failures[0].culprits
     )
-    signature = finding.signature.text if finding.signature and not is_listed else ""
+    signature = finding.signature.quote if finding.signature and not is_listed else ""
     if finding.axis is None and not (finding.matrix or finding.compared):
         # The culprit's own line has its releases.
         finding = replace(finding, last_good=None, first_bad=None)

@@ -82,7 +82,7 @@ def map_facts(finding: Finding) -> Iterator[tuple[str, str]]:
     if not (pairs := finding.pairs):
         return
     for failure, cause in enumerate(finding.failures):
-        yield f"failure {letter_of(finding, failure)}".strip(), cause.signature.text
+        yield f"failure {letter_of(finding, failure)}".strip(), cause.signature.quote
         found = rules(pairs, failure)
         if len(finding.failures) > 1 or len(found) > MOST_IN_HEADLINE:
             yield from (("where", rule) for rule in found)
