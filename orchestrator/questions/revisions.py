@@ -317,7 +317,7 @@ class _OwnCommits(CommitRange):
         culprit = replace(self.span, first_bad=commit) if commit else Culprit(PROJECT, good, bad)
         return replace(
             cause,
-            culprits=(Traced(culprit, good, cause.pairs[0]),),
+            culprits=(Traced(culprit, good, cause.pairs[0], failing=bad),),
             first_bad=commit,
             notes=tuple(note for note in cause.notes if note.code in ABOUT_BRANCHES),
             search=None,

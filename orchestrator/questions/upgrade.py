@@ -298,11 +298,9 @@ class _Climb:
 
     def run(self) -> Planning[None]:
         """Climb, and prove each release that is to be called the first bad one, unless the blame has."""
-        done = {
-            (traced.culprit.name, traced.culprit.first_bad)
-            for cause in self._causes
-            for traced in cause.named
-        }
+        # A noisy search names one culprit, though the failure may also need a release that another pin keeps out.
+        whole = (cause for cause in self._causes if cause.confidence is None or len(self._pins) == 1)
+        done = {(traced.culprit.name, traced.culprit.first_bad) for cause in whole for traced in cause.named}
         while True:
             yield from self._climb()
             firsts = ((held.name, next(iter(held.failing))) for held in self.described() if held.failing)

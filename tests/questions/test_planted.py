@@ -64,6 +64,8 @@ def test_what_only_a_repeat_has_shown_still_counts(label, number):
         pytest.param(
             play_revisions, (1, 202), "partial", id="two functions word an error alike across commits"
         ),
+        pytest.param(FLAKY_PLAYS["`upgrade`"], (1, 1342), "exact", id="a flaky failure needs two upgrades"),
+        pytest.param(play_revisions, (0, 1624), "partial", id="two ranges share only their good end"),
         pytest.param(play_revisions, (1, 376), "exact", id="an outage spoils both crossings"),
         pytest.param(
             play_flaky, (1, 81), "partial", id="a flaky failure had other words in its first release"

@@ -132,6 +132,8 @@ class Traced:
     """The nearest passing and failing runs."""
     rivals: tuple[str, ...] = ()
     """Packages that could not be moved apart from it, and are as likely to hold the cause. It is then not named."""
+    failing: str | None = None
+    """The other end of the range that starts at `passing`, if a search has narrowed it."""
     alone: bool = False
     """Whether repeated runs have shown that moving it, and nothing else, gives the failure."""
 
@@ -200,7 +202,8 @@ class Cause:
         if self.search:
             return self.search.boundary, *(traced.culprit.name for traced in self.culprits)
         return frozenset(
-            (traced.culprit.name, traced.culprit.first_bad, traced.passing) for traced in self.culprits
+            (traced.culprit.name, traced.passing, traced.culprit.first_bad or traced.failing)
+            for traced in self.culprits
         )
 
     def noted(self, *notes: Note) -> "Cause":

@@ -205,7 +205,9 @@ def _narrowed(part: Cause, release: Cause) -> Cause:
             Message.NO_RELEASE(name=name, why=release.reason)
         )
     passing, failing = map(release.search.bisection.value, release.search.conclusion.pair)
-    traced = replace(traced, passing=passing, alone=any(found.alone for found in release.culprits))
+    traced = replace(
+        traced, passing=passing, failing=failing, alone=any(found.alone for found in release.culprits)
+    )
     if release.result is Verdict.RANGE:
         note = Message.RELEASE_RANGE(name=name, good=passing, bad=failing, untested=release.untested)
     elif release.other_culprit:
