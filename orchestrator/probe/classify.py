@@ -114,7 +114,13 @@ def classify(
             or _test_child_trouble(name, error, launch, records)
         )
     }
-    if troubled and result.signature and not (launch.expect and result.signature.matches(launch.expect)):
+    expect = launch.expect
+    is_sought = expect and result.signature and result.signature.matches(expect)
+    if (
+        troubled
+        and result.signature
+        and (not is_sought or any(failed[name].matches(expect or "") for name in troubled))
+    ):
         result = Result(Outcome.ERROR, reason=next(iter(troubled.values())))
     if hidden:
         result = replace(result, warnings=(hidden.warning,))

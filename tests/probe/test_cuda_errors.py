@@ -7,6 +7,8 @@ from orchestrator.model.outcome import Outcome
 from orchestrator.model.recipe import Launch
 from orchestrator.probe.classify import Ending, classify
 from orchestrator.probe.cuda_errors import MOST_FRESH_PROCESSES
+from tests.rigs import gpus
+from tests.rigs.matrices import by_cell, run_scripts
 from tests.rigs.probing import errors, probe, run_in
 
 CARD = """
@@ -97,6 +99,21 @@ def test_past_the_limit_on_fresh_processes_tests_count_as_not_reached(tmp_path):
     assert checks.stopped_early and not run_in(checks)
 
 
+@pytest.mark.slow
+def test_a_search_charges_the_test_that_launched_the_kernel_and_waits_once(firstbad, index, tmp_path):
+    waits = f"open({str(tmp_path / 'waits')!r}, 'a').write('.')"
+    index.add("card", "1.0", CARD.replace("    if waits:\n", f"    if waits:\n        {waits}\n"))
+    index.series("lib", ["1.0", "1.1"], lambda version: f"FAULTS = {version == '1.1'}")
+    tests = "    def test_a(self): lib.FAULTS and card.launch('a')\n    def test_b(self): card.use()\n"
+    firstbad.write("test_a.py", f"import lib\n{SUITE}{tests}")
+    done = firstbad.json("bisect --package lib --good 1.0 --with card --jobs 1 -- python -m unittest")
+    assert (done["first_bad"], [failure["tests"] for failure in done["failures"]]) == (
+        "1.1",
+        [["test_a.T.test_a"]],
+    )
+    assert (tmp_path / "waits").read_text() == ".."  # for the user's command, and with keep_going
+
+
 FULL = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
 NEW = FULL + ". GPU 0 has a total capacity of 23.52 GiB of which 58.00 MiB is free. "
 OWN = NEW + "Including non-PyTorch memory, this process has {} GiB memory in use."
@@ -134,3 +151,22 @@ def test_torchs_figures_say_whose_doing_a_lack_of_memory_is(wording):
 def test_other_wordings_count_only_if_the_card_is_not_busy(error, if_unknown):
     outcomes = [judged(error, gpu_taken=taken).outcome for taken in (0.0, 0.9, None)]
     assert outcomes == [Outcome.FAIL, Outcome.ERROR, if_unknown]
+
+
+def test_a_busy_card_spoils_a_suite_even_if_the_lack_of_memory_is_expected(tmp_path):
+    suite = SUITE + f"    def test_a(self): raise RuntimeError({OWN.format(6.9)!r})"
+    result = probe(
+        tmp_path, "python -m unittest", {"card.py": "", "test_a.py": suite}, expect="out of memory"
+    )
+    assert result.outcome is Outcome.ERROR
+
+
+@pytest.mark.slow
+def test_the_card_is_asked_how_busy_it_is(firstbad, index, tmp_path, monkeypatch):
+    gpus.give(monkeypatch, tmp_path, 1)
+    used = gpus.report_memory(tmp_path / "bin")
+    scripts = {"a": ("gpus = 1", "raise RuntimeError('cuDNN error: CUDNN_STATUS_NOT_INITIALIZED')")}
+    used.write_text("81000")
+    assert "others hold 99%" in by_cell(run_scripts(firstbad, scripts), "reason")["a"]
+    used.write_text("4")
+    assert by_cell(run_scripts(firstbad, scripts)) == {"a": "fail"}

@@ -53,6 +53,14 @@ def test_a_rank_that_exits_is_named_by_its_message_and_its_line(tmp_path):
     assert (failure.text, failure.frames) == ("exit 1: no rows", (Frame("a.py", 5, "<module>"),))
 
 
+def test_raising_system_exit_keeps_two_failures_apart(tmp_path):
+    a, b = (
+        job(tmp_path, f"if one: raise SystemExit({words!r})\ndist.barrier()").signature
+        for words in ("no rows", "no file")
+    )
+    assert "no rows" in a.text and likeness(a, b) is Likeness.DIFFERENT
+
+
 def test_a_rank_may_skip_the_run(tmp_path):
     assert job(tmp_path, "if one: sys.exit(125)\ndist.barrier()").outcome is Outcome.SKIP
 

@@ -40,7 +40,6 @@ _ANY_COMPARISON = re.compile(
 PEER_LOST = re.compile(
     r"(?:pair\.cc:\d+\]|Dist(?:Network|Store)Error|store->get\()[^\n]{0,200}?"
     r"(?:Connection (?:reset|closed) by (?:remote )?peer|Socket (?:unexpectedly )?closed|Broken pipe)"
-    r"|RuntimeError: (?:Connection reset by peer|Broken pipe)"  # The store, in older releases.
     r"|Connection was likely closed|remote process exited or there was|ncclRemoteError|NCCL communicator was aborted"
 )
 PEER_LATE = re.compile(
@@ -49,7 +48,10 @@ PEER_LATE = re.compile(
     r"|Watchdog caught collective operation timeout|wait timeout after \d+ms|seconds waiting for clients"
     r"|(?:Error|got error): (?:Socket Timeout|Wait timeout)"
 )
-ECHO = re.compile(f"{PEER_LOST.pattern}|{PEER_LATE.pattern}")
+# The store of older releases does not name itself.
+ECHO = re.compile(
+    f"{PEER_LOST.pattern}|{PEER_LATE.pattern}|RuntimeError: (?:Connection reset by peer|Broken pipe)"
+)
 """gloo, NCCL, its watchdog and torch's store say that another rank has gone, or has not come in time."""
 
 

@@ -75,7 +75,7 @@ _KINDS = {
         r"|urlopen error .*(?:timed out|reset by peer)|The (?:read|handshake) operation timed out"
         r"|ClientPayloadError|Consistency check failed: file should be of size"
     ),
-    "One rank lost another, whose own failure was not seen": PEER_LOST.pattern,
+    "One rank lost another, whose own failure was not seen. --expect searches for it anyway": PEER_LOST.pattern,
     "A model hub wants a login": r"GatedRepoError|^[\w.]*(?:RepositoryNotFound|HfHubHTTP)Error: 40[13]\b",
 }
 _PATTERNS = {sentence: re.compile(pattern) for sentence, pattern in _KINDS.items()}

@@ -74,12 +74,18 @@ print("token", os.environ["TOKEN"])
     assert log.startswith("token ") and "hunter2" not in log and "NVIDIA" not in log
 
 
+HANGS_IN_A_CHILD = """
+import subprocess, sys
+subprocess.run([sys.executable, "-c", "import time\\ndef stuck(): time.sleep(500)\\nstuck()"], start_new_session=True)
+"""
+
+
 def test_a_crash_a_hang_and_a_kill_for_memory_are_told_apart(firstbad, containers, ngc, monkeypatch):
     monkeypatch.setenv("FIRSTBAD_CONTAINER_MEMORY", "150MB")
     scripts = {
         "aborts": "import os\nos.abort()",
         "exits": "raise SystemExit(3)",
-        "hangs": ("timeout = 8", "import time\ndef stuck():\n    time.sleep(500)\nstuck()"),
+        "hangs": ("timeout = 8", HANGS_IN_A_CHILD),
         "greedy": "held = [b'x' * 10**7 + b'%d' % n for n in range(60)]",
         "skips": "print('needs a moon')\nraise SystemExit(125)",
     }
@@ -95,7 +101,7 @@ def test_a_crash_a_hang_and_a_kill_for_memory_are_told_apart(firstbad, container
     }
     said = by_cell(done, "signature")
     assert "SIGABRT" in said["aborts 24.01"] and "3" in said["exits 24.01"] and "NVIDIA" not in done.out
-    assert "TIMEOUT" in said["hangs 24.01"] and "stuck" in shown(firstbad, done, 2)["log"]
+    assert "TIMEOUT" in said["hangs 24.01"] and "in stuck" in shown(firstbad, done, 2)["log"]
     assert "the container ran out of memory" in shown(firstbad, done, 3)["reason"]
     assert not containers.left
 
