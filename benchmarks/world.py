@@ -159,6 +159,7 @@ class World:
     compare: Quantity | None = None
     shows: Callable[[dict[str, int], int], str] | None = None
     """What a passing run measures, from each package's release and from how many runs came before."""
+    ends: dict[Cell, None] = field(default_factory=dict)
     told: list[Note] = field(default_factory=list)
     settled: list[Finding] = field(default_factory=list)
     cancelled = False

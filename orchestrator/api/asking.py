@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from orchestrator.api.needs import Needs, described
+from orchestrator.api.tracebacks import PrintedError, new_error
+from orchestrator.model.case import Case
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import Cancelled, Trouble
 from orchestrator.model.finding import Finding, Verdict, Workplace
@@ -30,6 +32,7 @@ from orchestrator.runner.lab import HostLab
 from orchestrator.runner.preview import Preview, preview
 from orchestrator.runner.runner import Runner, open_runner
 from orchestrator.runner.settings import Settings
+from orchestrator.search.plan import Ask
 from orchestrator.spec.own_project import OwnProject, find_project, runs_pytest
 from orchestrator.store.store import new_id
 from orchestrator.system import folders
@@ -118,6 +121,22 @@ class Job:
         overall = Cause((), Verdict.INCONCLUSIVE, Message.OUT_OF_TIME())
         return self.stored(Investigation(case, overall=overall, unfinished=True))
 
+    def printed_error(self, found: Investigation) -> PrintedError | None:
+        """Return an error that only the bad end printed, if no failure was reproduced."""
+        if found.lead.result is not Verdict.NOT_REPRODUCED or found.compared or found.pair_map:
+            return None
+        if search := found.lead.search:
+            row, runs = search.bisection, self.context.results
+            good, bad = (
+                [run for run in runs if at is not None and run.cell.values == row.cell(Ask(at)).values]
+                for at in (row.good, row.bad)
+            )
+        else:
+            good, bad = (
+                [step.result for step in self.context.steps if step.label == end] for end in ("good", "bad")
+            )
+        return new_error(self.runner.store, good, bad[0]) if bad else None
+
     def _ends_print_differently(self) -> bool:
         from orchestrator.probe.measuring import without_versions
         from orchestrator.search.compare.steady import Steady
@@ -144,8 +163,14 @@ class Job:
         return any(scale.difference(firsts[0], other) for other in firsts[1:])
 
 
-def answer(request: Request[Investigation], settings: Settings | None) -> Answer:
-    """Prepare the question, drive its search, and store what it finds."""
+def answer(
+    request: Request[Investigation], settings: Settings | None, sought: PrintedError | None = None
+) -> Answer:
+    """Prepare the question, drive its search, and store what it finds.
+
+    If the bad end only prints an error, the question is asked again, with that error `sought` as the failure.
+    """
+    started = time.monotonic()
     with opened(request, settings) as (job, question):
         try:
             found = job.drive(until_still(job.context, question.search))
@@ -153,7 +178,32 @@ def answer(request: Request[Investigation], settings: Settings | None) -> Answer
             found = change.found
         except Cancelled:
             return job.so_far(request.base.case.name)
-        return job.stored(found)
+        if sought:
+            return job.stored(found.noted(sought.note(Message.PRINTED_ERROR_SOUGHT)))
+        if not (printed := job.printed_error(found)):
+            return job.stored(found)
+        if not printed.is_the_failure:
+            return job.stored(found.noted(printed.note(Message.PRINTS_ERROR, "bad end")))
+        job.context.tell(printed.note(Message.PRINTED_ERROR_SOUGHT))
+    again = answer(_failing_on(request, printed.pattern), _with_time_left(job.settings, started), printed)
+    return replace(again, probes=(*job.runner.probes, *again.probes))
+
+
+def _failing_on(request: Request[T], pattern: str) -> Request[T]:
+    def failing(case: Case) -> Case:
+        return replace(case, fail_on_text="|".join(filter(None, [case.fail_on_text, pattern])))
+
+    if own := request.own:
+        own = replace(own, project=replace(own.project, given=failing(own.project.given)))
+        if own.is_taken:
+            return own.request(own.project)
+    return replace(request, base=replace(request.base, case=failing(request.base.case)), own=own)
+
+
+def _with_time_left(settings: Settings, started: float) -> Settings:
+    if settings.max_time is None:
+        return settings
+    return replace(settings, max_time=settings.max_time - (time.monotonic() - started))
 
 
 def dry_run(request: Request[Any], settings: Settings | None) -> Preview:
@@ -193,9 +243,7 @@ def opened(
     except Cancelled:
         raise Trouble("Time ran out before the search could start.") from None
     # The project names indexes of its own, so it needs a runner of its own.
-    if settings.max_time is not None:
-        settings = replace(settings, max_time=settings.max_time - (time.monotonic() - started))
-    with opened(request, settings, may_run=may_run) as again:
+    with opened(request, _with_time_left(settings, started), may_run=may_run) as again:
         yield again
 
 

@@ -16,6 +16,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from orchestrator.catalog.release_files import programs_in
 from orchestrator.model.case import Case
 from orchestrator.model.cell import Cell
 from orchestrator.model.errors import BadInput, Trouble, Unmet
@@ -414,11 +415,8 @@ def _contents(paths: Sequence[str], entry_points: str) -> Iterator[Lack]:
         if path.endswith((".py", ".so")):
             parts = re.sub(r"^[^/]+\.data/\w+lib/", "", path).partition(".")[0].lower().split("/")
             yield from (Lack("module", ".".join(parts[:depth])) for depth in (1, 2, 3))
-        elif script := re.search(r"(?:\.data/scripts|\.\./bin)/([^/]+)$", path):
-            yield Lack("program", script[1].lower())
-    for group, body in re.findall(r"\[(console_scripts|pytest11)\]([^\[]*)", entry_points):
-        names = re.findall(r"(?m)^\s*([\w.-]+)\s*=", body)
-        yield from [_ANY_PLUGIN] if group == "pytest11" else (Lack("program", name.lower()) for name in names)
+    yield from (Lack("program", name.lower()) for name in programs_in(paths, entry_points))
+    yield from [_ANY_PLUGIN] * ("[pytest11]" in entry_points)
 
 
 def _sounds_like(lack: Lack, name: str | None) -> bool:

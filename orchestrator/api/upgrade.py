@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from orchestrator.api.asking import Job, Own, Request, opened
+from orchestrator.api.tracebacks import new_error
 from orchestrator.api.writing.lock_files import ForeignLock, UvLockFile
 from orchestrator.api.writing.pinned_requirements import PinnedRequirements
 from orchestrator.model.cell import Cell
@@ -12,6 +13,7 @@ from orchestrator.model.errors import BadInput, Cancelled
 from orchestrator.model.trial import Planning
 from orchestrator.model.upgrade import Upgrade
 from orchestrator.questions.core.investigation import Investigation
+from orchestrator.questions.core.messages import Message
 from orchestrator.questions.core.pipeline import Question
 from orchestrator.questions.sides.locks import on_its_python
 from orchestrator.questions.upgrade import newest_passing
@@ -48,6 +50,14 @@ def upgrade(
         )
         if result.reason:
             return result
+        locked, final = (
+            [step.result for step in job.context.steps if step.label == end] for end in ("locked", "final")
+        )
+        if final and (printed := new_error(job.runner.store, locked, final[-1])):
+            note = printed.note(Message.PRINTS_ERROR, "new set")
+            result = replace(
+                result, notes=(*result.notes, note.text), note_codes=(*result.note_codes, note.code)
+            )
         if lock.obstacle:
             pins = ", ".join(f"{move.name}=={move.after}" for move in result.upgraded if move.after)
             return replace(result, obstacle=f"{lock.obstacle} Mend that, or pin these by hand: {pins}.")

@@ -8,7 +8,7 @@ import threading
 import tomllib
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,6 +42,18 @@ class ReleaseFiles:
     """Raises Trouble if the file cannot be had."""
     is_local: bool = False
     """Reading all of these files is quick."""
+
+    def programs(self) -> set[str]:
+        """Return the programs that installing a wheel would put on the path."""
+        entries = (path for path in self.paths if path.endswith(".dist-info/entry_points.txt"))
+        return programs_in(self.paths, "".join(self.read(path).decode(errors="replace") for path in entries))
+
+
+def programs_in(paths: Iterable[str], entry_points: str = "") -> set[str]:
+    """Return a package's programs, given the paths in its wheel or its RECORD, and its entry_points.txt."""
+    files = (re.search(r"(?:\.data/scripts|\.\./bin)/([^/]+)$", path) for path in paths)
+    groups = "".join(re.findall(r"(?ms)^\[(?:console|gui)_scripts\](.*?)(?=^\[|\Z)", entry_points))
+    return {*(file[1] for file in files if file), *re.findall(r"(?m)^\s*([\w.+-]+)\s*=", groups)}
 
 
 def in_folder(folder: Path) -> ReleaseFiles:

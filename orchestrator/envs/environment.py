@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from orchestrator.model.machine import Gpu
+from orchestrator.model.probe import Overlap
 from orchestrator.system.process import ExitStatus, Stop
 
 AGENT = "FIRSTBAD_AGENT"
@@ -55,6 +56,9 @@ class Environment(Protocol):
 
     def modules(self) -> Mapping[str, set[str]]:
         """Return the top-level modules of each distribution."""
+
+    def overlaps(self) -> Sequence[Overlap]:
+        """Return the modules in which one distribution's code has taken the place of another's."""
 
     def borrows(self, program: str) -> bool:
         """Return whether a program of this name would come from the host, and run on another Python."""

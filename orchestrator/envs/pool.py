@@ -22,11 +22,13 @@ from orchestrator.envs import links
 from orchestrator.envs.cache import Cache
 from orchestrator.envs.install import Installer
 from orchestrator.envs.links import Manifest
+from orchestrator.envs.overlaps import overlaps
 from orchestrator.model.errors import Uninstallable
 from orchestrator.model.events import Stage
 from orchestrator.model.lock import Distribution, Lock
 from orchestrator.model.machine import Interpreter
 from orchestrator.model.plain import digest
+from orchestrator.model.probe import Overlap
 from orchestrator.model.requirement import SNAPSHOT
 from orchestrator.model.size import MB, show_size
 from orchestrator.system import folders
@@ -65,6 +67,7 @@ class Pool:
         self._catalog = catalog
         self._fetching: set[Path] = set()
         self._intact: set[str] = set()
+        self._overlaps: dict[str, list[Overlap]] = {}
         self._batches = threading.BoundedSemaphore(4)
         """Each wheel of a batch holds a file open, and a process may have only so many."""
         self.linking = threading.BoundedSemaphore(max(1, (os.cpu_count() or 1) // 2))
@@ -194,6 +197,14 @@ class Pool:
     def manifest(self, name: str) -> Manifest:
         found: Manifest = json.loads((self.cache.folder / name / "manifest.json").read_text())
         return found
+
+    def overlaps(self, lock: Lock) -> list[Overlap]:
+        """Return the overlaps of a lock whose items are all here."""
+        if lock.digest not in self._overlaps:
+            items = {dist.name: item_name(dist, lock) for dist in lock.distributions}
+            files = {name: (self.folder(item), self.manifest(item)) for name, item in items.items()}
+            self._overlaps[lock.digest] = overlaps(files)
+        return self._overlaps[lock.digest]
 
     def link(self, names: Iterable[str], venv: Path, *, copy: bool = False) -> dict[str, Manifest]:
         manifests = {}

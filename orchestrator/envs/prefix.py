@@ -10,6 +10,7 @@ from pathlib import Path
 
 from orchestrator.envs.environment import AGENT, PYTHON, Invocation
 from orchestrator.model.errors import Trouble
+from orchestrator.model.probe import Overlap
 from orchestrator.system import inherit, process, stand_in
 from orchestrator.system.python_libraries import with_libraries
 
@@ -92,6 +93,9 @@ class Existing(Prefix):
 
     def modules(self) -> Mapping[str, set[str]]:
         return {}
+
+    def overlaps(self) -> Sequence[Overlap]:
+        return ()
 
     def uninstalled(self) -> list[str]:
         return []

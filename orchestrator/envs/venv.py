@@ -17,6 +17,7 @@ from orchestrator.envs.prefix import Prefix
 from orchestrator.model.errors import Trouble
 from orchestrator.model.lock import Lock
 from orchestrator.model.machine import Interpreter
+from orchestrator.model.probe import Overlap
 from orchestrator.model.recipe import Indexes
 from orchestrator.model.size import KB
 from orchestrator.system import folders
@@ -123,6 +124,11 @@ class Venv(Prefix):
             if item and path.startswith(site):
                 paths[self._items[item]].append(path[len(site) :])
         return {name: top_level_modules(inside) for name, inside in paths.items()}
+
+    def overlaps(self) -> Sequence[Overlap]:
+        with suppress(FileNotFoundError):  # Another probe has edited an item, and it was discarded.
+            return self._pool.overlaps(self._lock)
+        return ()
 
     def uninstalled(self) -> list[str]:
         site = site_packages(self._lock.python)

@@ -13,6 +13,18 @@ from orchestrator.model.signature import Signature
 
 
 @dataclass(frozen=True)
+class Overlap:
+    """A module that a run imported, and that two distributions ship with different code."""
+
+    module: str
+    hidden: str
+    winner: str
+
+    def __str__(self) -> str:
+        return f"{self.hidden} and {self.winner} both ship the module {self.module}, and that of {self.winner} won."
+
+
+@dataclass(frozen=True)
 class Result:
     """A host answers with this when it has probed a lock."""
 
@@ -32,6 +44,7 @@ class Result:
     measurement: Measurement | None = None
     inputs: dict[str, str] = field(default_factory=dict)
     """A stamp of each file or folder that it used, outside its own."""
+    overlaps: tuple[Overlap, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -64,6 +77,7 @@ class Probe:
     """The number of the rules by which it was judged. The first release had 0."""
     inputs: dict[str, str] = field(default_factory=dict, repr=False)
     """A stamp of what it used and its key does not cover: files by their paths, and secrets as `$NAME`."""
+    overlaps: tuple[Overlap, ...] = ()
 
     def repeats(self, other: "Probe") -> bool:
         """Return whether two probes ran the same files, lock and inputs on one kind of host."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from orchestrator.envs.environment import STRAY_MODULES, Environment, Invocation
 from orchestrator.model.outcome import Outcome
-from orchestrator.model.probe import Result
+from orchestrator.model.probe import Overlap, Result
 from orchestrator.probe import launchers, private_data, stand_ins
 from orchestrator.probe.records import ProcessRecord, Records
 from orchestrator.probe.workspace import Order
@@ -28,6 +28,7 @@ class Standing:
     shadowed: tuple[str, ...] = ()
     """Other files were imported in place of these distributions, though none of them is under test."""
     warnings: tuple[str, ...] = ()
+    overlaps: tuple[Overlap, ...] = ()
 
     def applied_to(self, result: Result) -> Result:
         if self.escape:
@@ -35,7 +36,8 @@ class Standing:
         if result.outcome is Outcome.PASS and self.unreached:
             return Result(Outcome.SKIP, reason=self.unreached, idle=True)
         unused = [self.unused] if result.outcome is Outcome.PASS and self.unused else []
-        return replace(result, shadowed=self.shadowed, warnings=(*result.warnings, *self.warnings, *unused))
+        warnings = (*result.warnings, *self.warnings, *map(str, self.overlaps), *unused)
+        return replace(result, shadowed=self.shadowed, overlaps=self.overlaps, warnings=warnings)
 
 
 def watched_modules(order: Order, modules: Mapping[str, Collection[str]]) -> dict[str, set[str]]:
@@ -66,7 +68,9 @@ def standing_of(
         private_data.discarded(order.launch, folder),
         launchers.pipe_warning_in_scripts(order.launch, folder),
     )
-    return replace(standing, warnings=(*standing.warnings, *filter(None, more)))
+    imported = {module for process in records.processes for module in process.imports}
+    overlaps = tuple(overlap for overlap in environment.overlaps() if overlap.module in imported)
+    return replace(standing, warnings=(*standing.warnings, *filter(None, more)), overlaps=overlaps)
 
 
 def _replaced(order: Order, environment: Environment) -> str | None:

@@ -45,6 +45,7 @@ from orchestrator.questions.locate.releases import (
     with_fix,
     with_search_notes,
 )
+from orchestrator.questions.locate.remedies import with_remedies
 from orchestrator.questions.sides.rebuild import Rebuilt
 from orchestrator.search.plan import Ask, Reason
 from orchestrator.search.repeats import SHORT_PROOF
@@ -99,8 +100,10 @@ def _along_axis(context: Context, row: Releases) -> Planning[Investigation]:
         context.publish(with_search_notes(found))
         lead = yield from with_fix(following(context, found), found.lead, row.options)
         found = replace(found.with_lead(lead), workaround=Workaround(), changes=())
-    if found.lead.answered:
+    if (search := found.lead.search) and found.lead.answered:
         found = yield from advised(found)
+        if search.bisection.bad in search.conclusion.proofs:
+            found = yield from with_remedies(context, found, search.proof(search.bisection.bad))
     elif not any(cause.answered and not cause.search for cause in found.causes):
         found = yield from _beyond_the_axis(context, found, row.options)
     return with_search_notes(found)

@@ -1,10 +1,12 @@
 """`blame`: which packages cause each failure that one environment has and another does not?"""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 
+from orchestrator.catalog.axis import ERA
 from orchestrator.model.cell import TOOL, Cell
 from orchestrator.model.events import Note
 from orchestrator.model.finding import Mark, Verdict
@@ -15,13 +17,14 @@ from orchestrator.model.trial import Phase, Planning, Trial, TrialResult
 from orchestrator.questions.core.context import Context, until_consistent
 from orchestrator.questions.core.ends import run_ends
 from orchestrator.questions.core.investigation import Cause, Ends, Investigation
+from orchestrator.questions.core.lab import Lab
 from orchestrator.questions.core.lacks import hints, is_incomplete
 from orchestrator.questions.core.messages import Message
 from orchestrator.questions.core.mixes import Mixes
 from orchestrator.questions.core.pipeline import Question, investigate
 from orchestrator.questions.locate.builds import explain_build, explain_by_tools, pin_of, with_builds
 from orchestrator.questions.locate.packages import Packages
-from orchestrator.questions.sides.rebuild import Between, Rebuilt, compiles, with_setuptools
+from orchestrator.questions.sides.rebuild import Between, Rebuilt, compiles, with_setuptools, yanked_above
 
 _LACKS_SETUPTOOLS = r"No module named '(pkg_resources|setuptools)'"
 
@@ -54,6 +57,7 @@ def between_environments(
         by_tools = any(traced.culprit.builds for cause in found.causes for traced in cause.culprits)
         if not by_tools and (bad.original or found.causes):
             break
+        bad = _with_failed_build(context, bad)
         before, after = yield from context.run([Trial(good.cell), Trial(bad.cell)], Phase.ENDS)
         causes = list(found.causes) or (
             yield from until_consistent(partial(explain_build, context, before, after, good.era))
@@ -68,6 +72,13 @@ def between_environments(
         if before.observation.failed_build:
             good = good.pinned({axis: value for axis, value in pins.items() if axis.startswith(TOOL)})
     return with_builds(found, builds) if builds else found
+
+
+def _with_failed_build(context: Context, bad: Rebuilt) -> Rebuilt:
+    """Keep to a reading with yanked releases, if that alone was seen not to build."""
+    failed = [run.cell for run in context.results if run.observation.failed_build]
+    readings = [reading for reading in bad.readings if reading.cell in failed]
+    return replace(bad, readings=readings[:1]) if readings and readings[0].has_yanked else bad
 
 
 def _explain_failures(
@@ -101,8 +112,17 @@ def _explain_failures(
             return Investigation(case.name, tuple(tools))
         return (yield from _among_packages(context, ends)).noted(*assumptions)
     stopped = yield from _why_no_search(context, good, bad, ends, original)
+    if stopped.result is Verdict.NOT_REPRODUCED and bad.is_date and not bad.era and good.era:
+        stopped = stopped.noted(*_yanked_after(context.lab, bad.cell, good.era))
     old = ends.old_in(ends.bad.observation) if stopped.bad is ends.bad else ()
     return Investigation(case.name, overall=stopped.noted(*assumptions), already_failing=tuple(old))
+
+
+def _yanked_after(lab: Lab, today: Cell, then: datetime) -> Iterator[Note]:
+    """Name the releases that today would get if they had not been yanked."""
+    for name, (*_, release) in yanked_above(lab, today).items():
+        if (day := release.uploaded) and day > then:
+            yield Message.MAY_BE_YANKED(name=name, version=release.version, day=day, after=day + ERA)
 
 
 def _among_packages(context: Context, ends: Ends) -> Planning[Investigation]:

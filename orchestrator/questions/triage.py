@@ -12,7 +12,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.events import Note
 from orchestrator.model.finding import Mark, Verdict
 from orchestrator.model.observation import Symptom
-from orchestrator.model.oracle import expected_symptoms, judge
+from orchestrator.model.oracle import build_symptom, expected_symptoms, judge
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.requirement import name_of
 from orchestrator.model.trial import Phase, Planning, Trial, TrialResult
@@ -54,7 +54,7 @@ def _search(triages: Sequence["Triage"]) -> Planning[Investigation]:
         for bad in triage.bad_sides():
             (result,) = yield from triage.context.run([Trial(bad.cell)], Phase.ENDS)
             is_error = result.probe.outcome is Outcome.ERROR
-            if is_error or expected_symptoms(result.observation, bad.cell.case.expect):
+            if is_error or _reported(result):
                 return (yield from triage.explain(bad, result))
             tried += [(bad, result)] * (triage is triages[0])
     bad, result = max(
@@ -88,7 +88,7 @@ class Triage:
     def explain(self, bad: Rebuilt, failing: TrialResult) -> Planning[Investigation]:
         """Find a side that passes, blame, and try the newest releases."""
         case = failing.cell.case
-        symptoms = expected_symptoms(failing.observation, case.expect)
+        symptoms = _reported(failing)
         self.context.record(
             "bad", failing, symptoms[0] if symptoms else Symptom(expect=case.expect), Phase.ENDS
         )
@@ -114,7 +114,8 @@ class Triage:
         side = Side("the report", Freeze("a report", pins, python=python, doubtful=others))
         bad = rebuild(self.context, base, side, side)[1]
         # With no error to go by, a failure that only today's dependencies bring would pass for the reported one.
-        return bad if base.case.expect else replace(bad, readings=bad.readings[-1:])
+        usual = [reading for reading in bad.readings if not reading.has_yanked]
+        return bad if base.case.expect else replace(bad, readings=usual[-1:])
 
     def bad_sides(self) -> Iterator[Rebuilt]:
         """Yield the environments that the reporter may have had, likeliest first."""
@@ -184,7 +185,9 @@ class Triage:
     ) -> Planning[list[Note]]:
         culprits = [traced.culprit.name for cause in found.causes for traced in cause.named]
         case = failing.cell.case.needing(
-            name for name in culprits if failing.lock.get(name) and name not in _names(failing.cell)
+            name
+            for name in culprits
+            if failing.probe.lock and failing.lock.get(name) and name not in _names(failing.cell)
         )
         cell = replace(failing.cell.at("env", "newest"), case=case, frozen=None, prefer={})
         (newest,) = yield from self.context.run([Trial(self._pinned(cell, {}, None))], Phase.FIX)
@@ -248,6 +251,13 @@ class Triage:
                 if fitting := [release for release in releases if satisfies(str(release.version), wanted)]:
                     found[name] = max(fitting, key=lambda release: release.version)
         return found
+
+
+def _reported(result: TrialResult) -> list[Symptom]:
+    """Return a run's failures that the report may mean. A failed build counts only if it has the report's error."""
+    expect = result.cell.case.expect
+    build = build_symptom(result.observation, expect)
+    return [build] if build and build.expect else expected_symptoms(result.observation, expect)
 
 
 def _names(cell: Cell) -> list[str]:

@@ -30,6 +30,7 @@ from orchestrator.model.upgrade import HeldBack, KeptOut, Upgrade
 from orchestrator.model.versions import as_version
 from orchestrator.questions.core.cells import releases_in
 from orchestrator.questions.core.context import Context, Inquiry, WorldChanged, until_still
+from orchestrator.questions.core.finding import about_overlaps
 from orchestrator.questions.core.investigation import Cause, Investigation
 from orchestrator.questions.core.messages import Message, shown
 from orchestrator.questions.core.workaround import is_flaky
@@ -137,6 +138,7 @@ def _newest_passing(
         return replace(upgrade, reason="The final set changes the result."), blame
     has_flaked = before.probe.repeat or final.probe.repeat or (blame and not pins)
     notes = [*([Message.A_TEST_IS_FLAKY()] if has_flaked else []), *lock_file.notes(final.lock)]
+    notes += [*(_about_remedies(blame) if blame else ()), *about_overlaps([final])]
     old, new, checks = before.lock, final.lock, final.observation.checks
     failing = {held.name: held.failing for held in pins}
     held_back = _all_held_back(releases_in(new), newest.probe.lock, pins, lock_file)
@@ -152,6 +154,13 @@ def _newest_passing(
         notes=tuple(note.text for note in notes),
         note_codes=tuple(note.code for note in notes),
     ), blame
+
+
+def _about_remedies(blame: Investigation) -> list[Note]:
+    """Return what the project would have to change in order to take a release that is held back."""
+    codes = {message.code for message in (Message.DROPPED, Message.NEEDS_NEWER, Message.MAY_NEED_NEWER)}
+    notes = [*(note for cause in blame.causes for note in cause.notes), *blame.workaround.notes]
+    return [note for note in dict.fromkeys(notes) if note.code in codes]
 
 
 _Highest = tuple[TrialResult | None, list[Pin], Investigation | None]

@@ -51,6 +51,8 @@ class _Driver:
     def serve(self, request: Wanted) -> Results:
         """Return at least one of the results that the request asks for."""
         wanted = {*request.trials, *request.if_stored}
+        if request.phase is Phase.ENDS:
+            self._runner.ends.update(dict.fromkeys(trial.cell for trial in wanted))
         for trial in self._running.keys() - wanted:
             self._running[trial][1].set()
         while not (

@@ -3,20 +3,22 @@
 import hashlib
 import os
 import re
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path, PurePosixPath
 
 from orchestrator.hosts.fleet import Fleet
+from orchestrator.model.cell import Cell
 from orchestrator.model.lock import Lock
 from orchestrator.model.outcome import Outcome
-from orchestrator.model.probe import Probe
+from orchestrator.model.probe import Overlap, Probe
 from orchestrator.model.recipe import Launch
 from orchestrator.model.signature import Signature
 from orchestrator.probe.inputs import as_input, is_newer, paths_in_file
 from orchestrator.probe.logs.cleaning import clean
 from orchestrator.probe.logs.exceptions import ECHO
 from orchestrator.probe.logs.root import own_lines
-from orchestrator.probe.logs.trouble import child_trouble, trouble
+from orchestrator.probe.logs.trouble import NO_COMMAND, child_trouble, trouble
 from orchestrator.probe.output import Output
 from orchestrator.runner.placing import REFUSALS, Plan
 from orchestrator.spec.files import project_name
@@ -33,6 +35,7 @@ RULES = 3
 _ABOUT_THE_HOST = re.compile(
     r"cannot open shared object file|version `\w+_[\d.]+' not found|Library not loaded|PermissionError"
     r"|Permission denied|Read-only file system|No such file or directory: '/|Connection refused"
+    f"|{NO_COMMAND}"
 )
 _OF_RANKS_OR_GPUS = re.compile(r"ChildFailedError|exits with return code|CUDA error|CUDA out of memory")
 _DIRECT = re.compile(r"python[\d.]*|pytest|torchrun|accelerate|deepspeed")
@@ -56,7 +59,7 @@ class Reuse:
         # A skip or a failed build often comes from what the host lacks, and any change there may mend that.
         if not probe.outcome.measured:
             return False
-        if set(probe.shadowed) & set(plan.cell.subjects):
+        if set(probe.shadowed) & set(plan.cell.subjects) or hidden_subject(plan.cell, probe.overlaps):
             return False
         if probe.signature and _is_about_the_host(probe, plan, self._store):
             return False
@@ -107,6 +110,12 @@ class Reuse:
     def _inputs_named(self, files: Path) -> list[str]:
         paths = {path for name, _ in folders.walk(files) for path in paths_in_file(files / name)}
         return list(filter(None, map(as_input, paths)))
+
+
+def hidden_subject(cell: Cell, overlaps: Iterable[Overlap]) -> Overlap | None:
+    """Return an overlap that hides a package on the cell's axes. The values of a mix only label it."""
+    tested = cell.packages.keys() if cell.frozen is None else cell.packages.keys() & cell.under_test
+    return next((overlap for overlap in overlaps if overlap.hidden in tested), None)
 
 
 def secret_stamps(launch: Launch) -> dict[str, str]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -37,8 +38,9 @@ from orchestrator.runner.fleets import open_fleet
 from orchestrator.runner.observing import observation_of
 from orchestrator.runner.origins import Origins
 from orchestrator.runner.placing import REFUSALS, Placer, Plan, refusal_of, task_of
+from orchestrator.runner.programs import Providers, with_removed_programs
 from orchestrator.runner.recipes import Recipes
-from orchestrator.runner.reuse import RULES, Reuse, secret_stamps
+from orchestrator.runner.reuse import RULES, Reuse, hidden_subject, secret_stamps
 from orchestrator.runner.settings import Settings
 from orchestrator.runner.threads import Threads
 from orchestrator.spec.uv_settings import read_uv_settings
@@ -101,6 +103,8 @@ class Runner(Threads):
         self._probes: dict[object, Probe] = {}
         self.settled: dict[str, Finding] = {}
         """The newest state of each finding that has been announced."""
+        self._providers = Providers(catalog, self._records)
+        self.ends = self._providers.ends
         self._tables: dict[object, dict[str, Any] | None] = {}
         self._reused: dict[str, bool] = {}
         self._busy: defaultdict[object, threading.Lock] = defaultdict(threading.Lock)
@@ -313,6 +317,7 @@ class Runner(Threads):
             repeat=repeat,
             idle=result.idle,
             shadowed=result.shadowed,
+            overlaps=result.overlaps,
             rules=RULES,
             inputs=result.inputs | secret_stamps(plan.launch),
         )
@@ -326,10 +331,23 @@ class Runner(Threads):
         with self.watching(task, cancelled) as watch:
             try:
                 self.downloads.announce(self.fleet.missing(plan.machine, plan.lock), plan.cell.label)
-                return self._fleet_for(plan, repeat).probe(plan.machine, order, watch)
+                result = self._fleet_for(plan, repeat).probe(plan.machine, order, watch)
             except REFUSALS as error:
                 watch.check()
-                return refusal_of(error)
+                result = refusal_of(error)
+        if result.outcome is Outcome.ERROR:
+            return with_removed_programs(result, partial(self._providers.of, plan))
+        if result.outcome is Outcome.PASS and (hidden := hidden_subject(plan.cell, result.overlaps)):
+            reason = f"{hidden} So {hidden.hidden} was not tested. Leave out what brings {hidden.winner}, or test that."
+            return replace(result, outcome=Outcome.SKIP, reason=reason, idle=True)
+        return result
+
+    def _records(self, cell: Cell) -> dict[str, str]:
+        plan = self.plan(cell)
+        if not plan.lock or plan.refusal or plan.lock.is_unseen:
+            return {}
+        with self.watching("reading files") as watch:
+            return self.fleet.read(plan.machine, plan.lock, ["*.dist-info/RECORD"], watch)
 
 
 def _order(lock: Lock, launch: Launch) -> Order:

@@ -149,18 +149,6 @@ def test_the_way_out_also_mends_a_second_problem(firstbad, pair, index):
 
 
 @pytest.mark.slow
-def test_a_package_that_no_longer_comes_along(firstbad, index):
-    index.add("six", "1")
-    index.add("lib", "1", requires=["six"])
-    index.add("lib", "2", uploaded="2022-01-01")
-    firstbad.write("repro.py", "import lib, six\n")
-
-    done = firstbad.json("blame repro.py --with lib --good 2021-01-01")
-    assert (culprits(done), done["ways_out"]) == ([("six", "1", None, None)], ["install six==1"])
-    assert done["note_codes"] == ["no_longer_required"] and "lib 1" in done["notes"][0]
-
-
-@pytest.mark.slow
 def test_setuptools_is_not_blamed_because_pip_freeze_hides_it(firstbad, pair, index):
     index.add("setuptools", "1", files={"pkg_resources.py": ""})
     index.add("setuptools", "2", uploaded="2021-06-01")

@@ -93,6 +93,7 @@ class Containers:
                     layering.paths(lock),
                     layering.pool.projects(lock),
                     watch,
+                    layering.overlaps(lock),
                 )
             finally:
                 self._cache.record(lease.own, folders.disk_use(folder))

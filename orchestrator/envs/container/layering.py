@@ -3,7 +3,7 @@
 import json
 import re
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from orchestrator.model.errors import Trouble, Uninstallable
 from orchestrator.model.events import Stage
 from orchestrator.model.lock import Distribution, Lock
 from orchestrator.model.machine import Image
+from orchestrator.model.probe import Overlap
 from orchestrator.system import folders, inherit, uv
 from orchestrator.system.watch import Watch
 
@@ -85,6 +86,11 @@ class Layering:
         file = self.cache.folder / layered_item(self.engine, lock) / "paths.json"
         added = json.loads(file.read_text()) if lock.distributions else {}
         return self.survey.paths | {name: tuple(paths) for name, paths in added.items()}
+
+    def overlaps(self, lock: Lock) -> list[Overlap]:
+        """Return those among the layer's packages, as they were found when it was built."""
+        file = self.cache.folder / layered_item(self.engine, lock) / "overlaps.json"
+        return [Overlap(*fields) for fields in json.loads(file.read_text())] if file.exists() else []
 
     def _base_items(self) -> dict[str, int]:
         return self.bases.reservation(self.image, bare=self.survey.bare)
@@ -174,6 +180,8 @@ class Layering:
             name: sorted({"/".join(path.split("/")[:2]) for path in paths}) for name, paths in in_site.items()
         }
         (self.cache.folder / item / "paths.json").write_text(json.dumps(levels))
+        overlaps = list(map(astuple, self.pool.overlaps(lock)))
+        (self.cache.folder / item / "overlaps.json").write_text(json.dumps(overlaps))
 
 
 def _without_builds(lock: Lock) -> Lock:

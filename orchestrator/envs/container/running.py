@@ -22,6 +22,7 @@ from orchestrator.envs.container import limits
 from orchestrator.envs.container.engine import CONTROL, Command, ContainerSpec, ImagePython, Mount, Output
 from orchestrator.envs.environment import Invocation, top_level_modules
 from orchestrator.model.errors import Trouble, Unmet
+from orchestrator.model.probe import Overlap
 from orchestrator.system import folders, inherit
 from orchestrator.system.process import ExitStatus, Stop
 from orchestrator.system.watch import Watch
@@ -200,6 +201,7 @@ class Container:
     paths: Mapping[str, Sequence[str]]
     projects: Sequence[Path]
     watch: Watch
+    overlapping: Sequence[Overlap] = ()
 
     def run(self, invocation: Invocation, output: Callable[[bytes], None], stop: Stop) -> ExitStatus:
         return run(self.start, self._command(invocation), lambda _, chunk: output(chunk), stop, self.watch)
@@ -219,6 +221,9 @@ class Container:
 
     def modules(self) -> Mapping[str, set[str]]:
         return {name: top_level_modules(paths) for name, paths in self.paths.items()}
+
+    def overlaps(self) -> Sequence[Overlap]:
+        return self.overlapping
 
     def borrows(self, program: str) -> bool:
         return False

@@ -94,6 +94,12 @@ def failure_of(lines: list[LogLine], status: int) -> Signature:
     return exit_signature(status, remarks(own_lines(lines)))
 
 
+def printed_errors(log: str) -> list[Signature]:
+    """Return the error of every traceback in a log, whatever came of it."""
+    streams = by_writer(clean(log)) if "Traceback" in log else ()
+    return [signature_of(found.chain) for stream in streams for found in read_tracebacks(stream)]
+
+
 def fatal_traceback(lines: list[LogLine]) -> Traceback | None:
     """Return the uncaught exception in these lines, unless it only tells that another process died."""
     return _tracebacks(lines).get(_Role.FATAL)

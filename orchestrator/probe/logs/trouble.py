@@ -94,6 +94,9 @@ _OWN_HOST = re.compile(r"localhost|127\.[\d.]+|0\.0\.0\.0|\[::1?\]|testserver|te
 _FETCHING = re.compile(r"(?:^|/)http/client\.py$")
 _CLIENT = re.compile(r"ConnectionPool\(host=|Cannot connect to host")
 
+NO_COMMAND = ": command not found"
+"""The end of the signature of a run that lacks a program which another release has."""
+
 _REACH = 20
 """Only this many last lines are read."""
 _OF_A_CHILD = re.compile(r"CalledProcessError|returncode|(?i:exit (?:code|status))|\*\*\* .*Error \d")
@@ -220,6 +223,14 @@ def child_trouble(signature: Signature, said: Sequence[str], expect: str | None)
         if sentence := trouble(Signature("exit", line, line), None):
             return sentence
     return None
+
+
+def missing_program(reason: str) -> str | None:
+    """Return the program that an error is about, if its reason says that one was not found or could not be started."""
+    found = re.match(
+        r"The program ([\w.+-]+) was not found\. |([\w.+-]+) is not in the (?:environment|image)\. ", reason
+    )
+    return found[1] or found[2] if found else None
 
 
 def _missing(program: str) -> str:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from orchestrator.catalog.torch_index import without_build
 from orchestrator.model.cell import Cell
 from orchestrator.model.lock import Distribution, Lock
-from orchestrator.model.requirement import SNAPSHOT, merged, name_of
+from orchestrator.model.requirement import SNAPSHOT, extras_of, merged, name_of
 from orchestrator.model.specifiers import specifier
 from orchestrator.model.versions import as_version
 
@@ -45,8 +45,20 @@ def loosened(cell: Cell, lock: Lock, pinned: Collection[str] = ()) -> Cell:
     cell = on_torch_build(frozen(cell, lock.distributions), lock)
     movable = {dist.name: dist.version for dist in lock.distributions if value_of(dist) == dist.version}
     exact = [line for line in cell.frozen or () if name_of(line) not in movable or name_of(line) in pinned]
+    extras = [
+        f"{name}[{','.join(sorted(asked))}]" for name, asked in extras_asked(cell).items() if name in movable
+    ]
     case = replace(cell.case, requirements=(), constraints=())
-    return replace(cell, case=case, frozen=None, extra=merged(list(movable), exact), prefer=movable)
+    return replace(cell, case=case, frozen=None, extra=merged([*movable, *extras], exact), prefer=movable)
+
+
+def extras_asked(cell: Cell) -> dict[str, set[str]]:
+    """Return the extras that the user's own requirements name, by package."""
+    asked: dict[str, set[str]] = {}
+    for line in cell.origins or (*cell.case.requirements, *cell.extra):
+        if "[" in line and (name := name_of(line)) and (extras := extras_of(line)):
+            asked.setdefault(name, set()).update(extras)
+    return asked
 
 
 def on_torch_build(cell: Cell, lock: Lock) -> Cell:

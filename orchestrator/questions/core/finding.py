@@ -107,7 +107,7 @@ def finding_of(
         matrix=matrix,
         cell_fingerprint=cell_fingerprint,
         workplace=workplace,
-    ).noted(*dict.fromkeys(_notes(found)))
+    ).noted(*dict.fromkeys([*_notes(found), *about_overlaps(step.result for step in tried)]))
 
 
 def _result(found: Investigation) -> Verdict:
@@ -205,6 +205,11 @@ def _notes(found: Investigation) -> Iterator[Note]:
     if found.mended and any(left):
         yield Message.WAY_OUT_LEAVES_TESTS(checks=first_few(list(filter(None, left)), 3))
     yield from found.workaround.notes
+
+
+def about_overlaps(runs: Iterable[TrialResult]) -> Iterator[Note]:
+    overlaps = dict.fromkeys(overlap for run in runs for overlap in run.probe.overlaps)
+    return (Message.SAME_MODULE(overlap=overlap) for overlap in overlaps)
 
 
 def strip_of(found: Investigation) -> Strip | None:

@@ -136,6 +136,8 @@ class Traced:
     """The other end of the range that starts at `passing`, if a search has narrowed it."""
     alone: bool = False
     """Whether repeated runs have shown that moving it, and nothing else, gives the failure."""
+    drops: str = ""
+    """If it fails only by no longer requiring a package, that package."""
 
 
 @dataclass(frozen=True)

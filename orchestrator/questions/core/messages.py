@@ -110,6 +110,15 @@ class Message(Enum):
         "The index gives no upload times for {names}, so the date could not be applied there, "
         "and the newest releases that fit were used."
     )
+    SAME_MODULE = "{overlap} Elsewhere, whichever of the two is installed last wins."
+    PRINTS_ERROR = (
+        "The {side} passes, but prints a traceback: {error}. "
+        "To count that as a failure, add: --fail-on-text {pattern}"
+    )
+    PRINTED_ERROR_SOUGHT = (
+        "The bad end exits with 0, but prints a traceback: {error}. "
+        "That is taken for the failure, as with --fail-on-text {pattern}"
+    )
     OTHER_HOST = "It passed on {passed}, and fails on {failed}."
     ALSO_AVOIDS = "The way out also avoids {releases:and}, which fails: {error}"
     WAY_OUT_LEAVES_TESTS = "The way out is not about {checks}, for which there is no answer."
@@ -162,6 +171,7 @@ class Message(Enum):
     SEEKING_DEPENDENCY = "{name} {value} passes with the dependencies of its time. Which one changed?"
     TRYING_NEWEST = "No older version passes. Trying {name} {value}."
     TRYING_OLDER_PYTHONS = "No version passes on this Python. Trying older ones."
+    SEEKING_FLOOR = "{name} passes with a newer {companion}. Looking for the oldest that will do."
     EXPLAINING_BUILD = "Looking for what broke the build of {name}."
     # Comparing a quantity
     RECORDING_MODULES = "Running the pair again, to see in which torch module the values part."
@@ -200,6 +210,12 @@ class Message(Enum):
     EARLIER_DATE = (
         "It also fails with the versions of the good date, so the good side has those of {day:%Y-%m-%d}."
     )
+    YANKED_SINCE = "The bad side has {releases:and}: the newest on its day, and yanked since."
+    MAY_BE_YANKED = (
+        "{name} {version} came out on {day:%Y-%m-%d} and has been yanked, so today does not get it. "
+        "If the failure is from before that, add: --bad {after:%Y-%m-%d}"
+    )
+    IS_YANKED = "{name} {version} has been yanked from the index."
     PASSES_ON_LATER = "It passes on Python {python} too."
     LIST_ADDED = "The tests lack {names:few}, so they get {titles:and}."
     LIST_TRIED = "No test passes, so they also get {title}."
@@ -282,6 +298,10 @@ class Message(Enum):
     MAY_BE_CULPRITS = "{names:names} may be culprits too: no mix without them could be judged."
     MOVE_TOGETHER = "{names:names} could only be moved together, so any of them may hold the cause."
     NO_LONGER_REQUIRED = "{name} used to come with {owners:and}, and nothing requires it now."
+    DROPPED = (
+        "{name} {version} no longer requires {dropped}, which is still needed. Add that to your requirements."
+    )
+    HELD_DOWN = "{name} went back, as {name} {version} requires {needs:and}."
     NEWLY_REQUIRED = "{name} comes with {owners:and}."
     NO_RELEASE = "No first bad release of {name} was found: {why}"
     RELEASE_RANGE = "{name} passes at {good} and fails at {bad}; {untested:and} could not be judged."
@@ -295,6 +315,14 @@ class Message(Enum):
     UNSET = "unset {name}"
     ANOTHER_PROBLEM = "It passes only with {names:names} put back too.{why}"
     FAILS_ONCE_BACK = " With only the culprits back, {releases:and} fails: {error}"
+    NEEDS_NEWER = (
+        "{name} {version} needs a newer {companion} than it declares: "
+        "it fails with {companion} {has}, and passes with {floor}."
+    )
+    MAY_NEED_NEWER = (
+        "{name} {version} may need a newer {companion} than {has}. That is a large download or a build, so it was "
+        "not tried: `firstbad bisect -p {companion} --good {newer} --bad {has} --with {name}=={version}` does."
+    )
     FORBIDDEN = "Your own {line} does not allow {name} {version}. Loosen it to take the way out."
     NO_COMMON_WAY_OUT = "No version of {name} was found on which all of these tests pass."
     NEEDS_ITS_ERA = (
@@ -307,6 +335,7 @@ class Message(Enum):
     )
     SERIES_NOT_RUN = "{way} also allows the {series:few} series, of which no release was run."
     BUILD_WITH = "build {package} with {pin}"
+    PUSHES_BACK = "{name} {version} pushes {package} back from {before} to {after}, which does not build."
     BUILDS_BUT_FAILS = "With {label} it builds, but the case then fails: {error}"
     TOOLS_DID_IT = (
         "{name} {value} passes when its sources are built with the tools of {day}. "

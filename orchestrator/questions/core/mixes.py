@@ -1,5 +1,6 @@
 """Mixes: environments with some packages from a passing probe, and the rest from a failing one."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,7 +15,7 @@ from orchestrator.model.finding import Culprit
 from orchestrator.model.lock import Distribution, Lock, moves
 from orchestrator.model.trial import TrialResult
 from orchestrator.model.versions import as_version, minor_of
-from orchestrator.questions.core.cells import frozen, on_torch_build, value_of
+from orchestrator.questions.core.cells import extras_asked, frozen, on_torch_build, value_of
 from orchestrator.questions.core.context import Context
 
 
@@ -95,7 +96,7 @@ class Mixes:
 
     def outwards(self, names: Iterable[str]) -> list[str]:
         """Return these packages, then what they depend on in either lock, and so on."""
-        good, bad = (needs.mentioned for needs in self._needs)
+        good, bad = (needs.mentioned for needs in self.needs)
         return outwards(names, {name: good.get(name, set()) | bad.get(name, set()) for name in good | bad})
 
     def close(self, mix: Set[str]) -> set[str]:
@@ -117,27 +118,51 @@ class Mixes:
         """Return whether an exact pin ties its releases to those of another difference."""
         return any(
             is_exact(need) and name in pair and pair <= self.differences.keys()
-            for needs in self._needs
+            for needs in self.needs
             for owner, required in needs.required.items()
             for need in required
             if (pair := {owner, canonicalize_name(need.name)})
         )
 
+    def droppers(self, name: str) -> list[str]:
+        """Return the packages that brought this one, directly or through others that are gone, and no longer do."""
+        if self.locks[1].get(name) or self.dependants(name)[1]:
+            return []
+        gone = {
+            other: set(self.dependants(other)[0])
+            for other in self.differences
+            if not self.locks[1].get(other)
+        }
+        owners = [owner for owner in outwards([name], gone) if owner not in gone]
+        return owners if self.differences.keys() >= set(owners) else []
+
+    def owners(self, module_or_program: str) -> list[str]:
+        """Return the packages that have this on the good side. Of a module they have the longest part that any has."""
+        records = self._context.read(self.ends[0].probe, ["*.dist-info/RECORD"])
+        parts = module_or_program.split(".")
+        for path in ("/".join(parts[:depth]) for depth in range(len(parts), 0, -1)):
+            listed = re.compile(
+                rf'^"?(?:{re.escape(path)}[./]|(?:\.\./)+bin/{re.escape(path)},)', re.MULTILINE
+            )
+            if found := [file for file, text in records.items() if listed.search(text)]:
+                return sorted(canonicalize_name(file.partition("-")[0]) for file in found)
+        return []
+
     def dependants(self, name: str) -> tuple[list[str], list[str]]:
         """Return the packages that require this one, on each side."""
         good, bad = (
             [
-                f"{owner} {lock.versions[owner]}"
+                owner
                 for owner, required in sorted(needs.required.items())
                 if owner in lock.versions and any(canonicalize_name(need.name) == name for need in required)
             ]
-            for needs, lock in zip(self._needs, self.locks, strict=True)
+            for needs, lock in zip(self.needs, self.locks, strict=True)
         )
         return good, bad
 
     def topmost(self, names: Sequence[str]) -> list[str]:
         """Return those of these packages that none of the others requires."""
-        required = self._needs[1].required
+        required = self.needs[1].required
         needed = {canonicalize_name(need.name) for name in names for need in required.get(name, ())}
         return [name for name in names if name not in needed]
 
@@ -158,7 +183,7 @@ class Mixes:
         for name in chosen:
             if name in self._bound_to_python[name in mix]:
                 yield from torn(name, "python")
-            for need in self._needs[name in mix].required.get(name, ()):
+            for need in self.needs[name in mix].required.get(name, ()):
                 other = canonicalize_name(need.name)
                 have = as_version(chosen[other].version) if other in chosen else None
                 wrong = have is not None and not need.specifier.contains(have, True)
@@ -180,7 +205,7 @@ class Mixes:
     def _lacking(self, mix: Set[str]) -> set[str]:
         """Return the packages from the bad side whose new dependencies this mix leaves out."""
         left_out = {name for name, change in self.differences.items() if not (change.good or name in mix)}
-        required = self._needs[1].required if left_out else {}
+        required = self.needs[1].required if left_out else {}
         return {
             name
             for name in mix
@@ -215,10 +240,14 @@ class Mixes:
         return True
 
     @cached_property
-    def _needs(self) -> tuple[Needs, Needs]:
+    def needs(self) -> tuple[Needs, Needs]:
         good, bad = (
-            read_needs(self._context.read(end.probe, ["*.dist-info/METADATA"]).values(), lock.python)
-            for end, lock in zip(self.ends, self.locks, strict=True)
+            read_needs(
+                self._context.read(end.probe, ["*.dist-info/METADATA"]).values(),
+                end.lock.python,
+                extras_asked(end.cell),
+            )
+            for end in self.ends
         )
         return good, bad
 
@@ -240,8 +269,8 @@ class Mixes:
         return good, bad
 
 
-def read_needs(metadata: Iterable[str], python: str) -> Needs:
-    """Read the texts of METADATA files."""
+def read_needs(metadata: Iterable[str], python: str, extras: Mapping[str, set[str]]) -> Needs:
+    """Read the texts of METADATA files. `extras` are those that the user asks for."""
     declared: dict[str, list[Requirement]] = {}
     for text in metadata:
         fields = HeaderParser().parsestr(text)
@@ -258,7 +287,7 @@ def read_needs(metadata: Iterable[str], python: str) -> Needs:
             )
         return False
 
-    asked: dict[str, set[str]] = {}
+    asked = {name: set(some) for name, some in extras.items()}
     for needs in declared.values():
         for need in filter(applies, needs):
             asked.setdefault(canonicalize_name(need.name), set()).update(need.extras)

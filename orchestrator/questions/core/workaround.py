@@ -277,6 +277,12 @@ def as_pins(
             return Workaround(notes=(Message.NO_WAY_OUT(),))
         if beyond := undone.difference(culprits):
             notes.append(Message.ANOTHER_PROBLEM(names=beyond, why=None))
+    workaround = pins_between(mixes, mended)
+    return replace(workaround, notes=(*notes, *workaround.notes))
+
+
+def pins_between(mixes: Mixes, mended: TrialResult) -> Workaround:
+    """Say how to get from the bad side to a run that passes. Its notes name the requirements that forbid that."""
     bad, case = mixes.locks[1], mixes.cells[1].case
     moved, typed = _moves_to_make(mixes, mended)
     constraints, _, _ = _package_changes(bad, mended.lock, moved)
@@ -285,13 +291,12 @@ def as_pins(
         variable = name.removeprefix(VARIABLE)
         if variable != name and (value := mended.cell.variables.get(variable)) != difference.bad:
             actions.append((Message.UNSET if value is None else Message.SET)(name=variable, value=value))
-    notes += _forbidden((*case.requirements, *case.constraints), bad, mended.lock)
     way = listed([*pins, *map(str, actions)])
     return Workaround(
         (way,) if way else (),
         pins[0] if len(pins) == 1 and not actions else None,
         tuple(constraints),
-        notes=tuple(notes),
+        notes=tuple(_forbidden((*case.requirements, *case.constraints), bad, mended.lock)),
     )
 
 

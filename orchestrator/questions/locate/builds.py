@@ -1,21 +1,26 @@
-"""Locating the cause of a build that fails, or gives a broken package: a tool, the release, or the Python."""
+"""Locating the cause of a build that fails, or gives a broken package: a tool, a release, or the Python."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
+from packaging.requirements import Requirement
+from packaging.version import Version
+
 from orchestrator.catalog import release_files
+from orchestrator.catalog.release import Release
 from orchestrator.model.cell import TOOL, Cell
 from orchestrator.model.errors import BadInput
 from orchestrator.model.finding import Culprit, Mark, Verdict
 from orchestrator.model.observation import FailedBuild, Symptom
 from orchestrator.model.oracle import build_symptom, judge
 from orchestrator.model.phrases import listed
-from orchestrator.model.requirement import split_extras
+from orchestrator.model.requirement import merged, name_of, split_extras
 from orchestrator.model.specifiers import pin
 from orchestrator.model.trial import Phase, Planning, TrialResult
-from orchestrator.model.versions import minor_of
+from orchestrator.model.versions import as_version, minor_of
+from orchestrator.questions.core.cells import releases_in
 from orchestrator.questions.core.context import Context, Inquiry
 from orchestrator.questions.core.investigation import (
     Bisection,
@@ -25,6 +30,7 @@ from orchestrator.questions.core.investigation import (
     Traced,
     Workaround,
 )
+from orchestrator.questions.core.lab import Lab
 from orchestrator.questions.core.messages import Message
 from orchestrator.questions.locate.releases import AS_GIVEN, first_bad_value
 from orchestrator.search.minimise import grow
@@ -39,6 +45,8 @@ def explain_build(
     if not (build and symptom):
         return []
     context.tell(Message.EXPLAINING_BUILD(name=build.name))
+    if found := (yield from _pushers(Inquiry(context, symptom), good, bad, build)):
+        return found
     if then and (found := (yield from _tools(context, [symptom], bad.cell, build.name, build.version, then))):
         return found
     for axis, before, after in _other_changes(good, bad, build):
@@ -120,6 +128,79 @@ def _tools(
     return list(filter(None, found))
 
 
+def _pushers(
+    inquiry: Inquiry, good: TrialResult, bad: TrialResult, build: FailedBuild
+) -> Planning[list[Cause]]:
+    """Return the releases for whose sake the resolver went back to a version that does not build."""
+    lab, cell = inquiry.context.lab, bad.cell
+    before, broken = releases_in(good.lock) if good.probe.lock else {}, as_version(build.version or "")
+    if not (before and broken) or (build.name in before and Version(before[build.name]) <= broken):
+        return []
+
+    def escapes(cell: Cell) -> bool:
+        lock = lab.resolve(cell).lock
+        version = as_version(lock.versions.get(build.name, "")) if lock else None
+        return lock is not None and (version is None or version > broken)
+
+    # If the good side lacks the package, it comes with an old release of another.
+    forwards = _forwards(lab, cell, before, [build.name] if build.name in before else before)
+    if not escapes(forwards) or not (lock := lab.resolve(forwards).lock):
+        return []
+    fitting, taken = releases_in(lock), releases_in(bad.lock) if bad.probe.lock else None
+    listings = zip(fitting, lab.each(lab.releases, fitting), strict=True)
+    newer = {name: _newer(cell, name, fitting[name], releases) for name, releases in listings}
+    order = [name for name in fitting if newer[name] and (taken is None or taken.get(name) in newer[name])]
+
+    def held(names: Collection[str]) -> Cell:
+        return replace(cell, values=cell.values | {name: fitting[name] for name in sorted(names)})
+
+    def enough(batch: Sequence[frozenset[str]]) -> Planning[list[bool]]:
+        yield from ()
+        return [escapes(held(batch[0]))]
+
+    # Holding a package that was pushed does as well, but has no release to show for it.
+    causes, tried = list[Cause](), {build.name}
+    while not causes and (order := [name for name in order if name not in tried]) and escapes(held(order)):
+        tried |= (needed := (yield from grow(order, enough)))
+        for name in sorted(needed):
+            base = held(needed - {name})
+            plans = ((value, lab.resolve(base.at(name, value))) for value in reversed(newer[name]))
+            newest = next((value for value, plan in plans if plan.lock or plan.needs_failed_build), None)
+            if newest and (cause := (yield from _bisect(inquiry, base, name, fitting[name], newest))):
+                culprit = replace(cause.culprits[0].culprit, good=before.get(name))
+                causes.append(replace(cause, culprits=(replace(cause.culprits[0], culprit=culprit),)))
+    return causes
+
+
+def _forwards(lab: Lab, cell: Cell, before: Mapping[str, str], kept: Collection[str]) -> Cell:
+    """Return the cell in which the kept packages cannot go back. Pins that the user has raised give way."""
+    raised = {
+        name: version
+        for name, version in before.items()
+        if not _allows(cell, name, Version(version)) and _newer(cell, name, version, lab.releases(name))
+    }
+    floors = (f"{name}>={Version(before[name]).public}" for name in kept)
+    case = replace(cell.case, constraints=(*cell.case.constraints, *floors))
+    return replace(cell, case=case, values=cell.values | raised)
+
+
+def _newer(cell: Cell, name: str, version: str, releases: Sequence[Release]) -> list[str]:
+    """Return the releases above this one that the cell's date and its own requirements allow, oldest first."""
+    return [
+        str(release.version)
+        for release in releases
+        if release.version > Version(version)
+        and not (release.yanked or release.version.is_prerelease or name in cell.values)
+        and not (cell.as_of and release.uploaded and release.uploaded > cell.as_of)
+        and _allows(cell, name, release.version)
+    ]
+
+
+def _allows(cell: Cell, name: str, version: Version) -> bool:
+    lines = (*merged(cell.case.requirements, cell.extra), *cell.case.constraints)
+    return all(version in Requirement(line).specifier for line in lines if name_of(line) == name)
+
+
 def _other_changes(good: TrialResult, bad: TrialResult, build: FailedBuild) -> Iterator[tuple[str, str, str]]:
     if not (lock := good.probe.lock):
         return
@@ -155,6 +236,7 @@ def _bisect(
         last_good=passing,
         first_bad=first_bad,
         incomplete=found.incomplete,
+        notes=tuple(note for note in found.notes if note.code == Message.PUSHES_BACK.code),
     )
 
 

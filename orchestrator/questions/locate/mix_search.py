@@ -1,18 +1,23 @@
 """The search among the differences between two locks, for one symptom."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from orchestrator.catalog.axis import Axis
 from orchestrator.model.cell import TOOL, VARIABLE, Cell
 from orchestrator.model.events import Note
 from orchestrator.model.finding import Culprit, Mark, Verdict
 from orchestrator.model.outcome import Outcome
+from orchestrator.model.phrases import abbreviated
 from orchestrator.model.requirement import name_of
 from orchestrator.model.trial import Phase, Planning, TrialResult
+from orchestrator.model.versions import as_version
 from orchestrator.questions.core.cells import frozen
 from orchestrator.questions.core.context import Inquiry, Mode
 from orchestrator.questions.core.investigation import Bisection, Cause, Traced
+from orchestrator.questions.core.lacks import lacks_of
 from orchestrator.questions.core.messages import Message
 from orchestrator.questions.core.mixes import Mixes
 from orchestrator.questions.core.source import names_in
@@ -24,6 +29,7 @@ from orchestrator.search.repeats import SHORT_PROOF
 FEW = 3
 MANY = 48
 """With this many differences and no suspect, several failing tests are first sought together."""
+_IN_MODULE = re.compile(r"(?:cannot import name '\w+' from [\w ]*|module )'([\w.]+)'")
 
 
 @dataclass(frozen=True)
@@ -150,10 +156,19 @@ class MixSearch:
         return sorted(names, key=lambda name: name in ("python", "image"))
 
     def suspects(self) -> list[str]:
-        """Return the packages that the error names, those on its stack, and those in the rest of its message."""
-        stack = [frame.distribution for frame in reversed(self._error.frames)]
-        names = [*self._named_in(self._error.text), *stack, *self._named_in(self._error.printed)]
-        return [name for name in dict.fromkeys(names) if name and name in self.mixes.differences]
+        return [name for name in self.pointed_to if name in self.mixes.differences]
+
+    @cached_property
+    def pointed_to(self) -> list[str]:
+        """Return the owners of what is missing, the packages that the error names, and those on its stack."""
+        error = self._error
+        missing = [lack.name for lack in lacks_of([error]) if lack.kind in ("module", "program")]
+        owners = [
+            owner for name in (*missing, *_IN_MODULE.findall(error.text)) for owner in self.mixes.owners(name)
+        ]
+        stack = [frame.distribution for frame in reversed(error.frames)]
+        names = [*owners, *self._named_in(error.text), *stack, *self._named_in(error.printed)]
+        return list(filter(None, dict.fromkeys(names)))
 
     def leader(self, group: Iterable[str]) -> str:
         """Return the likeliest culprit among packages that only move together."""
@@ -162,7 +177,7 @@ class MixSearch:
 
     def _named_in(self, text: str) -> list[str]:
         words = names_in(text)
-        return [name for name in self.mixes.differences if name in words]
+        return [name for name in (*self.mixes.differences, *self.mixes.locks[1].versions) if name in words]
 
     def _mark(self, mix: frozenset[str]) -> Mark:
         result = self.mixes.results.get(mix)
@@ -192,16 +207,26 @@ def isolate_culprit(inquiry: Inquiry, cause: Cause) -> Planning[Cause]:
     bisection, pair, build = cause.search.bisection, (cause.good, cause.bad), inquiry.symptom.build
     axis, (good, bad) = bisection.axis.name, map(bisection.value, cause.search.conclusion.pair)
 
-    def the_axis(*notes: Note, alone: bool = False) -> Cause:
+    def the_axis(*notes: Note, alone: bool = False, drops: str = "") -> Cause:
         first_bad = bad if cause.result is Verdict.FOUND else None
         culprit = Culprit(
             axis.removeprefix(TOOL), good, bad, first_bad, build if axis.startswith(TOOL) else None
         )
-        return replace(cause, culprits=(Traced(culprit, good, pair, alone=alone),), notes=notes)
+        return replace(cause, culprits=(Traced(culprit, good, pair, alone=alone, drops=drops),), notes=notes)
 
     if build and (axis in (build, "python") or axis.startswith(TOOL)):
         # A build has an environment of its own, which holds none of the lock's other packages.
         return the_axis(alone=True)
+    if (failed := pair[1].observation.failed_build) and axis in pair[1].cell.packages and pair[0].probe.lock:
+        before, after = (
+            as_version(pair[0].lock.versions.get(failed.name, "")),
+            as_version(failed.version or ""),
+        )
+        if before and after and after < before:
+            note = Message.PUSHES_BACK(
+                name=axis, version=bad, package=failed.name, before=before, after=after
+            )
+            return the_axis(note, alone=True)
     if not all(run.probe.lock for run in pair):
         return cause.noted(Message.CROSSING_UNCLEAR())
     passing, failing = (run.lock for run in pair)
@@ -246,10 +271,14 @@ def isolate_culprit(inquiry: Inquiry, cause: Cause) -> Planning[Cause]:
     if group and (yield from search.confirm(mix, [mix.difference(group)], SHORT_PROOF)):
         company = sorted(minimal.items - {suspect})
         if suspect not in leaders:
-            other, note = (
-                mixes.differences[leaders[0]],
-                Message.SUSPECT_CLEARED(suspect=suspect, culprits=leaders),
-            )
+            droppers = mixes.droppers(leaders[0])
+            if suspect in droppers:
+                note = Message.DROPPED(name=suspect, version=abbreviated(bad), dropped=leaders[0])
+                return the_axis(
+                    note, alone=len(leaders) == 1 and inquiry.mode is not Mode.NOISY, drops=leaders[0]
+                )
+            other = mixes.differences[next(iter(droppers), leaders[0])]
+            note = Message.SUSPECT_CLEARED(suspect=suspect, culprits=leaders)
             return replace(cause, culprits=(Traced(other, other.good, pair),), notes=(note,))
         if mix == {suspect} and inquiry.mode is not Mode.NOISY:
             return the_axis(Message.SUSPECT_ALONE(suspect=suspect), alone=True)

@@ -3,13 +3,15 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from orchestrator.model.cell import VARIABLE
+from packaging.utils import canonicalize_name
+
+from orchestrator.model.cell import VARIABLE, Cell
 from orchestrator.model.errors import BadInput
 from orchestrator.model.events import Note
 from orchestrator.model.finding import Culprit, Mark, Verdict
 from orchestrator.model.trial import Phase, Planning, Trial, TrialResult
 from orchestrator.model.versions import as_version
-from orchestrator.questions.core.cells import loosened
+from orchestrator.questions.core.cells import loosened, releases_in
 from orchestrator.questions.core.context import Context, Inquiry, Mode, StartAgain
 from orchestrator.questions.core.investigation import Bisection, Cause, Investigation, Traced, Workaround
 from orchestrator.questions.core.messages import Message
@@ -19,8 +21,12 @@ from orchestrator.questions.core.workaround import as_pins, moved_back
 from orchestrator.questions.locate.line import Costs
 from orchestrator.questions.locate.mix_search import MixSearch
 from orchestrator.questions.locate.releases import AS_GIVEN, Search, first_bad_value
+from orchestrator.questions.locate.remedies import with_remedies
 from orchestrator.search.minimise import Minimal, minimise
 from orchestrator.search.plan import Ask, Reason
+
+MOST_DROPPERS = 3
+"""If more packages than this have all dropped one dependency, its absence is the culprit."""
 
 
 @dataclass
@@ -57,9 +63,10 @@ class Packages(Locator):
         if found.mended:
             # What is advised has to pass today, and after all else.
             yield from inquiry.run("way out", found.mended.cell, Phase.CONFIRM, 1)
-        return (
-            yield from as_pins(context, found, self.mixes, lambda: MixSearch(inquiry, self.mixes).guessed())
+        back = yield from as_pins(
+            context, found, self.mixes, lambda: MixSearch(inquiry, self.mixes).guessed()
         )
+        return (yield from with_remedies(context, replace(found, workaround=back), found.ends.bad)).workaround
 
 
 def which_packages(inquiry: Inquiry, mixes: Mixes) -> Planning[Cause]:
@@ -106,8 +113,11 @@ def with_other_release(context: Context, found: Investigation) -> Planning[Inves
     if rest := tuple(symptom for symptom in others if symptom not in alike):
         found = replace(found, causes=(lead, replace(lead, symptoms=rest), *found.causes[1:]))
         lead = replace(lead, symptoms=(first, *alike))
-    other = next((traced.culprit for traced in blamed.culprits if traced.culprit.name == other.name), other)
-    return found.with_lead(replace(lead, culprits=(replace(lead.culprits[0], culprit=other),)))
+    traced = next((traced for traced in blamed.culprits if traced.culprit.name == other.name), None)
+    if not traced:
+        return found.with_lead(lead)
+    lead = replace(lead, culprits=(replace(lead.culprits[0], culprit=traced.culprit, drops=traced.drops),))
+    return found.with_lead(lead.noted(*blamed.notes) if traced.drops else lead)
 
 
 def _no_answer(search: MixSearch, reason: Note, *, incomplete: bool = False) -> Cause:
@@ -136,8 +146,8 @@ def _weighed(search: MixSearch) -> Planning[Cause]:
 
 def _joined(search: MixSearch, minimal: Minimal[str], parts: Sequence[Cause]) -> Cause:
     """Join what was found of each group of the smallest failing mix."""
-    culprits = tuple(part.culprits[0] for part in parts)
-    names = [name for traced in culprits for name in (traced.culprit.name, *traced.rivals)]
+    culprits = tuple(traced for part in parts for traced in part.culprits)
+    names = [name for traced in culprits for name in (traced.drops or traced.culprit.name, *traced.rivals)]
     notes = [
         note for part in parts for note in (*part.notes, *_origin(search.mixes, part.culprits[0].culprit))
     ]
@@ -145,8 +155,8 @@ def _joined(search: MixSearch, minimal: Minimal[str], parts: Sequence[Cause]) ->
         notes.append(Message.MAY_BE_CULPRITS(names=minimal.unclear))
     # Of packages that only move together, the one that is named is a guess until a release bears it out.
     guessed = any(
-        len(group) > 1 and not traced.culprit.first_bad
-        for group, traced in zip(minimal.culprits, culprits, strict=True)
+        len(group) > 1 and not part.culprits[0].culprit.first_bad
+        for group, part in zip(minimal.culprits, parts, strict=True)
     )
     first = next((traced for traced in culprits if not traced.rivals), None)
     return Cause(
@@ -163,10 +173,20 @@ def _joined(search: MixSearch, minimal: Minimal[str], parts: Sequence[Cause]) ->
 
 
 def _origin(mixes: Mixes, culprit: Culprit) -> list[Note]:
-    """Say why a package came or went, as nobody may have asked for that."""
+    """Say why a package came, went or went back, as nobody may have asked for that."""
     if culprit.good is not None and culprit.bad is not None:
-        return []
-    before, after = mixes.dependants(culprit.name)
+        old, new, versions = as_version(culprit.good), as_version(culprit.bad), mixes.locks[1].versions
+        unmet = [
+            f"{need.name}{need.specifier}"
+            for need in (mixes.needs[0].required.get(culprit.name, ()) if old and new and new < old else ())
+            if (has := as_version(versions.get(canonicalize_name(need.name), "")))
+            and not need.specifier.contains(has, prereleases=True)
+        ]
+        return [Message.HELD_DOWN(name=culprit.name, version=culprit.good, needs=unmet)] if unmet else []
+    before, after = (
+        [f"{owner} {lock.versions[owner]}" for owner in owners]
+        for owners, lock in zip(mixes.dependants(culprit.name), mixes.locks, strict=True)
+    )
     if culprit.bad is None and before and not after:
         return [Message.NO_LONGER_REQUIRED(name=culprit.name, owners=before)]
     if culprit.good is None and after:
@@ -179,9 +199,11 @@ def _trace(
 ) -> Planning[Cause]:
     """Find the first bad release within a group that moves together. The `others` culprits stay as they are.
 
-    The answer has one culprit. It is inconclusive if that has releases, and they show no boundary.
+    The answer is inconclusive if the culprit has releases, and they show no boundary.
     """
     mixes, tied, name = search.mixes, len(group) > 1, search.leader(group)
+    if not tied and (dropped := (yield from _who_dropped(search, mix, name, others))):
+        return dropped
     release = yield from _bisect(search, mix, name, others, tied=tied)
     # Two neighbouring releases can often be crossed where the far ends could not.
     if release and release.other_culprit and release.other_culprit.name in group:
@@ -194,6 +216,30 @@ def _trace(
     notes = (Message.MOVE_TOGETHER(names=group),) if tied else ()
     part = Cause((search.symptom,), Verdict.FOUND, culprits=(traced,), notes=notes)
     return _narrowed(part, release) if release else part
+
+
+def _who_dropped(
+    search: MixSearch, mix: frozenset[str], name: str, others: Collection[str]
+) -> Planning[Cause | None]:
+    """Find the releases with which a package that is gone stopped coming along. It takes all of them."""
+    mixes, context = search.mixes, search.inquiry.context
+    droppers = mixes.droppers(name)
+    if not droppers or len(droppers) > MOST_DROPPERS:
+        return None
+    whole, culprits, notes = mixes.close(mix), list[Traced](), list[Note]()
+    for owner in droppers:
+        held = {*others, *droppers} - {owner}
+        cell = loosened(replace(mixes.cell(whole), as_of=None), mixes.lock(whole), held)
+        cell = replace(cell, prefer=releases_in(mixes.locks[0]) | cell.prefer)
+        if not (bisection := _bisection(context, cell, mixes.differences[owner])):
+            return None
+        release = yield from first_bad_value(replace(search.inquiry, prefix=f"{owner} "), bisection, AS_GIVEN)
+        if release.result is not Verdict.FOUND or [traced.drops for traced in release.culprits] != [name]:
+            return None
+        culprit = replace(mixes.differences[owner], first_bad=release.first_bad)
+        culprits.append(replace(release.culprits[0], culprit=culprit))
+        notes += release.notes
+    return Cause((search.symptom,), Verdict.FOUND, culprits=tuple(culprits), notes=tuple(notes))
 
 
 def _narrowed(part: Cause, release: Cause) -> Cause:
@@ -218,7 +264,9 @@ def _narrowed(part: Cause, release: Cause) -> Cause:
         traced = replace(
             traced, culprit=replace(traced.culprit, first_bad=failing), pair=release.pairs[0], rivals=()
         )
-        return replace(part, culprits=(traced,), notes=() if traced.alone else part.notes)
+        part = replace(part, culprits=(traced,), notes=() if traced.alone else part.notes)
+        is_yanked = failing in release.search.bisection.axis.yanked
+        return part.noted(Message.IS_YANKED(name=name, version=failing)) if is_yanked else part
     return replace(part, culprits=(traced,)).noted(note)
 
 
@@ -230,25 +278,17 @@ def _bisect(
     One attempt moves the culprit alone, and the other lets the resolver move what each release needs.
     """
     mixes, context = search.mixes, search.inquiry.context
-    ends, lock, alone = _ends(mixes.differences[name]), mixes.results[mix].probe.lock, mixes.cell(mix)
-    if not ends or not lock:
+    lock, alone = mixes.results[mix].probe.lock, mixes.cell(mix)
+    if not lock or not (first := _bisection(context, alone, mixes.differences[name])):
         return None
-    try:
-        axis = context.lab.axis(alone, name, ends)
-        good, bad = map(axis.index, ends)
-    except BadInput:
-        return None
-    if good == bad:
-        return None
-    context.tell(Message.BISECTING_CULPRIT(name=name, good=ends[0], bad=ends[1]))
     attempts = [
-        (Bisection(alone, axis, good, bad), AS_GIVEN),
-        (Bisection(loosened(replace(alone, as_of=None), lock, others), axis, good, bad), Search()),
+        (first, AS_GIVEN),
+        (replace(first, base=loosened(replace(alone, as_of=None), lock, others)), Search()),
     ]
     inquiry = replace(search.inquiry, prefix=f"{name} ")
     # Halving takes the fewest environments, which matters most where each is a large download.
     slots = search.slots
-    if slots > 1 and Costs(inquiry, attempts[0][0]).is_heavy((good + bad) // 2):
+    if slots > 1 and Costs(inquiry, first).is_heavy(((first.good or 0) + first.bad) // 2):
         slots = 1
     found: list[Cause] = []
     for whole, options in reversed(attempts) if tied or mixes.is_pinned(name) else attempts:
@@ -261,7 +301,7 @@ def _bisect(
         # The releases in a gap may need newer companions than they declare, and the bad side has those.
         pair = found[-1].search.conclusion.pair if found[-1].search and found[-1].untested else None
         if pair and bisection.base is alone and mix != mixes.differences.keys():
-            gap = Bisection(mixes.cell(mixes.differences.keys()), axis, *pair)
+            gap = Bisection(mixes.cell(mixes.differences.keys()), first.axis, *pair)
             middle = sum(pair) // 2
             run = yield from inquiry.run(gap.value(middle), gap.cell(Ask(middle)), Phase.NARROW)
             if inquiry.mark(run) is not Mark.UNKNOWN:
@@ -269,6 +309,21 @@ def _bisect(
                 if beside_newer.result is Verdict.FOUND and beside_newer.culprits:
                     return beside_newer
     return max(reversed(found), key=lambda cause: (cause.answered, -len(cause.untested)))
+
+
+def _bisection(context: Context, cell: Cell, culprit: Culprit) -> Bisection | None:
+    """Announce and return the bisection of a difference, or None if it has no releases between its two values."""
+    if not (ends := _ends(culprit)):
+        return None
+    try:
+        axis = context.lab.axis(cell, culprit.name, ends)
+        good, bad = map(axis.index, ends)
+    except BadInput:
+        return None
+    if good == bad:
+        return None
+    context.tell(Message.BISECTING_CULPRIT(name=culprit.name, good=ends[0], bad=ends[1]))
+    return Bisection(cell, axis, good, bad)
 
 
 def _ends(culprit: Culprit) -> list[str]:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Self
 
@@ -21,7 +22,7 @@ from orchestrator.model.probe import Probe
 from orchestrator.model.requirement import merged, name_of
 from orchestrator.model.trial import Planning
 from orchestrator.model.versions import as_version, minor_of, satisfies
-from orchestrator.questions.core.cells import frozen
+from orchestrator.questions.core.cells import frozen, releases_in
 from orchestrator.questions.core.context import Context
 from orchestrator.questions.core.ends import with_python
 from orchestrator.questions.core.investigation import Investigation
@@ -44,6 +45,8 @@ class Reading:
 
     cell: Cell
     assumption: Note | None = None
+    has_yanked: bool = False
+    """Whether it takes releases that have been yanked since."""
 
 
 @dataclass(frozen=True)
@@ -118,10 +121,58 @@ def rebuild(context: Context, base: Cell, good: Side, bad: Side) -> tuple[Rebuil
         if name == "good":
             for day in (found - age for age in AGES):
                 readings.append(Reading(replace(cell, as_of=day), Message.EARLIER_DATE(day=day)))
+        elif as_of:
+            readings += before_yanking(lab, cell)
         pythons = partial(_later_pythons, lab, cell, found) if is_free else None
         return Rebuilt(readings, is_date=True, era=as_of, later_pythons=pythons)
 
     return rebuilt("good", good, described[0], freezes[1]), rebuilt("bad", bad, described[1], freezes[0])
+
+
+def before_yanking(lab: Lab, dated: Cell) -> list[Reading]:
+    """Return a date with the releases that were the newest then and are yanked now, if it has any.
+
+    An index does not say when a release was yanked. uv takes one that it is asked to prefer.
+    """
+    found = {name: str(releases[-1].version) for name, releases in yanked_above(lab, dated).items()}
+    cell = replace(dated, prefer=dated.prefer | found)
+    lock = lab.resolve(cell).lock if found else None
+    taken = [
+        f"{name} {version}" for name, version in found.items() if lock and lock.versions.get(name) == version
+    ]
+    return [Reading(cell, Message.YANKED_SINCE(releases=taken), has_yanked=True)] if taken else []
+
+
+def yanked_above(lab: Lab, cell: Cell) -> dict[str, list[Release]]:
+    """Return the yanked releases, up to a cell's date, that come right after those that it resolves to."""
+    lock = lab.resolve(cell).lock
+    pinned = {
+        *cell.packages,
+        *(name_of(line) for line in (*cell.case.requirements, *cell.extra) if "==" in line),
+    }
+    versions = {
+        name: version for name, version in (releases_in(lock) if lock else {}).items() if name not in pinned
+    }
+    found = {}
+    for name, releases in zip(versions, lab.each(lab.releases, versions), strict=True):
+        later = (
+            release
+            for release in releases
+            if release.version > Version(versions[name])
+            and not release.version.is_prerelease
+            and release.uploaded
+            and release.uploaded <= (cell.as_of or lab.now())
+        )
+        found[name] = list(takewhile(lambda release: release.yanked, later))
+    return {name: releases for name, releases in found.items() if releases}
+
+
+def _yanked_later(lab: Lab, names: Sequence[str], then: datetime) -> Iterator[tuple[datetime, str, str]]:
+    """Yield the yanked releases of these packages that came out after a day, each with the end of its era."""
+    for name, releases in zip(names, lab.each(lab.releases, names), strict=True):
+        for release in releases:
+            if release.yanked and not release.version.is_prerelease and (release.uploaded or then) > then:
+                yield (release.uploaded or then) + ERA, name, str(release.version)
 
 
 def with_setuptools(lab: Lab, good: Rebuilt, bad: Rebuilt) -> tuple[Rebuilt, Rebuilt] | None:
@@ -319,7 +370,8 @@ def _readings(lab: Lab, cell: Cell, freeze: Freeze, pins: dict[str, str]) -> lis
     plan = lab.resolve(today)
     if plan.refusal and plan.is_uninstallable and pins:
         note = Message.INSTALLED_AS_LISTED(side=name, conflict=plan.refusal.reason)
-        return [Reading(today)] if freeze.loose and not freeze.complete else [Reading(listed, note)]
+        is_open = (freeze.loose or plan.needs_failed_build) and not freeze.complete
+        return [Reading(today)] if is_open else [Reading(listed, note)]
     added = sorted(plan.lock.versions.keys() - pins.keys()) if plan.lock else []
     if not added:
         return [Reading(today)]
@@ -331,6 +383,15 @@ def _readings(lab: Lab, cell: Cell, freeze: Freeze, pins: dict[str, str]) -> lis
 
     then = _era(lab, pins)
     guesses = [filled(day) for day in dict.fromkeys([then, None] if name == "good" else [None, then])]
+    if name == "bad" and then and not freeze.interpreter:
+        guesses += before_yanking(lab, guesses[-1].cell)
+        # The day is not known, so only the user's own error can show that it was that of a later release.
+        for day, package, version in (
+            sorted(_yanked_later(lab, added, then))[:FEW] if cell.case.expect else ()
+        ):
+            reading = filled(day)
+            dated = replace(reading.cell, prefer=today.prefer | {package: version})
+            guesses.append(replace(reading, cell=dated, has_yanked=True))
     # Only of an environment that exists is it certain that what is not listed is not there.
     if freeze.interpreter:
         return [Reading(listed), *guesses]

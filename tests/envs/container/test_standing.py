@@ -30,3 +30,15 @@ def test_a_container_has_stand_ins_a_witness_and_its_own_hf_home(firstbad, conta
     hidden, venv = list(by_cell(done, "reason").values())[1:3]
     assert hidden.startswith("copy/lib.py was imported in place") and "ran on own/bin/python" in venv
     assert [path.name for path in (tmp_path / "hub").rglob("*")] == ["hub", "model"]
+
+
+def test_a_removed_program_fails_and_a_hidden_package_is_skipped(firstbad, containers, index):
+    image = containers.push("plain:1", images.plain())
+    index.add("lib", "1", "def main(): pass", scripts={"lib-cli": "lib:main"})
+    index.add("lib", "2", "def main(): pass")
+    index.add("twin", "1", files={"lib/__init__.py": ""})
+    firstbad.write("repro.py", "import lib")
+    cases = "[[case]]\nname = 'a'\ncommand = 'lib-cli'\n[[case]]\nname = 'b'\ncommand = 'python repro.py'\n"
+    firstbad.write("matrix.toml", f'with = ["twin"]\n{cases}[axes]\nimage = ["{image}"]\nlib = ["2"]')
+
+    assert list(by_cell(firstbad.json("run matrix.toml", code=1)).values()) == ["fail", "skip"]
