@@ -26,7 +26,7 @@ from orchestrator.questions.locate.builds import explain_build, explain_by_tools
 from orchestrator.questions.locate.packages import Packages
 from orchestrator.questions.sides.rebuild import Between, Rebuilt, compiles, with_setuptools, yanked_above
 
-_LACKS_SETUPTOOLS = r"No module named '(pkg_resources|setuptools)'"
+LACKS_SETUPTOOLS = r"No module named '(pkg_resources|setuptools)'"
 
 
 def blame_question(
@@ -94,7 +94,7 @@ def _explain_failures(
     first, _ = yield from context.run([Trial(good.cell), Trial(bad.cell)], Phase.ENDS)
     if lost_tests:
         context.set_baseline(first)
-    if expected_symptoms(first.observation, _LACKS_SETUPTOOLS):
+    if expected_symptoms(first.observation, LACKS_SETUPTOOLS):
         good, bad = with_setuptools(context.lab, good, bad) or (good, bad)
 
     ends = yield from _best_ends(context, good, bad, wanted)

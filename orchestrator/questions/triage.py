@@ -17,10 +17,11 @@ from orchestrator.model.outcome import Outcome
 from orchestrator.model.requirement import name_of
 from orchestrator.model.trial import Phase, Planning, Trial, TrialResult
 from orchestrator.model.versions import minor_of, satisfies
-from orchestrator.questions.blame import between_environments, did_not_fail
+from orchestrator.questions.blame import LACKS_SETUPTOOLS, between_environments, did_not_fail
 from orchestrator.questions.core.context import Context
 from orchestrator.questions.core.investigation import Cause, Investigation
 from orchestrator.questions.core.lab import Lab
+from orchestrator.questions.core.lacks import is_incomplete
 from orchestrator.questions.core.messages import Message
 from orchestrator.questions.core.pipeline import Question
 from orchestrator.questions.sides.rebuild import Reading, Rebuilt, rebuild, releases_of
@@ -44,23 +45,34 @@ def triage_question(context: Context, base: Cell, report: Report) -> Question[In
     triages.sort(key=lambda triage: not all(map(triage.has_release, triage.stated)))
     # With no error to go by, another failure could pass for the reported one. So only one reading is tried.
     search = partial(_search, triages if base.case.expect else triages[:1])
-    return Question([triages[0].bad_side(base).cell], search)
+    return Question([next(triages[0].bad_sides()).cell], search)
 
 
 def _search(triages: Sequence["Triage"]) -> Planning[Investigation]:
     """Explain the first reading of the report that gives its error, or else say what the likeliest one did."""
-    tried = []
+    likeliest = None
     for triage in triages:
-        for bad in triage.bad_sides():
-            (result,) = yield from triage.context.run([Trial(bad.cell)], Phase.ENDS)
-            is_error = result.probe.outcome is Outcome.ERROR
-            if is_error or _reported(result):
-                return (yield from triage.explain(bad, result))
-            tried += [(bad, result)] * (triage is triages[0])
-    bad, result = max(
-        tried, key=lambda found: (found[1].probe.outcome is Outcome.PASS, found[1].probe.outcome.measured)
-    )
-    return (yield from triages[0].explain(bad, result))
+        bad, result = yield from triage.reproduce()
+        if _settles(result):
+            return (yield from triage.explain(bad, result))
+        likeliest = likeliest or (bad, result)
+    assert likeliest
+    return (yield from triages[0].explain(*likeliest))
+
+
+def _reported(result: TrialResult) -> list[Symptom]:
+    """Return a run's failures that the report may mean.
+
+    A failed build or a missing package may be our own doing, so it counts only if it has the report's error.
+    """
+    expect, seen = result.cell.case.expect, result.observation
+    if (build := build_symptom(seen, expect)) and build.expect:
+        return [build]
+    return [] if not expect and is_incomplete(seen.failures.values()) else expected_symptoms(seen, expect)
+
+
+def _settles(result: TrialResult) -> bool:
+    return result.probe.outcome is Outcome.ERROR or bool(_reported(result))
 
 
 @dataclass(frozen=True)
@@ -104,7 +116,47 @@ class Triage:
             found = found.noted(Message.NO_ERROR_REPORTED())
         return found.noted(*(yield from self._try_newest(found, failing, symptoms[0])))
 
-    def bad_side(self, base: Cell) -> Rebuilt:
+    def reproduce(self) -> Planning[tuple[Rebuilt, TrialResult]]:
+        """Return the first environment that gives the error, or else the first that could be run."""
+        tried: list[tuple[Rebuilt, TrialResult]] = []
+        for bad in self.bad_sides():
+            case = bad.cell.case
+            # With no error to go by, a failure that only a guess brings would pass for the reported one.
+            if not case.expect and any(
+                result.probe.outcome.measured and _names(result.cell) == _names(bad.cell)
+                for _, result in tried
+            ):
+                continue
+            (result,) = yield from self.context.run([Trial(bad.cell)], Phase.ENDS)
+            if _settles(result):
+                return bad, result
+            # Before Python 3.12, every venv had it.
+            if expected_symptoms(result.observation, LACKS_SETUPTOOLS) and "setuptools" not in _names(
+                bad.cell
+            ):
+                wider = replace(self.base, case=self.base.case.needing(["setuptools"]))
+                return (yield from replace(self, base=wider).reproduce())
+            tried.append((bad, result))
+        return max(
+            tried, key=lambda found: (found[1].probe.outcome is Outcome.PASS, found[1].probe.outcome.measured)
+        )
+
+    def bad_sides(self) -> Iterator[Rebuilt]:
+        """Yield the environments that the reporter may have had, likeliest first."""
+        wider = replace(self.base, case=self.base.case.needing(self.report.spare))
+        uploads = [release.uploaded for release in self._releases(self.stated).values() if release.uploaded]
+        # If it names no Python, or one that cannot be had, that of its time comes before today's.
+        for time in dict.fromkeys([max(uploads, default=None), None]):
+            for base in (self.base, wider) if self.report.spare else (self.base,):
+                bad = self._bad_side(base, time)
+                usual = [reading for reading in bad.readings if not reading.has_yanked]
+                readings = list(bad.readings if base.case.expect else reversed(usual))
+                # A dependency may have broken it after it came out, and been mended since.
+                if len(readings) > 1 and (day := self._last_day()):
+                    readings.append(Reading(replace(bad.cell, as_of=day), Message.BAD_BY_DATE(day=day)))
+                yield from (replace(bad, readings=[reading]) for reading in readings)
+
+    def _bad_side(self, base: Cell, time: datetime | None) -> Rebuilt:
         """Pin what the case needs. The other versions hold only for packages that those bring in."""
         stated = dict(self.report.failed)
         python = stated.pop("python", None) if self.may_choose_python else None
@@ -112,21 +164,7 @@ class Triage:
         pins = needed | {name: str(release.version) for name, release in self._releases(needed).items()}
         others = {name: stated[name] for name in stated.keys() - {*pins, "python"} if "*" not in stated[name]}
         side = Side("the report", Freeze("a report", pins, python=python, doubtful=others))
-        bad = rebuild(self.context, base, side, side)[1]
-        # With no error to go by, a failure that only today's dependencies bring would pass for the reported one.
-        usual = [reading for reading in bad.readings if not reading.has_yanked]
-        return bad if base.case.expect else replace(bad, readings=usual[-1:])
-
-    def bad_sides(self) -> Iterator[Rebuilt]:
-        """Yield the environments that the reporter may have had, likeliest first."""
-        wider = replace(self.base, case=self.base.case.needing(self.report.spare))
-        for base in (self.base, wider) if self.report.spare else (self.base,):
-            bad = self.bad_side(base)
-            yield from (replace(bad, readings=[reading]) for reading in bad.readings)
-            # A dependency may have broken it after it came out, and been mended since.
-            if len(bad.readings) > 1 and (day := self._last_day()):
-                reading = Reading(replace(bad.cell, as_of=day), Message.BAD_BY_DATE(day=day))
-                yield replace(bad, readings=[reading])
+        return rebuild(self.context, base, Side("its time", time) if time else side, side)[1]
 
     def _last_day(self) -> datetime | None:
         """Return when the last of the failing versions stopped being the newest, if they all have."""
@@ -251,13 +289,6 @@ class Triage:
                 if fitting := [release for release in releases if satisfies(str(release.version), wanted)]:
                     found[name] = max(fitting, key=lambda release: release.version)
         return found
-
-
-def _reported(result: TrialResult) -> list[Symptom]:
-    """Return a run's failures that the report may mean. A failed build counts only if it has the report's error."""
-    expect = result.cell.case.expect
-    build = build_symptom(result.observation, expect)
-    return [build] if build and build.expect else expected_symptoms(result.observation, expect)
 
 
 def _names(cell: Cell) -> list[str]:

@@ -38,6 +38,27 @@ def test_the_runs_decide_which_of_the_named_versions_has_the_error(firstbad, lib
     assert [(culprit["name"], culprit["first_bad"]) for culprit in done["culprits"]] == [("lib", "1.5")]
 
 
+@pytest.mark.slow
+def test_what_a_contradictory_list_leaves_out_is_not_blamed(firstbad, index):
+    index.add("helper", "1.0", "")
+    index.add("base", "1.0", "def work(): pass\n")
+    index.add("base", "2.0", "def work(): raise ValueError('the bug')\n")
+    index.add("app", "1.0", "import helper, base\nbase.work()\n", requires=["helper", "base<2"])
+    firstbad.write(
+        "issue.md", "app 1.0 fails with base 2.0, and works with base 1.0.\n```\nimport app, base\n```"
+    )
+    done = firstbad.json("triage issue.md --yes")
+    assert [(culprit["name"], culprit["first_bad"]) for culprit in done["culprits"]] == [("base", "2.0")]
+
+
+def test_a_missing_package_is_not_taken_for_an_error_that_the_report_leaves_out(firstbad, index):
+    index.add("lib", "1.0", "")
+    index.add("lib", "1.1", "import undeclared\n")
+    firstbad.write("issue.md", "lib 1.1 is slow, and lib 1.0 is fine.\n```\nimport lib\n```")
+    done = firstbad.json("triage issue.md --yes", code=3)
+    assert (done["result"], done["culprits"]) == ("inconclusive", [])
+
+
 def test_an_import_is_not_installed_if_its_namesake_lacks_the_version(firstbad, lib):
     firstbad.write("issue.md", ISSUE.replace("lib 1.6", "Version 0.3"))
     refused = firstbad("triage issue.md --yes", code=2).err

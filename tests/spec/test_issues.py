@@ -38,6 +38,7 @@ FORMS = {
     "several blocks": fenced("import demo\n") + "Then:\n" + fenced(CODE[13:]) + fenced(TRACEBACK)
     + "The fault is in\n" + fenced("if self.strict:\n    demo.check(path)\n", "python")
     + "My workaround:\n" + fenced("demo.load(path='a')\n") + fenced("a = 1\n", "toml"),
+    "cut traceback": fenced(CODE) + fenced(f'demo/a.py", line 3, in <module>\n    import other\n{ERROR}\n'),
     "notebook": fenced(f"!pip install demo\n{CODE}", "python") + fenced(TRACEBACK),
     "own header": fenced(f'# /// script\n# [tool.firstbad]\n# secrets = ["TOKEN"]\n# ///\n{CODE}') + TRACEBACK,
     "hidden characters": fenced(CODE.replace("load it", "load\x1b[2K\u202e it")) + TRACEBACK,
@@ -97,6 +98,7 @@ def test_a_session_gives_what_was_typed_up_to_its_error(wrap, first, more):
         "It works until 1.2 and fails from version 1.3 on.",
         "It fails on all demo versions >= 1.3, and is fine with demo<=1.2. I have `numpy>=1.20`.",
         f"on DM 1.2\n{fenced('loaded' + chr(10))}on DM 1.3\n{fenced(TRACEBACK)}",
+        "Marker.evaluate fails in 1.3 when I click on it or evaluate it, and worked in 1.2. demo is great.",
         "# 1.3 is broken\n\nIt was fine in 1.2.",
         "`pip install demo==1.3` fails for me. With demo<1.3, such as demo 1.2, it works.",
     ],
@@ -168,6 +170,12 @@ def test_a_lone_import_is_only_guessed_to_be_the_package():
             {"python": "3.11"},
         ),
         (fenced("In [1]: import demo as d\nIn [2]: d.__version__\nOut[2]: '1.3'\n"), {"demo": "1.3"}, {}),
+        (
+            "`some-lib` release 5.0 has it, under site-packages/demo.\n"
+            + fenced(TRACEBACK.replace("demo.load", "some_lib.load")),
+            {"some-lib": "5.0"},
+            {},
+        ),
         (fenced("demo==1.2\n") + fenced("demo==1.3\n"), {"demo": "1.3"}, {}),
         (f"It worked with demo 1.2.\n\nOn Ubuntu 22.04:\n{fenced(TRACEBACK)}", {}, {"demo": "1.2"}),
     ],
@@ -180,6 +188,8 @@ def test_each_version_goes_to_its_package_and_side(text, failed, worked):
 def test_other_meanings_of_the_versions_are_kept():
     report = read("It fails in 1.3.\n" + fenced("import numpy, scipy\nscipy.load()\n"))
     assert [reading.failed for reading in report.readings()] == [{"numpy": "1.3"}, {"scipy": "1.3"}]
+    report = read(f"demo 1.3, Python 3.8\n{fenced(CODE)}{TRACEBACK.replace('a.py', '/lib/python3.11/a.py')}")
+    assert [reading.failed["python"] for reading in report.readings()] == ["3.8", "3.11"]
 
 
 PYTEST_LOG = (
@@ -209,6 +219,7 @@ def test_a_test_that_is_only_defined_is_run(code, added, launcher):
     [
         ('# "KeyError: no name" for demo 1.3', "KeyError: no name"),
         ("# KeyError: no name in lists\n\nI get `demo.errors.KeyError: no name` now.", "KeyError: no name"),
+        ("# It breaks (KeyError: no name)", "KeyError: no name"),
         ("It now raises a `KeyError`.", "KeyError"),
         ('Traceback (most recent call last):\n  File "<stdin>", line 1, in <module>\nKeyError\n', "KeyError"),
     ],

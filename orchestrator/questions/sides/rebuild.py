@@ -370,9 +370,13 @@ def _readings(lab: Lab, cell: Cell, freeze: Freeze, pins: dict[str, str]) -> lis
     plan = lab.resolve(today)
     if plan.refusal and plan.is_uninstallable and pins:
         note = Message.INSTALLED_AS_LISTED(side=name, conflict=plan.refusal.reason)
-        is_open = (freeze.loose or plan.needs_failed_build) and not freeze.complete
-        return [Reading(today)] if is_open else [Reading(listed, note)]
-    added = sorted(plan.lock.versions.keys() - pins.keys()) if plan.lock else []
+        if freeze.complete:
+            return [Reading(listed, note)]
+        is_open = freeze.loose or plan.needs_failed_build
+        whole = None if is_open else _with_dependencies(lab, today, own, pins)
+        return [Reading(whole, note) if whole else Reading(today)]
+    unlisted = plan.lock.versions.items() - freeze.doubtful.items() if plan.lock else set()
+    added = sorted(package for package, _ in unlisted if package not in pins)
     if not added:
         return [Reading(today)]
 
@@ -396,6 +400,19 @@ def _readings(lab: Lab, cell: Cell, freeze: Freeze, pins: dict[str, str]) -> lis
     if freeze.interpreter:
         return [Reading(listed), *guesses]
     return [*guesses, *([Reading(listed)] if freeze.complete else [])]
+
+
+def _with_dependencies(lab: Lab, cell: Cell, listed: Sequence[str], pins: dict[str, str]) -> Cell | None:
+    """Complete a partial list that contradicts its own metadata, so that what it leaves out is not blamed.
+
+    The rest comes from resolving it without the first pin that is in the way.
+    """
+    for package in pins:
+        lines = tuple(package if name_of(line) == package else line for line in cell.extra)
+        if lock := lab.resolve(replace(cell, extra=lines, as_of=_era(lab, pins))).lock:
+            rest = (f"{name}=={version}" for name, version in lock.versions.items() if name not in pins)
+            return replace(cell, extra=(), frozen=(*listed, *rest))
+    return None
 
 
 def _available(lab: Lab, freeze: Freeze, other: Freeze | None) -> tuple[dict[str, str], list[Note]]:

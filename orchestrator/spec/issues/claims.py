@@ -16,6 +16,7 @@ from orchestrator.model.versions import as_version
 from orchestrator.spec.freezes import parse_freeze
 from orchestrator.spec.issues.passages import PROMPT, Passage
 from orchestrator.spec.issues.script import ALIASES
+from orchestrator.spec.well_known import WELL_KNOWN
 
 FEW = 4
 """More versions than these are a listing of an environment, and say nothing of what the script needs."""
@@ -54,6 +55,7 @@ _CUE = re.compile(
 )
 _NO_CLAIM = re.compile(
     rf"(?i)\b(?:will|deprecated|requires|(?:fixed|removed|added) in)\b|Warning:|{_NOT} (?:help|fix|solve)"
+    r"|An enhanced Interactive|You are using pip"
 )
 _CLAUSE_END = re.compile(r"(?i); |, and |, (?=not )|\b(?=but\b|however\b|whereas\b|while\b)")
 _OWN_VERSION = re.compile(r"(?i) (?:\w+ )?(?:on|with|in|under) [a-z][\w-]*[ =]+v?\d")
@@ -116,7 +118,10 @@ def listed_claims(passages: Iterable[Passage]) -> Iterator[Claim]:
 
 
 def stated_claims(passages: Iterable[Passage], names: Mapping[str, str]) -> Iterator[Claim]:
-    """Yield the versions in prose and comments. `names` has the package for each word that may stand for one."""
+    """Yield the versions in prose and comments. `names` has the issue's own packages, by each word for one.
+
+    Any other well-known package counts only right before its version, since many are ordinary words.
+    """
     aliases = {alias: module.partition(".")[0] for alias, module in ALIASES.items()}
     names = {"python": "python", **aliases, **_SPELLINGS, **names}
     for passage in passages:
@@ -156,7 +161,7 @@ def settle(claims: Sequence[Claim], suspects: Sequence[str]) -> Iterator[Version
     for suspect in suspects[1:FEW]:
         yield _settled(_named(claims, [suspect]))
     for claim in sorted(named, key=lambda claim: claim.order, reverse=True):
-        if not claim.works and claim.name != "python" and claim.version != likeliest.failed.get(claim.name):
+        if not claim.works and claim.version != likeliest.failed.get(claim.name):
             yield replace(likeliest, failed=likeliest.failed | {claim.name: claim.version})
 
 
@@ -233,10 +238,16 @@ def _in_caption(block: Passage, names: Mapping[str, str]) -> Iterator[Claim]:
     if len(versions) != 1 or len(caption.split()) > 5:
         return
     if not any(pattern.search(caption) for pattern in (_CUE, _SYSTEM, _NO_CLAIM)):
-        words = map(canonicalize_name, re.findall(r"[A-Za-z][\w-]*", caption))
-        name = next((names[word] for word in words if word in names), "")
+        beside = _NAME_BEFORE.search(caption.replace("`", "").partition(versions[0][0])[0])
+        word = canonicalize_name(beside["name"]) if beside else ""
+        name = word if word in WELL_KNOWN else _last_name(caption, names)
         source = Source.CAPTION if not block.shows_error else Source.STATEMENT if name else Source.UNNAMED
         yield from _claim(name, versions[0], False, source, block.shows_error)
+
+
+def _last_name(text: str, names: Mapping[str, str]) -> str:
+    words = map(canonicalize_name, reversed(re.findall(r"(?<![\w.])[A-Za-z][\w-]*", text)))
+    return next((names[word] for word in words if word in names), "")
 
 
 def _claim(name: str, found: re.Match[str], works: bool, source: Source, is_judged: bool) -> Iterator[Claim]:
@@ -259,10 +270,10 @@ def _in_sentence(sentence: str, names: Mapping[str, str], by_label: bool) -> Ite
         judged = [found for found in versions if cues and found.start() >= start]
         for found in versions:
             before = clause[max(read, found.start() - 80) : found.start()]
-            words = map(canonicalize_name, re.findall(r"[A-Za-z][\w-]*", clause[read : found.start()]))
-            subject = next((names[word] for word in reversed(list(words)) if word in names), subject)
+            subject = _last_name(clause[read : found.start()], names) or subject
             beside, read = _NAME_BEFORE.search(before), found.end()
-            name = names.get(canonicalize_name(beside["name"])) if beside else None
+            word = canonicalize_name(beside["name"]) if beside else ""
+            name = names.get(word, word if word in WELL_KNOWN else None)
             is_judged = found in judged or found.start() in moves
             is_implied = (is_judged or re.search(r"(?i)version\W*$|version.*: $", before)) and (
                 _LINK_BEFORE.search(before) or (before.endswith(": ") and "version" in before.lower())

@@ -16,7 +16,9 @@ _PRE = re.compile(r"^ *<pre>(?:<code[^<>]*>)?(.*?)(?:(?:</code>)?</pre>|\Z)", re
 _FOLD = re.compile(r"</?(?:details|summary)(?: open)?>|<br ?/?>")
 _LATE_FENCE = re.compile(r"^([ >]*+[^`\n](?>[^`\n]|`(?!``))*+)(```\w*) *$", re.MULTILINE)
 _QUOTE = re.compile(r"^(?: {0,3}>(?!>>) ?)+", re.MULTILINE)
-_TRACEBACK = re.compile(r'Traceback \(most recent call last\)|File "[^"]+", line \d|^Cell In ?\[\d+\], line')
+_TRACEBACK = re.compile(
+    r'Traceback \(most recent call last\)|File "[^"]+", line \d|\.py", line \d+, in |^Cell In ?\[\d+\], line'
+)
 _TEST_REPORT = re.compile(r"=+ (?:FAILURES|ERRORS) =+$|_{3,} (?:ERROR |[Tt]est).* _{3,}$")
 _RAISED = re.compile(r"\s*(?:\[rank\d+\]: *|E +)?(?:\w+\.)*(?:[A-Z]\w*)?(?:Error|Exception|Warning)(?::|$)")
 _ANY_RAISED = re.compile(r"(?:\w+\.)*[A-Z]\w*[a-z](?:: \S|$)")
@@ -68,6 +70,8 @@ def passages_of(text: str) -> Iterator[Passage]:
             info, code = token.info.strip(), token.content
             if not re.fullmatch(r"[\w+-]*(?: \w+=.*)?", info):
                 info, code = "", f"{info}\n{code}"
+            if re.match(r"> (?:import|from) ", code):
+                code = re.sub(r"(?m)^> ", ">>> ", code)
             lead = before.text.rstrip().rpartition("\n")[2]
             yield Passage(code, info.partition(" ")[0].lower(), heading, lead)
             start = end

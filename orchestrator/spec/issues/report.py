@@ -1,6 +1,7 @@
 """What an issue gives to work with, and what it lacks."""
 
 import re
+import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -24,7 +25,7 @@ _QUOTED_ERROR = re.compile(
 _NAMED_ERROR = re.compile(r"\b(?:raises|throws|(?:fails|crashes) with) (?:an? )?`?([A-Z]\w{1,60}Error)\b")
 _INSTALLED = re.compile(r"-packages[/\\]+([A-Za-z]\w*)")
 _BEFORE_VERSION = re.compile(r"\b([A-Za-z]\w{0,40})`?(?:==| [Vv]ersion:? | v?)`?\d+\.\d")
-_OTHER_ERROR = re.compile(r"(?m)^ *((?:[a-z_]\w*\.)+[A-Z]\w*: \S.*)")
+_OTHER_ERROR = re.compile(r"(?m)^ *((?:[a-z_]\w*\.)+(?:[A-Z]\w*|error): \S.*)")
 _HEADER = re.compile(r"(?ims)^#\s*///\s*script\s*$.*?(?:^#\s*///\s*$\n?|(?=^[^#\n])|\Z)")
 
 
@@ -102,7 +103,7 @@ def read_report(
     claims, installed = list(listed_claims(passages)), dict(installed_by(passages))
     named = {*installed, *given, *stack, *map(package_of, on_paths), *(claim.name for claim in claims)}
     imported = {module: _provider(module, named) for module in script.modules}
-    claims += stated_claims(passages, _words(script, imported, named))
+    claims += stated_claims(passages, _words(script, imported, {*named, *_used_in(log)}))
     sure = {*WELL_KNOWN, *named, *(claim.name for claim in claims)} - {"python"}
     unknown = [
         module for module, name in imported.items() if name not in sure and module not in script.optional
@@ -141,10 +142,15 @@ def _words(script: Script, imported: Mapping[str, str], named: Collection[str]) 
     """Return the package for each word that may stand for one, as "Jinja" does for jinja2."""
     short = {re.sub(r"^python-|\d$|-core$", "", name): name for name in imported.values()}
     aliases = {alias: imported[module] for alias, module in script.aliases if module in imported}
-    words = (
-        short | {name: name for name in (*WELL_KNOWN, *named, *imported.values())} | aliases | {**imported}
-    )
+    words = short | {name: name for name in (*named, *imported.values())} | aliases | {**imported}
     return {canonicalize_name(word): name for word, name in words.items()}
+
+
+def _used_in(log: str) -> set[str]:
+    """Return the packages of the modules that a traceback's lines import from or call."""
+    found = re.findall(r"(?m)^ *from (\w+)[\w.]* import |(?<![\w.])([a-z]+_\w+)\.\w+\(", log)
+    modules = {imported or called for imported, called in found}
+    return set(map(package_of, modules - sys.stdlib_module_names))
 
 
 def _provider(module: str, named: Collection[str]) -> str:
@@ -181,6 +187,8 @@ def _quoted_errors(passages: Sequence[Passage]) -> Iterator[str]:
         elif re.search(r"(?m)^E +assert ", block):
             yield _raised("AssertionError")
     for quote, rest in sorted(_QUOTED_ERROR.findall(prose), key=lambda found: not found[0]):
+        # A bracket that was opened before the error is no part of it.
+        rest = rest.partition(")")[0] if "(" not in rest.partition(")")[0] else rest
         yield rest.partition(quote)[0] if quote else re.split(r"\. |`| (?:when|after|with|since) ", rest)[0]
     yield from map(_raised, _NAMED_ERROR.findall(prose))
 
