@@ -39,5 +39,5 @@ def check(page, **options):
     for command, shown, done in follow(page, **options):
         assert done.returncode in (0, 1), f"{command}\n{done.stderr}"
         assert steady(done.stdout) == steady(shown), f"{command}\n{done.stdout}\n{done.stderr}"
-        if command.startswith(("firstbad bisect", "firstbad blame")):
+        if command.startswith(("firstbad bisect", "firstbad blame", "firstbad triage")):
             assert done.stdout.splitlines()[0] == shown.splitlines()[0]
