@@ -41,6 +41,7 @@ class Result:
     """True of a `skip` that the case did not ask for: it ran to its end, and tested nothing."""
     shadowed: tuple[str, ...] = ()
     """The run imported other files in place of these distributions."""
+    unimported: tuple[str, ...] = ()
     measurement: Measurement | None = None
     inputs: dict[str, str] = field(default_factory=dict)
     """A stamp of each file or folder that it used, outside its own."""
@@ -73,6 +74,8 @@ class Probe:
     """True of a `skip` that the case did not ask for: it ran to its end, and tested nothing."""
     shadowed: tuple[str, ...] = ()
     """The run imported other files in place of these distributions."""
+    unimported: tuple[str, ...] = field(default=(), repr=False)
+    """The distributions that a failing run was not seen to import. They are the last to be suspected."""
     rules: int = 0
     """The number of the rules by which it was judged. The first release had 0."""
     inputs: dict[str, str] = field(default_factory=dict, repr=False)

@@ -27,6 +27,7 @@ class Standing:
     """A warning that a pass may say nothing about the package under test."""
     shadowed: tuple[str, ...] = ()
     """Other files were imported in place of these distributions, though none of them is under test."""
+    unimported: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     overlaps: tuple[Overlap, ...] = ()
 
@@ -36,6 +37,7 @@ class Standing:
         if result.outcome is Outcome.PASS and self.unreached:
             return Result(Outcome.SKIP, reason=self.unreached, idle=True)
         unused = [self.unused] if result.outcome is Outcome.PASS and self.unused else []
+        result = replace(result, unimported=self.unimported) if result.outcome is Outcome.FAIL else result
         warnings = (*result.warnings, *self.warnings, *map(str, self.overlaps), *unused)
         return replace(result, shadowed=self.shadowed, overlaps=self.overlaps, warnings=warnings)
 
@@ -105,7 +107,9 @@ def _witnessed(order: Order, owners: Mapping[str, set[str]], records: Records, w
         f"so the version of {name} plays no part."
         for name, place in shadows.items()
     ]
-    standing = Standing(shadowed=tuple(shadows), warnings=tuple(warnings))
+    imported = {name for process in own for module in process.imports for name in owners.get(module, ())}
+    unimported = sorted(set[str]().union(*owners.values()) - imported) if own else []
+    standing = Standing(shadowed=tuple(shadows), unimported=tuple(unimported), warnings=tuple(warnings))
     for script in (Path(process.main) for process in own if not process.ran_tests):
         if script.is_relative_to(work) and (runner := runner_needed(script)):
             name = _shown(script, work)
@@ -118,7 +122,7 @@ def _witnessed(order: Order, owners: Mapping[str, set[str]], records: Records, w
         return replace(
             standing, unreached=f"It ended before it came to import {names}, so it tested nothing."
         )
-    if any(
+    if order.is_mix or any(
         re.search(rf"\b{re.escape(name)}\b", " ".join(order.launch.command[:3])) for name in order.subjects
     ):
         return standing  # The package may be a program.

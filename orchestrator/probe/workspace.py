@@ -38,6 +38,8 @@ class Order:
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
     subjects: tuple[str, ...] = ()
     """The packages whose versions are in question."""
+    is_mix: bool = False
+    """Whether a search chose those, so that the case may well have no use for them."""
     is_repeat: bool = False
 
 

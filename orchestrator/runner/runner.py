@@ -318,6 +318,7 @@ class Runner(Threads):
             idle=result.idle,
             shadowed=result.shadowed,
             overlaps=result.overlaps,
+            unimported=result.unimported,
             rules=RULES,
             inputs=result.inputs | secret_stamps(plan.launch),
         )
@@ -327,6 +328,7 @@ class Runner(Threads):
     def _attempt(self, plan: Plan, repeat: int, cancelled: threading.Event | None) -> Result:
         assert plan.lock
         order = replace(_order(plan.lock, plan.launch), subjects=plan.cell.subjects, is_repeat=repeat > 0)
+        order = replace(order, is_mix=plan.cell.frozen is not None)
         task = f"{task_of(plan.cell)} (run {repeat + 1})" if repeat else task_of(plan.cell)
         with self.watching(task, cancelled) as watch:
             try:

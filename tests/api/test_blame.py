@@ -279,3 +279,29 @@ def test_a_culprit_is_tried_without_its_new_dependencies_only_once(firstbad, ind
     done = firstbad.json("blame repro.py --with lib --good 2020-06-01")
     starved = [probe for probe in done["probes"] if "No module named" in (probe["signature"] or "")]
     assert (done["culprit"], done["first_bad"], len(starved)) == ("lib", "2.0", 1)
+
+
+@pytest.mark.slow
+def test_what_the_failing_run_never_imported_is_tried_last_and_without_a_warning(firstbad, index):
+    for name in ("a", "b", "c", "zlib2"):
+        index.add(name, "1.0", "VALUE = 1", uploaded="2020-01-01")
+        index.add(name, "2.0", "VALUE = 2", uploaded="2021-01-01")
+    firstbad.write("repro.py", "from zlib2 import VALUE\nassert VALUE == 1")
+    done = firstbad.json("blame repro.py --with a --with b --with c --with zlib2 --good 2020-06-01")
+    assert done["culprit"] == "zlib2" and "not seen to import" not in done.err
+    assert not any(probe["cell"].keys() & {"a", "b", "c"} for probe in done["probes"])
+
+
+@pytest.mark.soak
+@pytest.mark.slow
+def test_a_culprit_is_found_among_packages_that_break_whenever_they_are_mixed(firstbad, index):
+    parts = [f"part{number}" for number in range(7)]
+    for era, day in ((1, "2020-01-01"), (2, "2021-01-01")):
+        for name in parts:
+            index.add(name, f"{era}.0", f"def call{era}(): pass", uploaded=day)
+        code = "".join(f"from {name} import call{era}\n" for name in parts)
+        index.add("lib", f"{era}.0", code + "VALUE = 1", requires=parts, uploaded=day)
+    index.add("lib", "2.1", code + "VALUE = 2", requires=parts, uploaded="2022-01-01")
+    firstbad.write("repro.py", "from lib import VALUE\nassert VALUE == 1")
+    done = firstbad.json("blame repro.py --with lib --good 2020-06-01")
+    assert (done["result"], done["culprit"], done["first_bad"]) == ("found", "lib", "2.1")

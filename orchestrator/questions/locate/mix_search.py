@@ -26,6 +26,7 @@ from orchestrator.search.minimise import Minimal, minimise
 from orchestrator.search.plan import Conclusion, Problem
 from orchestrator.search.repeats import SHORT_PROOF
 
+_RUNNERS = frozenset({"pytest", "pluggy"})
 FEW = 3
 MANY = 48
 """With this many differences and no suspect, several failing tests are first sought together."""
@@ -151,9 +152,14 @@ class MixSearch:
         order = dict.fromkeys(
             [*self.suspects(), *mixes.moved_back, *variables, *near, *own, *mixes.differences]
         )
-        # These two go last, because much has to move with them.
-        names = (name for name in order if name in mixes.differences)
-        return sorted(names, key=lambda name: name in ("python", "image"))
+        frames, names = self._error.frames, (name for name in order if name in mixes.differences)
+        # The test runner is on most stacks, and is suspected only of an error that it raises.
+        runners = set() if frames and frames[-1].distribution in _RUNNERS else _RUNNERS
+        unimported = set(mixes.ends[1].probe.unimported).difference(self.suspects())
+        # Much has to move with the Python and the image, so they go last.
+        return sorted(
+            names, key=lambda name: (name in ("python", "image"), name in unimported, name in runners)
+        )
 
     def suspects(self) -> list[str]:
         return [name for name in self.pointed_to if name in self.mixes.differences]

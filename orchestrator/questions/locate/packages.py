@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 
 from packaging.utils import canonicalize_name
 
-from orchestrator.model.cell import VARIABLE, Cell
+from orchestrator.model.cell import TOOL, VARIABLE, Cell
 from orchestrator.model.errors import BadInput
 from orchestrator.model.events import Note
 from orchestrator.model.finding import Culprit, Mark, Verdict
+from orchestrator.model.lock import Lock
 from orchestrator.model.trial import Phase, Planning, Trial, TrialResult
 from orchestrator.model.versions import as_version
 from orchestrator.questions.core.cells import loosened, releases_in
@@ -18,6 +19,7 @@ from orchestrator.questions.core.messages import Message
 from orchestrator.questions.core.mixes import Mixes
 from orchestrator.questions.core.pipeline import Locator, behave_alike
 from orchestrator.questions.core.workaround import as_pins, moved_back
+from orchestrator.questions.locate.builds import tools_of
 from orchestrator.questions.locate.line import Costs
 from orchestrator.questions.locate.mix_search import MixSearch
 from orchestrator.questions.locate.releases import AS_GIVEN, Search, first_bad_value
@@ -82,7 +84,7 @@ def which_packages(inquiry: Inquiry, mixes: Mixes) -> Planning[Cause]:
     if search.errored and not (groups and all(len(group) == 1 for group in groups)):
         return _no_answer(search, Message.ERROR(), incomplete=True)
     if not groups:
-        return _no_answer(search, Message.NO_MIX_JUDGED(names=mix))
+        return (yield from _untangled(search, mix))
     parts = []
     for group in groups:
         others = [name for other in groups if other != group for name in other]
@@ -122,6 +124,15 @@ def with_other_release(context: Context, found: Investigation) -> Planning[Inves
 
 def _no_answer(search: MixSearch, reason: Note, *, incomplete: bool = False) -> Cause:
     return Cause((search.symptom,), Verdict.INCONCLUSIVE, reason, incomplete=incomplete)
+
+
+def _untangled(search: MixSearch, mix: frozenset[str]) -> Planning[Cause]:
+    """Seek the culprit among packages that break whenever they are mixed. The releases of one time fit together."""
+    part = yield from _trace(search, mix, tuple(name for name in search.guessed() if name in mix), ())
+    if not (part.answered and (traced := part.culprits[0]).culprit.first_bad):
+        return _no_answer(search, Message.NO_MIX_JUDGED(names=mix), incomplete=part.incomplete)
+    name = traced.culprit.name
+    return _joined(search, Minimal(((name,),), tuple(mix - {name}), ()), [replace(part, notes=())])
 
 
 def _weighed(search: MixSearch) -> Planning[Cause]:
@@ -283,7 +294,7 @@ def _bisect(
         return None
     attempts = [
         (first, AS_GIVEN),
-        (replace(first, base=loosened(replace(alone, as_of=None), lock, others)), Search()),
+        (replace(first, base=loosened(_with_todays_releases(context, alone, lock), lock, others)), Search()),
     ]
     inquiry = replace(search.inquiry, prefix=f"{name} ")
     # Halving takes the fewest environments, which matters most where each is a large download.
@@ -324,6 +335,16 @@ def _bisection(context: Context, cell: Cell, culprit: Culprit) -> Bisection | No
         return None
     context.tell(Message.BISECTING_CULPRIT(name=culprit.name, good=ends[0], bad=ends[1]))
     return Bisection(cell, axis, good, bad)
+
+
+def _with_todays_releases(context: Context, cell: Cell, lock: Lock) -> Cell:
+    """Take the date off a cell. Its sources keep the tools of that date, as later ones may not build them."""
+    sources = [dist for dist in lock.distributions if dist.kind == "sdist"] if cell.as_of else []
+    tools: dict[str, str] = {}
+    for dist in sources:
+        then = tools_of(context, cell, dist.name, dist.version, cell.as_of)
+        tools |= {TOOL + name: then[name] for name in then.keys() & {"setuptools", "cython"}}
+    return replace(cell, as_of=None, values=tools | cell.values)
 
 
 def _ends(culprit: Culprit) -> list[str]:
