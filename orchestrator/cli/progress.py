@@ -40,8 +40,8 @@ _PHASES = {
     "nightlies": "Narrowing to a nightly build",
     "bounds": "Looking for the bounds",
 }
-_SLOW = {Stage.BLOCKED, Stage.PULLING}
-_WORTH_A_LINE = {*_SLOW, Stage.DOWNLOADING, Stage.BUILDING, Stage.RUNNING}
+_SLOW = {Stage.BLOCKED, Stage.PULLING, Stage.BUILDING}
+_WORTH_A_LINE = {*_SLOW, Stage.DOWNLOADING, Stage.RUNNING}
 
 
 class Progress:
