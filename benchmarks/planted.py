@@ -442,22 +442,24 @@ def main() -> None:
     ]
     rows += [(f"flakes: {label}", play, options.flaky_worlds) for label, play in FLAKY_PLAYS.items()]
     print(
-        "| question | worlds | exact | partial | no answer | wrong | at most | mean probes |\n"
-        + "|---" * 8
+        "| question | worlds | exact | partial | no answer | wrong | at most | mean probes | repeats |\n"
+        + "|---" * 9
         + "|"
     )
     for label, play, count in (row for row in rows if row[2] and options.only in row[0]):
-        grades, probes = Counter[str](), 0
+        grades, probes, repeats = Counter[str](), 0, 0
         for kind, world in islice(
             filter(None, (play((options.seed, number)) for number in count_from())), count
         ):
             grades[kind] += 1
-            probes += len(world.probes) - world.asked_at
+            own = [probe for probe, _ in world.probes.values()][world.asked_at :]
+            probes, repeats = probes + len(own), repeats + sum(probe.repeat > 0 for probe in own)
             if kind == "wrong":
                 print(f"{label} is wrong in world {world.seed}", file=sys.stderr)
         shares = " | ".join(f"{grades[kind] / count:.1%}" for kind in ("exact", "partial", "none"))
         wrong = f"{grades['wrong']} | {at_most(grades['wrong'], count):.2%}"
-        print(f"| {label} | {count:,} | {shares} | {wrong} | {probes / count:.0f} |", flush=True)
+        cost = f"{probes / count:.0f} | {repeats / count:.0f}"
+        print(f"| {label} | {count:,} | {shares} | {wrong} | {cost} |", flush=True)
 
 
 if __name__ == "__main__":
