@@ -60,6 +60,8 @@ def test_what_only_a_repeat_has_shown_still_counts(label, number):
         pytest.param(
             play_search, (1, 528), "partial", id="a test parts from the lead between two companions"
         ),
+        pytest.param(play_search, (0, 2870), "exact", id="the stored bad end failed in another function"),
+        pytest.param(play_search, (0, 4171), "exact", id="the stored good end ran in an outage"),
         pytest.param(play_upgrade, (1, 500), "exact", id="a release failed only in an outage"),
         pytest.param(
             play_revisions, (1, 202), "partial", id="two functions word an error alike across commits"

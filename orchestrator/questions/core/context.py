@@ -11,6 +11,7 @@ from typing import TypeVar
 from orchestrator.model.cell import Cell
 from orchestrator.model.checks import Scope
 from orchestrator.model.events import Note
+from orchestrator.model.failure_identity import Likeness, likeness
 from orchestrator.model.finding import Mark, Verdict
 from orchestrator.model.observation import WHOLE_RUN, Observation, Symptom
 from orchestrator.model.oracle import Doubt, judge, symptoms_of, with_lost_checks
@@ -185,7 +186,11 @@ class Context:
             for run, other in ((stored, new), (new, stored))
             for symptom in symptoms_of(run.observation, run.cell.case.expect)
         )
-        return any(seen.mark is Mark.GOOD or seen.doubt is Doubt.OTHER_FAILURE for seen in judgements)
+        # Between releases a function may have been renamed. In one environment, two places are two failures.
+        then, now = stored.observation.failures, new.observation.failures
+        return any(seen.mark is Mark.GOOD or seen.doubt is Doubt.OTHER_FAILURE for seen in judgements) or any(
+            likeness(then[check], now[check]) is Likeness.PROBABLY_SAME for check in then.keys() & now.keys()
+        )
 
     def comes_and_goes(self, symptom: Symptom) -> bool:
         """Return whether any environment has both shown this and passed."""

@@ -15,7 +15,7 @@ from orchestrator.model.lock import Move, moves
 from orchestrator.model.observation import WHOLE_RUN, Symptom
 from orchestrator.model.oracle import Doubt, judge
 from orchestrator.model.signature import Signature
-from orchestrator.model.trial import Phase, Planning, Trial, TrialResult
+from orchestrator.model.trial import Phase, Planning, Trial, TrialResult, whole_trial
 from orchestrator.model.versions import as_version
 from orchestrator.questions.core.context import Context, Inquiry, Mode, StartAgain, until_consistent
 from orchestrator.questions.core.investigation import Cause, Ends, Investigation, Workaround
@@ -157,6 +157,9 @@ class _Explainer:
         context, ends = self._context, self._ends
         if old := [*ends.left_out, *ends.old_in(ends.bad.observation)]:
             context.tell(Message.SETTING_ASIDE(checks=old))
+            if ends.good and ends.good.probe.started < context.began and not context.compares:
+                # A way out may leave these failing, so a stored run is not enough to say that they always did.
+                yield from context.run([whole_trial(ends.good.cell, ends.whole, 1)], Phase.CONFIRM)
         yield from self._explain(ends.symptoms, ends.bad)
         yield from self._look_behind()
         mended = (yield from self._way_out()) if self._locator.seeks_way_out(ends) else None
