@@ -328,7 +328,7 @@ class Runner(Threads):
     def _attempt(self, plan: Plan, repeat: int, cancelled: threading.Event | None) -> Result:
         assert plan.lock
         order = replace(_order(plan.lock, plan.launch), subjects=plan.cell.subjects, is_repeat=repeat > 0)
-        order = replace(order, is_mix=plan.cell.frozen is not None)
+        order = replace(order, is_mix=plan.cell.frozen is not None or bool(plan.cell.under_test))
         task = f"{task_of(plan.cell)} (run {repeat + 1})" if repeat else task_of(plan.cell)
         with self.watching(task, cancelled) as watch:
             try:
