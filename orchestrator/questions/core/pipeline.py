@@ -15,7 +15,7 @@ from orchestrator.model.lock import Move, moves
 from orchestrator.model.observation import WHOLE_RUN, Symptom
 from orchestrator.model.oracle import Doubt, judge
 from orchestrator.model.signature import Signature
-from orchestrator.model.trial import Phase, Planning, Trial, TrialResult, whole_trial
+from orchestrator.model.trial import Phase, Planning, Trial, TrialResult
 from orchestrator.model.versions import as_version
 from orchestrator.questions.core.context import Context, Inquiry, Mode, StartAgain, until_consistent
 from orchestrator.questions.core.investigation import Cause, Ends, Investigation, Workaround
@@ -157,10 +157,9 @@ class _Explainer:
         context, ends = self._context, self._ends
         if old := [*ends.left_out, *ends.old_in(ends.bad.observation)]:
             context.tell(Message.SETTING_ASIDE(checks=old))
-            if ends.good and ends.good.probe.started < context.began and not context.compares:
-                # A way out may leave these failing, so a stored run is not enough to say that they always did.
-                yield from context.run([whole_trial(ends.good.cell, ends.whole, 1)], Phase.CONFIRM)
         yield from self._explain(ends.symptoms, ends.bad)
+        if old and self._answers:
+            yield from self._renew_good_end()
         yield from self._look_behind()
         mended = (yield from self._way_out()) if self._locator.seeks_way_out(ends) else None
         self._check_all_runs()
@@ -240,6 +239,14 @@ class _Explainer:
                 )
                 if again.probe.outcome.measured and inquiry.mark(again) is not Mark.BAD:
                     context.start_over()
+
+    def _renew_good_end(self) -> Planning[None]:
+        """Repeat a good end that came from the store, as a way out may leave the tests that it failed."""
+        context, good = self._context, self._ends.good
+        if good and good.probe.started < context.began and not context.compares:
+            label = next((step.label for step in context.steps if step.result.cell == good.cell), "good")
+            inquiry = Inquiry(context, self._answers[0].symptoms[0], self._ends.whole)
+            yield from inquiry.run(label, good.cell, Phase.CONFIRM, 1)
 
     def _publish(self, pending: Sequence[Symptom]) -> None:
         """Give out the answer so far, if there is one, with the symptoms that the bad end may have."""
