@@ -62,11 +62,14 @@ def suite_trial(seed: object, *, on_stack: bool) -> tuple[str, int]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=1000)
+    parser.add_argument("--trials", type=int, default=600, help="for each flaky row with no flag")
+    parser.add_argument("--other-trials", type=int, default=200, help="for each other row")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     gc.set_threshold(100_000)
-    seeds = [(options.seed, trial) for trial in range(options.trials)]
+    seeds, fewer = (
+        [(options.seed, trial) for trial in range(count)] for count in (options.trials, options.other_trials)
+    )
 
     def row(label: str, trials: list[tuple[str, int]]) -> None:
         grades, probes = Counter(one for one, _ in trials), [count for _, count in trials]
@@ -79,11 +82,11 @@ def main() -> None:
 
     print("| world | right | undecided | wrong | at most | mean probes | most |\n" + "|---" * 7 + "|")
     for on_stack, label in ((True, "each on its test's stack"), (False, "with no hint")):
-        row(f"4 causes, {label}", [suite_trial(seed, on_stack=on_stack) for seed in seeds])
+        row(f"4 causes, {label}", [suite_trial(seed, on_stack=on_stack) for seed in fewer])
     for flag in (False, True):
         for rates in RATES:
             label = f"fails {rates[0]} / {rates[1]}" + (", `--flaky`" if flag else "")
-            row(label, [flaky_trial(rates, seed, flag=flag) for seed in seeds])
+            row(label, [flaky_trial(rates, seed, flag=flag) for seed in (fewer if flag else seeds)])
 
 
 if __name__ == "__main__":

@@ -37,7 +37,7 @@ def grades_of(play, count):
 
 def test_no_wrong_culprit_is_named_and_the_share_of_exact_answers_holds():
     grades = grades_of(play_search, 100)
-    # These worlds have 38 exact answers, so the loss of a tenth of them shows.
+    # These worlds have 39 exact answers, so the loss of an eighth of them shows.
     assert not grades["wrong"] and grades["exact"] >= 35 and grades["none"] <= 10, grades
 
 
