@@ -67,6 +67,7 @@ def test_what_only_a_repeat_has_shown_still_counts(label, number):
             play_revisions, (1, 202), "partial", id="two functions word an error alike across commits"
         ),
         pytest.param(FLAKY_PLAYS["`upgrade`"], (1, 1342), "exact", id="a flaky failure needs two upgrades"),
+        pytest.param(play_flaky, (0, 242), "partial", id="the failing test is learnt during the search"),
         pytest.param(play_revisions, (0, 1624), "partial", id="two ranges share only their good end"),
         pytest.param(play_revisions, (1, 376), "exact", id="an outage spoils both crossings"),
         pytest.param(

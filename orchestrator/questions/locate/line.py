@@ -6,7 +6,6 @@ from itertools import count
 from typing import cast
 
 from orchestrator.model.lock import Lock
-from orchestrator.model.observation import Symptom
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.size import MB
 from orchestrator.model.trial import Phase, Planning, TrialResult, Wanted
@@ -107,16 +106,17 @@ class _Line:
         earlier = [run.probe.signature for other, run in self.results.items() if other.index == ask.index]
         self.results[ask] = result
         self.evidence.add(ask, result.observation)
-        if not (ask.repeat and result.probe.signature in earlier):
-            self._compare_errors(result)
+        # While the symptom is being learnt, a repeat of the bad end may change which test it is about.
+        if not (self.inquiry.symptom and ask.repeat and result.probe.signature in earlier):
+            self._compare_errors(ask, result)
 
-    def _compare_errors(self, result: TrialResult) -> None:
-        context, symptom = self.inquiry.context, self.inquiry.symptom
+    def _compare_errors(self, ask: Ask, result: TrialResult) -> None:
+        context, given = self.inquiry.context, self.inquiry.symptom
         if result.probe.outcome is not Outcome.PASS and not result.cell.case.expect:
-            first = [context.result_of(symptom.seen_in)] if symptom else []
-            runs = filter(None, [*first, *self.results.values()])
-            found = compare_errors(context, symptom or Symptom(), runs, self._neighbours())
-            self.evidence.comparisons.update(found)
+            symptom = given or learn_symptom(self.problem, self.evidence, ask.policy)
+            first = context.result_of(given.seen_in) if given else None
+            runs = filter(None, [first, *self.results.values()])
+            self.evidence.comparisons.update(compare_errors(context, symptom, runs, self._neighbours()))
 
     def _neighbours(self) -> Iterator[tuple[TrialResult, TrialResult]]:
         """Yield the first runs of candidates that have nothing between them that could be run."""
