@@ -11,7 +11,7 @@ from enum import Enum, auto
 from functools import lru_cache
 
 from orchestrator.model.normalise import normalise
-from orchestrator.model.signature import Frame, Signature, Statement, test_names
+from orchestrator.model.signature import SHELL, Frame, Signature, Statement, test_names
 
 NEAREST_CALLS = 2
 """Within a library, a failure's place is the function that raised it and that function's caller."""
@@ -139,7 +139,7 @@ def _own_frames(error: Signature) -> list[Frame]:
         frame
         for depth, frame in enumerate(error.frames)
         if not (frame.distribution or _is_inline(frame) or frame.path.startswith("/"))
-        and (frame.path.endswith(".py") or (depth == 0 and frame.path in ("<string>", "<stdin>")))
+        and (frame.path.endswith((".py", ".sh", SHELL)) or (depth == 0 and frame.path in ("<string>", "<stdin>")))
     ]
 
 

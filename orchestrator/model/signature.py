@@ -8,6 +8,8 @@ from typing import Literal
 from orchestrator.model.normalise import normalise, restored, shorten
 from orchestrator.model.plain import digest
 
+SHELL = "<shell>"
+"""The path of a frame in a shell command."""
 _MOST_PRINTED = 200_000
 
 

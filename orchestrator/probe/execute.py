@@ -14,6 +14,7 @@ from orchestrator.model.checks import Scope
 from orchestrator.model.events import Stage
 from orchestrator.model.machine import Gpu
 from orchestrator.model.probe import Result
+from orchestrator.model.recipe import Launch
 from orchestrator.model.size import MB
 from orchestrator.probe import stand_ins
 from orchestrator.probe.classify import Ending, classify
@@ -26,6 +27,7 @@ from orchestrator.probe.measuring import Meter
 from orchestrator.probe.output import Output
 from orchestrator.probe.ranks import all_stacks
 from orchestrator.probe.records import install_agent, read_records
+from orchestrator.probe.shell_exits import with_shell_place
 from orchestrator.probe.statements import with_statements
 from orchestrator.probe.validity import standing_of, watched_modules
 from orchestrator.probe.workspace import Order, Share, jit_folder, prepared
@@ -49,26 +51,23 @@ def execute(
     proof: GpuProof | None = None,
     placed: dict[object, Result] | None = None,
 ) -> Result:
-    """`placed` remembers the synchronous runs of a host, so that each failure of an environment needs only one."""
+    """`placed` remembers the runs that only find a place, so that each failure of an environment needs only one."""
+    launch, known = order.launch, {} if placed is None else placed
 
-    def run(scope: Scope, variables: Mapping[str, str]) -> Result:
-        scoped = replace(order, launch=replace(order.launch, scope=scope))
+    def run(scope: Scope, variables: Mapping[str, str], launch: Launch = launch) -> Result:
+        scoped = replace(order, launch=replace(launch, scope=scope))
         return _run_once(scoped, environment, share, snapshots, watch, proof, variables)
 
-    def synchronous() -> Result:
-        known = {} if placed is None else placed
-        key = (
-            order.lock.digest,
-            order.launch.digest,
-            first.signature and first.signature.mark,
-            first.checks.passed,
-        )
+    def placing(launch: Launch, variables: Mapping[str, str]) -> Result:
+        key = order.lock.digest, launch.digest, first.signature and first.signature.mark, first.checks.passed
         if key not in known or not known[key].outcome.measured:
-            known[key] = run(order.launch.scope, SYNCHRONOUS)
+            known[key] = run(launch.scope, variables, launch)
         return known[key]
 
-    first = run(order.launch.scope, {})
-    return settled(first, order.launch.scope, run, synchronous)
+    first = run(launch.scope, {})
+    result = settled(first, launch.scope, run, lambda: placing(launch, SYNCHRONOUS))
+    code = shell_code(launch, snapshots.folder / launch.snapshot / launch.folder)
+    return with_shell_place(result, launch, code, lambda traced: placing(traced, {}))
 
 
 def _run_once(

@@ -111,17 +111,26 @@ def needs_pipefail(argv: Sequence[str]) -> bool:
     return bool(readers) and readers <= FILTERS
 
 
-def shell_code(launch: Launch, work: Path) -> str:
-    """Return the text of the shell command or the shell script that a case is, if it is one."""
+def shell_words(launch: Launch) -> list[str]:
+    """Return what a shell is given, if a case is shell code: `-c` and the code, or a script; then the arguments."""
     words = list(launch.command) if launch.script is None else []
     if len(words) > 2 and PurePosixPath(words[0]).name in _SHELLS and words[1] == "-c":
         if not re.fullmatch(r"(?:(?:ba)?sh )?[\w./-]+\.sh", words[2]):
-            return words[2]
+            return words[1:]
         words = words[2].split()
-    is_named = len(words) > 1 and PurePosixPath(words[0]).name in _SHELLS
-    if is_named or (words and words[0].endswith(".sh")):
-        with suppress(OSError):
-            return (work / words[is_named]).read_text(errors="replace")
+    if len(words) > 1 and PurePosixPath(words[0]).name in _SHELLS:
+        return words[1:]
+    return words if words and words[0].endswith(".sh") else []
+
+
+def shell_code(launch: Launch, work: Path) -> str:
+    """Return the text of the shell command or the shell script that a case is, if it is one."""
+    match shell_words(launch):
+        case ["-c", code, *_]:
+            return code
+        case [script, *_]:
+            with suppress(OSError):
+                return (work / script).read_text(errors="replace")
     return ""
 
 

@@ -78,3 +78,32 @@ def test_the_lines_of_one_assert_are_one_place_as_pytests_releases_report_differ
     source = "def f():\n    assert (\n        (A and {}['key'])\n        or {}['key']\n    )\nf()\n"
     first, second = (failure(tmp_path, source, which) for which in "AB")
     assert first.frames != second.frames and likeness(first, second) is Likeness.SAME
+
+
+SILENT = '[ "$W" != A ] || {0}\n[ "$W" != B ] || {0}\n'
+
+
+@pytest.mark.parametrize(
+    ("command", "script"),
+    [
+        ("sh run.sh", SILENT.format("exit 1")),
+        ("bash ./run.sh", "end() {\n  true\n}\ntrap end EXIT\n" + SILENT.format("exit 1")),
+        ("bash run.sh", "die() {\n  exit 1\n}\nmain() {\n" + SILENT.format("die") + "}\nmain\n"),
+        ("sh run.sh", "set -eu\n" + SILENT.replace(" || {0}", "")),
+        (SILENT.format("exit 1").replace("\n", "; "), ""),
+    ],
+)
+def test_two_silent_exits_of_a_shell_are_two_failures(tmp_path, command, script):
+    first, second, moved = (
+        probe(tmp_path, command, {"run.sh": top + script}, env={"W": which}).signature
+        for which, top in (("A", ""), ("B", ""), ("A", "# a remark\ntrue\n"))
+    )
+    assert first.text == second.text == "exit 1"
+    assert likeness(first, second) is likeness(moved, second, edited=True) is Likeness.DIFFERENT
+    assert likeness(first, moved, edited=True) is Likeness.SAME
+
+
+def test_a_pythons_silent_exit_is_not_that_of_its_shell(tmp_path):
+    files = {"a.py": "import os, sys\nsys.exit(os.environ['W'] == 'A')\n"}
+    first, second = (probe(tmp_path, "python a.py && false", files, env={"W": w}).signature for w in "AB")
+    assert first.text == second.text and likeness(first, second) is Likeness.DIFFERENT
