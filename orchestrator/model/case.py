@@ -54,8 +54,8 @@ class CommitWheels:
     """An index, a page of links or a wheel, with `{commit}` for the commit."""
     command: str | None = None
     """A shell command that leaves a wheel in the checkout's `dist`."""
-    from_scratch: bool = False
-    """Whether the command finds nothing of earlier builds. A search sets this, and no spec does."""
+    incremental: bool = False
+    """Whether the command may find what earlier builds left. Only a search that checks its answer sets this."""
 
 
 @dataclass(frozen=True)

@@ -120,7 +120,7 @@ class CommitSources:
         from_scratch, incremental = (
             kept.folder / "built" / f"{commit}-{against}-{how}" for how in ("clean", "on")
         )
-        memo = from_scratch if source.from_scratch else incremental
+        memo = incremental if source.incremental else from_scratch
         with self._cache.locked(f"checkout-{kept.folder.name}", watch):
             with suppress(FileNotFoundError):
                 snapshot, _, filename = memo.read_text().partition("/")
@@ -132,7 +132,7 @@ class CommitSources:
             try:
                 kept.switch(commit)
                 tools = self._tools(kept.project, torch, recipe, target, watch)
-                if is_clean := source.from_scratch or not kept.was_built_with(tools):
+                if is_clean := not (source.incremental and kept.was_built_with(tools)):
                     kept.clean()
                     self._make_venv(kept, tools, target, watch)
                 wheel = self._run(name, commit, source.command, kept, env, watch)
@@ -140,8 +140,9 @@ class CommitSources:
                 self._failed[memo] = trouble
                 raise
             built = Local(self._snapshots.add({wheel.name: wheel}, watch), wheel.name)
-            for file in {memo, from_scratch} if is_clean else {memo}:
-                folders.replace_file(file, f"{built.snapshot}/{built.path}".encode())
+            for file in (incremental, from_scratch):
+                if file == memo or (is_clean and not file.exists()):
+                    folders.replace_file(file, f"{built.snapshot}/{built.path}".encode())
             return built
 
     def _tools(self, project: Path, torch: list[str], recipe: Recipe, target: Target, watch: Watch) -> Lock:

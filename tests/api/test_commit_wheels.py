@@ -80,6 +80,9 @@ def test_wheels_from_an_address_reach_the_commit_past_one_that_has_none(firstbad
         "has no wheel at" in {probe["outcome"]: probe["reason"] for probe in done["probes"]}["uninstallable"]
     )
 
+    # All that has a wheel passes, which says nothing of the end that has none.
+    assert search(firstbad, repo, commits[0], "--bad", commits[4], code=3)["result"] == "inconclusive"
+
 
 @pytest.mark.soak
 def test_a_failing_build_command_or_a_dead_address_is_an_error_with_its_log(firstbad, index, repo):
@@ -108,8 +111,8 @@ def test_a_build_command_compiles_only_what_changed_and_reaches_the_commit(first
     done = search(firstbad, repo, commits[0], "--commit-build", [f"COMPILED={compiled} make"])
     assert done["commit"] == commits[3]
     files = compiled.read_text().split()
-    # From scratch: the first build, and the two that the answer rests on.
-    assert files.count("module.c") == 3 < files.count("answer.c") - 3
+    # From scratch: the two ends, and the two that the answer rests on.
+    assert files.count("module.c") == 4 < files.count("answer.c") - 2
 
 
 @pytest.mark.soak
@@ -120,6 +123,16 @@ def test_a_header_that_the_build_does_not_track_misleads_nobody(firstbad, repo, 
     repo.commit("Reword a comment", files=answer("BASE", "the answer"))
     done = search(firstbad, repo, start, "--commit-build", [f"COMPILED={tmp_path}/compiled make"])
     assert done["commit"] == culprit
+
+
+@pytest.mark.soak
+def test_a_header_that_the_build_does_not_track_hides_no_change_in_a_value(firstbad, repo, tmp_path):
+    firstbad.write("repro.py", "import lib\nprint(lib.work())\n")
+    start = repo.commit("Start", files=EXTENSION | answer("BASE"))
+    culprit = repo.commit("Change the header", files={"answer.h": "#define BASE 2\n"})
+    repo.commit("Change nothing")
+    build = f"COMPILED={tmp_path}/compiled make"
+    assert search(firstbad, repo, start, "--compare output --commit-build", [build])["commit"] == culprit
 
 
 @pytest.mark.parametrize(

@@ -120,13 +120,14 @@ OWN = NEW + "Including non-PyTorch memory, this process has {} GiB memory in use
 CONTAINED = (
     NEW + "Process 7 has 23.40 GiB memory in use. Of the allocated memory {} GiB is allocated by PyTorch"
 )
+WSL = OWN.format("17179869184.00") + " Of the allocated memory {} GiB is allocated by PyTorch"
 OLD = (
     FULL
     + " (GPU 0; 23.70 GiB total capacity; 1 GiB already allocated; 0 bytes free; {} GiB reserved in total"
 )
 
 
-@pytest.mark.parametrize("wording", [OWN, CONTAINED, OLD])
+@pytest.mark.parametrize("wording", [OWN, CONTAINED, WSL, OLD])
 def test_torchs_figures_say_whose_doing_a_lack_of_memory_is(wording):
     alone, crowded = wording.format(23.1), wording.format(6.9)
     assert judged(alone).signature.text == "OutOfMemoryError: the GPU ran out of memory"
@@ -145,6 +146,11 @@ def test_torchs_figures_say_whose_doing_a_lack_of_memory_is(wording):
         ),
         ("RuntimeError: CUDA error: CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate`", Outcome.FAIL),
         ("RuntimeError: cuDNN error: CUDNN_STATUS_INTERNAL_ERROR", Outcome.FAIL),
+        ("ValueError: Free memory on device (3.1/23.5 GiB) on startup is less than desired", Outcome.FAIL),
+        ("ValueError: No available memory for the cache blocks.", Outcome.FAIL),
+        ("ResourceExhaustedError: OOM when allocating tensor with shape[8,8]", Outcome.FAIL),
+        ("RuntimeError: cudaMalloc failed: out of memory", Outcome.FAIL),
+        ("RuntimeError: Failed to allocate memory for requested buffer of size 512", Outcome.FAIL),
         ("RuntimeError: GET was unable to find an engine to execute this computation", Outcome.FAIL),
     ],
 )

@@ -96,6 +96,13 @@ def test_a_hang_in_a_child_is_followed_there(tmp_path, start):
     assert (frames[0], frames[-1]) == (Frame("a.py", 2, "<module>"), Frame("lib.py", 3, "stuck"))
 
 
+def test_a_stack_is_not_written_into_the_file_of_a_program_that_closed_its_descriptors(tmp_path):
+    data = tmp_path / "data"
+    script = f"import os, lib\nos.closerange(3, 1024)\nfile = open({str(data)!r}, 'w')\nlib.stuck()"
+    frames = probe(tmp_path, "python a.py", {**FILES, "a.py": script}, timeout=2).signature.frames
+    assert (data.read_text(), frames[-1]) == ("", Frame("lib.py", 3, "stuck"))
+
+
 def test_a_test_that_only_lost_its_peer_has_not_failed(tmp_path):
     tests = """
         import unittest

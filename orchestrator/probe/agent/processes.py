@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
 import faulthandler
+import fcntl
 import os
 import sys
 
@@ -19,6 +20,10 @@ if TYPE_CHECKING:
     from types import FrameType, TracebackType
     from typing import Any
 
+_FAR = 200
+"""The least descriptor for the stacks. A program that closes all of its own would soon reuse a low one for a file."""
+# pyfakefs replaces such functions wherever a module has a name for them.
+_REAL = (fcntl.fcntl, fcntl.F_DUPFD_CLOEXEC, os.close)
 _stack_file = -1
 _is_rank = _watches_termination = False
 
@@ -32,11 +37,21 @@ def watch() -> None:
 
 def _begin() -> None:
     global _stack_file, _is_rank
-    _stack_file, _is_rank = journal.open_own("stacks"), False
+    _stack_file, _is_rank = _moved_far(journal.open_own("stacks")), False
     journal.write("process", os.getppid())
     faulthandler.register(_signal.SIGURG, _stack_file, chain=True)
     if _watches_termination:
         faulthandler.register(_signal.SIGTERM, _stack_file, chain=True)
+
+
+def _moved_far(file: int) -> int:
+    control, duplicate, close = _REAL
+    try:
+        far = control(file, duplicate, _FAR)
+    except OSError:
+        return file  # The process may not have that many.
+    close(file)
+    return far
 
 
 def _become_rank(rank: object, *, joined: bool) -> None:

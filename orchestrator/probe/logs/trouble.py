@@ -16,8 +16,10 @@ GPU_MEMORY = re.compile(
 _MAY_BE_GPU_MEMORY = re.compile(
     r"CU(?:BLAS|DNN|SOLVER|SPARSE)_STATUS_(?:NOT_INITIALIZED|INTERNAL_ERROR|EXECUTION_FAILED)|CUFFT_INTERNAL_ERROR"
     r"|[Uu]nable to find (?:an engine to execute|a valid cuDNN algorithm)|unhandled cuda error"
+    r"|(?i:out.?of.?memory|\bOOM\b|resource_?exhausted|(?:failed|unable) to allocate|No executable batch size"
+    r"|\b(?:free|available|enough|insufficient|GPU|device) (?:memory|V?RAM))"
 )
-"""NVIDIA's libraries say these when they cannot allocate, and also when they are broken."""
+"""Libraries say these when a card is full, and also for other reasons."""
 _SIZE = r"(\d+(?:\.\d+)? (?:bytes|[KMG]iB))"
 _UNITS = {"bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
 _CONTEXT = 2**30
@@ -156,11 +158,15 @@ def _held_by_others(error: str) -> float | None:
         return float(number) * _UNITS[unit] if found else None
 
     total, free = size("total capaci?ty of SIZE|SIZE total capacity"), size("SIZE (?:is )?free")
+    if not total or free is None:
+        return None
     own = size("this process has SIZE")
-    # In a container torch does not know its own process, and older releases never did.
-    if own is None and (allocated := size("SIZE is allocated by PyTorch|SIZE reserved in total")) is not None:
+    # In a container torch does not know its own process, older releases never did, and WSL reports 2**64 bytes.
+    if own is None or own > total:
+        if (allocated := size("SIZE is allocated by PyTorch|SIZE reserved in total")) is None:
+            return None
         own = allocated + (size("SIZE is reserved by PyTorch but") or 0) + _CONTEXT
-    return max(total - free - own, 0) / total if total and free is not None and own is not None else None
+    return max(total - free - own, 0) / total
 
 
 def _errors(signature: Signature) -> Iterator[str]:

@@ -230,15 +230,20 @@ class _Walk:
     def _first_bad(self, bisection: Bisection) -> Planning[Cause]:
         """Search a line. Incremental builds may miss a header or keep a deleted file, so they only guide it."""
         if not self.base.case.builds_commits:
-            return (yield from first_bad_value(self.inquiry, self._with_wheel(bisection), self.options))
+            narrowed = self._with_wheel(bisection)
+            found = yield from first_bad_value(self.inquiry, narrowed, self.options)
+            if narrowed.bad == bisection.bad or found.result is not Verdict.NOT_REPRODUCED:
+                return found
+            # A commit before the bad end cannot pass in its name.
+            return (yield from first_bad_value(self.inquiry, bisection, self.options))
         context = self.inquiry.context
         listed = len(context.steps)
-        found = yield from first_bad_value(self.inquiry, bisection, self.options, slots=1)
+        quick = replace(bisection, base=_built(self.base, incremental=True))
+        found = yield from first_bad_value(self.inquiry, quick, self.options, slots=1)
         if (yield from self._holds_from_scratch(found)):
             return found
         context.tell(Message.STALE_BUILD())
         del context.steps[listed:]
-        bisection = replace(bisection, base=_from_scratch(self.base))
         return (yield from first_bad_value(self.inquiry, bisection, self.options, slots=1))
 
     def _with_wheel(self, bisection: Bisection) -> Bisection:
@@ -267,7 +272,7 @@ class _Walk:
         }:
             run = search.proof(index)
             if run.probe.outcome.measured:
-                mark, cell = inquiry.mark(run), _from_scratch(run.cell)
+                mark, cell = inquiry.mark(run), _built(run.cell, incremental=False)
                 again = yield from inquiry.try_for(
                     mark, bisection.value(index), cell, Phase.CONFIRM, flaky=inquiry.mode is Mode.NOISY
                 )
@@ -335,8 +340,8 @@ class _Walk:
         return all(_marks(found, commit) == {Mark.GOOD if self.fixing else Mark.BAD} for commit in commits)
 
 
-def _from_scratch(cell: Cell) -> Cell:
-    sources = {name: replace(source, from_scratch=True) for name, source in cell.case.commits.items()}
+def _built(cell: Cell, *, incremental: bool) -> Cell:
+    sources = {name: replace(source, incremental=incremental) for name, source in cell.case.commits.items()}
     return replace(cell, case=replace(cell.case, commits=sources))
 
 
