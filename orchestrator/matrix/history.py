@@ -12,7 +12,7 @@ from orchestrator.matrix.series import filled
 from orchestrator.model.cell import ABSENT
 from orchestrator.model.finding import Mark
 from orchestrator.model.observation import WHOLE_RUN, Observation, Symptom, any_failure
-from orchestrator.model.oracle import judge, symptoms_of, unproven_checks
+from orchestrator.model.oracle import judge, symptoms_of, uncollected_checks, unproven_checks
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.probe import Probe
 from orchestrator.model.run import Entry, Place, Run
@@ -201,7 +201,7 @@ class History:
     def skips_more(self, entry: Entry, earlier: Entry) -> bool:
         """Return whether a cell no longer runs tests that passed in the earlier one.
 
-        Once the case's files have changed, a test that is gone without being skipped may have been deleted.
+        A test that is gone without being skipped may have been deleted, if its file or the command has changed.
         """
         now, then = entry.probe, earlier.probe
         if not (now and then and now.launch and then.launch and entry.measured and earlier.measured):
@@ -211,6 +211,8 @@ class History:
         before, seen = self.observed(earlier), self.observed(entry)
         if now.launch.digest == then.launch.digest:
             return judge(any_failure(before), seen).mark is Mark.UNKNOWN
+        if now.launch.command == then.launch.command and uncollected_checks(before, seen):
+            return True
         skipped = seen.checks.skipped
         groups = tuple(group + joint for group in skipped & seen.checks.groups for joint in ("::", "/", "."))
         groups += tuple(

@@ -49,6 +49,10 @@ class Checks:
     """How many tests the run came to, and how many it skipped. A log gives them without the names."""
     implies_subtests: bool = False
     """Whether they were read from a log that names each subtest that did not pass, but not the rest."""
+    passed_on: bool = False
+    """Whether `pass_on` ended the run before its tests had ended, so that those which were left count as passed."""
+    sources: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
+    """A hash of each of the case's files that may hold tests. It tells a deleted test from one that is not found."""
 
     def has_passed(self, name: str) -> bool:
         """Return whether this check is known to have passed, by its name or by that of a subtest's test."""

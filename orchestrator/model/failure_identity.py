@@ -139,7 +139,10 @@ def _own_frames(error: Signature) -> list[Frame]:
         frame
         for depth, frame in enumerate(error.frames)
         if not (frame.distribution or _is_inline(frame) or frame.path.startswith("/"))
-        and (frame.path.endswith((".py", ".sh", SHELL)) or (depth == 0 and frame.path in ("<string>", "<stdin>")))
+        and (
+            frame.path.endswith((".py", ".sh", SHELL))
+            or (depth == 0 and frame.path in ("<string>", "<stdin>"))
+        )
     ]
 
 

@@ -36,8 +36,6 @@ class Observation:
     failed_build: FailedBuild | None = None
     measurements: tuple[Measurement, ...] = field(default=(), repr=False)
     """If the case compares a quantity, there is one for each run that this stands for."""
-    passed_on: bool = False
-    """Whether `pass_on` ended the run, so that tests which had not ended by then count as passed."""
 
     @cached_property
     def failures(self) -> dict[str, Signature]:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import cache
 
 from orchestrator.model.checks import Checks, Scope
 from orchestrator.model.failure_identity import Likeness, identity, likeness
@@ -67,19 +68,33 @@ def judge(symptom: Symptom, observation: Observation) -> Judgement:
         return _GOOD
     if name in checks.skipped:
         return Judgement(Mark.UNKNOWN, Doubt.SKIPPED)
-    return _GOOD if observation.passed_on else _judge_absent(symptom, observation)
+    return _GOOD if checks.passed_on else _judge_absent(symptom, observation)
 
 
 def unproven_checks(baseline: Observation, observation: Observation) -> list[str]:
     """Return the tests that passed in the baseline, and that neither pass nor fail in another run."""
     before, now = baseline.checks, observation.checks
     gone = [name for name in before.passed - before.groups - now.failed.keys() if not now.has_passed(name)]
-    if not gone or observation.passed_on or not now.names_passes:
+    if not gone or now.passed_on or not now.names_passes:
         return sorted(now.skipped.intersection(gone))
     # A test's parameters may hold a version or an address, so one that is gone may only have another name.
     missing = Counter(_function_of(name) for name in gone if name not in now.skipped)
     missing.subtract(map(_function_of, {*now.passed, *now.failed} - before.passed - before.failed.keys()))
     return sorted(name for name in gone if name in now.skipped or missing[_function_of(name)] > 0)
+
+
+def uncollected_checks(baseline: Observation, observation: Observation) -> list[str]:
+    """Return the tests that passed in the baseline, and of which nothing is left although their file is the same."""
+    before, now = baseline.checks, observation.checks
+    left = set(map(_function_of, (*now.passed, *now.failed)))
+
+    @cache
+    def is_unchanged(file: str) -> bool:
+        paths = [path for path in before.sources if f"/{path}".endswith(f"/{file}")]
+        return bool(paths) and all(now.sources.get(path) == before.sources[path] for path in paths)
+
+    gone = (name for name in unproven_checks(baseline, observation) if _function_of(name) not in left)
+    return [name for name in gone if is_unchanged(_file_of(name))]
 
 
 def with_lost_checks(baseline: Observation, observation: Observation, scope: Scope) -> Observation:
@@ -158,6 +173,12 @@ def _judge_since(baseline: Observation, expect: str | None, observation: Observa
 def _function_of(check: str) -> str:
     """Return a test's name without its parameters or its subtest."""
     return re.split(r"\[| \(", check, maxsplit=1)[0]
+
+
+def _file_of(check: str) -> str:
+    """Return the end of the path of a test's file. unittest names a test by its module, its class and its method."""
+    path, is_pytests, _ = _function_of(check).partition("::")
+    return path if is_pytests else "/".join(path.split(".")[:-2]) + ".py"
 
 
 def _judge_absent(symptom: Symptom, observation: Observation) -> Judgement:

@@ -100,7 +100,10 @@ def classify(
     if unrecorded or not records.runs:
         tally.reached = tally.left_out = 0
         tally_log(lines, tally)
-    checks = tally.checks()
+    # A runner that has given its report came to every test that it found.
+    has_reported = records.runs and all(run.reported for run in records.runs if not run.is_worker)
+    is_cut_short = ending.passed_on and ending.failing_line is None and not has_reported
+    checks = replace(tally.checks(), passed_on=is_cut_short)
     failed = {name: with_owners(error, owner) for name, error in checks.failed.items()}
     if failed and status == 0 and not result.signature:
         whole = suite_signature(suite) if suite.failures else of_tests(failed)

@@ -21,7 +21,7 @@ from orchestrator.probe.classify import Ending, classify
 from orchestrator.probe.cuda_errors import SYNCHRONOUS, settled
 from orchestrator.probe.gpu_proof import GpuProof
 from orchestrator.probe.hiding import for_agent, hidden_in, secrets_of
-from orchestrator.probe.inputs import inputs_of
+from orchestrator.probe.inputs import inputs_of, services_of, sources_of_tests
 from orchestrator.probe.launchers import shell_code
 from orchestrator.probe.measuring import Meter
 from orchestrator.probe.output import Output
@@ -160,7 +160,11 @@ def _run_once(
     stacks = all_stacks(records) if result.signature and result.signature.kind == "timeout" else ""
     result = replace(result, seconds=round(seconds, 3), log=log + stacks, measurement=measurement)
     result = with_statements(result, [files, files / launch.folder], order.lock, environment, records)
-    result = replace(proof.weigh(result) if proof else result, inputs=inputs)
+    if result.checks.passed and not launch.scope.only:
+        result = replace(
+            result, checks=replace(result.checks, sources=sources_of_tests(files, launch.script))
+        )
+    result = replace(proof.weigh(result) if proof else result, inputs=inputs | services_of(records))
     return hidden_in(result, secrets.common)
 
 

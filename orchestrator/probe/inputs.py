@@ -24,6 +24,7 @@ from orchestrator.model.plain import digest
 from orchestrator.model.recipe import Launch
 from orchestrator.model.size import KB, MB
 from orchestrator.probe.records import Records
+from orchestrator.system import folders
 
 NAMES, FILES, TREE = "/", "/*", "/**"
 """The names in a folder, the sizes and times of its files, and those of all the files below it."""
@@ -96,15 +97,15 @@ def inputs_of(
         # What is only named, and changed during the run, is where the case puts its output.
         if name and name not in found and first.get(path) != "writes" and not is_newer(name, started):
             found[name] = stamp(name)
-    if _calls_a_service(records):
-        found[SERVICE] = CHANGING
     return dict(sorted(found.items()))
 
 
-def _calls_a_service(records: Records) -> bool:
+def services_of(records: Records) -> dict[str, str]:
+    """Return the input that a run has if it called a server that it had not started."""
     served = {text for use, text in records.uses if use == "serves"}
     calls = (text.partition(" ") for use, text in records.uses if use == "calls")
-    return any(port not in served and not _MODEL_HUB.fullmatch(host) for host, _, port in calls)
+    has_called = any(port not in served and not _MODEL_HUB.fullmatch(host) for host, _, port in calls)
+    return {SERVICE: CHANGING} if has_called else {}
 
 
 def paths_in(text: str) -> set[str]:
@@ -124,6 +125,17 @@ def paths_in_file(file: Path) -> frozenset[str]:
         ):
             return frozenset(paths_in(data.decode(errors="replace")))
     return frozenset()
+
+
+@lru_cache(maxsize=8)
+def sources_of_tests(files: Path, script: str | None) -> dict[str, str]:
+    """Return a hash of each Python file of a snapshot that is the script, or has "test" in its path."""
+    names = (name for name, entry in folders.walk(files) if name.endswith(".py") and entry.is_file())
+    return {
+        name: hashlib.sha256((files / name).read_bytes()).hexdigest()[:8]
+        for name in names
+        if "test" in name.lower() or name.rpartition("/")[2] == script
+    }
 
 
 def as_input(path: str) -> str | None:

@@ -1,8 +1,5 @@
 """Read what a stored probe showed."""
 
-import re
-from dataclasses import replace
-
 from orchestrator.model.checks import Checks
 from orchestrator.model.observation import Observation
 from orchestrator.model.outcome import Outcome
@@ -21,9 +18,5 @@ def observation_of(store: Store, probe: Probe, *, just_ran: bool = False) -> Obs
     if checks is None and not just_ran and probe.outcome.measured:
         checks = checks_in(store.log(probe.id))
     measurement = store.measurement(probe.id) if probe.launch and probe.launch.measure else None
-    seen = Observation(probe.outcome, probe.signature, probe.reason, checks or Checks())
-    if probe.outcome is Outcome.PASS and probe.launch and probe.launch.pass_on:
-        seen = replace(
-            seen, passed_on=bool(re.search(probe.launch.pass_on, store.log(probe.id), re.MULTILINE))
-        )
-    return replace(seen, measurements=(measurement,)) if measurement else seen
+    measurements = (measurement,) if measurement else ()
+    return Observation(probe.outcome, probe.signature, probe.reason, checks or Checks(), None, measurements)

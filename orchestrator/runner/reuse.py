@@ -94,6 +94,8 @@ class Reuse:
             )
         if probe.signature and probe.signature.kind in ("exit", "timeout"):
             return False
+        if launch.pass_on and probe.outcome is Outcome.PASS:
+            return False  # Nothing says whether its tests were cut short.
         if launch.measure and " bytes left out]" in self._store.log(probe.id):
             return False  # A metric was read from the shortened log.
         files = self._snapshots.folder / launch.snapshot
@@ -157,12 +159,10 @@ def _holds_from_first_release(probe: Probe, plan: Plan, lock: Lock, store: Store
         return False  # A checkout may have been imported in place of the package.
     if any(name in lock.versions for name in _KEEP_CACHES):
         return False
-    if launch.pass_on or launch.fail_on_text:
-        output = Output(launch.pass_on, launch.fail_on_text)
+    if launch.fail_on_text and probe.outcome is not Outcome.PASS:
+        output = Output(None, launch.fail_on_text)
         output.feed(store.log(probe.id).encode())
-        if probe.outcome is Outcome.PASS:
-            return output.passed or not launch.pass_on
-        return output.failing_line is not None or not launch.fail_on_text
+        return output.failing_line is not None
     return True
 
 

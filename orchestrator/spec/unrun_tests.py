@@ -1,6 +1,7 @@
 """Recognise a file of tests, which runs none of them when it is started as a script."""
 
 import ast
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
@@ -9,6 +10,11 @@ from orchestrator.system.syntax import syntax_tree
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _MAY_RUN_THEM = frozenset({"__main__", "globals", "main", "run_tests", "TextTestRunner", "__subclasses__"})
+_SET_UP = re.compile(
+    r"(?:^|\.)(?:importorskip|filterwarnings|simplefilter|basicConfig|load_dotenv|use|set_\w+|\w*seed\w*)$"
+    r"|^(?:sys\.path|os\.environ)\."
+)
+"""Calls that prepare for tests, and are not a script's own work."""
 
 
 def runner_needed(path: Path) -> Literal["pytest", "unittest"] | None:
@@ -48,6 +54,11 @@ def _has_base(node: ast.ClassDef, ending: str) -> bool:
 
 
 def _only_sets_up(node: ast.stmt) -> bool:
+    match node:
+        case ast.Expr(value=ast.Call(func=called)):
+            return bool(_SET_UP.search(ast.unparse(called)))
+        case ast.Try() | ast.If():
+            return all(_only_sets_up(inner) for inner in (*node.body, *node.orelse))
     is_docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
     return is_docstring or isinstance(node, ast.Import | ast.ImportFrom | ast.Assign | ast.AnnAssign)
 

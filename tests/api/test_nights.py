@@ -227,6 +227,19 @@ def test_a_test_file_is_run_as_tests_and_one_that_is_now_skipped_is_news_after_a
     assert changed(firstbad.json(NIGHT, code=4)["changes"]) == {"lost": ["1.1"]}
 
 
+@pytest.mark.soak
+def test_a_test_that_is_no_longer_collected_is_news_after_an_edit_to_another_file(firstbad, index):
+    index.add("lib", "1.0", "HAS = True")
+    tests = "import helper, lib, unittest\nclass T(unittest.TestCase):\n    def test_a(self): pass\n"
+    firstbad.write("test_it.py", tests + "    if lib.HAS:\n        def test_b(self): pass\n")
+    firstbad.write("helper.py", "")
+    matrix(firstbad, 'lib = "latest"', top='cases = ["test_it.py"]')
+    firstbad(NIGHT)
+    index.add("lib", "1.1", "HAS = False")
+    firstbad.write("helper.py", "# edited")
+    assert changed(firstbad.json(NIGHT, code=4)["changes"]) == {"lost": ["1.1"]}
+
+
 @pytest.mark.slow
 def test_a_cell_runs_again_when_an_outside_file_or_a_secret_changes(firstbad, index, tmp_path, monkeypatch):
     index.add("lib", "1.0")

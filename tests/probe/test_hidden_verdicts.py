@@ -2,6 +2,9 @@
 
 import pytest
 
+from orchestrator.model.finding import Mark
+from orchestrator.model.observation import Observation, Symptom
+from orchestrator.model.oracle import judge, uncollected_checks
 from orchestrator.model.outcome import Outcome
 from orchestrator.probe.output import Output
 from tests.rigs.probing import probe
@@ -136,3 +139,36 @@ def test_pass_on_matches_what_only_looks_like_an_echo(text, pattern):
 def test_fail_on_text_matches_a_traceback_but_not_the_statement_that_would_print_it():
     assert fed("python t.py || echo FAILED\n", 1000, None, "FAILED").failing_line is None
     assert fed(FRAME + "    f()\nValueError: nan\n", 1000, None, "nan").failing_line == "ValueError: nan"
+
+
+def observed(tmp_path, files, command="python -m unittest", **launch):
+    result = probe(tmp_path, command, files, **launch)
+    return Observation(result.outcome, result.signature, checks=result.checks)
+
+
+SUITE = "import os, time, unittest\nclass T(unittest.TestCase):\n    def test_a(self): {}\n"
+
+
+@pytest.mark.parametrize(
+    ("body", "mark"),
+    [("print('step \\033[1m10'); time.sleep(60)", Mark.GOOD), ("pass  # step 10", Mark.UNKNOWN)],
+)
+def test_a_test_that_never_ran_passes_only_if_pass_on_cut_the_tests_short(tmp_path, body, mark):
+    command = "python -m unittest; echo step 10"
+    seen = observed(tmp_path, {"test_it.py": SUITE.format(body)}, command, pass_on="step 10")
+    assert seen.outcome is Outcome.PASS
+    assert judge(Symptom("test_it.T.test_b"), seen).mark is mark
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("runner", "name"), [("unittest", "test_it.T.test_b"), ("pytest", "test_it.py::T::test_b")]
+)
+def test_a_test_that_is_gone_was_deleted_only_if_its_own_file_has_changed(tmp_path, runner, name):
+    plain = SUITE.format("pass")
+    both = plain + "    if 'HAS' in os.environ:\n        def test_b(self): pass\n"
+    command = f"python -m {runner}"
+    before = observed(tmp_path, {"test_it.py": both, "test_other.py": ""}, command, env={"HAS": "1"})
+    for source, gone in ((both, [name]), (plain, [])):
+        now = observed(tmp_path, {"test_it.py": source, "test_other.py": "# edited"}, command)
+        assert uncollected_checks(before, now) == gone

@@ -128,6 +128,8 @@ def test_a_command_is_not_called_after_a_secret(monkeypatch, word):
         ("repro.py", "import lib\nclass TestA:\n    def test_a(self): pass", "pytest"),
         ("test_a.py", "class T(TestCase):\n    def test_a(self): pass\nunittest.main()", "python"),
         ("test_a.py", "def test_a(): pass\ndef go(): test_a()\ngo()", "python"),
+        ("repro.py", "pytest.importorskip('lib')\ntorch.manual_seed(0)\ndef test_a(): pass", "pytest"),
+        ("repro.py", "try: import lib\nexcept ImportError: pass\ndef test_a(): pass", "pytest"),
         ("repro.py", "def test_step(): pass\ntrain()", "python"),
     ],
 )
