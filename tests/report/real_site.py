@@ -101,6 +101,7 @@ def build(folder, index):
         "UV_DEFAULT_INDEX": index.url,
         "FIRSTBAD_TORCH_INDEX": NOWHERE,
         "FIRSTBAD_NGC_REGISTRY": NOWHERE,
+        "DOCKER_HOST": f"unix://{folder}/no-engine.sock",
         "FIRSTBAD_CACHE": str(folder / "cache"),
         "FIRSTBAD_STORE": str(folder / "store"),
     }
