@@ -131,7 +131,7 @@ def test_the_documented_schema_is_the_real_one(store):
     add_findings(store)
     document = json.loads(render(store, "json"))
     matrix = document["matrices"][0]
-    manual = (Path(__file__).parents[2] / "docs/reference/reports.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/json.md").read_text()
     for title, real in [
         ("Matrix", matrix),
         ("Cell", matrix["cells"][0]),
