@@ -1,4 +1,4 @@
-# Copy this to .github/workflows/, fill in FIRSTBAD_SOURCE, and set the repository's Pages source to GitHub Actions.
+# Copy this to .github/workflows/, fill in OWNER twice, and set the repository's Pages source to GitHub Actions.
 name: Nightly matrix
 
 on:
@@ -22,6 +22,9 @@ jobs:
   run:
     runs-on: ubuntu-latest
     timeout-minutes: 350
+    permissions:
+      contents: read
+      issues: write
     outputs:
       site: ${{ steps.site.outcome }}
     steps:
@@ -32,7 +35,7 @@ jobs:
         with:
           # firstbad needs 3.11 or newer. It finds or fetches any other Python that the matrix asks for.
           python-version: "3.11"
-      - name: Install firstbad
+      - name: Install firstbad, to write the site
         run: python -m pip install "$FIRSTBAD_SOURCE"
       - name: Restore the newest store
         uses: actions/cache/restore@v4
@@ -40,8 +43,15 @@ jobs:
           path: ${{ env.FIRSTBAD_STORE }}
           key: firstbad-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: firstbad-
-      - name: Run what is new
-        run: firstbad run "$MATRIX" --fail-on new --bisect-new --max-time 5h --max-age 14d
+      # One issue stays open for as long as a cell fails that is not declared as known, and closes on a green night.
+      - name: Run what is new, and keep the issue up to date
+        uses: OWNER/firstbad@main
+        with:
+          mode: nightly
+          matrix: ${{ env.MATRIX }}
+          options: |
+            --max-time=5h
+            --max-age=14d
       # Apart from restoring, as the plain cache action saves nothing on a red night.
       - name: Save the store
         if: always()
@@ -49,11 +59,9 @@ jobs:
         with:
           path: ${{ env.FIRSTBAD_STORE }}
           key: firstbad-${{ github.run_id }}-${{ github.run_attempt }}
-      - name: Write the summary and the site
+      - name: Write the site
         if: ${{ !cancelled() }}
-        run: |
-          firstbad report "$MATRIX" --format markdown >> "$GITHUB_STEP_SUMMARY"
-          firstbad report "$MATRIX" --out "$RUNNER_TEMP/site" --url "https://$GITHUB_REPOSITORY_OWNER.github.io/${GITHUB_REPOSITORY#*/}"
+        run: firstbad report "$MATRIX" --out "$RUNNER_TEMP/site" --url "https://$GITHUB_REPOSITORY_OWNER.github.io/${GITHUB_REPOSITORY#*/}"
       - id: site
         if: ${{ !cancelled() }}
         uses: actions/upload-pages-artifact@v4

@@ -173,6 +173,26 @@ def test_it_blames_a_grouped_update_and_then_upgrades_as_far_as_it_can(firstbad,
     assert repository.git("status", "--short") == "M uv.lock"
 
 
+@pytest.mark.slow
+def test_a_red_night_of_the_example_has_a_report_for_its_issue_and_a_site(
+    firstbad, lib, action, tmp_path, monkeypatch
+):
+    workflow = yaml.safe_load((DOCS / "examples/nightly.yml").read_text())
+    job, path = workflow["jobs"]["run"], workflow["env"]["MATRIX"]
+    matrix(firstbad, 'lib = ["1.5"]', 'cases = "../repro.py"', name=path)
+    runner = {"HOME": tmp_path, "RUNNER_TEMP": tmp_path, "GITHUB_REPOSITORY": "org/app"}
+    for variable, value in (workflow["env"] | runner | {"GITHUB_REPOSITORY_OWNER": "org"}).items():
+        monkeypatch.setenv(variable, str(value))
+    (inputs,) = (step["with"] for step in job["steps"] if step.get("uses") == "OWNER/firstbad@main")
+    code, summary = action(**{name: text.replace("${{ env.MATRIX }}", path) for name, text in inputs.items()})
+    assert code == 1 and "**A**: ValueError: the bug" in summary and "green" not in action.outputs
+    assert job["permissions"]["issues"] == "write"
+
+    (site,) = (step["run"] for step in job["steps"] if step.get("run", "").startswith("firstbad"))
+    subprocess.run(["bash", "-ec", f"{Path(sys.executable).parent}/{site}"], check=True)
+    assert "https://org.github.io/app/index.html" in (tmp_path / "site/feed.xml").read_text()
+
+
 def test_inputs_are_data_and_an_error_reaches_the_summary(firstbad, index, action):
     assert not any("${{" in step.get("run", "") for step in STEPS)
     text = '"; touch ran; `touch ran` $(touch ran)'
@@ -185,12 +205,13 @@ def test_inputs_are_data_and_an_error_reaches_the_summary(firstbad, index, actio
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint")
 def test_it_passes_actionlint(tmp_path):
-    """actionlint reads only workflows. So it gets the example, which uses the action, and the action's own steps."""
+    """actionlint reads only workflows. So it gets the examples that use the action, and its own steps."""
     workflows = Repository(tmp_path / "repository").folder / ".github/workflows"
     workflows.mkdir(parents=True)
     shutil.copy(FILE, tmp_path / "repository")
-    example = (DOCS / "examples/dependencies.yml").read_text()
-    (workflows / "example.yml").write_text(example.replace("OWNER/firstbad@main", "./"))
+    for name in ("dependencies.yml", "nightly.yml"):
+        example = (DOCS / "examples" / name).read_text()
+        (workflows / name).write_text(example.replace("uses: OWNER/firstbad@main", "uses: ./"))
     inputs = {name: {"type": "string"} for name in ACTION["inputs"]}
     steps = {
         "on": {"workflow_call": {"inputs": inputs}},

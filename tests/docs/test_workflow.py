@@ -40,11 +40,10 @@ def test_the_workflows_pass_actionlint():
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("name", ["nightly.yml", "sharded.yml"])
-def test_a_red_night_of_a_workflow_still_writes_the_summary_and_the_site(
-    firstbad, shell, tmp_path, monkeypatch, name
+def test_a_red_night_of_the_sharded_workflow_still_writes_the_summary_and_the_site(
+    firstbad, shell, tmp_path, monkeypatch
 ):
-    workflow = yaml.safe_load((EXAMPLES / name).read_text())
+    workflow = yaml.safe_load((EXAMPLES / "sharded.yml").read_text())
     runner = {"HOME": tmp_path, "RUNNER_TEMP": tmp_path, "GITHUB_STEP_SUMMARY": os.devnull, "SHARD": "1/1"}
     runner |= {"GITHUB_RUN_ID": "17", "GITHUB_REPOSITORY_OWNER": "org", "GITHUB_REPOSITORY": "org/app"}
     for variable, value in (workflow["env"] | runner).items():
@@ -55,12 +54,10 @@ def test_a_red_night_of_a_workflow_still_writes_the_summary_and_the_site(
         told = shell(f'firstbad() {{ echo "$@" >&2; }}\n{script}').stderr
         return "".join(firstbad(line, code=code).out for line in told.splitlines())
 
-    first, *rest = steps(workflow, "run")
-    play(first, code=1)
-    if not rest:
-        (tmp_path / "shards").mkdir()
-        (tmp_path / "firstbad-store").rename(tmp_path / "shards/store-1")
-    assert "**A**: ValueError: the bug" in play("\n".join(rest + steps(workflow, "publish")))
+    play(*steps(workflow, "run"), code=1)
+    (tmp_path / "shards").mkdir()
+    (tmp_path / "firstbad-store").rename(tmp_path / "shards/store-1")
+    assert "**A**: ValueError: the bug" in play("\n".join(steps(workflow, "publish")))
     assert "https://org.github.io/app/index.html" in (tmp_path / "site/feed.xml").read_text()
 
 
