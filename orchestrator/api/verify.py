@@ -1,11 +1,12 @@
 """`firstbad verify`: run the user's code, as it is now, in the two environments of a finding."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.catalog import indexes
+from orchestrator.matrix.drift import drift_signature
 from orchestrator.model.case import Case
 from orchestrator.model.cell import Cell
 from orchestrator.model.checks import Checks, Scope
@@ -18,7 +19,11 @@ from orchestrator.model.outcome import Outcome
 from orchestrator.model.phrases import first_few
 from orchestrator.model.probe import Probe
 from orchestrator.probe.hiding import known_secrets
+from orchestrator.questions.core.comparer import Comparer, Unmeasured
+from orchestrator.questions.core.context import Context
 from orchestrator.questions.core.messages import Message
+from orchestrator.runner.driver import drive
+from orchestrator.runner.lab import HostLab
 from orchestrator.runner.runner import Plan, Runner, open_runner
 from orchestrator.runner.settings import Settings
 from orchestrator.search.repeats import FLAKY_TRIES
@@ -32,7 +37,10 @@ class Verified:
     finding: Finding
     good: Probe
     bad: Probe
-    """Like `good`, a fresh run. It has failed if it skips or lacks a test that it should have passed."""
+    """Like `good`, a fresh run. It has failed if it skips or lacks a test that it should have passed.
+
+    For a finding of `--compare`, it has also failed if the quantity still differs from the good side's.
+    """
     folder: Path
     """Where the code was taken from."""
     notes: tuple[Note, ...] = ()
@@ -52,11 +60,6 @@ def verify(finding: str, *, settings: Settings | None = None) -> Verified:
         if isinstance(found, Probe):
             raise BadInput(f"{finding} is one run. Give the id from the `look closer` line of an answer.")
         before = side_of(store, found, good=True), side_of(store, found, good=False)
-    if found.compared:
-        raise BadInput(
-            f"{finding} is about a change in {found.compared.quantity}, and both its sides pass. "
-            "To see whether they still differ, run its search again."
-        )
     case = todays_case(found, before[1])
     old = found.already_failing
     scope = Scope(keep_going=True, without=old) if old else Scope()
@@ -65,22 +68,43 @@ def verify(finding: str, *, settings: Settings | None = None) -> Verified:
         open_runner(settings, [case]) as runner,
         runner.on_one_kind(
             case, before[1].kind, images=any(probe.lock and probe.lock.image for probe in before)
-        ),
+        ) as machine,
     ):
+        runner.since = runner.began
         runner.note(f"Running your code as it is now, from {case.root}.")
         plans = [todays_plan(runner, case, found, probe, scope) for probe in before]
-        good, bad = runner.each(
-            lambda plan: runner.run(plan, since=runner.began), plans, lambda: runner.slots
-        )
+        good, bad = runner.each(runner.run, plans, lambda: runner.slots)
         # A flaky failure may only have stayed away.
         for repeat in range(1, FLAKY_TRIES if found.confidence is not None else 0):
             if bad.outcome is Outcome.PASS:
-                bad = runner.run(plans[1], repeat, since=runner.began)
+                bad = runner.run(plans[1], repeat)
         mended = _tests_of(found, runner.observe(before[0]).checks)
         others = runner.observe(good).checks
         others = replace(others, passed=others.passed - runner.observe(before[1]).checks.skipped)
         good, bad = _requiring(runner, good, mended), _requiring(runner, bad, mended, others)
+        if found.compared and good.outcome is bad.outcome is Outcome.PASS:
+            comparer = Comparer(Context(HostLab(runner, machine), runner.tell), found.compared.quantity)
+            good, bad = _compared(runner, comparer, plans, good, bad)
     return Verified(found, good, bad, case.root, tuple(notes))
+
+
+def _compared(
+    runner: Runner, comparer: Comparer, plans: Sequence[Plan], good: Probe, bad: Probe
+) -> tuple[Probe, Probe]:
+    """Fail the bad side if the quantity still differs, and a side that gives nothing to compare."""
+    runner.ready_made = dict(zip(("good", "bad"), plans, strict=True))
+    first, second = (Cell(plans[0].cell.case, {"env": side}) for side in ("good", "bad"))
+    try:
+        difference = drive(runner, comparer.differs(first, second, is_same=False))
+    except Unmeasured as stop:
+        probe, reason = stop.result.probe, stop.result.observation.reason
+        if probe.outcome is Outcome.PASS:
+            probe = replace(probe, outcome=Outcome.ERROR, reason=f"There is nothing to compare. {reason}")
+        return (probe, bad) if stop.result.cell == first else (good, probe)
+    if not difference or difference.is_improvement:
+        return good, bad
+    moved = drift_signature(difference, "the good side", "the good side's")
+    return good, replace(bad, outcome=Outcome.FAIL, signature=moved)
 
 
 def _tests_of(finding: Finding, before: Checks) -> Checks:

@@ -101,15 +101,15 @@ def _verdict(runner: Runner, cell: Cell, baseline: Cell, ran: Probe) -> Probe:
     return runner.record(verdict)
 
 
-def drift_signature(difference: Difference, baseline: str) -> Signature:
+def drift_signature(difference: Difference, baseline: str, whose: str = "the baseline's") -> Signature:
     """Return the failure of a cell that differs from its baseline. A noisy number stays out of its identity."""
     amount, after = difference.amount, difference.after.partition("\n")[0]
     if difference.is_median:
         direction = "higher" if difference.rises else "lower"
-        text = f"The {difference.noun} is {direction} than the baseline's"
+        text = f"The {difference.noun} is {direction} than {whose}"
     elif amount:
-        text = f"{difference.name or 'The result'} differs from the baseline's ({amount})"
+        text = f"{difference.name or 'The result'} differs from {whose} ({amount})"
     else:
-        text = f"The {difference.noun} differs from the baseline's: {after}"
+        text = f"The {difference.noun} differs from {whose}: {after}"
     printed = f"{text}\nWith {baseline}:\n{indent(difference.before, '  ')}\nHere:\n{indent(difference.after, '  ')}"
     return Signature("drift", text, printed, size=amount.removesuffix(" relative") or difference.kind)

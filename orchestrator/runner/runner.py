@@ -103,6 +103,8 @@ class Runner(Threads):
         self._probes: dict[object, Probe] = {}
         self.settled: dict[str, Finding] = {}
         """The newest state of each finding that has been announced."""
+        self.ready_made: dict[str | None, Plan] = {}
+        """Plans that a cell asks for by its `env` value, in place of being resolved."""
         self._providers = Providers(catalog, self._records)
         self.ends = self._providers.ends
         self._tables: dict[object, dict[str, Any] | None] = {}
@@ -146,6 +148,9 @@ class Runner(Threads):
 
         Unless `pull` is set, a missing image is left for `run` to fetch.
         """
+        if plan := self.ready_made.get(cell.values.get("env")):
+            plan = replace(plan, launch=replace(plan.launch, measure=cell.case.compare))
+            return replace(plan, key=plan.key_on(plan.machine))
         plan = self._placer.plan(cell, cancelled, pull=pull)
         if plan.lock and cell.frozen is None:
             self.origins.learn_plan(cell, self.recipes.recipe(cell), plan.lock)

@@ -36,6 +36,7 @@ def test_a_script_is_verified_once_it_suits_both_sides(firstbad, renamed):
     found = firstbad.json("bisect cases/r.py -p lib --good 1.0")["id"]
     shown = firstbad("show", found).out
     assert "-def old():" in shown and "+def new():" in shown
+    assert f"firstbad verify {found[:8]}" in shown
     assert "lib 1.0 warns: old is deprecated. Use new." in shown
 
     done = firstbad.json("verify", found, code=1)
@@ -52,6 +53,22 @@ def test_a_script_is_verified_once_it_suits_both_sides(firstbad, renamed):
     assert "is one run" in firstbad("verify", done["bad"]["probe"], code=2).err
     script.unlink()
     assert "cases/r.py is not here" in firstbad("verify", found, code=2).err
+
+
+@pytest.mark.slow
+def test_a_compared_value_is_verified_once_both_sides_give_the_same(firstbad, index):
+    for major, scale in [(1, 2), (2, 3)]:
+        source = f"def loss(scale={scale}):\n    return scale / 4\n"
+        index.add("lib", f"{major}.0", source, uploaded=f"202{major}-01-01")
+    script = firstbad.write("r.py", "import lib\nprint('loss:', lib.loss())\n")
+    found = firstbad.json(r"bisect r.py -p lib --good 1.0 --compare", [r"metric:loss: (\S+)"])["id"]
+    done = firstbad.json("verify", found, code=1)
+    assert (done["good"]["outcome"], done["bad"]["outcome"]) == ("pass", "fail")
+    assert "differs from the good side's (+50%)" in done["bad"]["detail"]
+    script.write_text("import lib\n")
+    assert "nothing to compare" in firstbad("verify", found, code=1).out
+    script.write_text("import lib, time\nprint(time.time(), 'loss:', lib.loss(scale=2))\n")
+    assert "passes on both sides" in firstbad("verify", found).out
 
 
 @pytest.mark.soak
