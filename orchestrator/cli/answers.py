@@ -33,7 +33,7 @@ from orchestrator.model.size import show_size
 from orchestrator.report.formats.json_objects import finding_json, hosts_json
 from orchestrator.report.text.bounds import BOUND_HEADINGS, bound_rows
 from orchestrator.report.text.bug_report import bug_report
-from orchestrator.report.text.findings import CAUSE_HEADINGS, causes, facts, headline, proved
+from orchestrator.report.text.findings import CAUSE_HEADINGS, causes, facts, headline, next_commands, proved
 from orchestrator.report.text.pair_maps import MapCell, map_key, map_rows
 from orchestrator.report.text.reproduction import reproducer_files, sides_of
 
@@ -123,12 +123,8 @@ def say_finding(finding: Finding) -> None:
         say()
         say_table([[plain(heading, "dim") for heading in headings], *rows])
         say()
-    commands = [
-        f"firstbad {verb} {finding.id[:8]}" for verb in ("show", "shell")[: 2 if finding.bad_probe else 1]
-    ]
-    say_facts(
-        [*facts(finding), *(("note", note) for note in finding.notes), ("look closer", "    ".join(commands))]
-    )
+    commands = "    ".join(next_commands(finding))
+    say_facts([*facts(finding), *(("note", note) for note in finding.notes), ("look closer", commands)])
 
 
 def say_preview(preview: "Preview", *, as_json: bool) -> Exit:

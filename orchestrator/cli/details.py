@@ -1,8 +1,6 @@
 """Print all that is stored about one probe or one finding."""
 
-import re
 import shlex
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import click
@@ -10,11 +8,12 @@ import click
 from orchestrator.cli.answers import say_finding
 from orchestrator.cli.terminal import outcome_text, plain, say, say_facts, say_json, say_table
 from orchestrator.model.cell import describe
-from orchestrator.model.finding import Finding, Removal
+from orchestrator.model.finding import Finding
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.phrases import abbreviated
 from orchestrator.model.probe import Probe
 from orchestrator.report.formats.json_objects import finding_json, probe_json
+from orchestrator.report.text.findings import with_advice
 from orchestrator.report.text.reproduction import reproducer_files, reproduction, sides_of
 from orchestrator.store.store import Store
 
@@ -95,7 +94,7 @@ def say_evidence(store: Store, finding: Finding) -> None:
     for change in finding.changes:
         say(f"\n{change.function} in {change.path}", "bold")
         _say_diff(change.diff)
-    for removal in _with_advice(store, finding).removals:
+    for removal in with_advice(finding, store.log).removals:
         say(f"\n{removal.name} was removed from {removal.path}", "bold")
         _say_diff(removal.diff)
         if removal.advice:
@@ -114,18 +113,6 @@ def _say_reproduction(store: Store, finding: Finding) -> None:
         for side in repeat.sides:
             about = " ".join(f"{side.title}. {side.remark}".split())
             click.echo(f"\n# {about}\n{side.script}")
-
-
-def _with_advice(store: Store, finding: Finding) -> Finding:
-    """Return a finding with each deprecation as the last good release printed it, where it did so."""
-
-    def advised(removal: Removal) -> Removal:
-        name = removal.name.rpartition(".")[2]
-        warning = rf"\w*(?:Deprecat|Future|Remove)\w*Warning: (.*\b{name}\b.*)"
-        printed = re.search(warning, store.log(removal.probe))
-        return replace(removal, advice=printed[1].strip()) if printed else removal
-
-    return replace(finding, removals=tuple(map(advised, finding.removals)))
 
 
 def _say_diff(diff: str) -> None:
@@ -164,7 +151,7 @@ def say_verified(verified: "Verified", *, as_json: bool) -> None:
 def say_as_json(store: Store, finding: Finding | None, probe: Probe | None) -> None:
     if finding:
         say_json(
-            finding_json(_with_advice(store, finding)),
+            finding_json(with_advice(finding, store.log)),
             map(store.probe, dict.fromkeys(step.probe for step in finding.steps)),
         )
     elif probe:

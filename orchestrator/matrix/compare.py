@@ -38,10 +38,10 @@ class Shift:
     @property
     def summary(self) -> str:
         """Return the failure or the reason in a line. Of a suite, it quotes a new failure."""
-        tests = self.after.failure.tests if self.after.failure else ()
-        new = [line for line in tests if line in self.new]
-        if 0 < len(new) < len(tests):
-            return in_a_line(new, f"beside {counted(len(tests) - len(new), 'known failure')}")
+        if failure := self.after.failure:
+            new = failure.quoted(line for line in failure.tests if line in self.new)
+            if new and (known := len(failure.tests) - len(new)):
+                return in_a_line(new, f"beside {counted(known, 'known failure')}")
         return self.after.probe.summary if self.after.probe else ""
 
     @cached_property

@@ -133,6 +133,8 @@ def normalise(message: str) -> str:
 
 def restored(text: str, printed: str) -> str:
     """Put the numbers that normalising hid back into a text, from what was printed. Paths and ids stay hidden."""
+    if "<" not in text:
+        return text
     source, position = " ".join(printed[: 4 * _READ].split()), 0
 
     def number(hidden: re.Match[str]) -> str:

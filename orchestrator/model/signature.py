@@ -1,7 +1,7 @@
 """Signatures, which identify failures."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -54,6 +54,8 @@ class Signature:
     """How many tests the run came to, and how many it skipped. Neither is part of the failure's identity."""
     size: str = ""
     """How far a quantity has drifted from its baseline, in a few characters."""
+    quotes: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    """Each of `tests` with its own numbers. Empty if none hides any, or if an earlier release stored it."""
 
     @property
     def mark(self) -> str:
@@ -63,7 +65,12 @@ class Signature:
     @property
     def quote(self) -> str:
         """Return the text for people to read, with its versions and other numbers as they were printed."""
-        return restored(self.text, self.printed)
+        return in_a_line(self.quotes) if self.quotes else restored(self.text, self.printed)
+
+    def quoted(self, lines: Iterable[str]) -> list[str]:
+        """Return some of `tests` for people to read."""
+        quotes = dict(zip(self.tests, self.quotes, strict=False))
+        return [quotes.get(line, line) for line in lines]
 
     def matches(self, expect: str) -> bool:
         """Return whether a case's `expect` describes this failure. The rest of the log plays no part."""
@@ -73,10 +80,22 @@ class Signature:
 def of_tests(errors: Mapping[str, Signature] | Sequence[tuple[str, Signature]]) -> Signature:
     """Return the signature of a run in which these tests failed, each with its error."""
     pairs = list(errors.items() if isinstance(errors, Mapping) else errors)
-    tests = sorted({line_of(name, error) for name, error in pairs})
+    lines = {line_of(name, error): (name, error) for name, error in reversed(pairs)}
+    tests = tuple(sorted(lines))
+    # `printed` does not say which error is whose, so the numbers cannot be put back later.
+    quotes = tuple(
+        f"{restored(normalise(name), name)}: {error.quote}" for name, error in map(lines.__getitem__, tests)
+    )
     printed = "\n".join(dict.fromkeys(error.printed for _, error in pairs))
     frames = pairs[0][1].frames
-    return Signature("tests", in_a_line(tests), printed[:_MOST_PRINTED], frames, tuple(tests))
+    return Signature(
+        "tests",
+        in_a_line(tests),
+        printed[:_MOST_PRINTED],
+        frames,
+        tests,
+        quotes=quotes if quotes != tests else (),
+    )
 
 
 def line_of(test: str, error: Signature) -> str:

@@ -78,6 +78,7 @@ def _in_signature(signature: Signature, secrets: Secrets) -> Signature:
         text=secrets.hide(signature.text),
         printed=secrets.hide(signature.printed),
         tests=tuple(map(secrets.hide, signature.tests)),
+        quotes=tuple(map(secrets.hide, signature.quotes)),
     )
 
 

@@ -1,8 +1,8 @@
 """Every format takes a cell's symbol, label and failure letter from here."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from string import ascii_uppercase
 
@@ -51,6 +51,19 @@ class Failure:
     mark: str
     text: str
     tests: tuple[str, ...]
+    printed: str = field(default="", compare=False)
+
+    @property
+    def in_full(self) -> str:
+        """Return the error as it was printed, if its line leaves some of it out."""
+        printed = self.printed.strip()
+        return printed if len(printed) > len(self.text) else ""
+
+
+def one_for_all(quotes: Iterable[str]) -> str:
+    """Return one line for cells that fail in one way, though each may print its own numbers."""
+    first, *others = dict.fromkeys(quotes)
+    return f"{first} (the numbers vary by cell)" if others else first
 
 
 class Legend:
@@ -58,33 +71,41 @@ class Legend:
 
     def __init__(self, entries: Iterable[Entry] = (), new: Iterable[Shift] = ()) -> None:
         """The text for a suite among `entries` quotes a test that is `new`, or else one that is not declared."""
-        self._known = {entry.mark: set(entry.declared_tests) for entry in entries if entry.declared_tests}
+        self._known: dict[str | None, set[str]] = {}
+        self._alike: dict[tuple[str, tuple[str, ...]], list[Signature]] = defaultdict(list)
+        for entry in entries:
+            if failure := entry.failure:
+                self._alike[failure.text, failure.tests].append(failure)
+            if entry.declared_tests:
+                self._known[entry.mark] = set(entry.declared_tests)
         self._known |= {
             shift.after.mark: set(failure.tests) - shift.new
             for shift in new
             if (failure := shift.after.failure) and not shift.new.issuperset(failure.tests)
         }
         self._failures: dict[tuple[str, tuple[str, ...]], Failure] = {}
-        self._printed: dict[str, str] = {}
 
     def __getitem__(self, signature: Signature) -> Failure:
         key = signature.text, signature.tests
         if key not in self._failures:
             lap, place = divmod(len(self._failures), len(ascii_uppercase))
             letter = f"{ascii_uppercase[place]}{lap + 1 if lap else ''}"
-            known = self._known.get(signature.mark) if signature.tests else None
-            text = in_a_line(sorted(signature.tests, key=known.__contains__)) if known else signature.text
-            self._failures[key] = Failure(letter, signature.mark, text, signature.tests)
-            self._printed[letter] = signature.printed
+            text = one_for_all(map(self.quote, dict.fromkeys([signature, *self._alike[key]])))
+            self._failures[key] = Failure(letter, signature.mark, text, signature.tests, signature.printed)
         return self._failures[key]
+
+    def quote(self, signature: Signature) -> str:
+        """Return one run's failure in a line, with that run's own numbers."""
+        if signature.tests and (known := self._known.get(signature.mark)):
+            return in_a_line(signature.quoted(sorted(signature.tests, key=known.__contains__)))
+        return signature.quote
+
+    def own(self, signature: Signature) -> Failure:
+        """Return a failure with its letter, and with the words of this one run."""
+        return replace(self[signature], text=self.quote(signature), printed=signature.printed)
 
     def letter(self, signature: Signature | None) -> str:
         return self[signature].letter if signature else ""
-
-    def printed(self, failure: Failure) -> str:
-        """Return a failure's error in full, if its line leaves some of it out."""
-        printed = self._printed[failure.letter].strip()
-        return printed if len(printed) > len(failure.text) else ""
 
     def among(self, entries: Iterable[Entry]) -> list[Failure]:
         """Return the failures of these cells, in the order of their letters."""

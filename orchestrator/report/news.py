@@ -10,7 +10,7 @@ from orchestrator.model.finding import Finding
 from orchestrator.model.outcome import Outcome
 from orchestrator.model.phrases import counted, first_few
 from orchestrator.model.run import Entry
-from orchestrator.report.cell_styles import Failure, State, state
+from orchestrator.report.cell_styles import Failure, Legend, State, one_for_all, state
 from orchestrator.report.publication import Publication, Table, finding_page
 from orchestrator.report.ranges import axes_of, where
 from orchestrator.report.text.findings import headline_for
@@ -73,16 +73,12 @@ def new_failures(table: Table) -> list[str]:
 
 def news(table: Table, publication: Publication, *, first_failures: bool = False) -> list[NewsItem]:
     """Return what changed. The failures of a first run are left out, unless `first_failures` asks for them."""
-    groups: dict[tuple[str, str, str, State, Failure | None, tuple[Link, ...]], list[Shift]] = defaultdict(
-        list
-    )
+    groups: dict[tuple[str, str, str, State, object, tuple[Link, ...]], list[Shift]] = defaultdict(list)
     for kind, shifts in vars(table.comparison).items():
         if table.previous is None and kind != "unexpected_passes" and not first_failures:
             continue
         for shift in shifts:
-            signature = shift.after.failure
-            failure = publication.legend[signature] if signature else None
-            failure = replace(failure, text=shift.summary) if failure and shift.new else failure
+            failure = publication.legend.letter(shift.after.failure), shift.new
             found = links(shift, new_lines_of(shift), table, publication, is_new=kind == "newly_failing")
             about = kind, shift.after.case, _verb(kind, shift), state(shift.after)
             groups[*about, failure, tuple(dict.fromkeys(found[line] for line in sorted(found)))].append(shift)
@@ -92,12 +88,12 @@ def news(table: Table, publication: Publication, *, first_failures: bool = False
             case,
             f"{verb} {_where(shifts, table)}.",
             now,
-            failure,
+            _failure(shifts, publication.legend),
             "" if kind == "already_seen" else _moved(shifts),
             shifts[0].after,
             found,
         )
-        for (kind, case, verb, now, failure, found), shifts in groups.items()
+        for (kind, case, verb, now, _, found), shifts in groups.items()
     ]
 
 
@@ -133,6 +129,12 @@ def links(
         )
         for line, about in found.items()
     }
+
+
+def _failure(shifts: Sequence[Shift], legend: Legend) -> Failure | None:
+    failing = [(shift, failure) for shift in shifts if (failure := shift.after.failure)]
+    quotes = (shift.summary if shift.new else legend.quote(failure) for shift, failure in failing)
+    return replace(legend.own(failing[0][1]), text=one_for_all(quotes)) if failing else None
 
 
 def _verb(kind: str, shift: Shift) -> str:

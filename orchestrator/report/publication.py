@@ -18,7 +18,7 @@ from orchestrator.model.run import Entry, Place, Run
 from orchestrator.model.signature import line_of
 from orchestrator.report.cell_styles import CellStyle, Legend, cell_style
 from orchestrator.report.scrub import Scrubber
-from orchestrator.report.text.findings import dated
+from orchestrator.report.text.findings import dated, with_advice
 from orchestrator.runner.observing import observation_of
 from orchestrator.store.store import Store
 
@@ -44,7 +44,7 @@ def suite_of(seen: Observation) -> SuiteSummary | None:
     """Return None unless some tests failed."""
     checks = seen.checks
     failed = ((test, error) for test, error in seen.failures.items() if test != WHOLE_RUN)
-    failures = tuple((test, error.text, line_of(test, error)) for test, error in failed)
+    failures = tuple((test, error.quote, line_of(test, error)) for test, error in failed)
     if not failures:
         return None
     named = len(checks.passed - checks.groups) + len(failures)
@@ -151,6 +151,7 @@ def gather(
         seen += series.probes_read()
     entries = [entry for table in tables for entry in table.run.entries]
     every = [_with_project(with_results(dated(found), entries), store) for found in store.findings(matrix)]
+    every = [with_advice(finding, store.log) for finding in every]
     if not tables and not every:
         raise BadInput(
             f"There are no results in {store.folder}. Run `firstbad run` or `firstbad bisect` first."

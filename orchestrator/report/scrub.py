@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from urllib.parse import quote
 
 from orchestrator.model.addresses import passwords_in
-from orchestrator.model.finding import Change
+from orchestrator.model.finding import Change, Removal
 from orchestrator.model.lock import Distribution, Lock
 from orchestrator.model.plain import digest
 from orchestrator.model.probe import Probe
@@ -217,6 +217,9 @@ class Scrubber:
             return None
         if kind is Change:
             return replace(value, path=self.text(value.path), diff=self.code(value.diff, "python"))
+        if kind is Removal:
+            words = {name: self.text(getattr(value, name)) for name in ("name", "release", "path", "advice")}
+            return replace(value, **words, diff=self.code(value.diff, "python"))
         if kind in (tuple, frozenset):
             return kind(map(self._copy, value))
         if kind is dict:

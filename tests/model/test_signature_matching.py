@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator.model.failure_identity import alike, joining_expect
-from orchestrator.model.signature import Frame, Signature
+from orchestrator.model.normalise import normalise
+from orchestrator.model.signature import Frame, Signature, of_tests
 
 
 def error(text, line=None, distribution="torch"):
@@ -15,6 +16,13 @@ def error(text, line=None, distribution="torch"):
 
 def failing(*tests):
     return Signature("tests", tests[0], tests=tests)
+
+
+def test_each_test_is_quoted_with_its_own_numbers():
+    printed = {"test_z": "AssertionError: 0.12345 != 0.5", "test_a[1.2.3]": "AssertionError: 0.98765 != 0.5"}
+    suite = of_tests({test: Signature("exception", normalise(text), text) for test, text in printed.items()})
+    assert suite.quote == "test_a[1.2.3]: AssertionError: 0.98765 != 0.5 (and 1 more)"
+    assert suite.quoted(suite.tests[1:]) == ["test_z: AssertionError: 0.12345 != 0.5"]
 
 
 CPU = error("RuntimeError: mat1 and mat2 must have the same dtype, but got Float and Half")

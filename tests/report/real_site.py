@@ -18,15 +18,17 @@ from importlib.metadata import version
 RELEASE = {minor}
 def old():
     if RELEASE >= 1 and version("other") == "1.0":
-        raise ValueError("the old bug")
+        raise ValueError("the old bug is 0.1234{minor} off")
 def work():
     if RELEASE >= 4:
-        raise KeyError("the new bug")
-def extra():
-    if RELEASE >= 5:
-        raise TypeError("the last bug")
+        raise KeyError("the new bug is 0.98765 off")
 def loss():
     return 0.75 if RELEASE >= 2 else 0.5
+"""
+REMOVED = """\
+def extra():
+    import warnings
+    warnings.warn("extra is deprecated. Use %s." % "work", DeprecationWarning, stacklevel=2)
 """
 FILES = {
     "test_suite.py": """\
@@ -75,7 +77,7 @@ def paste(commands, folder):
 
 def first_releases(index):
     for minor in range(4):
-        index.add("lib", f"1.{minor}", LIB.format(minor=minor), uploaded=f"2024-0{minor + 1}-01")
+        index.add("lib", f"1.{minor}", LIB.format(minor=minor) + REMOVED, uploaded=f"2024-0{minor + 1}-01")
     for minor in range(3):
         index.add("other", f"1.{minor}", FINE, uploaded=f"{2010 + minor}-06-01")
     index.add("torch", "2.0")
@@ -86,7 +88,8 @@ def first_releases(index):
 
 def later_releases(index):
     for minor in range(4, 6):
-        index.add("lib", f"1.{minor}", LIB.format(minor=minor), uploaded=f"2024-0{minor + 1}-01")
+        source = LIB.format(minor=minor) + (REMOVED if minor < 5 else "")
+        index.add("lib", f"1.{minor}", source, uploaded=f"2024-0{minor + 1}-01")
 
 
 def build(folder, index):

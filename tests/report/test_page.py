@@ -281,7 +281,7 @@ def test_a_blames_page_has_its_sides_its_boundary_and_one_count_of_probes(visit,
     assert "3 probes" in page.inner_text("header") and len(rows) == 3
     assert rows[2][1:4] == ["The good side, with lib 4", "✕Fails", "To tell which package it is"]
     page.get_by_text("Copy").first.click()
-    assert page.evaluate("getSelection().toString()") == f"firstbad show {bad[:8]}"
+    assert page.evaluate("getSelection().toString()") == f"firstbad show {blame.id[:8]}"
 
 
 def test_a_shift_is_plotted_with_its_noise_band_and_fits_a_phone(visit, store, tmp_path):

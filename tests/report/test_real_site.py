@@ -15,7 +15,7 @@ from tests.rigs.index import Index
 
 pytestmark = pytest.mark.slow
 
-NEW = "test_suite.Suite.test_b_work: KeyError: 'the new bug'"
+NEW = "test_suite.Suite.test_b_work: KeyError: 'the new bug is 0.98765 off'"
 SIZES = {"desk": {"width": 1200, "height": 700}, "phone": {"width": 360, "height": 560}}
 
 
@@ -66,8 +66,51 @@ def test_a_new_test_leads_and_each_test_is_marked_with_its_own_cause(read):
         "Bisected: lib 1.4 is the first bad version. It breaks test_suite.Suite.test_b_work.",
         *["known Declared: Upstream will not mend it.", "test_suite.Suite.test_a_old", "Not bisected."],
     ]
+    assert page.locator(".cause summary code").all_inner_texts() == [
+        NEW.partition(": ")[2],
+        "ValueError: the old bug is 0.12345 off",
+    ]
     assert page.locator("dialog .remark").count() == 0
     assert "What differs from lib 1.3, other 1.0" in page.inner_text("dialog")
+
+
+def test_errors_have_the_numbers_that_were_printed_and_no_local_path(read, made):
+    page = read()
+    assert "the old bug is 0.12342 off" in page.inner_text("#suite .signatures")
+    (cell := square(page, "suite", "fails D")).hover()
+    assert NEW in cell.get_attribute("title")
+    for path in (made[0] / "feed.xml", *made[0].rglob("*.html")):
+        assert not re.search(r"(<|&lt;|u003c)float", text := path.read_text()), path
+        assert str(made[0].parent) not in text
+
+
+def test_a_page_says_what_replaced_a_removed_name_and_how_to_verify_a_fix(read, made):
+    page = read("blame")
+    assert "lib 1.4 warns: extra is deprecated. Use work." in page.inner_text(".removal")
+    assert "-def extra():\n" in page.locator(".removal .removed").all_inner_texts()
+    verify = f"firstbad verify {made[1]['blame'][:8]}"
+    assert verify in page.locator(".next code").all_inner_texts() and verify in made[1]["show"]
+    assert is_within_width(page, page.locator(".removal > *, .next button"))
+    assert "verify" not in read("untrue").inner_text(".next")
+
+
+def test_cells_that_never_passed_did_not_break_and_each_keeps_its_numbers(firstbad, index, visit):
+    for minor in range(2):
+        index.add("lib", f"1.{minor}", f"def work():\n    raise OSError('needs driver 5.{minor}.1')\n")
+    firstbad.write("fine.py", "import lib\n")
+    firstbad.write("never.py", "import lib\nlib.work()\n")
+    for cases, code in [(["fine.py"], 0), (["fine.py", "never.py"], 1)]:
+        firstbad.write("night.toml", f'cases = {cases}\n[axes]\nlib = ["1.0", "1.1"]\n')
+        firstbad("run night.toml", code=code)
+    firstbad("report --out site")
+    for size in SIZES.values():
+        page = visit(firstbad.folder / "site/index.html", viewport=size)
+        assert page.inner_text(".news .verdict") == "2 cells have a new failure"
+        assert "broke" not in page.inner_text("main") and "now fails" not in page.inner_text("main")
+        messages = page.locator(".message").all_inner_texts()
+        assert messages == ["OSError: needs driver 5.0.1 (the numbers vary by cell)"] * 3
+        square(page, "never", "fails A").last.click()
+        assert page.inner_text("dialog .root") == "OSError: needs driver 5.1.1"
 
 
 def test_the_terminal_the_feed_and_the_markdown_tell_the_same_news(made):
@@ -165,7 +208,7 @@ def test_show_has_the_same_commands_and_they_overwrite_nothing(made, index, tmp_
     real_site.later_releases(index)
     first, bad = made[1]["show"].partition("To reproduce it without firstbad")[2].split("# The bad side")
     assert paste(first, tmp_path).returncode == 0
-    assert "TypeError: the last bug" in paste(f"#{bad}", tmp_path).stderr
+    assert "has no attribute 'extra'" in paste(f"#{bad}", tmp_path).stderr
     (tmp_path / "late.py").write_text("mine")
     paste(first.partition("# The good side")[0], tmp_path)
     assert (tmp_path / "late.py").read_text() == "mine"
@@ -178,6 +221,8 @@ def test_a_plots_table_has_the_numbers_and_a_map_has_a_key_and_labels_that_stay(
     key = page.locator(".key .chip").all_inner_texts()
     assert sorted(key) == sorted(set(page.locator(".pairs .chip").all_inner_texts())) and len(key) == 3
     assert NEW in page.inner_text(".signatures")
+    results = page.locator(".probes tr", has_text="lib 1.4 with other 1.1").locator(".marked > :last-child")
+    assert set(results.all_inner_texts()) == {f"Fails: {NEW}"}
     # This map is small, so its frame is made smaller still.
     frame = page.locator(".map")
     frame.evaluate("map => { map.style.cssText = 'width: 100px; height: 60px'; map.scrollTo(99, 99) }")

@@ -3,11 +3,11 @@ from dataclasses import replace
 
 import pytest
 
-from orchestrator.model.finding import Mark, Step
+from orchestrator.model.finding import Mark, Removal, Step
 from orchestrator.model.lock import Distribution
 from orchestrator.model.normalise import normalise
 from orchestrator.model.recipe import Launch
-from orchestrator.model.signature import Frame, Signature
+from orchestrator.model.signature import Frame, Signature, of_tests
 from orchestrator.report.formats.render import FORMATS, render
 from orchestrator.report.scrub import Scrubber
 from orchestrator.report.site.pages import write_site
@@ -123,3 +123,13 @@ def test_nothing_private_reaches_any_published_file(store, tmp_path, monkeypatch
     assert [name for name, content in published.items() if "leak" in content or "files.test" in content] == []
     assert published[f"{probed.probe.id}.txt"].startswith("the log: boom *** *** *** *** ~/a.py ~/b.py")
     assert "firstbad run ~/m.toml" in published["index.html"]
+
+
+def test_quoted_numbers_and_a_removed_names_code_are_scrubbed(monkeypatch):
+    monkeypatch.setenv("SERVICE_TOKEN", "7.31.5926")
+    printed = "OSError: 7.31.5926 is refused by 2.0.1 in /home/carol/keys/a.pem"
+    suite = of_tests({"test_a": Signature("exception", normalise(printed), printed)})
+    removal = Removal("lib.old", "lib 1", "", "lib.py", '-KEY = "7.31.5926"', "Use /home/carol/new.py")
+    suite, removal = Scrubber([]).value((suite, removal))
+    assert "is refused by 2.0.1" in suite.quote
+    assert not any(word in f"{suite.quote} {removal}" for word in ("5926", "carol"))

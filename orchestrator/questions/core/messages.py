@@ -212,7 +212,7 @@ class Message(Enum):
     )
     YANKED_SINCE = "The bad side has {releases:and}: the newest on its day, and yanked since."
     MAY_BE_YANKED = (
-        "{name} {version} came out on {day:%Y-%m-%d} and has been yanked, so today does not get it. "
+        "{name} {version} came out on {day:%Y-%m-%d} and has been yanked, so today's packages lack it. "
         "If the failure is from before that, add: --bad {after:%Y-%m-%d}"
     )
     IS_YANKED = "{name} {version} has been yanked from the index."

@@ -37,7 +37,9 @@ def _test(suite: str, entry: Entry) -> Element:
         failure = SubElement(test, "failure", message=probe.summary)
         if signature := probe.signature:
             failure.set("type", signature.kind)
-            failure.text = "\n".join([signature.printed or signature.text, *signature.tests])
+            failure.text = "\n".join(
+                [signature.printed or signature.text, *signature.quoted(signature.tests)]
+            )
     elif probe.outcome is Outcome.ERROR:
         SubElement(test, "error", message=probe.summary)
     elif probe.outcome is not Outcome.PASS:

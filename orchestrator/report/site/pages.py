@@ -30,7 +30,15 @@ from orchestrator.report.site.plot import plot
 from orchestrator.report.site.search_story import culprit_rows, probe_rows, searched, sides, strip
 from orchestrator.report.stack import blocked_stacks, working_stacks
 from orchestrator.report.text.bounds import BOUND_HEADINGS, bound_rows
-from orchestrator.report.text.findings import CAUSE_HEADINGS, causes, dated, facts, headline, subject
+from orchestrator.report.text.findings import (
+    CAUSE_HEADINGS,
+    causes,
+    dated,
+    facts,
+    headline,
+    next_commands,
+    subject,
+)
 from orchestrator.report.text.pair_maps import map_key, map_rows
 from orchestrator.report.text.reproduction import reproducer_files, reproduction, sides_of
 from orchestrator.store.store import Store
@@ -202,6 +210,7 @@ def _templates(publication: Publication, logs: set[str]) -> jinja2.Environment:
         cell_style,
         news,
         news_headline,
+        next_commands,
         state,
         strip,
         tally,

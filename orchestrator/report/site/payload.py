@@ -150,7 +150,7 @@ class Payload:
     def _look(self, seen: CellStyle | None, score: str = "") -> int | None:
         if seen is None:
             return None
-        text = seen.signature.text if seen.signature else ""
+        text = self._legend.quote(seen.signature) if seen.signature else ""
         letter = self._legend.letter(seen.signature)
         return self._number("looks", (seen.state.key, letter, text, seen.overridden, seen.stale, score))
 
@@ -183,7 +183,9 @@ class Payload:
             facts["reason"] = self._number("texts", probe.reason)
         if error := probe.signature:
             stack = tuple((frame.path, frame.line, frame.function) for frame in error.frames)
-            facts["error"] = self._number("errors", (error.printed or error.text, error.tests, stack))
+            facts["error"] = self._number(
+                "errors", (error.printed or error.text, tuple(error.quoted(error.tests)), stack)
+            )
         if probe.lock:
             if id(probe.lock) not in self._lock_numbers:
                 self._lock_numbers[id(probe.lock)] = self._lock(probe.lock)

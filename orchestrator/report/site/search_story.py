@@ -1,7 +1,7 @@
 """A finding's sides, culprits and probes as its page shows them, with the strip that draws its search."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 from packaging.utils import canonicalize_name
@@ -93,6 +93,9 @@ def culprit_rows(finding: Finding) -> list[tuple[Culprit, str | None]]:
 def probe_rows(finding: Finding, probes: Mapping[str, Probe]) -> list[ProbeRow]:
     """Return a row for each probe, where the search first used it."""
     first = {step.probe: step for step in reversed(finding.steps)}
+    if finding.pairs:
+        # A step's mark is about one failure, and a map is about all of them.
+        first |= {run: replace(step, mark=Mark.BAD) for run, step in first.items() if probes[run].failure}
     drawing = plot(finding)
     numbers = {column.value: f": {column.amount}" for column in drawing.columns} if drawing else {}
     return [
@@ -152,7 +155,7 @@ def _result(step: Step, probe: Probe, finding: Finding, number: str) -> str:
     if step.mark is Mark.UNKNOWN:
         return f"Says nothing: {probe.summary or 'the tests in question did not run'}"
     if step.mark is Mark.BAD:
-        return "Fails"
+        return f"Fails: {probe.summary}" if finding.pairs else "Fails"
     return "Passes" if probe.outcome is Outcome.PASS else "Passes, apart from other failures"
 
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC
@@ -16,6 +16,7 @@ from orchestrator.model.finding import (
     Culprit,
     ExplainedFailure,
     Finding,
+    Removal,
     Stretch,
     Verdict,
 )
@@ -105,6 +106,28 @@ def subject(finding: Finding) -> str:
         if finding.project and finding.project.name
         else finding.case
     )
+
+
+def with_advice(finding: Finding, log: Callable[[str], str]) -> Finding:
+    """Return a finding with each deprecation as the last good release printed it, where it did so."""
+
+    def advised(removal: Removal) -> Removal:
+        name = removal.name.rpartition(".")[2]
+        warning = rf"\w*(?:Deprecat|Future|Remove)\w*Warning: (.*\b{name}\b.*)"
+        printed = re.search(warning, log(removal.probe))
+        return replace(removal, advice=printed[1].strip()) if printed else removal
+
+    return replace(finding, removals=tuple(map(advised, finding.removals)))
+
+
+def next_commands(finding: Finding) -> dict[str, str]:
+    """Return the commands that take a finding's id, each with what it does."""
+    verbs = {"show": "Print the evidence."}
+    if finding.bad_probe:
+        verbs["shell"] = "Open the bad side on your own files."
+    if finding.bad_probe and finding.good_probe and finding.result.answered:
+        verbs["verify"] = "After a fix, run your code as it is now on both sides."
+    return {f"firstbad {verb} {finding.id[:8]}": purpose for verb, purpose in verbs.items()}
 
 
 def dated(finding: Finding) -> Finding:

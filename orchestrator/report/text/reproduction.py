@@ -218,7 +218,7 @@ def _expected(finding: Finding | None, probe: Probe, *, is_good: bool) -> Iterat
     elif probe.outcome is Outcome.PASS:
         yield "It passes."
     else:
-        error = finding.signature.text if finding and finding.signature and not is_good else probe.summary
+        error = finding.signature.quote if finding and finding.signature and not is_good else probe.summary
         yield f"It fails: {error}" if probe.failure else f"It has no result: {probe.summary}"
     if probe.launch and probe.launch.fail_on_text:
         yield f"Output that matches {probe.launch.fail_on_text!r} counts as a failure."
