@@ -29,10 +29,12 @@ from orchestrator.questions.core.investigation import Investigation
 from orchestrator.questions.core.lab import Lab
 from orchestrator.questions.core.messages import Message
 from orchestrator.questions.sides.side import ImageName, Revision, Side
-from orchestrator.spec.freezes.freeze import TYPED, Asked, Freeze, as_listed
+from orchestrator.spec.freezes.freeze import FROZEN, TYPED, Asked, Freeze, as_listed
 from orchestrator.spec.freezes.reading import read_freeze
 
 FEW = 5
+SHORT = 30
+"""So few pins may have been typed by hand, though they are sorted as a tool would."""
 AGES = tuple(timedelta(days) for days in (60, 240, 730))
 """An environment that worked on a day may have been installed this long before."""
 
@@ -101,7 +103,7 @@ def rebuild(context: Context, base: Cell, good: Side, bad: Side) -> tuple[Rebuil
     described = [_describe(lab, base, side) for side in (good, bad)]
     described = [_followed(lab, base, side, other) for side, other in (described, described[::-1])]
     freezes = [found if isinstance(found, Freeze) else None for found in described]
-    stated = (_installed(lab, text) for found in described if (text := _stated_python(found)))
+    stated = (installed_python(lab, text) for found in described if (text := _stated_python(found)))
     python = base.case.python or next(filter(None, stated), None)
     if not python:
         python = _choose_python(lab, base, described)
@@ -327,7 +329,7 @@ def releases_of(lab: Lab, pins: Collection[tuple[str, str]]) -> list[Release]:
     ]
 
 
-def _installed(lab: Lab, python: str) -> str | None:
+def installed_python(lab: Lab, python: str) -> str | None:
     """Return that very patch if it is installed, or else its minor version, which uv may fetch."""
     minor = minor_of(python)
     try:
@@ -340,7 +342,7 @@ def _installed(lab: Lab, python: str) -> str | None:
 def _from_freeze(lab: Lab, cell: Cell, freeze: Freeze, other: Freeze | None) -> Rebuilt:
     name = cell.values["env"]
     pins, unavailable = _available(lab, freeze, other)
-    if python := freeze.python and _installed(lab, freeze.python):
+    if python := freeze.python and installed_python(lab, freeze.python):
         cell = cell.at("python", python)
     elif freeze.python:
         unavailable.append(Message.PYTHON_STANDS_IN(python=freeze.python, stand_in=cell.case.python))
@@ -350,7 +352,7 @@ def _from_freeze(lab: Lab, cell: Cell, freeze: Freeze, other: Freeze | None) -> 
     notes += [Message.IN_SIDE(side=name, problem=problem) for problem in unavailable]
     old_python = not satisfies(freeze.python or "", ">=3.12")
     return Rebuilt(
-        _readings(lab, as_listed(cell, freeze), freeze, pins),
+        _readings(lab, as_listed(cell, freeze), freeze, pins, other),
         unavailable=tuple(unavailable),
         notes=tuple(notes),
         may_hide_setuptools=old_python and not freeze.interpreter and "setuptools" not in pins,
@@ -358,7 +360,9 @@ def _from_freeze(lab: Lab, cell: Cell, freeze: Freeze, other: Freeze | None) -> 
     )
 
 
-def _readings(lab: Lab, cell: Cell, freeze: Freeze, pins: dict[str, str]) -> list[Reading]:
+def _readings(
+    lab: Lab, cell: Cell, freeze: Freeze, pins: dict[str, str], other: Freeze | None
+) -> list[Reading]:
     """Return the readings, likeliest first. There are several if a description leaves out packages."""
     name = cell.values["env"]
     lines = merged(freeze.loose, [f"{package}=={version}" for package, version in pins.items()])
@@ -370,11 +374,13 @@ def _readings(lab: Lab, cell: Cell, freeze: Freeze, pins: dict[str, str]) -> lis
     plan = lab.resolve(today)
     if plan.refusal and plan.is_uninstallable and pins:
         note = Message.INSTALLED_AS_LISTED(side=name, conflict=plan.refusal.reason)
-        if freeze.complete:
-            return [Reading(listed, note)]
-        is_open = freeze.loose or plan.needs_failed_build
-        whole = None if is_open else _with_dependencies(lab, today, own, pins)
-        return [Reading(whole, note) if whole else Reading(today)]
+        is_sure = freeze.complete and (freeze.format != FROZEN or len(pins) > SHORT)
+        rest = None if is_sure or freeze.loose or plan.needs_failed_build else _dependencies(lab, today, pins)
+        if rest is None:
+            return [Reading(listed, note) if freeze.complete else Reading(today)]
+        whole = replace(listed, frozen=(*own, *map("==".join, rest.items())))
+        cells = [whole, listed] if rest and _may_lack(cell, freeze, rest, other) else [whole]
+        return [Reading(found, note) for found in cells]
     unlisted = plan.lock.versions.items() - freeze.doubtful.items() if plan.lock else set()
     added = sorted(package for package, _ in unlisted if package not in pins)
     if not added:
@@ -399,19 +405,29 @@ def _readings(lab: Lab, cell: Cell, freeze: Freeze, pins: dict[str, str]) -> lis
     # Only of an environment that exists is it certain that what is not listed is not there.
     if freeze.interpreter:
         return [Reading(listed), *guesses]
-    return [*guesses, *([Reading(listed)] if freeze.complete else [])]
+    return [*guesses, *([Reading(listed)] if _may_lack(cell, freeze, added, other) else [])]
 
 
-def _with_dependencies(lab: Lab, cell: Cell, listed: Sequence[str], pins: dict[str, str]) -> Cell | None:
-    """Complete a partial list that contradicts its own metadata, so that what it leaves out is not blamed.
+def _may_lack(cell: Cell, freeze: Freeze, needed: Collection[str], other: Freeze | None) -> bool:
+    """Return whether an environment may truly be without these packages, which it needs and does not list.
 
-    The rest comes from resolving it without the first pin that is in the way.
+    Sorted pins of just the direct requirements look like a freeze. To blame what they leave out takes more:
+    that it is little, that the other side lists it, or that it gives the user's own error.
+    """
+    unexplained = {*needed} - {"pip", "setuptools", "wheel", *(other.pins if other else ())}
+    is_likely = freeze.format != FROZEN or len(unexplained) <= len(freeze.pins) // 10
+    return freeze.complete and (is_likely or bool(cell.case.expect))
+
+
+def _dependencies(lab: Lab, cell: Cell, pins: dict[str, str]) -> dict[str, str] | None:
+    """Return what a list that contradicts its own metadata leaves out, so that this is not blamed.
+
+    It comes from resolving the list without the first pin that is in the way.
     """
     for package in pins:
         lines = tuple(package if name_of(line) == package else line for line in cell.extra)
         if lock := lab.resolve(replace(cell, extra=lines, as_of=_era(lab, pins))).lock:
-            rest = (f"{name}=={version}" for name, version in lock.versions.items() if name not in pins)
-            return replace(cell, extra=(), frozen=(*listed, *rest))
+            return {name: version for name, version in lock.versions.items() if name not in pins}
     return None
 
 

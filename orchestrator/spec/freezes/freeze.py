@@ -16,6 +16,8 @@ from orchestrator.spec.well_known import WELL_KNOWN
 
 TYPED = "typed pins"
 """The format of pins that were given on the command line."""
+FROZEN = "pip freeze"
+"""The format of sorted pins, which are only guessed to be a whole environment."""
 
 
 @dataclass(frozen=True)

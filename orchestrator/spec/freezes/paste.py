@@ -26,6 +26,7 @@ from orchestrator.spec.freezes.draft import (
     release,
     unavailable,
 )
+from orchestrator.spec.freezes.freeze import FROZEN
 from orchestrator.spec.freezes.locks import read_lock
 from orchestrator.spec.freezes.pip_lines import (
     looks_frozen,
@@ -213,7 +214,7 @@ class _Reader:
         words = list(filter(_WORD.fullmatch, self.listed))
         if taken := _read_listed(self.listed, draft, has_prose=has_prose or "row" in self.seen):
             frozen = looks_frozen(taken)
-            draft.formats.append("pip freeze" if frozen else "requirements file")
+            draft.formats.append(FROZEN if frozen else "requirements file")
             draft.claims_complete |= frozen and "report" not in self.seen
             draft.has_gaps |= any(word.islower() for word in words)
         for line in (*self.others, *(word for word in words if word not in taken)):
