@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import partial
 
+from packaging.version import Version
+
 from orchestrator.catalog.axis import ERA
 from orchestrator.catalog.release import Release
 from orchestrator.model.cell import Cell
@@ -21,13 +23,15 @@ from orchestrator.questions.blame import LACKS_SETUPTOOLS, between_environments,
 from orchestrator.questions.core.context import Context
 from orchestrator.questions.core.investigation import Cause, Investigation
 from orchestrator.questions.core.lab import Lab
-from orchestrator.questions.core.lacks import is_incomplete
+from orchestrator.questions.core.lacks import is_incomplete, lacks_of
 from orchestrator.questions.core.messages import Message
 from orchestrator.questions.core.pipeline import Question
-from orchestrator.questions.sides.rebuild import Reading, Rebuilt, rebuild, releases_of
+from orchestrator.questions.sides.rebuild import Reading, Rebuilt, installed_python, rebuild, releases_of
 from orchestrator.questions.sides.side import Side
 from orchestrator.spec.freezes.freeze import Freeze
 from orchestrator.spec.issues.report import Report
+from orchestrator.spec.scaffold import package_of
+from orchestrator.spec.well_known import WELL_KNOWN
 
 AGES = tuple(timedelta(days) for days in (2, 30, 90, 180, 365, 730, 1460))
 """A good side is sought this long before the versions that failed."""
@@ -106,7 +110,10 @@ class Triage:
         )
         if not symptoms:
             stopped = replace(did_not_fail(failing, "reported environment"), bad=failing)
-            return Investigation(case.name, overall=stopped.noted(*bad.assumptions(failing.cell)))
+            # Any other name may be the reporter's own module, whose namesake would be a stranger's.
+            lacking = (package_of(lack.name) for lack in lacks_of(failing.observation.failures.values()))
+            hints = [Message.ADD_PACKAGE(name=name) for name in lacking if name in WELL_KNOWN]
+            return Investigation(case.name, overall=stopped.noted(*hints, *bad.assumptions(failing.cell)))
         good = yield from self._good_side(bad, failing, symptoms[0])
         if isinstance(good, Cause):
             found = Investigation(case.name, overall=good.noted(*bad.assumptions(failing.cell)))
@@ -145,16 +152,30 @@ class Triage:
         """Yield the environments that the reporter may have had, likeliest first."""
         wider = replace(self.base, case=self.base.case.needing(self.report.spare))
         uploads = [release.uploaded for release in self._releases(self.stated).values() if release.uploaded]
-        # If it names no Python, or one that cannot be had, that of its time comes before today's.
-        for time in dict.fromkeys([max(uploads, default=None), None]):
+        # If it names no Python, that of its time comes before today's.
+        times = [(None, time) for time in dict.fromkeys([max(uploads, default=None), None])]
+        for python, time in [*((python, None) for python in self._nearest_python()), *times]:
             for base in (self.base, wider) if self.report.spare else (self.base,):
-                bad = self._bad_side(base, time)
+                bad = self._bad_side(
+                    replace(base, case=replace(base.case, python=python or base.case.python)), time
+                )
                 usual = [reading for reading in bad.readings if not reading.has_yanked]
                 readings = list(bad.readings if base.case.expect else reversed(usual))
                 # A dependency may have broken it after it came out, and been mended since.
                 if len(readings) > 1 and (day := self._last_day()):
                     readings.append(Reading(replace(bad.cell, as_of=day), Message.BAD_BY_DATE(day=day)))
                 yield from (replace(bad, readings=[reading]) for reading in readings)
+
+    def _nearest_python(self) -> list[str]:
+        """Return the Python that is nearest to the reporter's, if theirs cannot be had and it has the wheels."""
+        stated = self.report.failed.get("python")
+        if not (stated and self.may_choose_python) or installed_python(self.lab, stated):
+            return []
+        releases, minor = self._releases(self.stated).values(), Version(minor_of(stated)).minor
+        pythons = sorted(
+            map(minor_of, self.lab.pythons()), key=lambda python: abs(Version(python).minor - minor)
+        )
+        return [python for python in pythons[:1] if all(self._fits(release, python) for release in releases)]
 
     def _bad_side(self, base: Cell, time: datetime | None) -> Rebuilt:
         """Pin what the case needs. The other versions hold only for packages that those bring in."""

@@ -8,6 +8,7 @@ from markdown_it import MarkdownIt
 
 from orchestrator.report.text import markup
 from orchestrator.spec.issues.report import MAX_BYTES
+from tests.rigs import pythons
 
 ISSUE = "lib 1.6 raises `ValueError: the bug`.\n\n```python\nimport lib\nlib.work()\n```\n"
 
@@ -57,6 +58,27 @@ def test_a_missing_package_is_not_taken_for_an_error_that_the_report_leaves_out(
     firstbad.write("issue.md", "lib 1.1 is slow, and lib 1.0 is fine.\n```\nimport lib\n```")
     done = firstbad.json("triage issue.md --yes", code=3)
     assert (done["result"], done["culprits"]) == ("inconclusive", [])
+
+
+@pytest.mark.parametrize(("module", "advice"), [("yaml", ["pyyaml"]), ("mine", [])])
+def test_a_well_known_package_that_the_script_lacks_is_suggested(firstbad, index, module, advice):
+    index.add("lib", "1.6", f"import {module}\n")
+    firstbad.write("issue.md", ISSUE)
+    done = firstbad.json("triage issue.md --yes", code=3)
+    assert [note for note in done["notes"] if "--with" in note] == [
+        f"If the case needs {name}, add its package with --with." for name in advice
+    ]
+
+
+@pytest.mark.slow
+def test_the_nearest_python_stands_in_for_one_that_cannot_be_had(firstbad, index):
+    pythons.installed("3.9")
+    index.add("lib", "1.0", "", uploaded="2024-01-01")
+    index.add("lib", "1.1", "import sys\nassert sys.version_info >= (3, 10)\n", uploaded="2024-02-01")
+    firstbad.write("issue.md", "lib 1.1 fails on Python 3.5, and lib 1.0 is fine.\n```\nimport lib\n```")
+    done = firstbad.json("triage issue.md --yes")
+    assert [(culprit["name"], culprit["first_bad"]) for culprit in done["culprits"]] == [("lib", "1.1")]
+    assert "Python 3.5 is not installed" in " ".join(done["notes"])
 
 
 def test_an_import_is_not_installed_if_its_namesake_lacks_the_version(firstbad, lib):

@@ -75,6 +75,7 @@ def test_a_session_gives_what_was_typed_up_to_its_error(wrap, first, more):
     [
         "It works with demo 1.2, fails with 1.3.",
         "demo 1.3 fails, 1.2 works",
+        "This gives an exception with 1.3. There is no exception with 1.2.",
         "Works on demo==1.2 and crashes on demo==1.3",
         "This was fine in v1.2 but not in v1.3",
         "After upgrading demo from 1.2 to 1.3 it no longer works.",

@@ -45,12 +45,14 @@ _SYSTEM = re.compile(
 )
 _NOT = r"(?:\bnot|n['’]?t|\bno longer|\bnever|\bstop(?:s|ped)|\bwithout|\bno)"
 _CUE = re.compile(
-    rf"(?P<works>{_NOT} (?:\w+ ){{0,2}}?(?:error|issue|problem|fail|crash|happen|occur|raise|reproduc|affect)\w*"
+    rf"(?P<works>{_NOT} (?:\w+ ){{0,2}}?"
+    r"(?:error|exception|issue|problem|fail|crash|happen|occur|raise|reproduc|affect)\w*"
     r"|\b(?:error|issue|problem|bug|crash) (?:goes away|went away|disappear|is gone)\w*"
     r"|\b(?:work(?:s|ed|ing)|used to work|fine|ok(?:ay)?|good|pass(?:es|ed|ing)|succe(?:ed|ssfully r)\w*"
     r"|runs? successfully|downgrad\w+|pinning|revert\w*|roll\w* back|(?:fix|(?:re)?solv)e[sd] (?:it|th\w+)(?: \w+)?)\b)"
     rf"|(?P<fails>{_NOT} (?:\w+ )?(?:work|run|pass)\w*"
-    r"|\b(?:fail\w*|br(?:eak|oke)\w*|crash\w*|\w*error\w*|raise[sd]|throws?|regress\w*|bad|bug|since|happens|occurs)\b)",
+    r"|\b(?:fail\w*|br(?:eak|oke)\w*|crash\w*|\w*error\w*|\w*exception|raise[sd]|throws?"
+    r"|regress\w*|bad|bug|since|happens|occurs)\b)",
     re.IGNORECASE,
 )
 _NO_CLAIM = re.compile(
