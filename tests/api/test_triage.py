@@ -40,14 +40,20 @@ def test_the_runs_decide_which_of_the_named_versions_has_the_error(firstbad, lib
 
 
 @pytest.mark.slow
-def test_what_a_contradictory_list_leaves_out_is_not_blamed(firstbad, index):
+@pytest.mark.parametrize(
+    "versions",
+    [
+        "app 1.0 fails with base 2.0, and works with base 1.0.",
+        "Works:\n```\napp==1.0\nbase==1.0\n```\nBroken:\n```\napp==1.0\nbase==2.0\n```",
+    ],
+    ids=["prose", "sorted pins"],
+)
+def test_what_a_contradictory_list_leaves_out_is_not_blamed(firstbad, index, versions):
     index.add("helper", "1.0", "")
     index.add("base", "1.0", "def work(): pass\n")
     index.add("base", "2.0", "def work(): raise ValueError('the bug')\n")
     index.add("app", "1.0", "import helper, base\nbase.work()\n", requires=["helper", "base<2"])
-    firstbad.write(
-        "issue.md", "app 1.0 fails with base 2.0, and works with base 1.0.\n```\nimport app, base\n```"
-    )
+    firstbad.write("issue.md", f"{versions}\n```\nimport app, base\n```")
     done = firstbad.json("triage issue.md --yes")
     assert [(culprit["name"], culprit["first_bad"]) for culprit in done["culprits"]] == [("base", "2.0")]
 
