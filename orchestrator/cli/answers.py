@@ -123,8 +123,12 @@ def say_finding(finding: Finding) -> None:
         say()
         say_table([[plain(heading, "dim") for heading in headings], *rows])
         say()
-    commands = "    ".join(next_commands(finding))
-    say_facts([*facts(finding), *(("note", note) for note in finding.notes), ("look closer", commands)])
+    commands = list(next_commands(finding))
+    steps = [
+        ("look closer", "    ".join(commands[:2])),
+        *(("after a fix", verify) for verify in commands[2:]),
+    ]
+    say_facts([*facts(finding), *(("note", note) for note in finding.notes), *steps])
 
 
 def say_preview(preview: "Preview", *, as_json: bool) -> Exit:

@@ -29,7 +29,7 @@ STYLES = {
     State.SKIP: "blue",
     State.NOT_RUN: "dim",
 }
-_TO_COPY = ("command", "variables", "way out", "look closer")
+_TO_COPY = ("command", "variables", "way out", "look closer", "after a fix")
 _NARROWEST = 30
 _CONTROLS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _declared: list[Secrets] = []

@@ -36,7 +36,7 @@ def test_a_script_is_verified_once_it_suits_both_sides(firstbad, renamed):
     found = firstbad.json("bisect cases/r.py -p lib --good 1.0")["id"]
     shown = firstbad("show", found).out
     assert "-def old():" in shown and "+def new():" in shown
-    assert f"firstbad verify {found[:8]}" in shown
+    assert f"after a fix  firstbad verify {found[:8]}" in shown
     assert "lib 1.0 warns: old is deprecated. Use new." in shown
 
     done = firstbad.json("verify", found, code=1)
