@@ -121,6 +121,17 @@ def test_a_test_that_fails_without_an_earlier_one_still_gets_its_release(job):
     assert (world.bisect("lib") if job == "bisect" else world.blame()).first_bad == "1.4"
 
 
+@pytest.mark.parametrize("job", ["bisect", "blame"])
+def test_a_release_in_which_a_test_fails_otherwise_on_its_own_is_judged_in_the_whole_suite(job):
+    class Dependent(World):
+        def _observe(self, releases, scope, dice):
+            alone = [Bug(B, "lib", 4, 5, message="NameError: model")] if scope.only == (B,) else []
+            return World(self.packages, self.tests, alone + self.bugs)._observe(releases, scope, dice)
+
+    world = Dependent({"lib": 9}, [A, B], [Bug(B, "lib", 4)])
+    assert (world.bisect("lib") if job == "bisect" else world.blame()).first_bad == "1.4"
+
+
 def test_a_release_that_skips_a_test_is_no_bound():
     found = World(SIZES, [A, B], [Bug(B, "lib", 0, fixed=3, skips=True)]).bounds("lib>=1.0")
     (bound,) = found.bounds

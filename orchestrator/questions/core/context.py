@@ -481,6 +481,10 @@ class Inquiry:
             runs = self.context.by_environment[environment].values()
             if {Mark.GOOD, Mark.BAD} <= {self.mark(run) for run in runs if selected or run.is_whole}:
                 return True
+            # On its own, a test may fail in another way than it does among the others.
+            seen = {(run.is_whole, self.mark(run)) for run in runs if run.probe.outcome.measured}
+            if selected and {(True, Mark.BAD), (False, Mark.UNKNOWN)} <= seen:
+                return True
         return False
 
     def distrust(self) -> None:
