@@ -161,7 +161,7 @@ def test_a_large_download_is_announced_before_it_starts(firstbad, index):
     firstbad.write("repro.py", "import lib")
     assert firstbad.json("bisect repro.py -p lib --good 1.0 --dry-run")["download"] == 500_000_000
     assert index.downloads == []
-    progress = firstbad("bisect repro.py -p lib --good 1.0 --jobs 1").err
+    progress = firstbad("bisect repro.py -p lib --good 1.0 --jobs 1 --verbose").err
     assert progress.index("200 MB to download for lib 1.1") < progress.index("downloading lib 1.1")
 
 
@@ -241,7 +241,7 @@ def test_cuda_libraries_on_a_machine_without_a_gpu_are_announced_with_the_flag_t
 ):
     index.add("nvidia-cublas-cu12", "12.1", size=400_000_000)
     index.add("torch", "2.0", requires=["nvidia-cublas-cu12"])
-    progress = firstbad("bisect repro.py -p lib --good 1.4 --bad 1.5 --no-fix --with torch").err
+    progress = firstbad("bisect repro.py -p lib --good 1.4 --bad 1.5 --no-fix --with torch --verbose").err
     assert progress.count("--cuda cpu") == 1 and progress.index("--cuda cpu") < progress.index("downloading")
 
 

@@ -135,4 +135,5 @@ def test_a_result_of_the_first_release_is_reused_unless_its_rules_may_have_misju
     run_scripts(firstbad, scripts, spec)
     with closing(sqlite3.connect(firstbad.folder / ".firstbad/results.sqlite")) as store, store:
         store.execute("UPDATE probes SET body = json_remove(body, '$.rules')")
-    assert sorted(one["case"] for one in run_scripts(firstbad, scripts, spec).fresh) == ["hangs", "shell"]
+    again = run_scripts(firstbad, scripts, spec).fresh
+    assert sorted(one["case"] for one in again) == ["hangs", "shell", "trains"]

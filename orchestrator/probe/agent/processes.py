@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
 import faulthandler
-import fcntl
 import os
 import sys
 
@@ -20,10 +19,10 @@ if TYPE_CHECKING:
     from types import FrameType, TracebackType
     from typing import Any
 
-_FAR = 200
-"""The least descriptor for the stacks. A program that closes all of its own would soon reuse a low one for a file."""
+_FAR = range(200, 250)
+"""The descriptors for the stacks. A program that closes all of its own would soon reuse a low one for a file."""
 # pyfakefs replaces such functions wherever a module has a name for them.
-_REAL = (fcntl.fcntl, fcntl.F_DUPFD_CLOEXEC, os.close)
+_REAL = (os.fstat, os.dup2, os.close)
 _stack_file = -1
 _is_rank = _watches_termination = False
 
@@ -45,13 +44,18 @@ def _begin() -> None:
 
 
 def _moved_far(file: int) -> int:
-    control, duplicate, close = _REAL
-    try:
-        far = control(file, duplicate, _FAR)
-    except OSError:
-        return file  # The process may not have that many.
-    close(file)
-    return far
+    stat, duplicate, close = _REAL
+    for far in _FAR:
+        try:
+            stat(far)
+        except OSError:
+            try:
+                duplicate(file, far, inheritable=False)
+            except OSError:
+                break  # The process may not have that many.
+            close(file)
+            return far
+    return file
 
 
 def _become_rank(rank: object, *, joined: bool) -> None:
