@@ -90,6 +90,16 @@ def test_a_scope_imports_only_the_modules_that_it_needs(tmp_path):
     assert errors(whole) == {"suite.test_b": "exit 7"} and whole.crashed == {"suite.test_b"} <= whole.groups
 
 
+def test_a_package_that_runs_its_tests_and_exits_when_it_is_imported_has_not_crashed(tmp_path):
+    runs = "import unittest\nresult = unittest.TextTestRunner().run(unittest.TestLoader().discover('suite'))"
+    files = {"suite/__init__.py": f"{runs}\nexit(not result.wasSuccessful())", "suite/test_a.py": TESTS}
+    command, name = "python -m unittest suite/test_a.py", "test_a.Sums.test_add"
+    good = probe(tmp_path, command, files, env={"MENDED": "1"})
+    assert good.outcome is Outcome.PASS and name in good.checks.passed
+    bad = probe(tmp_path, command, files, Scope(only=(name,)))
+    assert errors(bad.checks) == {name: "ZeroDivisionError: division by zero"}
+
+
 def test_the_test_that_hangs_has_the_time_limit_as_its_error(tmp_path):
     source = "import time, unittest\nclass A(unittest.TestCase):\n    def test_waits(self): time.sleep(500)"
     checks = probe(tmp_path, "ulimit -c 0; exec python -m unittest", {"test_a.py": source}, timeout=3).checks

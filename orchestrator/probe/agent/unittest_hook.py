@@ -55,7 +55,7 @@ def attach(unittest: Any) -> None:
 
         def work() -> Any:
             __tracebackhide__ = True
-            if run is None or run.busy:
+            if run is None or run.listener is not None:
                 return run_suite(self, result, *arguments, **options)
             attempt(run.starting, self, result)
             returned = run_suite(self, result, *arguments, **options)

@@ -31,7 +31,7 @@ class UnittestRun:
 
     @property
     def busy(self) -> bool:
-        """Return whether a suite that starts now was started by a test or by its module."""
+        """Return whether it is a test or its module that loads tests now."""
         return self.listener is not None or self.importing > 0
 
     def starting(self, suite: Any, result: Any) -> None:
@@ -127,6 +127,10 @@ class UnittestRun:
         self.importing += 1
         try:
             loaded = load()
+        except SystemExit:
+            if self.reported:  # The module has run the tests itself, and exits with their result.
+                attempt(self.recording.write, "leave", module)
+            raise
         finally:
             self.importing -= 1
         attempt(self.recording.write, "leave", module)
