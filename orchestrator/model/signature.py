@@ -55,7 +55,7 @@ class Signature:
     size: str = ""
     """How far a quantity has drifted from its baseline, in a few characters."""
     quotes: tuple[str, ...] = field(default=(), compare=False, repr=False)
-    """Each of `tests` with its own numbers. Empty if none hides any, or if an earlier release stored it."""
+    """Each of `tests`, or else `text`, with numbers that `printed` cannot give back. Often empty."""
 
     @property
     def mark(self) -> str:

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from orchestrator.model.failure_identity import alike, joining_expect
 from orchestrator.model.normalise import normalise
 from orchestrator.model.signature import Frame, Signature, of_tests
+from orchestrator.probe.logs.endings import exit_signature
 
 
 def error(text, line=None, distribution="torch"):
@@ -22,6 +23,12 @@ def test_each_test_is_quoted_with_its_own_numbers():
     printed = {"test_z": "AssertionError: 0.12345 != 0.5", "test_a[1.2.3]": "AssertionError: 0.98765 != 0.5"}
     suite = of_tests({test: Signature("exception", normalise(text), text) for test, text in printed.items()})
     assert suite.quote == "test_a[1.2.3]: AssertionError: 0.98765 != 0.5 (and 1 more)"
+
+
+def test_the_error_before_an_exit_is_quoted_with_its_numbers():
+    printed = "AttributeError: it was removed in NumPy 2.0. Use another"
+    ended = exit_signature(1, ["giving up"], Signature("exception", normalise(printed), printed))
+    assert "<version>" in ended.text and ended.quote == f"exit 1: giving up (after {printed})"
     assert suite.quoted(suite.tests[1:]) == ["test_z: AssertionError: 0.12345 != 0.5"]
 
 

@@ -2,9 +2,9 @@
 
 import re
 import signal
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from orchestrator.model.normalise import frame_path, is_in_work, normalise, shorten
+from orchestrator.model.normalise import frame_path, is_in_work, normalise, restored, shorten
 from orchestrator.model.signature import Frame, Signature
 from orchestrator.probe.logs.cleaning import LogLine, is_noise
 from orchestrator.probe.logs.exceptions import StackEntry, frames_of
@@ -180,11 +180,14 @@ def exit_signature(code: int, said: list[str], survived: Signature | None = None
     last = said[-1]
     text = f"exit {code}: {_without_readings(last)}"
     complaints = list(filter(is_complaint, said))
+    earlier = ""
     if survived:
-        text += f" (after {survived.text})"
+        text, earlier = f"{text} (after {survived.text})", survived.printed
     elif complaints and complaints[-1] != last:
-        text += f" (after {_without_readings(complaints[-1])})"
-    return Signature("exit", shorten(text), last, survived.frames if survived else ())
+        text, earlier = f"{text} (after {_without_readings(complaints[-1])})", complaints[-1]
+    signature = Signature("exit", shorten(text), last, survived.frames if survived else ())
+    quote = restored(text, f"{last} (after {earlier})")
+    return replace(signature, quotes=(quote,)) if earlier and quote != text else signature
 
 
 def _without_readings(line: str) -> str:
