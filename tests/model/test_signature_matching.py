@@ -23,13 +23,13 @@ def test_each_test_is_quoted_with_its_own_numbers():
     printed = {"test_z": "AssertionError: 0.12345 != 0.5", "test_a[1.2.3]": "AssertionError: 0.98765 != 0.5"}
     suite = of_tests({test: Signature("exception", normalise(text), text) for test, text in printed.items()})
     assert suite.quote == "test_a[1.2.3]: AssertionError: 0.98765 != 0.5 (and 1 more)"
+    assert suite.quoted(suite.tests[1:]) == ["test_z: AssertionError: 0.12345 != 0.5"]
 
 
 def test_the_error_before_an_exit_is_quoted_with_its_numbers():
     printed = "AttributeError: it was removed in NumPy 2.0. Use another"
     ended = exit_signature(1, ["giving up"], Signature("exception", normalise(printed), printed))
     assert "<version>" in ended.text and ended.quote == f"exit 1: giving up (after {printed})"
-    assert suite.quoted(suite.tests[1:]) == ["test_z: AssertionError: 0.12345 != 0.5"]
 
 
 CPU = error("RuntimeError: mat1 and mat2 must have the same dtype, but got Float and Half")
