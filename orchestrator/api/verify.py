@@ -24,7 +24,8 @@ from orchestrator.questions.core.context import Context
 from orchestrator.questions.core.messages import Message
 from orchestrator.runner.driver import drive
 from orchestrator.runner.lab import HostLab
-from orchestrator.runner.runner import Plan, Runner, open_runner
+from orchestrator.runner.placing import Plan
+from orchestrator.runner.runner import Runner, open_runner
 from orchestrator.runner.settings import Settings
 from orchestrator.search.repeats import FLAKY_TRIES
 from orchestrator.spec.case import read_case

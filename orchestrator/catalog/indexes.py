@@ -12,8 +12,8 @@ from urllib.parse import urlsplit
 
 from orchestrator.catalog.cut_off import read_cut_off
 from orchestrator.model.addresses import with_login, without_credentials
-from orchestrator.model.errors import BadInput
-from orchestrator.model.machine import TORCH_FAMILY
+from orchestrator.model.errors import BadInput, at
+from orchestrator.model.machine import TORCH_BUILD, TORCH_FAMILY
 from orchestrator.model.recipe import FLAT, USUAL, Indexes
 from orchestrator.spec.tool_sources import index_address
 from orchestrator.spec.uv_settings import UvSettings, read_uv_toml, uv_settings_above
@@ -148,10 +148,8 @@ def _listed(files: Iterable[dict[str, Any]], key: str) -> list[str]:
 def _torch_backend(files: Sequence[dict[str, Any]]) -> str | None:
     settings = (table.get("torch-backend") for file in files for table in (file.get("pip", {}), file))
     chosen = str(next(filter(None, [os.environ.get("UV_TORCH_BACKEND"), *settings]), ""))
-    try:
+    with at("UV_TORCH_BACKEND, or uv's `torch-backend`"):
         return chosen if chosen == "auto" else cuda_value(chosen) if chosen else None
-    except BadInput as error:
-        raise BadInput(f"UV_TORCH_BACKEND, or uv's `torch-backend`: {error}") from None
 
 
 def _wants_system_certs(files: Sequence[dict[str, Any]]) -> bool:
@@ -170,16 +168,16 @@ def _around(default: str, lists: Sequence[Sequence[str]]) -> tuple[list[str], li
     """Return the indexes that some lists have before the default one, and those that they have after it."""
     ahead, behind = list[str](), list[str]()
     for urls in lists:
-        at = urls.index(default) if default in urls else len(urls)
-        ahead += urls[:at]
-        behind += urls[at + 1 :]
+        place = urls.index(default) if default in urls else len(urls)
+        ahead += urls[:place]
+        behind += urls[place + 1 :]
     return ahead, behind
 
 
 def torch_build_at(url: str, torch: str) -> str | None:
     """Return the build, such as `cu126`, if an index is that folder of the PyTorch index."""
     root, _, build = url.rpartition("/")
-    is_build = re.fullmatch(r"cpu|xpu|cu\d+|rocm[\d.]+", build)
+    is_build = re.fullmatch(TORCH_BUILD, build)
     return build if is_build and root in (TORCH_INDEX, without_credentials(torch)) else None
 
 

@@ -211,9 +211,6 @@ class Catalog:
                             return replace(dist, url=file.url)
         return dist
 
-    def size(self, url: str) -> int | None:
-        return self.pages.size(url)
-
     def _files(self, name: str, page: Page) -> list[File]:
         if not page.body:
             return []

@@ -13,6 +13,7 @@ from orchestrator.catalog.pages import Refused
 from orchestrator.catalog.release import Release
 from orchestrator.catalog.releases import Catalog
 from orchestrator.model.errors import Trouble
+from orchestrator.model.machine import TORCH_BUILD
 
 CORE = ("torch", "torchvision", "torchaudio")
 """Once a build is chosen, these packages come only from the PyTorch index."""
@@ -97,7 +98,7 @@ def with_true_dates(catalog: Catalog, name: str, page: Sequence[Release]) -> tup
 
 def without_build(name: str, version: str) -> str:
     """Return a version without a label such as `+cpu`, which the `cuda` axis chooses. Any other label stays."""
-    is_build = HAS_BUILDS.fullmatch(name) and re.search(r"\+(cpu|xpu|cu\d+|rocm[\d.]+)$", version)
+    is_build = HAS_BUILDS.fullmatch(name) and re.search(rf"\+({TORCH_BUILD})$", version)
     return version.partition("+")[0] if is_build else version
 
 

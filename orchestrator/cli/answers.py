@@ -23,7 +23,6 @@ from orchestrator.cli.terminal import (
     say_table,
 )
 from orchestrator.model.cell import describe
-from orchestrator.model.errors import BadInput
 from orchestrator.model.events import Event, Note, Probed, Settled
 from orchestrator.model.finding import Finding
 from orchestrator.model.outcome import Outcome
@@ -46,8 +45,6 @@ if TYPE_CHECKING:
 def say_dry_run(request: "Request[Any]", given: Given) -> Exit:
     from orchestrator.api.asking import dry_run
 
-    if given["markdown"]:
-        raise BadInput("A dry run has no answer to paste. Give --markdown or --dry-run, not both.")
     with open_settings(given) as settings:
         preview = dry_run(request, settings)
     return say_preview(preview, as_json=given["as_json"])

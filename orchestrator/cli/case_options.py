@@ -1,8 +1,7 @@
 """Build a case from the options that commands share."""
 
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from orchestrator.cli.options import Given
 from orchestrator.cli.terminal import never_show
 from orchestrator.model.case import Case
 from orchestrator.model.cell import ABSENT
-from orchestrator.model.errors import BadInput, nearest
+from orchestrator.model.errors import BadInput, at, nearest
 from orchestrator.spec import tables, values
 from orchestrator.spec.case import command_case, data_links, find_case, read_quantity, with_tolerance
 from orchestrator.spec.own_project import OwnProject
@@ -62,16 +61,16 @@ def _as_given(given: Given) -> tuple[Case, dict[str, str]]:
             click.echo(f"Ignored in {path}: {line}", err=True)
     case, held = with_options(case, given)
     for key in ("pass_on", "fail_on_text"):
-        with _option(f"--{key.replace('_', '-')}"):
+        with at(f"--{key.replace('_', '-')}"):
             case = case if given[key] is None else replace(case, **{key: tables.pattern(given[key])})  # type: ignore[arg-type]
-    with _option("--compare"):
+    with at("--compare"):
         quantity = case.compare if given.get("compare") is None else read_quantity(given["compare"])
     case = replace(case, compare=with_tolerance(quantity, given.get("rtol"), given.get("atol")))
     if given.get("compare") and given["expect"] is None:
         case = replace(case, expect=None)  # The case's own is about its failure, which is not what is asked.
-    with _option("--data"):
+    with at("--data"):
         data = data_links(given["data"], Path.cwd())
-    with _option("--env"):
+    with at("--env"):
         variables = dict(map(_variable, given["env"]))
     case = replace(
         case,
@@ -88,9 +87,9 @@ def _as_given(given: Given) -> tuple[Case, dict[str, str]]:
 
 def with_options(case: Case, given: Given) -> tuple[Case, dict[str, str]]:
     """Apply the options that a case from a bug report takes too, and return it with the axes that they fix."""
-    with _option("--with"):
+    with at("--with"):
         case = case.needing([requirement(line, Path.cwd()) for line in given["with_"]])
-    with _option("--expect"):
+    with at("--expect"):
         case = case if given["expect"] is None else replace(case, expect=tables.pattern(given["expect"]))
     case = replace(
         with_secrets(case, given["secrets"]),
@@ -106,7 +105,7 @@ def with_options(case: Case, given: Given) -> tuple[Case, dict[str, str]]:
 
 
 def with_secrets(case: Case, names: Iterable[str]) -> Case:
-    with _option("--secret"):
+    with at("--secret"):
         case = replace(case, secrets=tuple(dict.fromkeys([*case.secrets, *map(tables.variable_name, names)])))
     never_show(case.secrets)
     return case
@@ -127,11 +126,3 @@ def _variable(text: str) -> tuple[str, str]:
     if not sign and tables.variable_name(name) not in os.environ:
         raise BadInput(f"{name} is not set in your shell. Give it as {name}=VALUE.")
     return tables.variable_name(name), value if sign else os.environ[name]
-
-
-@contextmanager
-def _option(name: str) -> Iterator[None]:
-    try:
-        yield
-    except BadInput as error:
-        raise BadInput(f"{name}: {error}") from None

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar
 
 import click
 
-from orchestrator.model.errors import BadInput
+from orchestrator.model.errors import BadInput, at
 from orchestrator.model.size import read_duration
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -100,10 +100,8 @@ class WithCommand(SectionedCommand):
 
 
 def duration(ctx: click.Context, option: click.Parameter, text: str | None) -> float | None:
-    try:
+    with at(option.opts[0]):
         return None if text is None else read_duration(text)
-    except BadInput as error:
-        raise BadInput(f"{option.opts[0]}: {error}") from None
 
 
 def _together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
@@ -257,4 +255,6 @@ case = _together(
 def form_of(given: Given) -> Form:
     if given["markdown"] and given["as_json"]:
         raise BadInput("Give --markdown or --json, not both.")
+    if given["markdown"] and given["dry_run"]:
+        raise BadInput("A dry run has no answer to paste. Give --markdown or --dry-run, not both.")
     return "markdown" if given["markdown"] else "json" if given["as_json"] else "text"

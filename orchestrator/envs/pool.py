@@ -251,7 +251,7 @@ class Pool:
 
     def _size(self, dist: Distribution) -> int:
         downloaded = dist.url.startswith(("http", "file:"))
-        return dist.size or (self._catalog.size(dist.url) if downloaded else 0) or 0
+        return dist.size or (self._catalog.pages.size(dist.url) if downloaded else 0) or 0
 
     @contextmanager
     def _busy(self, scratch: Path) -> Iterator[Path]:

@@ -16,9 +16,9 @@ from orchestrator.model.phrases import counted
 from orchestrator.model.probe import Probe
 from orchestrator.model.run import Entry, Place, Run
 from orchestrator.model.versions import holds, minor_of
-from orchestrator.runner.placing import task_of
+from orchestrator.runner.placing import Plan, task_of
 from orchestrator.runner.preview import missing
-from orchestrator.runner.runner import Plan, Runner
+from orchestrator.runner.runner import Runner
 from orchestrator.search.repeats import AGREEING_RUNS, needs_another_try
 
 OUTAGE = timedelta(hours=12)

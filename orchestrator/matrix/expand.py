@@ -13,7 +13,7 @@ from orchestrator.catalog.release import nightly_date
 from orchestrator.model.addresses import public
 from orchestrator.model.case import Case
 from orchestrator.model.cell import ABSENT, Cell
-from orchestrator.model.errors import BadInput, nearest
+from orchestrator.model.errors import BadInput, at, nearest
 from orchestrator.model.machine import is_image_file
 from orchestrator.model.requirement import merged
 from orchestrator.model.versions import as_version, holds, satisfies
@@ -21,7 +21,6 @@ from orchestrator.runner import preflight
 from orchestrator.runner.axes import image_versions, nightly_axis, package_axis, python_axis
 from orchestrator.runner.runner import Runner
 from orchestrator.spec.matrix import Matrix, ValueRange
-from orchestrator.spec.tables import at
 
 MAX_CELLS = 100_000
 Axes = dict[str, tuple[str, ...]]

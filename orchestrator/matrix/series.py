@@ -17,14 +17,13 @@ LONGEST_PAUSE = timedelta(hours=12)
 _SLACK = timedelta(minutes=5)
 
 
-def joined_runs(store: Store, matrix: str, part: str | None = None) -> Iterator[Run]:
+def joined_runs(store: Store, matrix: str) -> Iterator[Run]:
     """Yield a matrix's runs, newest first, with shards joined. A run that lacks a shard keeps its `shard` set.
 
     A partial run counts only for later runs of the same `part`. That way it does not replace the full table, and a
-    failure that it saw is still new to the next full run. If `part` is None, partial runs are used until there is a
-    full one.
+    failure that it saw is still new to the next full run. Here, partial runs are used until there is a full one.
     """
-    return _read(store, _nights(_series(store, matrix, part)))
+    return _read(store, _nights(_series(store, matrix, None)))
 
 
 def runs_before(store: Store, run: Run) -> Iterator[Run]:

@@ -1,7 +1,8 @@
 """Exceptions, for the failures that are not outcomes."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class FirstbadError(Exception):
@@ -38,6 +39,15 @@ class Cancelled(FirstbadError):
 
 class Declined(FirstbadError):
     """The user said no to a large download."""
+
+
+@contextmanager
+def at(*places: object) -> Iterator[None]:
+    """Put a place, such as an option, or a file and a key, in front of the message of any BadInput."""
+    try:
+        yield
+    except BadInput as error:
+        raise BadInput(": ".join(map(str, (*places, error)))) from None
 
 
 def nearest(word: str, known: Iterable[str]) -> str:

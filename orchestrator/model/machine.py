@@ -9,6 +9,8 @@ from orchestrator.model.versions import minor_of
 Vendor = Literal["NVIDIA", "AMD"]
 
 TORCH_FAMILY = ("torch", "torchvision", "torchaudio", "torchtext", "triton", "pytorch-triton")
+TORCH_BUILD = r"cpu|xpu|cu\d+|rocm[\d.]+"
+"""The pattern of a build's name, as in a local version or a folder of the PyTorch index."""
 
 
 @dataclass(frozen=True)

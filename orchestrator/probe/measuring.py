@@ -17,13 +17,13 @@ from orchestrator.model.machine import Gpu
 from orchestrator.model.quantity import ARRAY_FILES, MOST_MEASURED, VERSION, Measurement, Quantity
 from orchestrator.model.secrets import Secrets
 from orchestrator.model.size import show_size
+from orchestrator.probe.output import COLOUR
 
 _MODULES = "FIRSTBAD_MODULES"
 _MEBIBYTE = 2**20
 _WINDOW = 1_000_000
 """A match of a metric's pattern may be this many characters long."""
 _UNIT = re.compile(r" ?((?:[^\W\d]|[%°/]){1,12})")
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _NUMBER = re.compile(r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)", re.IGNORECASE)
 
 
@@ -185,7 +185,7 @@ class Metric:
 
     def _search(self, unfinished: int) -> int:
         """Note the last match, except in so much of the end as may be cut short. Return where to go on from."""
-        self._text = _COLOUR.sub("", self._text).replace("\r", "\n")
+        self._text = COLOUR.sub("", self._text).replace("\r", "\n")
         start = end = max(len(self._text) - unfinished, self._start)
         for found in self._pattern.finditer(self._text, self._start):
             if found.start() > end:

@@ -7,7 +7,7 @@ from orchestrator.model.secrets import Secrets
 
 HEAD, TAIL = 256_000, 1_000_000
 LONGEST_LINE = 16_000
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 _LABEL = re.compile(r"^(?:\[(?:rank|default) ?\d+\]: ?)*(?: *\| )?")
 _PRINTING = re.compile(r"\b(?:print|write|debug|info|warning|warn|error|log)\(.*['\"]|\b(?:echo|printf) ")
@@ -54,7 +54,7 @@ class Output:
 
     def _search(self, text: str) -> None:
         self._line = text[max(text.rfind("\n"), text.rfind("\r")) + 1 :][-LONGEST_LINE:]
-        text = _COLOUR.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
+        text = COLOUR.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
         for name, pattern in self._patterns.items():
             # The failing line is taken again once it is whole.
             if pattern and (found := self._printed(pattern, text, passing=name == "pass")):

@@ -15,6 +15,7 @@ from orchestrator.catalog.release import Release, nightly_date, with_releases
 from orchestrator.catalog.releases import releases_at
 from orchestrator.model.errors import Uninstallable
 from orchestrator.model.lock import Distribution
+from orchestrator.model.machine import TORCH_BUILD
 from orchestrator.model.recipe import Recipe
 from orchestrator.model.requirement import name_of
 from orchestrator.model.versions import as_version, cuda_build, same_version
@@ -157,7 +158,7 @@ def build_of(found: Sequence[Distribution]) -> str | None:
     versions = {dist.name: dist.version for dist in found}
     if "torch" not in versions:
         return None
-    if local := re.search(r"\+(cpu|xpu|cu\d+|rocm[\d.]+)", versions["torch"]):
+    if local := re.search(rf"\+({TORCH_BUILD})", versions["torch"]):
         return local[1]
     for name, version in versions.items():
         if re.fullmatch(r"nvidia-cuda-runtime(-cu\d+)?", name):

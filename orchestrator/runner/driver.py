@@ -13,7 +13,8 @@ from orchestrator.model.errors import BadInput, Cancelled, Trouble
 from orchestrator.model.events import Remaining
 from orchestrator.model.probe import Probe
 from orchestrator.model.trial import Phase, Planning, Results, Trial, TrialResult, Wanted
-from orchestrator.runner.runner import REFUSALS, Runner
+from orchestrator.runner.placing import REFUSALS
+from orchestrator.runner.runner import Runner
 from orchestrator.runner.threads import GROWTH_POLL
 
 T = TypeVar("T")

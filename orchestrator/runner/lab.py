@@ -110,7 +110,7 @@ class HostLab:
         return {}
 
     def size_of(self, file: File) -> int:
-        return file.size or self.runner.catalog.size(file.url) or 0
+        return file.size or self.runner.catalog.pages.size(file.url) or 0
 
     def earlier(self, cell: Cell) -> list[Probe]:
         return self.runner.store.of_launch(self.launch(cell), self.runner.since)

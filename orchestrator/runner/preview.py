@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from orchestrator.model.cell import Cell
 from orchestrator.model.outcome import Outcome
-from orchestrator.runner.runner import Plan, Runner
+from orchestrator.runner.placing import Plan
+from orchestrator.runner.runner import Runner
 
 
 @dataclass(frozen=True)

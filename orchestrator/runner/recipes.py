@@ -15,6 +15,7 @@ from orchestrator.model.build_settings import BuildSettings
 from orchestrator.model.case import PARAM_PREFIX, Build, Case
 from orchestrator.model.cell import ABSENT, TOOL, Cell
 from orchestrator.model.errors import BadInput
+from orchestrator.model.machine import TORCH_BUILD
 from orchestrator.model.recipe import Launch, Local, PackageSource, Recipe
 from orchestrator.model.requirement import SNAPSHOT, merged, name_of, split_extras, split_snapshot
 from orchestrator.model.versions import as_version
@@ -251,7 +252,7 @@ def _is_local(line: str) -> bool:
 def _build(cell: Cell, lines: Collection[str]) -> str:
     """Return the cell's CUDA build. A pin such as `torch==2.9.0+cu126`, as in a freeze, chooses one too."""
     chosen = cell.cuda
-    labels = (re.fullmatch(r"torch==[\w.]+\+(cpu|xpu|cu\d+|rocm[\d.]+)", line) for line in lines)
+    labels = (re.fullmatch(rf"torch==[\w.]+\+({TORCH_BUILD})", line) for line in lines)
     return next((label[1] for label in labels if label), chosen) if chosen == "default" else chosen
 
 

@@ -89,9 +89,8 @@ class Reuse:
     def _holds_without_inputs(self, probe: Probe, launch: Launch) -> bool:
         """Judge a probe from before inputs and exits were recorded, and when any exit with 0 was a pass."""
         if launch.secrets or not (launch.script or _is_direct(launch.command)):
-            return (
-                False  # A shell, a script or a runner may have left the environment, or hidden an exit code.
-            )
+            # A shell, a script or a runner may have left the environment, or hidden an exit code.
+            return False
         if probe.signature and probe.signature.kind in ("exit", "timeout"):
             return False
         if launch.pass_on and probe.outcome is Outcome.PASS:

@@ -47,7 +47,6 @@ from orchestrator.spec.uv_settings import read_uv_settings
 from orchestrator.store.store import Store, new_id
 from orchestrator.system.snapshots import Snapshots
 
-__all__ = ["REFUSALS", "Plan", "Runner", "open_runner"]
 UNDATED = "An index gives no upload times, so the date could not be applied to its packages."
 
 
@@ -65,9 +64,8 @@ def open_runner(settings: Settings, cases: Iterable[Case]) -> Iterator["Runner"]
     with ExitStack() as stack:
         store = stack.enter_context(Store(settings.store, hidden=secrets))
         fleet = stack.enter_context(open_fleet(settings, cases, catalog, cache))
-        stack.enter_context(
-            cache.in_use()
-        )  # It ends first, so that the fleet can trim the cache as it closes.
+        # It ends first, so that the fleet can trim the cache as it closes.
+        stack.enter_context(cache.in_use())
         runner = Runner(settings, store, catalog, fleet, cache)
         stack.callback(runner.close)
         stack.enter_context(runner.interruptible())

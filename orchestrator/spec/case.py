@@ -15,7 +15,7 @@ from pydantic import ConfigDict, Field
 from orchestrator.model.addresses import redacted, without_credentials
 from orchestrator.model.case import DEFAULT_TIMEOUT, Build, Case, CommitWheels, Known, Launcher, Span
 from orchestrator.model.cell import SETTING_AXES
-from orchestrator.model.errors import BadInput, nearest
+from orchestrator.model.errors import BadInput, at, nearest
 from orchestrator.model.quantity import Quantity
 from orchestrator.model.requirement import name_of
 from orchestrator.model.secrets import Secrets
@@ -23,7 +23,7 @@ from orchestrator.spec import tables, values
 from orchestrator.spec.header import read_header
 from orchestrator.spec.notebook import SUFFIX, is_notebook, read_notebook
 from orchestrator.spec.requirements import package_name, requirement
-from orchestrator.spec.tables import Name, Pattern, Seconds, SpecTable, Text, Texts, at, one_or_more
+from orchestrator.spec.tables import Name, Pattern, Seconds, SpecTable, Text, Texts, one_or_more
 from orchestrator.spec.text import exists, read_script, user_path
 from orchestrator.spec.unrun_tests import runner_needed
 from orchestrator.spec.uv_run import with_uv_requirements

@@ -8,7 +8,7 @@ from packaging.dependency_groups import resolve_dependency_groups
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from orchestrator.model.errors import BadInput, nearest
+from orchestrator.model.errors import BadInput, at, nearest
 from orchestrator.model.requirement import name_of
 from orchestrator.model.versions import minor_of
 from orchestrator.spec.pyproject import FILE, Project
@@ -201,7 +201,5 @@ def _by_name(table: dict[str, Any]) -> dict[str, Any]:
 def _checked(project: Project, lines: object) -> list[str]:
     if not isinstance(lines, list | tuple) or not all(isinstance(line, str) for line in lines):
         raise BadInput(f"{project.root / FILE}: Dependencies must be a list of texts, such as ['numpy<2'].")
-    try:
+    with at(project.root / FILE):
         return [requirement(line, project.root) for line in lines]
-    except BadInput as error:
-        raise BadInput(f"{project.root / FILE}: {error}") from None

@@ -7,10 +7,10 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from orchestrator.model.errors import BadInput
+from orchestrator.model.errors import BadInput, at
 from orchestrator.model.size import read_duration, read_size
 from orchestrator.spec import tables
-from orchestrator.spec.tables import SpecTable, Text, at, checked, one_or_more
+from orchestrator.spec.tables import SpecTable, Text, checked, one_or_more
 from orchestrator.spec.text import read_text
 from orchestrator.spec.values import engine_name
 

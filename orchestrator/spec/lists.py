@@ -5,7 +5,6 @@ import configparser
 import os
 import re
 import shlex
-import tomllib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,7 +20,7 @@ from orchestrator.model.requirement import name_of
 from orchestrator.spec import declared
 from orchestrator.spec.pyproject import Project
 from orchestrator.spec.requirements import INCLUDE, read_requirements, requirement
-from orchestrator.spec.text import read_text
+from orchestrator.spec.text import optional_toml, read_text
 from orchestrator.spec.well_known import WELL_KNOWN
 
 MAIN_FILES = ("requirements.txt", "requirements/base.txt", "requirements/main.txt")
@@ -155,12 +154,8 @@ def _typed(
     )
 
 
-def _toml(file: Path) -> dict[str, Any]:
-    return tomllib.loads(read_text(file)) if file.is_file() else {}
-
-
 def _tox(project: Project) -> Iterator[PackageList]:
-    table = _toml(project.root / "tox.toml") or project.table("tool", "tox")
+    table = optional_toml(project.root / "tox.toml") or project.table("tool", "tox")
     environments = {"": table.get("env_run_base", {}), **table.get("env", {})}
     settings = configparser.RawConfigParser(strict=False, inline_comment_prefixes="#")
     settings.read_string(table.get("legacy_tox_ini", ""))
@@ -204,7 +199,9 @@ def _tox(project: Project) -> Iterator[PackageList]:
 
 
 def _hatch(project: Project) -> Iterator[PackageList]:
-    environments = project.table("tool", "hatch", "envs") | _toml(project.root / "hatch.toml").get("envs", {})
+    environments = project.table("tool", "hatch", "envs") | optional_toml(project.root / "hatch.toml").get(
+        "envs", {}
+    )
     for name, table in environments.items():
         yield _typed(
             f"hatch's environment {name}",
@@ -219,7 +216,7 @@ def _hatch(project: Project) -> Iterator[PackageList]:
 
 def _pipfile(project: Project) -> Iterator[PackageList]:
     """Yield a list for each category. Where a package comes from is read with the project's other sources."""
-    for category, table in _toml(project.root / "Pipfile").items():
+    for category, table in optional_toml(project.root / "Pipfile").items():
         if category not in ("source", "requires", "scripts", "pipenv"):
             entries = {
                 name: given if isinstance(given, dict) else {"version": given}

@@ -12,7 +12,7 @@ from pydantic import ConfigDict, Field
 
 from orchestrator.model.case import Case
 from orchestrator.model.cell import ABSENT
-from orchestrator.model.errors import BadInput, nearest
+from orchestrator.model.errors import BadInput, at, nearest
 from orchestrator.model.requirement import name_of, split_extras
 from orchestrator.model.versions import as_version, holds, satisfies
 from orchestrator.spec import case as cases
@@ -20,7 +20,7 @@ from orchestrator.spec import tables, values
 from orchestrator.spec.declared import declared_range
 from orchestrator.spec.pyproject import Project
 from orchestrator.spec.requirements import requirement
-from orchestrator.spec.tables import Name, SpecTable, Text, Texts, at, one_or_more
+from orchestrator.spec.tables import Name, SpecTable, Text, Texts, one_or_more
 from orchestrator.spec.text import exists, folder_of, is_pipe, read_text, user_path
 from orchestrator.system import folders
 
@@ -203,7 +203,7 @@ def axis_entry(axis: str, given: object, params: Collection[str], base: Path, wh
     elif values.is_range(text):
         given = {"range": text}
     found = tables.validate(ValueRange, given, where) if isinstance(given, dict) else None
-    try:
+    with at(where):
         if found is None:
             return values.axis_value(axis, text, base)
         if axis == "cuda":
@@ -211,8 +211,6 @@ def axis_entry(axis: str, given: object, params: Collection[str], base: Path, wh
         if found.repository and axis != "image":
             raise BadInput("Only images have a repository. List a package's as git+ADDRESS@REFERENCE.")
         return found.model_copy(update={"range": values.version_range(found.range)})
-    except BadInput as error:
-        raise BadInput(f"{where}: {error}") from None
 
 
 def _name(given: object, path: Path) -> str:

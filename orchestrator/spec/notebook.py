@@ -15,7 +15,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from orchestrator.model.case import Case
-from orchestrator.model.errors import BadInput
+from orchestrator.model.errors import BadInput, at
 from orchestrator.model.requirement import merged
 from orchestrator.spec.requirements import (
     INCLUDE,
@@ -223,10 +223,8 @@ def read_notebook(path: Path) -> Notebook:
     for number, cell in enumerate(document.cells, 1):
         if cell.cell_type != "code" or "skip-execution" in cell.metadata.tags:
             continue
-        try:
+        with at(f"{path}, cell {number}"):
             code = _as_run(notebook.translate(cell.source.replace("\r\n", "\n")))
-        except BadInput as error:
-            raise BadInput(f"{path}, cell {number}: {error}") from None
         if "raises-exception" in cell.metadata.tags:
             code = f"try:\n    exec({code!r})\nexcept Exception as _error:\n    print(repr(_error))\n"
         cells += [f"\n# Cell {number}\n{code}"] if code.strip() else []

@@ -13,7 +13,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from orchestrator.model.addresses import redacted
-from orchestrator.model.errors import BadInput
+from orchestrator.model.errors import BadInput, at
 from orchestrator.spec.pyproject import check_extras
 from orchestrator.spec.text import is_pipe, read_text
 
@@ -182,7 +182,7 @@ def _collect(path: Path, kind: str, found: dict[str, list[str]], seen: dict[tupl
     paired = fences > 0 and fences % 2 == 0
     outside = paired
     for number, line in lines:
-        try:
+        with at(f"{path}, line {number}"):
             if FENCE.fullmatch(line):
                 outside = paired and not outside
             elif outside:
@@ -198,8 +198,6 @@ def _collect(path: Path, kind: str, found: dict[str, list[str]], seen: dict[tupl
                 wanted, *options = re.split(r"\s(?=--[a-z])", line, maxsplit=1)
                 found[kind].append(_listed(wanted, path))
                 found["ignored"].extend(map(redacted, options))
-        except BadInput as error:
-            raise BadInput(f"{path}, line {number}: {error}") from None
 
 
 def _included(name: str, parent: Path) -> Path:

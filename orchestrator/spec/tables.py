@@ -3,7 +3,6 @@
 import re
 import tomllib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
@@ -135,15 +134,6 @@ def validate(model: type[M], data: object, where: str) -> M:
         else:
             message = _MESSAGES.get(problem["type"], message)
         raise BadInput(f"{where}: {key.lstrip('.') or 'the file'}: {message.replace('?.', '?')}") from None
-
-
-@contextmanager
-def at(where: str, key: str) -> Iterator[None]:
-    """Put the file and the key in front of the message of any BadInput."""
-    try:
-        yield
-    except BadInput as error:
-        raise BadInput(f"{where}: {key}: {error}") from None
 
 
 def _no_such_key(model: type[BaseModel], path: tuple[int | str, ...]) -> str:

@@ -2,8 +2,10 @@
 
 import json
 import os
+import tomllib
 from importlib.util import decode_source
 from pathlib import Path
+from typing import Any
 
 from orchestrator.model.errors import BadInput, nearest
 
@@ -22,6 +24,11 @@ def read_text(path: Path, limit: int = MAX_BYTES) -> str:
     if "\0" in text:
         raise not_text
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def optional_toml(path: Path) -> dict[str, Any]:
+    """Return the tables of a TOML file, or none if there is no such file."""
+    return tomllib.loads(read_text(path)) if path.is_file() else {}
 
 
 def read_script(path: Path) -> str:

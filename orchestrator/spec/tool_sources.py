@@ -18,7 +18,7 @@ from orchestrator.model.recipe import FLAT, USUAL, PackageSource
 from orchestrator.spec import declared
 from orchestrator.spec.pyproject import FILE, Project
 from orchestrator.spec.requirements import INDEX_OPTION, remote_requirement, requirement
-from orchestrator.spec.text import read_text
+from orchestrator.spec.text import optional_toml
 
 
 @dataclass
@@ -113,7 +113,7 @@ def _from_pdm(project: Project) -> ToolSources:
     stored = {
         key: value
         for file in (*files, project.root / "pdm.toml")
-        for key, value in _toml(file).get("pypi", {}).items()
+        for key, value in optional_toml(file).get("pypi", {}).items()
     }
     tables = {name: table for name, table in stored.items() if isinstance(table, dict) and "url" in table}
     tables |= {"pypi": {"url": stored["url"]}} if "url" in stored else {}
@@ -149,7 +149,7 @@ def _from_pdm(project: Project) -> ToolSources:
 
 
 def _from_pipfile(file: Path) -> ToolSources:
-    tables = _toml(file)
+    tables = optional_toml(file)
     named = {
         table["name"]: index_address(os.path.expandvars(table["url"]), file.parent)
         for table in tables.pop("source", [])
@@ -205,7 +205,3 @@ def barred(name: str, fact: str, marker: str = "") -> PackageSource:
         f"or `--with {name}==VERSION` if the index's is the right one."
     )
     return PackageSource(name, "none", f"{fact}. {advice}", marker)
-
-
-def _toml(file: Path) -> dict[str, Any]:
-    return tomllib.loads(read_text(file)) if file.is_file() else {}

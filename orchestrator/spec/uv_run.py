@@ -10,7 +10,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from orchestrator.model.case import Case, Taken
-from orchestrator.model.errors import BadInput, nearest
+from orchestrator.model.errors import BadInput, at, nearest
 from orchestrator.spec import declared
 from orchestrator.spec.header import read_header
 from orchestrator.spec.pyproject import FILE, Project
@@ -75,10 +75,10 @@ def _runs(argv: Sequence[str], root: Path) -> Iterator[tuple[Path, Options, list
         except ValueError:
             return
     folder = root
-    for at, word in enumerate(words[:-1]):
-        if word == "cd" and (folder / words[at + 1]).is_dir():
-            folder = (folder / words[at + 1]).resolve()
-        elif PurePosixPath(word).name == "uv" and (found := split_run(words[at + 1 :])) and found[1]:
+    for place, word in enumerate(words[:-1]):
+        if word == "cd" and (folder / words[place + 1]).is_dir():
+            folder = (folder / words[place + 1]).resolve()
+        elif PurePosixPath(word).name == "uv" and (found := split_run(words[place + 1 :])) and found[1]:
             yield folder / found[0].get("--directory", [""])[-1], *found
 
 
@@ -103,7 +103,7 @@ def _project(folder: Path, root: Path, options: Options) -> tuple[Taken | None, 
     folders = (parent for parent in (folder, *folder.parents) if parent.is_relative_to(root))
     if not (found := next((parent for parent in folders if (parent / FILE).is_file()), None)):
         return None, []
-    try:
+    with at(f"The command has `uv run`, which reads {found / FILE}"):
         project = Project.at(found.resolve())
         members = project.workspace.members
         for name in _names(options, "--package"):
@@ -119,8 +119,6 @@ def _project(folder: Path, root: Path, options: Options) -> tuple[Taken | None, 
         for other in members.values() if "--all-packages" in options else ():
             lines += declared.project_lines(Project.at(other))
         return taken, lines
-    except BadInput as error:
-        raise BadInput(f"The command has `uv run`, which reads {found / FILE}: {error}") from None
 
 
 def _groups(project: Project, options: Options) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from orchestrator.model.cell import ABSENT, SETTING_AXES, TOOL
-from orchestrator.model.errors import BadInput, nearest
+from orchestrator.model.errors import BadInput, at, nearest
 from orchestrator.model.machine import is_image_file
 from orchestrator.model.requirement import name_of, split_extras
 from orchestrator.model.versions import as_version
@@ -84,10 +84,8 @@ def cuda_value(text: str) -> str:
 def chosen_engine(variables: Mapping[str, str]) -> str | None:
     """Return the container engine that FIRSTBAD_ENGINE names, if it is set."""
     text = variables.get("FIRSTBAD_ENGINE", "").strip()
-    try:
+    with at("FIRSTBAD_ENGINE"):
         return engine_name(text) if text else None
-    except BadInput as error:
-        raise BadInput(f"FIRSTBAD_ENGINE: {error}") from None
 
 
 def engine_name(text: str) -> str:

@@ -55,8 +55,6 @@ def command(file: Path, **given: Any) -> int:
     from orchestrator.system import folders
 
     form, is_piped = form_of(given), str(file) == "-"
-    if given["dry_run"] and form == "markdown":
-        raise BadInput("A dry run has no answer to paste. Give --markdown or --dry-run, not both.")
     report = report_in(
         Path("/dev/stdin") if is_piped else file, [*filter(None, map(name_of, given["with_"]))]
     )

@@ -249,9 +249,8 @@ def add_python(base: Path, folder: Path, watch: Watch) -> None:
     lines += ['for file in /.singularity.d/env/[1-8]*.sh; do [ ! -f "$file" ] || . "$file"; done']
     lines += [f"[ ! -d /etc/apt/apt.conf.d ] || {no_switch}", script, ""]
     (definition := folder / "python.def").write_text("\n".join(lines))
-    options = [
-        "--ignore-fakeroot-command"
-    ]  # it is linked to the host's C library, and fails with an older one
+    # That command is linked to the host's C library, and fails with an older one.
+    options = ["--ignore-fakeroot-command"]
     if printed := _build(str(definition), folder, watch, options, packed=base.is_file()):
         raise BuildFailed(fatal_error(printed), printed)
 

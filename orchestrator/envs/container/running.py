@@ -97,9 +97,8 @@ def enter(start: ImagePython, command: Command, output: Output) -> ExitStatus:
     """Run a command with the user's standard input, and on their terminal if they have one."""
     printed = _AfterBanner(output)
     if is_terminal():
-        printed.marker = (
-            "\0" * 8
-        )  # An engine may leave the terminal to the container, and this shows as nothing.
+        # An engine may leave the terminal to the container, and this shows as nothing.
+        printed.marker = "\0" * 8
     with _prepared(start, command, printed.marker, interactive=True) as request:
         start.engine.enter(request, printed.take)
         if not request.has_begun:

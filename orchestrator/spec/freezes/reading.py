@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.model.errors import BadInput
+from orchestrator.model.errors import BadInput, at
 from orchestrator.spec.freezes.draft import Draft
 from orchestrator.spec.freezes.folder import is_environment, read_folder
 from orchestrator.spec.freezes.freeze import Asked, Freeze
@@ -33,12 +33,10 @@ def read_freeze(path: Path, python: str | None = None, asked: Asked | None = Non
     except OSError as error:
         raise BadInput(f"{error.filename} cannot be read: {error.strerror}.") from None
     text = read_text(path)
-    try:
+    with at(path):
         return parse_freeze(
             text, path.parent if path.is_file() else Path.cwd(), python, _is_for_pip(path), asked
         )
-    except BadInput as error:
-        raise BadInput(f"{path}: {error}") from None
 
 
 def _is_for_pip(path: Path) -> bool:
