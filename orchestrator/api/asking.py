@@ -156,10 +156,8 @@ class Job:
                 r"(?m)^.*\w+Warning: .*\n(?:  .*\n)?|(?<![\w.])/\S+", "", self.runner.store.log(probe.id)
             )
             printed.setdefault(step.label, []).append(without_versions(log, probe.lock.versions))
-        scale, firsts = (
-            Steady(Quantity("output"), tuple(map(tuple, printed.values()))),
-            [runs[0] for runs in printed.values()],
-        )
+        scale = Steady(Quantity("output"), tuple(map(tuple, printed.values())))
+        firsts = [runs[0] for runs in printed.values()]
         return any(scale.difference(firsts[0], other) for other in firsts[1:])
 
 

@@ -42,10 +42,8 @@ def bounds(
     file = project.project.root / FILE
     if write and file.exists() and (reason := why_not_writable(file, project.project.workspace.root)):
         raise BadInput(f"{file} {reason}, so nothing was written. Leave out --write to see the true ranges.")
-    files, request = (
-        UserFiles([file, *locks_of(project)]),
-        bounds_request(project, packages, held or {}, scan=scan),
-    )
+    files = UserFiles([file, *locks_of(project)])
+    request = bounds_request(project, packages, held or {}, scan=scan)
     with opened(request, settings) as (job, question):
         try:
             found = job.drive(until_still(job.context, question.search))

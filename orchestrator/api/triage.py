@@ -43,10 +43,8 @@ def triage_request(
 
 def write_case(report: Report, name: str) -> Path:
     """Write what was found into the working folder, replacing nothing, under a name that nothing will import."""
-    text, stem = (
-        report.as_case(pinned=True).encode(),
-        "-".join(["case", *re.findall("[A-Za-z0-9]+", name[:80])]),
-    )
+    text = report.as_case(pinned=True).encode()
+    stem = "-".join(["case", *re.findall("[A-Za-z0-9]+", name[:80])])
     paths = (Path(f"{stem}-{number}.py" if number > 1 else f"{stem}.py") for number in count(1))
     try:
         for path in paths:

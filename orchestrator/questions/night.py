@@ -100,10 +100,8 @@ def _rule_out_project(
         if good:
             return good, None
         context.record(_TODAYS_PROJECT, result, symptoms[0], Phase.PROJECT)
-    reason, incomplete = (
-        Message.PROJECT_DIFFERS(seen=(symptoms[0], result.observation)),
-        result.probe.outcome is Outcome.ERROR,
-    )
+    reason = Message.PROJECT_DIFFERS(seen=(symptoms[0], result.observation))
+    incomplete = result.probe.outcome is Outcome.ERROR
     cause = Cause(
         tuple(symptoms), Verdict.INCONCLUSIVE, reason, good=passed, bad=failed, incomplete=incomplete
     )

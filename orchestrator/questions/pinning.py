@@ -90,10 +90,8 @@ def proved(
     Return a run of it that passes after all, or one whose failure is proved, or else None.
     """
     context, seen = inquiry.context, failing.observation
-    build, claims = (
-        build_symptom(seen),
-        [(label, failing.cell, Mark.BAD), ("control", passing.cell, Mark.GOOD)],
-    )
+    build = build_symptom(seen)
+    claims = [(label, failing.cell, Mark.BAD), ("control", passing.cell, Mark.GOOD)]
     shown = [build] if build else symptoms_of(seen, failing.cell.case.expect)
     new = [symptom for symptom in shown if judge(symptom, passing.observation).mark is Mark.GOOD]
     # One test is quicker to run, and the whole suite decides if that one does not fail again.

@@ -250,10 +250,8 @@ class _Walk:
         """Move the bad end in to a commit that has a wheel. A release branch often has none, nor the newest commit."""
         if not self.base.case.commits or bisection.good is None:
             return bisection
-        lab, inwards = (
-            self.inquiry.context.lab,
-            range(bisection.bad, bisection.good, 1 if self.fixing else -1),
-        )
+        lab = self.inquiry.context.lab
+        inwards = range(bisection.bad, bisection.good, 1 if self.fixing else -1)
         usable = (
             index
             for index in inwards[:MOST_WITHOUT_WHEEL]

@@ -224,10 +224,8 @@ def isolate_culprit(inquiry: Inquiry, cause: Cause) -> Planning[Cause]:
         # A build has an environment of its own, which holds none of the lock's other packages.
         return the_axis(alone=True)
     if (failed := pair[1].observation.failed_build) and axis in pair[1].cell.packages and pair[0].probe.lock:
-        before, after = (
-            as_version(pair[0].lock.versions.get(failed.name, "")),
-            as_version(failed.version or ""),
-        )
+        before = as_version(pair[0].lock.versions.get(failed.name, ""))
+        after = as_version(failed.version or "")
         if before and after and after < before:
             note = Message.PUSHES_BACK(
                 name=axis, version=bad, package=failed.name, before=before, after=after

@@ -93,10 +93,8 @@ def _among_nightlies(
         return None, Message.NIGHTLIES_GONE(oldest=axis.values[0])
     good, bad = (within[-1], within[0]) if search.is_fix else (within[0], within[-1])
     context.tell(Message.BISECTING_NIGHTLIES(count=len(within), name=name))
-    inquiry, nightlies = (
-        following(context, found, Phase.NIGHTLIES),
-        replace(bisection, axis=axis, good=good, bad=bad),
-    )
+    inquiry = following(context, found, Phase.NIGHTLIES)
+    nightlies = replace(bisection, axis=axis, good=good, bad=bad)
     nightly = yield from first_bad_value(inquiry, nightlies, replace(options, fix=False, scan=False))
     yield from inquiry.insist_on(nightly)
     if not (nightly.answered and nightly.search):

@@ -265,10 +265,8 @@ def _stated_python(described: Described) -> str | None:
 def _choose_python(lab: Lab, base: Cell, described: Sequence[Described]) -> str:
     """Choose a Python that both sides have wheels for. A date rules out the Pythons that came out after it."""
     pins = sorted({pin for found in described if isinstance(found, Freeze) for pin in found.pins.items()})
-    case, needed = (
-        base.case,
-        [*releases_of(lab, pins), *lab.pinned_releases(base, [name for name, _ in pins])],
-    )
+    case = base.case
+    needed = [*releases_of(lab, pins), *lab.pinned_releases(base, [name for name, _ in pins])]
     if dates := [found for found in described if isinstance(found, datetime)]:
         with suppress(BadInput):
             chosen = lab.choose_python(replace(case, requires_python=_pythons_of(case, min(dates))), needed)

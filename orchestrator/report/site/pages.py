@@ -120,11 +120,9 @@ def _index(templates: jinja2.Environment, publication: Publication, logs: set[st
     payload = Payload(publication, logs)
     matrices = []
     for number, table in enumerate(publication.tables, 1):
-        sections, stacks, blocked = (
-            _sections(table, publication),
-            list(working_stacks(table)),
-            blocked_stacks(table),
-        )
+        sections = _sections(table, publication)
+        stacks = list(working_stacks(table))
+        blocked = blocked_stacks(table)
         for section in sections:
             payload.add_case(section.key, section.name, section.grid, table)
         if stacks or blocked:

@@ -74,11 +74,9 @@ def pull(reference: Reference, manifest: ImageManifest, watch: Watch) -> str:
         for event in engine.follow(events, watch):
             if error := engine.error_in(event):
                 raise Trouble(f"Pulling {reference} failed: {error}")
-            layer, status, detail = (
-                event.get("id", ""),
-                event.get("status"),
-                event.get("progressDetail") or {},
-            )
+            layer = event.get("id", "")
+            status = event.get("status")
+            detail = event.get("progressDetail") or {}
             if status == "Downloading":
                 sizes.setdefault(layer, detail.get("total", 0))
                 done[layer] = detail.get("current", 0)
