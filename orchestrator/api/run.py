@@ -24,9 +24,9 @@ from orchestrator.model.run import About, Run
 from orchestrator.runner.preview import Preview, preview
 from orchestrator.runner.runner import Runner, open_runner
 from orchestrator.runner.settings import Settings
-from orchestrator.spec import files
 from orchestrator.spec.matrix import Matrix, read_matrix
 from orchestrator.store.store import new_id
+from orchestrator.system import process
 
 LISTING_GRACE = 5.0
 """Listing the cells may overrun `max_time` by this many seconds, since without them there is nothing to report."""
@@ -71,7 +71,7 @@ def run(
     max_time = settings.max_time if max_time is None else max_time
     with open_runner(settings, matrix.cases) as runner:
         # Asked before the files are copied, as a commit may land while the cells run.
-        commit = None if all(map(_is_shipped, matrix.cases)) else files.commit_of(matrix.root)
+        commit = None if all(map(_is_shipped, matrix.cases)) else _commit_of(matrix.root)
         axes, cells = _cells_in_time(runner, matrix, select, started, max_time)
         about = {case.name: _about(case, cells, matrix.root) for case in matrix.cases}
         result = Run(new_id(), matrix.name, started, axes, (), about, matrix.spec, commit, select.shard)
@@ -148,3 +148,10 @@ def _cells_in_time(
 
 def _left(started: datetime, limit: float | None, grace: float = 0.0) -> float | None:
     return None if limit is None else limit + grace - (datetime.now(UTC) - started).total_seconds()
+
+
+def _commit_of(root: Path) -> str | None:
+    commit = process.ask(
+        "git", "-C", str(root), "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"
+    )
+    return commit.strip() if commit else None

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from orchestrator.api.verify import side_of, store_with, todays_case, todays_plan
+from orchestrator.api.stored import side_of, store_with, todays_case, todays_plan
 from orchestrator.catalog import indexes
 from orchestrator.catalog.releases import Catalog
 from orchestrator.envs import links

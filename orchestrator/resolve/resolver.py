@@ -3,7 +3,7 @@
 import re
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -12,9 +12,8 @@ from itertools import chain
 from pathlib import Path
 
 from packaging.pylock import Package
-from packaging.requirements import Requirement
 
-from orchestrator.catalog import git, interpreters, machine
+from orchestrator.catalog import interpreters
 from orchestrator.catalog.cut_off import kept_out_message
 from orchestrator.catalog.release import platform_options
 from orchestrator.catalog.releases import Catalog
@@ -28,12 +27,12 @@ from orchestrator.model.recipe import Recipe
 from orchestrator.model.requirement import name_of
 from orchestrator.model.versions import as_version
 from orchestrator.resolve import pylock, recall, sources
-from orchestrator.resolve.build_tools import build_requirements
+from orchestrator.resolve.builds import build_requirements, source_without_metadata, stamp_builds
 from orchestrator.resolve.in_image import ImageContents
 from orchestrator.resolve.mirror import Mirror, in_conflict
 from orchestrator.resolve.sources import Projects
 from orchestrator.resolve.torch_build import TorchSource, build_of, wants_nightly
-from orchestrator.system import folders, inherit, uv
+from orchestrator.system import folders, uv
 from orchestrator.system.snapshots import Snapshots
 from orchestrator.system.watch import Watch
 
@@ -351,87 +350,3 @@ def explained_by_dates(refusal: Uninstallable, mirror: Mirror, exempt: dict[str,
         if (moment := catalog.cut_off(name)) and catalog.kept_out(name):
             return Uninstallable(f"{refusal} {kept_out_message(name, moment)}", refusal.log)
     return refusal
-
-
-def stamp_builds(lock: Lock, recipe: Recipe, tools: Mapping[str, str]) -> Lock:
-    """Return the lock with `build` filled in for every distribution that is not a wheel."""
-    if all(dist.kind == "wheel" for dist in lock.distributions):
-        return lock
-    inherited = inherit.inherited(*inherit.TOOLS)
-    builds = {
-        dist.name: _as_built(build, recipe)
-        for dist in lock.distributions
-        if dist.kind != "wheel" and (build := recipe.builds.get(dist.name))
-    }
-
-    settings = {
-        dist.name: own
-        for dist in lock.distributions
-        if dist.kind != "wheel" and (own := recipe.build_settings.for_building(dist.name))
-    }
-
-    def stamped(dist: Distribution) -> Distribution:
-        if dist.kind == "wheel":
-            return dist
-        build = builds.get(dist.name)
-        variables = inherited | (build.env if build else {})
-        parts = [None if lock.image else machine.compiler(variables)]
-        parts += [] if build else inherit.inherited(*inherit.ARCHITECTURES).values()
-        if build:
-            torch = lock.get("torch")
-            toolkit = None if lock.image else machine.toolkit(variables)
-            exact = digest(torch and torch.identity, lock.versions.get("numpy"), build.env, build.requires)
-            parts += [
-                f"torch {lock.versions.get('torch')}",
-                toolkit and f"CUDA toolkit {toolkit}",
-                exact[:12],
-                *build.options,
-                f"for {';'.join(build.architectures)}" if build.architectures else None,
-            ]
-        parts += [f"settings {digest(settings[dist.name])[:12]}"] if dist.name in settings else []
-        return replace(dist, build=", ".join(filter(None, [*parts, tools[dist.name], *recipe.tools])))
-
-    return replace(
-        lock,
-        distributions=tuple(map(stamped, lock.distributions)),
-        builds=builds,
-        tools=recipe.tools,
-        build_settings=settings,
-    )
-
-
-def _as_built(build: Build, recipe: Recipe) -> Build:
-    """Return the build with all its variables. Where those list the architectures, the host's cards play no part."""
-    env = inherit.inherited(*inherit.ARCHITECTURES) | recipe.variables | build.env
-    listed = any(env.get(name, "") not in ("", "native") for name in inherit.ARCHITECTURES)
-    return replace(build, env=env, architectures=() if listed else recipe.architectures)
-
-
-def source_without_metadata(name: str, recipe: Recipe, catalog: Catalog, watch: Watch) -> Distribution:
-    """Pick the source of a package whose setup.py imports torch, so that uv cannot read its metadata.
-
-    Its requirements are checked after the build.
-    """
-    wanted = [
-        Requirement(line) for line in (*recipe.requirements, *recipe.constraints) if name_of(line) == name
-    ]
-    sourced = (source.address for source in recipe.sources if source.name == name and source.kind == "git")
-    if url := next((requirement.url for requirement in wanted if requirement.url), next(sourced, None)):
-        repository, reference, fragment = git.split(url)
-        commit = git.commit_of(repository, reference, watch)
-        label = reference if reference and not re.fullmatch(r"[0-9a-f]{13,}", reference) else commit[:12]
-        return Distribution(name, label, "git", f"git+{repository}@{commit}{fragment}", commit)
-    for release in reversed(catalog.releases(name)):
-        is_late = recipe.as_of and release.uploaded and release.uploaded > recipe.as_of
-        is_pinned = any(need.specifier == f"=={release.version}" for need in wanted)
-        unusual = (release.yanked or release.version.is_prerelease or is_late) and not (
-            name in recipe.pins or is_pinned
-        )
-        source = next((file for file in release.files if not file.is_wheel), None)
-        if (
-            source
-            and not unusual
-            and all(requirement.specifier.contains(release.version, True) for requirement in wanted)
-        ):
-            return source.as_distribution(name, str(release.version))
-    raise Uninstallable(f"The index has no source distribution for {', '.join(map(str, wanted)) or name}.")

@@ -20,8 +20,10 @@ from orchestrator.model.recipe import Launch, Local, PackageSource, Recipe
 from orchestrator.model.requirement import SNAPSHOT, merged, name_of, split_extras, split_snapshot
 from orchestrator.model.versions import as_version
 from orchestrator.runner.origins import Origins
+from orchestrator.runner.stamps import data_stamp, named_paths, named_stamp
 from orchestrator.spec import files
 from orchestrator.spec.notebook import script_name
+from orchestrator.spec.pyproject import project_name
 from orchestrator.spec.uv_settings import UvSettings, read_uv_settings
 from orchestrator.system.snapshots import Snapshots
 from orchestrator.system.watch import Watch
@@ -155,7 +157,7 @@ class Recipes:
         with self._mutex:
             for word in words:
                 if word not in self._stamps:
-                    self._stamps[word] = files.named_stamp(files.named_paths([word]))
+                    self._stamps[word] = named_stamp(named_paths([word]))
             return "".join(self._stamps[word] for word in words)
 
     def _files(self, case: Case, subjects: tuple[str, ...]) -> tuple[str, files.Copy, str]:
@@ -172,7 +174,7 @@ class Recipes:
                 f"Probes do not get your {name}, which would be imported in place of the version under test."
             )
         copy = files.case_files(case, self._without, subjects)
-        return self._snapshots.add(copy.contents, self._watch), copy, files.data_stamp(copy.links.values())
+        return self._snapshots.add(copy.contents, self._watch), copy, data_stamp(copy.links.values())
 
     def local(self, line: str, case: Case) -> Local:
         """Return the snapshot of a requirement that is a path."""
@@ -234,7 +236,7 @@ def _has_address(lines: Collection[str], name: str, value: str) -> bool:
 def _requirements(case: Case, axes: Collection[str]) -> list[str]:
     """Return the case's requirements. A project that is on an axis is named, so that the axis chooses it."""
     path, extras = split_extras(case.implied_project or "")
-    name = (case.project and case.project.name) or (files.project_name(Path(path)) if path else None)
+    name = (case.project and case.project.name) or (project_name(Path(path)) if path else None)
     return [
         f"{name}{extras}" if line == case.implied_project and name in axes else line
         for line in case.requirements

@@ -21,7 +21,7 @@ from orchestrator.probe.logs.root import own_lines
 from orchestrator.probe.logs.trouble import NO_COMMAND, child_trouble, trouble
 from orchestrator.probe.output import Output
 from orchestrator.runner.placing import REFUSALS, Plan
-from orchestrator.spec.files import project_name
+from orchestrator.spec.pyproject import project_name
 from orchestrator.spec.unrun_tests import runner_needed
 from orchestrator.store.store import Store
 from orchestrator.system import folders, inherit

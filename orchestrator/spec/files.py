@@ -6,7 +6,6 @@ import re
 import stat
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain, islice, pairwise
@@ -14,11 +13,10 @@ from pathlib import Path
 
 from orchestrator.model.case import Case
 from orchestrator.model.errors import BadInput
-from orchestrator.model.plain import digest
 from orchestrator.model.size import GB, KB, MB, show_size
 from orchestrator.spec import named_files
 from orchestrator.spec.notebook import SUFFIX, python_source, script_name
-from orchestrator.spec.pyproject import FILE, Project
+from orchestrator.spec.pyproject import FILE
 from orchestrator.system import folders, process
 from orchestrator.system.stand_in_repository import TAGS, nearest_tags
 from orchestrator.system.syntax import syntax_tree
@@ -29,7 +27,6 @@ NEAR_FILES, NEAR_BYTES = 2000, 50 * MB
 NAMED_BYTES = 250 * MB
 """More data than this has to be asked for. It is not linked unasked, as a write would then reach the user's file."""
 MOST_GENERATED = 10 * MB
-MOST_STAMPS = 20_000
 _PROJECT_MARKS = (FILE, "setup.py", "requirements.txt")
 _SETTINGS = (
     *(FILE, "setup.cfg", "tox.ini", "conftest.py", ".coveragerc"),
@@ -156,61 +153,6 @@ def project_files(root: Path, without: Collection[Path]) -> Copy:
 def own_files(root: Path, without: Collection[Path]) -> list[Path]:
     """Return the files below a folder that git does not ignore, however large they are."""
     return list(map(Path, _unignored(root, without)))
-
-
-def project_name(root: Path) -> str | None:
-    try:
-        return Project.at(root).name
-    except BadInput:
-        return None
-
-
-def named_paths(words: Iterable[str]) -> tuple[str, ...]:
-    """Return the existing files and folders that arguments or variables name by an absolute path."""
-    parts = {
-        part for word in words for part in (word, *re.split(r"[=:,\s'\"]", word)) if part.startswith(os.sep)
-    }
-    wide = {Path(os.sep), Path(tempfile.gettempdir())}
-    devices = ("/dev/", "/proc/", "/sys/", "//")
-    return tuple(
-        sorted(
-            part
-            for part in parts
-            if os.access(part, os.F_OK) and Path(part) not in wide and not part.startswith(devices)
-        )
-    )
-
-
-def named_stamp(paths: Collection[str]) -> str:
-    """Hash the sizes and times of files that were not declared as data. A huge folder counts only in part."""
-    return (
-        digest([sorted(islice(_stamps(Path(path), set()), MOST_STAMPS)) for path in paths]) if paths else ""
-    )
-
-
-def data_stamp(paths: Collection[str]) -> str:
-    """Hash the sizes and times of data files. Their content is not read, as it can be terabytes."""
-    return digest([sorted(_stamps(Path(path), set())) for path in paths]) if paths else ""
-
-
-def commit_of(root: Path) -> str | None:
-    commit = process.ask(
-        "git", "-C", str(root), "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"
-    )
-    return commit.strip() if commit else None
-
-
-def _stamps(path: Path, seen: set[Path]) -> Iterator[tuple[str, int, int]]:
-    for file in _below(path) if path.is_dir() else [path]:
-        if "__pycache__" in file.parts:
-            continue
-        with suppress(OSError):
-            if not file.is_dir():
-                status = file.stat()
-                yield str(file), status.st_size, status.st_mtime_ns
-            elif (real := file.resolve()) not in seen:
-                seen.add(real)
-                yield from _stamps(file, seen)
 
 
 def _upwards(root: Path) -> list[Path]:
@@ -464,10 +406,6 @@ def _unignored(folder: Path, without: Collection[Path]) -> Listing:
 
 def _listing(paths: Iterable[Path]) -> Listing:
     return {str(path): path.lstat() for path in paths}
-
-
-def _below(folder: Path) -> Iterator[Path]:
-    return (Path(entry.path) for _, entry in folders.walk(folder))
 
 
 def _names_below(folder: Path) -> Iterator[str]:

@@ -78,6 +78,13 @@ class Project:
         return matching("members") - matching("exclude")
 
 
+def project_name(root: Path) -> str | None:
+    try:
+        return Project.at(root).name
+    except BadInput:
+        return None
+
+
 def check_extras(path: Path, wanted: Iterable[str], offered: list[str] | None = None) -> None:
     """Refuse an extra that a project or a wheel lacks, since installers only warn and go on without it.
 

@@ -5,12 +5,12 @@ import tomllib
 import pytest
 from packaging.requirements import Requirement
 
+from orchestrator.api.writing.narrowing import with_ranges
 from orchestrator.model.errors import BadInput
 from orchestrator.spec.case import command_case
 from orchestrator.spec.matrix import read_matrix
 from orchestrator.spec.own_project import OwnProject
 from orchestrator.spec.pins import with_pins
-from orchestrator.spec.ranges import with_ranges
 
 APP = '[project]\nname = "app"\ndependencies = ["lib>=1"]\n'
 PACKAGE = "[build-system]\n" + APP

@@ -1,12 +1,15 @@
 """Narrow the ranges in pyproject.toml, in such a way that the project's lock and other files stay in step."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import tomlkit
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
+from tomlkit.items import String
 
 from orchestrator.api.asking import Job
 from orchestrator.api.writing.lock_files import cell_of_uv_lock
@@ -24,13 +27,17 @@ from orchestrator.questions.sides.locks import freeze_of
 from orchestrator.resolve.uv_lock import UvLock, versions_in
 from orchestrator.spec.includes import dependents
 from orchestrator.spec.own_project import OwnProject, locks_in
+from orchestrator.spec.pins import Statement
 from orchestrator.spec.pyproject import FILE
-from orchestrator.spec.ranges import with_ranges
 from orchestrator.system import folders
 from orchestrator.system.user_files import why_not_writable
 
 _RELOCK = {"uv.lock": "uv lock", "poetry.lock": "poetry lock", "pdm.lock": "pdm lock --update-reuse"}
 """The locks that record the project's ranges, so that any change to one puts them out of date."""
+_RANGE = re.compile(
+    r"(?P<head>\s*[\w.-]+(?:\s*\[[^\]]*\])?\s*?(?:\s*\()?(?:\s+(?=[<>=!~]))?)(?P<range>[^;)]*?)(?P<tail>\s*(?:[;)].*)?)",
+    re.DOTALL,
+)
 
 
 def locks_of(project: OwnProject) -> list[Path]:
@@ -155,3 +162,34 @@ class RangeEdit:
 def _nearest(version: str, others: list[str]) -> str:
     """Return the next of the others after a version, or else the last before it. They come oldest first."""
     return next((other for other in others if Version(other) > Version(version)), others[-1])
+
+
+def with_ranges(data: bytes, ranges: Mapping[Requirement, str], extras: Collection[str]) -> bytes:
+    """Return a pyproject.toml, in its own layout, with a new range on each of these requirements."""
+    try:
+        text = data.decode()
+        mark = "\ufeff" if text.startswith("\ufeff") else ""
+        document = tomlkit.parse(text.removeprefix(mark))
+    except ValueError:
+        raise BadInput(
+            "pyproject.toml cannot be edited. Save it as UTF-8, with LF or CRLF line ends, as TOML requires."
+        ) from None
+    project = document.get("project", {})
+    optional = project.get("optional-dependencies", {})
+    lists = [
+        project.get("dependencies", []),
+        *(optional[extra] for extra in optional if canonicalize_name(extra) in extras),
+    ]
+    left = dict(ranges)
+    for lines in lists:
+        for at, line in enumerate(lines):
+            need = Statement(line).need
+            if need and (new := ranges.get(need)) and (parts := _RANGE.fullmatch(line)):
+                left.pop(need, None)
+                spaced = new.replace(",", ", ") if ", " in parts["range"] else new
+                changed = parts["head"] + spaced + parts["tail"]
+                lines[at] = String.from_raw(changed, line.type)
+    if left:
+        names = listed([need.name for need in left])
+        raise BadInput(f"The [project] table of pyproject.toml does not declare {names}.")
+    return (mark + tomlkit.dumps(document)).encode()

@@ -13,7 +13,7 @@ def command(prefix: str, markdown: bool, whole_log: bool, as_json: bool) -> None
 
     ID is printed with each answer. Its first few characters are enough.
     """
-    from orchestrator.api.verify import probe_of
+    from orchestrator.api.stored import probe_of
     from orchestrator.cli import details
     from orchestrator.cli.answers import say_bug_report
     from orchestrator.model.finding import Finding

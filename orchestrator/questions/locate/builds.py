@@ -34,7 +34,7 @@ from orchestrator.questions.core.lab import Lab
 from orchestrator.questions.core.messages import Message
 from orchestrator.questions.locate.releases import AS_GIVEN, first_bad_value
 from orchestrator.search.minimise import grow
-from orchestrator.spec.files import project_name
+from orchestrator.spec.pyproject import project_name
 
 
 def explain_build(

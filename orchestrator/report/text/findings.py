@@ -21,11 +21,12 @@ from orchestrator.model.finding import (
     Verdict,
 )
 from orchestrator.model.phrases import abbreviated, axis_title, counted, first_few, is_commit, listed
-from orchestrator.model.quantity import Compared, Difference, Parting, ValueShift
+from orchestrator.model.quantity import ValueShift
 from orchestrator.model.requirement import split_extras
 from orchestrator.model.versions import as_version
 from orchestrator.report.text.bounds import bound_facts, bounds_headline
 from orchestrator.report.text.pair_maps import map_facts, map_headline
+from orchestrator.report.text.shifts import effect_of, no_difference, shift_facts
 from orchestrator.spec.dates import read_date
 
 _NOUNS = {"cuda": "build", "image": "image", "env": "set of variables"}
@@ -80,7 +81,7 @@ def proved(finding: Finding) -> Iterator[str]:
         elif failure.culprits:
             yield _one_cause(failure)
     for shift in finding.compared.shifts[1:] if finding.compared else ():
-        yield abbreviated(f"{shift.name} {shift.first_bad} {_effect(shift.difference)}.")
+        yield abbreviated(f"{shift.name} {shift.first_bad} {effect_of(shift.difference)}.")
 
 
 def headline_for(finding: Finding, cause: ExplainedFailure | None) -> str:
@@ -304,7 +305,7 @@ def _bisection(finding: Finding, axis: str) -> str:
 
 
 def _shift(finding: Finding, shift: ValueShift) -> str:
-    difference, effect = shift.difference, _effect(shift.difference)
+    difference, effect = shift.difference, effect_of(shift.difference)
     if finding.axis is None:
         if len(finding.culprits) > 1 and finding.is_improvement:
             first, *others = map(_culprit_name, finding.culprits)
@@ -317,7 +318,7 @@ def _shift(finding: Finding, shift: ValueShift) -> str:
     if finding.first_bad is None:
         # The good end is the newer one, and a release is named for what it brings.
         old, new = difference.new, difference.old
-        effect = _effect(
+        effect = effect_of(
             replace(difference, before=difference.after, after=difference.before, old=old, new=new)
         )
     name = axis_title(finding.axis)
@@ -469,69 +470,3 @@ def _is_downgrade(culprit: Culprit) -> bool:
 def _span(finding: Finding, stretch: Stretch) -> str:
     ends = dict.fromkeys((stretch.first, stretch.last))
     return " to ".join(_value(finding, value) for value in ends)
-
-
-def _effect(difference: Difference) -> str:
-    """Say what a release does, as in `changes the result`."""
-    if difference.kind in ("values", "text"):
-        return f"changes the {difference.noun}"
-    more, less = ("slower", "faster") if difference.kind == "time" else ("use more memory", "use less memory")
-    return f"makes it {more if difference.rises else less}: {difference.before} -> {difference.after}"
-
-
-def no_difference(compared: Compared) -> str:
-    what = compared.ends.noun if compared.ends else "result"
-    return (
-        f"No difference: the {what} is the same at both ends{', within the noise' if compared.ends else ''}."
-    )
-
-
-def shift_facts(compared: Compared) -> Iterator[tuple[str, str]]:
-    main = compared.main
-    if main:
-        yield from _sides(main.difference, ("before", main.last_good), ("after", main.first_bad))
-        if amount := main.difference.amount:
-            yield "size", amount
-    elif compared.ends:
-        yield from _sides(compared.ends, ("good end", None), ("bad end", None))
-    if compared.parting:
-        yield "first parts", _parting(compared.parting)
-    for shift in compared.shifts:
-        if shift != main:
-            yield "also shifts", _shift_line(shift, main)
-    if compared.ignored:
-        yield "left out", f"{first_few(compared.ignored, 4)}   (varying from run to run)"
-
-
-def _sides(difference: Difference, *sides: tuple[str, str | None]) -> Iterator[tuple[str, str]]:
-    for (label, value), text in zip(sides, (difference.before, difference.after), strict=True):
-        runs = f"{difference.runs} runs" + (f" of {value}" if value else "")
-        first, *more = text.split("\n")
-        yield (
-            label,
-            f"{first}   the median of {runs}" if difference.is_median else f"{first}   in {runs}, all alike",
-        )
-        yield from (("", line) for line in more)
-    if difference.is_median:
-        unit = {"time": " s", "memory": " MiB"}.get(difference.kind, "")
-        yield "noise", f"{difference.noise:.2g}{unit}   (the standard deviation between runs)"
-
-
-def _shift_line(shift: ValueShift, main: ValueShift | None) -> str:
-    difference = shift.difference
-    name = "" if main and main.name == shift.name else f"{shift.name} "
-    other = f", through {shift.culprit}" if shift.culprit not in (None, shift.name) else ""
-    before, after = (text.partition("\n")[0] for text in (difference.before, difference.after))
-    amount = "text only" if difference.kind == "text" else difference.amount
-    return f"{name}{shift.last_good} -> {shift.first_bad}{other}   {before}  ->  {after}" + (
-        f"   ({amount})" if amount else ""
-    )
-
-
-def _parting(parting: Parting) -> str:
-    how = {
-        "output": "same input, different output",
-        "weights": "its weights already differ",
-        "inputs": "its inputs already differ",
-    }[parting.how]
-    return f"{parting.module or 'the model itself'} ({' -> '.join(parting.classes)})   {how}"
