@@ -22,6 +22,7 @@ from orchestrator.spec.pyproject import Project
 from orchestrator.spec.requirements import INCLUDE, read_requirements, requirement
 from orchestrator.spec.text import optional_toml, read_text
 from orchestrator.spec.well_known import WELL_KNOWN
+from orchestrator.system.syntax import syntax_tree
 
 MAIN_FILES = ("requirements.txt", "requirements/base.txt", "requirements/main.txt")
 _FOR_TESTS = {"test", "tests", "testing", "unittest", "unittests", "pytest", "hatch-test"}
@@ -82,7 +83,7 @@ def package_lists(project: Project, tests_require: Sequence[str] = ()) -> list[P
     found = [*_groups_and_extras(project), *_requirements_files(project.root)]
     found.append(_typed("tests_require", Rank.RUNNER, project, tests_require))
     for reader in (_tox, _hatch, _pipfile, _scripts):
-        with suppress(BadInput, ValueError, SyntaxError, TypeError, AttributeError, configparser.Error):
+        with suppress(BadInput, ValueError, TypeError, AttributeError, configparser.Error):
             found.extend(reader(project))
     filled = (listed for listed in found if listed != PackageList(listed.title, listed.rank))
     return sorted(filled, key=lambda listed: listed.rank)
@@ -249,9 +250,8 @@ def _scripts(project: Project) -> Iterator[PackageList]:
             with suppress(ValueError):
                 words += _named(shlex.split(command))
         yield _typed(str(file.relative_to(project.root)), Rank.LOOSE, project, words, settings=variables)
-    if (file := project.root / "noxfile.py").is_file():
-        text = read_text(file)
-        calls = (node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Call))
+    if (file := project.root / "noxfile.py").is_file() and (tree := syntax_tree(text := read_text(file))):
+        calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
         installs = (call for call in calls if getattr(call.func, "attr", "") == "install")
         words = [str(word.value) for call in installs for word in call.args if isinstance(word, ast.Constant)]
         yield _typed(file.name, Rank.LOOSE, project, _named(words), settings=text)

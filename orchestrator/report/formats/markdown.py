@@ -118,9 +118,8 @@ def _stacks(table: Table) -> Iterator[str]:
     best = stacks[0]
     yield f"**{best.title}:** {_escape(' '.join([f'{describe(best.shown)}.', *best.caveats]))}"
     if best.install:
-        fence = "`" * max(3, *(len(ticks) + 1 for ticks in re.findall("`*", best.install)))
         yield _escape(best.instructions)
-        yield f"{fence}sh\n{' '.join(best.install.splitlines())}\n{fence}"
+        yield markup.fenced(" ".join(best.install.splitlines()), "sh")
     # The site lets a reader fix any axis. Here the first one has to do, which is usually the hardest to change.
     varying = [axis for axis in best.values if len(table.run.axes[axis]) > 1]
     if len(varying) > 1:
