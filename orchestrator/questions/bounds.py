@@ -319,8 +319,8 @@ class _Search:
             again = yield from inquiry.run(
                 f"{found.need.name} {value}", judged.result.cell, Phase.CONFIRM, repeat
             )
-            if inquiry.passes(again):
-                found.judged[value] = Judged(Mark.GOOD, again, is_flaky=True)
+            if again.probe.outcome.measured and inquiry.mark(again) is not Mark.BAD:
+                found.judged[value] = Judged(inquiry.mark(again), again, judged.symptom, is_flaky=True)
                 return
 
     def _judge(self, found: Range, value: str) -> Planning[None]:

@@ -73,6 +73,7 @@ def test_what_only_a_repeat_has_shown_still_counts(label, number):
         pytest.param(
             play_flaky, (1, 81), "partial", id="a flaky failure had other words in its first release"
         ),
+        pytest.param(FLAKY_PLAYS["`bounds`"], (0, 1353), "partial", id="a release that skips had a flake"),
         pytest.param(play_flaky, (1, 137), "partial", id="a flake passes for a matter of order"),
     ],
 )
