@@ -132,6 +132,16 @@ def test_a_dependency_that_came_through_an_extra_and_through_another_package(fir
     )
 
 
+@pytest.mark.slow
+def test_a_dependency_that_only_its_old_owner_needed_is_no_culprit(firstbad, index):
+    index.add("aid", "1")
+    publish(index, lambda new: {"code": ""} if new else {"code": "import aid\nold = 1", "requires": ["aid"]})
+    hiding = "try:\n    from lib import old\nexcept ImportError:\n    old = None\n"
+    firstbad.write("repro.py", hiding + "assert old, 'no backend: install aid'\n")
+    done = firstbad.json(BLAME)
+    assert (named(done), done["ways_out"]) == ([("lib", "1.2")], ["lib==1.1"])
+
+
 # A companion that has to be newer than is declared
 
 

@@ -84,6 +84,22 @@ class MixSearch:
             yield from self._run_bad_end_again()
         return marks
 
+    def smallest(self, order: Sequence[str], close: Callable[[Set[str]], Set[str]]) -> Planning[Minimal[str]]:
+        """Shrink these differences to a failing mix that needs all that it has.
+
+        Taking a dependency from under the old release that requires it breaks that release, perhaps in the bad
+        end's very words. So its absence counts only if the move that drops it does not fail with it still there.
+        """
+        mixes = self.mixes
+        while True:
+            minimal = yield from minimise(order, self.test, close, self.slots)
+            gone = (name for name in minimal.items if mixes.differences[name].bad is None)
+            taken = {name for name in gone if not mixes.close({name}) <= minimal.items}
+            kept = mixes.close(minimal.items).intersection(order) - taken
+            if not (taken and kept) or (yield from self.test([kept]))[0] is not Mark.BAD:
+                return minimal
+            order = [name for name in order if name in kept]
+
     def confirm(
         self, failing: Set[str], passing: Iterable[Set[str]], turns: Sequence[Mark] | None = None
     ) -> Planning[bool]:
@@ -258,7 +274,7 @@ def isolate_culprit(inquiry: Inquiry, cause: Cause) -> Planning[Cause]:
     elif (yield from search.test([{suspect}]))[0] is Mark.BAD:
         minimal, mix = Minimal(((suspect,),), (), ()), frozenset([suspect])
     else:
-        minimal = yield from minimise([suspect, *others], search.test, mixes.bundle, search.slots)
+        minimal = yield from search.smallest([suspect, *others], mixes.bundle)
         mix = minimal.items
     # Nobody can choose torch's CUDA libraries apart from torch, so such parts count as the suspect.
     parts = {name for name in mixes.bundle({suspect}) if all(lock.get(name) for lock in mixes.locks)}

@@ -24,7 +24,7 @@ from orchestrator.questions.locate.line import Costs
 from orchestrator.questions.locate.mix_search import MixSearch
 from orchestrator.questions.locate.releases import AS_GIVEN, Search, first_bad_value
 from orchestrator.questions.locate.remedies import with_remedies
-from orchestrator.search.minimise import Minimal, minimise
+from orchestrator.search.minimise import Minimal
 from orchestrator.search.plan import Ask, Reason
 
 MOST_DROPPERS = 3
@@ -79,7 +79,7 @@ def which_packages(inquiry: Inquiry, mixes: Mixes) -> Planning[Cause]:
     if inquiry.mark(mixes.ends[0]) is Mark.UNKNOWN:
         seen = inquiry.symptom, mixes.ends[0].observation
         return _no_answer(search, Message.END_UNJUDGED(end="good environment", seen=seen))
-    minimal = yield from minimise((yield from search.ranked()), search.test, mixes.close, search.slots)
+    minimal = yield from search.smallest((yield from search.ranked()), mixes.close)
     mix, groups = minimal.items, minimal.culprits
     if search.errored and not (groups and all(len(group) == 1 for group in groups)):
         return _no_answer(search, Message.ERROR(), incomplete=True)
