@@ -14,6 +14,7 @@ from orchestrator.model.probe import Result
 from orchestrator.model.recipe import Launch
 from orchestrator.model.signature import Frame, Signature, of_tests
 from orchestrator.probe.cuda_errors import by_cause, with_checks
+from orchestrator.probe.inputs import calls_only_itself
 from orchestrator.probe.launchers import hidden_failure, is_pytest, pipe_warning
 from orchestrator.probe.logs.checks import tally_log
 from orchestrator.probe.logs.cleaning import LogLine, clean
@@ -109,11 +110,12 @@ def classify(
         whole = suite_signature(suite) if suite.failures else of_tests(failed)
         warning = f"{launch.case} exits with 0 though a test has failed. That counts as a failure."
         result = Result(Outcome.FAIL, with_owners(whole, owner), warnings=(warning,))
+    own_server = calls_only_itself(records)
     troubled = {
         name: why
         for name, error in failed.items()
         if (
-            why := trouble(error, launch.expect, ending.gpu_taken)
+            why := trouble(error, launch.expect, ending.gpu_taken, own_server=own_server)
             or _test_child_trouble(name, error, launch, records)
         )
     }
@@ -142,7 +144,7 @@ def _host_fault(
     failure: Signature, ending: Ending, lines: list[LogLine], launch: Launch, records: Records
 ) -> str | None:
     """Return a sentence, if the host is to blame for this failure."""
-    if sentence := trouble(failure, launch.expect, ending.gpu_taken):
+    if sentence := trouble(failure, launch.expect, ending.gpu_taken, own_server=calls_only_itself(records)):
         return sentence
     if ending.suspended:
         return (

@@ -47,6 +47,7 @@ _PATH = re.compile(
     r"""(?<=["'])/[^"'\n{%*$]+(?=["'])|(?:(?<=://)|(?<![\w/.:)}\]*<~$-]))/[\w.@+=~/-]+[{%*$]?"""
 )
 _BYTECODE = re.compile(r"/__pycache__/([^/.]+)\.[^/]*\.pyc$")
+_LOOPBACK = ("", "localhost", "127.0.0.1", "::1")
 _MODEL_HUB = re.compile(r"(?:.+\.)?(?:huggingface\.co|hf\.co|pytorch\.org)")
 _DOWNLOADS = ("HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "TRANSFORMERS_CACHE", "TORCH_HOME")
 
@@ -102,10 +103,21 @@ def inputs_of(
 
 def services_of(records: Records) -> dict[str, str]:
     """Return the input that a run has if it called a server that it had not started."""
+    has_called = any(not (is_own or _MODEL_HUB.fullmatch(host)) for host, is_own in _calls(records))
+    return {SERVICE: CHANGING} if has_called else {}
+
+
+def calls_only_itself(records: Records) -> bool:
+    """Return whether a run called a server that it had started, and no other."""
+    calls = _calls(records)
+    return bool(calls) and all(is_own and host in _LOOPBACK for host, is_own in calls)
+
+
+def _calls(records: Records) -> list[tuple[str, bool]]:
+    """Return the host of each call, and whether the run itself served that port."""
     served = {text for use, text in records.uses if use == "serves"}
     calls = (text.partition(" ") for use, text in records.uses if use == "calls")
-    has_called = any(port not in served and not _MODEL_HUB.fullmatch(host) for host, _, port in calls)
-    return {SERVICE: CHANGING} if has_called else {}
+    return [(host, port in served) for host, _, port in calls]
 
 
 def paths_in(text: str) -> set[str]:

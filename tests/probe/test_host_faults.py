@@ -1,6 +1,7 @@
 """A fault of the host is an error, also where a child meets it, and is not held against a later run."""
 
 import signal
+import socket
 import sqlite3
 import time
 from contextlib import closing
@@ -45,6 +46,29 @@ def test_a_childs_trouble_is_an_error_and_its_other_failures_are_not(tmp_path, l
     result = probe(tmp_path, "python a.py", {"a.py": RUN.format(line)}, env=ENGLISH)
     assert result.outcome is (Outcome.ERROR if reason else Outcome.FAIL)
     assert result.reason.startswith(reason)
+
+
+HANGS_UP = """
+import socket, threading, urllib.request
+server = socket.create_server(("127.0.0.1", 0))
+def hang_up():
+    with server.accept()[0] as client:
+        client.recv(9999)
+threading.Thread(target=hang_up, daemon=True).start()
+{}
+urllib.request.build_opener(urllib.request.ProxyHandler({{}})).open("http://%s:%d" % server.getsockname())
+"""
+
+
+def test_a_lost_connection_is_a_failure_only_if_every_server_was_the_reproducers_own(tmp_path_factory):
+    def run(line):
+        return probe(tmp_path_factory.mktemp("probe"), "python a.py", {"a.py": HANGS_UP.format(line)})
+
+    assert "RemoteDisconnected" in run("").signature.text
+    with socket.create_server(("127.0.0.1", 0)) as outside:
+        assert run(f"socket.create_connection({outside.getsockname()})").reason.startswith(
+            "A download broke off"
+        )
 
 
 def test_a_missing_program_is_a_failure_if_it_is_expected(tmp_path):

@@ -27,6 +27,7 @@ _CONTEXT = 2**30
 _IDLE, _CROWDED = 0.03, 0.25
 """Others may hold this share of an idle card. Beyond the second, not even `expect` makes a lack of memory count."""
 
+_BROKE_OFF = "A download broke off"
 _KINDS = {
     "The disk is full": r"No space left on device|Disk quota exceeded|Not enough free disk space",
     "The host ran out of memory": (
@@ -70,8 +71,8 @@ _KINDS = {
         r"|Could not resolve host|Network is unreachable|No route to host|Tunnel connection failed"
         r"|(?:Cannot|Unable to) connect to proxy|couldn't connect to 'http"
     ),
-    # These name no host. To bisect one against a server of the reproducer's own, expect it.
-    "A download broke off": (
+    # These name no host, so only the agent can tell that the server was the reproducer's own.
+    _BROKE_OFF: (
         r"IncompleteRead|ChunkedEncodingError|ContentTooShortError|RemoteDisconnected|Connection aborted\."
         r"|^(?:httpx|httpcore)\.(?:Read|Connect|Write|Pool)(?:Timeout|Error)|peer closed connection without"
         r"|urlopen error .*(?:timed out|reset by peer)|The (?:read|handshake) operation timed out"
@@ -113,10 +114,13 @@ _NOT_STARTED = re.compile(
 )
 
 
-def trouble(signature: Signature, expect: str | None, gpu_taken: float | None = None) -> str | None:
+def trouble(
+    signature: Signature, expect: str | None, gpu_taken: float | None = None, *, own_server: bool = False
+) -> str | None:
     """Return a sentence, if this failure is our side's and is not the one that the case is about.
 
     `gpu_taken` is the share of the probe's GPU that was still in use after it had ended, if that is known.
+    `own_server` says that the probe called only servers that it had started.
     """
     is_expected = bool(expect and signature.matches(expect))
     for error in _errors(signature):
@@ -127,14 +131,14 @@ def trouble(signature: Signature, expect: str | None, gpu_taken: float | None = 
         elif (gpu_taken or 0) > _IDLE and _MAY_BE_GPU_MEMORY.search(error):
             sentence = f"The GPU may have run out of memory, as others hold {gpu_taken:.0%} of it"
         else:
-            sentence = _blame(error)
+            sentence = _blame(error, own_server)
         if sentence:
             return f"{sentence}: {shorten(error)}"
-    if is_expected:
+    if is_expected or own_server:
         return None
     fetching = any(_FETCHING.search(frame.path) for frame in signature.frames)
     if fetching and signature.text.startswith(("ConnectionResetError", "TimeoutError")):
-        return f"A download broke off: {signature.text}"
+        return f"{_BROKE_OFF}: {signature.text}"
     return None
 
 
@@ -190,9 +194,9 @@ def _names_an_exception(name: str) -> bool:
     return "." in name or name.endswith(("Error", "Exception"))
 
 
-def _blame(error: str) -> str | None:
+def _blame(error: str, own_server: bool) -> str | None:
     for sentence, pattern in _PATTERNS.items():
-        if pattern.search(error):
+        if pattern.search(error) and not (own_server and sentence is _BROKE_OFF):
             return sentence
     host = _HOST.search(error)
     remote = host is not None and not _OWN_HOST.fullmatch(host[1])
