@@ -292,8 +292,10 @@ def _grade_bounds(world: World, bounds: Sequence[Bound]) -> str:
 
     def bugs_in(name: str, tested: Tested) -> list[Bug]:
         releases = _releases_of(world.probes[tested.probe][0])
-        there = (bug for bug in world.bugs if bug.package and bug.is_in(releases))
-        return [bug for bug in there if not bug.skips or bug.package == name]
+        there = [bug for bug in world.bugs if bug.package and bug.is_in(releases)]
+        # A test that is skipped cannot fail, in this run or in the user's.
+        skipped = {bug.check for bug in there if bug.skips and bug.check}
+        return [bug for bug in there if (bug.package == name if bug.skips else bug.check not in skipped)]
 
     for bound in bounds:
         # A stored pass is believed for as long as its key holds.

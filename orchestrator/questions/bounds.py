@@ -203,6 +203,10 @@ def which_bounds(
         left = [need.name for need in needs[len(ranges) :]] or ["the lowest versions together"]
         so_far = _investigation(context, start, ranges, None).noted(Message.BOUNDS_NOT_REACHED(names=left))
         context.publish(replace(so_far, project=project))
+    for one in ranges:
+        # The runs for other packages may have shown that a failure is a flake, and then it needs a longer proof.
+        if any(search.may_be_flake(one.judged[value]) for value in one.marked(Mark.BAD)):
+            yield from search.run(one, scan=scan)
     found = _investigation(context, start, ranges, (yield from search.lowest_together(ranges)))
     return replace(found, project=project)
 
@@ -224,6 +228,11 @@ class _Search:
                 break
             self._baseline, found.judged = result, {fuller: found.judged[fuller]}
         self._baseline = self._start
+
+    def may_be_flake(self, judged: Judged) -> bool:
+        """Return whether every failure of a run has come and gone in some environment."""
+        symptoms = symptoms_of(judged.result.observation) if judged.result else ()
+        return bool(symptoms) and all(map(self._context.comes_and_goes, symptoms))
 
     def _runs_more(self, judged: Judged) -> bool:
         run, baseline = judged.result, self._baseline
@@ -315,7 +324,7 @@ class _Search:
         judged = found.judged[value]
         assert judged.result
         inquiry = Inquiry(self._context, judged.symptom)
-        for repeat in range(1, AGREEING_RUNS):
+        for repeat in range(1, AGREEING_RUNS * (2 if self.may_be_flake(judged) else 1)):
             again = yield from inquiry.run(
                 f"{found.need.name} {value}", judged.result.cell, Phase.CONFIRM, repeat
             )

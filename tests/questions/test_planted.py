@@ -74,6 +74,8 @@ def test_what_only_a_repeat_has_shown_still_counts(label, number):
             play_flaky, (1, 81), "partial", id="a flaky failure had other words in its first release"
         ),
         pytest.param(FLAKY_PLAYS["`bounds`"], (0, 1353), "partial", id="a release that skips had a flake"),
+        pytest.param(FLAKY_PLAYS["`bounds`"], (0, 4833), "exact", id="a flake fails four times in a row"),
+        pytest.param(FLAKY_PLAYS["`bounds`"], (0, 4963), "exact", id="a flake outlasts its two repeats"),
         pytest.param(play_flaky, (1, 137), "partial", id="a flake passes for a matter of order"),
     ],
 )
