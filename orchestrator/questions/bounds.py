@@ -152,7 +152,7 @@ def start_for(
     """Return a run that passes: that of the newest versions, or else of the nearest older set."""
     start: TrialResult | None = newest
     if judge(any_failure(), newest.observation).mark is not Mark.GOOD:
-        start = yield from passing_start(context, base, lock, _axes(context, newest, needs))
+        start = yield from passing_start(context, base, newest, lock, _axes(context, newest, needs))
     if not start:
         raise BadInput(
             f"The command fails with the newest versions, and with every older set that was tried: "

@@ -35,6 +35,23 @@ def test_untrue_ranges_are_found_corrected_and_published(firstbad, index):
 
 
 @pytest.mark.slow
+def test_the_start_is_found_by_moving_back_only_what_the_errors_name(firstbad, index):
+    for name in ("a", "b"):
+        publish(index, name, "NAME = 1", "")
+    publish(index, "heavy", "", "")
+    firstbad.write("pyproject.toml", pyproject(["a", "b", "heavy"]))
+    done = firstbad.json("bounds -- python -c", ["from a import NAME; from b import NAME"], code=1)
+    assert table(done) == {
+        "a": ("1.0", "1.0", False),
+        "b": ("1.0", "1.0", False),
+        "heavy": ("1.0", "1.1", True),
+    }
+    start = next(step["probe"] for step in done["steps"] if step["value"] == "start")
+    lock = firstbad.json("show", start)["lock"]["distributions"]
+    assert {one["name"]: one["version"] for one in lock}.items() >= {("a", "1.0"), ("heavy", "1.1")}
+
+
+@pytest.mark.slow
 def test_nothing_is_written_once_what_had_passed_fails(firstbad, index, tmp_path):
     publish(index, "a", FINE, FINE)
     firstbad.write("pyproject.toml", before := pyproject(["a>=1.0"]))

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
+from typing import TypeVar
 
 from packaging.requirements import Requirement
 from packaging.version import Version
@@ -21,8 +22,11 @@ from orchestrator.model.versions import minor_of
 from orchestrator.questions.core.cells import frozen, releases_in
 from orchestrator.questions.core.context import Context
 from orchestrator.questions.core.messages import Message
+from orchestrator.questions.core.source import names_in
 
-MOST_STARTS = 24
+MOST_STARTS = 32
+
+T = TypeVar("T")
 
 
 def applies(need: Requirement, python: str) -> bool:
@@ -132,24 +136,34 @@ class Companions:
 
 
 def passing_start(
-    context: Context, base: Cell, lock: Mapping[str, str], needs: Sequence[tuple[Requirement, Axis]]
+    context: Context,
+    base: Cell,
+    newest: TrialResult,
+    lock: Mapping[str, str],
+    needs: Sequence[tuple[Requirement, Axis]],
 ) -> Planning[TrialResult | None]:
     """Go back from the newest versions, which have failed, until a set passes."""
     context.tell(Message.SEEKING_START())
     seen = {result.probe.lock.digest for result in context.results if result.probe.lock}
-    for cell in _candidates(base, lock, needs):
+    failed = [newest]
+    for cell in _candidates(base, lock, needs, failed):
         found = context.lab.resolve(cell).lock
         if found and found.digest not in seen and len(seen) < MOST_STARTS:
             seen.add(found.digest)
             (result,) = yield from context.run([Trial(cell)], Phase.GALLOP)
             if judge(any_failure(), result.observation).mark is Mark.GOOD:
                 return result
+            failed.append(result)
     return None
 
 
 def _candidates(
-    base: Cell, lock: Mapping[str, str], needs: Sequence[tuple[Requirement, Axis]]
+    base: Cell,
+    lock: Mapping[str, str],
+    needs: Sequence[tuple[Requirement, Axis]],
+    failed: Sequence[TrialResult],
 ) -> Iterator[Cell]:
+    """Yield the sets to try, the likeliest and cheapest first. `failed` grows as they fail."""
     if lock:
         yield replace(base.at("env", "locked"), prefer=dict(lock))
     allowed = {
@@ -158,12 +172,30 @@ def _candidates(
         ]
         for need, axis in needs
     }
+    # What the latest error points to goes back alone, so that heavy packages stay as they are.
+    untried = {name: _ever_further(values)[1:] for name, values in allowed.items()}
+    for _ in range(MOST_STARTS // 2):
+        if not (name := next((name for name in _suspects(failed[-1]) if untried.get(name)), None)):
+            break
+        held = {other: value for other, value in failed[-1].cell.values.items() if other in allowed}
+        yield replace(base, values={**base.values, **held, name: untried[name].pop(0)})
     eras = {axis.eras[value] for need, axis in needs for value in allowed[need.name] if value in axis.eras}
-    days, steps = sorted(eras, reverse=True), [2**power for power in range(8)]
-    for step in (0, *steps):
-        for day in days[min(step, len(days) - 1) :][:1]:
-            yield replace(base.at("env", f"{day:%Y-%m-%d}"), as_of=day)
-    for step in steps:
+    days = sorted(eras, reverse=True)
+    for day in (*_ever_further(days), *days[-1:]):
+        yield replace(base.at("env", f"{day:%Y-%m-%d}"), as_of=day)
+    for step in (2**power for power in range(8)):
         back = {name: values[min(step, len(values) - 1)] for name, values in allowed.items() if values}
         for some in (back, *({name: value} for name, value in back.items())):
             yield replace(base.at("env", f"{step} back"), prefer=some)
+
+
+def _ever_further(values: Sequence[T]) -> list[T]:
+    """Return the first value, and those that are 1, 2, 4, 8 and so on from it."""
+    return [value for place, value in enumerate(values) if place.bit_count() <= 1]
+
+
+def _suspects(run: TrialResult) -> Iterator[str]:
+    """Yield the words of each error of a run, and the packages on its stack from the innermost."""
+    for error in run.observation.failures.values():
+        yield from sorted(names_in(error.text))
+        yield from filter(None, (frame.distribution for frame in reversed(error.frames)))
