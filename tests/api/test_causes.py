@@ -133,13 +133,18 @@ def test_a_dependency_that_came_through_an_extra_and_through_another_package(fir
 
 
 @pytest.mark.slow
-def test_a_dependency_that_only_its_old_owner_needed_is_no_culprit(firstbad, index):
+@pytest.mark.parametrize("disk_fills", [False, True])
+def test_a_dependency_that_only_its_old_owner_needed_is_no_culprit(firstbad, index, disk_fills):
+    """With `disk_fills`, the run that would clear it is an error."""
     index.add("aid", "1")
-    publish(index, lambda new: {"code": ""} if new else {"code": "import aid\nold = 1", "requires": ["aid"]})
+    code = "import aid\nopen('/dev/full', 'wb', 0).write(b'x')" * disk_fills
+    publish(
+        index, lambda new: {"code": code} if new else {"code": "import aid\nold = 1", "requires": ["aid"]}
+    )
     hiding = "try:\n    from lib import old\nexcept ImportError:\n    old = None\n"
     firstbad.write("repro.py", hiding + "assert old, 'no backend: install aid'\n")
-    done = firstbad.json(BLAME)
-    assert (named(done), done["ways_out"]) == ([("lib", "1.2")], ["lib==1.1"])
+    done = firstbad.json(BLAME, code=4 if disk_fills else 0)
+    assert (named(done), done["ways_out"]) == (([], []) if disk_fills else ([("lib", "1.2")], ["lib==1.1"]))
 
 
 # A companion that has to be newer than is declared

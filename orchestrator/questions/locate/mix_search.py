@@ -96,8 +96,12 @@ class MixSearch:
             gone = (name for name in minimal.items if mixes.differences[name].bad is None)
             taken = {name for name in gone if not mixes.close({name}) <= minimal.items}
             kept = mixes.close(minimal.items).intersection(order) - taken
-            if not (taken and kept) or (yield from self.test([kept]))[0] is not Mark.BAD:
+            if not (taken and kept):
                 return minimal
+            if (yield from self.test([kept]))[0] is not Mark.BAD:
+                run = mixes.results.get(frozenset(kept))
+                has_verdict = run and run.probe.outcome.measured
+                return minimal if has_verdict else Minimal((), (), tuple(sorted(minimal.items)))
             order = [name for name in order if name in kept]
 
     def confirm(
