@@ -82,7 +82,9 @@ def test_a_killed_command_resumes_to_the_same_answer(firstbad, files, tmp_path, 
 
 @pytest.mark.slow
 def test_commands_at_once_share_one_store_and_one_cache(firstbad, files, index):
-    started = [(name, firstbad.spawn(COMMANDS[name], "--json")) for name in ("run", "bisect", "run")]
+    # Else the search would read its candidates' source by downloading them, and cancel downloads half done.
+    index.ranges, commands = True, COMMANDS | {"bisect": f"{COMMANDS['bisect']} --jobs 1"}
+    started = [(name, firstbad.spawn(commands[name], "--json")) for name in ("run", "bisect", "run")]
     for name, process in started:
         out, err = process.communicate()
         assert is_right(name, json.loads(out)), err
