@@ -104,7 +104,9 @@ class Installer:
             variables=variables,
             limit=limit,
         )
-        return _move_to_python(lock.python, self.interpreter, venv, [installed_paths(dist, lock, venv)])[0]
+        return move_to_python(
+            lock.python, self.interpreter.version, venv, [installed_paths(dist, lock, venv)]
+        )[0]
 
     def install_wheels(self, wheels: Sequence[Distribution], lock: Lock, venv: Path) -> list[list[str]]:
         """Install wheels with one run of uv, and return the paths of each one's files and empty folders."""
@@ -124,7 +126,7 @@ class Installer:
         known = {*map(str, _empty_venvs[self.interpreter]), ".lock", *chain.from_iterable(paths)}
         for path in _unlisted(venv, known):
             paths[_owner(path, wheels, paths)].append(path)
-        return _move_to_python(lock.python, self.interpreter, venv, paths)
+        return move_to_python(lock.python, self.interpreter.version, venv, paths)
 
     def source(self, dist: Distribution, *, in_image: bool = False) -> list[str]:
         if dist.url.startswith(SNAPSHOT):
@@ -205,15 +207,13 @@ def _owner(path: str, wheels: Sequence[Distribution], paths: Sequence[Sequence[s
     return owners[0]
 
 
-def _move_to_python(
-    python: str, installed_by: Interpreter, venv: Path, paths: list[list[str]]
-) -> list[list[str]]:
+def move_to_python(python: str, installed_by: str, venv: Path, paths: list[list[str]]) -> list[list[str]]:
     """Move installed files to where another Python version keeps them, and return their new paths.
 
     Wheels for an image are installed by the host's Python, but the pool also serves venvs of the image's version.
     """
     for parent in ("lib", "include/site"):
-        old, new = f"{parent}/python{installed_by.minor}/", f"{parent}/python{minor_of(python)}/"
+        old, new = f"{parent}/python{minor_of(installed_by)}/", f"{parent}/python{minor_of(python)}/"
         if old != new and (venv / old).exists():
             (venv / old).rename(venv / new)
             paths = [

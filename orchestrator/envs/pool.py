@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from operator import call
 from pathlib import Path
@@ -20,7 +21,7 @@ from orchestrator.catalog.release import File
 from orchestrator.catalog.releases import Catalog
 from orchestrator.envs import links
 from orchestrator.envs.cache import Cache
-from orchestrator.envs.install import Installer
+from orchestrator.envs.install import Installer, move_to_python
 from orchestrator.envs.links import Manifest
 from orchestrator.envs.overlaps import overlaps
 from orchestrator.model.errors import Uninstallable
@@ -35,6 +36,7 @@ from orchestrator.system import folders
 from orchestrator.system.watch import Watch
 
 AT_ONCE = 8
+MINORS = range(7, 20)
 SMALL = 10 * MB
 TOGETHER = 100
 """Starting uv takes longer than installing a small wheel, so this many share a run. A large one is kept apart,
@@ -82,11 +84,11 @@ class Pool:
     def missing(self, lock: Lock) -> dict[str, int]:
         """Return the download size of each of the lock's items that is not in the pool."""
         absent = [dist for dist in lock.distributions if not self.cache.has(item_name(dist, lock))]
-        sizes = [dist.size or 0 for dist in absent]
-        if any(dist.size is None for dist in absent):
+        sizes = {dist: dist.size or 0 for dist in absent if not self._for_another_python(dist, lock)}
+        if any(dist.size is None for dist in sizes):
             with ThreadPoolExecutor(AT_ONCE) as threads:
-                sizes = list(threads.map(self._size, absent))
-        return {item_name(dist, lock): size for dist, size in zip(absent, sizes, strict=True)}
+                sizes = dict(zip(sizes, threads.map(self._size, sizes), strict=True))
+        return {item_name(dist, lock): sizes.get(dist, 0) for dist in absent}
 
     def reservation(self, lock: Lock) -> dict[str, int]:
         """Return the disk space to reserve for each of the lock's items."""
@@ -96,6 +98,12 @@ class Pool:
 
     def fill(self, lock: Lock, interpreter: Interpreter, scratch: Path, watch: Watch) -> None:
         """Fetch and build what is missing. The caller holds a lease on the lock's items."""
+        for dist in lock.distributions:
+            if not self.cache.has(name := item_name(dist, lock)) and (
+                other := self._for_another_python(dist, lock)
+            ):
+                with suppress(FileNotFoundError):  # It may be evicted meanwhile.
+                    self.add(name, partial(self._moved, dist, other, lock), interpreter, scratch, watch)
         missing = self.missing(lock)
         wanted = [dist for dist in lock.distributions if item_name(dist, lock) in missing]
         left = {dist: missing[item_name(dist, lock)] for dist in wanted if dist.name not in lock.builds}
@@ -211,9 +219,8 @@ class Pool:
         for name in names:
             manifests[name] = self.manifest(name)
             links.place(self.folder(name), manifests[name], venv, copy=copy)
-            if (empty := self.cache.folder / name / "empty.json").exists():
-                for path in json.loads(empty.read_text()):
-                    (venv / path).mkdir(parents=True, exist_ok=True)
+            for path in self._empty_folders(name):
+                (venv / path).mkdir(parents=True, exist_ok=True)
         return manifests
 
     def link_bytecode(self, name: str, venv: Path, present: Container[str]) -> None:
@@ -248,6 +255,26 @@ class Pool:
         with suppress(FileNotFoundError):
             if links.compare(self.folder(name), self.manifest(name)).changed:
                 self.cache.discard(name)
+
+    def _for_another_python(self, dist: Distribution, lock: Lock) -> Lock | None:
+        """Return the lock with a Python for which the pool has this wheel. CUDA's libraries suit them all."""
+        fits_many = dist.kind == "wheel" and dist.hash and re.search("-(none|abi3)-", dist.filename)
+        others = (replace(lock, python=f"3.{minor}") for minor in MINORS if fits_many)
+        return next((other for other in others if self.cache.has(item_name(dist, other))), None)
+
+    def _moved(
+        self, dist: Distribution, other: Lock, lock: Lock, installer: Installer
+    ) -> tuple[Path, list[str]]:
+        """Link a wheel's files from the item of another Python."""
+        if not self.is_intact(name := item_name(dist, other)):
+            raise FileNotFoundError(name)
+        prefix = installer.folder / "moved"
+        paths = [*self.link([name], prefix)[name], *self._empty_folders(name)]
+        return prefix, move_to_python(lock.python, other.python, prefix, [paths])[0]
+
+    def _empty_folders(self, name: str) -> list[str]:
+        file = self.cache.folder / name / "empty.json"
+        return json.loads(file.read_text()) if file.exists() else []
 
     def _size(self, dist: Distribution) -> int:
         downloaded = dist.url.startswith(("http", "file:"))

@@ -75,7 +75,7 @@ def inputs_of(
         if use == "runs":
             named.update(paths_in(text))
             own.update([] if text.startswith("/") else [text])
-        elif use in ("calls", "serves"):
+        elif use in ("calls", "misses", "serves"):
             continue
         elif (path := os.path.normpath(_BYTECODE.sub(r"/\1.py", text))).startswith(work):
             own.add(str(files / path.removeprefix(work)))
@@ -103,20 +103,21 @@ def inputs_of(
 
 def services_of(records: Records) -> dict[str, str]:
     """Return the input that a run has if it called a server that it had not started."""
-    has_called = any(not (is_own or _MODEL_HUB.fullmatch(host)) for host, is_own in _calls(records))
+    calls = _calls(records, "calls", "misses")
+    has_called = any(not (is_own or _MODEL_HUB.fullmatch(host)) for host, is_own in calls)
     return {SERVICE: CHANGING} if has_called else {}
 
 
 def calls_only_itself(records: Records) -> bool:
-    """Return whether a run called a server that it had started, and no other."""
-    calls = _calls(records)
+    """Return whether a run called a server that it had started, and no other. A closed port is no server."""
+    calls = _calls(records, "calls")
     return bool(calls) and all(is_own and host in _LOOPBACK for host, is_own in calls)
 
 
-def _calls(records: Records) -> list[tuple[str, bool]]:
+def _calls(records: Records, *kinds: str) -> list[tuple[str, bool]]:
     """Return the host of each call, and whether the run itself served that port."""
     served = {text for use, text in records.uses if use == "serves"}
-    calls = (text.partition(" ") for use, text in records.uses if use == "calls")
+    calls = (text.partition(" ") for use, text in records.uses if use in kinds)
     return [(host, port in served) for host, _, port in calls]
 
 

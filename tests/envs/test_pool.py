@@ -36,6 +36,29 @@ def test_a_wheel_for_an_images_python_is_laid_out_as_a_venv_of_that_python_needs
         assert (tmp_path / "venv" / path).is_file()
 
 
+def test_a_wheel_that_suits_two_pythons_is_downloaded_once_unless_it_was_edited(index, tmp_path):
+    index.add("lib", "1", "OWN = 1", files={"lib/empty/": ""}, scripts={"tool": "lib:main"})
+    catalog, python = Catalog(configured()), interpreters.own()
+    pool = Pool(Cache(), catalog)
+
+    def install(version):
+        lock = single("lib", catalog.releases("lib")[0].files[0], version)
+        lock = replace(lock, platform="manylinux_2_31_x86_64", image=Image("app:1", "sha256:1"))
+        pool.fill(lock, python, tmp_path, Watch())
+        pool.link([item_name(lock.distributions[0], lock)], venv := tmp_path / version)
+        folder = venv / f"lib/python{version}/site-packages/lib"
+        assert (folder / "empty").is_dir() and (venv / "bin/tool").is_file()
+        assert (folder / "__init__.py").read_text() == "OWN = 1"
+        return folder / "__init__.py"
+
+    source = install("3.9")
+    assert source.samefile(install("3.10")) and len(index.downloads) == 1
+    source.write_text("edited")
+    pool = Pool(Cache(), catalog)
+    install("3.12")
+    assert len(index.downloads) == 2
+
+
 @pytest.mark.parametrize("empty", ["odd.libs/", "nobodys/"])
 def test_odd_wheels_are_installed_as_uv_installs_them(index, tmp_path, empty):
     odd = {

@@ -69,6 +69,8 @@ def test_a_lost_connection_is_a_failure_only_if_every_server_was_the_reproducers
         assert run(f"socket.create_connection({outside.getsockname()})").reason.startswith(
             "A download broke off"
         )
+        closed = outside.getsockname()
+    assert "RemoteDisconnected" in run(f"socket.socket().connect_ex({closed})").signature.text
 
 
 def test_a_missing_program_is_a_failure_if_it_is_expected(tmp_path):

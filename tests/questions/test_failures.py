@@ -59,6 +59,20 @@ def test_after_the_ends_only_the_first_repeats_have_the_whole_suite():
 
 
 @pytest.mark.parametrize("job", ["blame", "bisect"])
+def test_of_many_tests_with_one_error_a_search_runs_a_few_and_each_gets_its_own_cause(job):
+    tests = [f"x.py::t{number:02}" for number in range(40)]
+    firsts = {test: 7 if test in (tests[20], tests[33]) else 3 for test in tests}
+    made = world(
+        *(Bug(test, "two", first, message="KeyError: 'same'") for test, first in firsts.items()), tests=tests
+    )
+    found = made.blame() if job == "blame" else made.bisect("two")
+    assert causes(found) == {
+        (f"two 1.{first}", *(test for test in tests if firsts[test] == first)) for first in (3, 7)
+    }
+    assert {len(probe.launch.scope.only) for probe, _ in made.probes.values()} == {0, 2, 5}
+
+
+@pytest.mark.parametrize("job", ["blame", "bisect"])
 def test_a_failure_that_needs_an_earlier_test_is_found_with_the_whole_suite(job):
     made = world(Bug(B, "two", 5, after=A))
     found = made.blame() if job == "blame" else made.bisect("two")

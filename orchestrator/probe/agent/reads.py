@@ -17,9 +17,10 @@ _EVENTS = _NETWORK.union(
     {"open", "os.listdir", "os.scandir", "sqlite3.connect", "ctypes.dlopen", "subprocess.Popen", "os.system"}
 )
 _STREAM = 1  # socket.SOCK_STREAM
+_LISTENING = "0A"
 _WRITES = os.O_WRONLY | os.O_TRUNC | os.O_EXCL
 # pyfakefs replaces such functions wherever a module has a name for them.
-_REAL = (os.getcwd, os.fsdecode)
+_REAL = (os.getcwd, os.fsdecode, os.access, open)
 
 
 class _Sockets:
@@ -28,6 +29,7 @@ class _Sockets:
     def __init__(self) -> None:
         self._host = ""
         self._servers: list[ref[Any]] = []
+        self._answering: set[str] = set()
 
     def uses(self, event: str, arguments: tuple[Any, ...]) -> list[tuple[str, str]]:
         if event == "socket.getaddrinfo":
@@ -42,7 +44,25 @@ class _Sockets:
         # A server that asked for any free port did not know it when it was bound.
         servers, self._servers = [server() for server in self._servers], []
         own = [server.getsockname() for server in servers if server and server.fileno() >= 0]
-        return [*(("serves", _port_of(name)) for name in own), ("calls", f"{self._host} {_port_of(address)}")]
+        called = f"{self._host} {_port_of(address)}"
+        if called in self._answering or not _is_closed(address):
+            self._answering.add(called)
+        use = "calls" if called in self._answering else "misses"
+        return [*(("serves", _port_of(name)) for name in own), (use, called)]
+
+
+def _is_closed(address: Any) -> bool:
+    """Return whether this is a port of this machine on which nothing listens."""
+    if not isinstance(address, tuple) or address[0] not in ("localhost", "127.0.0.1", "::1"):
+        return False
+    *_, access, read = _REAL
+    tables = [table for table in ("/proc/net/tcp", "/proc/net/tcp6") if access(table, os.R_OK)]
+    for table in tables:
+        with read(table) as lines:
+            rows = (line.split() for line in lines)
+            if any(row[1].endswith(f":{address[1]:04X}") and row[3] == _LISTENING for row in rows):
+                return False
+    return bool(tables)
 
 
 def _port_of(address: Any) -> str:
@@ -57,7 +77,7 @@ def watch() -> None:
     sockets = _Sockets()
 
     def record(use: str, name: Any) -> None:
-        folder, decode = _REAL
+        folder, decode, *_ = _REAL
         text = decode(name)
         is_path = use in ("reads", "writes", "lists")
         if is_path and not text.startswith("/"):

@@ -5,8 +5,10 @@ cause, and the rest lead searches of their own, which reuse the runs so far. A c
 """
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Generic, TypeVar
 
 from orchestrator.model.cell import Cell
@@ -28,6 +30,8 @@ from orchestrator.search.repeats import AGREEING_RUNS
 
 MOST_SELECTED = 2000
 """With more checks in question than this, the whole suite runs."""
+MOST_WITH_ONE_ERROR = 5
+"""Of the checks that fail in the same words, a search runs only this many."""
 MOST_STEPS_BACK = 12
 """A way out is moved further back at most this often."""
 
@@ -196,21 +200,22 @@ class _Explainer:
         context, before = self._context, list(self._located)
         pending = sorted(symptoms, key=lambda symptom: is_flaky(context, symptom))
         ends = list(filter(None, [self._ends.good, failing]))
+        selected = _selection(pending)
         _check_for_contradictions(
-            [self._inquiry(symptom, pending) for symptom in pending], [end.environment for end in ends]
+            [self._inquiry(symptom, selected) for symptom in pending], [end.environment for end in ends]
         )
         if pending:
             self._publish(pending)
         while pending:
             lead = pending[0]
-            inquiry = self._inquiry(lead, pending)
+            inquiry = self._inquiry(lead, _selection(pending))
             if self._ends.is_suite and lead.check:
                 context.tell(Message.EXPLAINING(check=lead.check))
             cause = Cause((lead,), Verdict.INCONCLUSIVE, Message.FLAKY())
             if (yield from self._is_worth_searching(inquiry, failing)):
                 cause = yield from self._locator.locate(inquiry, failing)
                 yield from inquiry.insist_on(cause)
-            alike = behave_alike(context, lead, pending, [*ends, *inquiry.results])
+            alike = _sharing(cause, inquiry, pending, ends)
             # A script's error is quoted as the first bad release words it.
             cause = replace(cause, symptoms=(lead if self._ends.is_suite else cause.symptoms[0], *alike))
             is_obstacle = failing is not self._ends.bad and self._is_in_the_way(cause, failing, before)
@@ -253,13 +258,12 @@ class _Explainer:
         if any(cause.answered for cause in self._causes):
             self._context.publish(self._so_far(), list(filter(self._was_hidden, pending)))
 
-    def _inquiry(self, lead: Symptom, pending: Sequence[Symptom]) -> Inquiry:
-        checks, only = lead.seen_in.checks, tuple[str, ...]()
-        if lead.check and len(pending) <= MOST_SELECTED:
-            names = {symptom.check for symptom in pending if symptom.check}
-            if len(checks.failed) > len(names) or checks.passed - checks.groups or not checks.names_passes:
-                only = tuple(sorted(names))
-        return Inquiry(self._context, lead, self._ends.whole, only)
+    def _inquiry(self, lead: Symptom, selected: tuple[str, ...]) -> Inquiry:
+        checks = lead.seen_in.checks
+        saves = len(checks.failed) > len(selected) or checks.passed - checks.groups or not checks.names_passes
+        return Inquiry(
+            self._context, lead, self._ends.whole, selected if lead.check in selected and saves else ()
+        )
 
     def _is_worth_searching(self, inquiry: Inquiry, failing: TrialResult) -> Planning[bool]:
         """A noisy search takes dozens of runs, so it is kept for the failure that the user came with."""
@@ -382,6 +386,44 @@ class _Explainer:
         _check_for_contradictions(
             [Inquiry(context, symptom, ends.whole) for symptom in answered], list(context.by_environment)
         )
+
+
+def _selection(pending: Sequence[Symptom]) -> tuple[str, ...]:
+    """Return the checks that a search runs: the first few with each error."""
+    by_error = defaultdict(list)
+    for symptom in (symptom for symptom in pending if symptom.check):
+        by_error[_words(symptom)].append(symptom.check)
+    names = {name for same in by_error.values() for name in same[:MOST_WITH_ONE_ERROR]}
+    return tuple(sorted(names)) if len(names) <= MOST_SELECTED else ()
+
+
+def _words(symptom: Symptom) -> str:
+    return symptom.error.text if symptom.error else symptom.check
+
+
+def _sharing(
+    cause: Cause, inquiry: Inquiry, pending: Sequence[Symptom], ends: Sequence[TrialResult]
+) -> list[Symptom]:
+    """Return the other symptoms that have the cause of an inquiry's own.
+
+    One that the search left out has to fail in the words of one that it ran, and to pass and fail with the lead
+    in each run of the whole suite. Both sides of the proof must be among those.
+    """
+    context, lead = inquiry.context, inquiry.symptom
+    assert lead
+    runs = [*ends, *inquiry.results]
+    alike = behave_alike(context, lead, pending, runs)
+    sides = [
+        [run for run in context.by_environment[side.environment].values() if run.is_whole]
+        for pair in cause.pairs
+        for side in pair
+    ]
+    if not (inquiry.only and cause.answered and sides and all(sides)):
+        return alike
+    errors, judged = set(map(_words, [lead, *alike])), {*inquiry.only, *(other.check for other in alike)}
+    left_out = [other for other in pending if other.check not in judged and _words(other) in errors]
+    whole = [*(run for run in runs if run.is_whole), *chain(*sides)]
+    return [*alike, *behave_alike(context, lead, left_out, whole)]
 
 
 def _is_among(symptom: Symptom, causes: Iterable[Cause]) -> bool:
