@@ -108,6 +108,7 @@ def configured(
             *actual(url for tool in tools for url in tool.explicit),
         ),
         default=default,
+        public=tuple(url for url in urls if is_public(url, cache)),
         pools_copies=bool(flat or listed) and not (given or behind),
         pooled=() if given or merge or len(pooled) < 2 else tuple(pooled),
         only={} if given else {name: actual(urls) for tool in tools for name, urls in tool.only.items()},

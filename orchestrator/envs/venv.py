@@ -32,9 +32,19 @@ _FIND_AGENT = f"import os, sys; sys.path[:0] = filter(None, [os.environ.get({AGE
 
 @contextmanager
 def opened(
-    lock: Lock, interpreter: Interpreter, pool: Pool, indexes: Indexes, watch: Watch, *, private: bool = False
+    lock: Lock,
+    interpreter: Interpreter,
+    pool: Pool,
+    indexes: Indexes,
+    watch: Watch,
+    *,
+    private: bool = False,
+    to_read: bool = False,
 ) -> Iterator["Venv"]:
-    """Yield an intact venv that no other probe is using. A private venv is made of copies and not kept."""
+    """Yield an intact venv that no other probe is using. A private venv is made of copies and not kept.
+
+    One that is only to be read is not checked for edits, as no verdict rests on it.
+    """
     cache = pool.cache
     sizes = pool.reservation(lock)
     prefix, copies = f"envs/{lock.digest[:16]}", 0
@@ -47,7 +57,7 @@ def opened(
         try:
             # An edit that a killed command never got to notice costs one more round.
             for _ in range(3):
-                if not private and venv.is_sound():
+                if not private and (cache.has(lease.own) if to_read else venv.is_sound()):
                     break
                 pool.fill(lock, interpreter, lease.scratch, watch)
                 watch.say("linking the environment")

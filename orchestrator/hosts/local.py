@@ -133,7 +133,7 @@ class LocalHost:
     def read(self, machine: Machine, lock: Lock, patterns: Sequence[str], watch: Watch) -> dict[str, str]:
         if lock.image and not self.containers.is_at_hand(lock):
             return {}  # The files only add detail, which is not worth 20 GB.
-        with self._open(lock, watch) as environment:
+        with self._open(lock, watch, to_read=True) as environment:
             return environment.read(patterns)
 
     def stamps(self, machine: Machine, inputs: Sequence[str], watch: Watch) -> dict[str, str]:
@@ -237,14 +237,16 @@ class LocalHost:
         return GpuClaim(self.machine, order, choice, fenced)
 
     @contextmanager
-    def _open(self, lock: Lock, watch: Watch, *, private: bool = False) -> Iterator[Environment]:
+    def _open(
+        self, lock: Lock, watch: Watch, *, private: bool = False, to_read: bool = False
+    ) -> Iterator[Environment]:
         if lock.image:
             with self.containers.opened(lock, watch) as container:
                 yield container
             return
         indexes = self._catalog.indexes
         with venv.opened(
-            lock, self._interpreter(lock), self._pool, indexes, watch, private=private
+            lock, self._interpreter(lock), self._pool, indexes, watch, private=private, to_read=to_read
         ) as opened:
             yield opened
 

@@ -54,6 +54,8 @@ class Indexes:
     """For a package that a project assigns to an index, the index that lists its releases."""
     default: str = field(default="", repr=False)
     """The default index, or the user's mirror of it. A project may have left it out of `urls`."""
+    public: tuple[str, ...] = field(default=(), repr=False)
+    """Those of `urls` that are the public index itself, on which a file never changes."""
     pools_copies: bool = False
     """Whether a later index adds its releases of a package, where both clearly have the same project."""
     pooled: tuple[str, ...] = field(default=(), repr=False)

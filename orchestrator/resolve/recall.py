@@ -7,7 +7,7 @@ so it never misses a new release. It saves time by fetching them once for all it
 import json
 import re
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -21,6 +21,7 @@ from orchestrator.model.addresses import has_tokens, without_credentials
 from orchestrator.model.errors import Trouble
 from orchestrator.model.plain import digest
 from orchestrator.model.recipe import FLAT, Indexes
+from orchestrator.model.requirement import name_of
 from orchestrator.resolve import pylock
 from orchestrator.system import folders, uv
 from orchestrator.system.watch import Watch
@@ -33,6 +34,8 @@ _UV_ANSWERS = (
     *("sdists-v*/index/*/*/*/revision.http", "sdists-v*/url/*/revision.http"),
 )
 _COARSEST_CLOCK = 2.0
+_PIN = re.compile(r"[\w.-]+==[\w.!+]+")
+_OWN_DATE = "--exclude-newer-package="
 
 LOG_VARIABLES = {"RUST_LOG": "uv_resolver::resolver=debug"}
 
@@ -131,6 +134,50 @@ class CachingCompiler:
 
         with ThreadPoolExecutor(AT_ONCE) as threads:
             return dict(zip(wanted := list(names), threads.map(listing, wanted), strict=True))
+
+
+class KnownPins:
+    """What each pin or project has resolved to in this job, without its dependencies.
+
+    The environments of a search share nearly all their pins, so uv is asked only about the rest.
+    """
+
+    def __init__(self) -> None:
+        self._known: dict[str, Package] = {}
+
+    def resolve(
+        self,
+        lines: list[str],
+        setting: str,
+        limits: Sequence[str],
+        mirrored: Container[str | None],
+        ask_uv: Callable[[list[str]], tuple[list[Package], str]],
+    ) -> tuple[list[Package], str]:
+        """Return the packages and uv's log. `setting` stands for all of uv's input but the lines and `limits`."""
+        general = [limit for limit in limits if not limit.startswith(_OWN_DATE)]
+        keys = {
+            line: digest(
+                line, setting, general, [one for one in limits if one.startswith(f"{_OWN_DATE}{name}=")]
+            )
+            for line in lines
+            # The copy of a project is named by its contents.
+            if (name := name_of(line)) not in mirrored and (_PIN.fullmatch(line) or line.startswith("file:"))
+        }
+        known = {line: self._known[key] for line, key in keys.items() if key in self._known}
+        rest = [line for line in lines if line not in known]
+        found, log = ask_uv(rest) if rest else ([], "")
+        everything = [*known.values(), *found]
+        if len({package.name for package in everything}) < len(everything):
+            return ask_uv(lines)  # Two lines are about one package, and only uv can say what comes of that.
+        by_line = {_line_of(package): package for package in found}
+        self._known |= {key: by_line[line] for line, key in keys.items() if line in by_line}
+        return everything, log
+
+
+def _line_of(package: Package) -> str | None:
+    if package.directory:
+        return Path(package.directory.path).as_uri() if Path(package.directory.path).is_absolute() else None
+    return None if package.is_direct else f"{package.name}=={package.version}"
 
 
 def _hash(pages: list[Page]) -> str:

@@ -54,6 +54,7 @@ class Resolver:
         self._cache = folders.resolver_folder(cache)
         self._snapshots = Snapshots(cache)
         self._known_tools: dict[str, str] = {}
+        self._pins = recall.KnownPins()
         self._busy: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def resolve(self, recipe: Recipe, target: Target, watch: Watch) -> Lock:
@@ -212,7 +213,6 @@ class Resolver:
             "excludes": [*relaxed.unread, *recipe.excludes, *(recipe.absent if recipe.override else ())],
             "build-constraints": list(recipe.tools),
         }
-        (folder / "requirements.in").write_text("\n".join(wanted))
         arguments = ["pip", "compile", "requirements.in", "--output-file=pylock.toml"]
         if any(source.kind == "git" for source in recipe.sources):
             # A repository may have sources of its own, which only uv can see.
@@ -230,14 +230,22 @@ class Resolver:
         arguments += [f"--no-binary={name}" for name in recipe.builds]
         if recipe.frozen:
             arguments.append("--no-deps")
-        arguments += limits
-        (folder / "pylock.toml").write_text(pylock.preferring(recipe.prefer | inside.versions))
+        identity = [target.interpreter.build, target.platforms[0], inside.versions, target.needs]
         compiler = recall.CachingCompiler(
             self._catalog.pages, torch.mirror.indexes, self._cache, watch, recipe.build_settings.for_resolving
         )
-        identity = [target.interpreter.build, target.platforms[0], inside.versions, target.needs]
-        lock, log = compiler.compile(arguments, folder, identity)
-        return pylock.read(lock), log
+
+        def ask_uv(lines: list[str]) -> tuple[list[Package], str]:
+            (folder / "requirements.in").write_text("\n".join(lines))
+            (folder / "pylock.toml").write_text(pylock.preferring(recipe.prefer | inside.versions))
+            lock, log = compiler.compile([*arguments, *limits], folder, identity)
+            return pylock.read(lock), log
+
+        if not recipe.frozen:
+            return ask_uv(wanted)
+        indexes = torch.mirror.catalog.indexes
+        setting = digest(arguments, lists, identity, indexes.urls, indexes.merge)
+        return self._pins.resolve(wanted, setting, limits, torch.mirror.listings, ask_uv)
 
     def _for_python(self, target: Target) -> list[str]:
         if not target.image:

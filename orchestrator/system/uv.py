@@ -144,6 +144,9 @@ def index_variables(
         if url in indexes.cut_off.indexes:
             table["exclude-newer"] = _limit(indexes.cut_off.indexes[url])
         table |= {"default": url == indexes.urls[-1], "explicit": url not in indexes.urls}
+        if url in indexes.public:
+            # Else `--refresh` asks again for every file's metadata, and through a proxy may build every source again.
+            table["cache-control"] = {"files": "max-age=365000000, immutable"}
         if codes := indexes.ignored.get(url):
             table["ignore-error-codes"] = codes
         tables.append(table)

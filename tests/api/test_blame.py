@@ -116,6 +116,18 @@ def test_a_date_holds_back_a_projects_dependencies_but_not_its_build_tools(first
 
 
 @pytest.mark.slow
+def test_the_package_that_refused_a_call_is_tried_first_though_it_is_on_no_stack(firstbad, index):
+    for version, parameters in (("1", "text"), ("2", "text, loader")):
+        index.add("zeta", version, files={"parser_/__init__.py": f"def load({parameters}): pass"})
+        for name in "abc":
+            index.add(name, version)
+    firstbad.write("repro.py", "import a, b, c\nimport parser_ as p\np.load('')\n")
+    lists(firstbad, "a==1 b==1 c==1 zeta==1", "a==2 b==2 c==2 zeta==2")
+    done = firstbad.json(LISTS)
+    assert [step["value"] for step in done["steps"] if step["phase"] == "cross"] == ["zeta"]
+
+
+@pytest.mark.slow
 def test_a_way_out_that_the_users_own_bounds_forbid_says_so(firstbad, pair):
     lists(firstbad, "lib==1 other==1", "lib==2 other==2")
     done = firstbad.json(LISTS, "--with lib>=2 --with other")

@@ -1,13 +1,21 @@
 """A remembered lock is used only while resolving again would give the same."""
 
 import re
+import tomllib
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
+from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
+from orchestrator.catalog import interpreters, machine
 from orchestrator.catalog.indexes import configured
 from orchestrator.catalog.releases import Catalog
+from orchestrator.model.errors import Uninstallable
+from orchestrator.model.machine import Target
+from orchestrator.model.recipe import Recipe
 from orchestrator.resolve.recall import CachingCompiler
+from orchestrator.resolve.resolver import Resolver
 from orchestrator.system import uv
 from orchestrator.system.watch import Watch
 from tests.rigs import wheels
@@ -99,3 +107,27 @@ def test_what_lies_behind_an_address_is_always_asked_for(resolve, index, tmp_pat
     index.add("lib", "1.0")
     for address in (f"{index.url}/lib/{name}", (tmp_path / name).as_uri()):
         assert [resolve(f"lib @ {address}")[1] for _ in range(2)] == [True, True]
+
+
+def test_among_exact_pins_uv_is_asked_only_about_those_that_are_new_to_the_job(index, tmp_path):
+    for name in ("lib", "other"):
+        index.series(name, ["1", "2"], lambda _: "")
+    resolver = Resolver(Catalog(configured(), tmp_path), tmp_path)
+    target = Target(interpreters.own(), machine.describe(None).platforms)
+
+    def frozen(*lines):
+        index.requests.clear()
+        lock = resolver.resolve(Recipe(lines, frozen=True), target, Watch())
+        return lock.versions, {path.split("/")[2] for path in index.requests}
+
+    assert frozen("lib==1", "other==1") == ({"lib": "1", "other": "1"}, {"lib", "other"})
+    assert frozen("lib==2", "other==1") == ({"lib": "2", "other": "1"}, {"lib"})
+    assert frozen("lib==1") == ({"lib": "1"}, set())
+    with pytest.raises(Uninstallable):
+        frozen("lib==1", "lib==2")
+
+
+def test_only_the_public_index_is_trusted_never_to_change_a_file(index, tmp_path):
+    settings = uv.index_variables(configured([index.url, PYPI_SIMPLE_ENDPOINT]), tmp_path)["UV_CONFIG_FILE"]
+    private, public, torch = tomllib.loads(Path(settings).read_text())["index"]
+    assert "cache-control" not in private | torch and list(public["cache-control"]) == ["files"]

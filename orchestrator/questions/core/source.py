@@ -252,23 +252,43 @@ def calls_only(context: Context, result: TrialResult, error: Signature, packages
     modules.update(name.replace("-", "_") for name in packages)
 
     def is_apart(frame: Frame) -> bool:
-        tree = syntax_tree(context.lab.own_source(result.probe, frame.path))
-        nodes = list(ast.walk(tree)) if tree else []
+        tree = parsed(context.lab.own_source(result.probe, frame.path))
         known = {*dir(builtins), *(other.function for other in own)}
-        for node in (node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)):
-            for alias in node.names:
-                module = node.module or "" if isinstance(node, ast.ImportFrom) else alias.name
-                if module.partition(".")[0] in modules:
-                    known.add(alias.asname or alias.name.partition(".")[0])
-        around = [
-            node
-            for node in nodes
-            if isinstance(node, ast.stmt) and node.lineno <= frame.line <= (node.end_lineno or 0)
-        ]
-        used = (name for node in around[-1:] for name in ast.walk(node) if isinstance(name, ast.Name))
-        return bool(around) and all(name.id in known or isinstance(name.ctx, ast.Store) for name in used)
+        known.update(name for name, module in _imports(tree) if module in modules)
+        used = _names_read(tree, frame.line)
+        return used is not None and known.issuperset(used)
 
     return bool(own) and all(map(is_apart, own))
+
+
+def modules_used(context: Context, result: TrialResult, error: Signature) -> list[str]:
+    """Return the imported modules that the failing statement uses. A call that is refused leaves no frame in them."""
+    if not error.frames or (frame := error.frames[-1]).path.startswith(("/", "<")):
+        return []
+    if frame.distribution:
+        tree = parsed(_read(context, result, [frame]).get(frame.path, ""))
+    else:
+        tree = parsed(context.lab.own_source(result.probe, frame.path))
+    imports = dict(_imports(tree))
+    used = (imports.get(name) for name in _names_read(tree, frame.line) or ())
+    return [module for module in dict.fromkeys(used) if module and module not in sys.stdlib_module_names]
+
+
+def _imports(tree: ast.Module) -> Iterator[tuple[str, str]]:
+    """Yield each name that a file imports, with the top module that it comes from."""
+    for node in (node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom)):
+        for alias in node.names:
+            module = node.module or "" if isinstance(node, ast.ImportFrom) else alias.name
+            yield alias.asname or alias.name.partition(".")[0], module.partition(".")[0]
+
+
+def _names_read(tree: ast.Module, line: int) -> list[str] | None:
+    """Return the names that the statement on a line reads, or None if there is none."""
+    statements = (node for node in ast.walk(tree) if isinstance(node, ast.stmt))
+    if not (around := [node for node in statements if node.lineno <= line <= (node.end_lineno or 0)]):
+        return None
+    names = (name for name in ast.walk(around[-1]) if isinstance(name, ast.Name))
+    return [name.id for name in names if not isinstance(name.ctx, ast.Store)]
 
 
 def names_in(text: str) -> set[str]:

@@ -20,12 +20,13 @@ from orchestrator.questions.core.investigation import Bisection, Cause, Traced
 from orchestrator.questions.core.lacks import lacks_of
 from orchestrator.questions.core.messages import Message
 from orchestrator.questions.core.mixes import Mixes
-from orchestrator.questions.core.source import names_in
+from orchestrator.questions.core.source import modules_used, names_in
 from orchestrator.questions.locate.line import bisect_line
 from orchestrator.search.minimise import Minimal, minimise
 from orchestrator.search.plan import Conclusion, Problem
 from orchestrator.search.repeats import SHORT_PROOF
 
+_OF_A_CALL = ("TypeError", "AttributeError")
 _RUNNERS = frozenset({"pytest", "pluggy"})
 FEW = 3
 MANY = 48
@@ -186,14 +187,17 @@ class MixSearch:
 
     @cached_property
     def pointed_to(self) -> list[str]:
-        """Return the owners of what is missing, the packages that the error names, and those on its stack."""
+        """Return the owners of what is missing, the packages that the error names, and those that it came from."""
         error = self._error
         missing = [lack.name for lack in lacks_of([error]) if lack.kind in ("module", "program")]
         owners = [
             owner for name in (*missing, *_IN_MODULE.findall(error.text)) for owner in self.mixes.owners(name)
         ]
         stack = [frame.distribution for frame in reversed(error.frames)]
-        names = [*owners, *self._named_in(error.text), *stack, *self._named_in(error.printed)]
+        used = modules_used(self.inquiry.context, self.mixes.ends[1], error)
+        called = [owner for module in used for owner in self.mixes.owners(module) if owner not in _RUNNERS]
+        near = [*called, *stack] if error.text.startswith(_OF_A_CALL) else [*stack, *called]
+        names = [*owners, *self._named_in(error.text), *near, *self._named_in(error.printed)]
         return list(filter(None, dict.fromkeys(names)))
 
     def leader(self, group: Iterable[str]) -> str:

@@ -123,12 +123,17 @@ def rebuild(context: Context, base: Cell, good: Side, bad: Side) -> tuple[Rebuil
         if name == "good":
             for day in (found - age for age in AGES):
                 readings.append(Reading(replace(cell, as_of=day), Message.EARLIER_DATE(day=day)))
-        elif as_of:
-            readings += before_yanking(lab, cell)
         pythons = partial(_later_pythons, lab, cell, found) if is_free else None
         return Rebuilt(readings, is_date=True, era=as_of, later_pythons=pythons)
 
-    return rebuilt("good", good, described[0], freezes[1]), rebuilt("bad", bad, described[1], freezes[0])
+    before, after = (
+        rebuilt("good", good, described[0], freezes[1]),
+        rebuilt("bad", bad, described[1], freezes[0]),
+    )
+    if after.is_date and after.era:
+        lab.each(lab.resolve, [before.cell, after.cell])  # side by side, as both are about to be needed
+        after = replace(after, readings=[*after.readings, *before_yanking(lab, after.cell)])
+    return before, after
 
 
 def before_yanking(lab: Lab, dated: Cell) -> list[Reading]:
