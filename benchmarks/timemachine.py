@@ -34,13 +34,17 @@ def check_out(row: dict, clone: Path, to: Path) -> None:
     subprocess.run(["patch", "-p0", "--silent", "--force"], input=row["patch"].encode(), cwd=to, check=True)
 
 
+def command_of(row: dict) -> list[str]:
+    runner = ["pytest"] if row["test_type"] == "pytest" else ["python", "-m", "unittest"]
+    return [*runner, *row["test_files"].split(", ")]
+
+
 def blame(row: dict, folder: Path, options: list[str], limit: str) -> dict:
     dates = ["--good", row["reproduction_target_date"], "--bad", row["migration_target_date"]]
-    runner = ["pytest"] if row["test_type"] == "pytest" else ["python", "-m", "unittest"]
     command = ["timeout", limit, sys.executable, "-m", "orchestrator", "blame", *dates, "--json", *options]
     with (folder.parent / "progress.txt").open("a") as progress:
         done = subprocess.run(
-            [*command, "--", *runner, *row["test_files"].split(", ")],
+            [*command, "--", *command_of(row)],
             cwd=folder,
             stdout=subprocess.PIPE,
             stderr=progress,

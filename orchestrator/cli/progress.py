@@ -7,13 +7,16 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
 from orchestrator.cli.exits import interrupted
 from orchestrator.cli.options import Given
 from orchestrator.cli.terminal import console, outcome_text, plain
-from orchestrator.model.cell import describe
-from orchestrator.model.events import Activity, Event, Note, Probed, Remaining, Stage
+from orchestrator.model.cell import describe, in_words
+from orchestrator.model.events import Activity, Event, Note, Probed, Remaining, SetAside, Stage
+from orchestrator.model.normalise import normalise
+from orchestrator.model.outcome import Outcome
 from orchestrator.model.phrases import counted, first_few
 from orchestrator.model.probe import Probe
 from orchestrator.model.size import show_size
@@ -54,6 +57,7 @@ class Progress:
         self._tasks: dict[str, tuple[Activity, float]] = {}
         self._remaining: Remaining | None = None
         self._step = ""
+        self._set_aside: set[str] = set()
         self._learned: dict[tuple[object, ...], Text] = {}
         self._ended = deque([time.monotonic()], maxlen=PACE_SAMPLE)
         """When the latest runs ended."""
@@ -76,6 +80,8 @@ class Progress:
 
     def show(self, event: Event) -> None:
         with self._mutex:
+            if isinstance(event, SetAside):
+                self._set_aside = set(map(normalise, event.checks))
             match event:
                 case Note(text, is_step=True) if self._live and not self._verbose:
                     self._step = text
@@ -105,6 +111,7 @@ class Progress:
             name += f" (run {probe.repeat + 1})" if probe.repeat else ""
             self._console.print(self._fitted(_result(probe, name)))
             return
+        probe = _without(probe, self._set_aside)
         # A repeat that agrees teaches nothing, and nor does a narrower run of the same tests.
         lock = probe.lock and probe.lock.digest
         key = (probe.case, *probe.cell.items(), lock, probe.outcome)
@@ -166,10 +173,18 @@ def _heading(remaining: Remaining, pace: float = 0) -> str:
 
 
 def _short_name(probe: Probe, *, with_case: bool) -> str:
-    values = dict(probe.cell)
-    side = [f"the {values.pop('env')} side"] if values.get("env") in ("good", "bad") else []
-    name = first_few([*side, *(describe({axis: value}) for axis, value in values.items())], MOST_VALUES)
+    name = first_few(in_words(probe.cell), MOST_VALUES)
     return f"{probe.case}: {name}" if with_case and name else name or probe.case
+
+
+def _without(probe: Probe, set_aside: set[str]) -> Probe:
+    """Return a probe as a search sees it, to which the tests that fail at both ends mean nothing."""
+    error = probe.signature
+    if not (error and error.tests and set_aside):
+        return probe
+    if new := [line for line in error.tests if line.partition(": ")[0] not in set_aside]:
+        return replace(probe, signature=replace(error, tests=tuple(new), quotes=tuple(error.quoted(new))))
+    return replace(probe, outcome=Outcome.PASS, signature=None, reason="but for what is set aside")
 
 
 def _result(probe: Probe, name: str) -> "Text":

@@ -9,6 +9,9 @@ from orchestrator.model.case import Case
 from orchestrator.model.checks import Scope
 from orchestrator.model.recipe import PackageSource
 
+_SIDES = {side: f"the {side} side" for side in ("good", "bad")} | {
+    side: f"the {side} versions" for side in ("newest", "locked", "lowest", "upgraded")
+}
 SETTING_AXES = ("python", "cuda", "image", "env")
 """Every other axis is a package, a build tool, or a parameter of the case."""
 
@@ -91,6 +94,13 @@ class Cell:
 def is_commit(value: str) -> bool:
     """Return whether a value is the address of one commit in a git repository."""
     return bool(_COMMIT.match(value))
+
+
+def in_words(values: Mapping[str, str]) -> list[str]:
+    """Describe each of a cell's values, and the side that a search gave it as its `env`."""
+    rest = dict(values)
+    side = [_SIDES[rest.pop("env")]] if rest.get("env") in _SIDES else []
+    return [*side, *(describe({axis: value}) for axis, value in rest.items())]
 
 
 def describe(values: Mapping[str, str]) -> str:

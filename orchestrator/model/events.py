@@ -22,6 +22,13 @@ class Note:
         return self.text
 
 
+@dataclass(frozen=True)
+class SetAside(Note):
+    """The note that names the tests which fail at both ends."""
+
+    checks: tuple[str, ...] = ()
+
+
 class Stage(StrEnum):
     """The kind of work that a task is doing. Code reads this, and never the words beside it."""
 

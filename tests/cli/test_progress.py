@@ -3,11 +3,15 @@
 import os
 import pty
 import re
+from datetime import UTC, datetime
 
 import pytest
 
 from orchestrator.cli.progress import Progress
-from orchestrator.model.events import Activity, Stage
+from orchestrator.model.events import Activity, Probed, SetAside, Stage
+from orchestrator.model.outcome import Outcome
+from orchestrator.model.probe import Probe
+from orchestrator.model.signature import Signature, of_tests
 from tests.rigs.projects import FINE, broken, publish
 
 ACTIVITIES = [
@@ -32,6 +36,22 @@ def test_a_slow_stage_gets_one_line_and_a_prefetch_gets_none(capsys, monkeypatch
             progress.show(activity)
     lines = [line.strip() for line in capsys.readouterr().err.splitlines()]
     assert lines == ["a: waiting for room", "a: pulling image", *more]
+
+
+def test_tests_that_are_set_aside_neither_fail_a_line_nor_lead_it(capsys, monkeypatch):
+    monkeypatch.delenv("FORCE_COLOR", raising=False)
+    old, new = (
+        {name: Signature("exception", f"KeyError: {name[-3:]}")} for name in ("a.py::old", "b.py::new")
+    )
+    with Progress(ask=False) as progress:
+        progress.show(SetAside("Setting aside.", checks=tuple(old)))
+        for cell, errors in [({"lib": "1"}, old), ({"env": "newest"}, old | new)]:
+            probe = Probe("1", "pytest", cell, Outcome.FAIL, datetime.now(UTC), signature=of_tests(errors))
+            progress.show(Probed(probe))
+    assert [line.split()[1:] for line in capsys.readouterr().err.splitlines()[1:]] == [
+        ["pass", "lib", "1", "but", "for", "what", "is", "set", "aside"],
+        ["fail", "the", "newest", "versions", "b.py::new:", "KeyError:", "new"],
+    ]
 
 
 @pytest.fixture

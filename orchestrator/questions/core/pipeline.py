@@ -12,6 +12,7 @@ from itertools import chain
 from typing import Generic, TypeVar
 
 from orchestrator.model.cell import Cell
+from orchestrator.model.events import SetAside
 from orchestrator.model.finding import Mark, Verdict
 from orchestrator.model.lock import Move, moves
 from orchestrator.model.observation import WHOLE_RUN, Symptom
@@ -160,7 +161,8 @@ class _Explainer:
     def run(self) -> Planning[Investigation]:
         context, ends = self._context, self._ends
         if old := [*ends.left_out, *ends.old_in(ends.bad.observation)]:
-            context.tell(Message.SETTING_ASIDE(checks=old))
+            note = Message.SETTING_ASIDE(checks=old)
+            context.tell(SetAside(note.text, note.code, note.is_step, tuple(old)))
         yield from self._explain(ends.symptoms, ends.bad)
         if old and self._answers:
             yield from self._renew_good_end()
