@@ -1,9 +1,10 @@
-"""What do large inputs cost? `python -m benchmarks.large` times them beside plain uv, and prints the ratios.
+"""What do large inputs cost? `python -m benchmarks.large` prints their time and memory as ratios.
 
-The index is on loopback. Each figure is the median of the rounds.
+The index is on loopback. Each time is the median of the rounds.
 """
 
 import argparse
+import json
 import os
 import subprocess
 import sys
@@ -14,6 +15,21 @@ from statistics import median
 
 from orchestrator.system import folders, uv
 from tests.rigs.index import Index
+
+USUAL = {"tests": 500, "releases": 100, "lines": 50_000}
+SUITE = """
+import unittest, {name}
+for line in range({lines}):
+    print(f"step {{line}}: loss 0.25, and some more words to make this line about as long as most")
+class All(unittest.TestCase): pass
+for number in range({tests}):
+    setattr(All, f"test_{{number}}", lambda self, number=number: self.assertTrue(number % 10 or {name}.WORKS))
+"""
+WITH_PEAK = """
+import atexit, resource, runpy, sys
+atexit.register(lambda: print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, file=sys.stderr))
+runpy.run_module("orchestrator", run_name="__main__")
+"""
 
 
 def timed(folder: Path, variables: dict[str, str], *commands: list[str]) -> float:
@@ -60,6 +76,26 @@ def many_files(folder: Path, variables: dict[str, str], count: int, rounds: int)
     return median(timed(folder, variables, command) for _ in range(rounds))
 
 
+def peak_memory(folder: Path, index: Index, variables: dict[str, str], sizes: dict[str, int]) -> float:
+    """Return the megabytes that firstbad's own process takes for a bisection, in which a tenth of the tests fail."""
+    name, releases = f"lib_{folder.name}", sizes["releases"]
+    for number in range(releases):
+        index.add(name, f"1.{number}", f"WORKS = {number < releases * 0.6}")
+    folder.mkdir()
+    (folder / "test_all.py").write_text(SUITE.format(name=name, **sizes))
+    search = f"bisect -p {name} --good 1.0 --bad 1.{releases - 1} --json -- python -m unittest test_all"
+    done = subprocess.run(
+        [sys.executable, "-c", WITH_PEAK, *search.split()],
+        cwd=folder,
+        env=variables,
+        capture_output=True,
+        check=True,
+    )
+    if json.loads(done.stdout)["first_bad"] != f"1.{round(releases * 0.6)}":
+        sys.exit("The bisection gave a wrong answer.")
+    return int(done.stderr.split()[-1]) / 1000
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--wheels", type=int, default=400)
@@ -94,6 +130,12 @@ def main() -> None:
         print(
             f"An unchanged project of {options.files:,} files: {large:.1f} s, and {small:.1f} s for one file"
         )
+        usual = peak_memory(folder / "usual", index, variables, USUAL)
+        for what, size in USUAL.items():
+            peak = peak_memory(folder / what, index, variables, USUAL | {what: 10 * size})
+            print(
+                f"{10 * size:,} {what}: {peak:.0f} MB, and {usual:.0f} MB for a tenth: {peak / usual:.2f} times"
+            )
     index.close()
 
 

@@ -179,9 +179,11 @@ class Pool:
                 [self._catalog.signed(items[name], lock.cuda) for name in names], lock, venv
             )
             owners = Counter(path for paths in installed for path in paths)
-            for name, paths in zip(names, installed, strict=True):
-                if all(owners[path] == 1 for path in paths):
-                    self._keep(name, venv, paths)
+            with self.linking:
+                for name, paths in zip(names, installed, strict=True):
+                    if all(owners[path] == 1 for path in paths):
+                        self._keep(name, venv, paths)
+                folders.remove(folder)
 
     def _keep(self, name: str, prefix: Path, paths: list[str]) -> None:
         folder = self.cache.make(name)
@@ -257,8 +259,9 @@ class Pool:
                 self.cache.discard(name)
 
     def _for_another_python(self, dist: Distribution, lock: Lock) -> Lock | None:
-        """Return the lock with a Python for which the pool has this wheel. CUDA's libraries suit them all."""
-        fits_many = dist.kind == "wheel" and dist.hash and re.search("-(none|abi3)-", dist.filename)
+        """Return the lock with a Python for which the pool has this large wheel. CUDA's libraries suit them all."""
+        is_large = dist.kind == "wheel" and dist.hash and (dist.size or SMALL) >= SMALL
+        fits_many = is_large and re.search("-(none|abi3)-", dist.filename)
         others = (replace(lock, python=f"3.{minor}") for minor in MINORS if fits_many)
         return next((other for other in others if self.cache.has(item_name(dist, other))), None)
 

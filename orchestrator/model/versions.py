@@ -9,6 +9,7 @@ from packaging.version import Version
 from orchestrator.model.cell import ABSENT
 
 
+@lru_cache(maxsize=4096)
 def as_version(value: str) -> Version | None:
     try:
         return Version(value)

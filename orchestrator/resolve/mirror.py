@@ -48,9 +48,8 @@ class Mirror:
         has_rules = indexes.only or indexes.never or indexes.cut_off.indexes
         if not (has_rules or indexes.pools_copies or indexes.pooled):
             return False
-        others = [url for url in indexes.urls if url != indexes.default]
         for name in sorted(set(names) - self.listings.keys()):
-            if not (has_rules or any(catalog.page(url, name) for url in others)):
+            if not has_rules and self._default_has_all(name):
                 continue
             first = next(([url] for url in indexes.urls if catalog.page(url, name)), [])
             serving = catalog.serving(name)
@@ -63,6 +62,16 @@ class Mirror:
                 self.add({name: catalog.listed(name)}, dated=True)
                 self.bounds += self.strangers(name)
         return len(self.listings) > before
+
+    def _default_has_all(self, name: str) -> bool:
+        """Return whether the other indexes add nothing to a package. This spares parsing a long listing."""
+        catalog, urls, default = self.catalog, self.catalog.indexes.urls, self.catalog.indexes.default
+        others = {url: releases for url in urls if url != default and (releases := catalog.page(url, name))}
+        if not others or default not in urls[: urls.index(next(iter(others)))]:
+            return not others
+        listing = catalog.pages.get(default, name).body
+        names = (release.files[0].name for releases in others.values() for release in releases)
+        return all(file.encode() in listing for file in names)
 
     def strangers(self, name: str) -> Iterator[str]:
         """Yield constraints that rule out the releases of other indexes, which uv sees if they are pooled."""

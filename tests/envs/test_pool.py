@@ -37,7 +37,7 @@ def test_a_wheel_for_an_images_python_is_laid_out_as_a_venv_of_that_python_needs
 
 
 def test_a_wheel_that_suits_two_pythons_is_downloaded_once_unless_it_was_edited(index, tmp_path):
-    index.add("lib", "1", "OWN = 1", files={"lib/empty/": ""}, scripts={"tool": "lib:main"})
+    index.add("lib", "1", "OWN = 1", size=10**8, files={"lib/empty/": ""}, scripts={"tool": "lib:main"})
     catalog, python = Catalog(configured()), interpreters.own()
     pool = Pool(Cache(), catalog)
 
