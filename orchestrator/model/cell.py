@@ -87,6 +87,11 @@ class Cell:
     def label(self) -> str:
         return describe(self.values) or self.case.name
 
+    @property
+    def phrase(self) -> str:
+        """The label as progress words it, with "the good side" for `env good`."""
+        return ", ".join(in_words(self.values)) or self.case.name
+
     def at(self, axis: str, value: str) -> "Cell":
         return replace(self, values={**self.values, axis: value})
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from orchestrator.catalog import git, machine, release_files
+from orchestrator.catalog import build_tools, git, machine
 from orchestrator.catalog.releases import Catalog
 from orchestrator.model.case import Build
 from orchestrator.model.errors import Uninstallable
@@ -26,16 +26,16 @@ def build_requirements(dist: Distribution, catalog: Catalog, snapshots: Snapshot
     """Return the tools that come from an index. `cache` is the resolver's, in which uv has just seen the source."""
     if dist.url.startswith(SNAPSHOT):
         snapshot, inside = split_snapshot(dist.url)
-        lines = release_files.build_requirements_in(snapshots.path(snapshot) / inside)
+        lines = build_tools.build_requirements_in(snapshots.path(snapshot) / inside)
     elif dist.kind == "git":
         inside = "".join(re.findall(r"subdirectory=([^&]+)", dist.url))
         checkout = next(cache.glob(f"git-v*/checkouts/*/{dist.hash[:7]}*/"), cache)
-        lines = release_files.build_requirements_in(checkout / inside)
+        lines = build_tools.build_requirements_in(checkout / inside)
     else:
         memo = cache / "recalled" / digest("tools", dist.hash or dist.url)
         with suppress(OSError, ValueError):
             return list(json.loads(memo.read_bytes()))
-        found = _from_an_index(release_files.build_requirements_of(catalog.pages.download(dist.url)))
+        found = _from_an_index(build_tools.build_requirements_of(catalog.pages.download(dist.url)))
         with suppress(OSError):
             folders.replace_file(memo, json.dumps(found).encode())
         return found

@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from orchestrator.catalog import git, interpreters
-from orchestrator.catalog.release_files import build_requirements_in
+from orchestrator.catalog.build_tools import build_requirements_in
 from orchestrator.catalog.releases import Catalog, releases_at
 from orchestrator.envs.cache import Cache
 from orchestrator.envs.install import BUILD_LIMIT, Installer

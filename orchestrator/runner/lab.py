@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TypeVar
 
-from orchestrator.catalog import git, release_files
+from orchestrator.catalog import build_tools, git, release_files
 from orchestrator.catalog.axis import Axis
 from orchestrator.catalog.git import Clone, locate
 from orchestrator.catalog.release import File, Release
@@ -145,7 +145,7 @@ class HostLab:
         return release_files.in_wheel(self.runner.catalog.pages, wheels[0])
 
     def build_requirements(self, name: str, version: str) -> tuple[str, ...]:
-        return release_files.build_requirements(self.runner.catalog, name, version)
+        return build_tools.build_requirements(self.runner.catalog, name, version)
 
     def clone(self, repository: str, base: Cell) -> tuple[Clone, str | None, str]:
         runner = self.runner

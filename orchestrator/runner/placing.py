@@ -11,7 +11,7 @@ from orchestrator.catalog.release import allows
 from orchestrator.hosts.fleet import Fleet, MultiHostFleet, among
 from orchestrator.hosts.slots import gpus_wanted
 from orchestrator.model.case import Case
-from orchestrator.model.cell import Cell, in_words
+from orchestrator.model.cell import Cell
 from orchestrator.model.errors import Trouble, Uninstallable, Unmet
 from orchestrator.model.lock import Lock, unseen
 from orchestrator.model.machine import HostKind, Machine, Target, architectures
@@ -241,7 +241,7 @@ def _chooses_torch(recipe: Recipe, target: Target) -> bool:
 
 
 def task_of(cell: Cell) -> str:
-    return f"{cell.case.name}: {', '.join(in_words(cell.values))}" if cell.values else cell.case.name
+    return f"{cell.case.name}: {cell.phrase}" if cell.values else cell.case.name
 
 
 def refusal_of(error: Exception) -> Result:

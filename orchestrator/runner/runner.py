@@ -208,7 +208,7 @@ class Runner(Threads):
         """Reuse or run a probe. `probes` lists it once, or with `for_each_cell` for each cell that it serves."""
         if plan.lock and plan.lock.is_unseen:
             with suppress(*REFUSALS):
-                self.downloads.announce(self.fleet.missing(plan.machine, plan.lock), plan.cell.label)
+                self.downloads.announce(self.fleet.missing(plan.machine, plan.lock), plan.cell.phrase)
             plan = self.plan(plan.cell, cancelled, pull=True)
         with self._busy[plan.key, repeat]:
             probe = self.stored(plan, repeat, since) or self._run(plan, repeat, cancelled)
@@ -335,7 +335,7 @@ class Runner(Threads):
         task = f"{task_of(plan.cell)} (run {repeat + 1})" if repeat else task_of(plan.cell)
         with self.watching(task, cancelled) as watch:
             try:
-                self.downloads.announce(self.fleet.missing(plan.machine, plan.lock), plan.cell.label)
+                self.downloads.announce(self.fleet.missing(plan.machine, plan.lock), plan.cell.phrase)
                 result = self._fleet_for(plan, repeat).probe(plan.machine, order, watch)
             except REFUSALS as error:
                 watch.check()

@@ -8,7 +8,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from orchestrator.catalog import release_files
+from orchestrator.catalog import build_tools
 from orchestrator.catalog.release import Release
 from orchestrator.model.cell import TOOL, Cell
 from orchestrator.model.errors import BadInput
@@ -78,7 +78,7 @@ def tools_of(
     else:
         folders = (Path(split_extras(line)[0]) for line in case.requirements if line.startswith("/"))
         own = next((folder for folder in folders if project_name(folder) == name), None)
-        lines = release_files.build_requirements_in(own) if own else release_files.DEFAULT_BUILD_REQUIREMENTS
+        lines = build_tools.build_requirements_in(own) if own else build_tools.DEFAULT_BUILD_REQUIREMENTS
     alone = replace(case, requirements=lines, constraints=(), builds={})
     values = {axis: value for axis, value in cell.values.items() if axis == "python"}
     lock = lab.resolve(Cell(alone, values, as_of=as_of)).lock
