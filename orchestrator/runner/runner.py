@@ -240,15 +240,17 @@ class Runner(Threads):
 
     def fetch_ahead(self, plan: Plan, cancelled: threading.Event) -> None:
         """Download what may be needed soon, unless it is large enough for the user to care."""
-        if plan.lock and not plan.refusal and not self.stored(plan):
-            missing = self.fleet.missing(plan.machine, plan.lock)
-            if (
-                missing
-                and sum(missing.values()) < LARGE
-                and all(dist.kind == "wheel" for dist in plan.lock.distributions)
-            ):
-                with self.watching(f"{task_of(plan.cell)} (ahead)", cancelled, ahead=True) as watch:
-                    self.fleet.fetch(plan.machine, plan.lock, watch)
+        if not plan.lock or plan.refusal or self.stored(plan):
+            return
+        # Nothing is built ahead, and an image's layer needs all of its lock.
+        wheels = replace(
+            plan.lock, distributions=tuple(dist for dist in plan.lock.distributions if dist.kind == "wheel")
+        )
+        if plan.lock.image and wheels != plan.lock:
+            return
+        if (missing := self.fleet.missing(plan.machine, wheels)) and sum(missing.values()) < LARGE:
+            with self.watching(f"{task_of(plan.cell)} (ahead)", cancelled, ahead=True) as watch:
+                self.fleet.fetch(plan.machine, wheels, watch)
 
     def settle(self, finding: Finding) -> None:
         """Store and announce what a search has proved so far, so that it outlasts an interruption."""

@@ -72,6 +72,23 @@ def test_of_many_tests_with_one_error_a_search_runs_a_few_and_each_gets_its_own_
     assert {len(probe.launch.scope.only) for probe, _ in made.probes.values()} == {0, 2, 5}
 
 
+def test_a_later_failure_that_masks_an_earlier_one_gets_one_search_and_both_are_told():
+    tests = [f"x.py::t{number:02}" for number in range(20)]
+    bugs = [
+        Bug(test, "two", first, message=message, function=function, on_stack=True)
+        for test in tests
+        for first, message, function in [
+            (9, "KeyError: 'later'", "first"),
+            (4, "TypeError: earlier", "second"),
+        ]
+    ]
+    made = world(*bugs, tests=tests)
+    found = made.blame()
+    assert (causes(found), found.constraints) == ({("two None", *tests)}, ("two==1.3",))
+    assert "two 1.4 already fails, in another way: TypeError: earlier." in found.notes
+    assert len(made.probes) <= 25
+
+
 @pytest.mark.parametrize("job", ["blame", "bisect"])
 def test_a_failure_that_needs_an_earlier_test_is_found_with_the_whole_suite(job):
     made = world(Bug(B, "two", 5, after=A))

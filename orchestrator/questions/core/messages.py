@@ -305,6 +305,7 @@ class Message(Enum):
     NEWLY_REQUIRED = "{name} comes with {owners:and}."
     NO_RELEASE = "No first bad release of {name} was found: {why}"
     RELEASE_RANGE = "{name} passes at {good} and fails at {bad}; {untested:and} could not be judged."
+    FAILS_OTHERWISE = "{name} {value} already fails, in another way: {error}."
     RELEASE_BUT_OTHER = "The failure appears with {name} {bad}, but {culprit} moves with it and is the cause."
     RELEASE_BUT_UNCLEAR = "The failure appears with {name} {bad}, but others move with it."
     # Ways out

@@ -18,7 +18,7 @@ from orchestrator.model.lock import Move, moves
 from orchestrator.model.observation import WHOLE_RUN, Symptom
 from orchestrator.model.oracle import Doubt, judge
 from orchestrator.model.signature import Signature
-from orchestrator.model.trial import Phase, Planning, Trial, TrialResult
+from orchestrator.model.trial import Phase, Planning, Trial, TrialResult, whole_trial
 from orchestrator.model.versions import as_version
 from orchestrator.questions.core.context import Context, Inquiry, Mode, StartAgain, until_consistent
 from orchestrator.questions.core.investigation import Cause, Ends, Investigation, Workaround
@@ -217,7 +217,7 @@ class _Explainer:
             if (yield from self._is_worth_searching(inquiry, failing)):
                 cause = yield from self._locator.locate(inquiry, failing)
                 yield from inquiry.insist_on(cause)
-            alike = _sharing(cause, inquiry, pending, ends)
+            alike = yield from _sharing(cause, inquiry, pending, ends)
             # A script's error is quoted as the first bad release words it.
             cause = replace(cause, symptoms=(lead if self._ends.is_suite else cause.symptoms[0], *alike))
             is_obstacle = failing is not self._ends.bad and self._is_in_the_way(cause, failing, before)
@@ -405,26 +405,26 @@ def _words(symptom: Symptom) -> str:
 
 def _sharing(
     cause: Cause, inquiry: Inquiry, pending: Sequence[Symptom], ends: Sequence[TrialResult]
-) -> list[Symptom]:
+) -> Planning[list[Symptom]]:
     """Return the other symptoms that have the cause of an inquiry's own.
 
     One that the search left out has to fail in the words of one that it ran, and to pass and fail with the lead
-    in each run of the whole suite. Both sides of the proof must be among those.
+    in each run of the whole suite. Both sides of the proof get such a run.
     """
     context, lead = inquiry.context, inquiry.symptom
     assert lead
-    runs = [*ends, *inquiry.results]
-    alike = behave_alike(context, lead, pending, runs)
-    sides = [
-        [run for run in context.by_environment[side.environment].values() if run.is_whole]
-        for pair in cause.pairs
-        for side in pair
-    ]
-    if not (inquiry.only and cause.answered and sides and all(sides)):
-        return alike
+    alike = behave_alike(context, lead, pending, [*ends, *inquiry.results])
     errors, judged = set(map(_words, [lead, *alike])), {*inquiry.only, *(other.check for other in alike)}
     left_out = [other for other in pending if other.check not in judged and _words(other) in errors]
-    whole = [*(run for run in runs if run.is_whole), *chain(*sides)]
+    if not (inquiry.only and left_out):
+        return alike
+    whole = [run for run in (*ends, *inquiry.results) if run.is_whole]
+    for side in chain(*cause.pairs) if cause.answered else ():
+        whole += [run for run in context.by_environment[side.environment].values() if run.is_whole] or (
+            yield from inquiry.run_all(
+                [(side.cell.label, whole_trial(side.cell, inquiry.whole))], Phase.CONFIRM
+            )
+        )
     return [*alike, *behave_alike(context, lead, left_out, whole)]
 
 

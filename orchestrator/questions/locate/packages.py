@@ -10,6 +10,8 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.events import Note
 from orchestrator.model.finding import Culprit, Mark, Verdict
 from orchestrator.model.lock import Lock
+from orchestrator.model.oracle import judge
+from orchestrator.model.signature import Signature
 from orchestrator.model.trial import Phase, Planning, Trial, TrialResult
 from orchestrator.model.versions import as_version
 from orchestrator.questions.core.cells import loosened, releases_in
@@ -267,7 +269,13 @@ def _narrowed(part: Cause, release: Cause) -> Cause:
     )
     if release.result is Verdict.RANGE:
         note = Message.RELEASE_RANGE(name=name, good=passing, bad=failing, untested=release.untested)
-    elif release.other_culprit:
+        others = [
+            Message.FAILS_OTHERWISE(name=name, value=value, error=error.quote.rstrip("."))
+            for value, error in _in_the_gap(release)
+            if error
+        ]
+        return replace(part, culprits=(traced,)).noted(note, *others[:1])
+    if release.other_culprit:
         note = Message.RELEASE_BUT_OTHER(name=name, bad=failing, culprit=release.other_culprit.name)
     elif not release.culprits:
         note = Message.RELEASE_BUT_UNCLEAR(name=name, bad=failing)
@@ -319,7 +327,22 @@ def _bisect(
                 beside_newer = yield from first_bad_value(inquiry, gap, AS_GIVEN, slots=slots)
                 if beside_newer.result is Verdict.FOUND and beside_newer.culprits:
                     return beside_newer
+            elif (other := judge(search.symptom, run.observation).error) and all(
+                error and error.text == other.text for _, error in _in_the_gap(found[-1])
+            ):
+                break  # They fail alike beside old companions and new ones, so no others will mend that.
     return max(reversed(found), key=lambda cause: (cause.answered, -len(cause.untested)))
+
+
+def _in_the_gap(release: Cause) -> list[tuple[str, Signature | None]]:
+    """Return the first release of each stretch that a bisection could not judge, and its other error if it has one."""
+    assert release.search
+    conclusion = release.search.conclusion
+    return [
+        (release.search.bisection.value(gap.first), judge(conclusion.symptom, gap.seen).error)
+        for gap in conclusion.stretches
+        if {gap.first, gap.last} & set(conclusion.untested)
+    ]
 
 
 def _bisection(context: Context, cell: Cell, culprit: Culprit) -> Bisection | None:
