@@ -1,9 +1,9 @@
 """Times firstbad, nox and tox in turn on the same work, and prints the median ratios.
 
-    nox -s benchmark -- peers [--rounds 3] [--only grid bisect light help] [--folder DIR]
+    nox -s benchmark -- peers [--rounds 3] [--only grid bisect light help] [--folder DIR] [--beside FIRSTBAD]
 
 Downloads are warm for all, and all may write bytecode. It takes 16 GB in the folder, and about nine minutes
-a round on two cores. Exits 1 if a target is missed.
+a round on two cores. Exits 1 if a target is missed. `--beside` times the grids with another firstbad too.
 """
 
 import argparse
@@ -38,13 +38,21 @@ TARGETS = [
     ("bisection, against nox over every release", "bisect", ["bisect nox"], 6),
     ("bisection, against a binary search with uv run", "bisect", ["bisect uv run"], 2),
     ("30 light cells", "light", ["light nox", "light tox"], 1),
+    ("grid, no environments or bytecode, against the other firstbad", "grid cold", ["other grid cold"], 1),
+    ("grid, --rerun, against the other firstbad", "grid rerun", ["other grid rerun"], 1),
+    ("grid, nothing changed, against the other firstbad", "grid unchanged", ["other grid unchanged"], 1),
+    ("30 light cells, against the other firstbad", "light", ["other light"], 1),
     ("--help, ten times", "help", ["help nox"], 1),
 ]
 
 
 class Bench:
-    def __init__(self, folder):
+    def __init__(self, folder, beside):
         self.folder = folder
+        self.programs = {"": "firstbad"}
+        """Each firstbad, by the start of its timings' names."""
+        if beside:
+            self.programs["other "] = f"env FIRSTBAD_CACHE=other-cache FIRSTBAD_STORE=other-store {beside}"
         self.seconds = defaultdict(list)
         self.variables = {
             name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"
@@ -98,9 +106,20 @@ class Bench:
 
     def firstbad(self, name, options=""):
         """Each runner gives the versions that passed."""
-        answer = json.loads(self.timed(name, f"firstbad run matrix.toml --json --jobs 2 {options}").stdout)
-        self.ran = sum(not probe["reused"] for probe in answer["probes"])
-        return {one for cell in answer["cells"] if cell["outcome"] == "pass" for one in cell["cell"].values()}
+        passed, self.ran = [], 0
+        for prefix, program in self.programs.items():
+            answer = json.loads(
+                self.timed(prefix + name, f"{program} run matrix.toml --json --jobs 2 {options}").stdout
+            )
+            self.ran += sum(not probe["reused"] for probe in answer["probes"])
+            cells = (cell["cell"] for cell in answer["cells"] if cell["outcome"] == "pass")
+            passed.append({version for cell in cells for version in cell.values()})
+        agree(*passed)
+        return passed[0]
+
+    def clear(self, option):
+        for program in self.programs.values():
+            self.call(f"{program} cache clear {option}")
 
     def nox(self, name, options=""):
         self.timed(name, f"nox -j 2 --report report.json {options}")
@@ -112,14 +131,17 @@ class Bench:
         return {version.replace("_", ".") for version in re.findall(r"^  v(\w+): OK", printed, re.MULTILINE)}
 
     def start_cold(self):
-        self.forget("store", ".nox", ".tox")
-        self.call("firstbad cache clear --bytecode")
+        self.forget("store", "other-store", ".nox", ".tox")
+        self.clear("--bytecode")
         self.call("uv cache prune")  # drops the environments that `uv run` keeps
 
     def warm_downloads(self, package, versions, beside=()):
         (self.folder / "nothing.py").touch()
         self.describe(package, versions, "nothing.py", beside)
-        for command in ("firstbad run matrix.toml --rerun", "nox -j 2"):
+        for command in (
+            *(f"{program} run matrix.toml --rerun" for program in self.programs.values()),
+            "nox -j 2",
+        ):
             done = self.call(command)
             if done.returncode:
                 sys.exit(f"{command} failed:\n{done.stdout}{done.stderr}")
@@ -141,7 +163,7 @@ def grid(bench, rounds):
     for _ in range(rounds):
         bench.start_cold()
         answers = [bench.firstbad("grid cold"), bench.nox("grid nox"), bench.tox("grid tox")]
-        bench.call("firstbad cache clear --envs")
+        bench.clear("--envs")
         answers += [bench.firstbad("grid rerun", "--rerun"), bench.firstbad("grid unchanged")]
         if bench.ran:
             sys.exit("An unchanged matrix ran a probe.")
@@ -194,10 +216,13 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=works, default=list(works))
     parser.add_argument("--folder", type=Path, help="keeps the downloads for next time")
+    parser.add_argument(
+        "--beside", type=Path, help="the absolute path of another firstbad, such as a release"
+    )
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         (folder := (arguments.folder or Path(temporary)).resolve()).mkdir(parents=True, exist_ok=True)
-        bench = Bench(folder)
+        bench = Bench(folder, arguments.beside)
         for name in arguments.only:
             works[name](bench, arguments.rounds)
         bench.start_cold()
@@ -205,7 +230,7 @@ def main():
     missed = False
     print("| work | firstbad | other | times faster | target |\n|---|---|---|---|---|")
     for title, ours, others, target in TARGETS:
-        if ours in bench.seconds:
+        if bench.seconds.keys() >= {ours, *others}:
             theirs = [min(each) for each in zip(*(bench.seconds[name] for name in others), strict=True)]
             ratio = median(other / own for other, own in zip(theirs, bench.seconds[ours], strict=True))
             times = f"{median(bench.seconds[ours]):.1f} s | {median(theirs):.1f} s"
