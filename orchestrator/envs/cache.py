@@ -124,7 +124,7 @@ class Cache:
                 used = path.lstat().st_mtime
                 if name not in self._measured:
                     self._measured[name] = (
-                        folders.disk_use(path) if name == RESOLVER else self._snapshots.size(path.name)
+                        self._resolver_size() if name == RESOLVER else self._snapshots.size(path.name)
                     )
                 if (size := self._measured[name]) is not None:
                     found.append(CacheItem(name, size, used))
@@ -244,6 +244,17 @@ class Cache:
             held, items = self._held(), self.items()
             used = sum(item.size for item in items)
             self._free(used - self.budget(used), items, held)
+
+    def _resolver_size(self) -> int:
+        """Measure the resolver's folder. A large one takes seconds, so its size is kept for an hour."""
+        kept = self.resolver / "size"
+        with suppress(OSError, ValueError):
+            if 0 <= time.time() - kept.stat().st_mtime < 3600:
+                return int(kept.read_text())
+        if (size := folders.disk_use(self.resolver)) > 100 * MB:
+            with suppress(OSError):
+                kept.write_text(str(size))
+        return size
 
     def _names(self, *kinds: str) -> list[str]:
         """Return the name of everything in these folders, ours or not."""

@@ -90,3 +90,20 @@ def test_clearing_removes_every_item_that_is_not_in_use(tmp_path):
         cache.record(name, 1)
     cache.clear(lambda item: True)
     assert cache.items() == []
+
+
+def test_a_large_resolver_folder_is_measured_only_once_an_hour(tmp_path):
+    def size():
+        return next(item.size for item in Cache(tmp_path).items() if item.name == "resolver")
+
+    def add(name):
+        with (folder / name).open("wb") as file:
+            os.posix_fallocate(file.fileno(), 0, 101 * MB)
+
+    (folder := Cache(tmp_path).resolver).mkdir(parents=True)
+    add("first")
+    before = size()
+    add("second")
+    assert size() == before > 100 * MB
+    os.utime(folder / "size", (0, 0))
+    assert size() > 200 * MB

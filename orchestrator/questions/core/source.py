@@ -261,17 +261,24 @@ def calls_only(context: Context, result: TrialResult, error: Signature, packages
     return bool(own) and all(map(is_apart, own))
 
 
-def modules_used(context: Context, result: TrialResult, error: Signature) -> list[str]:
-    """Return the imported modules that the failing statement uses. A call that is refused leaves no frame in them."""
+def modules_used(context: Context, result: TrialResult, error: Signature) -> dict[str, bool]:
+    """Return the modules that the failing file imports, and whether the failing statement uses each.
+
+    A call that is refused leaves no frame in the module that refused it.
+    """
     if not error.frames or (frame := error.frames[-1]).path.startswith(("/", "<")):
-        return []
+        return {}
     if frame.distribution:
         tree = parsed(_read(context, result, [frame]).get(frame.path, ""))
     else:
         tree = parsed(context.lab.own_source(result.probe, frame.path))
     imports = dict(_imports(tree))
-    used = (imports.get(name) for name in _names_read(tree, frame.line) or ())
-    return [module for module in dict.fromkeys(used) if module and module not in sys.stdlib_module_names]
+    used = {imports.get(name) for name in _names_read(tree, frame.line) or ()}
+    return {
+        module: module in used
+        for module in imports.values()
+        if module and module not in sys.stdlib_module_names
+    }
 
 
 def _imports(tree: ast.Module) -> Iterator[tuple[str, str]]:

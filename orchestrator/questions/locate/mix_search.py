@@ -171,7 +171,15 @@ class MixSearch:
         own = mixes.outwards(filter(None, map(name_of, mixes.ends[1].cell.case.requirements)))
         variables = [name for name in mixes.differences if name.startswith(VARIABLE)]
         order = dict.fromkeys(
-            [*self.suspects(), *mixes.moved_back, *variables, *near, *own, *mixes.differences]
+            [
+                *self.suspects(),
+                *mixes.moved_back,
+                *variables,
+                *dict(self._imported),
+                *near,
+                *own,
+                *mixes.differences,
+            ]
         )
         frames, names = self._error.frames, (name for name in order if name in mixes.differences)
         # The test runner is on most stacks, and is suspected only of an error that it raises.
@@ -194,11 +202,17 @@ class MixSearch:
             owner for name in (*missing, *_IN_MODULE.findall(error.text)) for owner in self.mixes.owners(name)
         ]
         stack = [frame.distribution for frame in reversed(error.frames)]
-        used = modules_used(self.inquiry.context, self.mixes.ends[1], error)
-        called = [owner for module in used for owner in self.mixes.owners(module) if owner not in _RUNNERS]
+        called = [name for name, is_called in self._imported if is_called]
         near = [*called, *stack] if error.text.startswith(_OF_A_CALL) else [*stack, *called]
         names = [*owners, *self._named_in(error.text), *near, *self._named_in(error.printed)]
         return list(filter(None, dict.fromkeys(names)))
+
+    @cached_property
+    def _imported(self) -> list[tuple[str, bool]]:
+        """Return the packages that the failing file imports, each with whether the failing statement uses it."""
+        modules = modules_used(self.inquiry.context, self.mixes.ends[1], self._error).items()
+        owners = ((name, is_used) for module, is_used in modules for name in self.mixes.owners(module))
+        return [(name, is_used) for name, is_used in owners if name not in _RUNNERS]
 
     def leader(self, group: Iterable[str]) -> str:
         """Return the likeliest culprit among packages that only move together."""
