@@ -14,6 +14,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date, timedelta
 from functools import partial
 from pathlib import Path
@@ -92,18 +94,23 @@ def by_date(row: dict, folder: Path, python: str, requirements: list[str], scrat
     return bad
 
 
-def measure(number: int, row: dict, clones: Path, scratch: Path) -> tuple[float, float | None]:
-    """Print a row. Return firstbad's share of time outside the probes, and how many times faster it is."""
+def warmed(row: dict, clones: Path, scratch: Path) -> tuple[Callable, Callable]:
+    """Run both searches once, and return them."""
     python = row["reproduction_target_version"].rpartition(".")[0]
     ours, theirs = (scratch / whose / row["repo_name"] for whose in ("ours", "theirs"))
     for folder in (ours, theirs):
         check_out(row, clones / row["repo_name"], folder)
     answer = blame(row, ours, ["--yes", f"--python={python}"], "900")
-    search = partial(by_date, row, theirs, python, requirements_of(answer, ours), scratch)
-    search()
-    answer, wall, outside = timed_blame(row, ours, python)
+    script = partial(by_date, row, theirs, python, requirements_of(answer, ours), scratch)
+    script()
+    return partial(timed_blame, row, ours, python), script
+
+
+def measure(number: int, firstbad: Callable, script: Callable) -> tuple[float, float | None]:
+    """Print a row. Return firstbad's share of time outside the probes, and how many times faster it is."""
+    answer, wall, outside = firstbad()
     started = time.monotonic()
-    day, other = search(), time.monotonic() - started
+    day, other = script(), time.monotonic() - started
     found = ", ".join(f"{one['name']} {one['first_bad']}" for one in answer["culprits"])
     cells = [number, found, len(answer["probes"]), f"{wall:.1f} s", f"{outside:.1f} s, {outside / wall:.0%}"]
     cells += [day, f"{other:.1f} s", f"{other / wall:.2f}"] if day else ["no answer"]
@@ -123,8 +130,11 @@ def main() -> None:
     print(
         "row | answer | probes | firstbad | outside the probes | the script's day | the script | times faster"
     )
-    with tempfile.TemporaryDirectory() as scratch:
-        rows = [measure(at, json.loads(lines[at]), arguments.clones, Path(scratch)) for at in arguments.rows]
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as threads:
+        searches = threads.map(
+            lambda at: warmed(json.loads(lines[at]), arguments.clones, Path(scratch, str(at))), arguments.rows
+        )
+        rows = [measure(at, *both) for at, both in zip(arguments.rows, list(searches), strict=True)]
     shares, ratios = zip(*rows, strict=True)
     print(
         f"Medians: {median(shares):.0%} outside the probes, {median(filter(None, ratios)):.2f} times faster."
