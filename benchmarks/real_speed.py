@@ -24,6 +24,7 @@ from statistics import median
 import tomli_w
 
 from benchmarks.timemachine import blame, check_out, command_of
+from orchestrator.catalog import interpreters
 from orchestrator.catalog.indexes import configured
 from orchestrator.store.store import Store
 from orchestrator.system import folders, uv
@@ -72,6 +73,7 @@ def by_date(row: dict, folder: Path, python: str, requirements: list[str], scrat
         "VIRTUAL_ENV": str(scratch / "venv"),
         "PATH": f"{scratch}/venv/bin:{os.environ['PATH']}",
     }
+    python = interpreters.find(python, scratch).path
     run = partial(subprocess.run, cwd=folder, env=variables, capture_output=True, text=True, check=False)
 
     def failures(day: date) -> set[str]:

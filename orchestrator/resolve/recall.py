@@ -145,6 +145,11 @@ class KnownPins:
     def __init__(self) -> None:
         self._known: dict[str, Package] = {}
 
+    def learn_projects(self, packages: Iterable[Package]) -> None:
+        """Note the projects of any lock. Their copies are named by content, and uv would build each to find its name."""
+        paths = ((Path(package.directory.path), package) for package in packages if package.directory)
+        self._known |= {path.as_uri(): package for path, package in paths if path.is_absolute()}
+
     def resolve(
         self,
         lines: list[str],
@@ -160,24 +165,17 @@ class KnownPins:
                 line, setting, general, [one for one in limits if one.startswith(f"{_OWN_DATE}{name}=")]
             )
             for line in lines
-            # The copy of a project is named by its contents.
-            if (name := name_of(line)) not in mirrored and (_PIN.fullmatch(line) or line.startswith("file:"))
+            if _PIN.fullmatch(line) and (name := name_of(line)) not in mirrored
         }
-        known = {line: self._known[key] for line, key in keys.items() if key in self._known}
+        known = {line: package for line in lines if (package := self._known.get(keys.get(line, line)))}
         rest = [line for line in lines if line not in known]
         found, log = ask_uv(rest) if rest else ([], "")
         everything = [*known.values(), *found]
         if len({package.name for package in everything}) < len(everything):
             return ask_uv(lines)  # Two lines are about one package, and only uv can say what comes of that.
-        by_line = {_line_of(package): package for package in found}
-        self._known |= {key: by_line[line] for line, key in keys.items() if line in by_line}
+        pins = {f"{package.name}=={package.version}": package for package in found if not package.is_direct}
+        self._known |= {key: pins[line] for line, key in keys.items() if line in pins}
         return everything, log
-
-
-def _line_of(package: Package) -> str | None:
-    if package.directory:
-        return Path(package.directory.path).as_uri() if Path(package.directory.path).is_absolute() else None
-    return None if package.is_direct else f"{package.name}=={package.version}"
 
 
 def _hash(pages: list[Page]) -> str:

@@ -239,7 +239,8 @@ class Resolver:
             (folder / "requirements.in").write_text("\n".join(lines))
             (folder / "pylock.toml").write_text(pylock.preferring(recipe.prefer | inside.versions))
             lock, log = compiler.compile([*arguments, *limits], folder, identity)
-            return pylock.read(lock), log
+            self._pins.learn_projects(packages := pylock.read(lock))
+            return packages, log
 
         if not recipe.frozen:
             return ask_uv(wanted)
