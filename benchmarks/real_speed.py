@@ -60,7 +60,8 @@ def timed_blame(row: dict, folder: Path, python: str) -> tuple[dict, float, floa
 def requirements_of(answer: dict, folder: Path) -> list[str]:
     """Tell the script what to install, which firstbad has to find out: the names that both ends have."""
     with Store(folder / ".firstbad") as store:
-        good, bad = (store.probe(answer[side]).lock for side in ("good_probe", "bad_probe"))
+        ends = {step["value"]: step["probe"] for step in answer["steps"] if step["phase"] == "ends"}
+        good, bad = (store.probe(ends[side]).lock for side in ("good", "bad"))
     return ["." if dist.kind == "project" else dist.name for dist in good.distributions if bad.get(dist.name)]
 
 

@@ -146,7 +146,7 @@ class KnownPins:
         self._known: dict[str, Package] = {}
 
     def learn_projects(self, packages: Iterable[Package]) -> None:
-        """Note the projects of any lock. Their copies are named by content, and uv would build each to find its name."""
+        """Note the projects of any lock, which uv would build again. Their copies are named by content."""
         paths = ((Path(package.directory.path), package) for package in packages if package.directory)
         self._known |= {path.as_uri(): package for path, package in paths if path.is_absolute()}
 
