@@ -3,7 +3,8 @@
     python -m benchmarks.real_speed ROWS.jsonl CLONES --rows 4 6 12
 
 The arguments are those of `benchmarks.timemachine`. Both searches run once to warm their downloads, and then again
-to be timed. firstbad then has no stored results, environments, bytecode or remembered locks.
+to be timed. A row has to fail on its own Python. firstbad then has no stored results, environments, bytecode or
+remembered locks.
 """
 
 import argparse
