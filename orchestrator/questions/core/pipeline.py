@@ -420,11 +420,16 @@ def _sharing(
         return alike
     whole = [run for run in (*ends, *inquiry.results) if run.is_whole]
     for side in chain(*cause.pairs) if cause.answered else ():
-        whole += [run for run in context.by_environment[side.environment].values() if run.is_whole] or (
+        runs = [run for run in context.by_environment[side.environment].values() if run.is_whole] or (
             yield from inquiry.run_all(
                 [(side.cell.label, whole_trial(side.cell, inquiry.whole))], Phase.CONFIRM
             )
         )
+        if all(inquiry.mark(run) is Mark.UNKNOWN for run in runs):
+            return (
+                alike  # Having no verdict together is no evidence, so the others get searches of their own.
+            )
+        whole += runs
     return [*alike, *behave_alike(context, lead, left_out, whole)]
 
 
