@@ -42,13 +42,14 @@ def timed(folder: Path, variables: dict[str, str], *commands: list[str]) -> floa
 def many_wheels(folder: Path, index: Index, variables: dict[str, str], count: int) -> tuple[float, float]:
     """Time a first probe among many packages, and uv making the same environment, both with an empty cache."""
     names = [f"package{number}" for number in range(count)]
+    folder.mkdir(exist_ok=True)
     (folder / "repro.py").write_text("import package0\n")
     (folder / "requirements.txt").write_text("\n".join(names))
     (folder / "matrix.toml").write_text(
         f'cases = "repro.py"\nwith = {names[1:]}\n[axes]\npackage0 = ["1.0"]\n'
     )
-    for name in ("cache", "uv-cache", "venv", ".firstbad"):
-        folders.remove(folder / name)
+    for made in (variables["FIRSTBAD_CACHE"], variables["UV_CACHE_DIR"], "venv", ".firstbad"):
+        folders.remove(folder / made)
     ours = timed(folder, variables, [sys.executable, "-m", "orchestrator", "run", "matrix.toml"])
     plain = timed(
         folder,
@@ -117,7 +118,9 @@ def main() -> None:
             "UV_CACHE_DIR": str(folder / "uv-cache"),
         }
         variables |= {"FIRSTBAD_CACHE": str(folder / "cache"), "PIP_CONFIG_FILE": os.devnull}
-        times = [many_wheels(folder, index, variables, options.wheels) for _ in range(options.rounds)]
+        times = [
+            many_wheels(folder / "wheels", index, variables, options.wheels) for _ in range(options.rounds)
+        ]
         ours, plain = map(median, zip(*times, strict=True))
         ratio = median(one / other for one, other in times)
         print(

@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 from packaging.version import Version
 
@@ -21,7 +20,6 @@ from orchestrator.model.versions import as_version
 from orchestrator.system import folders, inherit, process, uv
 from orchestrator.system.watch import Watch
 
-INSIDE = Path(process.__file__).with_name("inside.py")
 OLDEST = Version("3.7")
 _UNUSUAL = re.compile("PyPy|Graal|free-threading")
 DOWNLOAD_SETTINGS = (
@@ -69,13 +67,6 @@ def installed(cache_folder: Path) -> tuple[Interpreter, ...]:
             and not _UNUSUAL.search(interpreter.build)
         ]
     return own(), *sorted(others, key=lambda interpreter: Version(interpreter.version), reverse=True)
-
-
-def inspect(python: str | Path) -> dict[str, Any] | None:
-    """Run `inside.py` with this Python and return its report, or None if it fails."""
-    printed = process.ask(str(python), "-I", "-B", str(INSIDE))
-    facts: dict[str, Any] | None = json.loads(printed.splitlines()[-1]) if printed else None
-    return facts
 
 
 def describe(path: str) -> Interpreter | None:

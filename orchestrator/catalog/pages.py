@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import threading
 import time
@@ -22,7 +23,7 @@ from orchestrator.model.plain import digest
 from orchestrator.model.recipe import FLAT, Indexes
 from orchestrator.model.size import MB
 from orchestrator.system import folders, process, uv
-from orchestrator.system.snapshots import file_hash
+from orchestrator.system.snapshots import file_hash, status_stamp
 from orchestrator.system.watch import Watch
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 
 TIMEOUT = 60
 CONNECTIONS = 6
-"""The most connections to one host. Each loads the CA bundle, which takes longer than a page."""
+"""The most connections to one host."""
 ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.01"
 NO_SUCH_PACKAGE = "firstbad-no-such-package"
 
@@ -113,13 +114,27 @@ class Pages:
             raise Trouble(f"Packages are to come from the folder {place}, which does not exist.")
         with self._asking[key := f"{name} in {place}"]:
             if key not in self._pages:
+                names = os.listdir(place)  # noqa: PTH208 (quicker)
                 links = (
-                    f'<a href="{file.as_uri()}#sha256={file_hash(file)}">{escape(file.name)}</a>'
-                    for file in sorted(place.iterdir())
-                    if re.match(start, file.name, re.IGNORECASE) and file.is_file()
+                    f'<a href="{file.as_uri()}#sha256={self._file_hash(file)}">{escape(file.name)}</a>'
+                    for entry in sorted(filter(re.compile(start, re.IGNORECASE).match, names))
+                    if (file := place / entry).is_file()
                 )
                 self._pages[key] = Page(f"{url}/{name}", "".join(links).encode(), fetched=0)
             return self._pages[key]
+
+    def _file_hash(self, file: Path) -> str:
+        """Return a file's hash, which is kept until the file changes, as a folder of wheels may hold gigabytes."""
+        stamp = status_stamp(file.resolve())
+        memo = self._folder / digest(str(file), stamp) if self._folder and stamp else None
+        with suppress(OSError):
+            if memo:
+                return memo.read_text()
+        found = file_hash(file)
+        with suppress(OSError):
+            if memo:
+                folders.replace_file(memo, found.encode())
+        return found
 
     def ignored(self, index: str) -> tuple[int, ...]:
         """Return the statuses, besides 404, with which an index says that it lacks a package.

@@ -1,6 +1,7 @@
 """Connect to indexes with the certificates and the exemptions that uv has."""
 
 import os
+import re
 import ssl
 import threading
 from collections.abc import Iterable
@@ -45,20 +46,31 @@ class Adapter(requests.adapters.HTTPAdapter):
         return super().send(request, *arguments, **options)
 
     def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
-        host, pool = super().build_connection_pool_key_attributes(request, verify, cert)
-        if not (verify and (listed := os.environ.get("SSL_CERT_DIR"))):
+        host, pool = super().build_connection_pool_key_attributes(request, bool(verify), cert)
+        if not verify:
             return host, pool
         with self._loading:
-            self._context = self._context or _trusting(listed)
+            self._context = self._context or _trusting(
+                requests.utils.DEFAULT_CA_BUNDLE_PATH if verify is True else verify
+            )
         return host, {**pool, "ssl_context": self._context}
 
+    def cert_verify(self, conn: Any, url: str, verify: Any, cert: Any) -> None:
+        super().cert_verify(conn, url, verify, cert)  # type: ignore[no-untyped-call]
+        # The context has them. Loading a bundle again for each connection takes longer than a page.
+        conn.ca_certs = conn.ca_cert_dir = None
 
-def _trusting(listed: str) -> ssl.SSLContext:
-    """Trust every file in these folders, as uv does. OpenSSL would read only those that are named by their hash."""
+
+def _trusting(bundle: str) -> ssl.SSLContext:
+    """Trust a bundle and, as uv does, every file in the folders of SSL_CERT_DIR."""
     context = urllib3.util.create_urllib3_context()
-    files = (file for folder in listed.split(os.pathsep) if folder for file in Path(folder).glob("*"))
-    # Most have two names, and the system's folder takes a tenth of a second even so.
-    for file in set(map(os.path.realpath, files)):
+    places = [bundle, *filter(None, os.environ.get("SSL_CERT_DIR", "").split(os.pathsep))]
+    files = [file for place in places for file in Path(place).glob("*")]
+    # OpenSSL looks up those that are named by their hash, when it needs one.
+    hashed = [file for file in files if re.fullmatch(r"[0-9a-f]{8}\.0", file.name)]
+    for folder in {file.parent for file in hashed}:
+        context.load_verify_locations(capath=folder)
+    for path in {file.resolve() for file in (Path(bundle), *files)} - {file.resolve() for file in hashed}:
         with suppress(OSError, ssl.SSLError):
-            context.load_verify_locations(file)
+            context.load_verify_locations(path)
     return context

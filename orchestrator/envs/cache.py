@@ -68,6 +68,7 @@ class Cache:
         setting = os.environ.get("FIRSTBAD_DISK_BUDGET")
         self._budget = budget or (read_size(setting, "FIRSTBAD_DISK_BUDGET") if setting else None)
         self._measured: dict[str, int | None] = {}
+        self._read: dict[str, tuple[tuple[int, ...], CacheItem]] = {}
         self.used = False
         """Set once a lease is taken, after which the cache may have grown."""
         try:
@@ -131,10 +132,16 @@ class Cache:
         return sorted(found, key=lambda item: item.used)
 
     def item(self, name: str) -> CacheItem | None:
-        folder = self.folder / name
-        with suppress(FileNotFoundError):
+        with suppress(OSError):
+            status = os.stat(f"{self.folder}/{name}/{RECORD}")  # noqa: PTH116
+            # Each new environment lists all items, so a record is read again only if it has changed.
+            stamp = status.st_ino, status.st_mtime_ns, status.st_ctime_ns
+            if name in self._read and self._read[name][0] == stamp:
+                return self._read[name][1]
+            folder = self.folder / name
             if ownership.is_ours(folder) and (record := ownership.read_record(folder)):
-                return CacheItem(name, record[0], (folder / RECORD).stat().st_mtime, record[1])
+                self._read[name] = stamp, (item := CacheItem(name, record[0], status.st_mtime, record[1]))
+                return item
         return None
 
     def budget(self, used: int) -> int:

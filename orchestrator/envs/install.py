@@ -1,5 +1,7 @@
 """Install distributions of a lock into a venv, without their dependencies, using uv."""
 
+import csv
+import fnmatch
 import os
 import re
 from collections.abc import Container, Iterator, Sequence
@@ -166,21 +168,21 @@ def installed_paths(dist: Distribution, lock: Lock, prefix: Path) -> list[str]:
         for installed in metadata.distributions(name=dist.name, path=[str(site)]):
             if dist.name in lock.builds:
                 _check_needs(dist, installed, lock)
+            # `installed.files` makes several objects for each, which takes longer than installing them.
+            listed = [row[0] for row in csv.reader((installed.read_text("RECORD") or "").splitlines()) if row]
             if not dist.hash:
                 # It was named by its address, which may hold a token, but it is a release like any other.
-                for file in (
-                    file for file in installed.files or () if file.match("*.dist-info/direct_url.json")
-                ):
+                for file in fnmatch.filter(listed, "*.dist-info/direct_url.json"):
                     (site / file).unlink()
             inside = site.relative_to(prefix)
-            paths = {os.path.normpath(f"{inside}/{file}") for file in installed.files or ()}
+            paths = {os.path.normpath(f"{inside}/{file}") for file in listed}
             # RECORD still lists a script that uv has replaced with an entry point of the same name.
             return sorted(
                 path
                 for path in paths
                 if not path.startswith(("..", "/"))
                 and "/__pycache__/" not in path
-                and (prefix / path).is_file()
+                and os.path.isfile(f"{prefix}/{path}")  # noqa: PTH113
             )
     raise Trouble(f"uv reported success, but {dist.name} is not installed.")
 

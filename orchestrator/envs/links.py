@@ -8,6 +8,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from orchestrator.system import folders
+
 Manifest = dict[str, list[int]]
 """A manifest maps each relative path to the file's size, modification time, mode and inode."""
 
@@ -44,6 +46,20 @@ def place(source: Path, paths: Iterable[str], target: Path, *, copy: bool = Fals
                     # Two distributions can ship one path, such as nvidia/__init__.py.
                     os.unlink(name, dir_fd=to)
                     os.link(name, name, src_dir_fd=origin, dst_dir_fd=to)
+
+
+def take(source: Path, paths: Iterable[str], target: Path) -> None:
+    """Place files of a scratch venv. A folder of site-packages that holds nothing else is moved, which is quicker."""
+    by_package = defaultdict(set)
+    for path in paths:
+        parts = path.split("/", 4)
+        by_package["/".join(parts[:4]) if len(parts) > 4 else ""].add(path)
+    for package, own in by_package.items():
+        if package and own == {path for path, _ in folders.walk(f"{source}/{package}", f"{package}/")}:
+            _make(f"{target}/{package.rpartition('/')[0]}")
+            (source / package).rename(target / package)
+        else:
+            place(source, own, target)
 
 
 def describe(folder: Path, paths: Iterable[str]) -> Manifest:

@@ -9,7 +9,7 @@ import os
 import re
 import threading
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -69,6 +69,8 @@ class Pool:
         self._catalog = catalog
         self._fetching: set[Path] = set()
         self._intact: set[str] = set()
+        self.working_pythons: set[str] = set()
+        """The builds of Python that have been seen to run in a venv."""
         self._overlaps: dict[str, list[Overlap]] = {}
         self._batches = threading.BoundedSemaphore(4)
         """Each wheel of a batch holds a file open, and a process may have only so many."""
@@ -190,8 +192,9 @@ class Pool:
         if empty := [path for path in paths if path.endswith("/")]:
             folders.replace_file(folder / "empty.json", json.dumps(empty).encode())
             paths = [path for path in paths if not path.endswith("/")]
-        links.place(prefix, paths, folder / "files")
-        folders.replace_file(folder / "manifest.json", json.dumps(links.describe(prefix, paths)).encode())
+        manifest = links.describe(prefix, paths)
+        links.take(prefix, paths, folder / "files")
+        (folder / "manifest.json").write_text(json.dumps(manifest))
         self.cache.record(name, folders.disk_use(folder))
 
     def folder(self, name: str) -> Path:
@@ -208,11 +211,14 @@ class Pool:
         found: Manifest = json.loads((self.cache.folder / name / "manifest.json").read_text())
         return found
 
-    def overlaps(self, lock: Lock) -> list[Overlap]:
-        """Return the overlaps of a lock whose items are all here."""
+    def overlaps(self, lock: Lock, loaded: Mapping[str, Manifest] | None = None) -> list[Overlap]:
+        """Return the overlaps of a lock whose items are all here. The caller may have `loaded` their manifests."""
         if lock.digest not in self._overlaps:
             items = {dist.name: item_name(dist, lock) for dist in lock.distributions}
-            files = {name: (self.folder(item), self.manifest(item)) for name, item in items.items()}
+            files = {
+                name: (self.folder(item), loaded[item] if loaded else self.manifest(item))
+                for name, item in items.items()
+            }
             self._overlaps[lock.digest] = overlaps(files)
         return self._overlaps[lock.digest]
 

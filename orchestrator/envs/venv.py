@@ -20,7 +20,7 @@ from orchestrator.model.machine import Interpreter
 from orchestrator.model.probe import Overlap
 from orchestrator.model.recipe import Indexes
 from orchestrator.model.size import KB
-from orchestrator.system import folders
+from orchestrator.system import folders, inside
 from orchestrator.system.process import ExitStatus, Stop
 from orchestrator.system.watch import Watch
 
@@ -82,6 +82,7 @@ class Venv(Prefix):
         self._name = name
         self._private = private
         self._items = {item_name(dist, lock): dist.name for dist in lock.distributions}
+        self._manifests: dict[str, Manifest] = {}
         self._files: Manifest = {}
         self._owners: dict[str, str] = {}
         self._linked_bytecode: set[str] = set()
@@ -137,7 +138,7 @@ class Venv(Prefix):
 
     def overlaps(self) -> Sequence[Overlap]:
         with suppress(FileNotFoundError):  # Another probe has edited an item, and it was discarded.
-            return self._pool.overlaps(self._lock)
+            return self._pool.overlaps(self._lock, self._manifests)
         return ()
 
     def uninstalled(self) -> list[str]:
@@ -172,6 +173,7 @@ class Venv(Prefix):
 
     def _load(self, manifests: dict[str, Manifest]) -> None:
         manifests = {item: links.with_inodes(self._root, manifest) for item, manifest in manifests.items()}
+        self._manifests = manifests
         self._files = {path: facts for manifest in manifests.values() for path, facts in manifest.items()}
         self._owners = {path: item for item, manifest in manifests.items() for path in manifest}
 
@@ -188,10 +190,14 @@ class Venv(Prefix):
         return difference
 
     def _verify(self) -> None:
-        facts = interpreters.inspect(self._root / "bin" / "python")
-        if not facts or facts["build"] != self._lock.python_build:
-            raise Trouble(f"The new environment does not run Python {self._lock.python}.")
-        self._lock.check(facts["distributions"], "the environment")
+        """Check the versions, and start Python unless another venv of this job has shown that it runs."""
+        build, site = self._lock.python_build, self._root / site_packages(self._lock.python)
+        if build not in self._pool.working_pythons:
+            found = interpreters.describe(str(self._python))
+            if not found or found.build != build:
+                raise Trouble(f"The new environment does not run Python {self._lock.python}.")
+            self._pool.working_pythons.add(build)
+        self._lock.check(inside.distributions([str(site)]), "the environment")
 
     def _record(self) -> None:
         directories = len({path.rpartition("/")[0] for path in self._files})

@@ -115,7 +115,9 @@ def _run_once(
         invocation = stand_ins.with_stand_ins(invocation, environment, order)
         owners = watched_modules(order, environment.modules())
         scope = for_agent(launch.scope, secrets)
-        variables = install_agent(invocation.scratch, scope, invocation.variables, owners)
+        # A container sees none of the host's other files.
+        cache = None if order.lock.image else snapshots.folder.parent
+        variables = install_agent(invocation.scratch, scope, invocation.variables, owners, cache)
         started = replace(invocation, variables={**variables, **further})
         meter = Meter(launch.measure, invocation) if launch.measure else None
 
@@ -135,9 +137,7 @@ def _run_once(
         measurement = meter.read(secrets, environment.folder, order.lock.versions) if meter else None
         records = read_records(invocation.scratch, secrets.distinct)
         standing = standing_of(order, environment, invocation, owners, records)
-        # A container sees none of the host's other files.
-        cache = snapshots.folder.parent
-        inputs = {} if order.lock.image else inputs_of(launch, invocation, records, files, cache, began)
+        inputs = inputs_of(launch, invocation, records, files, cache, began) if cache else {}
         if proof:
             proof.after(environment, invocation, records)
     if ended.stopped:

@@ -9,10 +9,13 @@ from pathlib import Path
 
 from orchestrator.model.checks import Scope
 from orchestrator.model.normalise import frame_path
+from orchestrator.model.plain import digest
 from orchestrator.model.secrets import Secrets
 from orchestrator.model.signature import Frame
 from orchestrator.probe.agent.journal import CUT, END, FIELD, VARIABLE
 from orchestrator.probe.logs.endings import main_stack
+from orchestrator.system import folders
+from orchestrator.system.snapshots import file_hash
 
 _SOURCE = Path(__file__).with_name("agent")
 _FIELDS = {
@@ -160,21 +163,39 @@ class Records:
 
 
 def install_agent(
-    scratch: Path, scope: Scope, variables: Mapping[str, str], modules: Iterable[str]
+    scratch: Path,
+    scope: Scope,
+    variables: Mapping[str, str],
+    modules: Iterable[str],
+    cache: Path | None = None,
 ) -> dict[str, str]:
-    """Copy the agent into the scratch folder, and return the probe's variables with the one that names it.
+    """Put the agent into the scratch folder, and return the probe's variables with the one that names it.
 
-    It records where these top-level modules are imported from.
+    It records where these top-level modules are imported from. A probe that can see the `cache` gets a link to a
+    copy there, so that each Python compiles the agent only once.
     """
-    folder = scratch / "agent"
-    shutil.copytree(_SOURCE, folder / "_firstbad_agent", ignore=shutil.ignore_patterns("__pycache__"))
-    (folder / "_firstbad_agent" / "sitecustomize.py").rename(folder / "sitecustomize.py")
+    (folder := scratch / "agent").mkdir()
+    if cache:
+        shared = folders.resolver_folder(cache) / "projects" / f"agent-{_source_hash()}"
+        (folder / "_firstbad_agent").symlink_to(folders.made_once(shared, _copy_agent))
+    else:
+        _copy_agent(folder / "_firstbad_agent")
+    shutil.copy(_SOURCE / "sitecustomize.py", folder)
     (folder / "records").mkdir()
     (folder / "stacks").mkdir()
     (folder / "modules").write_text(" ".join(modules), encoding="utf-8")
     parts = (["keep_going"] if scope.keep_going else [], scope.only, scope.without)
     (folder / "scope").write_bytes(END.join(map(FIELD.join, parts)).encode())
     return {**variables, VARIABLE: str(folder)}
+
+
+def _copy_agent(to: Path) -> None:
+    shutil.copytree(_SOURCE, to, ignore=shutil.ignore_patterns("__pycache__", "sitecustomize.py"))
+
+
+@cache
+def _source_hash() -> str:
+    return digest({file.name: file_hash(file) for file in _SOURCE.glob("*.py")})[:16]
 
 
 def read_records(scratch: Path, secrets: Secrets) -> Records:

@@ -7,6 +7,7 @@ index, which goes before all others.
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from html import escape
 from pathlib import Path
 from urllib.parse import quote
@@ -97,6 +98,7 @@ def in_conflict(refusal: Uninstallable) -> list[str]:
     return [*bounded, *re.findall(rf"versions of ({name})", refusal.log)]
 
 
+@lru_cache(maxsize=20_000)  # Each cell of a matrix has a mirror of its own.
 def _link(file: File, dated: bool) -> str:
     fragment = f"#sha256={quote(file.sha256)}" if file.sha256 else ""
     attributes = f'href="{escape(file.url)}{fragment}"'

@@ -23,8 +23,7 @@ from orchestrator.model.recipe import FLAT, USUAL, PackageSource, Recipe
 from orchestrator.model.requirement import SNAPSHOT, name_of
 from orchestrator.model.versions import as_version
 from orchestrator.runner.threads import Threads
-from orchestrator.spec.freezes import Freeze, Origin, read_freeze
-from orchestrator.spec.freezes.freeze import off_index
+from orchestrator.spec.freezes.freeze import Freeze, Origin, off_index
 from orchestrator.spec.freezes.locks import OWN_PROJECT
 from orchestrator.spec.own_project import is_lock
 from orchestrator.spec.text import exists
@@ -51,6 +50,8 @@ class Origins:
     def learn_project(self, settings: UvSettings) -> None:
         """Learn from a project's lock and requirements files, which hold even where their versions are not used."""
         for file in settings.locks:
+            from orchestrator.spec.freezes.reading import read_freeze  # Slow to import.
+
             try:
                 freeze = read_freeze(file, asked=settings.asked)
             except BadInput:

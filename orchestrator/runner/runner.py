@@ -161,7 +161,7 @@ class Runner(Threads):
         local, settings = self.recipes.local(str(root), cell.case), self.recipes.uv_settings(cell)
         wanted = cell.values.get("python") or cell.case.python
         with self.watching("your project") as watch:
-            key = local, interpreters.find_or_fetch(wanted, self.cache.folder, watch).path, cell.as_of
+            key = local, interpreters.find_or_fetch(wanted, self.cache.resolver, watch).path, cell.as_of
             if key not in self._tables:
                 self._tables[key] = project_table(
                     *key, settings, self.catalog.for_uv(), self.cache.folder, watch

@@ -87,29 +87,33 @@ _Text = Annotated[
 ]
 
 
-class _Output(BaseModel):
+class _Part(BaseModel, defer_build=True):
+    """A part of a notebook's JSON."""
+
+
+class _Output(_Part):
     text: _Text = ""
 
 
-class _CellMetadata(BaseModel):
+class _CellMetadata(_Part):
     tags: list[str] = Field(default_factory=list)
 
 
-class _Cell(BaseModel):
+class _Cell(_Part):
     cell_type: str
     source: _Text = ""
-    metadata: _CellMetadata = _CellMetadata()
+    metadata: _CellMetadata = Field(default_factory=_CellMetadata)
     outputs: list[_Output] = Field(default_factory=list)
 
 
-class _Metadata(BaseModel):
+class _Metadata(_Part):
     language_info: dict[str, Any] = Field(default_factory=dict)
     kernelspec: dict[str, Any] = Field(default_factory=dict)
 
 
-class _Document(BaseModel):
+class _Document(_Part):
     cells: list[_Cell]
-    metadata: _Metadata = _Metadata()
+    metadata: _Metadata = Field(default_factory=_Metadata)
 
 
 @dataclass

@@ -26,7 +26,7 @@ from orchestrator.model.machine import TORCH_FAMILY
 from orchestrator.model.recipe import USUAL, PackageSource
 from orchestrator.model.requirement import name_of, split_extras
 from orchestrator.spec import declared, tool_sources, uv_run
-from orchestrator.spec.freezes import Asked
+from orchestrator.spec.freezes.freeze import Asked
 from orchestrator.spec.header import read_header
 from orchestrator.spec.lists import MAIN_FILES
 from orchestrator.spec.own_project import find_project, locks_in
@@ -61,7 +61,7 @@ class UvSettings:
     build_constraints: list[str] = field(default_factory=list)
 
 
-class _SourceTable(BaseModel):
+class _SourceTable(BaseModel, defer_build=True):
     model_config = ConfigDict(extra="forbid", strict=True)
 
     path: str | None = None
@@ -81,11 +81,11 @@ class _SourceTable(BaseModel):
     group: str | None = None
 
 
-class _BuildNeed(BaseModel):
+class _BuildNeed(BaseModel, defer_build=True):
     requirement: str
 
 
-class _BuildTables(BaseModel):
+class _BuildTables(BaseModel, defer_build=True):
     """The shape of the build settings that we look into. uv checks the rest."""
 
     model_config = ConfigDict(strict=True, alias_generator=lambda name: name.replace("_", "-"))

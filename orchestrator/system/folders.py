@@ -7,7 +7,7 @@ import shutil
 import stat
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -121,6 +121,25 @@ def scratch(prefix: str = "firstbad-", inside: Path | None = None) -> Iterator[P
         remove(folder)
         owner.unlink(missing_ok=True)
         os.close(descriptor)
+
+
+def made_once(folder: Path, make: Callable[[Path], object]) -> Path:
+    """Return a folder, which `make` creates under another name if it does not exist yet."""
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with scratch(".new-", folder.parent) as staging:
+            make(staging / "files")
+            publish(staging / "files", folder)
+    return folder
+
+
+def publish(folder: Path, to: Path) -> None:
+    """Give a folder its final name, unless another command has just made the same."""
+    try:
+        folder.rename(to)
+    except OSError:
+        if not to.exists():
+            raise
 
 
 def sweep(parent: Path) -> None:

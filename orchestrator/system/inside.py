@@ -1,11 +1,10 @@
-"""Print a Python's version, platform and installed distributions as JSON.
+"""Find a Python's version, platform and installed distributions.
 
-This script runs in probe environments and images, so it has to work on Python 3.7.
+This module also runs in images, so it has to work on Python 3.7.
 """
 
 from __future__ import annotations
 
-import json
 import os
 import platform
 import re
@@ -17,13 +16,13 @@ def infos() -> dict[str, str]:
     return {name: path for name, (path, _) in installed().items()}
 
 
-def distributions() -> dict[str, str]:
-    return {name: version for name, (_, version) in installed().items()}
+def distributions(folders: list[str] | None = None) -> dict[str, str]:
+    return {name: version for name, (_, version) in installed(folders).items()}
 
 
-def installed() -> dict[str, tuple[str, str]]:
+def installed(folders: list[str] | None = None) -> dict[str, tuple[str, str]]:
     found: dict[str, tuple[str, str]] = {}
-    for folder in sys.path:
+    for folder in folders or sys.path:
         for entry in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
             if entry.endswith((".dist-info", ".egg-info")) or entry == "EGG-INFO":
                 path = os.path.join(folder, entry)
@@ -57,7 +56,3 @@ def facts() -> dict[str, object]:
         "libc": platform.libc_ver(),
         "distributions": distributions(),
     }
-
-
-if __name__ == "__main__":
-    json.dump(facts(), sys.stdout)

@@ -74,7 +74,7 @@ class Snapshots:
                     else:
                         shutil.copy(source, copy / relative, follow_symlinks=False)
                 name = _digest({relative: copy / relative for relative in contents}, watch)
-                _publish(copy, self.folder / name)
+                folders.publish(copy, self.folder / name)
             self._measure(name)
         return name
 
@@ -97,12 +97,7 @@ class Snapshots:
 
     def shared_copy(self, name: str, inside: Path) -> Path:
         """Return a copy that is kept, so that uv can reuse the metadata that it builds there."""
-        if not (inside / name).exists():
-            inside.mkdir(parents=True, exist_ok=True)
-            with folders.scratch(".new-", inside) as staging:
-                self.copy(name, staging / "files")
-                _publish(staging / "files", inside / name)
-        return inside / name
+        return folders.made_once(inside / name, lambda folder: self.copy(name, folder))
 
     def pack(self, name: str, to: IO[bytes]) -> None:
         """Write a snapshot as a tar archive, to send it to a host that lacks it."""
@@ -121,13 +116,22 @@ class Snapshots:
             if _name_of(copy) != name:
                 raise Trouble("The case's files changed on their way to the host.")
             os.utime(copy)
-            _publish(copy, self.folder / name)
+            folders.publish(copy, self.folder / name)
         self._measure(name)
 
 
 def file_hash(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def status_stamp(path: Path) -> str | None:
+    """Return a text that changes with any edit of a file, or None if it was edited too lately to be sure of that."""
+    status = os.lstat(path)
+    # Unlike the time of modification, the time of the last change cannot be set back.
+    if status.st_ctime_ns > time.time_ns() - _SETTLED:
+        return None
+    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 def _name_of(folder: Path) -> str | None:
@@ -137,30 +141,15 @@ def _name_of(folder: Path) -> str | None:
     return _digest({relative: folder / relative for relative in entries}, Watch())
 
 
-def _publish(folder: Path, to: Path) -> None:
-    try:
-        folder.rename(to)
-    except OSError:
-        if not to.exists():
-            raise
-
-
 def _stamp(contents: Contents) -> str | None:
     """Return a hash that changes with any edit, without reading a file; or None if the files must be read."""
     if len(contents) <= MANY_FILES:
         return None
-    recent, lines = time.time_ns() - _SETTLED, []
+    lines = []
     for relative, source in contents.items():
-        if isinstance(source, str):
-            lines.append(f"{relative}\0{source}")
-            continue
-        status = os.lstat(source)
-        # Unlike the time of modification, the time of the last change cannot be set back.
-        if status.st_ctime_ns > recent:
+        if (stamp := source if isinstance(source, str) else status_stamp(source)) is None:
             return None
-        lines.append(
-            f"{relative}\0{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-        )
+        lines.append(f"{relative}\0{stamp}")
     return hashlib.sha256(os.fsencode("\0".join(lines))).hexdigest()
 
 

@@ -7,7 +7,7 @@ import pytest
 from orchestrator.model.errors import BadInput
 from orchestrator.spec.case import read_case
 from orchestrator.spec.files import case_files
-from orchestrator.spec.freezes import read_freeze
+from orchestrator.spec.freezes.reading import read_freeze
 from orchestrator.spec.notebook import read_notebook
 
 

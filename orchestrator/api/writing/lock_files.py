@@ -36,8 +36,9 @@ from orchestrator.questions.core.messages import Message
 from orchestrator.questions.sides.locks import as_locked, freeze_of, locked
 from orchestrator.resolve.uv_lock import ranges_in, versions_in
 from orchestrator.runner.settings import Settings
-from orchestrator.spec.freezes import Asked, Freeze, parse_freeze
+from orchestrator.spec.freezes.freeze import Asked, Freeze
 from orchestrator.spec.freezes.markers import Markers
+from orchestrator.spec.freezes.reading import parse_freeze
 from orchestrator.spec.includes import included
 from orchestrator.spec.own_project import OwnProject, is_lock
 from orchestrator.spec.pins import exact_term

@@ -21,7 +21,7 @@ from orchestrator.model.specifiers import admits, specifier
 from orchestrator.model.trial import TrialResult
 from orchestrator.questions.core.cells import releases_in
 from orchestrator.questions.sides.locks import freeze_of, locked
-from orchestrator.spec.freezes import Freeze
+from orchestrator.spec.freezes.freeze import Freeze
 from orchestrator.spec.includes import dependents, included
 from orchestrator.spec.pins import Hashes, RequirementsText, with_pins
 from orchestrator.spec.text import read_text

@@ -17,17 +17,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from orchestrator.catalog.interpreters import INSIDE
 from orchestrator.envs.container import limits
 from orchestrator.envs.container.engine import CONTROL, Command, ContainerSpec, ImagePython, Mount, Output
 from orchestrator.envs.environment import Invocation, top_level_modules
 from orchestrator.model.errors import Trouble, Unmet
 from orchestrator.model.probe import Overlap
-from orchestrator.system import folders, inherit
+from orchestrator.system import folders, inherit, inside
 from orchestrator.system.process import ExitStatus, Stop
 from orchestrator.system.watch import Watch
 
-SCRIPTS = (INSIDE, *Path(__file__).with_name("scripts").glob("*.py"))
+SCRIPTS = (Path(inside.__file__), *Path(__file__).with_name("scripts").glob("*.py"))
 GRACE = 5.0
 START_LIMIT = 120.0
 

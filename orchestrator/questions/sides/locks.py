@@ -19,8 +19,8 @@ from orchestrator.questions.core.lab import Lab
 from orchestrator.questions.core.messages import Message
 from orchestrator.questions.sides.rebuild import releases_of, with_build
 from orchestrator.spec.declared import dependencies
-from orchestrator.spec.freezes import Asked, Freeze, read_freeze
-from orchestrator.spec.freezes.freeze import as_listed
+from orchestrator.spec.freezes.freeze import Asked, Freeze, as_listed
+from orchestrator.spec.freezes.reading import read_freeze
 from orchestrator.spec.own_project import LOCKS, OwnProject, is_lock
 from orchestrator.spec.pythons import compiled_python
 

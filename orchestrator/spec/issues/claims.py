@@ -13,7 +13,7 @@ from packaging.version import Version
 
 from orchestrator.model.errors import BadInput
 from orchestrator.model.versions import as_version
-from orchestrator.spec.freezes import parse_freeze
+from orchestrator.spec.freezes.reading import parse_freeze
 from orchestrator.spec.issues.passages import PROMPT, Passage
 from orchestrator.spec.issues.script import ALIASES
 from orchestrator.spec.well_known import WELL_KNOWN

@@ -5,7 +5,7 @@ import venv
 import pytest
 
 from orchestrator.model.errors import BadInput
-from orchestrator.spec.freezes import read_freeze
+from orchestrator.spec.freezes.reading import read_freeze
 
 
 def write(path, text):

@@ -6,7 +6,8 @@ import pytest
 import tomli_w
 
 from orchestrator.model.errors import BadInput
-from orchestrator.spec.freezes import Asked, parse_freeze, read_freeze
+from orchestrator.spec.freezes.freeze import Asked
+from orchestrator.spec.freezes.reading import parse_freeze, read_freeze
 
 SAMPLES = Path(__file__).parent / "samples"
 LOCKS = {"uv-lock.toml": "uv.lock", "pylock.toml": "pylock.toml", "poetry-lock.toml": "poetry.lock"}

@@ -9,8 +9,8 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from orchestrator.model.errors import BadInput
-from orchestrator.spec.freezes import parse_freeze, read_freeze
 from orchestrator.spec.freezes.pip_lines import read_pins
+from orchestrator.spec.freezes.reading import parse_freeze, read_freeze
 
 SAMPLES = Path(__file__).parent / "samples"
 TEXTS = {path.name: path.read_text(encoding="utf-8") for path in sorted(SAMPLES.iterdir())}
