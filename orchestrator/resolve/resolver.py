@@ -23,7 +23,7 @@ from orchestrator.model.errors import Trouble, Uninstallable, Unmet
 from orchestrator.model.lock import Distribution, Lock
 from orchestrator.model.machine import Target
 from orchestrator.model.plain import digest
-from orchestrator.model.recipe import Recipe
+from orchestrator.model.recipe import FLAT, Recipe
 from orchestrator.model.requirement import name_of
 from orchestrator.model.versions import as_version
 from orchestrator.resolve import pylock, recall, sources
@@ -116,7 +116,7 @@ class Resolver:
         with folders.scratch() as folder:
             inside = ImageContents.of(recipe, target, folder / "image")
             torch = TorchSource.of(recipe, mirror := Mirror(catalog, folder / "index"))
-            projects = Projects(recipe, self._snapshots, self._cache)
+            projects = Projects(recipe, target, self._snapshots, self._cache)
             addresses = [
                 f"{source.name} @ {source.address}"
                 for source in recipe.sources
@@ -219,8 +219,7 @@ class Resolver:
             arguments += [f"--no-sources-package={name}" for name in recipe.sourced]
         else:
             arguments.append("--no-sources")
-        # Without --refresh, uv would trust a listing for as long as the index lets it.
-        arguments += ["--refresh", *self._for_python(target)]
+        arguments += self._for_python(target)
         if inside.versions:
             arguments.append("--find-links=image")
         for option, lines in lists.items():
@@ -235,11 +234,18 @@ class Resolver:
             self._catalog.pages, torch.mirror.indexes, self._cache, watch, recipe.build_settings.for_resolving
         )
 
-        def ask_uv(lines: list[str]) -> tuple[list[Package], str]:
+        # An index's settings keep its answers fresh. A page of links and a file at an address need --refresh,
+        # which is not the rule because it also has each project built again.
+        has_links = any(url.endswith(FLAT) and not url.startswith("file:") for url in compiler.indexes.known)
+
+        def ask_uv(lines: list[str], *, refresh: bool = has_links) -> tuple[list[Package], str]:
             (folder / "requirements.in").write_text("\n".join(lines))
             (folder / "pylock.toml").write_text(pylock.preferring(recipe.prefer | inside.versions))
-            lock, log = compiler.compile([*arguments, *limits], folder, identity)
-            self._pins.learn_projects(packages := pylock.read(lock))
+            lock, log = compiler.compile([*arguments, *limits, *["--refresh"] * refresh], folder, identity)
+            packages = pylock.read(lock)
+            if not refresh and any(package.archive and package.archive.url for package in packages):
+                return ask_uv(lines, refresh=True)
+            self._pins.learn_projects(packages)
             return packages, log
 
         if not recipe.frozen:

@@ -7,6 +7,7 @@ that is assigned to an index goes through the mirror.
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from packaging.pylock import Package, PackageDirectory
@@ -23,7 +24,7 @@ from orchestrator.model.plain import digest
 from orchestrator.model.recipe import USUAL, Indexes, Local, PackageSource, Recipe
 from orchestrator.resolve.mirror import Mirror
 from orchestrator.spec.pyproject import Project, check_extras, wheel_extras
-from orchestrator.system import folders, uv
+from orchestrator.system import folders, inherit, uv
 from orchestrator.system.snapshots import Snapshots
 from orchestrator.system.watch import Watch
 
@@ -157,9 +158,12 @@ class Projects:
     and uv reads its requirements from that wheel.
     """
 
-    def __init__(self, recipe: Recipe, snapshots: Snapshots, cache: Path) -> None:
+    def __init__(self, recipe: Recipe, target: Target, snapshots: Snapshots, cache: Path) -> None:
         self._snapshots, self._cache = snapshots, cache
         self._builds = recipe.build_settings.for_resolving
+        # uv keeps one set of metadata for a folder, and a setup.py may look at its Python and at the machine.
+        tools = inherit.inherited(*inherit.TOOLS), inherit.search_path(), self._builds
+        self._variant = digest(target.interpreter.build, *tools)[:8]
         self._required = {self._place(project): project for project in recipe.local}
         # A project that the user names outright replaces the source of that name.
         named = set(map(_name, self._required))
@@ -207,7 +211,8 @@ class Projects:
         ]
 
     def _place(self, project: Local) -> Path:
-        return self._snapshots.shared_copy(project.snapshot, self._cache / "projects") / project.path
+        copy = self._cache / "projects" / f"{project.snapshot}-{self._variant}"
+        return folders.made_once(copy, partial(self._snapshots.copy, project.snapshot)) / project.path
 
     def _address(self, place: Path) -> str:
         return self._wheels.get(place, place).as_uri()

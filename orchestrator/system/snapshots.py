@@ -95,10 +95,6 @@ class Snapshots:
         shutil.copytree(self.path(name), to, symlinks=True, dirs_exist_ok=True)
         stand_in_repository.restore(to, for_build=for_build)
 
-    def shared_copy(self, name: str, inside: Path) -> Path:
-        """Return a copy that is kept, so that uv can reuse the metadata that it builds there."""
-        return folders.made_once(inside / name, lambda folder: self.copy(name, folder))
-
     def pack(self, name: str, to: IO[bytes]) -> None:
         """Write a snapshot as a tar archive, to send it to a host that lacks it."""
         import tarfile

@@ -144,9 +144,9 @@ def index_variables(
         if url in indexes.cut_off.indexes:
             table["exclude-newer"] = _limit(indexes.cut_off.indexes[url])
         table |= {"default": url == indexes.urls[-1], "explicit": url not in indexes.urls}
-        if url in indexes.public:
-            # Else `--refresh` asks again for every file's metadata, and through a proxy may build every source again.
-            table["cache-control"] = {"files": "max-age=365000000, immutable"}
+        # uv would trust an answer for as long as the index lets it. Only the public index never replaces a file.
+        files = "max-age=365000000, immutable" if url in indexes.public else "no-cache"
+        table["cache-control"] = {"api": "no-cache", "files": files}
         if codes := indexes.ignored.get(url):
             table["ignore-error-codes"] = codes
         tables.append(table)

@@ -77,6 +77,12 @@ def test_a_certificate_is_trusted_as_by_uv_or_pip(firstbad, secure, monkeypatch,
     assert_reached(secure[0], firstbad.folder)
 
 
+def test_a_folder_whose_certificates_are_named_by_their_hash_is_trusted(firstbad, secure, monkeypatch):
+    subprocess.run(["openssl", "rehash", "authorities"], check=True)
+    monkeypatch.setenv("SSL_CERT_DIR", str(firstbad.folder / "authorities"))
+    assert_reached(secure[0], firstbad.folder)
+
+
 def test_a_client_certificate_and_a_stored_login_are_used(firstbad, secure, monkeypatch):
     server, context = secure
     server.login, context.verify_mode = "me:s3cret", ssl.CERT_REQUIRED

@@ -4,6 +4,8 @@ import pytest
 
 from benchmarks import blames
 from benchmarks.world import SCRIPT, Bug, Outage, World
+from orchestrator.model.observation import Observation
+from orchestrator.model.outcome import Outcome
 from orchestrator.questions.core.messages import Message
 from orchestrator.report.text.findings import headline
 from orchestrator.search.plan import Reason
@@ -70,6 +72,18 @@ def test_of_many_tests_with_one_error_a_search_runs_a_few_and_each_gets_its_own_
         (f"two 1.{first}", *(test for test in tests if firsts[test] == first)) for first in (3, 7)
     }
     assert {len(probe.launch.scope.only) for probe, _ in made.probes.values()} == {0, 2, 5}
+
+
+def test_a_test_that_the_search_left_out_gets_no_cause_from_runs_without_a_verdict():
+    class Unsteady(World):
+        def _observe(self, releases, scope, dice):
+            is_lost = releases["two"] == 3 and not scope.only
+            return Observation(Outcome.ERROR) if is_lost else super()._observe(releases, scope, dice)
+
+    tests = [f"x.py::t{number:02}" for number in range(40)]
+    bugs = [Bug(test, "two", 7 if test == tests[20] else 3, message="KeyError: 'same'") for test in tests]
+    found = causes(Unsteady({"two": 12}, tests, bugs).blame())
+    assert [cause[0] for cause in found if tests[20] in cause] == ["two 1.7"]
 
 
 def test_a_later_failure_that_masks_an_earlier_one_gets_one_search_and_both_are_told():

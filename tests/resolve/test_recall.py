@@ -1,6 +1,7 @@
 """A remembered lock is used only while resolving again would give the same."""
 
 import re
+import sys
 import tomllib
 from datetime import UTC, datetime
 from pathlib import Path
@@ -8,17 +9,18 @@ from pathlib import Path
 import pytest
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
-from orchestrator.catalog import interpreters, machine
+from orchestrator.catalog import interpreters, machine, pages
 from orchestrator.catalog.indexes import configured
 from orchestrator.catalog.releases import Catalog
 from orchestrator.model.errors import Uninstallable
 from orchestrator.model.machine import Target
-from orchestrator.model.recipe import Recipe
+from orchestrator.model.recipe import FLAT, Local, Recipe
 from orchestrator.resolve.recall import CachingCompiler
 from orchestrator.resolve.resolver import Resolver
-from orchestrator.system import uv
+from orchestrator.system import snapshots, uv
+from orchestrator.system.snapshots import Snapshots
 from orchestrator.system.watch import Watch
-from tests.rigs import wheels
+from tests.rigs import pythons, wheels
 
 
 @pytest.fixture
@@ -40,7 +42,7 @@ def resolve(index, tmp_path, monkeypatch):
         (folder / "pylock.toml").unlink(missing_ok=True)
         catalog = Catalog(configured(), tmp_path)
         compiler = CachingCompiler(catalog.pages, catalog.indexes, tmp_path / "resolver", Watch())
-        lock, _ = compiler.compile(["pip", "compile", "in.txt", "-o", "pylock.toml", "--refresh"], folder, "")
+        lock, _ = compiler.compile(["pip", "compile", "in.txt", "-o", "pylock.toml"], folder, "")
         return [line.split('"')[1] for line in lock.splitlines() if line.startswith("version")], bool(ran)
 
     return job
@@ -130,4 +132,57 @@ def test_among_exact_pins_uv_is_asked_only_about_those_that_are_new_to_the_job(i
 def test_only_the_public_index_is_trusted_never_to_change_a_file(index, tmp_path):
     settings = uv.index_variables(configured([index.url, PYPI_SIMPLE_ENDPOINT]), tmp_path)["UV_CONFIG_FILE"]
     private, public, torch = tomllib.loads(Path(settings).read_text())["index"]
-    assert "cache-control" not in private | torch and list(public["cache-control"]) == ["files"]
+    assert private["cache-control"] == torch["cache-control"] == {"api": "no-cache", "files": "no-cache"}
+    assert public["cache-control"]["api"] == "no-cache" and "immutable" in public["cache-control"]["files"]
+
+
+def test_a_project_is_asked_once_for_each_python_and_new_releases_are_still_seen(index, tmp_path):
+    index.add("lib", "1")
+    backend = f"""
+import pathlib, sys
+def prepare_metadata_for_build_wheel(folder, config_settings=None):
+    print(sys.version_info.minor, file=open({str(tmp_path / "asked")!r}, "a"))
+    (info := pathlib.Path(folder, "own-1.dist-info")).mkdir()
+    need = "lib<2" if sys.version_info < (3, 11) else "lib"
+    (info / "METADATA").write_text(f"Metadata-Version: 2.1\\nName: own\\nVersion: 1\\nRequires-Dist: {{need}}\\n")
+    return info.name
+"""
+    settings = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    project = Local(Snapshots(tmp_path).add({"backend.py": backend, "pyproject.toml": settings}))
+
+    def job(python):
+        target = Target(python, machine.describe(None).platforms)
+        resolver = Resolver(Catalog(configured(), tmp_path), tmp_path)
+        return resolver.resolve(Recipe((), local=(project,)), target, Watch()).versions["lib"]
+
+    assert job(interpreters.own()) == "1"
+    index.add("lib", "2")
+    assert (job(interpreters.own()), job(pythons.installed("3.10"))) == ("2", "1")
+    assert (tmp_path / "asked").read_text().split() == [str(sys.version_info.minor), "10"]
+
+
+def test_a_file_that_is_replaced_at_its_address_is_read_again(index, tmp_path):
+    index.add("dep", "1")
+
+    def job(**details):
+        index.add("lib", "1", **details)
+        address = Catalog(configured()).releases("lib")[0].files[-1].url
+        target = Target(interpreters.own(), machine.describe(None).platforms)
+        resolver = Resolver(Catalog(configured(), tmp_path), tmp_path)
+        return set(resolver.resolve(Recipe((f"lib @ {address}",)), target, Watch()).versions)
+
+    assert (job(), job(requires=["dep"])) == ({"lib"}, {"lib", "dep"})
+
+
+def test_a_wheel_in_a_folder_is_hashed_again_only_after_an_edit(tmp_path, monkeypatch):
+    (wheel := tmp_path / "lib-1-py3-none-any.whl").write_bytes(b"one")
+    monkeypatch.setattr(snapshots, "_SETTLED", 0)
+    read = []
+    monkeypatch.setattr(pages, "file_hash", lambda file: read.append(file) or snapshots.file_hash(file))
+
+    def job():
+        return Catalog(configured([tmp_path.as_uri() + FLAT]), tmp_path).releases("lib")[0].files[0].sha256
+
+    assert job() == job() == snapshots.file_hash(wheel) and len(read) == 1
+    wheel.write_bytes(b"other")
+    assert job() == snapshots.file_hash(wheel)

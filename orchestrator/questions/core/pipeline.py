@@ -425,10 +425,9 @@ def _sharing(
                 [(side.cell.label, whole_trial(side.cell, inquiry.whole))], Phase.CONFIRM
             )
         )
+        # Having no verdict together is no evidence, so the others get searches of their own.
         if all(inquiry.mark(run) is Mark.UNKNOWN for run in runs):
-            return (
-                alike  # Having no verdict together is no evidence, so the others get searches of their own.
-            )
+            return alike
         whole += runs
     return [*alike, *behave_alike(context, lead, left_out, whole)]
 
