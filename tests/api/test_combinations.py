@@ -7,6 +7,7 @@ import json
 import sys
 import threading
 import venv
+from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -88,9 +89,17 @@ COMMANDS = {
 }
 
 
+def combinations():
+    """CI asks each way of locating about each symptom. The other sides only lead to a blame, so each gets one."""
+    sides = [side for side in SIDES if side not in ("date", "revision")]
+    kept = set(zip(sides, ["skip", "build", "value"], strict=True))
+    for question, symptom in product([*COMMANDS, *SIDES], SYMPTOMS):
+        is_soak = question in sides and (question, symptom) not in kept
+        yield pytest.param(question, symptom, marks=[pytest.mark.soak] * is_soak)
+
+
 @pytest.mark.usefixtures("project")
-@pytest.mark.parametrize("symptom", SYMPTOMS)
-@pytest.mark.parametrize("question", [*COMMANDS, *SIDES])
+@pytest.mark.parametrize(("question", "symptom"), list(combinations()))
 def test_each_question_answers_for_each_symptom_or_refuses(firstbad, index, question, symptom):
     command = COMMANDS.get(question) or f"blame --good {SIDES[question](firstbad)}"
     index.add("lib", "1.1", uploaded="2021-01-01", **SYMPTOMS[symptom])
