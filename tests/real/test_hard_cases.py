@@ -55,7 +55,8 @@ def test_the_suite_of_flask_has_one_failure_behind_another(firstbad, monkeypatch
     release = next(one for one in catalog.releases("flask") if str(one.version) == "3.1.1")
     source = catalog.pages.download(next(file.url for file in release.files if not file.is_wheel))
     with tarfile.open(fileobj=io.BytesIO(source)) as archive:
-        archive.extractall(firstbad.folder, filter="data")
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # from Python 3.11.4
+        archive.extractall(firstbad.folder)
     monkeypatch.chdir(firstbad.folder / "flask-3.1.1")
     needs = "--with . --with pytest --with asgiref --with python-dotenv"
     done = firstbad.json(f"blame --good 2025-05-14 --bad 2026-12-20 --python 3.11 {needs} -- pytest")
