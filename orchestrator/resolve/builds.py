@@ -26,20 +26,23 @@ def build_requirements(dist: Distribution, catalog: Catalog, snapshots: Snapshot
     """Return the tools that come from an index. `cache` is the resolver's, in which uv has just seen the source."""
     if dist.url.startswith(SNAPSHOT):
         snapshot, inside = split_snapshot(dist.url)
-        lines = build_tools.build_requirements_in(snapshots.path(snapshot) / inside)
-    elif dist.kind == "git":
+        return tools_of_source(snapshots.path(snapshot) / inside)
+    if dist.kind == "git":
         inside = "".join(re.findall(r"subdirectory=([^&]+)", dist.url))
         checkout = next(cache.glob(f"git-v*/checkouts/*/{dist.hash[:7]}*/"), cache)
-        lines = build_tools.build_requirements_in(checkout / inside)
-    else:
-        memo = cache / "recalled" / digest("tools", dist.hash or dist.url)
-        with suppress(OSError, ValueError):
-            return list(json.loads(memo.read_bytes()))
-        found = _from_an_index(build_tools.build_requirements_of(catalog.pages.download(dist.url)))
-        with suppress(OSError):
-            folders.replace_file(memo, json.dumps(found).encode())
-        return found
-    return _from_an_index(lines)
+        return tools_of_source(checkout / inside)
+    memo = cache / "recalled" / digest("tools", dist.hash or dist.url)
+    with suppress(OSError, ValueError):
+        return list(json.loads(memo.read_bytes()))
+    found = _from_an_index(build_tools.build_requirements_of(catalog.pages.download(dist.url)))
+    with suppress(OSError):
+        folders.replace_file(memo, json.dumps(found).encode())
+    return found
+
+
+def tools_of_source(source: Path) -> list[str]:
+    """Return the tools from an index that a project's folder or archive asks for."""
+    return _from_an_index(build_tools.build_requirements_in(source))
 
 
 def _from_an_index(lines: tuple[str, ...]) -> list[str]:

@@ -36,6 +36,8 @@ from orchestrator.system import folders, uv
 from orchestrator.system.snapshots import Snapshots
 from orchestrator.system.watch import Watch
 
+_FILE_AT_ADDRESS = re.compile(r"(?:^|@\s*)https?://")
+
 
 @dataclass(frozen=True)
 class _Relaxations:
@@ -93,6 +95,12 @@ class Resolver:
         else:
             lines = build_requirements(dist, catalog, self._snapshots, self._cache)
             lines += recipe.build_settings.extra_requirements(dist.name, lock.versions)
+        return self._todays_tools(recipe, target, catalog, watch, lines)
+
+    def _todays_tools(
+        self, recipe: Recipe, target: Target, catalog: Catalog, watch: Watch, lines: list[str]
+    ) -> str:
+        """Return the pins that a build's requirements resolve to."""
         # A build has an environment of its own, without the image's packages.
         bare = replace(target, image=target.image and replace(target.image, contents={}), needs={})
         wanted = Recipe(tuple(lines), constraints=recipe.tools, indexes=recipe.indexes)
@@ -116,7 +124,8 @@ class Resolver:
         with folders.scratch() as folder:
             inside = ImageContents.of(recipe, target, folder / "image")
             torch = TorchSource.of(recipe, mirror := Mirror(catalog, folder / "index"))
-            projects = Projects(recipe, target, self._snapshots, self._cache)
+            tools = partial(self._todays_tools, recipe, target, catalog, watch)
+            projects = Projects(recipe, target, self._snapshots, self._cache, tools)
             addresses = [
                 f"{source.name} @ {source.address}"
                 for source in recipe.sources
@@ -237,11 +246,20 @@ class Resolver:
         # An index's settings keep its answers fresh. A page of links and a file at an address need --refresh,
         # which is not the rule because it also has each project built again.
         has_links = any(url.endswith(FLAT) and not url.startswith("file:") for url in compiler.indexes.known)
+        has_files = any(map(_FILE_AT_ADDRESS.search, chain(wanted, *lists.values())))
 
-        def ask_uv(lines: list[str], *, refresh: bool = has_links) -> tuple[list[Package], str]:
+        def ask_uv(lines: list[str], *, refresh: bool = has_links or has_files) -> tuple[list[Package], str]:
             (folder / "requirements.in").write_text("\n".join(lines))
             (folder / "pylock.toml").write_text(pylock.preferring(recipe.prefer | inside.versions))
-            lock, log = compiler.compile([*arguments, *limits, *["--refresh"] * refresh], folder, identity)
+            try:
+                lock, log = compiler.compile(
+                    [*arguments, *limits, *["--refresh"] * refresh], folder, identity
+                )
+            except Uninstallable:
+                # A project may name such a file too, and a conflict does not say so.
+                if refresh or not any(self._cache.glob("*-v*/url")):
+                    raise
+                return ask_uv(lines, refresh=True)
             packages = pylock.read(lock)
             if not refresh and any(package.archive and package.archive.url for package in packages):
                 return ask_uv(lines, refresh=True)

@@ -5,7 +5,7 @@ that is assigned to an index goes through the mirror.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -22,6 +22,7 @@ from orchestrator.model.lock import Distribution
 from orchestrator.model.machine import Target
 from orchestrator.model.plain import digest
 from orchestrator.model.recipe import USUAL, Indexes, Local, PackageSource, Recipe
+from orchestrator.resolve.builds import tools_of_source
 from orchestrator.resolve.mirror import Mirror
 from orchestrator.spec.pyproject import Project, check_extras, wheel_extras
 from orchestrator.system import folders, inherit, uv
@@ -158,12 +159,18 @@ class Projects:
     and uv reads its requirements from that wheel.
     """
 
-    def __init__(self, recipe: Recipe, target: Target, snapshots: Snapshots, cache: Path) -> None:
-        self._snapshots, self._cache = snapshots, cache
+    def __init__(
+        self,
+        recipe: Recipe,
+        target: Target,
+        snapshots: Snapshots,
+        cache: Path,
+        todays_tools: Callable[[list[str]], str],
+    ) -> None:
+        self._snapshots, self._cache, self._todays_tools = snapshots, cache, todays_tools
         self._builds = recipe.build_settings.for_resolving
-        # uv keeps one set of metadata for a folder, and a setup.py may look at its Python and at the machine.
-        tools = inherit.inherited(*inherit.TOOLS), inherit.search_path(), self._builds
-        self._variant = digest(target.interpreter.build, *tools)[:8]
+        machine = inherit.inherited(*inherit.TOOLS), inherit.search_path(), target.interpreter.build
+        self._setting = digest(machine, self._builds, recipe.tools, str(recipe.as_of))
         self._required = {self._place(project): project for project in recipe.local}
         # A project that the user names outright replaces the source of that name.
         named = set(map(_name, self._required))
@@ -211,14 +218,20 @@ class Projects:
         ]
 
     def _place(self, project: Local) -> Path:
-        copy = self._cache / "projects" / f"{project.snapshot}-{self._variant}"
+        """Return a copy for this Python, machine and tools, since uv keeps one set of metadata for a folder."""
+        copy = self._cache / "projects" / f"{project.snapshot}-{self._variant(project)}"
         return folders.made_once(copy, partial(self._snapshots.copy, project.snapshot)) / project.path
+
+    def _variant(self, project: Local) -> str:
+        source = self._snapshots.path(project.snapshot) / project.path
+        tools = "" if source.suffix == ".whl" else self._todays_tools(tools_of_source(source))
+        return digest(self._setting, tools)[:8]
 
     def _address(self, place: Path) -> str:
         return self._wheels.get(place, place).as_uri()
 
     def _wheel(self, project: Local, python: str, indexes: Indexes, watch: Watch) -> Path:
-        kept = self._cache / "projects" / f"wheel-{digest(project.snapshot, project.path, python)[:16]}"
+        kept = self._cache / "projects" / f"wheel-{digest(self._place(project).as_uri())[:16]}"
         if not any(kept.glob("*.whl")):
             watch.say("building your project with today's tools", Stage.BUILDING)
             with folders.scratch() as folder:

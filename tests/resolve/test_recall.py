@@ -3,6 +3,7 @@
 import re
 import sys
 import tomllib
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -46,6 +47,12 @@ def resolve(index, tmp_path, monkeypatch):
         return [line.split('"')[1] for line in lock.splitlines() if line.startswith("version")], bool(ran)
 
     return job
+
+
+def resolved(recipe, cache, python=None):
+    """The versions that a new job resolves a recipe to."""
+    target = Target(python or interpreters.own(), machine.describe(None).platforms)
+    return Resolver(Catalog(configured(), cache), cache).resolve(recipe, target, Watch()).versions
 
 
 def test_unchanged_listings_are_revalidated_and_a_new_release_is_seen(resolve, index):
@@ -151,9 +158,7 @@ def prepare_metadata_for_build_wheel(folder, config_settings=None):
     project = Local(Snapshots(tmp_path).add({"backend.py": backend, "pyproject.toml": settings}))
 
     def job(python):
-        target = Target(python, machine.describe(None).platforms)
-        resolver = Resolver(Catalog(configured(), tmp_path), tmp_path)
-        return resolver.resolve(Recipe((), local=(project,)), target, Watch()).versions["lib"]
+        return resolved(Recipe((), local=(project,)), tmp_path, python)["lib"]
 
     assert job(interpreters.own()) == "1"
     index.add("lib", "2")
@@ -161,17 +166,52 @@ def prepare_metadata_for_build_wheel(folder, config_settings=None):
     assert (tmp_path / "asked").read_text().split() == [str(sys.version_info.minor), "10"]
 
 
-def test_a_file_that_is_replaced_at_its_address_is_read_again(index, tmp_path):
-    index.add("dep", "1")
+def test_a_project_is_asked_again_when_its_build_tools_differ(index, tmp_path):
+    def release(version, uploaded):
+        index.add("lib", version, uploaded="2020-01-01")
+        index.add("tool", version, f"NEED = 'lib=={version}'", uploaded=uploaded)
+
+    backend = """
+import pathlib, tool
+def prepare_metadata_for_build_wheel(folder, config_settings=None):
+    (info := pathlib.Path(folder, "own-1.dist-info")).mkdir()
+    (info / "METADATA").write_text(f"Metadata-Version: 2.1\\nName: own\\nVersion: 1\\nRequires-Dist: {tool.NEED}\\n")
+    return info.name
+"""
+    settings = '[build-system]\nrequires = ["tool"]\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    project = Local(Snapshots(tmp_path).add({"backend.py": backend, "pyproject.toml": settings}))
 
     def job(**details):
-        index.add("lib", "1", **details)
-        address = Catalog(configured()).releases("lib")[0].files[-1].url
-        target = Target(interpreters.own(), machine.describe(None).platforms)
-        resolver = Resolver(Catalog(configured(), tmp_path), tmp_path)
-        return set(resolver.resolve(Recipe((f"lib @ {address}",)), target, Watch()).versions)
+        return resolved(Recipe((), local=(project,), **details), tmp_path)["lib"]
 
-    assert (job(), job(requires=["dep"])) == ({"lib"}, {"lib", "dep"})
+    release("1", "2020-01-01")
+    release("2", "2022-01-01")
+    assert (job(), job(tools=("tool==1",)), job(as_of=datetime(2021, 1, 1, tzinfo=UTC))) == ("2", "1", "1")
+    release("3", "2023-01-01")
+    assert job() == "3"
+
+
+@pytest.mark.parametrize("named_by", ["requirement", "constraint", "project"])
+def test_a_file_that_is_replaced_at_its_address_is_read_again(index, tmp_path, named_by):
+    index.add("dep", "1")
+    index.add("top", "1")
+    index.add("top", "2", requires=["lib"])
+
+    def job(*requires):
+        index.add("lib", "1", requires=requires)
+        line = f"lib @ {Catalog(configured()).releases('lib')[0].files[-1].url}"
+        settings = f'[project]\nname = "own"\nversion = "1"\ndependencies = ["{line}"]\n'
+        settings += '[build-system]\nrequires = []\nbuild-backend = "none"\n'
+        recipes = {
+            "requirement": Recipe((line,)),
+            "constraint": Recipe(("top",), constraints=(line,)),
+            "project": Recipe((), local=(Local(Snapshots(tmp_path).add({"pyproject.toml": settings})),)),
+        }
+        with suppress(Uninstallable):
+            return resolved(recipes[named_by], tmp_path).keys() - {"top", "own"}
+        return set()
+
+    assert [job("dep>1"), job(), job("dep")] == [set(), {"lib"}, {"lib", "dep"}]
 
 
 def test_a_wheel_in_a_folder_is_hashed_again_only_after_an_edit(tmp_path, monkeypatch):
