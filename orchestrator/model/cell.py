@@ -41,7 +41,7 @@ class Cell:
     prefer: dict[str, str] = field(default_factory=dict)
     """Versions to keep wherever the requirements allow."""
     wheels: dict[str, str] = field(default_factory=dict)
-    """The file to install for a package, where a release has several builds."""
+    """The file to install for a package, where a release has several. Only a frozen cell may name a source."""
     scope: Scope = field(default_factory=Scope)
     under_test: tuple[str, ...] = ()
     """The packages on the axes of the cell that this one was made from."""

@@ -98,9 +98,10 @@ def _files(package: Package, recipe: Recipe, target: Target, catalog: Catalog) -
     wheels = fitting(offered, target.interpreter.version, target.platforms)
     if cut_off := recipe.as_of:
         wheels.sort(key=lambda wheel: wheel.uploaded is not None and wheel.uploaded > cut_off)
-    if wanted := recipe.wheels.get(package.name):
-        wheels.sort(key=lambda wheel: wheel.name != wanted)
     files = [*wheels, *([_file(package.sdist)] if package.sdist else [])]
+    # A release may have gained its wheels since it was frozen as a source.
+    wanted = recipe.wheels.get(package.name)
+    files.sort(key=lambda file: not (file.name == wanted and (file.is_wheel or recipe.frozen)))
     if not files:
         raise Uninstallable(
             f"{package.name} {package.version} has no file for Python {target.interpreter.minor} here."

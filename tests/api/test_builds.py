@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from tests.rigs import pythons
+
 PYTHON = f"--python {sys.executable}"
 NEEDS_TOOLS = (
     '[build-system]\nrequires = ["packer", "tool"]\nbuild-backend = "backend"\nbackend-path = ["."]\n'
@@ -80,3 +82,33 @@ def test_a_tool_that_builds_a_broken_package_is_blamed_and_not_what_moved_beside
     ]
     done = firstbad.json("bisect r.py --with made -p other --good 1.0 --as-of era", code=3)
     assert done["first_bad"] is None and "with the tools of 2020-01-02" in done["reason"]
+
+
+@pytest.mark.parametrize("bad", ["2022-06-01", "2024-06-01"])
+def test_a_wheel_that_came_years_after_its_source_does_not_hide_the_culprit(firstbad, index, bad):
+    index.add("late", "1", source=True, uploaded="2019-01-01")
+    index.add("late", "1", uploaded="2024-01-01")
+    for version, code in (("1", ""), ("2", "raise KeyError('gone')")):
+        index.add("lib", version, code, uploaded=f"202{version}-01-01")
+        index.add("other", version, uploaded=f"202{version}-01-01")
+    firstbad.write("repro.py", "import late, other, lib")
+    done = firstbad.json(
+        f"blame repro.py --with late --with lib --with other --good 2021-06-01 --bad {bad}", PYTHON
+    )
+    assert (done["result"], culprits(done), done["companions"]) == ("found", [("lib", "2", None)], [])
+
+
+@pytest.mark.slow
+def test_a_source_is_not_built_for_the_other_sides_python_if_that_has_a_wheel(firstbad, index, tmp_path):
+    old, built = pythons.installed("3.10"), tmp_path / "built"
+    note = f"print(sys.version_info.minor, file=open({str(built)!r}, 'a'))"
+    index.add("late", "1.0", source=True, before_build=f"import sys; {note}")
+    index.add("late", "1.0", tag=f"py3{sys.version_info.minor}-none-any")
+    index.add("other", "1.0")
+    index.add("other", "2.0")
+    firstbad.write("repro.py", "import late, other, typing\nassert not hasattr(typing, 'Self')")
+    firstbad.write("good.txt", f"Python {old.version}\nlate==1.0\nother==1.0\n")
+    firstbad.write("bad.txt", f"Python {sys.version.split()[0]}\nlate==1.0\nother==2.0\n")
+    done = firstbad.json("blame repro.py --good good.txt --bad bad.txt")
+    assert [one["name"] for one in done["culprits"]] == ["python"]
+    assert set(built.read_text().split()) == {"10"}

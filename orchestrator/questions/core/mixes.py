@@ -87,7 +87,10 @@ class Mixes:
         as_of = side(built[0]).as_of if built else None
         if cell.tools:
             as_of = self.cells[1].as_of  # An earlier day may not have the pinned tools yet.
-        cell = replace(cell, values=values, variables=variables, as_of=as_of)
+        # What was built for lack of a wheel for one Python may have a wheel for the other.
+        elsewhere = {name for name in built if "python" in self.differences and side(name) is not interpreter}
+        files = {name: file for name, file in cell.wheels.items() if name not in elsewhere}
+        cell = replace(cell, values=values, variables=variables, as_of=as_of, wheels=files)
         return on_torch_build(cell, self.locks["torch" in mix])
 
     def lock(self, mix: Set[str]) -> Lock:
