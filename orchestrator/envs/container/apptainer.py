@@ -13,6 +13,7 @@ import selectors
 import shutil
 import signal
 import subprocess
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -43,7 +44,7 @@ from orchestrator.model.events import Stage
 from orchestrator.model.machine import Image, is_image_file
 from orchestrator.model.plain import digest
 from orchestrator.model.size import show_size
-from orchestrator.system import folders, inherit, process
+from orchestrator.system import folders, inherit, process, uv
 from orchestrator.system.snapshots import file_hash
 from orchestrator.system.watch import Watch
 
@@ -225,13 +226,32 @@ def pull(reference: Reference, image_digest: str, folder: Path, watch: Watch) ->
 
 
 def mounts(folder: Path, watch: Watch) -> bool:
-    """Return whether this host can mount the folder's SIF file."""
+    """Return whether this host can mount the folder's SIF file, and programs can then read it."""
     if not has_fuse():
         return False
     with folders.scratch() as scratch:
+        started = time.monotonic()
         code, printed = call(["exec", "--containall", str(folder / PACKED), "true"], scratch, watch)
-    # Any other refusal, such as a site's ban on unsigned images, is reported when the first container starts.
-    return not (code and re.search(r"fuse|squashfs", fatal_error(printed)))
+        if code and re.search(r"fuse|squashfs", fatal_error(printed)):
+            return False
+        # Any other refusal, such as a site's ban on unsigned images, is reported when the first container starts.
+        return _answers_statx(folder / PACKED, scratch, watch, limit=3 + 3 * (time.monotonic() - started))
+
+
+def _answers_statx(image: Path, scratch: Path, watch: Watch, limit: float) -> bool:
+    """Return whether uv comes to an end, with any exit code, when it reads a file of the mounted image.
+
+    libfuse 3.18.0 to 3.18.2, as conda-forge builds it, never answers `statx`. Rust calls that for each file that it
+    reads, so builds would hang, and so would a probe with the first release of a library that has Rust in it.
+    """
+    inside = Path(CONTROL, "uv")
+    options = ["--containall", f"--mount={_mount(Mount(Path(uv.binary()), inside, True))}"]
+    reading = [str(inside), "--config-file=/.singularity.d/runscript", "cache", "dir"]
+    try:
+        call(["exec", *options, str(image), *reading], scratch, watch, limit=limit)
+    except Trouble:
+        return False
+    return True
 
 
 def unpack(folder: Path, watch: Watch) -> None:
@@ -354,12 +374,17 @@ def variables() -> dict[str, str]:
 
 
 def call(
-    arguments: Sequence[str], folder: Path, watch: Watch, more: Mapping[str, str] | None = None
+    arguments: Sequence[str],
+    folder: Path,
+    watch: Watch,
+    more: Mapping[str, str] | None = None,
+    *,
+    limit: float = BUILD_LIMIT,
 ) -> tuple[int, str]:
     """Run Apptainer with `folder` for its temporary files, and return its exit code and output."""
     settings = {"APPTAINER_TMPDIR": str(folder), **variables(), **(more or {})}
     return process.capture(
-        [NAME, "--nocolor", *arguments], folder=folder, variables=settings, watch=watch, limit=BUILD_LIMIT
+        [NAME, "--nocolor", *arguments], folder=folder, variables=settings, watch=watch, limit=limit
     )
 
 

@@ -4,12 +4,15 @@ import json
 import os
 import pty
 import select
+import shutil
 import signal
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
 
+from orchestrator.envs.container.apptainer import has_fuse
 from tests.rigs import docker_images as images
 from tests.rigs import gpus
 from tests.rigs.command import alive, until
@@ -39,6 +42,7 @@ def test_tags_are_bisected_and_each_image_is_pulled_once_into_the_budget(apptain
     assert {probe["signature"] for probe in done["probes"]} == {None, "ValueError: the bug"}
     assert [one["size"] > 10**7 for one in cached(user, "pulls")] == [True] * 3
     assert not (user.home / ".apptainer" / "cache").exists()
+    assert len(list(user.cache.glob("pulls/*/image.sif"))) == (3 if has_fuse() else 0)
     downloads = apptainer.registry.downloads()
     assert run_scripts(user, {"other": ""}, IN_NGC, code=0).fresh
     assert apptainer.registry.downloads() == downloads
@@ -82,6 +86,20 @@ subprocess.run("tool", check=True)
     assert done["cells"][1]["signature"] == "ValueError: the bug"
     assert "Installing lib would change torch/__init__.py" in done["cells"][3]["reason"]
     assert len(cached(user, "overlays")) == 2
+
+
+def test_a_probe_does_not_hang_where_the_mount_never_answers_statx(apptainer, user, index, monkeypatch):
+    # CI's Apptainer comes with such a squashfuse. The other tests take Debian's, which is earlier on PATH.
+    monkeypatch.setenv("PATH", f"{Path(shutil.which('apptainer')).parent}:{os.environ['PATH']}")
+    apptainer.push("nvidia/pytorch:24.01-py3", images.ngc("24.01", TORCH))
+    as_rust_reads_a_file = """
+import ctypes, os
+assert ctypes.CDLL(None).statx(-100, os.__file__.encode(), 0, 0xFFF, ctypes.create_string_buffer(256)) == 0
+"""
+
+    done = run_scripts(user, {"repro": ("timeout = 10", as_rust_reads_a_file)}, IN_NGC)
+
+    assert [cell["outcome"] for cell in done["cells"]] == ["pass"], done.out
 
 
 def test_a_probe_sees_nothing_of_the_host_and_ends_with_firstbad(apptainer, user, index, monkeypatch):
