@@ -134,6 +134,8 @@ class Bench:
         self.forget("store", "other-store", ".nox", ".tox")
         self.clear("--bytecode")
         self.call("uv cache prune")  # drops the environments that `uv run` keeps
+        # They take turns at going first, when the disk may still be busy with what was just deleted.
+        self.programs = dict(reversed(self.programs.items()))
 
     def warm_downloads(self, package, versions, beside=()):
         (self.folder / "nothing.py").touch()
