@@ -1,6 +1,7 @@
 """The side that should pass gets what it lacks, from the lists that the project keeps."""
 
 import platform
+import re
 import sys
 
 import pytest
@@ -15,7 +16,7 @@ from orchestrator.runner.runner import open_runner
 from orchestrator.runner.settings import Settings
 from orchestrator.spec.case import command_case
 from orchestrator.spec.own_project import OwnProject
-from tests.rigs import wheels
+from tests.rigs import pythons, wheels
 from tests.rigs.projects import FINE, broken, publish, pyproject, suite_of, uv_in
 
 UNITTEST = "python -m unittest"
@@ -199,3 +200,19 @@ def test_releases_that_need_a_newer_companion_are_judged_beside_that_of_the_bad_
     firstbad.write("bad.txt", "lib==1.3\nother==1.1")
     done = firstbad.json("blame repro.py --good good.txt --bad bad.txt")
     assert (done["result"], done["first_bad"]) == ("found", "1.3")
+
+
+@pytest.mark.slow
+def test_going_back_to_a_python_does_not_list_the_wheels_that_come_with_it(firstbad, index):
+    pythons.installed("3.10")
+    for tag in ("py310-none-any", "py311-none-any"):
+        index.add("compiled", "1.0", tag=tag)
+    firstbad.write("repro.py", "import compiled\nfrom asyncio import coroutine\n")
+    for side, python in [("good", "3.10"), ("bad", "3.11")]:
+        firstbad.write(f"{side}.txt", f"Python {python}\ncompiled==1.0\n")
+
+    done = firstbad.json("blame repro.py --good good.txt --bad bad.txt")
+
+    assert done["culprit"] == "python"
+    (way_out,) = done["ways_out"]
+    assert re.fullmatch(r"use Python 3\.10\.\d+", way_out)

@@ -393,8 +393,12 @@ def _package_changes(
         elif dist.kind == "git":
             constraints.append(f"{dist.name} @ {dist.url}")
             pins.append(constraints[-1])
-        elif value_of(dist) != dist.version or (before and before.version == dist.version):
+        elif value_of(dist) != dist.version:
             actions.append(Message.INSTALL(what=dist.filename or dist.name))
+        elif before and before.version == dist.version:
+            # Another Python gets its own file of a release without being asked.
+            if bad.python == mended.python or value_of(before) != before.version:
+                actions.append(Message.INSTALL(what=dist.filename or dist.name))
         else:
             constraints.append(pin(dist.name, dist.version, [before.version] if before else []))
             if before:
