@@ -77,6 +77,9 @@ def test_apex_layer_norm_cause_shows_with_gcc_7_only(firstbad, tmp_path):
     need("g++", "micromamba")
     create = ["micromamba", "create", "--yes", f"--prefix={tmp_path}/gcc", "--channel=conda-forge"]
     subprocess.run([*create, "gxx_linux-64=7.5.0"], check=True)
+    # Debian's Python keeps pyconfig.h in a folder that only Debian's own compilers search.
+    (headers := tmp_path / "include").mkdir()
+    (headers / "x86_64-linux-gnu").symlink_to("/usr/include/x86_64-linux-gnu")
     firstbad.write(
         "matrix.toml",
         f"""
@@ -84,7 +87,9 @@ def test_apex_layer_norm_cause_shows_with_gcc_7_only(firstbad, tmp_path):
         python = "3.11"
         [axes]
         torch = ["2.1.2", "2.2.0"]
-        env = {{ new = {{}}, old = {{ CXX = "{tmp_path}/gcc/bin/x86_64-conda-linux-gnu-g++" }} }}
+        [axes.env]
+        new = {{}}
+        old = {{ CXX = "{tmp_path}/gcc/bin/x86_64-conda-linux-gnu-g++", CPATH = "{headers}" }}
         """,
     )
     failures = {
